@@ -1,0 +1,73 @@
+"""Bayesian neural networks with PAC-Bayes certificates on their error.
+
+Names load on first use, so that reading a certificate does not import TensorFlow.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfpacbayes import bounds, layers
+    from tfpacbayes.bounds.certificate import Certificate
+    from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
+    from tfpacbayes.certification.certify import certify
+    from tfpacbayes.certification.learned_prior import learn_prior
+    from tfpacbayes.errors import CertificationError
+    from tfpacbayes.modeling.convert import convert
+    from tfpacbayes.modeling.divergences import MixtureDivergence
+    from tfpacbayes.modeling.loss import PacBayesLoss
+    from tfpacbayes.modeling.schedules import SlabSchedule
+    from tfpacbayes.serving.export import export
+    from tfpacbayes.serving.load import load
+    from tfpacbayes.serving.verify import verify
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Certificate",
+    "CertificationError",
+    "Gaussian",
+    "MixtureDivergence",
+    "PacBayesLoss",
+    "SlabSchedule",
+    "SpikeAndSlab",
+    "bounds",
+    "certify",
+    "convert",
+    "export",
+    "layers",
+    "learn_prior",
+    "load",
+    "verify",
+]
+
+_SUBMODULES = ("bounds", "layers")
+_HOMES = {
+    "Certificate": "bounds.certificate",
+    "CertificationError": "errors",
+    "Gaussian": "bounds.priors",
+    "MixtureDivergence": "modeling.divergences",
+    "PacBayesLoss": "modeling.loss",
+    "SlabSchedule": "modeling.schedules",
+    "SpikeAndSlab": "bounds.priors",
+    "certify": "certification.certify",
+    "convert": "modeling.convert",
+    "export": "serving.export",
+    "learn_prior": "certification.learned_prior",
+    "load": "serving.load",
+    "verify": "serving.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

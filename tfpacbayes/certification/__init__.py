@@ -1,0 +1,1 @@
+"""The audit of a model, valid Monte Carlo, certification and learned priors."""

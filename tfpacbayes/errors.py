@@ -1,0 +1,24 @@
+"""The errors that the package raises for input it refuses."""
+
+from __future__ import annotations
+
+
+class CertificationError(ValueError):
+    """Something cannot be accounted for, so no certificate is issued or confirmed.
+
+    Attributes:
+        violations: Every reason found, each with its remedy.
+    """
+
+    def __init__(self, *violations: str) -> None:
+        super().__init__(*violations)
+        self.violations = violations
+
+    def __str__(self) -> str:
+        if len(self.violations) == 1:
+            return self.violations[0]
+        return "\n  - ".join([f"{len(self.violations)} problems:", *self.violations])
+
+
+class DataError(ValueError):
+    """A data set cannot be found or read. The message gives the cause and the remedy."""

@@ -1,0 +1,1 @@
+"""Bayesian layers, conversion of Keras models, and training under a bound."""
