@@ -1,0 +1,164 @@
+"""A certificate: evidence about one model and one sample, and the bound that follows from it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+from typing import Any
+
+from tfpacbayes.bounds import theorems
+from tfpacbayes.bounds.statement import statement
+from tfpacbayes.errors import CertificationError
+
+FORMAT_VERSION = 1
+# The share of delta spent on the Monte Carlo term. It is fixed so that nobody can tune it.
+_SAMPLING_SHARE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Hashes:
+    """SHA-256 digests of what was certified. They catch accidents, not forgery."""
+
+    architecture: str
+    prior: str
+    posterior: str
+    data: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Certificate:
+    """With probability at least 1 - `delta`, the error on new data is at most `error_bound`.
+
+    `certify` makes one, and `print` states it in words. The bound is always derived from the
+    evidence below, never stored beside it.
+
+    Attributes:
+        delta: The probability that the bound fails, over the sample and the weight draws.
+        empirical_error: The share of draws that misclassified their example.
+        kl: KL(posterior || prior) in nats, or an upper bound on it.
+        sample_size: The number of distinct examples that the prior never saw.
+        draws: The number of independent weight draws behind `empirical_error`.
+        selection_nats: The price of choosing the prior with the data.
+        classes: The number of classes.
+        candidates: The declared number of designs that this one was chosen from.
+        prior_fixed: Whether the prior's scales were declared to be fixed in advance.
+        kl_by_layer: Each Bayesian layer's name and its part of `kl`.
+        assumptions: What the bound relies on and no program can check.
+        hashes: What was certified.
+        theorem: The PAC-Bayes theorem used.
+        predictor: Which way of predicting the bound is about.
+    """
+
+    delta: float
+    empirical_error: float
+    kl: float
+    sample_size: int
+    draws: int
+    selection_nats: float
+    classes: int
+    candidates: int
+    prior_fixed: bool
+    kl_by_layer: tuple[tuple[str, float], ...]
+    assumptions: tuple[str, ...]
+    hashes: Hashes
+    theorem: str = "maurer"
+    predictor: str = "randomised"
+
+    def __post_init__(self) -> None:
+        if (self.theorem, self.predictor) != ("maurer", "randomised"):
+            raise ValueError(
+                f"Unknown theorem {self.theorem!r} or predictor {self.predictor!r}; "
+                "this version knows 'maurer' for 'randomised'."
+            )
+        theorems.check_delta(self.delta)
+        theorems.check_count("sample_size", self.sample_size, minimum=theorems.MIN_SAMPLE_SIZE)
+        theorems.check_count("draws", self.draws, minimum=self.sample_size)
+        theorems.check_count("classes", self.classes, minimum=2)
+        theorems.check_count("candidates", self.candidates, minimum=1)
+        if not 0 <= self.empirical_error <= 1:
+            raise ValueError(f"Expected empirical_error in [0, 1], got {self.empirical_error}.")
+        for name in ("kl", "selection_nats"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"Expected a finite {name} >= 0, got {getattr(self, name)}.")
+
+    @property
+    def sampling_delta(self) -> float:
+        """The part of `delta` spent on the Monte Carlo term."""
+        return self.delta * _SAMPLING_SHARE
+
+    @property
+    def empirical_error_bound(self) -> float:
+        """The most that the error on the sample can be, given that only `draws` were made."""
+        return theorems.chernoff(self.empirical_error, self.draws, self.sampling_delta)
+
+    @functools.cached_property
+    def error_bound(self) -> float:
+        """The most that the error on new data can be, with probability 1 - `delta`."""
+        return theorems.maurer(
+            self.empirical_error_bound,
+            self.kl + self.selection_nats,
+            self.sample_size,
+            math.nextafter(self.delta - self.sampling_delta, 0),
+        )
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound is no better than guessing a class at random."""
+        return self.error_bound >= 1 - 1 / self.classes
+
+    def __str__(self) -> str:
+        return statement(self)
+
+    def to_json(self) -> str:
+        """Returns the evidence and the bound in the current format."""
+        record = {
+            "format_version": FORMAT_VERSION,
+            "error_bound": self.error_bound,
+            **dataclasses.asdict(self),
+            "kl_by_layer": dict(self.kl_by_layer),
+        }
+        return json.dumps(record, indent=2, allow_nan=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Certificate:
+        """Reads a certificate, and checks that its bound follows from its evidence.
+
+        Raises:
+            CertificationError: It is damaged, inconsistent or from a newer format.
+        """
+        try:
+            record = json.loads(text)
+            check_format_version(record, "certificate", FORMAT_VERSION)
+            values = {field.name: record[field.name] for field in dataclasses.fields(cls)}
+            values["kl_by_layer"] = tuple(values["kl_by_layer"].items())
+            values["assumptions"] = tuple(values["assumptions"])
+            values["hashes"] = Hashes(**values["hashes"])
+            certificate = cls(**values)
+            stated = float(record["error_bound"])
+        except CertificationError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise CertificationError(
+                f"The certificate is damaged ({cause}). Restore it, or certify the model again."
+            ) from error
+        # Another maths library may differ in the last digits.
+        if not math.isclose(stated, certificate.error_bound, rel_tol=1e-11):
+            raise CertificationError(
+                f"The certificate states an error bound of {stated:.6g}, but its evidence gives "
+                f"{certificate.error_bound:.6g}. It was edited: restore it, or certify again."
+            )
+        return certificate
+
+
+def check_format_version(record: Any, what: str, newest: int) -> None:
+    """Refuses a stored record that a later release wrote."""
+    version = record["format_version"]
+    theorems.check_count("format_version", version, minimum=1)
+    if version > newest:
+        raise CertificationError(
+            f"The {what} has format version {version}, newer than the {newest} that this release "
+            "reads. Upgrade tfpacbayes."
+        )

@@ -1,0 +1,104 @@
+"""KL divergences of Gaussian posteriors, weight by weight, in float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def gaussian_kl(
+    mean: ArrayLike, stddev: ArrayLike, prior_mean: ArrayLike, prior_stddev: ArrayLike
+) -> NDArray[np.float64]:
+    """Returns KL(N(mean, stddev^2) || N(prior_mean, prior_stddev^2)) for each weight."""
+    mean, prior_mean = _finite("mean", mean), _finite("prior_mean", prior_mean)
+    stddev, prior_stddev = _positive("stddev", stddev), _positive("prior_stddev", prior_stddev)
+    with np.errstate(over="ignore"):
+        # expm1 keeps the digits of a posterior that has hardly left its prior.
+        log_variance_ratio = 2 * np.log(stddev / prior_stddev)
+        spread = np.maximum(np.expm1(log_variance_ratio) - log_variance_ratio, 0)
+        return np.asarray((spread + ((mean - prior_mean) / prior_stddev) ** 2) / 2)
+
+
+def mixture_kl(
+    mean: ArrayLike,
+    stddev: ArrayLike,
+    prior_weights: Sequence[float],
+    prior_stddevs: Sequence[float],
+) -> NDArray[np.float64]:
+    """Bounds KL(N(mean, stddev^2) || sum_j p_j N(0, s_j^2)) from above, for each weight.
+
+    The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
+    optimum, for any number of components.
+    """
+    terms = _component_terms(mean, stddev, prior_weights, prior_stddevs)
+    return np.asarray(np.maximum(-np.logaddexp.reduce(terms, axis=0), 0))
+
+
+def likeliest_component(
+    mean: ArrayLike,
+    stddev: ArrayLike,
+    prior_weights: Sequence[float],
+    prior_stddevs: Sequence[float],
+) -> NDArray[np.intp]:
+    """Returns, for each weight, the component that `mixture_kl` gives the largest share."""
+    return np.argmax(_component_terms(mean, stddev, prior_weights, prior_stddevs), axis=0)
+
+
+def mixture_kl_by_quadrature(
+    mean: float, stddev: float, prior_weights: Sequence[float], prior_stddevs: Sequence[float]
+) -> float:
+    """Estimates the true KL that `mixture_kl` bounds, for one weight. Not for certificates."""
+    from scipy import integrate  # Slow to import, and reading a certificate must be quick.
+
+    check_mixture(prior_weights, prior_stddevs)
+    weights, scales = np.asarray(prior_weights), np.asarray(prior_stddevs)
+    weights, scales = weights[weights > 0], scales[weights > 0]
+
+    def integrand(z: float) -> float:
+        log_prior = np.log(weights * stddev / scales) - ((mean + stddev * z) / scales) ** 2 / 2
+        return float(math.exp(-z * z / 2) * (-z * z / 2 - np.logaddexp.reduce(log_prior)))
+
+    # A narrow component is a dent that the integrator would step over.
+    dents = (np.outer(scales, np.arange(-8, 9, 2)).ravel() - mean) / stddev
+    area, _ = integrate.quad(integrand, -12, 12, points=dents[np.abs(dents) < 12], limit=500)
+    return float(area) / math.sqrt(2 * math.pi)
+
+
+def check_mixture(weights: Sequence[float], stddevs: Sequence[float]) -> None:
+    """Raises ValueError unless the arguments describe a normalised mixture."""
+    if len(weights) != len(stddevs):
+        raise ValueError(
+            f"Expected one stddev for each of the {len(weights)} weights, received {len(stddevs)}."
+        )
+    if not (all(weight >= 0 for weight in weights) and abs(math.fsum(weights) - 1) < 1e-12):
+        raise ValueError(f"Expected non-negative mixture weights that sum to 1, got {weights}.")
+    _positive("each stddev of the mixture", stddevs)
+
+
+def _component_terms(
+    mean: ArrayLike, stddev: ArrayLike, weights: Sequence[float], stddevs: Sequence[float]
+) -> NDArray[np.float64]:
+    check_mixture(weights, stddevs)
+    return np.stack(
+        [
+            (math.log(weight) if weight else -math.inf) - gaussian_kl(mean, stddev, 0, scale)
+            for weight, scale in zip(weights, stddevs, strict=True)
+        ]
+    )
+
+
+def _finite(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    array = np.asarray(values, np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"Expected {name} to be finite, received NaN or infinity.")
+    return array
+
+
+def _positive(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    array = _finite(name, values)
+    if not (array > 0).all():
+        raise ValueError(f"Expected {name} to be positive, received {array.min()}.")
+    return array

@@ -1,0 +1,112 @@
+"""The priors over a network's weights. Their scales always lie on the lattice."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds import lattice
+from tfpacbayes.bounds.divergences import gaussian_kl, likeliest_component, mixture_kl
+
+Array = NDArray[np.float64]
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """An independent Gaussian for each weight, centred on a seeded initialisation.
+
+    Args:
+        stddev: One standard deviation for all weights, rounded to three significant digits.
+            By default each kernel and each bias learns the one that minimises its KL. Every
+            scale costs 9 nats, so give one when there are only a few hundred examples.
+    """
+
+    stddev: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.stddev is not None:
+            object.__setattr__(self, "stddev", lattice.snap(self.stddev, "stddev"))
+
+    def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
+        """The KL of one tensor whose means lie `offset` from the prior's centre."""
+        prior_stddev = self.stddev or lattice.nearest(math.sqrt(np.mean(offset**2 + stddev**2)))
+        return float(gaussian_kl(offset, stddev, 0, prior_stddev).sum())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpikeAndSlab:
+    """MacAulay's mixture of a narrow and a wide Gaussian around zero, which favours sparsity.
+
+    The defaults are the paper's. Both scales, and the slab's weight `1 - spike_weight`, are
+    rounded to three significant digits.
+
+    Args:
+        spike_weight: The probability of the spike, p1.
+        spike_stddev: The spike's standard deviation, lambda1.
+        slab_stddev: The slab's standard deviation, lambda2, times the square root of a layer's
+            fan-in. `SlabSchedule` changes it during training.
+    """
+
+    spike_weight: float = 0.99
+    spike_stddev: float = 0.01
+    slab_stddev: float = 4.0
+
+    def __post_init__(self) -> None:
+        weight = self.spike_weight
+        if not isinstance(weight, numbers.Real) or not 0.001 <= weight <= 0.999999:
+            raise ValueError(
+                f"Expected spike_weight between 0.001 and 0.999999, received {weight!r}. "
+                "For a single component, use Gaussian()."
+            )
+        object.__setattr__(self, "spike_weight", round(1 - lattice.nearest(1 - weight), 12))
+        for name in ("spike_stddev", "slab_stddev"):
+            object.__setattr__(self, name, lattice.snap(getattr(self, name), name))
+
+    def components(self, fan_in: int) -> tuple[list[float], list[float]]:
+        """The weights and the standard deviations of the spike and the slab in one layer."""
+        return (
+            [self.spike_weight, 1 - self.spike_weight],
+            [self.spike_stddev, self.slab_stddev / math.sqrt(fan_in)],
+        )
+
+    def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
+        """An upper bound on the KL of one tensor whose means lie `offset` from the centre."""
+        return float(mixture_kl(offset, stddev, *self.components(fan_in)).sum())
+
+    def count_on_spike(self, offset: Array, stddev: Array, fan_in: int) -> int:
+        """How many weights the spike explains better than the slab."""
+        return int((likeliest_component(offset, stddev, *self.components(fan_in)) == 0).sum())
+
+
+Prior = Gaussian | SpikeAndSlab
+
+
+def check_prior(prior: object) -> None:
+    """Raises TypeError for anything but the two priors, whose KL a subclass could change."""
+    if type(prior) not in (Gaussian, SpikeAndSlab):
+        raise TypeError(
+            f"Expected prior=tfpacbayes.Gaussian() or tfpacbayes.SpikeAndSlab(), got {prior!r}."
+        )
+
+
+def prior_to_config(prior: Prior) -> dict[str, Any]:
+    """Describes a prior in plain JSON."""
+    family = "gaussian" if isinstance(prior, Gaussian) else "spike_and_slab"
+    return {"family": family, **dataclasses.asdict(prior)}
+
+
+def prior_from_config(config: Mapping[str, Any]) -> Prior:
+    """Undoes `prior_to_config`."""
+    options = dict(config)
+    family = options.pop("family")
+    if family == "gaussian":
+        return Gaussian(**options)
+    if family == "spike_and_slab":
+        return SpikeAndSlab(**options)
+    raise ValueError(f"Unknown family of priors: {family!r}.")

@@ -1,0 +1,99 @@
+"""A certificate in words."""
+
+from __future__ import annotations
+
+import dataclasses
+import decimal
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tfpacbayes.bounds.certificate import Certificate
+
+_WIDTH = 88
+
+
+def statement(certificate: Certificate) -> str:
+    """The claim, the evidence for it and what it assumes."""
+    paragraphs = [wrap(claim(certificate))]
+    if certificate.vacuous:
+        paragraphs.append(wrap(vacuous_warning(certificate)))
+    assumptions = [wrap(text, "  - ") for text in certificate.assumptions]
+    paragraphs += [_evidence(certificate), "\n".join(["This assumes that:", *assumptions])]
+    return "\n\n".join(paragraphs)
+
+
+def claim(certificate: Certificate) -> str:
+    """The guarantee, with the bound rounded up."""
+    return (
+        f"With probability at least {confidence(certificate.delta)}, this model's error on new "
+        f"data is at most {percent_up(certificate.error_bound)}. That holds when each prediction "
+        "draws fresh weights from the posterior; the network of mean weights is not certified."
+    )
+
+
+def vacuous_warning(certificate: Certificate) -> str:
+    """Says that the bound is useless, and which term made it so."""
+    chance = 1 - 1 / certificate.classes
+    complexity = certificate.kl / certificate.sample_size
+    if certificate.empirical_error >= 0.75 * chance:
+        cause = (
+            f"the model errs on {certificate.empirical_error:.1%} of its own training data. "
+            "Train longer, use a narrower prior, scale the inputs, or check the labels."
+        )
+    elif dataclasses.replace(certificate, kl=0.0).vacuous:
+        cause = (
+            f"{certificate.sample_size:,} examples are too few for this error, confidence and "
+            "selection cost. Use more data, or a prior with fewer scales."
+        )
+    else:
+        layer, _ = max(certificate.kl_by_layer, key=lambda item: item[1], default=("", 0.0))
+        cause = (
+            f"the posterior is too far from its prior (KL/n = {complexity:.3g}, most in layer "
+            f"{layer!r}). Train longer with PacBayesLoss, use a smaller network, or learn the "
+            "prior with learn_prior."
+        )
+    return (
+        f"The bound is vacuous: guessing among {certificate.classes} classes errs {chance:.1%} "
+        f"of the time. Likely cause: {cause}"
+    )
+
+
+def percent_up(fraction: float) -> str:
+    """Formats a bound so that the printed figure is never smaller."""
+    rounded = decimal.Decimal(fraction).quantize(decimal.Decimal("0.0001"), decimal.ROUND_CEILING)
+    return f"{rounded:.2%}"
+
+
+def confidence(delta: float) -> str:
+    """Formats 1 - delta with all its digits."""
+    with decimal.localcontext() as context:
+        context.prec = 400
+        return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
+
+
+def wrap(text: str, bullet: str = "") -> str:
+    """Fills a paragraph to the width of the statement."""
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+    )
+
+
+def _evidence(certificate: Certificate) -> str:
+    rows = {
+        "Examples counted": f"{certificate.sample_size:,}",
+        "Observed error": (
+            f"{certificate.empirical_error:.2%} in {certificate.draws:,} draws "
+            f"(at most {percent_up(certificate.empirical_error_bound)} with sampling noise)"
+        ),
+        "KL divergence": (
+            f"{certificate.kl:,.1f} nats (KL/n = {certificate.kl / certificate.sample_size:.4f})"
+        ),
+        "Selection cost": f"{certificate.selection_nats:,.1f} nats",
+        "Theorem": "PAC-Bayes-kl (Maurer 2004)",
+    }
+    return "\n".join(f"  {name:<18}{value}" for name, value in rows.items())
