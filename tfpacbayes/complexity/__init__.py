@@ -1,0 +1,5 @@
+"""Input-gradient norms and estimates of C(lambda, p), after Adi et al. (2020)."""
+
+from tfpacbayes.complexity.estimate import ComplexityEstimate
+
+__all__ = ["ComplexityEstimate"]

@@ -1,0 +1,144 @@
+"""An estimate of the complexity term C(lambda, p): plain data, and never a certificate."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import numbers
+from typing import Any
+
+FORMAT_VERSION = 1
+
+_KIND = "complexity_estimate"
+
+# Each method's title, and the reason why its value guarantees nothing.
+_METHODS = {
+    "direct": (
+        "the definition, eq. 2",
+        "The examples stand in for their distribution, and rare prior draws are missed.",
+    ),
+    "theorem_2": (
+        "Theorem 2 as printed",
+        "The theorem omits the variation between classes, so the true C can be larger.",
+    ),
+    "theorem_2_repaired": (
+        "Theorem 2, repaired",
+        "It assumes Gaussian classes, and it describes typical prior draws only.",
+    ),
+    "corollary_1": (
+        "Corollary 1 as printed, eq. 18",
+        "The corollary omits the variation between classes, so the true C can be larger.",
+    ),
+    "corollary_1_exact": (
+        "Corollary 1, eq. 17 integrated exactly",
+        "The corollary omits the variation between classes, so the true C can be larger.",
+    ),
+    "corollary_2": (
+        "Corollary 2, eq. 19",
+        "The corollary omits the variation between classes, and for a deep network its "
+        "expectation is infinite: the value describes typical prior draws only.",
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ComplexityEstimate:
+    """An estimate of C(lambda, p) = log E exp(lambda (true loss - training loss)).
+
+    Use it to compare architectures and prior scales. It guarantees nothing about any model.
+
+    Attributes:
+        method: "direct", "theorem_2", "theorem_2_repaired", "corollary_1", "corollary_1_exact"
+            or "corollary_2".
+        value: In nats. Infinite where the formula diverges or exceeds float64; never NaN.
+        lam: The lambda of Alquier's theorem.
+        sample_size: The size m of the training set.
+        prior: The prior, in words.
+        loss: The loss, such as "nll" or "hinge".
+        draws: The number of prior draws; 0 for a closed form.
+        standard_error: Jackknife, over the prior draws only.
+        dominated: Whether one draw carries most of the mean. More draws then tend to raise the
+            value, and the standard error is unreliable.
+    """
+
+    method: str
+    value: float
+    lam: float
+    sample_size: int
+    prior: str
+    loss: str
+    draws: int = 0
+    standard_error: float = 0.0
+    dominated: bool = False
+
+    def __post_init__(self) -> None:
+        for name, kind in (("method", str), ("prior", str), ("loss", str), ("dominated", bool)):
+            if not isinstance(getattr(self, name), kind):
+                raise self._bad(name, f"a {kind.__name__}")
+        if self.method not in _METHODS:
+            raise self._bad("method", f"one of {', '.join(_METHODS)}")
+        for name in ("value", "standard_error", "lam"):
+            number = getattr(self, name)
+            if isinstance(number, bool) or not isinstance(number, numbers.Real) or not number >= 0:
+                raise self._bad(name, "a number that is not negative")
+            object.__setattr__(self, name, float(number))
+        if not 0 < self.lam < math.inf:
+            raise self._bad("lam", "positive and finite")
+        for name, least in (("sample_size", 1), ("draws", 0)):
+            count = getattr(self, name)
+            if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < least:
+                raise self._bad(name, f"an integer of at least {least}")
+            object.__setattr__(self, name, int(count))
+
+    def _bad(self, name: str, expected: str) -> ValueError:
+        return ValueError(f"Expected {name} to be {expected}, received {getattr(self, name)!r}.")
+
+    def __str__(self) -> str:
+        title, caveat = _METHODS[self.method]
+        if math.isinf(self.value):
+            reason = "it exceeds float64" if self.draws else "its integral diverges at this lambda"
+            value = f"infinite ({reason})"
+        elif self.draws:
+            value = f"{self.value:.4g} +/- {self.standard_error:.2g} nats"
+        else:
+            value = f"{self.value:.4g} nats"
+        source = f"{self.draws:,} prior draws" if self.draws else "closed form"
+        lines = [
+            f"Estimate of C(lambda, p), not a certificate: {value}",
+            f"  Method: {title} (Adi et al. 2020), {source}",
+            f"  Setting: lambda = {self.lam:.6g}, m = {self.sample_size:,}, {self.loss} loss",
+            f"  Prior: {self.prior}",
+            f"  Caveat: {caveat}",
+        ]
+        if self.dominated:
+            lines.append("  Warning: one draw dominates, so more draws tend to raise the value.")
+        return "\n".join(lines)
+
+    def to_json(self) -> str:
+        """Strict JSON, in which an infinite number is the string "inf"."""
+        fields = {k: "inf" if v == math.inf else v for k, v in dataclasses.asdict(self).items()}
+        record = {"format_version": FORMAT_VERSION, "kind": _KIND, **fields}
+        return json.dumps(record, indent=2, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> ComplexityEstimate:
+        """Reads what `to_json` wrote, and raises ValueError for anything else."""
+        try:
+            record: Any = json.loads(text)
+        except ValueError as error:
+            raise ValueError(f"Expected the JSON of a complexity estimate: {error}.") from error
+        if not isinstance(record, dict) or record.get("kind") != _KIND:
+            raise ValueError(f'Expected a JSON object with "kind": "{_KIND}", as to_json writes.')
+        if record.get("format_version") != FORMAT_VERSION:
+            raise ValueError(
+                f"Expected format_version {FORMAT_VERSION}, received "
+                f"{record.get('format_version')!r}. A newer file needs a newer tfpacbayes."
+            )
+        names = [field.name for field in dataclasses.fields(cls)]
+        if missing := [name for name in names if name not in record]:
+            raise ValueError(f"The estimate lacks {', '.join(missing)}: compute it again.")
+        for name in ("value", "standard_error"):
+            if record[name] == "inf":
+                record[name] = math.inf
+        return cls(**{name: record[name] for name in names})
