@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Tests that need MNIST or the reference values look here, and are skipped without it.
+TFPACBAYES_SHARED ?= $(wildcard ../shared)
+export TFPACBAYES_SHARED
+
+.PHONY: run test lint install
+
+run: install
+	$(BIN)/tfpacbayes run --data=digits --overwrite
+
+test: install
+	$(BIN)/python -m pytest -n 2 $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+
+# An interrupted pip can leave half a package that looks installed, so such a set-up starts over.
+$(VENV)/.installed: setup.py
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' || \
+		{ echo "Python 3.10 to 3.13 is needed. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	@if [ -e $(VENV)/.installing ]; then rm -rf $(VENV); fi
+	@mkdir -p $(VENV) && touch $(VENV)/.installing && rm -f $@
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing TensorFlow and the other dependencies. This takes a few minutes, once."
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	@mv $(VENV)/.installing $@

@@ -1,0 +1,76 @@
+"""Package metadata. The settings of the development tools are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+README = ROOT / "README.md"
+TENSORFLOW = ">=2.21,<2.23"
+
+
+def read_version() -> str:
+    """Reads the version without importing the package."""
+    source = (ROOT / "tfpacbayes" / "__init__.py").read_text(encoding="utf-8")
+    return re.findall(r'^__version__ = "(.+)"$', source, re.MULTILINE)[0]
+
+
+setup(
+    name="tfpacbayes",
+    version=read_version(),
+    description="Bayesian neural networks with PAC-Bayes certificates on their error",
+    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description_content_type="text/markdown",
+    author="The tfpacbayes authors",
+    license="Apache-2.0",
+    license_files=["LICENSE"],
+    packages=find_packages(include=["tfpacbayes", "tfpacbayes.*"]),
+    package_data={"tfpacbayes": ["py.typed"]},
+    python_requires=">=3.10,<3.14",
+    install_requires=[
+        "absl-py>=1.0",
+        "importlib_resources",  # tensorflow-datasets imports it without declaring it.
+        "keras>=3.12",
+        "keras-tuner>=1.4.8,<2",
+        "numpy>=1.26",
+        "pillow",  # tensorflow-datasets encodes images with it, without declaring it.
+        "psutil",
+        "scikit-learn>=1.4",
+        "scipy>=1.11",
+        "tensorboard",  # Keras's callback needs it, and TensorFlow no longer brings it.
+        f"tensorflow{TENSORFLOW}",
+        # Earlier releases consult Google Cloud Storage, and offline they retry for minutes.
+        "tensorflow-datasets>=4.9.10,<5",
+        "tensorflow-probability>=0.25,<0.26",
+        f"tf-keras{TENSORFLOW}",  # Each release requires the TensorFlow of its own minor version.
+        "tqdm",
+    ],
+    extras_require={
+        "cuda": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "plots": ["matplotlib>=3.8"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter>=2.1",
+            "matplotlib>=3.8",
+            "mpmath",
+            # New releases of the checkers bring new rules, so they are raised on purpose.
+            "mypy~=2.5.0",
+            "pytest>=8",
+            "pytest-xdist",
+            "ruff~=0.17.8",
+        ],
+    },
+    entry_points={"console_scripts": ["tfpacbayes = tfpacbayes.cli:main"]},
+    classifiers=[
+        "Development Status :: 3 - Alpha",
+        "Intended Audience :: Science/Research",
+        "Programming Language :: Python :: 3.10",
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+)
