@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+# TensorFlow reads this when it is imported, which no test module has done yet.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],  # It measures the machine's load.
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def shared_folder():
+    """The folder that holds data/mnist and reference/, which are not part of the repository."""
+    folder = os.environ.get("TFPACBAYES_SHARED")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set TFPACBAYES_SHARED to a folder that holds data/mnist and reference/")
+    return Path(folder).resolve()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import tensorflow as tf
+
+        if not tf.config.list_physical_devices("GPU"):
+            pytest.skip("needs a GPU")

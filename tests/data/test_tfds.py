@@ -1,0 +1,187 @@
+import itertools
+import socket
+import types
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow_datasets as tfds
+
+from tfpacbayes.data.sources import read_source
+from tfpacbayes.errors import DataError
+
+IMAGES = np.random.default_rng(0).integers(0, 200, (12, 4, 5, 3), np.uint8)
+ROWS = [(image, row % 3) for row, image in enumerate(IMAGES)]
+UNLABELLED = [(image, -1) for image in IMAGES[:2]]
+SERIAL = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _offline(tmp_path, monkeypatch):
+    """Keeps data sets in a fresh folder, and fails the test if tfds reaches for the network."""
+    attempts = []
+
+    def refuse(*args, **_):
+        attempts.append(args)
+        raise OSError("The tests run offline.")
+
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setattr(tfds.core.community, "community_register", refuse)
+    monkeypatch.setattr(tfds.download.DownloadManager, "download", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not attempts
+
+
+def define(splits=None, *, x=None, y=None, keys=("x", "y"), configs=()):
+    """Registers a real builder under a new name. Without `splits`, it tries to download."""
+    features = {
+        "x": tfds.features.Image(shape=IMAGES.shape[1:]) if x is None else x,
+        "y": tfds.features.ClassLabel(num_classes=4) if y is None else y,
+    }
+
+    class Builder(tfds.core.GeneratorBasedBuilder):
+        name = f"tiny{next(SERIAL)}"
+        VERSION = tfds.core.Version("1.0.0")
+        BUILDER_CONFIGS = tuple(tfds.core.BuilderConfig(name=config) for config in configs)
+
+        def _info(self):
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=keys
+            )
+
+        def _split_generators(self, dl_manager):
+            if splits is None:
+                dl_manager.download("archive.zip")
+            return {split: self._generate_examples(rows) for split, rows in splits.items()}
+
+        def _generate_examples(self, rows):
+            for key, (value, label) in enumerate(rows):
+                yield key, {"x": value, "y": label}
+
+    return Builder
+
+
+def read(builder):
+    return read_source(f"tfds:{builder.name}")
+
+
+def assert_holds(examples, rows):
+    # tfds stores examples in an order of its own.
+    found = sorted(zip(examples.x.tolist(), examples.y.tolist(), strict=True))
+    assert found == sorted((np.asarray(x).tolist(), y) for x, y in rows)
+
+
+def test_a_data_set_is_prepared_in_the_data_dir_and_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfpacbayes.data.tfds._BATCH_BYTES", 150)  # Three rows a batch.
+    builder = define({"train": ROWS[:8], "test": ROWS[8:], "validation": ROWS[:1]})
+    source = read(builder)
+    assert_holds(source.train, ROWS[:8])
+    assert_holds(source.test, ROWS[8:])
+    assert (source.train.x.dtype, source.train.y.dtype) == (np.uint8, np.int64)
+    assert (source.name, source.classes) == (builder.name, 4)
+    assert (source.image_shape, source.value_range) == ((4, 5, 3), 255)
+    assert (tmp_path / builder.name / "1.0.0").is_dir()
+
+
+def test_a_prepared_data_set_needs_no_download_and_no_code(monkeypatch):
+    with tfds.core.registered.skip_registration():
+        builder = define({"train": ROWS})
+    builder(data_dir=tfds.core.constants.get_default_data_dir()).download_and_prepare()
+    monkeypatch.delattr(tfds.core.DatasetBuilder, "download_and_prepare")
+    first, second = read(builder), read(builder)
+    assert_holds(first.train, ROWS)
+    np.testing.assert_array_equal(first.train.x, second.train.x)
+    assert first.test is None
+
+
+def test_validation_stands_in_for_a_test_split_without_labels():
+    source = read(define({"train": ROWS[:8], "test": UNLABELLED, "validation": ROWS[8:]}))
+    assert_holds(source.test, ROWS[8:])
+
+
+def test_vectors_with_a_configuration_and_a_version():
+    rows = [([0.5, -2.0], 0), ([300.0, 1.0], 1)]
+    vector = tfds.features.Tensor(shape=(2,), dtype=np.float32)
+    builder = define({"train": rows}, x=vector, configs=["small", "large"])
+    source = read_source(f"tfds:{builder.name}/large:1.0.0")
+    assert_holds(source.train, rows)
+    assert source.name == f"{builder.name}-large"
+    assert (source.image_shape, source.value_range) == (None, None)
+    with pytest.raises(DataError, match="configurations of .* are: small, large"):
+        read_source(f"tfds:{builder.name}/huge")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fashion_mnst", "Did you mean tfds:fashion_mnist"),
+        ("qqqqqqqq", "no data set called 'qqqqqqqq'"),
+        ("", "not the name of a data set"),
+        ("two words", "not the name of a data set"),
+        ("someone:mnist", "community data set"),
+    ],
+)
+def test_a_bad_name_is_refused(name, message):
+    with pytest.raises(DataError, match=message):
+        read_source(f"tfds:{name}")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keys": None}, "no supervised keys"),
+        ({"keys": ({"a": "x"}, "y")}, "not one input and one label"),
+        ({"y": np.float32}, "not a ClassLabel"),
+        ({"y": tfds.features.ClassLabel()}, "known number of classes"),
+        ({"x": tfds.features.Text()}, "not one array of numbers"),
+        ({"x": {"age": np.float32}}, "not one array of numbers"),
+        ({"x": tfds.features.Image()}, "varies in shape"),
+        ({"x": tfds.features.Sequence(np.float32)}, "varies in shape"),
+    ],
+)
+def test_an_unsuitable_data_set_is_refused_before_its_download(options, message):
+    with pytest.raises(DataError, match=message):
+        read(define(**options))
+
+
+@pytest.mark.parametrize(
+    ("splits", "message"),
+    [
+        ({"test": ROWS}, "no train split. Its splits are: test"),
+        ({"train": ROWS + UNLABELLED}, "examples without a label"),
+    ],
+)
+def test_labelled_training_examples_are_required(splits, message):
+    with pytest.raises(DataError, match=message):
+        read(define(splits))
+
+
+def test_a_failed_download_gives_its_cause_and_the_remedy(monkeypatch):
+    def fail(*_):
+        raise ConnectionError("Network is unreachable")
+
+    monkeypatch.setattr(tfds.download.DownloadManager, "download", fail)
+    with pytest.raises(DataError, match=r"Network is unreachable.*TFDS_DATA_DIR"):
+        read(define())
+
+
+def test_a_data_set_too_large_for_memory_is_refused(monkeypatch):
+    builder = define({"train": ROWS})
+    read(builder)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=500))
+    with pytest.raises(DataError, match=r"train split .* GiB of memory"):
+        read(builder)
+
+
+@pytest.mark.parametrize("pattern", ["*.tfrecord*", "dataset_info.json"])
+@pytest.mark.parametrize("size", [0, 100])
+def test_damaged_files_are_refused(tmp_path, pattern, size):
+    builder = define({"train": ROWS})
+    read(builder)
+    (path,) = tmp_path.rglob(pattern)
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(DataError, match="to prepare it again"):
+        read(builder)

@@ -1,0 +1,76 @@
+"""What every reader returns, and the rules that the readers share."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+import numpy as np
+import psutil
+
+from tfpacbayes.errors import DataError
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Labelled examples, one a row.
+
+    Attributes:
+        x: The inputs as the source stores them, without scaling.
+        y: The class of each row, as int64.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A classification data set, in memory.
+
+    Attributes:
+        name: A short name that is usable as a folder name.
+        train: The training examples.
+        test: The test examples, if the source has labelled ones.
+        classes: The number of classes. Labels lie in `range(classes)`.
+        image_shape: (height, width, channels), if the rows of `x` can be reshaped to images.
+        value_range: The largest value that the format allows, or None if that is unknown. It is
+            never measured from the data, so scaling by it tells a model nothing about them.
+    """
+
+    name: str
+    train: Examples
+    test: Examples | None
+    classes: int
+    image_shape: tuple[int, int, int] | None
+    value_range: float | None
+
+
+def folder_name(text: str) -> str:
+    """Returns `text` as a short name that any file system accepts."""
+    return re.sub(r"[^\w.]+", "-", text)[:64].strip("-.") or "data"
+
+
+def image_shape(row_shape: tuple[int, ...]) -> tuple[int, int, int] | None:
+    """Returns (height, width, channels) for rows that look like images, else None."""
+    if len(row_shape) == 2:
+        return (row_shape[0], row_shape[1], 1)
+    if len(row_shape) == 3 and row_shape[2] <= 4:
+        return (row_shape[0], row_shape[1], row_shape[2])
+    return None
+
+
+def value_range(dtype: np.dtype) -> float | None:
+    """Returns the full scale of a pixel type. Other types say nothing about their values."""
+    return {"bool": 1.0, "int8": 127.0, "uint8": 255.0, "uint16": 65535.0}.get(dtype.name)
+
+
+def require_memory(size: int, what: str) -> None:
+    """Raises DataError unless `size` bytes fit in the memory that is available now."""
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise DataError(
+            f"{what} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
+            "are available. Use a smaller data set, or stream this one: `fit` and `certify` "
+            "take a tf.data.Dataset."
+        )
