@@ -30,5 +30,5 @@ $(VENV)/.installed: setup.py
 	@mkdir -p $(VENV) && touch $(VENV)/.installing && rm -f $@
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing TensorFlow and the other dependencies. This takes a few minutes, once."
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@mv $(VENV)/.installing $@

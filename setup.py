@@ -38,6 +38,8 @@ setup(
         "psutil",
         "scikit-learn>=1.4",
         "scipy>=1.11",
+        # TensorFlow Probability imports distutils, which only setuptools provides from 3.12 on.
+        "setuptools>=68; python_version >= '3.12'",
         "tensorboard",  # Keras's callback needs it, and TensorFlow no longer brings it.
         f"tensorflow{TENSORFLOW}",
         # Earlier releases consult Google Cloud Storage, and offline they retry for minutes.

@@ -110,7 +110,7 @@ def test_vectors_with_a_configuration_and_a_version():
     assert_holds(source.train, rows)
     assert source.name == f"{builder.name}-large"
     assert (source.image_shape, source.value_range) == (None, None)
-    with pytest.raises(DataError, match="configurations of .* are: small, large"):
+    with pytest.raises(DataError, match=r"configurations of .* are: small, large"):
         read_source(f"tfds:{builder.name}/huge")
 
 
