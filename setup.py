@@ -42,7 +42,7 @@ setup(
         "setuptools>=68; python_version >= '3.12'",
         "tensorboard",  # Keras's callback needs it, and TensorFlow no longer brings it.
         f"tensorflow{TENSORFLOW}",
-        # Earlier releases consult Google Cloud Storage, and offline they retry for minutes.
+        # This release asks Google Cloud Storage for nothing, so it does not stall offline.
         "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-probability>=0.25,<0.26",
         f"tf-keras{TENSORFLOW}",  # Each release requires the TensorFlow of its own minor version.
