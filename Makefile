@@ -23,10 +23,11 @@ lint: install
 install: $(VENV)/.installed
 
 # An interrupted pip can leave half a package that looks installed, so such a set-up starts over.
+# The marker stays until the end, in case the clearing is interrupted too.
 $(VENV)/.installed: setup.py
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' || \
 		{ echo "Python 3.10 to 3.13 is needed. Name one: make PYTHON=python3.12" >&2; exit 1; }
-	@if [ -e $(VENV)/.installing ]; then rm -rf $(VENV); fi
+	@if [ -e $(VENV)/.installing ]; then find "$(VENV)" -mindepth 1 ! -name .installing -delete; fi
 	@mkdir -p $(VENV) && touch $(VENV)/.installing && rm -f $@
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing TensorFlow and the other dependencies. This takes a few minutes, once."

@@ -54,7 +54,7 @@ setup(
         "dev": [
             "build",
             "hypothesis",
-            "import-linter>=2.1",
+            "import-linter>=2.18",
             "matplotlib>=3.8",
             "mpmath",
             # New releases of the checkers bring new rules, so they are raised on purpose.
