@@ -21,6 +21,7 @@ CERTIFICATE = pb.Certificate(
     classes=2,
     candidates=1,
     prior_fixed=False,
+    natural_duplicates=False,
     kl_by_layer=(("hidden", 7000.0), ("output", 740.0)),
     assumptions=("The examples are independent.",),
     hashes=Hashes("a", "b", "c", "d"),

@@ -44,6 +44,7 @@ class Certificate:
         classes: The number of classes.
         candidates: The declared number of designs that this one was chosen from.
         prior_fixed: Whether the prior's scales were declared to be fixed in advance.
+        natural_duplicates: Whether equal examples were declared to be independent.
         kl_by_layer: Each Bayesian layer's name and its part of `kl`.
         assumptions: What the bound relies on and no program can check.
         hashes: What was certified.
@@ -60,6 +61,7 @@ class Certificate:
     classes: int
     candidates: int
     prior_fixed: bool
+    natural_duplicates: bool
     kl_by_layer: tuple[tuple[str, float], ...]
     assumptions: tuple[str, ...]
     hashes: Hashes

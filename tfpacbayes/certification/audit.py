@@ -1,0 +1,112 @@
+"""Accounts for every layer and variable of a model, or refuses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.certification.network import Network
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer
+from tfpacbayes.modeling.convert import unvouched_variables
+from tfpacbayes.modeling.model import BayesianModel
+from tfpacbayes.modeling.provenance import Provenance, weights_digest
+from tfpacbayes.modeling.tracing import Trace, label, trace
+
+# Within this, a variance is a normal float32, so the sampler draws what the KL describes.
+_MAX_LOG_STDDEV = 40
+
+
+def audit(model: Any) -> Network:
+    """Returns a frozen copy of a model that can be certified.
+
+    Raises:
+        CertificationError: With every violation found, and its remedy.
+    """
+    source = trace(model)
+    if not any(isinstance(layer, BayesianLayer) for layer in source.layers):
+        raise CertificationError(
+            "The model has no tfpacbayes layer, so all its variables are outside the KL. "
+            "Pass it to tfpacbayes.convert, and train and certify the result.",
+            *source.violations,
+        )
+    weights = source.weights()
+    provenance = model.provenance if isinstance(model, BayesianModel) else None
+    violations = [*source.violations, *_stray_variables(model, source)]
+    for layer, values in zip(source.layers, weights, strict=True):
+        if values:
+            violations += _layer_violations(layer, values, provenance)
+    if provenance and not source.violations:
+        if weights_digest(weights, posterior=False) != provenance.digest:
+            violations.append(
+                "The prior's centre or a frozen layer has changed since the prior was made, so it "
+                "may have seen the certification data. Make the model again, and do not unfreeze, "
+                "adapt or assign those layers."
+            )
+    if violations:
+        raise CertificationError(*violations)
+    return Network(source.blueprint, weights, provenance, source.classes)
+
+
+def _stray_variables(model: Any, source: Trace) -> Iterator[str]:
+    accounted = {id(v) for variables in source.variables() for v in variables.values()}
+    for layer in source.layers:
+        if not allow_list.knows(layer):  # Already refused, variables and all.
+            accounted.update(map(id, getattr(layer, "weights", ())))
+    for variable in model.trainable_weights:
+        if id(variable) not in accounted:
+            yield (
+                f"The variable {variable.name!r} is trainable and outside the KL, which makes the "
+                "KL infinite. Remove it, or make it a constant."
+            )
+
+
+def _layer_violations(
+    layer: Any, values: Mapping[str, NDArray[np.float32]], provenance: Provenance | None
+) -> Iterator[str]:
+    if not all(np.isfinite(value).all() for value in values.values()):
+        yield (
+            f"{label(layer)}: its weights hold NaN or infinity, so training has diverged. "
+            "Train again with a smaller learning rate, and scale the inputs."
+        )
+    elif isinstance(layer, BayesianLayer):
+        yield from _bayesian_violations(layer, values, provenance)
+    elif layer.trainable_weights:
+        yield (
+            f"{label(layer)}: its variables are trainable and outside the KL, which makes the KL "
+            "infinite. Let convert make a Dense or Conv2D layer Bayesian; let learn_prior fit a "
+            "normalisation layer, and leave it frozen."
+        )
+    elif provenance is None:
+        yield unvouched_variables(layer)
+
+
+def _bayesian_violations(
+    layer: BayesianLayer, values: Mapping[str, NDArray[np.float32]], provenance: Provenance | None
+) -> Iterator[str]:
+    if any(np.abs(values[f"{part}_log_stddev"]).max() > _MAX_LOG_STDDEV for part in layer.parts):
+        yield (
+            f"{label(layer)}: a standard deviation has collapsed or exploded beyond float32. "
+            "Train again with PacBayesLoss and a smaller learning rate."
+        )
+    if layer.given_centre:
+        if provenance is None:
+            yield (
+                f"{label(layer)}: nothing records which data its prior's centre has seen. Certify "
+                "the very model that learn_prior, convert or load returned, not a clone or a part."
+            )
+    elif layer.has_centre and not all(
+        np.array_equal(
+            values[f"{part}_centre"], layer.seeded_centre(part, values["kernel_mean"].shape)
+        )
+        for part in layer.parts
+    ):
+        yield (
+            f"{label(layer)}: its prior's centre is not the initialisation that its seed gives, so "
+            "it may have seen the data. Load weights only into a model converted with the same "
+            "seed; for a centre of your own, use learn_prior or public_weights=True."
+        )

@@ -1,0 +1,128 @@
+"""Decides which examples a certificate may count, and refuses data that is not a sample."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE
+from tfpacbayes.data import tf_data
+from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints
+from tfpacbayes.data.sample import Inputs, Labels, Sample
+from tfpacbayes.data.split import PriorSplit, Remover
+from tfpacbayes.errors import CertificationError
+
+# Real data sets hold a few equal rows. More than this share suggests repeating or oversampling.
+_MAX_SHARE_OF_COPIES = 0.05
+# A stream that does not state its length is taken to be endless beyond this.
+_MAX_UNSTATED_LENGTH = 10_000_000
+_NONE: Fingerprints = np.empty(0, np.uint64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Census:
+    """The examples to measure: all but the prior's split.
+
+    Attributes:
+        sample: The data as it was given.
+        left_out: The prior's examples among them.
+        rows: How many are measured.
+        distinct: How many of those are no copy of another row, or of one of the prior's.
+        digest: The digest of those measured.
+    """
+
+    sample: Sample
+    left_out: Fingerprints
+    rows: int
+    distinct: int
+    digest: str
+
+    def batches(self) -> Iterator[tuple[Inputs, Labels]]:
+        """Reads the examples again, and raises at the end if they were not the same."""
+        remover, seen, count = Remover(self.left_out), [_NONE], 0
+        for x, y in self.sample.batches():
+            prints = fingerprints(x, y)
+            kept = remover.keep(prints)
+            seen.append(prints[kept])
+            if (count := count + len(seen[-1])) > self.rows:
+                break
+            if kept.any():
+                yield x[kept], y[kept]
+        if digest(np.concatenate(seen)) != self.digest:
+            raise CertificationError(
+                "The data changed between two readings: it is randomly augmented or subsampled, "
+                "drops a shuffled remainder, or can be read only once. Certify on a fixed set of "
+                "the original examples."
+            )
+
+
+def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool) -> Census:
+    """Reads the sample once, keeping eight bytes of each example."""
+    prints = _read_fingerprints(sample, natural_duplicates)
+    seen_by_prior = split.fingerprints if split else _NONE
+    left_out = _NONE
+    if split and digest(prints) != split.rest_digest:
+        rest = prints[Remover(seen_by_prior).keep(prints)]
+        # Anything but the recorded rest could hide the prior's examples, slightly changed.
+        if digest(rest) != split.rest_digest:
+            raise CertificationError(_not_the_rest(prints, rest, split))
+        prints, left_out = rest, seen_by_prior
+    distinct = len(np.setdiff1d(prints, seen_by_prior))
+    if not natural_duplicates:
+        _refuse_copies(len(prints), distinct, overlap=int(np.isin(prints, seen_by_prior).sum()))
+    census = Census(sample, left_out, len(prints), distinct, digest(prints))
+    if (size := census.rows if natural_duplicates else distinct) < MIN_SAMPLE_SIZE:
+        raise CertificationError(
+            f"Too few examples: {size} can be counted, and the theorem needs {MIN_SAMPLE_SIZE}. "
+            "A useful bound takes hundreds."
+        )
+    return census
+
+
+def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> Fingerprints:
+    may_be_endless = False
+    if sample.dataset is not None:
+        if violations := tf_data.violations(sample.dataset):
+            raise CertificationError(*violations)
+        may_be_endless = not tf_data.has_known_length(sample.dataset)
+    parts, count, next_check = [_NONE], 0, 2**14
+    for x, y in sample.batches():
+        parts.append(fingerprints(x, y))
+        count += len(y)
+        if may_be_endless and count > _MAX_UNSTATED_LENGTH:
+            raise CertificationError(
+                f"The dataset seems endless: it has passed {_MAX_UNSTATED_LENGTH:,} examples. If "
+                "it does end, state its length with tf.data.experimental.assert_cardinality."
+            )
+        if may_be_endless and not natural_duplicates and count >= next_check:
+            next_check *= 2
+            distinct = len(np.unique(np.concatenate(parts)))
+            if distinct < count / 2:
+                _refuse_copies(count, distinct, overlap=0)
+    return np.concatenate(parts)
+
+
+def _refuse_copies(rows: int, distinct: int, overlap: int) -> None:
+    if rows - distinct > _MAX_SHARE_OF_COPIES * rows:
+        where = f", and {overlap:,} overlap with the prior's split" if overlap else ""
+        raise CertificationError(
+            f"The data is repeated: {rows - distinct:,} of {rows:,} examples are copies{where}. "
+            "Copies are no evidence, so pass each example once, without repeat() or oversampling. "
+            "If independent examples are often equal, as with a few discrete features, pass "
+            "natural_duplicates=True."
+        )
+
+
+def _not_the_rest(prints: Fingerprints, rest: Fingerprints, split: PriorSplit) -> str:
+    prior_size = len(split.fingerprints)
+    overlap = int(np.isin(prints, split.fingerprints).sum())
+    if overlap in (0, prior_size) and len(prints) - len(rest) == overlap:
+        problem = "This is not the data that learn_prior split, so overlap cannot be ruled out"
+    else:
+        problem = f"{overlap:,} of these examples overlap with the prior's split of {prior_size:,}"
+    return (
+        f"{problem}. Pass exactly the {prior_size + split.rest_size:,} examples that learn_prior "
+        "was given, in any order and with the same preprocessing; the prior's are left out for you."
+    )

@@ -1,0 +1,161 @@
+"""Learns a prior on one part of the data, so that a certificate can count the rest."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE, check_count
+from tfpacbayes.certification.census import take_census
+from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import Inputs, Labels, Sample
+from tfpacbayes.data.split import PriorSplit, random_mask
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import heads
+from tfpacbayes.modeling.convert import check_options, make_bayesian, unconvertible
+from tfpacbayes.modeling.model import BayesianModel
+from tfpacbayes.modeling.seeds import derive_seed, resolve_seed, seeded_initialisation
+from tfpacbayes.modeling.tracing import Trace, trace
+
+
+def learn_prior(
+    net: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    fraction: float = 0.5,
+    prior: Prior | None = None,
+    epochs: int = 30,
+    batch_size: int = 32,
+    learning_rate: float = 3e-3,
+    estimator: str = "local",
+    public_weights: bool = False,
+    seed: int | None = None,
+    verbose: int | str = "auto",
+) -> BayesianModel:
+    """Like `convert`, with the prior centred on a copy of `net` trained on part of the data.
+
+    The model remembers that part. Train and certify it on all of the data: the certificate
+    counts only the rest. Normalisation layers are fitted on the prior's part, then frozen.
+
+    ```python
+    model = learn_prior(net, x, y, prior=Gaussian(stddev=0.02))
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=10)
+    certificate = certify(model, x, y)
+    ```
+
+    Args:
+        net: As for `convert`. Its weights are ignored, unless they are declared public.
+        x: All the training inputs, or a finite `tf.data.Dataset` of (inputs, labels). The
+            prior's part is held in memory.
+        y: Integer or one-hot labels, unless `x` is a dataset.
+        fraction: The prior's share of the examples, chosen by a seeded shuffle.
+        prior: The distribution around the learned weights; by default `Gaussian()`.
+        epochs: Passes of Adam over the prior's part, on cross-entropy.
+        batch_size: Examples in each step.
+        learning_rate: Adam's first rate, which decays to zero along a cosine.
+        estimator: As for `convert`.
+        public_weights: Declares that the weights of `net` owe nothing to this data. Training
+            then starts from them, and frozen layers keep them.
+        seed: Fixes the split, the initialisation, the order of the batches and the noise.
+        verbose: As for Keras's `fit`.
+
+    Raises:
+        CertificationError: The result could never be certified. It lists every reason.
+    """
+    prior = check_options(prior, estimator)
+    check_count("epochs", epochs, minimum=1)
+    check_count("batch_size", batch_size, minimum=1)
+    if not isinstance(fraction, numbers.Real) or not 0 < fraction < 1:
+        raise ValueError(f"Expected a fraction strictly between 0 and 1, received {fraction!r}.")
+    if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
+        raise ValueError(f"Expected a positive learning_rate, received {learning_rate!r}.")
+    seed = resolve_seed(seed)
+    source = trace(net)
+    if violations := source.violations + unconvertible(
+        net, source, public_weights, learns_prior=True
+    ):
+        raise CertificationError(*violations)
+
+    sample = Sample(x, y, input_shape=source.blueprint.input_shape, classes=source.classes)
+    split, prior_x, prior_y = _split(sample, fraction, derive_seed(seed, "split"))
+    copy = _fresh_copy(source, prior_x, public_weights, seed)
+    steps = epochs * math.ceil(len(prior_y) / batch_size)
+    copy.compile(
+        tf_keras.optimizers.Adam(tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)),
+        loss=_cross_entropy(source),
+    )
+    batches = _shuffled_batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
+    copy.fit(batches, epochs=epochs, verbose=verbose)
+    trained = trace(copy)
+    if not all(np.isfinite(v).all() for values in trained.weights() for v in values.values()):
+        raise CertificationError(
+            "The prior's training diverged to NaN. Lower learning_rate, and scale the inputs."
+        )
+    return make_bayesian(trained, prior, estimator, seed, public_weights, split)
+
+
+def _split(sample: Sample, fraction: float, seed: int) -> tuple[PriorSplit, Inputs, Labels]:
+    # Copies are judged by `certify`, where the user can declare them natural.
+    census = take_census(sample, None, natural_duplicates=True)
+    prior_size = round(census.rows * fraction)
+    if prior_size < 1 or census.rows - prior_size < MIN_SAMPLE_SIZE:
+        raise CertificationError(
+            f"Too few examples: fraction={fraction} leaves {prior_size} for the prior and "
+            f"{census.rows - prior_size} for the certificate, which needs {MIN_SAMPLE_SIZE}. "
+            "Change the fraction, or use more data."
+        )
+    for_prior = random_mask(census.rows, prior_size, seed)
+    prints, inputs, labels = [], [], []
+    start = 0
+    for x, y in census.batches():
+        chosen = for_prior[start : start + len(y)]
+        start += len(y)
+        prints.append(fingerprints(x, y))
+        inputs.append(x[chosen])
+        labels.append(y[chosen])
+    split = PriorSplit.of(np.concatenate(prints), for_prior)
+    return split, np.concatenate(inputs), np.concatenate(labels)
+
+
+def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf_keras.Model:
+    copy = source.blueprint.build()
+    if public_weights:
+        source.blueprint.assign(copy, source.weights())
+    for index, (spec, original) in enumerate(
+        zip(source.blueprint.layers, source.layers, strict=True)
+    ):
+        layer = copy.get_layer(spec.name)
+        layer.trainable = original.trainable
+        if public_weights:
+            continue
+        if spec.kind in ("Dense", "Conv2D"):
+            start = seeded_initialisation(layer.kernel.shape, derive_seed(seed, "start", index))
+            layer.kernel.assign(start)
+        elif spec.kind == "Normalization" and layer.input_mean is None:
+            before = tf_keras.Model(copy.input, layer.get_input_at(0))
+            layer.adapt(before.predict(x, batch_size=1024, verbose=0), batch_size=1024)
+    return copy
+
+
+def _cross_entropy(source: Trace) -> Any:
+    def cross_entropy(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        log_probabilities = heads.log_probabilities(outputs, source.blueprint.head)
+        targets = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), source.classes)
+        return -tf.reduce_sum(targets * log_probabilities, axis=1)
+
+    return cross_entropy
+
+
+def _shuffled_batches(x: Inputs, y: Labels, size: int, seed: int) -> tf.data.Dataset:
+    with tf.device("CPU"):
+        inputs, labels = tf.constant(x), tf.constant(y)
+    rows = tf.data.Dataset.range(len(y)).shuffle(len(y), seed=seed).batch(size)
+    return rows.map(lambda chosen: (tf.gather(inputs, chosen), tf.gather(labels, chosen)))

@@ -1,0 +1,75 @@
+"""Counts the mistakes of a randomised classifier over whole passes of a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.data.sample import Inputs
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import heads
+from tfpacbayes.modeling.blueprint import Blueprint
+from tfpacbayes.modeling.seeds import derive_seed
+
+Classifier = Callable[[Inputs], NDArray[np.int64]]
+_VALUES_PER_CALL = 2**22
+
+
+def seeded_classifier(sampler: Sampler, blueprint: Blueprint, seed: int) -> Classifier:
+    """Returns a classifier whose every call has fresh noise, unrelated to that of training."""
+    seeds = np.random.default_rng([derive_seed(seed, "certification", half) for half in (0, 1)])
+
+    @tf.function(
+        input_signature=[
+            tf.TensorSpec([None, *blueprint.input_shape]),
+            tf.TensorSpec([2], tf.int32),
+        ],
+        autograph=False,
+    )
+    def predict(x: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs = sampler.sample(x, key)
+        finite = tf.reduce_all(tf.math.is_finite(outputs))
+        return heads.predicted_labels(outputs, blueprint.head), finite
+
+    graph = predict.get_concrete_function()
+
+    def classify(x: Inputs) -> NDArray[np.int64]:
+        labels, finite = graph(x, seeds.integers(-(2**31), 2**31, 2, np.int32))
+        if not finite:
+            raise CertificationError(
+                "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "
+                "for example with a Rescaling layer, and train again."
+            )
+        return np.asarray(labels)
+
+    return classify
+
+
+def count_mistakes(
+    classify: Classifier, census: Census, passes: int, *, progress: bool | None
+) -> int:
+    """Classifies every example `passes` times, reading the data only once."""
+    mistakes = 0
+    with tqdm(
+        desc="Measuring",
+        total=census.rows * passes,
+        unit=" draws",
+        unit_scale=True,
+        leave=False,
+        disable=None if progress is None else not progress,
+    ) as bar:
+        for x, y in census.batches():
+            # A small batch goes in several times at once, to spare the cost of a call.
+            at_once = max(1, min(_VALUES_PER_CALL // x.size, 2**14 // len(x)))
+            for done in range(0, passes, at_once):
+                times = min(at_once, passes - done)
+                labels = classify(np.repeat(x, times, axis=0))
+                mistakes += int((labels != np.repeat(y, times)).sum())
+                bar.update(len(labels))
+    return mistakes

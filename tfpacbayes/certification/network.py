@@ -1,0 +1,115 @@
+"""A frozen copy of an audited model: what is measured, hashed, exported and verified."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds import lattice
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, prior_from_config
+from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.blueprint import Blueprint, Weights
+from tfpacbayes.modeling.provenance import Provenance, weights_digest
+
+# Far above the error of float64 sums, and of float32's exp on another processor.
+KL_MARGIN = 1e-6
+_SCALES_PER_MIXTURE = 3  # The spike's weight and both standard deviations.
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomTensor:
+    """One kernel or bias in float64, with its means measured from the prior's centre."""
+
+    layer: str
+    prior: Prior
+    offset: NDArray[np.float64]
+    stddev: NDArray[np.float64]
+    fan_in: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """A blueprint with the values of its variables. `audit` makes one."""
+
+    blueprint: Blueprint
+    weights: Weights
+    provenance: Provenance | None
+    classes: int
+
+    @property
+    def split(self) -> PriorSplit | None:
+        """The examples that the prior has seen, if it was learned."""
+        return self.provenance.split if self.provenance else None
+
+    def random_tensors(self) -> Iterator[RandomTensor]:
+        """Every tensor of the posterior, with the very scales that the sampler uses."""
+        for spec, values in zip(self.blueprint.layers, self.weights, strict=True):
+            if not allow_list.is_bayesian(spec.kind):
+                continue
+            for part in ("kernel", "bias") if spec.settings["use_bias"] else ("kernel",):
+                yield RandomTensor(
+                    spec.name,
+                    prior_from_config(spec.settings["prior"]),
+                    values[f"{part}_mean"].astype(np.float64) - values.get(f"{part}_centre", 0),
+                    tf.exp(values[f"{part}_log_stddev"]).numpy().astype(np.float64),
+                    math.prod(values["kernel_mean"].shape[:-1]),
+                )
+
+    def kl_by_layer(self) -> dict[str, float]:
+        """Each Bayesian layer's KL, counted once however often the layer is used."""
+        totals: dict[str, float] = {}
+        for tensor in self.random_tensors():
+            kl = tensor.prior.kl(tensor.offset, tensor.stddev, tensor.fan_in) * (1 + KL_MARGIN)
+            totals[tensor.layer] = totals.get(tensor.layer, 0.0) + kl
+        return totals
+
+    def selection_nats(self, candidates: int, prior_fixed: bool) -> float:
+        """The price of the prior's scales, and of the declared candidates."""
+        tensors = list(self.random_tensors())
+        learned = sum(tensor.prior == Gaussian() for tensor in tensors)
+        if prior_fixed:
+            if learned:
+                raise CertificationError(
+                    "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
+                    "data. Leave the declaration out, or use Gaussian(stddev=...)."
+                )
+            return lattice.selection_nats(scales=0, candidates=candidates)
+        stated = list({t.layer: t.prior for t in tensors if t.prior != Gaussian()}.values())
+        if len(stated) > 1:
+            # One bit says whether the layers share their scales or each has its own.
+            candidates *= 2
+            stated = stated[:1] if len(set(stated)) == 1 else stated
+        scales = sum(_SCALES_PER_MIXTURE if isinstance(p, SpikeAndSlab) else 1 for p in stated)
+        return lattice.selection_nats(scales=learned + scales, candidates=candidates)
+
+    def hashes(self, data: str) -> Hashes:
+        """Digests of everything that the bound depends on. Layers' names are left out."""
+        config = self.blueprint.to_config()
+        priors = []
+        for layer in config["layers"]:
+            del layer["name"]
+            priors.append(
+                [layer["settings"].pop(k, None) for k in ("prior", "seed", "given_centre")]
+            )
+        provenance = self.provenance and self.provenance.to_config()
+        return Hashes(
+            architecture=_json_digest(config),
+            prior=_json_digest([priors, provenance, weights_digest(self.weights, posterior=False)]),
+            posterior=weights_digest(self.weights, posterior=True),
+            data=data,
+        )
+
+
+def _json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

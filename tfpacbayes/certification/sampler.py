@@ -1,0 +1,142 @@
+"""The randomised classifier: an independent draw of all weights for each example.
+
+Certification measures this module and an export serves it, so they cannot differ. It shares
+nothing with the training estimators, whose rows are not independent draws.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfpacbayes.certification.network import Network
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.layers import BayesianConvolution, BayesianDense
+
+# Rows are drawn in chunks of about this many floats, to bound memory. The noise that a seed
+# gives depends on these two, so `verify` needs them unchanged for stored exports.
+_FLOATS_PER_CHUNK = 2**22
+_MAX_CHUNK_SIZE = 2048
+
+
+class Sampler:
+    """Runs a network in inference mode."""
+
+    def __init__(self, network: Network) -> None:
+        self._blueprint = network.blueprint
+        model = self._blueprint.build()
+        self._blueprint.assign(model, network.weights)
+        self._layers = [model.get_layer(spec.name) for spec in self._blueprint.layers]
+        self._units = model.output_shape[1]
+        self.variables = [allow_list.variables_of(layer) for layer in self._layers]
+        floats_per_row = sum(map(self._floats_per_row, range(len(self._layers))))
+        self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_per_row))
+
+    def mean(self, x: tf.Tensor) -> tf.Tensor:
+        """The outputs with every weight at its mean."""
+
+        def apply(index: int, inputs: Any) -> tf.Tensor:
+            layer = self._layers[index]
+            if not isinstance(layer, BayesianDense | BayesianConvolution):
+                return layer(inputs, training=False)
+            outputs = layer.apply_kernel(inputs, layer.kernel_mean)
+            return layer.activation(outputs + layer.bias_mean if layer.use_bias else outputs)
+
+        return self._blueprint.run(x, apply)
+
+    def sample(self, x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The outputs under fresh weights for each row. `seed` is int32[2]."""
+        chunks = tf.maximum(1, (tf.shape(x)[0] + self.chunk_size - 1) // self.chunk_size)
+        # Each chunk, layer and part has 64 bits of its own.
+        seeds = tf.random.stateless_uniform(
+            [chunks, len(self._layers), 2, 2], seed, None, None, tf.int32, alg="philox"
+        )
+        stddevs = [_stddevs(variables) for variables in self.variables]
+
+        def step(chunk: tf.Tensor, outputs: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            def apply(index: int, inputs: Any) -> tf.Tensor:
+                return self._sample_layer(index, inputs, stddevs[index], seeds[chunk, index])
+
+            rows = x[chunk * self.chunk_size : (chunk + 1) * self.chunk_size]
+            return chunk + 1, outputs.write(chunk, self._blueprint.run(rows, apply))
+
+        empty = tf.TensorArray(
+            tf.float32, chunks, infer_shape=False, element_shape=[None, self._units]
+        )
+        _, outputs = tf.while_loop(
+            lambda chunk, _: chunk < chunks, step, (0, empty), parallel_iterations=2
+        )
+        return outputs.concat()
+
+    def _sample_layer(
+        self, index: int, inputs: Any, stddevs: Mapping[str, tf.Tensor], seeds: tf.Tensor
+    ) -> tf.Tensor:
+        layer = self._layers[index]
+        if not isinstance(layer, BayesianDense | BayesianConvolution):
+            return layer(inputs, training=False)
+        if self._draws_outputs(index):
+            return layer.activation(_draw_outputs(layer, inputs, stddevs, seeds[0]))
+        # A layer that is used again gets the same seeds, and so the same weights.
+        return layer.activation(_draw_weights(layer, inputs, stddevs, seeds))
+
+    def _draws_outputs(self, index: int) -> bool:
+        """Whether each weight meets each example once, so that the outputs are independent."""
+        layer = self._layers[index]
+        flat = isinstance(layer, BayesianDense) and len(layer.get_input_shape_at(0)) == 2
+        return flat and self._blueprint.uses(index) == 1
+
+    def _floats_per_row(self, index: int) -> int:
+        layer = self._layers[index]
+        shape = layer.get_output_shape_at(0)[1:]
+        floats = math.prod(shape)
+        if isinstance(layer, BayesianDense | BayesianConvolution) and not self._draws_outputs(
+            index
+        ):
+            floats += layer.fan_in * (math.prod(shape[:-1]) + shape[-1])  # Patches and a kernel.
+        return int(floats)
+
+
+def _stddevs(variables: Mapping[str, tf.Variable]) -> dict[str, tf.Tensor]:
+    roles = {part: f"{part}_log_stddev" for part in ("kernel", "bias")}
+    return {part: tf.exp(variables[role]) for part, role in roles.items() if role in variables}
+
+
+def _normal(shape: Any, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_normal(shape, seed, alg="philox")
+
+
+def _draw_outputs(
+    layer: BayesianDense, inputs: tf.Tensor, stddevs: Mapping[str, tf.Tensor], seed: tf.Tensor
+) -> tf.Tensor:
+    """Draws each row's outputs from the Gaussian that its own draw of the weights would give."""
+    mean = tf.matmul(inputs, layer.kernel_mean)
+    variance = tf.matmul(tf.square(inputs), tf.square(stddevs["kernel"]))
+    if layer.use_bias:
+        mean += layer.bias_mean
+        variance += tf.square(stddevs["bias"])
+    return mean + tf.sqrt(variance) * _normal(tf.shape(mean), seed)
+
+
+def _draw_weights(
+    layer: BayesianDense | BayesianConvolution,
+    inputs: tf.Tensor,
+    stddevs: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
+) -> tf.Tensor:
+    """Draws a kernel and a bias for each row, and applies them at all of its positions."""
+    if isinstance(layer, BayesianConvolution):
+        sizes = ([1, *pair, 1] for pair in (layer.kernel_size, layer.strides, layer.dilation_rate))
+        inputs = tf.image.extract_patches(inputs, *sizes, padding=layer.padding.upper())
+    rows, positions = tf.shape(inputs)[0], tuple(inputs.shape[1:-1])
+    shape = layer.kernel_mean.shape
+    kernels = layer.kernel_mean + stddevs["kernel"] * _normal([rows, *shape], seeds[0])
+    outputs = tf.matmul(
+        tf.reshape(inputs, [rows, math.prod(positions), layer.fan_in]),
+        tf.reshape(kernels, [rows, layer.fan_in, shape[-1]]),
+    )
+    if layer.use_bias:
+        outputs += layer.bias_mean + stddevs["bias"] * _normal([rows, 1, shape[-1]], seeds[1])
+    return tf.reshape(outputs, [rows, *positions, shape[-1]])

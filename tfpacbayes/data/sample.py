@@ -1,0 +1,149 @@
+"""Labelled examples from arrays or tf.data, as a stream of checked batches."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.errors import CertificationError
+
+Inputs = NDArray[np.float32]
+Labels = NDArray[np.int64]
+
+SAMPLE_WEIGHTS_REFUSED = (
+    "Sample and class weights are refused: the bound counts every example once. "
+    "Pass inputs and labels only."
+)
+_VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
+_MAX_BATCH_SIZE = 8192
+
+
+class Sample:
+    """Examples for a model with the given input shape and number of classes.
+
+    Args:
+        x: An array of inputs, or a `tf.data.Dataset` of (inputs, labels), batched or not.
+        y: Integer or one-hot labels, or None with a dataset.
+        input_shape: The shape of one input.
+        classes: The number of classes.
+        soft_labels: Whether a row of labels may be any probability vector, as in training.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        input_shape: tuple[int, ...],
+        classes: int,
+        soft_labels: bool = False,
+    ) -> None:
+        self._input_shape = input_shape
+        self._classes = classes
+        self._soft_labels = soft_labels
+        self._batch_size = min(_MAX_BATCH_SIZE, max(1, _VALUES_PER_BATCH // math.prod(input_shape)))
+        self.dataset = x if is_dataset(x) else None
+        if self.dataset is None:
+            self._x, self._y = _as_arrays(x, y)
+        elif y is not None:
+            raise CertificationError("A dataset carries its own labels: leave out `y`.")
+
+    def batches(self) -> Iterator[tuple[Inputs, Labels]]:
+        """Reads the examples once, as float32 inputs of the model's shape and class numbers."""
+        seen = 0
+        for x, y in self._raw_batches():
+            yield self._checked_inputs(x, seen), self._checked_labels(y, seen)
+            seen += len(x)
+
+    def _raw_batches(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        if self.dataset is not None:
+            from tfpacbayes.data import tf_data
+
+            yield from tf_data.batches(self.dataset, self._input_shape, self._batch_size)
+            return
+        for start in range(0, len(self._x), self._batch_size):
+            rows = slice(start, start + self._batch_size)
+            yield self._x[rows], self._y[rows]
+
+    def _checked_inputs(self, x: NDArray[Any], seen: int) -> Inputs:
+        if not fits(x.shape[1:], self._input_shape):
+            raise CertificationError(
+                f"Expected inputs of shape {self._input_shape}, received {x.shape[1:]}. "
+                "Pass the examples as the model takes them."
+            )
+        if x.dtype.kind not in "biuf":
+            raise CertificationError(
+                f"Expected numeric inputs, received {x.dtype}. Convert them to float32."
+            )
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, copy=False).reshape(-1, *self._input_shape)
+        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+        if not finite.all():
+            raise CertificationError(
+                f"Example {seen + finite.argmin()} holds NaN or infinity. Replace such values by "
+                "a rule that does not look at the other examples."
+            )
+        return x
+
+    def _checked_labels(self, y: NDArray[Any], seen: int) -> Labels:
+        if y.dtype.kind not in "biuf":
+            raise CertificationError(
+                f"Expected integer or one-hot labels, received {y.dtype}. "
+                f"Number the classes from 0 to {self._classes - 1}."
+            )
+        if y.shape[1:] == (self._classes,):
+            valid = np.isclose(y.sum(axis=1), 1, atol=1e-3) & (y >= 0).all(axis=1)
+            if not self._soft_labels:
+                valid &= ((y == 0) | (y == 1)).all(axis=1)
+            labels, expected = y.argmax(axis=1), "one-hot labels (a single 1 among zeros)"
+        elif y.shape[1:] in ((), (1,)):
+            labels = y.reshape(-1)
+            valid = np.isin(labels, np.arange(self._classes))
+            expected = f"labels from 0 to {self._classes - 1}, one for each of the model's classes"
+        else:
+            raise CertificationError(
+                f"Expected one integer or {self._classes} one-hot values as each label, received "
+                f"shape {y.shape[1:]}. Give the model's last layer one unit for each class."
+            )
+        if not valid.all():
+            row = valid.argmin()
+            raise CertificationError(
+                f"Expected {expected}, but example {seen + row} has {y[row]}. "
+                "Correct the labels, or the size of the last layer."
+            )
+        return np.asarray(labels, np.int64)
+
+
+def is_dataset(x: object) -> bool:
+    """Whether `x` is a `tf.data.Dataset`, without importing TensorFlow to find out."""
+    tensorflow = sys.modules.get("tensorflow")
+    return tensorflow is not None and isinstance(x, tensorflow.data.Dataset)
+
+
+def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:
+    """Whether two shapes differ at most by axes of length one, such as a grey channel."""
+    return [size for size in shape if size != 1] == [size for size in input_shape if size != 1]
+
+
+def _as_arrays(x: Any, y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    if y is None:
+        if isinstance(x, tuple) and len(x) == 3:
+            raise CertificationError(SAMPLE_WEIGHTS_REFUSED)
+        raise CertificationError(
+            "Expected arrays `x` and `y`, or a tf.data.Dataset of (inputs, labels); received "
+            f"a {type(x).__name__} and no labels."
+        )
+    try:
+        x, y = np.asarray(x), np.asarray(y)
+    except ValueError as error:
+        raise CertificationError(f"Expected examples that all have one shape: {error}") from error
+    if x.ndim == 0 or y.ndim == 0 or len(x) != len(y):
+        raise CertificationError(
+            f"Expected one label for each input, received shapes {x.shape} and {y.shape}."
+        )
+    return x, y

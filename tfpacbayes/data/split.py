@@ -1,0 +1,70 @@
+"""Which examples a learned prior has seen, recorded by content and not by row number."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.fingerprints import Fingerprints, digest
+
+
+@dataclasses.dataclass(frozen=True)
+class PriorSplit:
+    """A sample split in two: the prior's part, and the rest that a certificate may count."""
+
+    packed_fingerprints: bytes = dataclasses.field(repr=False)
+    rest_digest: str
+    rest_size: int
+
+    @classmethod
+    def of(cls, prints: Fingerprints, for_prior: NDArray[np.bool_]) -> PriorSplit:
+        """Records the split of a sample by a mask."""
+        rest = prints[~for_prior]
+        return cls(np.sort(prints[for_prior]).astype("<u8").tobytes(), digest(rest), len(rest))
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        """The prior's examples, sorted."""
+        return np.frombuffer(self.packed_fingerprints, "<u8")
+
+    def to_config(self) -> dict[str, Any]:
+        """Describes the split in plain JSON."""
+        return {
+            "prior_fingerprints": base64.b64encode(self.packed_fingerprints).decode(),
+            "rest_digest": self.rest_digest,
+            "rest_size": self.rest_size,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> PriorSplit:
+        """Undoes `to_config`."""
+        packed = base64.b64decode(config["prior_fingerprints"], validate=True)
+        return cls(packed, config["rest_digest"], config["rest_size"])
+
+
+def random_mask(size: int, chosen: int, seed: int) -> NDArray[np.bool_]:
+    """Chooses rows by a seeded shuffle. It must not look at the data, so it cannot stratify."""
+    return np.random.RandomState(seed).permutation(size) < chosen
+
+
+class Remover:
+    """Takes a multiset of examples out of a stream: each as often as it is listed, no more."""
+
+    def __init__(self, prints: Fingerprints) -> None:
+        self._prints, self._left = np.unique(prints, return_counts=True)
+
+    def keep(self, prints: Fingerprints) -> NDArray[np.bool_]:
+        """Returns which rows of the next batch remain."""
+        kept = np.ones(len(prints), bool)
+        if len(self._prints):
+            places = np.searchsorted(self._prints, prints).clip(max=len(self._prints) - 1)
+            for row in np.flatnonzero(self._prints[places] == prints):
+                if self._left[places[row]]:
+                    self._left[places[row]] -= 1
+                    kept[row] = False
+        return kept

@@ -1,0 +1,181 @@
+"""The layers that can be certified, and the settings and variables that define each.
+
+Every layer here treats each example alone in inference. Types must match exactly, because a
+subclass can compute anything.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tf_keras
+
+from tfpacbayes.bounds.priors import prior_to_config
+from tfpacbayes.modeling import activations
+from tfpacbayes.modeling import layers as bayesian_layers
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    settings: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+
+
+_DENSE = ("units", "activation", "use_bias")
+_CONVOLUTION = ("filters", "kernel_size", "strides", "padding", "dilation_rate", *_DENSE[1:])
+_POOLING = _Entry(("pool_size", "strides", "padding"))
+_BAYESIAN = ("prior", "seed", "given_centre")
+_POSTERIOR = ("kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev")
+_CENTRES = ("kernel_centre", "bias_centre")
+
+MERGES = ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract")
+_STANDARD = {
+    **dict.fromkeys((*MERGES, "Flatten", "Identity"), _Entry()),
+    "Concatenate": _Entry(("axis",)),
+    "Dense": _Entry(_DENSE, ("kernel", "bias")),
+    "Conv2D": _Entry(_CONVOLUTION, ("kernel", "bias")),
+    "BatchNormalization": _Entry(
+        ("axis", "momentum", "epsilon", "center", "scale"),
+        ("gamma", "beta", "moving_mean", "moving_variance"),
+    ),
+    "LayerNormalization": _Entry(("axis", "epsilon", "center", "scale"), ("gamma", "beta")),
+    "Normalization": _Entry(("axis", "mean", "variance"), ("adapt_mean", "adapt_variance")),
+    "Activation": _Entry(("activation",)),
+    "ELU": _Entry(("alpha",)),
+    "LeakyReLU": _Entry(("alpha",)),
+    "ReLU": _Entry(("max_value", "negative_slope", "threshold")),
+    "Softmax": _Entry(("axis",)),
+    "AveragePooling2D": _POOLING,
+    "MaxPooling2D": _POOLING,
+    "GlobalAveragePooling2D": _Entry(("keepdims",)),
+    "GlobalMaxPooling2D": _Entry(("keepdims",)),
+    "Cropping2D": _Entry(("cropping",)),
+    "ZeroPadding2D": _Entry(("padding",)),
+    "Permute": _Entry(("dims",)),
+    "Reshape": _Entry(("target_shape",)),
+    "Rescaling": _Entry(("scale", "offset")),
+    "Dropout": _Entry(("rate",)),
+    "SpatialDropout2D": _Entry(("rate",)),
+}
+_ENTRIES = _STANDARD | {
+    name: _Entry(
+        (*(_DENSE if "Dense" in name else _CONVOLUTION), *_BAYESIAN), _POSTERIOR + _CENTRES
+    )
+    for name in bayesian_layers.NAMES
+}
+_CLASSES = {
+    name: getattr(tf_keras.layers if name in _STANDARD else bayesian_layers, name)
+    for name in _ENTRIES
+}
+_KINDS = {cls: name for name, cls in _CLASSES.items()} | {
+    getattr(keras.layers, name): name for name in _STANDARD
+}
+# Settings that would change the function, and that the rebuilt layer leaves at these defaults.
+_REQUIRED = {
+    "data_format": "channels_last",
+    "groups": 1,
+    "invert": False,
+    "renorm": False,
+    "rms_scaling": False,
+    "virtual_batch_size": None,
+}
+
+
+def knows(layer: Any) -> bool:
+    """Whether the layer's class is on the list."""
+    return type(layer) in _KINDS
+
+
+def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
+    """Returns a layer's kind and its settings in plain JSON.
+
+    Raises:
+        ValueError: The layer cannot be certified. The message gives the cause and the remedy.
+    """
+    if not knows(layer):
+        raise ValueError(_unknown_layer(layer))
+    kind = _KINDS[type(layer)]
+    if layer.dtype_policy.name != "float32":
+        raise ValueError(
+            f"its dtype policy is {layer.dtype_policy.name}. Build the model in float32, "
+            "without mixed precision or quantisation."
+        )
+    for name, required in _REQUIRED.items():
+        if getattr(layer, name, required) != required:
+            raise ValueError(f"{name}={getattr(layer, name)!r} is unsupported. Use {required!r}.")
+    settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
+    axes = [] if settings.get("axis") is None else np.ravel(settings["axis"])
+    if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
+        raise ValueError(
+            "it can mix the examples of a batch. Keep an axis beside the batch's, and act on that."
+        )
+    return kind, json.loads(json.dumps(settings, default=_plain))
+
+
+def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers.Layer:
+    """Undoes `describe`. Stored settings can name no other class, argument or function."""
+    if kind not in _ENTRIES or set(settings) != set(_ENTRIES[kind].settings):
+        raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
+    if settings.get("activation", "linear") not in activations.NAMES:
+        raise ValueError(f"Unknown activation {settings['activation']!r}.")
+    options = {"name": name, "dtype": "float32"}
+    return _CLASSES[kind].from_config({**json.loads(json.dumps(settings)), **options})
+
+
+def roles_of(kind: str) -> tuple[str, ...]:
+    """The variables that a layer of this kind may have."""
+    return _ENTRIES[kind].variables
+
+
+def variables_of(layer: Any) -> dict[str, Any]:
+    """The variables that define an allowed layer's function and prior, by role."""
+    found = {role: getattr(layer, role, None) for role in roles_of(_KINDS[type(layer)])}
+    return {role: variable for role, variable in found.items() if variable is not None}
+
+
+def is_bayesian(kind: str) -> bool:
+    """Whether layers of this kind have a posterior."""
+    return kind not in _STANDARD
+
+
+def is_posterior(role: str) -> bool:
+    """Whether a variable belongs to the posterior. All others must not depend on the sample."""
+    return role in _POSTERIOR
+
+
+def _setting(layer: Any, kind: str, name: str) -> Any:
+    if name == "activation":
+        return activations.activation_name(layer.activation)
+    if name == "prior":
+        return prior_to_config(layer.current_prior())
+    if kind == "Normalization" and name != "axis":
+        return getattr(layer, f"input_{name}")
+    if kind == "LeakyReLU" and isinstance(layer, keras.Layer):
+        return layer.negative_slope
+    return getattr(layer, name)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "assign"):
+        raise ValueError("one of its settings is a variable, outside the KL. Use a constant.")
+    return np.asarray(value).tolist()
+
+
+def _unknown_layer(layer: Any) -> str:
+    module = type(layer).__module__
+    if module.startswith("tensorflow_probability"):
+        return (
+            "a stock TensorFlow Probability layer has a prior that cannot be checked, and by "
+            "default a bias outside the KL. Use the one in tfpacbayes.layers."
+        )
+    if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
+        return "a bare tensor operation cannot be audited. Use a layer, such as Add or Rescaling."
+    return (
+        "the audit does not know this layer, so it may hide fitted values or mix examples. "
+        f"Replace it with any of: {', '.join(sorted(_STANDARD))}."
+    )

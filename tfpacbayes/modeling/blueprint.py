@@ -1,0 +1,115 @@
+"""A network's architecture as plain data, independent of either Keras."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.modeling import allow_list
+
+Tensor = TypeVar("Tensor")
+Head = Literal["logits", "softmax", "sigmoid"]
+# For each layer, its variables by role.
+Weights = Sequence[Mapping[str, NDArray[np.float32]]]
+
+_PASS_THROUGH = ("Dropout", "Flatten", "Identity", "Reshape")
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerSpec:
+    """One layer of the allow-list."""
+
+    name: str
+    kind: str
+    settings: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """One use of a layer. Tensor 0 is the network's input, and node i makes tensor i + 1."""
+
+    layer: int
+    inputs: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """The layers and how they are wired. The last node makes the output."""
+
+    input_shape: tuple[int, ...]
+    layers: tuple[LayerSpec, ...]
+    nodes: tuple[Node, ...]
+
+    @property
+    def head(self) -> Head:
+        """What the outputs are: probabilities from a softmax or a sigmoid, or else scores."""
+        tensor = len(self.nodes)
+        while tensor:
+            node = self.nodes[tensor - 1]
+            spec = self.layers[node.layer]
+            activation = spec.settings.get("activation")
+            if spec.kind == "Softmax" or activation == "softmax":
+                return "softmax"
+            if activation == "sigmoid":
+                return "sigmoid"
+            if spec.kind not in _PASS_THROUGH and (spec.kind, activation) != (
+                "Activation",
+                "linear",
+            ):
+                break
+            tensor = node.inputs[0]
+        return "logits"
+
+    def uses(self, layer: int) -> int:
+        """How often a layer is called in one prediction."""
+        return sum(node.layer == layer for node in self.nodes)
+
+    def run(self, x: Tensor, apply: Callable[[int, Any], Tensor]) -> Tensor:
+        """Evaluates the graph, calling `apply(layer_index, inputs)` for each node."""
+        tensors = [x]
+        for node in self.nodes:
+            inputs = [tensors[index] for index in node.inputs]
+            merges = self.layers[node.layer].kind in allow_list.MERGES
+            tensors.append(apply(node.layer, inputs if merges else inputs[0]))
+        return tensors[-1]
+
+    def build(self, model_class: type = tf_keras.Model) -> Any:
+        """Returns a new `tf_keras` model with freshly initialised weights."""
+        layers = [allow_list.create(spec.kind, spec.settings, spec.name) for spec in self.layers]
+        name = unused_name("x", {spec.name for spec in self.layers})
+        x = tf_keras.Input(self.input_shape, name=name, dtype="float32")
+        return model_class(x, self.run(x, lambda index, inputs: layers[index](inputs)))
+
+    def assign(self, model: tf_keras.Model, weights: Weights) -> None:
+        """Sets the given variables of a model that `build` made."""
+        for spec, values in zip(self.layers, weights, strict=True):
+            layer = model.get_layer(spec.name)
+            variables = allow_list.variables_of(layer)
+            for role, value in values.items():
+                variables[role].assign(value)
+            layer.finalize_state()  # Normalization caches its statistics.
+
+    def to_config(self) -> dict[str, Any]:
+        """Describes the blueprint in plain JSON."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Blueprint:
+        """Undoes `to_config`."""
+        return cls(
+            tuple(config["input_shape"]),
+            tuple(LayerSpec(**layer) for layer in config["layers"]),
+            tuple(Node(node["layer"], tuple(node["inputs"])) for node in config["nodes"]),
+        )
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    """Returns `name`, lengthened until it is not taken."""
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,161 @@
+"""Turns an ordinary Keras classifier into a Bayesian one."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior, prior_to_config
+from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.blueprint import LayerSpec
+from tfpacbayes.modeling.model import BayesianModel, build_model
+from tfpacbayes.modeling.provenance import Provenance, weights_digest
+from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
+from tfpacbayes.modeling.tracing import Trace, label, trace
+
+_REPLACEMENTS = {
+    "local": {"Dense": "DenseLocalReparameterization", "Conv2D": "Convolution2DReparameterization"},
+    "flipout": {"Dense": "DenseFlipout", "Conv2D": "Convolution2DFlipout"},
+    "reparameterization": {
+        "Dense": "DenseReparameterization",
+        "Conv2D": "Convolution2DReparameterization",
+    },
+}
+
+
+def convert(
+    net: Any,
+    *,
+    prior: Prior | None = None,
+    estimator: str = "local",
+    public_weights: bool = False,
+    seed: int | None = None,
+) -> BayesianModel:
+    """Returns a copy of `net` in which every Dense and Conv2D weight is a Gaussian.
+
+    ```python
+    model = convert(net, prior=SpikeAndSlab())
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=20)
+    ```
+
+    Args:
+        net: A Sequential or functional classifier from Keras 3 or tf_keras. It ends in logits,
+            a softmax, or one sigmoid unit. It is left unchanged.
+        prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
+            With `SpikeAndSlab()` it starts at the weights of `net`.
+        estimator: How training draws noise: "local", "flipout" or "reparameterization".
+            Where "local" would describe another classifier, "reparameterization" is used.
+        public_weights: Declares that the weights of `net` owe nothing to the data that will be
+            certified. They become the prior's centre, and frozen and normalisation layers stay
+            as they are. The certificate lists the declaration among its assumptions.
+        seed: Fixes the prior's centre and the training noise. By default it comes from
+            Python's generator, which `keras.utils.set_random_seed` fixes.
+
+    Returns:
+        A `tf_keras` model.
+
+    Raises:
+        CertificationError: The result could never be certified. It lists every reason.
+    """
+    prior = check_options(prior, estimator)
+    source = trace(net)
+    violations = source.violations + unconvertible(net, source, public_weights, learns_prior=False)
+    if violations:
+        raise CertificationError(*violations)
+    return make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
+
+
+def check_options(prior: Prior | None, estimator: str) -> Prior:
+    """Checks what `convert` and `learn_prior` share, and returns the prior."""
+    if estimator not in _REPLACEMENTS:
+        raise ValueError(f"Expected an estimator in {list(_REPLACEMENTS)}, received {estimator!r}.")
+    prior = Gaussian() if prior is None else prior
+    check_prior(prior)
+    return prior
+
+
+def unconvertible(
+    net: Any, source: Trace, public_weights: bool, *, learns_prior: bool
+) -> list[str]:
+    """Lists the variables of `net` that could be neither random nor vouched for."""
+    if isinstance(net, BayesianModel):
+        return ["The model is already converted. Train it as it is, or convert the original."]
+    found = []
+    random_layers = 0
+    for spec, layer, values in zip(
+        source.blueprint.layers, source.layers, source.weights(), strict=True
+    ):
+        if not values:
+            continue
+        if not all(np.isfinite(value).all() for value in values.values()):
+            found.append(f"{label(layer)}: its weights hold NaN or infinity. Initialise it anew.")
+        if allow_list.is_bayesian(spec.kind):
+            random_layers += 1
+            if public_weights or learns_prior or layer.given_centre:
+                found.append(
+                    f"{label(layer)}: a learned or public prior needs an ordinary network. "
+                    "Pass one with plain Dense and Conv2D layers."
+                )
+        elif _becomes_random(spec, layer):
+            random_layers += 1
+        elif not public_weights and not (learns_prior and layer.trainable):
+            found.append(unvouched_variables(layer))
+    if not random_layers and not source.violations:
+        found.append("The model has no trainable Dense or Conv2D layer to make Bayesian. Add one.")
+    return found
+
+
+def unvouched_variables(layer: Any) -> str:
+    """The refusal of a deterministic layer that may have been fitted to the sample."""
+    return (
+        f"{label(layer)}: its weights or statistics are deterministic and may have seen the "
+        "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
+        "own with learn_prior. If it was fitted on other data, pass public_weights=True."
+    )
+
+
+def make_bayesian(
+    source: Trace,
+    prior: Prior,
+    estimator: str,
+    seed: int,
+    public_weights: bool,
+    split: PriorSplit | None,
+) -> BayesianModel:
+    """Converts a checked network. Its weights centre the prior if something vouches for them."""
+    vouched = public_weights or split is not None
+    specs, weights = [], []
+    for index, (spec, values) in enumerate(
+        zip(source.blueprint.layers, source.weights(), strict=True)
+    ):
+        if not _becomes_random(spec, source.layers[index]):
+            specs.append(spec)
+            weights.append(values)
+            continue
+        shares_weights = source.input_ranks[index] > 2 or source.blueprint.uses(index) > 1
+        method = "reparameterization" if estimator == "local" and shares_weights else estimator
+        settings = {
+            **spec.settings,
+            "prior": prior_to_config(prior),
+            "seed": derive_seed(seed, "layer", index),
+            "given_centre": vouched,
+        }
+        specs.append(LayerSpec(spec.name, _REPLACEMENTS[method][spec.kind], settings))
+        roles = (
+            ["mean", "centre"] if vouched else ["mean"] if isinstance(prior, SpikeAndSlab) else []
+        )
+        weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
+    model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
+    if vouched:
+        digest = weights_digest(weights, posterior=False)
+        model.provenance = Provenance(digest, public_weights, split)
+    return model
+
+
+def _becomes_random(spec: LayerSpec, layer: Any) -> bool:
+    return spec.kind in ("Dense", "Conv2D") and bool(layer.trainable)

@@ -1,0 +1,96 @@
+"""Differentiable KL divergences for training. Certificates recompute them in float64."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from tensorflow_probability import distributions
+
+from tfpacbayes.bounds.divergences import check_mixture
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class MixtureDivergence:
+    """The KL from a Gaussian posterior to a mixture of zero-mean Gaussians, bounded from above.
+
+    For each weight, `KL(q || sum_j p_j N(0, s_j^2)) <= -log sum_j p_j exp(-KL(q || N(0, s_j^2)))`.
+    It fits a stock TensorFlow Probability layer, whose own prior it ignores:
+
+    ```python
+    divergence = MixtureDivergence(weights=[0.99, 0.01], stddevs=[0.01, 0.2])
+    tfp.layers.DenseFlipout(10, kernel_divergence_fn=divergence)
+    ```
+
+    Args:
+        weights: The probabilities p_j, which sum to 1.
+        stddevs: The standard deviations s_j. Pass a `tf.Variable` for one that changes.
+    """
+
+    def __init__(self, *, weights: Sequence[float], stddevs: Sequence[Any]) -> None:
+        check_mixture(weights, [float(stddev) for stddev in stddevs])
+        self.weights = [float(weight) for weight in weights]
+        self.stddevs = list(stddevs)
+
+    def __call__(self, posterior: Any, prior: Any = None, sample: Any = None) -> tf.Tensor:
+        """Returns the bound, summed over the weights of `posterior`."""
+        while isinstance(posterior, distributions.Independent):
+            posterior = posterior.distribution
+        if not isinstance(posterior, distributions.Normal):
+            raise TypeError(
+                f"Expected a Normal posterior, received {type(posterior).__name__}, whose KL to a "
+                "mixture may be infinite. Use tfp.layers.default_mean_field_normal_fn()."
+            )
+        mean, stddev = posterior.mean(), posterior.stddev()
+        return mixture_kl(mean, stddev, tf.math.log(stddev), self.weights, self.stddevs)
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments, with each variable at its present value."""
+        return {"weights": self.weights, "stddevs": [float(stddev) for stddev in self.stddevs]}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> MixtureDivergence:
+        """Undoes `get_config`."""
+        return cls(**config)
+
+
+def gaussian_kl(
+    offset: tf.Tensor, stddev: tf.Tensor, log_stddev: tf.Tensor, prior_stddev: float | None
+) -> tf.Tensor:
+    """The KL of one tensor to a Gaussian. Without `prior_stddev`, to the nearest Gaussian."""
+    second_moment = tf.reduce_mean(tf.square(offset) + tf.square(stddev))
+    variance = second_moment if prior_stddev is None else prior_stddev**2
+    per_weight = (tf.math.log(variance) + second_moment / variance - 1) / 2
+    return (per_weight - tf.reduce_mean(log_stddev)) * tf.size(offset, tf.float32)
+
+
+def mixture_kl(
+    offset: tf.Tensor,
+    stddev: tf.Tensor,
+    log_stddev: tf.Tensor,
+    weights: Sequence[float],
+    prior_stddevs: Sequence[Any],
+) -> tf.Tensor:
+    """MacAulay's upper bound on the KL of one tensor to a mixture."""
+    second_moment = tf.square(offset) + tf.square(stddev)
+    scales = [tf.cast(scale, offset.dtype) for scale in prior_stddevs]
+    terms = [
+        tf.math.log(weight / scale) - second_moment * (0.5 / tf.square(scale))
+        for weight, scale in zip(weights, scales, strict=True)
+        if weight > 0
+    ]
+    return -tf.reduce_sum(functools.reduce(_log_add_exp, terms) + log_stddev + 0.5)
+
+
+@tf.custom_gradient
+def _log_add_exp(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    difference = a - b
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return upstream * tf.sigmoid(difference), upstream * tf.sigmoid(-difference)
+
+    # The floor keeps exp away from subnormal numbers, which are slow.
+    return tf.maximum(a, b) + tf.math.log1p(tf.exp(tf.maximum(-tf.abs(difference), -30))), gradient

@@ -1,0 +1,88 @@
+"""The training objective: a PAC-Bayes bound on a differentiable stand-in for the error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.theorems import check_count, check_delta
+from tfpacbayes.modeling import objectives
+
+_OBJECTIVES = {
+    "kl": objectives.stretched_maurer,
+    "quadratic": objectives.quadratic,
+    "mcallester": objectives.mcallester,
+}
+_SURROGATES = ("bounded", "cross_entropy")
+# Nearer to the error than cross-entropy, yet with a gradient on confident mistakes.
+_BOUNDED_POWER = 0.7
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class PacBayesLoss(tf_keras.losses.Loss):
+    """Trains a converted model to have a small bound.
+
+    `fit` then logs `error` (of the batches so far), `kl_over_n`, and `bound_estimate`, which
+    only `certify` can turn into a guarantee.
+
+    Args:
+        objective: "kl" is the bound that certificates use, differentiated implicitly and
+            reported as -log(1 - bound). "quadratic" is its quadratic relaxation. "mcallester"
+            is MacAulay's eq. 2.
+        surrogate: What stands for the error, with p the probability of the right class:
+            "bounded" is 1 - p^0.7, and "cross_entropy" is -log p. As "kl" needs a risk below 1,
+            it takes a mean cross-entropy r as r / (1 + r).
+        delta: The bound's probability of failure.
+        sample_size: n, for data that `fit` cannot count, such as a generator.
+        name: The name of the loss.
+    """
+
+    def __init__(
+        self,
+        *,
+        objective: str = "kl",
+        surrogate: str = "bounded",
+        delta: float = 0.05,
+        sample_size: int | None = None,
+        name: str = "pac_bayes_loss",
+    ) -> None:
+        super().__init__(name=name)
+        if objective not in _OBJECTIVES:
+            raise ValueError(f"Expected an objective in {list(_OBJECTIVES)}, got {objective!r}.")
+        if surrogate not in _SURROGATES:
+            raise ValueError(f"Expected a surrogate in {list(_SURROGATES)}, got {surrogate!r}.")
+        check_delta(delta)
+        if sample_size is not None:
+            check_count("sample_size", sample_size, minimum=1)
+        self.objective = objective
+        self.surrogate = surrogate
+        self.delta = float(delta)
+        self.sample_size = None if sample_size is None else int(sample_size)
+
+    def bound(
+        self, targets: tf.Tensor, log_probabilities: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
+    ) -> tf.Tensor:
+        """The objective for one batch of one-hot `targets`."""
+        if self.surrogate == "bounded":
+            losses = -tf.math.expm1(_BOUNDED_POWER * log_probabilities)
+        else:
+            losses = -log_probabilities
+        risk = tf.cast(tf.reduce_mean(tf.reduce_sum(targets * losses, axis=1)), tf.float64)
+        if (self.objective, self.surrogate) == ("kl", "cross_entropy"):
+            risk /= 1 + risk
+        value = _OBJECTIVES[self.objective](risk, tf.cast(kl, tf.float64), n, self.delta)
+        return tf.cast(value, tf.float32)
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        """Refuses: labels and predictions alone say nothing about the KL."""
+        raise TypeError(
+            "PacBayesLoss needs the model's KL and the size of the data. Use it as the only loss "
+            "of a model from tfpacbayes.convert, which also accepts tfpacbayes.layers."
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments."""
+        names = ("objective", "surrogate", "delta", "sample_size", "name")
+        return {name: getattr(self, name) for name in names}

@@ -1,0 +1,166 @@
+"""The Keras model that `convert` returns."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.certificate import check_format_version
+from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED
+from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer
+from tfpacbayes.modeling.blueprint import Blueprint, Weights
+from tfpacbayes.modeling.loss import PacBayesLoss
+from tfpacbayes.modeling.monitor import TRAINING_ONLY, Monitor
+from tfpacbayes.modeling.provenance import Provenance
+from tfpacbayes.modeling.tracing import trace
+
+_CONFIG_VERSION = 1
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class BayesianModel(tf_keras.Model):
+    """A functional `tf_keras` model that knows its KL and how many examples it trains on.
+
+    Compiled with `PacBayesLoss` it minimises a bound. With any other loss it adds KL/n, which
+    for cross-entropy is variational inference.
+    """
+
+    provenance: Provenance | None = None
+    _monitor: Monitor | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tf.Tensor:
+        """Predicts with freshly drawn weights."""
+        with noise.one_draw():
+            return super().__call__(*args, **kwargs)
+
+    @property
+    def metrics(self) -> list[Any]:
+        """The loss, the error, KL/n and the estimated bound, then the user's own metrics."""
+        if self._monitor is None:
+            return list(super().metrics)
+        return [*self._monitor.metrics, *(m for m in super().metrics if m.name != "loss")]
+
+    def kl(self) -> tf.Tensor:
+        """The differentiable KL of all layers, in float32."""
+        total = tf.add_n([layer.kl() for layer in self.layers if isinstance(layer, BayesianLayer)])
+        # Rounding can take a KL of zero below it.
+        return total + tf.stop_gradient(tf.nn.relu(-total))
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras."""
+        fit_arguments.refuse_keras_3(args, kwargs)
+        super().compile(*args, **kwargs)
+        source = trace(self)
+        self._head, self._classes = source.blueprint.head, source.classes
+        loss = self.loss if isinstance(self.loss, PacBayesLoss) else PacBayesLoss()
+        with self.distribute_strategy.scope():
+            self._monitor = Monitor(loss.delta)
+        split = self.provenance and self.provenance.split
+        # A certificate does not count the examples that the prior has seen.
+        self._fixed_sample_size = loss.sample_size or (split.rest_size if split else None)
+        self._monitor.sample_size.assign(self._fixed_sample_size or 0)
+
+    def fit(self, *args: Any, **kwargs: Any) -> tf_keras.callbacks.History:
+        """As in Keras, after one pass that counts the examples and checks them."""
+        self._count(_named(tf_keras.Model.fit, args, kwargs))
+        return super().fit(*args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. Before any `fit`, n is the number of examples evaluated."""
+        if not self._compiled_monitor().sample_size.numpy():
+            self._count(_named(tf_keras.Model.evaluate, args, kwargs))
+        return super().evaluate(*args, **kwargs)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. n must be known from `fit`, or from the loss."""
+        self._require_sample_size(self._compiled_monitor().sample_size.numpy())
+        return super().train_on_batch(*args, **kwargs)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
+    ) -> tf.Tensor:
+        """The objective. A bound is not linear in the KL, so Keras must not add `self.losses`."""
+        if sample_weight is not None:
+            raise ValueError(SAMPLE_WEIGHTS_REFUSED)
+        monitor, kl, targets = self._compiled_monitor(), self.kl(), self._one_hot(y)
+        # Keras adds the replicas' gradients.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        if isinstance(self.loss, PacBayesLoss):
+            log_probabilities = heads.log_probabilities(y_pred, self._head)
+            loss = self.loss.bound(targets, log_probabilities, kl, monitor.sample_size)
+        else:
+            loss = self.compiled_loss(y, y_pred) * replicas
+            loss += kl / tf.cast(monitor.sample_size, tf.float32)
+        mistakes = heads.predicted_labels(y_pred, self._head) != tf.argmax(targets, axis=1)
+        monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
+        return loss / replicas
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """As in Keras, without the logs that describe the training sample."""
+        logs = super().test_step(data)
+        return {name: value for name, value in logs.items() if name not in TRAINING_ONLY}
+
+    def get_config(self) -> dict[str, Any]:
+        """Keras's configuration, and what vouches for the prior."""
+        provenance = self.provenance and self.provenance.to_config()
+        return {**super().get_config(), "format_version": _CONFIG_VERSION, "provenance": provenance}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BayesianModel:
+        """Undoes `get_config`."""
+        check_format_version(config, "model", _CONFIG_VERSION)
+        model: BayesianModel = super().from_config(config, custom_objects)
+        model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
+        return model
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Restores the loss and optimiser; Keras declines to when `compile` is overridden."""
+        self.compile(**tf_keras.saving.deserialize_keras_object(config))
+        if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
+            self.optimizer.build(self.trainable_variables)
+
+    def _compiled_monitor(self) -> Monitor:
+        if self._monitor is None:
+            raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
+        return self._monitor
+
+    def _count(self, arguments: dict[str, Any]) -> None:
+        monitor = self._compiled_monitor()
+        fit_arguments.refuse_keras_3(arguments.get("callbacks"))
+        fit_arguments.refuse_weights(arguments)
+        count = fit_arguments.count_examples(arguments, self.input_shape[1:], self._classes)
+        self._require_sample_size(self._fixed_sample_size or count)
+        monitor.sample_size.assign(self._fixed_sample_size or count)
+
+    @staticmethod
+    def _require_sample_size(size: float | None) -> None:
+        if not size:
+            raise ValueError(
+                "The bound needs the number of training examples, and there are none to count. "
+                "Fit on arrays or a finite dataset, pass steps_per_epoch with an endless one, or "
+                "use PacBayesLoss(sample_size=...)."
+            )
+
+    def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
+        y = tf.convert_to_tensor(y)
+        if y.shape.rank == 2 and y.shape[1] == self._classes:
+            return tf.cast(y, tf.float32)
+        return tf.one_hot(tf.cast(tf.reshape(y, [-1]), tf.int32), self._classes)
+
+
+def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
+    """Builds a blueprint with the given variables. Only the posterior is left trainable."""
+    model: BayesianModel = blueprint.build(BayesianModel)
+    blueprint.assign(model, weights)
+    for spec, values in zip(blueprint.layers, weights, strict=True):
+        if values and not allow_list.is_bayesian(spec.kind):
+            model.get_layer(spec.name).trainable = False
+    return model
+
+
+def _named(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(inspect.signature(method).bind(None, *args, **kwargs).arguments)

@@ -1,0 +1,78 @@
+"""Writes a certified model as a SavedModel."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving import manifest
+from tfpacbayes.serving.atomic import staged_folder
+from tfpacbayes.serving.evidence import mismatches
+from tfpacbayes.serving.signatures import build_module
+
+
+def export(
+    model: Any, certificate: Certificate, path: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Writes a SavedModel that holds its certificate and loads with TensorFlow alone.
+
+    The folder appears whole or not at all.
+
+    Args:
+        model: The model, as it was when it was certified.
+        certificate: What `certify` returned for it.
+        path: A new or empty folder.
+        overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
+
+    Raises:
+        CertificationError: The model has changed since its certificate.
+        FileExistsError: Something is in the way.
+    """
+    if type(certificate) is not Certificate:
+        raise CertificationError(
+            f"Expected the Certificate that certify returns, received {type(certificate).__name__}. "
+            "An estimate guarantees nothing, and cannot be exported as a certificate."
+        )
+    destination = Path(path).expanduser().resolve()
+    check_destination(destination, overwrite=overwrite)
+    network = audit(model)
+    if found := mismatches(network, certificate):
+        raise CertificationError(
+            f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
+        )
+    text = certificate.to_json()
+    module, signatures = build_module(network, text)
+    with staged_folder(destination, replace=overwrite) as folder:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        try:
+            tf.saved_model.save(module, str(folder), signatures, options)
+        except tf.errors.OpError as error:
+            raise OSError(f"Could not write {destination}: {error.message}") from error
+        (folder / manifest.CERTIFICATE).parent.mkdir()
+        (folder / manifest.CERTIFICATE).write_bytes(text.encode())
+        manifest.write_manifest(folder, network)
+
+
+def check_destination(destination: Path, *, overwrite: bool) -> None:
+    """Raises FileExistsError if exporting to `destination` would lose something."""
+    if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
+        return
+    if not (destination / manifest.CERTIFICATE).is_file():
+        raise FileExistsError(f"{destination} exists and is not an export. Choose another path.")
+    if not overwrite:
+        raise FileExistsError(
+            f"{destination} already holds an export. Choose another path, or pass overwrite=True."
+        )
+    ours = {*manifest.TOP_LEVEL, manifest.CERTIFICATE, manifest.MANIFEST, manifest.ESTIMATE}
+    entries = (*destination.iterdir(), *destination.glob("assets*/*"))
+    if others := sorted({entry.relative_to(destination).as_posix() for entry in entries} - ours):
+        raise FileExistsError(
+            f"{destination} holds {', '.join(others)} beside its export. Move that away, or choose "
+            "another path."
+        )

@@ -1,0 +1,70 @@
+"""Reads an export back. It runs none of the stored graph."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import tensorflow as tf
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.blueprint import Blueprint
+from tfpacbayes.modeling.loss import PacBayesLoss
+from tfpacbayes.modeling.model import BayesianModel, build_model
+from tfpacbayes.modeling.provenance import Provenance
+from tfpacbayes.serving import manifest
+from tfpacbayes.serving.evidence import mismatches
+from tfpacbayes.serving.signatures import checkpoint_key
+
+_SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
+
+
+def load(path: str | os.PathLike[str]) -> tuple[BayesianModel, Certificate]:
+    """Returns an export's model and certificate, after checking that they belong together.
+
+    The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
+
+    Raises:
+        CertificationError: The export is missing, damaged or from a newer format.
+    """
+    folder = Path(path).expanduser()
+    if not (folder / "assets.extra").is_dir():
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise CertificationError(
+            f"There is no export at {folder}: expected a folder with saved_model.pb and "
+            f"{manifest.CERTIFICATE}.{hint}"
+        )
+    try:
+        certificate = Certificate.from_json((folder / manifest.CERTIFICATE).read_bytes())
+        model = _read_model(folder)
+    except CertificationError:
+        raise
+    except FileNotFoundError as error:
+        raise manifest.damaged(folder, f"{error.filename} is missing") from error
+    except _SIGNS_OF_DAMAGE as error:
+        raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
+    if found := mismatches(audit(model), certificate):
+        raise manifest.damaged(folder, "; ".join(found))
+    model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
+    return model, certificate
+
+
+def _read_model(folder: Path) -> BayesianModel:
+    description = manifest.read_manifest(folder)
+    blueprint = Blueprint.from_config(description["blueprint"])
+    reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+    weights = [
+        {
+            role: reader.get_tensor(checkpoint_key(index, role))
+            for role in allow_list.roles_of(spec.kind)
+            if reader.has_tensor(checkpoint_key(index, role))
+        }
+        for index, spec in enumerate(blueprint.layers)
+    ]
+    model = build_model(blueprint, weights)
+    if description["provenance"]:
+        model.provenance = Provenance.from_config(description["provenance"])
+    return model

@@ -1,0 +1,61 @@
+"""The files of an export, and the manifest that describes its model and holds their digests."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from tfpacbayes.bounds.certificate import check_format_version
+from tfpacbayes.certification.network import Network
+from tfpacbayes.errors import CertificationError
+
+FORMAT_VERSION = 1
+CERTIFICATE = "assets.extra/certificate.json"
+MANIFEST = "assets.extra/model.json"
+ESTIMATE = "assets.extra/complexity_estimate.json"
+TOP_LEVEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+_DIGESTED = (
+    CERTIFICATE,
+    "saved_model.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+)
+
+
+def write_manifest(folder: Path, network: Network) -> None:
+    """Describes the model, and the files that are already in `folder`."""
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "blueprint": network.blueprint.to_config(),
+        "provenance": network.provenance and network.provenance.to_config(),
+        "files": {name: _file_digest(folder / name) for name in _DIGESTED},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Returns the manifest of an export whose files are all as they were written."""
+    manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    check_format_version(manifest, "export", FORMAT_VERSION)
+    changed = [name for name in _DIGESTED if _file_digest(folder / name) != manifest["files"][name]]
+    if changed:
+        raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
+    return manifest
+
+
+def damaged(folder: Path, cause: object) -> CertificationError:
+    """The error for an export that cannot be trusted."""
+    return CertificationError(
+        f"The export at {folder} is damaged: {cause}. Copy it again from its source, or export "
+        "the model again."
+    )
+
+
+def _file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,101 @@
+"""Checks an export against its certificate."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems import chernoff
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.census import Census, take_census
+from tfpacbayes.certification.monte_carlo import count_mistakes
+from tfpacbayes.certification.network import Network
+from tfpacbayes.data.sample import Inputs, Sample
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving.load import load
+from tfpacbayes.serving.manifest import damaged
+from tfpacbayes.serving.served_graph import graph_mismatches
+
+# How often sampling noise alone may make each of the two measurements look wrong.
+_FALSE_ALARM = 1e-6
+_EXAMPLES_AS_PROBES = 32
+
+
+def verify(
+    path: str | os.PathLike[str], x: Any = None, y: Any = None, *, progress: bool | None = None
+) -> Certificate:
+    """Checks an export, and returns its certificate.
+
+    It audits the stored model, recomputes the KL and the bound from its variables, and checks
+    that the served graph is that model. Given the data, it also counts the examples and measures
+    the served error again; without, those two figures are taken on trust.
+
+    It runs the stored graph, which is a program, and it catches accidents rather than forgery.
+
+    Args:
+        path: The export's folder.
+        x: The inputs that were certified, in any order, or a `tf.data.Dataset` of them.
+        y: Their labels, unless `x` is a dataset.
+        progress: As for `certify`.
+
+    Raises:
+        CertificationError: A check failed.
+    """
+    if x is None and y is not None:
+        raise CertificationError("Expected inputs `x` with the labels `y`.")
+    folder = Path(path).expanduser()
+    model, certificate = load(folder)
+    network = audit(model)
+    census = None if x is None else _certified_census(network, certificate, x, y)
+    examples = next(census.batches())[0][:_EXAMPLES_AS_PROBES] if census else None
+    try:
+        saved_model = tf.saved_model.load(str(folder))
+        found = list(graph_mismatches(saved_model.signatures, network, certificate, examples))
+    except (tf.errors.OpError, OSError, ValueError, TypeError, LookupError) as error:
+        raise damaged(folder, f"its graph does not run ({error})") from error
+    if found:
+        raise damaged(folder, "; ".join(found))
+    if census:
+        _measure_again(saved_model.signatures["serving_default"], census, certificate, progress)
+    return certificate
+
+
+def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any) -> Census:
+    sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
+    census = take_census(sample, network.split, natural_duplicates=True)
+    if census.digest != certificate.hashes.data:
+        raise CertificationError(
+            "These are not the examples that were certified. Pass the training data with the same "
+            "preprocessing, in any order, or verify without data."
+        )
+    count = census.rows if certificate.natural_duplicates else census.distinct
+    if count != certificate.sample_size:
+        raise CertificationError(
+            f"The certificate counts {certificate.sample_size:,} examples, but its data has "
+            f"{count:,}. Certify the model again."
+        )
+    return census
+
+
+def _measure_again(
+    signature: Any, census: Census, certificate: Certificate, progress: bool | None
+) -> None:
+    def classify(x: Inputs) -> NDArray[np.int64]:
+        return np.asarray(signature(x=tf.constant(x))["label"])
+
+    passes = certificate.draws // certificate.sample_size
+    draws = census.rows * passes
+    error = count_mistakes(classify, census, passes, progress=progress) / draws
+    at_least = 1 - chernoff(1 - error, draws, _FALSE_ALARM)
+    if at_least > chernoff(certificate.empirical_error, certificate.draws, _FALSE_ALARM):
+        raise CertificationError(
+            f"The served model errs on {error:.2%} of the certified data, not the stated "
+            f"{certificate.empirical_error:.2%}; sampling noise cannot explain that. Do not rely "
+            "on this certificate: certify the model again."
+        )
