@@ -63,7 +63,7 @@ def test_a_tiny_delta_is_not_printed_as_certainty():
 
 
 @pytest.mark.parametrize(
-    "change, cause",
+    ("change", "cause"),
     [
         ({"kl": 1e5}, "too far from its prior .KL/n = 1.67, most in layer 'hidden'"),
         ({"empirical_error": 0.49}, "errs on 49.0% of its own training data"),
@@ -81,7 +81,7 @@ def test_json_round_trip():
 
 
 @pytest.mark.parametrize(
-    "change, message",
+    ("change", "message"),
     [
         ({"error_bound": 0.2}, "was edited"),
         ({"error_bound": math.nan}, "was edited"),

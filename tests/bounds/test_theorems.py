@@ -44,7 +44,9 @@ def test_float32_arguments_are_computed_in_float64():
     assert bounds.maurer(q, kl, 1000, 0.05) == bounds.maurer(float(q), float(kl), 1000, 0.05)
 
 
-@pytest.mark.parametrize("q, c", [(-0.1, 1), (1.1, 1), (math.nan, 1), (0.1, -1), (0.1, math.nan)])
+@pytest.mark.parametrize(
+    ("q", "c"), [(-0.1, 1), (1.1, 1), (math.nan, 1), (0.1, -1), (0.1, math.nan)]
+)
 def test_kl_inverse_refuses_nonsense(q, c):
     with pytest.raises(ValueError, match="Expected"):
         bounds.kl_inverse(q, c)
@@ -66,7 +68,7 @@ def test_chernoff_is_never_below_the_exact_binomial_limit(errors, delta):
 
 @pytest.mark.parametrize("theorem", [bounds.maurer, bounds.seeger, bounds.mcallester])
 @pytest.mark.parametrize(
-    "arguments, message",
+    ("arguments", "message"),
     [
         ((1.5, 1, 100, 0.05), "empirical risk"),
         ((0.1, -1, 100, 0.05), "KL"),

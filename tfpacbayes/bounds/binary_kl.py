@@ -43,7 +43,7 @@ def _binary_kl(q: float, p: float) -> float:
 
 
 def _log_gap(x: float, one_plus_x: float) -> float:
-    """x - log(1 + x). The caller supplies 1 + x, which it knows better near x = -1."""
+    """Returns x - log(1 + x). The caller supplies 1 + x, which it knows better near x = -1."""
     if abs(x) < 0.25:
         return math.fsum((-x) ** power / power for power in range(2, 30))
     return x - math.log(one_plus_x)

@@ -33,18 +33,13 @@ def mixture_kl(
     The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
     optimum, for any number of components.
     """
-    terms = _component_terms(mean, stddev, prior_weights, prior_stddevs)
+    check_mixture(prior_weights, prior_stddevs)
+    terms = [
+        math.log(weight) - gaussian_kl(mean, stddev, 0, scale)
+        for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
+        if weight > 0
+    ]
     return np.asarray(np.maximum(-np.logaddexp.reduce(terms, axis=0), 0))
-
-
-def likeliest_component(
-    mean: ArrayLike,
-    stddev: ArrayLike,
-    prior_weights: Sequence[float],
-    prior_stddevs: Sequence[float],
-) -> NDArray[np.intp]:
-    """Returns, for each weight, the component that `mixture_kl` gives the largest share."""
-    return np.argmax(_component_terms(mean, stddev, prior_weights, prior_stddevs), axis=0)
 
 
 def mixture_kl_by_quadrature(
@@ -76,18 +71,6 @@ def check_mixture(weights: Sequence[float], stddevs: Sequence[float]) -> None:
     if not (all(weight >= 0 for weight in weights) and abs(math.fsum(weights) - 1) < 1e-12):
         raise ValueError(f"Expected non-negative mixture weights that sum to 1, got {weights}.")
     _positive("each stddev of the mixture", stddevs)
-
-
-def _component_terms(
-    mean: ArrayLike, stddev: ArrayLike, weights: Sequence[float], stddevs: Sequence[float]
-) -> NDArray[np.float64]:
-    check_mixture(weights, stddevs)
-    return np.stack(
-        [
-            (math.log(weight) if weight else -math.inf) - gaussian_kl(mean, stddev, 0, scale)
-            for weight, scale in zip(weights, stddevs, strict=True)
-        ]
-    )
 
 
 def _finite(name: str, values: ArrayLike) -> NDArray[np.float64]:

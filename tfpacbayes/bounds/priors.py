@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.divergences import gaussian_kl, likeliest_component, mixture_kl
+from tfpacbayes.bounds.divergences import gaussian_kl, mixture_kl
 
 Array = NDArray[np.float64]
 
@@ -78,10 +78,6 @@ class SpikeAndSlab:
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
         """An upper bound on the KL of one tensor whose means lie `offset` from the centre."""
         return float(mixture_kl(offset, stddev, *self.components(fan_in)).sum())
-
-    def count_on_spike(self, offset: Array, stddev: Array, fan_in: int) -> int:
-        """How many weights the spike explains better than the slab."""
-        return int((likeliest_component(offset, stddev, *self.components(fan_in)) == 0).sum())
 
 
 Prior = Gaussian | SpikeAndSlab

@@ -19,8 +19,8 @@ def assumptions(
         "The examples are independent, and new data comes from the same distribution.",
         "The classes and any preprocessing were fixed without these examples.",
         f"{design} were {chosen}.",
-        "This is not the best of several measurements, and its pseudo-random float32 draws "
-        "stand for exact ones.",
+        "This is not the best of several measurements of the error.",
+        "Pseudo-random float32 draws behave like independent Gaussian ones.",
     ]
     if network.split:
         found.append(

@@ -40,13 +40,12 @@ def audit(model: Any) -> Network:
     for layer, values in zip(source.layers, weights, strict=True):
         if values:
             violations += _layer_violations(layer, values, provenance)
-    if provenance and not source.violations:
-        if weights_digest(weights, posterior=False) != provenance.digest:
-            violations.append(
-                "The prior's centre or a frozen layer has changed since the prior was made, so it "
-                "may have seen the certification data. Make the model again, and do not unfreeze, "
-                "adapt or assign those layers."
-            )
+    if provenance and weights_digest(weights, posterior=False) != provenance.digest:
+        violations.append(
+            "The prior's centre or a frozen layer has changed since the prior was made, so it "
+            "may have seen the certification data. Make the model again, and do not unfreeze, "
+            "adapt or assign those layers."
+        )
     if violations:
         raise CertificationError(*violations)
     return Network(source.blueprint, weights, provenance, source.classes)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
+from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.sampler import Sampler
-from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.fingerprints import digest, fingerprints
+from tfpacbayes.data.sample import Inputs, Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import heads
 from tfpacbayes.modeling.blueprint import Blueprint
-from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
 
 Classifier = Callable[[Inputs], NDArray[np.int64]]
 _VALUES_PER_CALL = 2**22
@@ -73,3 +76,14 @@ def count_mistakes(
                 mistakes += int((labels != np.repeat(y, times)).sum())
                 bar.update(len(labels))
     return mistakes
+
+
+def measure_error(model: Any, x: Any, y: Any = None, *, draws: int = 30_000) -> float:
+    """The randomised classifier's error on any examples, such as a test set. It is no bound."""
+    network = audit(model)
+    sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
+    prints = np.concatenate([fingerprints(*batch) for batch in sample.batches()])
+    census = Census(sample, prints[:0], len(prints), len(np.unique(prints)), digest(prints))
+    passes = -(-draws // census.rows)
+    classify = seeded_classifier(Sampler(network), network.blueprint, resolve_seed(None))
+    return count_mistakes(classify, census, passes, progress=None) / (census.rows * passes)

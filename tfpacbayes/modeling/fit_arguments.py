@@ -24,7 +24,7 @@ def refuse_keras_3(*arguments: Any) -> None:
             if path[0] == "keras" and (family := path[2]) in _KERAS_3_FAMILIES:
                 raise TypeError(
                     f"{type(argument).__name__} is from Keras 3, but TensorFlow Probability's "
-                    f"layers need tf_keras. Import tf_keras and use tf_keras.{family}.{cls.__name__}."
+                    f"layers need tf_keras. Use tf_keras.{family}.{cls.__name__}."
                 )
 
 

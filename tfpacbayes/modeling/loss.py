@@ -18,6 +18,7 @@ _OBJECTIVES = {
 _SURROGATES = ("bounded", "cross_entropy")
 # Nearer to the error than cross-entropy, yet with a gradient on confident mistakes.
 _BOUNDED_POWER = 0.7
+_NEAR_CHANCE = 0.75
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -72,7 +73,8 @@ class PacBayesLoss(tf_keras.losses.Loss):
         risk = tf.cast(tf.reduce_mean(tf.reduce_sum(targets * losses, axis=1)), tf.float64)
         if (self.objective, self.surrogate) == ("kl", "cross_entropy"):
             risk /= 1 + risk
-        value = _OBJECTIVES[self.objective](risk, tf.cast(kl, tf.float64), n, self.delta)
+        kl = _eased_near_chance(tf.cast(kl, tf.float64), n, targets, log_probabilities)
+        value = _OBJECTIVES[self.objective](risk, kl, n, self.delta)
         return tf.cast(value, tf.float32)
 
     def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
@@ -86,3 +88,20 @@ class PacBayesLoss(tf_keras.losses.Loss):
         """Returns the arguments."""
         names = ("objective", "surrogate", "delta", "sample_size", "name")
         return {name: getattr(self, name) for name in names}
+
+
+def _eased_near_chance(
+    kl: tf.Tensor, n: tf.Tensor, targets: tf.Tensor, log_probabilities: tf.Tensor
+) -> tf.Tensor:
+    """Returns `kl`, with a weaker gradient while the model is little better than guessing.
+
+    Every bound grows like sqrt(KL), so an untrained prior is a local minimum that holds the
+    posterior for many epochs. Until it has escaped, KL/n weighs about a quarter of the risk.
+    """
+    wrong = tf.argmax(log_probabilities, axis=1) != tf.argmax(targets, axis=1)
+    guessing = tf.reduce_mean(tf.cast(wrong, tf.float32)) > _NEAR_CHANCE * (
+        1 - 1 / targets.shape[1]
+    )
+    value = tf.stop_gradient(kl)
+    weight = tf.where(guessing, tf.minimum(tf.sqrt((value + 1) / (2 * n)), 1), 1)
+    return value + weight * (kl - value)

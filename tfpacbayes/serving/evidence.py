@@ -27,9 +27,7 @@ def mismatches(network: Network, certificate: Certificate) -> list[str]:
         found.append(f"its KL is {kl:.9g}, not the stated {certificate.kl:.9g}")
     selection = network.selection_nats(certificate.candidates, certificate.prior_fixed)
     if not math.isclose(selection, certificate.selection_nats, rel_tol=1e-12):
-        found.append(
-            f"its selection cost is {selection:.6g}, not the stated {certificate.selection_nats:.6g}"
-        )
+        found.append(f"its selection cost is {selection:.6g}, not {certificate.selection_nats:.6g}")
     if network.classes != certificate.classes:
         found.append(f"it has {network.classes} classes, not the stated {certificate.classes}")
     split = network.split

@@ -36,7 +36,7 @@ def export(
     """
     if type(certificate) is not Certificate:
         raise CertificationError(
-            f"Expected the Certificate that certify returns, received {type(certificate).__name__}. "
+            f"Expected the Certificate from certify, received {type(certificate).__name__}. "
             "An estimate guarantees nothing, and cannot be exported as a certificate."
         )
     destination = Path(path).expanduser().resolve()
@@ -59,7 +59,9 @@ def export(
         manifest.write_manifest(folder, network)
 
 
-def check_destination(destination: Path, *, overwrite: bool) -> None:
+def check_destination(
+    destination: Path, *, overwrite: bool, option: str = "overwrite=True"
+) -> None:
     """Raises FileExistsError if exporting to `destination` would lose something."""
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return
@@ -67,7 +69,7 @@ def check_destination(destination: Path, *, overwrite: bool) -> None:
         raise FileExistsError(f"{destination} exists and is not an export. Choose another path.")
     if not overwrite:
         raise FileExistsError(
-            f"{destination} already holds an export. Choose another path, or pass overwrite=True."
+            f"{destination} already holds an export. Choose another path, or pass {option}."
         )
     ours = {*manifest.TOP_LEVEL, manifest.CERTIFICATE, manifest.MANIFEST, manifest.ESTIMATE}
     entries = (*destination.iterdir(), *destination.glob("assets*/*"))

@@ -1,0 +1,112 @@
+"""The published recipe, with every term of the bound paid."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from tf_keras import layers
+
+import tfpacbayes as pb
+from pipelines.macaulay import figures
+from tfpacbayes.data.sources import Source
+
+BATCH_SIZE = 100
+PRIOR = pb.SpikeAndSlab(spike_weight=0.99, spike_stddev=0.01, slab_stddev=4.0)
+PAPER = {"bound": 0.768, "train": 0.952, "test": 0.961, "kl_over_n": 0.129}
+
+
+def run(source: Source, out: Path, *, pretraining_epochs: int, steps: int, seed: int) -> str:
+    """Writes the export, both figures and results.json to `out`, and returns the table."""
+    if source.test is None:
+        raise ValueError("The table needs MNIST's test files beside its training files.")
+    tf_keras.utils.set_random_seed(seed)
+    x, y = source.train.x, (source.train.y >= 5).astype(np.int64)
+    net = pretrained_network(x, y, pretraining_epochs)
+
+    model = pb.convert(net, prior=PRIOR, estimator="local")
+    before = kernel_means(model)
+    loss = pb.PacBayesLoss(objective="mcallester", surrogate="cross_entropy", sample_size=len(y))
+    model.compile(tf_keras.optimizers.Adam(1e-3), loss)
+    batches = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(y)).repeat().batch(BATCH_SIZE)
+    rounds = math.gcd(steps, 20)  # Only for the log: Keras prints a line after each.
+    schedule = pb.SlabSchedule(start=0.5, switch_step=steps // 2)
+    model.fit(
+        batches, epochs=rounds, steps_per_epoch=steps // rounds, callbacks=[schedule], verbose=2
+    )
+
+    certificate = pb.certify(model, x, y, delta=0.05)
+    pb.export(model, certificate, out / "model")
+    saved_model = tf.saved_model.load(str(out / "model"))
+    test_x = tf.constant(source.test.x, tf.float32)
+    draws = [saved_model.signatures["serving_default"](x=test_x)["label"] for _ in range(10)]
+    results = {
+        "bound": 1 - certificate.error_bound,
+        "train": 1 - certificate.empirical_error,
+        "test": float(np.mean(np.array(draws) == (source.test.y >= 5))),
+        "kl_over_n": certificate.kl / certificate.sample_size,
+        "share_on_spike": share_on_spike(model),
+    }
+    (out / "results.json").write_text(json.dumps({"format_version": 1, **results}, indent=2))
+    figures.divergence_by_mean(out / "figure1.png")
+    figures.histograms(before, kernel_means(model), out / "figure2.png")
+    return f"{certificate}\n\n{table(results)}"
+
+
+def pretrained_network(x: np.ndarray, y: np.ndarray, epochs: int) -> tf_keras.Model:
+    """FC-300-100 after plain SGD. It only starts the posterior, so it may see all the data."""
+    net = tf_keras.Sequential(
+        [
+            tf_keras.Input(x.shape[1:]),
+            layers.Rescaling(1 / 255),
+            layers.Flatten(),
+            layers.Dense(300, "relu", kernel_initializer="lecun_normal", name="hidden_1"),
+            layers.Dense(100, "relu", kernel_initializer="lecun_normal", name="hidden_2"),
+            layers.Dense(2, kernel_initializer="lecun_normal", name="output"),
+        ]
+    )
+    loss = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    net.compile(tf_keras.optimizers.SGD(0.01), loss, metrics=["accuracy"])
+    net.fit(x, y, epochs=epochs, batch_size=BATCH_SIZE, verbose=2)
+    return net
+
+
+def bayesian_layers(model: tf_keras.Model) -> list[layers.Layer]:
+    """The layers that have a posterior."""
+    return [layer for layer in model.layers if hasattr(layer, "kernel_posterior")]
+
+
+def kernel_means(model: tf_keras.Model) -> np.ndarray:
+    """The posterior means of all kernels, in one vector."""
+    return np.concatenate(
+        [np.ravel(layer.kernel_posterior.mean()) for layer in bayesian_layers(model)]
+    )
+
+
+def share_on_spike(model: tf_keras.Model) -> float:
+    """The share of the kernels' weights whose q1, in the paper's section 4.4, is above a half."""
+    on_spike = []
+    for layer in bayesian_layers(model):
+        mean, stddev = layer.kernel_posterior.mean(), layer.kernel_posterior.stddev()
+        spike, slab = (
+            math.log(weight) - pb.bounds.gaussian_kl(mean, stddev, 0, scale)
+            for weight, scale in zip(*PRIOR.components(layer.fan_in), strict=True)
+        )
+        on_spike.append(np.ravel(spike > slab))
+    return float(np.concatenate(on_spike).mean())
+
+
+def table(results: dict[str, float]) -> str:
+    """The paper's table, in accuracies as there, above ours."""
+    ours = {**results, "bound": math.floor(results["bound"] * 1000) / 1000}
+    lines = ["FC-300-100   Accuracy bound   Train accuracy   Test accuracy   KL/N"]
+    for name, row in (("Paper", PAPER), ("This run", ours)):
+        lines.append(
+            f"{name:<13}{row['bound']:<17.3f}{row['train']:<17.3f}{row['test']:<16.3f}"
+            f"{row['kl_over_n']:.3f}"
+        )
+    return "\n".join([*lines, "", f"Weights on the spike: {results['share_on_spike']:.2%}"])

@@ -1,0 +1,147 @@
+"""Trains classifiers with a certified bound on their error, and checks such certificates.
+
+Usage:
+  tfpacbayes run [--data=DATA] [--out=DIR] [--seed=N] [--overwrite]
+      Trains, certifies, and exports a SavedModel to DIR/model.
+  tfpacbayes verify EXPORT [--data=DATA]
+      Checks an export against its certificate; with --data, measures its error again.
+
+Exit status: 0 done, 1 refused or failed, 2 bad usage.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from absl import app, flags
+
+from tfpacbayes import __version__
+from tfpacbayes.errors import CertificationError, DataError
+
+# Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
+_FLAGS = flags.FlagValues()
+flags.DEFINE_string(
+    "data",
+    None,
+    "'digits' (bundled with scikit-learn; the default of run), 'tfds:NAME', or a folder of IDX "
+    "files.",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_string("out", None, "Where to write; by default runs/NAME.", flag_values=_FLAGS)
+flags.DEFINE_integer(
+    "seed",
+    0,
+    "Fixes the whole run. Trying seeds and keeping the best bound is not covered by delta.",
+    lower_bound=0,
+    upper_bound=2**31 - 1,
+    flag_values=_FLAGS,
+)
+flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", flag_values=_FLAGS)
+
+# For each command, how many arguments it takes and which flags.
+_COMMANDS = {"run": (0, {"data", "out", "seed", "overwrite"}), "verify": (1, {"data"})}
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """The entry point of the `tfpacbayes` command."""
+    try:
+        command, *arguments = _parse(list(sys.argv if argv is None else argv))
+    except (app.UsageError, flags.Error) as error:
+        _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
+    _quieten_tensorflow()
+    try:
+        # Libraries print too; standard output is for the summary alone.
+        with contextlib.redirect_stdout(sys.stderr):
+            summary = _run() if command == "run" else _verify(*arguments)
+    except (CertificationError, DataError, OSError) as error:
+        _exit(1, str(error))
+    except KeyboardInterrupt:
+        _exit(130, "Interrupted.")
+    print(summary)
+    sys.exit(0)
+
+
+def _parse(argv: list[str]) -> list[str]:
+    if {"--help", "-h", "--version"} & set(argv[1:]):
+        print(__version__ if "--version" in argv else _help())
+        sys.exit(0)
+    _FLAGS.unparse_flags()
+    _, *words = _FLAGS(argv)
+    if not words or words[0] not in _COMMANDS:
+        received = f", received {words[0]!r}" if words else ""
+        raise app.UsageError(f"Expected one of the commands {', '.join(_COMMANDS)}{received}.")
+    count, allowed = _COMMANDS[words[0]]
+    if len(words) - 1 != count:
+        wanted = "the folder of one export" if count else "only flags"
+        raise app.UsageError(f"{words[0]} takes {wanted}, received {words[1:] or 'nothing'}.")
+    for name in _FLAGS:
+        if _FLAGS[name].present and name not in allowed:
+            raise app.UsageError(f"{words[0]} does not take --{name}.")
+        if _FLAGS[name].value == "":
+            raise app.UsageError(f"--{name} is empty.")
+    return words
+
+
+def _help() -> str:
+    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 15).lstrip() for name in _FLAGS)
+    lines = [f"  --{name:<11}{text}" for name, text in zip(_FLAGS, described, strict=True)]
+    return "\n".join([__doc__, "Flags:", *lines])
+
+
+def _run() -> str:
+    from tfpacbayes.data.sources import read_source
+
+    source = read_source(_FLAGS.data or "digits")
+    from tfpacbayes.pipeline.run import run
+
+    return run(
+        source,
+        _out(source.name),
+        seed=_FLAGS.seed,
+        overwrite=_FLAGS.overwrite,
+        announce=lambda text: print(text, flush=True),
+        progress=sys.stderr.isatty(),
+    )
+
+
+def _verify(path: str) -> str:
+    from tfpacbayes.data.sources import read_source
+
+    examples = read_source(_FLAGS.data).train if _FLAGS.data else None
+    from tfpacbayes.serving.verify import verify
+
+    if examples:
+        certificate = verify(path, examples.x, examples.y)
+        data = "The examples are those certified, and the error was measured again."
+    else:
+        certificate = verify(path)
+        data = "The observed error and the count of examples were not checked: pass --data."
+    model = (
+        "Verified: the KL and the bound follow from the stored variables, which the graph serves."
+    )
+    return f"{certificate}\n\n{model}\n{data}"
+
+
+def _out(name: str) -> Path:
+    return Path(os.path.expanduser(_FLAGS.out)) if _FLAGS.out else Path("runs", name)
+
+
+def _quieten_tensorflow() -> None:
+    """Hides start-up messages, unless the user has set TF_CPP_MIN_LOG_LEVEL to see them."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        logging.disable(logging.WARNING)
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(f"tfpacbayes: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
