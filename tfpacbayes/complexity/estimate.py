@@ -36,8 +36,7 @@ _METHODS = {
     ),
     "corollary_2": (
         "Corollary 2, eq. 19",
-        "The corollary omits the variation between classes, and for a deep network its "
-        "expectation is infinite: the value describes typical prior draws only.",
+        "It omits the variation between classes, and it describes typical prior draws only.",
     ),
 }
 
@@ -80,7 +79,8 @@ class ComplexityEstimate:
             raise self._bad("method", f"one of {', '.join(_METHODS)}")
         for name in ("value", "standard_error", "lam"):
             number = getattr(self, name)
-            if isinstance(number, bool) or not isinstance(number, numbers.Real) or not number >= 0:
+            real = isinstance(number, numbers.Real) and not isinstance(number, bool)
+            if not (real and number >= 0):
                 raise self._bad(name, "a number that is not negative")
             object.__setattr__(self, name, float(number))
         if not 0 < self.lam < math.inf:

@@ -1,0 +1,113 @@
+"""The cost of gradient norms against a forward pass, and memory against the number of draws.
+
+Run as `python benchmarks/gradient_norms.py`. The two sides alternate, and each figure is a median.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+import tfpacbayes as pb
+from tfpacbayes.complexity import draw_from_prior, squared_gradient_norms
+from tfpacbayes.modeling import architectures
+
+BATCH = 256
+CASES = [
+    ("linear", (784,), 60_000),
+    ("mlp2", (784,), 60_000),
+    ("mlp5", (784,), 60_000),
+    ("cnn3", (32, 32, 3), 4096),
+    ("resnet18", (32, 32, 3), 256),
+]
+
+
+def forward(net: Any, x: np.ndarray) -> np.ndarray:
+    """A compiled forward pass with no Keras loop around it, traced anew like the other side."""
+    spec = tf.TensorSpec((None, *x.shape[1:]))
+    run = tf.function(lambda batch: net(batch, training=False)).get_concrete_function(spec)
+    return np.concatenate([run(tf.constant(x[i : i + BATCH])) for i in range(0, len(x), BATCH)])
+
+
+def compare(sides: list[Callable[[], Any]], repeats: int) -> list[tuple[float, float]]:
+    """The wall and the CPU seconds of each side."""
+    samples: list[list[tuple[float, float]]] = [[] for _ in sides]
+    for _ in range(repeats + 1):
+        for side, record in zip(sides, samples, strict=True):
+            wall, cpu = time.perf_counter(), time.process_time()
+            side()
+            record.append((time.perf_counter() - wall, time.process_time() - cpu))
+    return [
+        (statistics.median(t[0] for t in s[1:]), statistics.median(t[1] for t in s[1:]))
+        for s in samples
+    ]
+
+
+def examples(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Random inputs and labels."""
+    rng = np.random.default_rng(0)
+    return rng.random((count, *shape), dtype=np.float32), rng.integers(10, size=count)
+
+
+def report_time(names: list[str], repeats: int) -> None:
+    """Prints the cost of whole calls, tracing and checks included."""
+    print("network   examples  forward s  norms s  ratio  CPU ratio  ratio to predict")
+    for name, shape, count in CASES:
+        if name not in names:
+            continue
+        net = architectures.build(name, shape, 10)
+        x, y = examples(shape, count)
+        plain, norms, predict = compare(
+            [
+                functools.partial(forward, net, x),
+                functools.partial(squared_gradient_norms, net, x, y, batch_size=BATCH),
+                functools.partial(net.predict, x, batch_size=BATCH, verbose=0),
+            ],
+            repeats,
+        )
+        print(
+            f"{name:9} {count:8} {plain[0]:10.3f} {norms[0]:8.3f} {norms[0] / plain[0]:6.2f} "
+            f"{norms[1] / plain[1]:10.2f} {norms[0] / predict[0]:17.2f}",
+            flush=True,
+        )
+
+
+def report_memory() -> None:
+    """Prints the peak of Python's and NumPy's memory, and the size of the whole process."""
+    net = architectures.build("mlp2", (784,), 10)
+    x, y = examples((784,), 2000)
+    print("\ndraws  peak allocated MiB  process MiB   (mlp2, 2000 examples)")
+    for index, draws in enumerate((2, 10, 100, 1000)):
+        tracemalloc.start()
+        draw_from_prior(net, x, y, prior=pb.Gaussian(0.1), draws=draws, repaired=False)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        if index:  # The first call only warms up.
+            size = psutil.Process().memory_info().rss
+            print(f"{draws:5} {peak / 2**20:19.1f} {size / 2**20:12.0f}", flush=True)
+
+
+def main() -> None:
+    """Runs both parts."""
+    names = [name for name, _, _ in CASES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--networks", nargs="*", default=names, choices=names)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
+    flags = parser.parse_args()
+    report_time(flags.networks, flags.repeats)
+    if flags.memory:
+        report_memory()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Measures a network's losses and input gradients under draws from a prior."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.complexity import checks, curves, network
+from tfpacbayes.complexity.draws import Draw, PriorDraws
+from tfpacbayes.complexity.gradient_norms import Probe
+from tfpacbayes.complexity.weights import WeightSampler, check_drawable
+
+_CALIBRATION_EXAMPLES = 256
+
+
+def draw_from_prior(
+    net: Any,
+    x: Any,
+    y: Any,
+    *,
+    prior: Prior,
+    draws: int = 50,
+    sample_size: int | None = None,
+    loss: str = "nll",
+    centered: bool = False,
+    repaired: bool = True,
+    batch_size: int = 256,
+    seed: int = 0,
+) -> PriorDraws:
+    """Draws the weights of `net` from `prior`, and keeps what the estimates of C need.
+
+    The network holds the draws while this runs, and has its own weights back afterwards. Frozen
+    layers, and the scale and shift of normalisation layers, are not drawn. Batch normalisation
+    takes its statistics from 256 of the examples after each draw.
+
+    Args:
+        net: A Keras 3 or tf_keras classifier, as for `squared_gradient_norms`.
+        x: An array with one example a row. A few thousand random rows are usually enough.
+        y: Integer or one-hot labels.
+        prior: `Gaussian(stddev)` or `SpikeAndSlab()`.
+        draws: The number of draws, at least 2.
+        sample_size: The size m of the training set, if `x` is only a sample of it.
+        loss: "nll" or "hinge".
+        centered: Centre the prior on the weights of `net`. By default its mean is zero.
+        repaired: Also measure what `theorem_2_repaired` needs. For each example, that costs one
+            product with a matrix of min(features, class size) by features.
+        batch_size: How many examples are in memory at once.
+        seed: Fixes the draws. With one seed, more draws extend fewer.
+    """
+    check_drawable(prior)
+    sampler = PriorSampler(
+        net,
+        x,
+        y,
+        draws=draws,
+        sample_size=sample_size,
+        loss=loss,
+        centered=centered,
+        repaired=repaired,
+        batch_size=batch_size,
+        seed=seed,
+    )
+    return sampler.run(prior)
+
+
+class PriorSampler:
+    """Traces a network once, and then measures it under any number of priors."""
+
+    def __init__(
+        self,
+        net: Any,
+        x: Any,
+        y: Any,
+        *,
+        draws: int,
+        sample_size: int | None,
+        loss: str,
+        centered: bool,
+        repaired: bool,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self.x = x = checks.inputs(x)
+        self._draws, self._seed = checks.count("draws", draws, 2), checks.count("seed", seed, 0)
+        self._m = len(x) if sample_size is None else checks.count("sample_size", sample_size)
+        self._net, self._loss, self._centered, self._repaired = net, loss, centered, repaired
+        self._probe = Probe(net, x, loss=loss, batch_size=batch_size, project=repaired)
+        y = checks.labels(y, len(x), self._probe.classes)
+        rows = np.random.default_rng(seed).permutation(len(x))[:_CALIBRATION_EXAMPLES]
+        self._weights = WeightSampler(net, self._probe.batch(x[rows]), centered=centered)
+        self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = [(x, y, None)]
+        if repaired:
+            members = [(x[y == label], y[y == label]) for label in np.unique(y)]
+            self._groups = [(xs, ys, _covariance_factor(xs)) for xs, ys in members]
+
+    def run(self, prior: Prior) -> PriorDraws:
+        """Measures all draws. The noise is the same for every prior, which smooths comparisons."""
+        summaries = []
+        with network.restoring([*self._net.trainable_weights, *self._net.non_trainable_variables]):
+            for index in range(self._draws):
+                self._weights.draw(prior, np.random.default_rng([self._seed, index, 1]))
+                if index == 0:
+                    self._probe.check(self.x)
+                summaries.append(self._summarise())
+        centre = "the network's weights" if self._centered else "zero"
+        return PriorDraws(
+            summaries, sample_size=self._m, prior=f"{prior!r} around {centre}", loss=self._loss
+        )
+
+    def _summarise(self) -> Draw:
+        groups = [self._probe.measure(*group) for group in self._groups]
+        losses = np.concatenate([group.losses for group in groups])
+        norms = np.concatenate([group.squared_norms for group in groups])
+        class_losses = class_forms = None
+        if self._repaired:
+            class_losses = np.array([group.losses.mean() for group in groups])
+            class_forms = np.array([group.projected_norms.mean() for group in groups])
+        table = curves.tabulate(losses, norms)
+        return Draw(losses.mean(), norms.mean(), table, class_losses, class_forms)
+
+
+def _covariance_factor(x: np.ndarray) -> np.ndarray:
+    """A matrix F with F'F equal to the covariance of the rows, and no larger than `x` itself."""
+    rows = x.reshape(len(x), -1).astype(np.float64)
+    rows = (rows - rows.mean(axis=0)) / np.sqrt(len(rows))
+    return rows if len(rows) <= rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))

@@ -1,0 +1,117 @@
+"""Puts prior draws into a network's own variables, so that nothing is rebuilt or retraced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior
+
+# By name, because Keras 3 and tf_keras each have their own classes.
+_NORMALISATIONS = {
+    "BatchNormalization",
+    "GroupNormalization",
+    "LayerNormalization",
+    "RMSNormalization",
+}
+
+
+def check_drawable(prior: Prior) -> None:
+    """Raises unless `prior` is a distribution that exists before training."""
+    check_prior(prior)
+    if isinstance(prior, Gaussian) and prior.stddev is None:
+        raise ValueError(
+            "Gaussian() learns its scale in training, so it has no draws yet. Give it one, such as "
+            "Gaussian(0.1); scan_prior_scales suggests a range."
+        )
+
+
+class WeightSampler:
+    """Draws every trainable variable except the scale and shift of normalisation layers.
+
+    A batch normalisation's stored statistics belong to the old weights. After each draw they are
+    set to those of `calibration`, and then stay fixed, so examples do not affect each other.
+    """
+
+    def __init__(self, net: Any, calibration: Any, *, centered: bool) -> None:
+        # Neither Keras has a public list that reaches into custom layers.
+        layers = list(net._flatten_layers())
+        kept = {id(v) for layer in layers if _is(layer, _NORMALISATIONS) for v in layer.weights}
+        self._variables = [v for v in net.trainable_weights if id(v) not in kept]
+        if not self._variables:
+            raise ValueError(
+                "The network has no trainable weights to draw. Set net.trainable = True."
+            )
+        self._centres = [np.array(v.numpy()) if centered else 0.0 for v in self._variables]
+        self._fan_ins = {
+            id(variable): math.prod(layer.kernel.shape[:-1])
+            for layer in layers
+            if getattr(layer, "kernel", None) is not None
+            for variable in (layer.kernel, getattr(layer, "bias", None))
+        }
+        fitted = [x for x in layers if _is(x, {"BatchNormalization"}) and x.trainable]
+        self._calibrate = _trace_calibration(net, fitted, calibration) if fitted else lambda: None
+
+    def draw(self, prior: Prior, rng: np.random.Generator) -> None:
+        """Overwrites the network's weights with one draw."""
+        for variable, centre in zip(self._variables, self._centres, strict=True):
+            shape = tuple(variable.shape)
+            noise = rng.standard_normal(shape, dtype=np.float32)
+            stddev: Any
+            if isinstance(prior, SpikeAndSlab):
+                _, (spike, slab) = prior.components(self._fan_in(variable))
+                stddev = np.where(rng.random(shape) < prior.spike_weight, spike, slab)
+            else:
+                stddev = prior.stddev
+            dtype = tf.as_dtype(variable.dtype).as_numpy_dtype
+            variable.assign(np.asarray(centre + stddev * noise, dtype))
+        self._calibrate()
+
+    def _fan_in(self, variable: Any) -> int:
+        if id(variable) not in self._fan_ins:
+            raise ValueError(
+                f"SpikeAndSlab scales its slab by a layer's fan-in, and "
+                f"{getattr(variable, 'path', variable.name)} is neither a kernel nor its bias. "
+                "Freeze that layer with trainable = False, or use a Gaussian prior."
+            )
+        return self._fan_ins[id(variable)]
+
+
+def _is(layer: Any, names: set[str]) -> bool:
+    return any(cls.__name__ in names for cls in type(layer).__mro__)
+
+
+def _trace_calibration(net: Any, layers: list[Any], batch: Any) -> Callable[[], Any]:
+    """One inference pass in which each of `layers` first adopts the statistics of its input.
+
+    A training pass would switch dropout on too, and move the statistics only by their momentum.
+    """
+
+    def adopting(layer: Any) -> Callable[..., Any]:
+        original = layer.call
+
+        def call(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            rank = len(inputs.shape)
+            channels = [axis % rank for axis in tf.nest.flatten(layer.axis)]
+            others = [axis for axis in range(rank) if axis not in channels]
+            moments = tf.nn.moments(tf.cast(inputs, layer.variable_dtype), others)
+            for variable, value in zip(
+                (layer.moving_mean, layer.moving_variance), moments, strict=True
+            ):
+                variable.assign(tf.reshape(value, variable.shape))
+            return original(inputs, *args, **kwargs)
+
+        return call
+
+    try:
+        for layer in layers:
+            vars(layer)["call"] = adopting(layer)
+        traced = tf.function(lambda x: net(x, training=False)).get_concrete_function(batch)
+    finally:
+        for layer in layers:
+            vars(layer).pop("call", None)
+    return lambda: traced(batch)
