@@ -1,0 +1,127 @@
+"""Writes the stored cells as Markdown tables, beside the paper's."""
+
+from __future__ import annotations
+
+import collections
+import math
+import pathlib
+from collections.abc import Iterable, Sequence
+
+from pipelines.adi import paper, store
+from pipelines.adi.datasets import TITLES
+
+_ROWS = {
+    "test_loss": "Test loss",
+    "train_loss": "Train loss",
+    "c_m": "C, λ = m",
+    "c_root_m": "C, λ = √m",
+    "kl": "KL",
+}
+_METHODS = {
+    "direct": "Direct",
+    "theorem_2": "Theorem 2",
+    "theorem_2_repaired": "Theorem 2, repaired",
+    "corollary_2": "Corollary 2",
+}
+_MISSING = "–"
+_LEGEND = (
+    "Every C is an estimate. The paper's value is in brackets, † marks an estimate that one draw "
+    f"dominates, and {_MISSING} a cell that was not run. Losses are averaged over the posterior, "
+    "and after a slash taken at its mean."
+)
+
+
+def write(out: pathlib.Path) -> pathlib.Path:
+    """Writes tables.md from whatever cells are finished."""
+    prior, trained = store.read_cells(out / "prior"), store.read_cells(out / "training")
+    if not prior and not trained:
+        raise ValueError(f"{out} holds no results. Run the stages prior and train first.")
+    parts = [
+        "# Adi et al. (2020), recomputed",
+        _LEGEND,
+    ]
+    for title, dataset, names in (
+        ("Table 1", "mnist", paper.MLPS),
+        ("Table 2", "fashion", paper.MLPS),
+        ("ResNet-18", "cifar10", paper.RESNETS),
+    ):
+        parts += [f"## {title}: {TITLES[dataset]}", _main_table(dataset, names, prior, trained)]
+    parts += [f"## The formulas at σ = {paper.FAVOURITE_STDDEV}, λ = √m", _formulas(prior)]
+    parts += ["## What was run", _settings(prior, trained)]
+    store.write_atomically(out / "tables.md", ("\n\n".join(parts) + "\n").encode())
+    return out / "tables.md"
+
+
+def _main_table(
+    dataset: str, names: Sequence[str], prior: store.Cells, trained: store.Cells
+) -> str:
+    lines = []
+    for name in names:
+        for index, (row, title) in enumerate(_ROWS.items()):
+            source = prior if row.startswith("c_") else trained
+            cells = [_cell(source.get((dataset, name, stddev)), row) for stddev in paper.STDDEVS]
+            if name in paper.MLPS:
+                theirs = paper.printed(dataset, name, row)
+                cells = [f"{ours} ({value})" for ours, value in zip(cells, theirs, strict=True)]
+            lines.append(["" if index else name, title, *cells])
+    return _markdown(["Network", "σ", *map(str, paper.STDDEVS)], lines)
+
+
+def _cell(record: store.Record | None, row: str) -> str:
+    if record is None:
+        return _MISSING
+    if row.startswith("c_"):
+        result = paper.table_value(record, record["m"] if row == "c_m" else math.sqrt(record["m"]))
+        return _number(result.value) + "†" * result.dominated
+    if "diverged_in_epoch" in record:
+        return "diverged"
+    if row == "kl":
+        return f"{record[row]:.0f}"
+    return " / ".join(_number(record[key]) for key in (row, f"{row}_at_mean") if key in record)
+
+
+def _formulas(prior: store.Cells) -> str:
+    lines = []
+    for (dataset, name, stddev), record in prior.items():
+        if stddev == paper.FAVOURITE_STDDEV:
+            cells = [_estimate(record["at_root_m"].get(method)) for method in _METHODS]
+            lines.append([TITLES[dataset], name, *cells, _cell(record, "c_root_m")])
+    return _markdown(["Data", "Network", *_METHODS.values(), "As in the tables"], lines)
+
+
+def _estimate(estimate: store.Record | None) -> str:
+    if estimate is None:
+        return _MISSING
+    if estimate["value"] == "inf":
+        return "beyond float64"
+    if estimate["dominated"]:
+        return _number(estimate["value"]) + "†"
+    return f"{_number(estimate['value'])} ± {_number(estimate['standard_error'], 2)}"
+
+
+def _settings(prior: store.Cells, trained: store.Cells) -> str:
+    groups: dict[tuple[str, str], collections.Counter[str]]
+    groups = collections.defaultdict(collections.Counter)
+    for (dataset, name, _), r in prior.items():
+        groups[dataset, f"{r['draws']} prior draws on {r['examples']} examples"][name] += 1
+    for (dataset, name, _), r in trained.items():
+        length = f" of at most {r['steps_per_epoch']} steps" if r["steps_per_epoch"] else ""
+        text = (
+            f"{r['epochs']} epochs{length}, {r['optimizer']}, batch {r['batch_size']}, "
+            f"losses on {r['evaluation_examples'] or 'all'} examples"
+        )
+        groups[dataset, text][name] += 1
+    lines = [
+        [TITLES[dataset], text, ", ".join(f"{name} ({n})" for name, n in counts.items())]
+        for (dataset, text), counts in groups.items()
+    ]
+    return _markdown(["Data", "Setting", "Networks (prior scales)"], lines)
+
+
+def _number(value: float, digits: int = 3) -> str:
+    return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    rows = [header, ["---"] * len(header), *lines]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
