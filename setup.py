@@ -20,7 +20,7 @@ setup(
     name="tfpacbayes",
     version=read_version(),
     description="Bayesian neural networks with PAC-Bayes certificates on their error",
-    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description=README.read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     author="The tfpacbayes authors",
     license="Apache-2.0",
@@ -33,6 +33,7 @@ setup(
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.12",
         "keras-tuner>=1.4.8,<2",
+        "matplotlib>=3.8",
         "numpy>=1.26",
         "pillow",  # tensorflow-datasets encodes images with it, without declaring it.
         "psutil",
@@ -50,12 +51,10 @@ setup(
     ],
     extras_require={
         "cuda": [f"tensorflow[and-cuda]{TENSORFLOW}"],
-        "plots": ["matplotlib>=3.8"],
         "dev": [
             "build",
             "hypothesis",
             "import-linter>=2.18",
-            "matplotlib>=3.8",
             "mpmath",
             # New releases of the checkers bring new rules, so they are raised on purpose.
             "mypy~=2.5.0",

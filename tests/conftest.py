@@ -4,8 +4,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-# TensorFlow reads this when it is imported, which no test module has done yet.
+# TensorFlow reads these when it is imported, which no test module has done yet.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The models are tiny and the tests run in parallel, so more threads only get in each other's way.
+for threads in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")
 
 hypothesis.settings.register_profile(
     "repeatable",

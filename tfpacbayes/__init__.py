@@ -9,11 +9,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfpacbayes import bounds, layers
+    from tfpacbayes import bounds, complexity, layers
     from tfpacbayes.bounds.certificate import Certificate
+    from tfpacbayes.bounds.linear_nll import LinearNllCertificate
     from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
     from tfpacbayes.certification.certify import certify
     from tfpacbayes.certification.learned_prior import learn_prior
+    from tfpacbayes.certification.linear_nll import certify_linear_nll
+    from tfpacbayes.complexity.gradient_norms import squared_gradient_norms
     from tfpacbayes.errors import CertificationError
     from tfpacbayes.modeling.convert import convert
     from tfpacbayes.modeling.divergences import MixtureDivergence
@@ -29,34 +32,41 @@ __all__ = [
     "Certificate",
     "CertificationError",
     "Gaussian",
+    "LinearNllCertificate",
     "MixtureDivergence",
     "PacBayesLoss",
     "SlabSchedule",
     "SpikeAndSlab",
     "bounds",
     "certify",
+    "certify_linear_nll",
+    "complexity",
     "convert",
     "export",
     "layers",
     "learn_prior",
     "load",
+    "squared_gradient_norms",
     "verify",
 ]
 
-_SUBMODULES = ("bounds", "layers")
+_SUBMODULES = ("bounds", "complexity", "layers")
 _HOMES = {
     "Certificate": "bounds.certificate",
     "CertificationError": "errors",
     "Gaussian": "bounds.priors",
+    "LinearNllCertificate": "bounds.linear_nll",
     "MixtureDivergence": "modeling.divergences",
     "PacBayesLoss": "modeling.loss",
     "SlabSchedule": "modeling.schedules",
     "SpikeAndSlab": "bounds.priors",
     "certify": "certification.certify",
+    "certify_linear_nll": "certification.linear_nll",
     "convert": "modeling.convert",
     "export": "serving.export",
     "learn_prior": "certification.learned_prior",
     "load": "serving.load",
+    "squared_gradient_norms": "complexity.gradient_norms",
     "verify": "serving.verify",
 }
 

@@ -5,6 +5,10 @@ Usage:
       Trains, certifies, and exports a SavedModel to DIR/model.
   tfpacbayes verify EXPORT [--data=DATA]
       Checks an export against its certificate; with --data, measures its error again.
+  tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
+                     [--model=FILE] [--raw] [--centered]
+      Scans prior scales for vanishing and exploding gradients, with plots in DIR/analysis.
+      Its figures are estimates, not certificates.
 
 Exit status: 0 done, 1 refused or failed, 2 bad usage.
 """
@@ -15,37 +19,47 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from absl import app, flags
 
 from tfpacbayes import __version__
-from tfpacbayes.errors import CertificationError, DataError
 
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
 _FLAGS = flags.FlagValues()
+_OURS = {"flag_values": _FLAGS}
 flags.DEFINE_string(
     "data",
     None,
-    "'digits' (bundled with scikit-learn; the default of run), 'tfds:NAME', or a folder of IDX "
-    "files.",
-    flag_values=_FLAGS,
+    "'digits' (bundled with scikit-learn; the default of run and analyze), 'tfds:NAME', or a "
+    "folder of IDX files.",
+    **_OURS,
 )
-flags.DEFINE_string("out", None, "Where to write; by default runs/NAME.", flag_values=_FLAGS)
+flags.DEFINE_string("out", None, "Where to write; by default runs/NAME, after the data.", **_OURS)
 flags.DEFINE_integer(
     "seed",
     0,
     "Fixes the whole run. Trying seeds and keeping the best bound is not covered by delta.",
     lower_bound=0,
     upper_bound=2**31 - 1,
-    flag_values=_FLAGS,
+    **_OURS,
 )
-flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", flag_values=_FLAGS)
+flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", **_OURS)
+flags.DEFINE_list(
+    "architectures", None, "Networks to compare; by default linear,mlp2,mlp4.", **_OURS
+)
+flags.DEFINE_string("model", None, "A Keras 3 .keras file of a network that gives logits.", **_OURS)
+flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
+flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
 # For each command, how many arguments it takes and which flags.
-_COMMANDS = {"run": (0, {"data", "out", "seed", "overwrite"}), "verify": (1, {"data"})}
+_COMMANDS = {
+    "run": (0, {"data", "out", "seed", "overwrite"}),
+    "verify": (1, {"data"}),
+    "analyze": (0, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -54,12 +68,13 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         command, *arguments = _parse(list(sys.argv if argv is None else argv))
     except (app.UsageError, flags.Error) as error:
         _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
+    commands: dict[str, Callable[..., str]] = {"run": _run, "verify": _verify, "analyze": _analyze}
     _quieten_tensorflow()
     try:
         # Libraries print too; standard output is for the summary alone.
         with contextlib.redirect_stdout(sys.stderr):
-            summary = _run() if command == "run" else _verify(*arguments)
-    except (CertificationError, DataError, OSError) as error:
+            summary = commands[command](*arguments)
+    except (ValueError, OSError) as error:  # Every refusal is one of these.
         _exit(1, str(error))
     except KeyboardInterrupt:
         _exit(130, "Interrupted.")
@@ -89,8 +104,8 @@ def _parse(argv: list[str]) -> list[str]:
 
 
 def _help() -> str:
-    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 15).lstrip() for name in _FLAGS)
-    lines = [f"  --{name:<11}{text}" for name, text in zip(_FLAGS, described, strict=True)]
+    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 19).lstrip() for name in _FLAGS)
+    lines = [f"  --{name:<15}{text}" for name, text in zip(_FLAGS, described, strict=True)]
     return "\n".join([__doc__, "Flags:", *lines])
 
 
@@ -126,6 +141,23 @@ def _verify(path: str) -> str:
         "Verified: the KL and the bound follow from the stored variables, which the graph serves."
     )
     return f"{certificate}\n\n{model}\n{data}"
+
+
+def _analyze() -> str:
+    from tfpacbayes.data.sources import read_source
+
+    source = read_source(_FLAGS.data or "digits")
+    from tfpacbayes.pipeline.analyze import analyze
+
+    return analyze(
+        source,
+        _out(source.name) / "analysis",
+        seed=_FLAGS.seed,
+        architectures=_FLAGS.architectures or (),
+        model=Path(os.path.expanduser(_FLAGS.model)) if _FLAGS.model else None,
+        raw=_FLAGS.raw,
+        centered=_FLAGS.centered,
+    )
 
 
 def _out(name: str) -> Path:

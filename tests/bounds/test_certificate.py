@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize, special
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.records import Hashes
 
 CERTIFICATE = pb.Certificate(
     delta=0.05,

@@ -4,27 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import math
-from typing import Any
 
-from tfpacbayes.bounds import theorems
+from tfpacbayes.bounds import records, theorems
+from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.bounds.statement import statement
-from tfpacbayes.errors import CertificationError
 
 FORMAT_VERSION = 1
 # The share of delta spent on the Monte Carlo term. It is fixed so that nobody can tune it.
 _SAMPLING_SHARE = 0.1
-
-
-@dataclasses.dataclass(frozen=True)
-class Hashes:
-    """SHA-256 digests of what was certified. They catch accidents, not forgery."""
-
-    architecture: str
-    prior: str
-    posterior: str
-    data: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,13 +103,7 @@ class Certificate:
 
     def to_json(self) -> str:
         """Returns the evidence and the bound in the current format."""
-        record = {
-            "format_version": FORMAT_VERSION,
-            "error_bound": self.error_bound,
-            **dataclasses.asdict(self),
-            "kl_by_layer": dict(self.kl_by_layer),
-        }
-        return json.dumps(record, indent=2, allow_nan=False) + "\n"
+        return records.write(self, bound="error_bound", version=FORMAT_VERSION)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Certificate:
@@ -130,37 +112,4 @@ class Certificate:
         Raises:
             CertificationError: It is damaged, inconsistent or from a newer format.
         """
-        try:
-            record = json.loads(text)
-            check_format_version(record, "certificate", FORMAT_VERSION)
-            values = {field.name: record[field.name] for field in dataclasses.fields(cls)}
-            values["kl_by_layer"] = tuple(values["kl_by_layer"].items())
-            values["assumptions"] = tuple(values["assumptions"])
-            values["hashes"] = Hashes(**values["hashes"])
-            certificate = cls(**values)
-            stated = float(record["error_bound"])
-        except CertificationError:
-            raise
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise CertificationError(
-                f"The certificate is damaged ({cause}). Restore it, or certify the model again."
-            ) from error
-        # Another maths library may differ in the last digits.
-        if not math.isclose(stated, certificate.error_bound, rel_tol=1e-11):
-            raise CertificationError(
-                f"The certificate states an error bound of {stated:.6g}, but its evidence gives "
-                f"{certificate.error_bound:.6g}. It was edited: restore it, or certify again."
-            )
-        return certificate
-
-
-def check_format_version(record: Any, what: str, newest: int) -> None:
-    """Refuses a stored record that a later release wrote."""
-    version = record["format_version"]
-    theorems.check_count("format_version", version, minimum=1)
-    if version > newest:
-        raise CertificationError(
-            f"The {what} has format version {version}, newer than the {newest} that this release "
-            "reads. Upgrade tfpacbayes."
-        )
+        return records.read(cls, text, bound="error_bound", newest=FORMAT_VERSION)

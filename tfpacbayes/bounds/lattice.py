@@ -9,6 +9,9 @@ from __future__ import annotations
 import math
 import numbers
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfpacbayes.bounds.theorems import check_count
 
 # Certificates depend on these three: changing one needs a new format version.
@@ -29,6 +32,11 @@ def snap(value: float, name: str = "the scale") -> float:
 def nearest(value: float) -> float:
     """Returns the lattice point nearest to any non-negative value."""
     return snap(min(max(float(value), SMALLEST), LARGEST))
+
+
+def points_below_one() -> NDArray[np.float64]:
+    """The lattice's points from `SMALLEST` to 0.999."""
+    return np.outer(10.0 ** np.arange(-8, -2), np.arange(100, 1000)).ravel()
 
 
 def selection_nats(*, scales: int, candidates: int) -> float:

@@ -25,13 +25,17 @@ class Gaussian:
         stddev: One standard deviation for all weights, rounded to three significant digits.
             By default each kernel and each bias learns the one that minimises its KL. Every
             scale costs 9 nats, so give one when there are only a few hundred examples.
+        zero_mean: Centres the prior on zero instead, and starts the posterior at the network's
+            weights. `certify_linear_nll` needs it; error bounds are usually looser.
     """
 
     stddev: float | None = None
+    zero_mean: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.stddev is not None:
             object.__setattr__(self, "stddev", lattice.snap(self.stddev, "stddev"))
+        object.__setattr__(self, "zero_mean", bool(self.zero_mean))
 
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
         """The KL of one tensor whose means lie `offset` from the prior's centre."""
@@ -81,6 +85,16 @@ class SpikeAndSlab:
 
 
 Prior = Gaussian | SpikeAndSlab
+
+
+def is_seeded(prior: Prior) -> bool:
+    """Whether the prior is centred on a seeded initialisation, unless a centre is given."""
+    return isinstance(prior, Gaussian) and not prior.zero_mean
+
+
+def learns_scales(prior: Prior) -> bool:
+    """Whether each tensor takes the scale that suits its posterior."""
+    return isinstance(prior, Gaussian) and prior.stddev is None
 
 
 def check_prior(prior: object) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import decimal
 import textwrap
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,9 +19,17 @@ def statement(certificate: Certificate) -> str:
     paragraphs = [wrap(claim(certificate))]
     if certificate.vacuous:
         paragraphs.append(wrap(vacuous_warning(certificate)))
-    assumptions = [wrap(text, "  - ") for text in certificate.assumptions]
-    paragraphs += [_evidence(certificate), "\n".join(["This assumes that:", *assumptions])]
-    return "\n\n".join(paragraphs)
+    return "\n\n".join([*paragraphs, _evidence(certificate), assumed(certificate.assumptions)])
+
+
+def assumed(assumptions: Iterable[str]) -> str:
+    """The list that ends every statement."""
+    return "\n".join(["This assumes that:", *(wrap(text, "  - ") for text in assumptions)])
+
+
+def table(rows: Mapping[str, str]) -> str:
+    """Aligns named figures."""
+    return "\n".join(f"  {name:<18}{value}" for name, value in rows.items())
 
 
 def claim(certificate: Certificate) -> str:
@@ -96,4 +105,4 @@ def _evidence(certificate: Certificate) -> str:
         "Selection cost": f"{certificate.selection_nats:,.1f} nats",
         "Theorem": "PAC-Bayes-kl (Maurer 2004)",
     }
-    return "\n".join(f"  {name:<18}{value}" for name, value in rows.items())
+    return table(rows)

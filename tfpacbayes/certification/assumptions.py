@@ -4,33 +4,61 @@ from __future__ import annotations
 
 from tfpacbayes.certification.network import Network
 
+_ABOUT_THE_DATA = (
+    "The examples are independent: none is an augmented or altered copy of another.",
+    "New data comes from the same distribution.",
+    "The classes and any preprocessing were fixed without these examples.",
+)
+_NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
+
 
 def assumptions(
     network: Network, *, candidates: int, prior_fixed: bool, natural_duplicates: bool
 ) -> tuple[str, ...]:
-    """The assumptions of every certificate, followed by the user's declarations."""
+    """The assumptions of every bound on the error, followed by the user's declarations."""
     design = "The architecture, the kind of prior and its seed"
     if network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
-    chosen = "chosen without these examples"
-    if candidates > 1:
-        chosen = f"chosen among {candidates:,} candidates, listed without these examples"
     found = [
-        "The examples are independent, and new data comes from the same distribution.",
-        "The classes and any preprocessing were fixed without these examples.",
-        f"{design} were {chosen}.",
+        *_ABOUT_THE_DATA,
+        _chosen(design, candidates),
         "This is not the best of several measurements of the error.",
         "Pseudo-random float32 draws behave like independent Gaussian ones.",
     ]
     if network.split:
         found.append(
-            f"The prior learned from nothing but {len(network.split.fingerprints):,} other "
-            "examples, which are not counted and of which these are no altered copies."
+            f"The prior learned from {len(network.split.fingerprints):,} other examples alone; "
+            "they are not counted."
         )
+    found += [
+        f"The mean and variance given to layer {spec.name!r} were not computed from these examples."
+        for spec in network.blueprint.layers
+        if spec.kind == "Normalization" and spec.settings["mean"] is not None
+    ]
     if network.provenance and network.provenance.public_weights:
         found.append("As declared, the original network's weights owe nothing to these examples.")
     if prior_fixed:
         found.append("As declared, the prior's scales were fixed without these examples.")
     if natural_duplicates:
-        found.append("As declared, equal examples are independent and not copies.")
+        found.append(_NATURAL_DUPLICATES)
     return tuple(found)
+
+
+def linear_nll_assumptions(
+    *, candidates: int, projected: bool, natural_duplicates: bool
+) -> tuple[str, ...]:
+    """The assumptions of a bound on a linear model's negative log-likelihood."""
+    found = [*_ABOUT_THE_DATA, _chosen("The model's shape and the radius", candidates)]
+    if projected:
+        found.append("Each new input is projected onto the ball before it is classified.")
+    else:
+        found.append("As declared, no input from this distribution is longer than the radius.")
+    if natural_duplicates:
+        found.append(_NATURAL_DUPLICATES)
+    return tuple(found)
+
+
+def _chosen(what: str, candidates: int) -> str:
+    if candidates == 1:
+        return f"{what} were chosen without these examples."
+    return f"{what} were chosen among {candidates:,} candidates, listed without these examples."

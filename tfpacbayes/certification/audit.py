@@ -13,6 +13,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.convert import unvouched_variables
+from tfpacbayes.modeling.layers import DenseLocalReparameterization
 from tfpacbayes.modeling.model import BayesianModel
 from tfpacbayes.modeling.provenance import Provenance, weights_digest
 from tfpacbayes.modeling.tracing import Trace, label, trace
@@ -36,7 +37,11 @@ def audit(model: Any) -> Network:
         )
     weights = source.weights()
     provenance = model.provenance if isinstance(model, BayesianModel) else None
-    violations = [*source.violations, *_stray_variables(model, source)]
+    violations = [
+        *source.violations,
+        *_stray_variables(model, source),
+        *_other_sampling(model, source),
+    ]
     for layer, values in zip(source.layers, weights, strict=True):
         if values:
             violations += _layer_violations(layer, values, provenance)
@@ -48,7 +53,9 @@ def audit(model: Any) -> Network:
         )
     if violations:
         raise CertificationError(*violations)
-    return Network(source.blueprint, weights, provenance, source.classes)
+    bayesian = [layer for layer in source.layers if isinstance(layer, BayesianLayer)]
+    slab_moved = any(layer.current_prior() != layer.prior for layer in bayesian)
+    return Network(source.blueprint, weights, provenance, source.classes, slab_moved)
 
 
 def _stray_variables(model: Any, source: Trace) -> Iterator[str]:
@@ -61,6 +68,25 @@ def _stray_variables(model: Any, source: Trace) -> Iterator[str]:
             yield (
                 f"The variable {variable.name!r} is trainable and outside the KL, which makes the "
                 "KL infinite. Remove it, or make it a constant."
+            )
+
+
+def _other_sampling(model: Any, source: Trace) -> Iterator[str]:
+    """Finds layers through which the model's own predictions are not the certified classifier."""
+    for index, layer in enumerate(source.layers):
+        if isinstance(layer, DenseLocalReparameterization) and source.reuses_weights(index):
+            yield (
+                f"{label(layer)}: it is shared or its input is not flat, so drawing its outputs is "
+                "not drawing its weights. Use DenseReparameterization or DenseFlipout."
+            )
+        elif (
+            isinstance(layer, BayesianLayer)
+            and source.blueprint.uses(index) > 1
+            and not isinstance(model, BayesianModel)
+        ):
+            yield (
+                f"{label(layer)}: it is shared, and a plain Keras model draws new weights for each "
+                "use. Pass the model through tfpacbayes.convert."
             )
 
 

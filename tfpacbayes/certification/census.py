@@ -118,7 +118,7 @@ def _refuse_copies(rows: int, distinct: int, overlap: int) -> None:
 def _not_the_rest(prints: Fingerprints, rest: Fingerprints, split: PriorSplit) -> str:
     prior_size = len(split.fingerprints)
     overlap = int(np.isin(prints, split.fingerprints).sum())
-    if overlap in (0, prior_size) and len(prints) - len(rest) == overlap:
+    if not overlap or (overlap == prior_size and len(rest)):
         problem = "This is not the data that learn_prior split, so overlap cannot be ruled out"
     else:
         problem = f"{overlap:,} of these examples overlap with the prior's split of {prior_size:,}"

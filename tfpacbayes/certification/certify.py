@@ -50,6 +50,7 @@ def certify(
         candidates: If the data helped to choose the architecture, the kind of prior, its seed or
             how it was trained: the size of the space searched. It costs its logarithm in nats.
             The prior's scales are paid for anyway, and choices about the posterior are free.
+            A loaded model pays at least what its export did.
         prior_fixed: Declares that the prior's scales were fixed before seeing the data, which
             saves 9 nats for each.
         natural_duplicates: Declares that equal examples arose independently, so that each counts.
@@ -68,7 +69,8 @@ def certify(
     except ValueError as error:
         raise CertificationError(str(error)) from None
     network = audit(model)
-    selection_nats = network.selection_nats(int(candidates), prior_fixed)
+    candidates = max(int(candidates), getattr(model, "candidates", 1))
+    selection_nats = network.selection_nats(candidates, prior_fixed)
     sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
     census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
 
@@ -88,7 +90,7 @@ def certify(
         draws=sample_size * passes,
         selection_nats=selection_nats,
         classes=network.classes,
-        candidates=int(candidates),
+        candidates=candidates,
         prior_fixed=bool(prior_fixed),
         natural_duplicates=bool(natural_duplicates),
         kl_by_layer=tuple(kl_by_layer.items()),

@@ -64,7 +64,8 @@ def learn_prior(
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them.
-        seed: Fixes the split, the initialisation, the order of the batches and the noise.
+        seed: Fixes the split, the initialisation, the order of the batches and the weights'
+            noise. Dropout follows `keras.utils.set_random_seed`, which also fixes the default.
         verbose: As for Keras's `fit`.
 
     Raises:

@@ -14,8 +14,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.certificate import Hashes
-from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, prior_from_config
+from tfpacbayes.bounds.priors import Prior, SpikeAndSlab, learns_scales, prior_from_config
+from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
@@ -46,6 +46,7 @@ class Network:
     weights: Weights
     provenance: Provenance | None
     classes: int
+    slab_moved: bool  # Whether a schedule left a slab at another width than the model was given.
 
     @property
     def split(self) -> PriorSplit | None:
@@ -77,15 +78,20 @@ class Network:
     def selection_nats(self, candidates: int, prior_fixed: bool) -> float:
         """The price of the prior's scales, and of the declared candidates."""
         tensors = list(self.random_tensors())
-        learned = sum(tensor.prior == Gaussian() for tensor in tensors)
+        learned = sum(learns_scales(tensor.prior) for tensor in tensors)
         if prior_fixed:
             if learned:
                 raise CertificationError(
                     "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
                     "data. Leave the declaration out, or use Gaussian(stddev=...)."
                 )
+            if self.slab_moved:
+                raise CertificationError(
+                    "prior_fixed=True cannot hold, because a schedule left the slab at another "
+                    "width than the prior's. Leave the declaration out, or end at that width."
+                )
             return lattice.selection_nats(scales=0, candidates=candidates)
-        stated = list({t.layer: t.prior for t in tensors if t.prior != Gaussian()}.values())
+        stated = list({t.layer: t.prior for t in tensors if not learns_scales(t.prior)}.values())
         if len(stated) > 1:
             # One bit says whether the layers share their scales or each has its own.
             candidates *= 2

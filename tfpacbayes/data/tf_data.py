@@ -41,28 +41,48 @@ def has_known_length(dataset: tf.data.Dataset) -> bool:
 
 def violations(dataset: tf.data.Dataset) -> list[str]:
     """What the definition of a dataset shows to be wrong with it as a certification sample."""
-    found = []
+    steps, found = _steps(dataset), []
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        found.append("The dataset is endless. Certify on the examples before repeat().")
+    elif any(_is(step, "Repeat") and int(step._count) != 1 for step in steps):
+        found.append("The dataset is repeated. Certify on the examples before repeat().")
+    if any(_is(step, "Concatenate") and _joins_a_source_to_itself(step) for step in steps):
         found.append(
-            "The dataset is endless. Certify on the examples as they were before repeat()."
+            "The dataset is repeated: it joins examples to altered copies of themselves. Augment "
+            "for training only, and certify on the original examples."
         )
     # Reading twice does not show this: under a global seed, each pass has the same noise.
-    if random_ops := sorted(filter(_RANDOM_OP.search, _op_types(dataset))):
+    if random_ops := sorted(filter(_RANDOM_OP.search, _op_types(steps))):
         found.append(
-            f"The dataset is randomly augmented (it uses {', '.join(random_ops)}). "
-            "Augment for training only, and certify on the original examples."
+            f"The dataset is randomly augmented or sampled (it uses {', '.join(random_ops)}). Do "
+            "that for training only, and certify on the original examples."
         )
     return found
 
 
-def _op_types(dataset: tf.data.Dataset) -> set[str]:
-    # The public way, serialising the dataset, would copy all of its data.
+def _steps(dataset: tf.data.Dataset) -> list[Any]:
+    # This reads private attributes, because serialising the dataset would copy all of its data.
+    return [dataset, *(step for source in dataset._inputs() for step in _steps(source))]
+
+
+def _is(step: Any, *kinds: str) -> bool:
+    return type(step).__name__ in {f"_{kind}Dataset" for kind in kinds}
+
+
+def _joins_a_source_to_itself(concatenation: Any) -> bool:
+    first, second = map(_steps, concatenation._inputs())
+    shared = set(map(id, first)) & set(map(id, second))
+    own = [step for step in (*first, *second) if id(step) not in shared]
+    return bool(shared) and not any(_is(step, "Take", "Skip", "Shard", "Filter") for step in own)
+
+
+def _op_types(steps: list[Any]) -> set[str]:
     found: set[str] = set()
-    for step in dataset._functions():
-        graph = step.function.graph.as_graph_def()
+    for wrapper in (wrapper for step in steps for wrapper in step._functions()):
+        graph = wrapper.function.graph.as_graph_def()
         found.update(node.op for node in graph.node)
         found.update(node.op for function in graph.library.function for node in function.node_def)
-    return found.union(*map(_op_types, dataset._inputs()))
+    return found
 
 
 def _is_batched(dataset: tf.data.Dataset, input_shape: tuple[int, ...]) -> bool:

@@ -109,7 +109,7 @@ def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
         if getattr(layer, name, required) != required:
             raise ValueError(f"{name}={getattr(layer, name)!r} is unsupported. Use {required!r}.")
     settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
-    axes = [] if settings.get("axis") is None else np.ravel(settings["axis"])
+    axes: list[int] = [] if settings.get("axis") is None else np.ravel(settings["axis"]).tolist()
     if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
         raise ValueError(
             "it can mix the examples of a batch. Keep an axis beside the batch's, and act on that."
@@ -124,6 +124,8 @@ def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers
     if settings.get("activation", "linear") not in activations.NAMES:
         raise ValueError(f"Unknown activation {settings['activation']!r}.")
     options = {"name": name, "dtype": "float32"}
+    if kind == "Flatten" or kind.endswith("2D"):
+        options["data_format"] = "channels_last"  # Whatever this user's Keras defaults to.
     return _CLASSES[kind].from_config({**json.loads(json.dumps(settings)), **options})
 
 

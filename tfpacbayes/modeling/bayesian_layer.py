@@ -18,6 +18,7 @@ from tfpacbayes.bounds.priors import (
     Prior,
     SpikeAndSlab,
     check_prior,
+    is_seeded,
     prior_from_config,
     prior_to_config,
 )
@@ -73,7 +74,7 @@ class BayesianLayer(tf_keras.layers.Layer):
     @property
     def has_centre(self) -> bool:
         """Whether the prior's centre is stored, rather than zero."""
-        return self.given_centre or isinstance(self.prior, Gaussian)
+        return self.given_centre or is_seeded(self.prior)
 
     @property
     def fan_in(self) -> int:

@@ -46,24 +46,25 @@ class Blueprint:
     nodes: tuple[Node, ...]
 
     @property
-    def head(self) -> Head:
-        """What the outputs are: probabilities from a softmax or a sigmoid, or else scores."""
+    def last_layer(self) -> LayerSpec | None:
+        """The last layer that changes any value in inference."""
         tensor = len(self.nodes)
         while tensor:
             node = self.nodes[tensor - 1]
             spec = self.layers[node.layer]
-            activation = spec.settings.get("activation")
-            if spec.kind == "Softmax" or activation == "softmax":
-                return "softmax"
-            if activation == "sigmoid":
-                return "sigmoid"
-            if spec.kind not in _PASS_THROUGH and (spec.kind, activation) != (
-                "Activation",
-                "linear",
-            ):
-                break
+            if spec.kind not in _PASS_THROUGH and spec.settings != {"activation": "linear"}:
+                return spec
             tensor = node.inputs[0]
-        return "logits"
+        return None
+
+    @property
+    def head(self) -> Head:
+        """What the outputs are: probabilities from a softmax or a sigmoid, or else scores."""
+        spec = self.last_layer
+        function = spec and spec.settings.get("activation", spec.kind.lower())
+        if function == "softmax":
+            return "softmax"
+        return "sigmoid" if function == "sigmoid" else "logits"
 
     def uses(self, layer: int) -> int:
         """How often a layer is called in one prediction."""

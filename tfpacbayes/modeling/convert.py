@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior, prior_to_config
+from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
@@ -53,8 +53,8 @@ def convert(
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
             certified. They become the prior's centre, and frozen and normalisation layers stay
             as they are. The certificate lists the declaration among its assumptions.
-        seed: Fixes the prior's centre and the training noise. By default it comes from
-            Python's generator, which `keras.utils.set_random_seed` fixes.
+        seed: Fixes the prior's centre and the weights' noise. By default it comes from
+            Python's generator; `keras.utils.set_random_seed` fixes that, and Dropout too.
 
     Returns:
         A `tf_keras` model.
@@ -129,6 +129,7 @@ def make_bayesian(
 ) -> BayesianModel:
     """Converts a checked network. Its weights centre the prior if something vouches for them."""
     vouched = public_weights or split is not None
+    centred = vouched and not (isinstance(prior, Gaussian) and prior.zero_mean)
     specs, weights = [], []
     for index, (spec, values) in enumerate(
         zip(source.blueprint.layers, source.weights(), strict=True)
@@ -137,18 +138,16 @@ def make_bayesian(
             specs.append(spec)
             weights.append(values)
             continue
-        shares_weights = source.input_ranks[index] > 2 or source.blueprint.uses(index) > 1
-        method = "reparameterization" if estimator == "local" and shares_weights else estimator
+        not_local = estimator == "local" and source.reuses_weights(index)
+        method = "reparameterization" if not_local else estimator
         settings = {
             **spec.settings,
             "prior": prior_to_config(prior),
             "seed": derive_seed(seed, "layer", index),
-            "given_centre": vouched,
+            "given_centre": centred,
         }
         specs.append(LayerSpec(spec.name, _REPLACEMENTS[method][spec.kind], settings))
-        roles = (
-            ["mean", "centre"] if vouched else ["mean"] if isinstance(prior, SpikeAndSlab) else []
-        )
+        roles = ["mean", "centre"] if centred else [] if is_seeded(prior) else ["mean"]
         weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
     if vouched:

@@ -43,7 +43,8 @@ def count_examples(
         sample = Sample(x, y, input_shape=input_shape, classes=classes, soft_labels=True)
         return sum(len(labels) for _, labels in sample.batches())
 
-    x, y = arguments.get("x"), arguments.get("y")
+    x: Any = arguments.get("x")
+    y = arguments.get("y")
     if is_dataset(x):
         steps = arguments.get("steps_per_epoch") or arguments.get("steps")
         if steps and not tf_data.has_known_length(x):

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.bounds.certificate import check_format_version
+from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED
 from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer
@@ -30,6 +30,8 @@ class BayesianModel(tf_keras.Model):
     """
 
     provenance: Provenance | None = None
+    # How many designs this one is known to be chosen from. No certificate pays for fewer.
+    candidates: int = 1
     _monitor: Monitor | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> tf.Tensor:
@@ -92,6 +94,8 @@ class BayesianModel(tf_keras.Model):
         if isinstance(self.loss, PacBayesLoss):
             log_probabilities = heads.log_probabilities(y_pred, self._head)
             loss = self.loss.bound(targets, log_probabilities, kl, monitor.sample_size)
+            if self.loss.gradient_penalty:
+                loss += self.loss.gradient_penalty * self._mean_squared_gradient_norm(x, targets)
         else:
             loss = self.compiled_loss(y, y_pred) * replicas
             loss += kl / tf.cast(monitor.sample_size, tf.float32)
@@ -106,8 +110,12 @@ class BayesianModel(tf_keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Keras's configuration, and what vouches for the prior."""
-        provenance = self.provenance and self.provenance.to_config()
-        return {**super().get_config(), "format_version": _CONFIG_VERSION, "provenance": provenance}
+        return {
+            **super().get_config(),
+            "format_version": _CONFIG_VERSION,
+            "provenance": self.provenance and self.provenance.to_config(),
+            "candidates": self.candidates,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BayesianModel:
@@ -115,6 +123,7 @@ class BayesianModel(tf_keras.Model):
         check_format_version(config, "model", _CONFIG_VERSION)
         model: BayesianModel = super().from_config(config, custom_objects)
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
+        model.candidates = config["candidates"]
         return model
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -144,6 +153,14 @@ class BayesianModel(tf_keras.Model):
                 "Fit on arrays or a finite dataset, pass steps_per_epoch with an endless one, or "
                 "use PacBayesLoss(sample_size=...)."
             )
+
+    def _mean_squared_gradient_norm(self, x: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, tf.float32)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            # No layer mixes examples, so the sum's gradient holds each example's own.
+            total = -tf.reduce_sum(targets * heads.log_probabilities(self(x), self._head))
+        return tf.reduce_sum(tf.square(tape.gradient(total, x))) / tf.cast(tf.shape(x)[0], x.dtype)
 
     def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
         y = tf.convert_to_tensor(y)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -19,6 +20,11 @@ def quadratic(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.
     """Maurer's bound relaxed by kl(q || p) >= (p - q)^2 / 2p; tighter than eq. 2 below 1/4."""
     half = _complexity(kl, n, delta) / 2
     return tf.square(tf.sqrt(risk + half) + tf.sqrt(half))
+
+
+def alquier(risk: tf.Tensor, kl: tf.Tensor, lam: tf.Tensor, delta: float) -> tf.Tensor:
+    """Alquier's bound without C(lambda, p) / lambda, which does not depend on the posterior."""
+    return risk + (kl - math.log(delta)) / lam
 
 
 def stretched_maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:

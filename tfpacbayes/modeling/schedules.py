@@ -51,7 +51,7 @@ class SlabSchedule(tf_keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         """Finds the layers that have a slab."""
-        self._layers = [
+        self._layers: list[Any] = [
             layer
             for layer in self.model.submodules
             if isinstance(layer, BayesianLayer) and isinstance(layer.prior, SpikeAndSlab)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import Any
 
 import keras
@@ -26,6 +27,10 @@ class Trace:
     input_ranks: list[int]
     classes: int
     violations: list[str]
+
+    def reuses_weights(self, layer: int) -> bool:
+        """Whether one of a layer's weights meets an example more than once."""
+        return self.input_ranks[layer] > 2 or self.blueprint.uses(layer) > 1
 
     def variables(self) -> list[dict[str, Any]]:
         """Each layer's variables by role; none for a layer that was refused."""
@@ -66,6 +71,11 @@ def trace(model: Any) -> Trace:
         violations.append(
             f"A {blueprint.head} over {units} output(s) does not choose one class. End the model "
             "with logits or a softmax over all classes, or with a single sigmoid unit."
+        )
+    elif units == 1 and blueprint.head == "logits" and not _is_linear_dense(blueprint.last_layer):
+        violations.append(
+            "It is unclear whether the single output is a logit or a probability. End the model "
+            "with Dense(1) or Dense(1, activation='sigmoid')."
         )
     return Trace(blueprint, tracer.layers, tracer.input_ranks, max(units or 0, 2), violations)
 
@@ -111,6 +121,11 @@ class _Tracer:
         tensors = [value for value in values if hasattr(value, "_keras_history")]
         takes_several = _has_graph(layer) or type(layer).__name__ in allow_list.MERGES
         plain_call = len(tensors) == len(values) and (takes_several or len(tensors) == 1)
+        if _has_graph(layer) and not _passes_in_order(layer, (*args, *kwargs.values()), tensors):
+            self.violations.append(
+                f"{label(layer)}: Keras rearranges or reshapes the inputs of this nested model. "
+                "Call it on a list of tensors with exactly the shapes of its inputs."
+            )
         if not plain_call and (_has_graph(layer) or allow_list.knows(layer)):
             self.violations.append(
                 f"{label(layer)}: it is called with an extra argument, such as training=True, a "
@@ -127,11 +142,23 @@ class _Tracer:
         for index, seen in enumerate(self.layers):
             if seen is layer:
                 return index
-        name = unused_name(layer.name, {spec.name for spec in self.specs})
+        # Keras 3 allows names that TensorFlow's scopes do not.
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", layer.name).lstrip("_-") or "layer"
+        name = unused_name(name, {spec.name for spec in self.specs})
         self.layers.append(layer)
         self.specs.append(LayerSpec(name, kind, settings))
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1
+
+
+def _passes_in_order(model: Any, arguments: tuple[Any, ...], tensors: list[Any]) -> bool:
+    ranks = [[len(tensor.shape) for tensor in side] for side in (tensors, model.inputs)]
+    by_name = len(tensors) > 1 and any(isinstance(argument, dict) for argument in arguments)
+    return ranks[0] == ranks[1] and not by_name
+
+
+def _is_linear_dense(spec: LayerSpec | None) -> bool:
+    return bool(spec and spec.kind.startswith("Dense") and spec.settings["activation"] == "linear")
 
 
 def _key(tensor: Any) -> tuple[int, int, int]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.complexity.estimate import ComplexityEstimate
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.atomic import staged_folder
@@ -18,7 +19,12 @@ from tfpacbayes.serving.signatures import build_module
 
 
 def export(
-    model: Any, certificate: Certificate, path: str | os.PathLike[str], *, overwrite: bool = False
+    model: Any,
+    certificate: Certificate,
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    estimate: ComplexityEstimate | None = None,
 ) -> None:
     """Writes a SavedModel that holds its certificate and loads with TensorFlow alone.
 
@@ -29,6 +35,8 @@ def export(
         certificate: What `certify` returned for it.
         path: A new or empty folder.
         overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
+        estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
+            certificate, and `verify` does not check it.
 
     Raises:
         CertificationError: The model has changed since its certificate.
@@ -37,8 +45,10 @@ def export(
     if type(certificate) is not Certificate:
         raise CertificationError(
             f"Expected the Certificate from certify, received {type(certificate).__name__}. "
-            "An estimate guarantees nothing, and cannot be exported as a certificate."
+            "An export needs a bound on the error; an estimate can go beside it, as `estimate=`."
         )
+    if estimate is not None and not isinstance(estimate, ComplexityEstimate):
+        raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
     network = audit(model)
@@ -56,6 +66,8 @@ def export(
             raise OSError(f"Could not write {destination}: {error.message}") from error
         (folder / manifest.CERTIFICATE).parent.mkdir()
         (folder / manifest.CERTIFICATE).write_bytes(text.encode())
+        if estimate is not None:
+            (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
         manifest.write_manifest(folder, network)
 
 
@@ -63,6 +75,12 @@ def check_destination(
     destination: Path, *, overwrite: bool, option: str = "overwrite=True"
 ) -> None:
     """Raises FileExistsError if exporting to `destination` would lose something."""
+    manifest.check_path(destination)
+    if destination == Path.cwd() or os.path.ismount(destination):
+        raise FileExistsError(
+            f"{destination} is the working directory or a mount point, which cannot be replaced. "
+            "Export to a folder inside it."
+        )
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return
     if not (destination / manifest.CERTIFICATE).is_file():
@@ -71,10 +89,9 @@ def check_destination(
         raise FileExistsError(
             f"{destination} already holds an export. Choose another path, or pass {option}."
         )
-    ours = {*manifest.TOP_LEVEL, manifest.CERTIFICATE, manifest.MANIFEST, manifest.ESTIMATE}
-    entries = (*destination.iterdir(), *destination.glob("assets*/*"))
-    if others := sorted({entry.relative_to(destination).as_posix() for entry in entries} - ours):
+    entries = {entry.relative_to(destination).as_posix() for entry in destination.rglob("*")}
+    if others := sorted(entries - manifest.CONTENTS):
         raise FileExistsError(
-            f"{destination} holds {', '.join(others)} beside its export. Move that away, or choose "
-            "another path."
+            f"{destination} holds {', '.join(others[:5])} beside its export. Move that away, "
+            "or choose another path."
         )

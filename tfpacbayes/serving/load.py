@@ -37,6 +37,7 @@ def load(path: str | os.PathLike[str]) -> tuple[BayesianModel, Certificate]:
             f"There is no export at {folder}: expected a folder with saved_model.pb and "
             f"{manifest.CERTIFICATE}.{hint}"
         )
+    manifest.check_path(folder)
     try:
         certificate = Certificate.from_json((folder / manifest.CERTIFICATE).read_bytes())
         model = _read_model(folder)
@@ -48,6 +49,7 @@ def load(path: str | os.PathLike[str]) -> tuple[BayesianModel, Certificate]:
         raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
     if found := mismatches(audit(model), certificate):
         raise manifest.damaged(folder, "; ".join(found))
+    model.candidates = certificate.candidates
     model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
     return model, certificate
 

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tfpacbayes.bounds.certificate import check_format_version
+from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 
@@ -15,13 +15,13 @@ FORMAT_VERSION = 1
 CERTIFICATE = "assets.extra/certificate.json"
 MANIFEST = "assets.extra/model.json"
 ESTIMATE = "assets.extra/complexity_estimate.json"
-TOP_LEVEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _DIGESTED = (
     CERTIFICATE,
     "saved_model.pb",
     "variables/variables.index",
     "variables/variables.data-00000-of-00001",
 )
+CONTENTS = {*_DIGESTED, MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
 def write_manifest(folder: Path, network: Network) -> None:
@@ -43,6 +43,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if changed:
         raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
     return manifest
+
+
+def check_path(folder: Path) -> None:
+    """Refuses a path that TensorFlow would read as a pattern, and so could not load."""
+    if "[" in str(folder):
+        raise CertificationError(
+            f"TensorFlow cannot load a SavedModel from {folder}, because the path holds '['. "
+            "Use a path without it."
+        )
 
 
 def damaged(folder: Path, cause: object) -> CertificationError:

@@ -58,6 +58,11 @@ def verify(
         saved_model = tf.saved_model.load(str(folder))
         found = list(graph_mismatches(saved_model.signatures, network, certificate, examples))
     except (tf.errors.OpError, OSError, ValueError, TypeError, LookupError) as error:
+        if "determinism" in str(error):
+            raise CertificationError(
+                "The certified signature draws unseeded noise, which enable_op_determinism() "
+                "forbids. Verify in a process without it."
+            ) from error
         raise damaged(folder, f"its graph does not run ({error})") from error
     if found:
         raise damaged(folder, "; ".join(found))
