@@ -6,7 +6,6 @@ Run as `python benchmarks/gradient_norms.py`. The two sides alternate, and each 
 from __future__ import annotations
 
 import argparse
-import functools
 import statistics
 import time
 import tracemalloc
@@ -19,6 +18,7 @@ import tensorflow as tf
 
 import tfpacbayes as pb
 from tfpacbayes.complexity import draw_from_prior, squared_gradient_norms
+from tfpacbayes.complexity.gradient_norms import Probe
 from tfpacbayes.modeling import architectures
 
 BATCH = 256
@@ -27,15 +27,16 @@ CASES = [
     ("mlp2", (784,), 60_000),
     ("mlp5", (784,), 60_000),
     ("cnn3", (32, 32, 3), 4096),
-    ("resnet18", (32, 32, 3), 256),
+    ("resnet18", (32, 32, 3), 64),
 ]
 
 
-def forward(net: Any, x: np.ndarray) -> np.ndarray:
-    """A compiled forward pass with no Keras loop around it, traced anew like the other side."""
+def trace_forward(net: Any, x: np.ndarray) -> Callable[[], np.ndarray]:
+    """A compiled forward pass over `x`, with no Keras loop around it."""
     spec = tf.TensorSpec((None, *x.shape[1:]))
     run = tf.function(lambda batch: net(batch, training=False)).get_concrete_function(spec)
-    return np.concatenate([run(tf.constant(x[i : i + BATCH])) for i in range(0, len(x), BATCH)])
+    starts = range(0, len(x), BATCH)
+    return lambda: np.concatenate([run(tf.convert_to_tensor(x[i : i + BATCH])) for i in starts])
 
 
 def compare(sides: list[Callable[[], Any]], repeats: int) -> list[tuple[float, float]]:
@@ -55,30 +56,28 @@ def compare(sides: list[Callable[[], Any]], repeats: int) -> list[tuple[float, f
 def examples(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Random inputs and labels."""
     rng = np.random.default_rng(0)
-    return rng.random((count, *shape), dtype=np.float32), rng.integers(10, size=count)
+    return rng.random((count, *shape), dtype=np.float32), rng.integers(
+        10, size=count, dtype=np.int32
+    )
 
 
-def report_time(names: list[str], repeats: int) -> None:
-    """Prints the cost of whole calls, tracing and checks included."""
-    print("network   examples  forward s  norms s  ratio  CPU ratio  ratio to predict")
-    for name, shape, count in CASES:
-        if name not in names:
-            continue
-        net = architectures.build(name, shape, 10)
-        x, y = examples(shape, count)
-        plain, norms, predict = compare(
-            [
-                functools.partial(forward, net, x),
-                functools.partial(squared_gradient_norms, net, x, y, batch_size=BATCH),
-                functools.partial(net.predict, x, batch_size=BATCH, verbose=0),
-            ],
-            repeats,
-        )
-        print(
-            f"{name:9} {count:8} {plain[0]:10.3f} {norms[0]:8.3f} {norms[0] / plain[0]:6.2f} "
-            f"{norms[1] / plain[1]:10.2f} {norms[0] / predict[0]:17.2f}",
-            flush=True,
-        )
+def report_time(name: str, shape: tuple[int, ...], count: int, repeats: int) -> None:
+    """Prints the ratios for a traced pass, as each prior draw pays it, and for a whole call."""
+    net = architectures.build(name, shape, 10)
+    x, y = examples(shape, count)
+    probe = Probe(net, x, loss="nll", batch_size=BATCH)
+    forward, norms, first_forward, first_norms = compare(
+        [
+            trace_forward(net, x),
+            lambda: probe.measure(x, y),
+            lambda: trace_forward(net, x)(),
+            lambda: squared_gradient_norms(net, x, y, batch_size=BATCH),
+        ],
+        repeats,
+    )
+    ratios = np.concatenate([np.divide(norms, forward), np.divide(first_norms, first_forward)])
+    columns = "".join(f"{ratio:9.2f}" for ratio in ratios)
+    print(f"{name:9}{count:9}{forward[0]:11.3f}{norms[0]:9.3f}{columns}", flush=True)
 
 
 def report_memory() -> None:
@@ -104,7 +103,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
     flags = parser.parse_args()
-    report_time(flags.networks, flags.repeats)
+    print(f"{'traced ratio':>56}{'with tracing':>18}")
+    print("network   examples  forward s  norms s     wall      CPU     wall      CPU")
+    for name, shape, count in CASES:
+        if name in flags.networks:
+            report_time(name, shape, count, flags.repeats)
     if flags.memory:
         report_memory()
 

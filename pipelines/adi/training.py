@@ -1,7 +1,7 @@
 """Trains a Gaussian posterior on Alquier's objective with lambda = m: mean NLL + KL / m.
 
-`tfpacbayes.convert` is not used, because it builds models that can be certified, and the paper's
-cannot: their prior is centred on zero, and their batch normalisation is fitted without a KL.
+`tfpacbayes.convert` builds only models that can be certified, and the paper's ResNets cannot be:
+their batch normalisation is fitted without a KL. So all the paper's networks share this loop.
 """
 
 from __future__ import annotations

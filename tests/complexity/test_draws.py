@@ -135,7 +135,9 @@ def test_gaussian_draws_have_the_stated_centre_and_scale(k):
     net = k.Sequential([k.Input((4,)), k.layers.Dense(500), k.layers.Dense(3)])
     net.set_weights([np.ones_like(w) for w in net.get_weights()])
     for centered in (False, True):
-        _, seen = spy_on_draws(net, prior=Gaussian(0.2), draws=2, centered=centered)
+        draws, seen = spy_on_draws(net, prior=Gaussian(0.2), draws=2, centered=centered)
+        centre = "the network's weights" if centered else "zero"
+        assert draws.direct(1).prior == f"Gaussian(stddev=0.2) around {centre}"
         for tensor in seen[1][:3]:
             assert tensor.mean() == pytest.approx(float(centered), abs=0.03)
             assert tensor.std() == pytest.approx(0.2, rel=0.1)
@@ -223,6 +225,8 @@ def test_draws_do_not_retrace_or_keep_their_examples():
 def test_what_cannot_be_drawn_is_refused():
     with pytest.raises(ValueError, match="learns its scale"):
         draw_from_prior(linear(), X, Y, prior=Gaussian())
+    with pytest.raises(ValueError, match="contradicts"):
+        draw_from_prior(linear(), X, Y, prior=Gaussian(1, zero_mean=True), centered=True)
     with pytest.raises(TypeError, match="Expected prior"):
         draw_from_prior(linear(), X, Y, prior=0.1)
     with pytest.raises(ValueError, match="draws to be an integer of at least 2"):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from tfpacbayes.complexity import squared_gradient_norms
 
@@ -118,6 +118,15 @@ def test_a_final_softmax_gives_the_answer_of_its_logits(k, as_layer):
     np.testing.assert_allclose(norms, closed_form(40), rtol=1e-3, atol=1e-20)
 
 
+@both_kerases
+@pytest.mark.parametrize("activation", [None, "sigmoid"])
+def test_one_unit_is_logistic_regression(k, activation):
+    net = k.Sequential([k.Input((5,)), k.layers.Dense(1, activation)])
+    net.set_weights([W[:, :1], B[:1]])
+    expected = (expit(X @ W[:, 0].astype(float) + B[0]) - Y % 2) ** 2 * (W[:, 0] ** 2).sum()
+    np.testing.assert_allclose(squared_gradient_norms(net, X, Y % 2), expected, rtol=1e-5)
+
+
 def test_other_probabilities_are_refused():
     by_hand = keras.layers.Lambda(lambda z: tf.exp(z) / tf.reduce_sum(tf.exp(z), 1, keepdims=True))
     for net in (linear(keras, after=[by_hand]), linear(keras, activation="sigmoid")):
@@ -136,7 +145,7 @@ def test_squares_beyond_float32_are_right(scale):
 def test_an_embedding_is_not_differentiable(k, dtype):
     layers = [k.layers.Embedding(9, 2), k.layers.Flatten(), k.layers.Dense(3)]
     net = k.Sequential([k.Input((5,), dtype=dtype), *layers])
-    with pytest.raises(ValueError, match="not differentiable"):
+    with pytest.raises(ValueError, match=r"^The .* not differentiable"):
         squared_gradient_norms(net, np.ones((23, 5), int), Y)
 
 
@@ -177,6 +186,7 @@ def test_an_unbuilt_subclassed_model_is_built(k):
             return self.dense(x) + B
 
     np.testing.assert_allclose(squared_gradient_norms(Net(), X, Y), closed_form(), rtol=1e-5)
+    assert squared_gradient_norms(k.Sequential([k.layers.Dense(3)]), X, Y).shape == (23,)
 
 
 @pytest.mark.parametrize(
@@ -203,8 +213,8 @@ def test_other_kinds_of_model_and_data_are_named():
         squared_gradient_norms(np.tanh, X, Y)
     with pytest.raises(TypeError, match="take a sample"):
         squared_gradient_norms(linear(keras), tf.data.Dataset.from_tensors(X), Y)
-    with pytest.raises(ValueError, match=r"Dense\(2\)"):
-        squared_gradient_norms(linear(keras, after=[keras.layers.Dense(1)]), X, Y % 2)
+    with pytest.raises(ValueError, match=r"Dense\(1\)"):
+        squared_gradient_norms(linear(keras, after=[keras.layers.Dense(1, "tanh")]), X, Y % 2)
     a, b = keras.Input((5,)), keras.Input((5,))
     with pytest.raises(ValueError, match="one input"):
         squared_gradient_norms(keras.Model([a, b], a + b), X, Y)

@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from tfpacbayes.complexity import ComplexityEstimate
+from tfpacbayes.data.sources import read_source
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline.analyze import analyze
 
@@ -48,7 +49,7 @@ def test_digits_give_a_range_plots_and_estimates(tmp_path):
 def test_a_saved_model_is_scanned_around_its_own_weights(tmp_path):
     kernel = keras.initializers.RandomNormal(stddev=0.01, seed=0)
     path = save(tmp_path / "net.keras", keras.layers.Dense(10, kernel_initializer=kernel))
-    summary = analyze("digits", tmp_path, model=path, centered=True, raw=True, **QUICK)
+    summary = analyze(read_source("digits"), tmp_path, model=path, centered=True, raw=True, **QUICK)
     assert "inputs unscaled" in summary
     assert "the scan starts there" in summary
     (network,) = read(tmp_path)["networks"].values()

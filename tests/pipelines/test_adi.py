@@ -1,6 +1,6 @@
 import io
-import json
 import math
+import pathlib
 import struct
 import tarfile
 
@@ -137,22 +137,26 @@ def test_the_realigned_rows_of_the_paper_agree_with_each_other(dataset):
         assert (at_root_m[~finite] * 60_000 > paper.FLOAT32_EXPONENT).all()
 
 
+@pytest.fixture(scope="module")
+def fashion():
+    folder = pathlib.Path("/usr/share/datasets/fashion-mnist")
+    if not folder.is_dir():
+        pytest.skip("needs Debian's package dataset-fashion-mnist")
+    return datasets.load("fashion", str(folder))
+
+
 @pytest.mark.parametrize(
     ("architecture", "stddev", "lam", "printed", "tolerance"),
     [
         ("linear", 0.004, 60_000, 10.57, 0.05),
-        ("linear", 0.01, 60_000, 66.92, 0.05),
-        ("mlp2", 0.01, 60_000, 0.540, 0.25),
-        ("mlp3", 0.1, math.sqrt(60_000), 0.041, 0.25),
+        ("linear", 0.01, 60_000, 67.31, 0.05),
+        ("linear", 0.1, math.sqrt(60_000), 0.143, 0.25),
+        ("mlp2", 0.01, 60_000, 0.53, 0.25),
+        ("mlp3", 0.1, math.sqrt(60_000), 0.04, 0.25),
+        ("mlp5", 0.1, math.sqrt(60_000), 0.003, 0.25),
     ],
 )
-def test_cells_of_table_1(mnist, tmp_path, architecture, stddev, lam, printed, tolerance):
+def test_cells_of_table_2(fashion, tmp_path, architecture, stddev, lam, printed, tolerance):
     options = {"draws": 20, "examples": 500, "seed": 0}
-    cell = experiments.run_prior(tmp_path, "mnist", mnist, architecture, stddev, **options)
-    assert json.loads(store.cell_path(tmp_path / "prior", cell).read_text())["m"] == 60_000
+    cell = experiments.run_prior(tmp_path, "fashion", fashion, architecture, stddev, **options)
     assert paper.table_value(cell, lam).value == pytest.approx(printed, rel=tolerance)
-
-
-@pytest.fixture(scope="module")
-def mnist(shared_folder):
-    return datasets.load("mnist", str(shared_folder / "data" / "mnist"))

@@ -65,6 +65,6 @@ def labels(y: Any, examples: int, classes: int) -> np.ndarray:
     known = np.isin(array, np.arange(classes))
     if not known.all():
         raise ValueError(
-            f"{expected}, received {array[~known][0]}. The network has {classes} outputs."
+            f"{expected}, received {array[~known][0]}. The network has {classes} classes."
         )
     return array.astype(np.int32)

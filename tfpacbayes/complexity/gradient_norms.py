@@ -37,7 +37,7 @@ def squared_gradient_norms(
     results do not depend on `batch_size`. Each call traces once, so pass many examples at a time.
 
     Args:
-        net: A Keras 3 or tf_keras classifier that returns logits, or ends in a softmax.
+        net: A Keras 3 or tf_keras classifier that ends in logits, a softmax or one sigmoid unit.
         x: An array with one example a row.
         y: Integer or one-hot labels.
         loss: "nll", or "hinge" for max_j(z_j - z_y + [j != y]).
@@ -78,9 +78,9 @@ class Probe:
             try:
                 gradient = tape.gradient(logits, x, tf.cast(derivative, logits.dtype))
             except LookupError as error:
-                raise ValueError(_NOT_DIFFERENTIABLE.format(f" ({error})")) from error
+                raise network.TracingError(_NOT_DIFFERENTIABLE.format(f" ({error})")) from error
             if gradient is None:
-                raise ValueError(_NOT_DIFFERENTIABLE.format(""))
+                raise network.TracingError(_NOT_DIFFERENTIABLE.format(""))
             gradient = tf.reshape(gradient, [-1, self._features])
             gradient = tf.cast(gradient, factor.dtype)
             norms = _squared_norms(gradient)

@@ -12,11 +12,18 @@ import tensorflow as tf
 _REMOVE_ACTIVATION = "Remove its last activation, so that it returns one logit per class."
 
 
+class TracingError(ValueError):
+    """A refusal raised while tracing."""
+
+    # Stops AutoGraph from burying the message under a traceback of this package.
+    ag_pass_through = True
+
+
 def prepare(net: Any, x: np.ndarray) -> tf.TensorSpec:
     """Builds `net` if it is not built, and returns the description of a batch of its inputs."""
-    if not (callable(net) and hasattr(net, "trainable_weights")):
+    if not hasattr(type(net), "trainable_weights"):
         raise TypeError(f"Expected a Keras 3 or tf_keras model, received {type(net).__name__}.")
-    if type(net).__module__.startswith("keras.") or hasattr(net, "stateless_call"):
+    if hasattr(type(net), "stateless_call"):  # Only Keras 3 has it.
         import keras
 
         if keras.backend.backend() != "tensorflow":
@@ -42,25 +49,36 @@ def prepare(net: Any, x: np.ndarray) -> tf.TensorSpec:
 
 
 def logits(net: Any, x: Any) -> Any:
-    """Traces `net` in inference mode. A final softmax is bypassed, which loses no digits."""
+    """Traces `net` in inference mode. A final softmax or sigmoid is bypassed, to lose no digits."""
     output = net(x, training=False)
     if isinstance(output, list | tuple) and len(output) == 1:
         output = output[0]
     if not tf.is_tensor(output):
-        raise ValueError(
+        raise TracingError(
             f"Expected the network to return one tensor, received a {type(output).__name__}. "
             "Wrap it in a model that returns the logits alone."
         )
-    if output.shape.rank != 2 or (output.shape[1] or 0) < 2:
-        raise ValueError(
-            f"Expected logits of shape (examples, classes) with at least 2 classes, received "
-            f"shape {output.shape}. For two classes, end the network with Dense(2)."
+    if output.shape.rank != 2 or not output.shape[1]:
+        raise TracingError(
+            f"Expected logits of shape (examples, classes), received shape {output.shape}. "
+            "Flatten or pool the features before the last layer."
         )
     last = output.op
     while last.type in ("Identity", "Cast"):
         last = last.inputs[0].op
+    if output.shape[1] == 1:
+        # The values of one unit cannot tell a logit from a probability, so the graph must.
+        if last.type not in ("Sigmoid", "MatMul", "BiasAdd", "AddV2"):
+            raise TracingError(
+                f"Expected a single output to be a logit or its sigmoid, received a {last.type}. "
+                "End the network with Dense(1)."
+            )
+        logit = last.inputs[0] if last.type == "Sigmoid" else output
+        return tf.concat([tf.zeros_like(logit), logit], axis=1)
     if last.type == "Sigmoid":
-        raise ValueError(f"The network returns probabilities from a sigmoid. {_REMOVE_ACTIVATION}")
+        raise TracingError(
+            f"The network returns probabilities from a sigmoid. {_REMOVE_ACTIVATION}"
+        )
     return last.inputs[0] if last.type == "Softmax" else output
 
 

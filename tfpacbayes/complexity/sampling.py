@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.complexity import checks, curves, network
 from tfpacbayes.complexity.draws import Draw, PriorDraws
 from tfpacbayes.complexity.gradient_norms import Probe
@@ -97,17 +97,14 @@ class PriorSampler:
 
     def run(self, prior: Prior) -> PriorDraws:
         """Measures all draws. The noise is the same for every prior, which smooths comparisons."""
-        summaries = []
+        description, summaries = _describe(prior, self._centered), []
         with network.restoring([*self._net.trainable_weights, *self._net.non_trainable_variables]):
             for index in range(self._draws):
                 self._weights.draw(prior, np.random.default_rng([self._seed, index, 1]))
                 if index == 0:
                     self._probe.check(self.x)
                 summaries.append(self._summarise())
-        centre = "the network's weights" if self._centered else "zero"
-        return PriorDraws(
-            summaries, sample_size=self._m, prior=f"{prior!r} around {centre}", loss=self._loss
-        )
+        return PriorDraws(summaries, sample_size=self._m, prior=description, loss=self._loss)
 
     def _summarise(self) -> Draw:
         groups = [self._probe.measure(*group) for group in self._groups]
@@ -119,6 +116,15 @@ class PriorSampler:
             class_forms = np.array([group.projected_norms.mean() for group in groups])
         table = curves.tabulate(losses, norms)
         return Draw(losses.mean(), norms.mean(), table, class_losses, class_forms)
+
+
+def _describe(prior: Prior, centered: bool) -> str:
+    name = repr(prior)
+    if isinstance(prior, Gaussian):
+        if prior.zero_mean and centered:
+            raise ValueError("centered=True contradicts a prior with zero_mean=True. Drop one.")
+        name = f"Gaussian(stddev={prior.stddev})"
+    return f"{name} around the network's weights" if centered else f"{name} around zero"
 
 
 def _covariance_factor(x: np.ndarray) -> np.ndarray:

@@ -152,4 +152,4 @@ def scan_prior_scales(
 def _with_scale(family: Prior, stddev: float) -> Prior:
     if isinstance(family, SpikeAndSlab):
         return dataclasses.replace(family, slab_stddev=stddev)
-    return Gaussian(stddev)
+    return dataclasses.replace(family, stddev=stddev)

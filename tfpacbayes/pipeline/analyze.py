@@ -23,7 +23,7 @@ _DEFAULT_ARCHITECTURES = ("linear", "mlp2", "mlp4")
 
 
 def analyze(
-    data: str,
+    data: str | Source,
     out: pathlib.Path,
     *,
     seed: int = 0,
@@ -37,7 +37,7 @@ def analyze(
     """Writes analysis.json, scales.png and lambdas.png under `out`, and returns a summary.
 
     Args:
-        data: A name for `read_source`.
+        data: A name for `read_source`, or its result.
         out: The folder for the results.
         seed: Fixes the sample of examples, the initial weights and the draws.
         architectures: Names from `modeling.architectures.NAMES`. With neither these nor a model,
@@ -54,7 +54,7 @@ def analyze(
     """
     rng = np.random.default_rng(checks.count("seed", seed, 0))
     examples, draws = checks.count("examples", examples, 2), checks.count("draws", draws, 2)
-    source = read_source(data)
+    source = data if isinstance(data, Source) else read_source(data)
     m = len(source.train.y)
     rows = rng.permutation(m)[:examples]
     divisor = 1.0 if raw else source.value_range or 1.0
