@@ -122,7 +122,7 @@ def _bayesian_violations(
         if provenance is None:
             yield (
                 f"{label(layer)}: nothing records which data its prior's centre has seen. Certify "
-                "the very model that learn_prior, convert or load returned, not a clone or a part."
+                "the very model that learn_prior, convert or load returned."
             )
     elif layer.has_centre and not all(
         np.array_equal(

@@ -66,7 +66,7 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
     if split and digest(prints) != split.rest_digest:
         rest = prints[Remover(seen_by_prior).keep(prints)]
         # Anything but the recorded rest could hide the prior's examples, slightly changed.
-        if digest(rest) != split.rest_digest:
+        if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(seen_by_prior):
             raise CertificationError(_not_the_rest(prints, rest, split))
         prints, left_out = rest, seen_by_prior
     distinct = len(np.setdiff1d(prints, seen_by_prior))

@@ -126,7 +126,8 @@ class BayesianLayer(tf_keras.layers.Layer):
             return np.zeros(kernel_shape[-1], np.float32)
         return seeded_initialisation(kernel_shape, derive_seed(self.seed, "centre"))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """Applies the layer with freshly drawn weights, in training and in inference alike."""
         noise = Noise(derive_seed(self.seed, "noise") // 2, self.noise_counter)
         return self.activation(self._sample_outputs(tf.cast(inputs, tf.float32), noise))

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.records import check_format_version
-from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED
+from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
 from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.blueprint import Blueprint, Weights
@@ -97,7 +97,7 @@ class BayesianModel(tf_keras.Model):
             if self.loss.gradient_penalty:
                 loss += self.loss.gradient_penalty * self._mean_squared_gradient_norm(x, targets)
         else:
-            loss = self.compiled_loss(y, y_pred) * replicas
+            loss = self.compiled_loss(tf.convert_to_tensor(y), y_pred) * replicas
             loss += kl / tf.cast(monitor.sample_size, tf.float32)
         mistakes = heads.predicted_labels(y_pred, self._head) != tf.argmax(targets, axis=1)
         monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
@@ -141,6 +141,8 @@ class BayesianModel(tf_keras.Model):
         monitor = self._compiled_monitor()
         fit_arguments.refuse_keras_3(arguments.get("callbacks"))
         fit_arguments.refuse_weights(arguments)
+        if getattr(self.loss, "sample_size", None) and is_dataset(arguments.get("x")):
+            return  # Spares a pass over a stream that may be long, or readable only once.
         count = fit_arguments.count_examples(arguments, self.input_shape[1:], self._classes)
         self._require_sample_size(self._fixed_sample_size or count)
         monitor.sample_size.assign(self._fixed_sample_size or count)

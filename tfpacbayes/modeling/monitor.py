@@ -56,5 +56,6 @@ class _Derived(tf_keras.metrics.Metric):
     def update_state(self) -> None:
         """There is no state of its own."""
 
+    @tf.autograph.experimental.do_not_convert
     def result(self) -> tf.Tensor:
         return self._compute()

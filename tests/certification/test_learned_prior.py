@@ -1,0 +1,114 @@
+import keras
+import numpy as np
+import pytest
+import tf_keras
+
+import tfpacbayes as pb
+from helpers import blobs, certify, dataset, fit, learn_prior, mlp
+from tfpacbayes.data.fingerprints import fingerprints
+
+X, Y = blobs()
+
+
+def net_with_statistics():
+    L = keras.layers  # noqa: N806
+    stack = [
+        L.Normalization(name="scale"),
+        L.Dense(8),
+        L.BatchNormalization(),
+        L.ReLU(),
+        L.Dense(3),
+    ]
+    return keras.Sequential([keras.Input((4,)), *stack])
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = learn_prior(net_with_statistics(), X, Y, fraction=0.4)
+    fit(model, X, Y, rate=1e-3)
+    return model
+
+
+@pytest.fixture(scope="module")
+def seen(model):
+    return np.isin(fingerprints(X, Y), model.provenance.split.fingerprints)
+
+
+def test_only_the_rest_is_counted_in_any_order(model, seen):
+    certificate = certify(model, X, Y)
+    assert (seen.sum(), certificate.sample_size) == (120, 180)
+    assert certificate.error_bound < 0.3
+    assert certify(model, dataset(X, Y).shuffle(300).batch(32)).hashes == certificate.hashes
+    assert certify(model, X[~seen], Y[~seen]).hashes == certificate.hashes
+
+
+def test_only_the_rest_is_measured(seen):
+    """The split ignores the data, so the same rows go to the prior whatever they hold."""
+    y = np.where(seen, Y, (Y + 1) % 3)
+    assert certify(learn_prior(mlp(), X, y, fraction=0.4), X, y).empirical_error > 0.9
+
+
+def test_the_prior_depends_on_neither_the_rest_nor_the_nets_weights(model, seen):
+    other_x, other_y = blobs(seed=9)
+    x, y = np.where(seen[:, None], X, 100 * other_x), np.where(seen, Y, other_y)
+    net = net_with_statistics()
+    net.get_layer("scale").adapt(x)
+    assert learn_prior(net, x, y, fraction=0.4).provenance.digest == model.provenance.digest
+    np.testing.assert_allclose(model.get_layer("scale").adapt_mean, X[seen].mean(0), atol=1e-5)
+
+
+def test_overlap_is_refused(model, seen):
+    some = ~seen | (np.cumsum(seen) <= 5)
+    with pytest.raises(pb.CertificationError, match="5 of these examples overlap"):
+        certify(model, X[some], Y[some])
+    with pytest.raises(pb.CertificationError, match="120 of these examples overlap"):
+        certify(model, X[seen], Y[seen])
+    with pytest.raises(pb.CertificationError, match="121 of these examples overlap"):
+        certify(model, np.r_[X, X[seen][:1]], np.r_[Y, Y[seen][:1]])
+
+
+def test_overlap_cannot_hide_behind_other_preprocessing(model):
+    with pytest.raises(pb.CertificationError, match="not the data that learn_prior split"):
+        certify(model, X * 1.0001, Y)
+
+
+def test_copies_on_both_sides_of_the_split_are_refused():
+    x, y = np.r_[X, X], np.r_[Y, Y]
+    with pytest.raises(pb.CertificationError, match="overlap with the prior's split"):
+        certify(learn_prior(mlp(), x, y), x, y)
+
+
+def test_natural_duplicates_stay_in_the_rest():
+    x = np.sign(X)
+    assert certify(learn_prior(mlp(), x, Y), x, Y, natural_duplicates=True).sample_size == 150
+
+
+def test_a_model_rebuilt_from_the_layers_has_lost_the_record_of_the_split(model):
+    rebuilt = tf_keras.Model(model.input, model.output)
+    with pytest.raises(pb.CertificationError, match="nothing records which data"):
+        certify(rebuilt, X, Y)
+
+
+def test_a_public_frozen_layer_keeps_its_weights():
+    net = mlp()
+    net.get_layer("hidden").trainable = False
+    with pytest.raises(pb.CertificationError, match="public_weights=True"):
+        learn_prior(net, X, Y)
+    model = learn_prior(net, dataset(X, Y).batch(50), public_weights=True)
+    np.testing.assert_array_equal(model.get_layer("hidden").kernel, net.get_layer("hidden").kernel)
+    assert [name for name, _ in certify(model, X, Y).kl_by_layer] == ["output"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fraction": 1}, "strictly between"),
+        ({"fraction": 0.99}, "Too few examples"),
+        ({"epochs": 0}, "epochs"),
+        ({"learning_rate": -1}, "positive learning_rate"),
+        ({"learning_rate": 1e30}, "diverged"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        learn_prior(mlp(), X, Y, **options)

@@ -1,0 +1,111 @@
+"""Each row must be an independent draw of all the weights."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from scipy import stats
+from tf_keras import layers
+
+import tfpacbayes as pb
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.monte_carlo import seeded_classifier
+from tfpacbayes.certification.sampler import Sampler
+
+ROWS = 5000  # More than two chunks.
+
+
+def dense():
+    return [layers.Input((3,)), layers.Dense(4, "tanh"), layers.Dense(2)]
+
+
+def convolution():
+    first = layers.Conv2D(2, (3, 2), strides=(2, 1), padding="same", activation="relu")
+    second = layers.Conv2D(2, 2, dilation_rate=2, use_bias=False)
+    return [layers.Input((6, 5, 2)), first, second, layers.GlobalAveragePooling2D()]
+
+
+def dense_on_rank_three():
+    return [layers.Input((6, 3)), layers.Dense(2), layers.Flatten(), layers.Dense(2)]
+
+
+def shared():
+    layer = layers.Dense(2)
+    return [layers.Input((2,)), layer, layer, layer]
+
+
+def build(stack):
+    x, *rest = stack()
+    outputs = x
+    for layer in rest:
+        outputs = layer(outputs)
+    return tf_keras.Model(x, outputs)
+
+
+def draw(model, x, seed=(1, 2)):
+    return Sampler(audit(model)).sample(tf.constant(x), tf.constant(seed)).numpy()
+
+
+def literal_draws(net, model, x):
+    """The oracle: the plain network, with all of its weights drawn anew for each prediction."""
+    pairs = [
+        (getattr(layer, part), getattr(model.get_layer(layer.name), f"{part}_posterior"))
+        for layer in net.layers
+        for part in ("kernel", "bias")
+        if getattr(layer, part, None) is not None
+    ]
+
+    def once(_):
+        for variable, posterior in pairs:
+            variable.assign(
+                posterior.mean() + posterior.stddev() * tf.random.normal(variable.shape)
+            )
+        return net(x)[0]
+
+    return tf.function(lambda: tf.map_fn(once, tf.zeros(ROWS), parallel_iterations=1))().numpy()
+
+
+@pytest.mark.parametrize("stack", [dense, convolution, dense_on_rank_three, shared])
+def test_rows_follow_the_posterior_and_are_independent(stack):
+    tf.random.set_seed(0)
+    net = build(stack)
+    model = pb.convert(net, prior=pb.Gaussian(0.5), estimator="flipout", seed=0)
+    rng = np.random.default_rng(0)
+    for variable in model.trainable_weights:
+        variable.assign_add(rng.normal(0, 0.3, variable.shape).astype(np.float32))
+    # Nearly equal positions make the sharing of weights between them matter most.
+    x = rng.normal(1, 0.2, (1, *net.input_shape[1:])).astype(np.float32)
+
+    ours, literal = draw(model, np.repeat(x, ROWS, axis=0)), literal_draws(net, model, x)
+    for direction in ([1, 0], [0, 1], [1, -1]):
+        assert stats.ks_2samp(ours @ direction, literal @ direction).pvalue > 1e-4
+    assert len(np.unique(ours, axis=0)) > 0.99 * ROWS
+    size = np.abs(ours[:, 0] - np.median(ours[:, 0]))
+    for lag in (1, Sampler(audit(model)).chunk_size):
+        assert abs(stats.spearmanr(size[:-lag], size[lag:]).statistic) < 0.07
+
+
+def test_rows_do_not_share_the_size_of_their_perturbation():
+    """Flipout's rows do, so its error on a batch is nearly all or nothing."""
+    net = tf_keras.Sequential([layers.Input((1,)), layers.Dense(1, use_bias=False)])
+    model = pb.convert(net, prior=pb.Gaussian(1.0), estimator="flipout", seed=0)
+    model.layers[1].kernel_mean.assign([[1.0]])
+    x, truth = np.ones((ROWS, 1), np.float32), stats.norm.cdf(-1)
+    assert abs(np.mean(model(x) < 0) - truth) > 0.1
+    for seed in range(5):
+        assert np.mean(draw(model, x, (seed, 0)) < 0) == pytest.approx(truth, abs=0.02)
+
+
+def test_each_call_has_fresh_noise_and_a_seed_repeats_them():
+    network = audit(pb.convert(build(dense), prior=pb.Gaussian(1.0), seed=0))
+    first, second = (seeded_classifier(Sampler(network), network.blueprint, 0) for _ in range(2))
+    x = np.ones((200, 3), np.float32)
+    labels = first(x)
+    assert np.array_equal(second(x), labels)
+    assert not np.array_equal(first(x), labels)
+
+
+def test_dropout_is_off():
+    net = tf_keras.Sequential([layers.Input((50,)), layers.Dropout(0.5), layers.Dense(2)])
+    model = pb.convert(net, prior=pb.Gaussian(1e-6))
+    assert draw(model, np.ones((20, 50), np.float32)).std(axis=0).max() < 1e-4

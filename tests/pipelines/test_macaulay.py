@@ -1,0 +1,35 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import tfpacbayes as pb
+from helpers import mlp
+from pipelines.macaulay import experiment
+from tfpacbayes.data.sources import Examples, read_source
+
+
+def test_a_short_run_gives_the_table_the_figures_and_an_export(tmp_path):
+    digits = read_source("digits")
+    x, y = digits.train.x * 15, digits.train.y
+    source = dataclasses.replace(
+        digits, train=Examples(x[:1500], y[:1500]), test=Examples(x[1500:], y[1500:])
+    )
+    summary = experiment.run(source, tmp_path, pretraining_epochs=10, steps=40, seed=0)
+    model, certificate = pb.load(tmp_path / "model")
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (certificate.classes, certificate.sample_size) == (2, 1500)
+    assert model.get_layer("output").prior == experiment.PRIOR
+    assert results["bound"] == 1 - certificate.error_bound
+    assert results["test"] > 0.6
+    assert f"{results['kl_over_n']:.3f}" in summary.splitlines()[-3]
+    for name in ("figure1.png", "figure2.png"):
+        assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_share_on_the_spike():
+    model = pb.convert(mlp(), prior=experiment.PRIOR)
+    model.get_layer("hidden").kernel_mean.assign(np.full((4, 8), 0.02))
+    model.get_layer("output").kernel_mean.assign(np.full((8, 3), 0.08))
+    assert experiment.share_on_spike(model) == pytest.approx(32 / 56)

@@ -1,0 +1,112 @@
+import gzip
+import os
+import re
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import tfpacbayes as pb
+from tfpacbayes.data.sources import Examples, Source
+from tfpacbayes.pipeline.recipe import default_network
+
+
+def command(*arguments, cwd=None):
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    program = [sys.executable, "-m", "tfpacbayes.cli", *map(str, arguments)]
+    return subprocess.run(program, capture_output=True, text=True, env=environment, cwd=cwd)
+
+
+def test_run_and_verify_on_digits(tmp_path):
+    result = command("run", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.splitlines() == [
+        "digits: 1,797 examples of 10 classes",
+        "Learning the prior on half of the examples",
+        "Training the posterior",
+        "Certifying",
+    ]
+    export = tmp_path / "runs" / "digits" / "model"
+    certificate = pb.verify(export, *load_digits(return_X_y=True))
+    assert certificate.error_bound <= 0.12
+    assert result.stdout.startswith(str(certificate))
+
+    again = command("run", cwd=tmp_path)
+    assert (again.returncode, again.stdout) == (1, "")
+    assert "--overwrite" in again.stderr
+
+    verified = command("verify", export)
+    assert (verified.returncode, verified.stderr) == (0, "")
+    assert "were not checked" in verified.stdout
+
+
+def write_idx(path, array):
+    header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+    path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+
+
+def test_run_and_verify_on_an_idx_folder(tmp_path):
+    digits = load_digits()
+    for name, rows in (("train", slice(400)), ("t10k", slice(400, 500))):
+        write_idx(tmp_path / f"{name}-images-idx3-ubyte.gz", digits.images[rows] * 15)
+        write_idx(tmp_path / f"{name}-labels-idx1-ubyte.gz", digits.target[rows])
+    result = command("run", f"--data={tmp_path}", "--out", tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"the error on 100 test examples is \d", result.stdout)
+
+    verified = command("verify", tmp_path / "out" / "model", f"--data={tmp_path}")
+    assert verified.returncode == 0, verified.stderr
+    assert "measured again" in verified.stdout
+
+    (tmp_path / "out" / "model" / "saved_model.pb").write_bytes(b"")
+    damaged = command("verify", tmp_path / "out" / "model")
+    assert (damaged.returncode, damaged.stdout) == (1, "")
+    assert re.fullmatch(r"tfpacbayes: The export at .* is damaged.*\n", damaged.stderr)
+
+
+@pytest.mark.parametrize(
+    ("shape", "image_shape", "value_range"),
+    [((28, 28), (28, 28, 1), 255), ((13, 200, 3), (13, 200, 3), None), ((4,), None, None)],
+)
+def test_the_default_network_fits_any_source(shape, image_shape, value_range):
+    examples = Examples(np.zeros((2, *shape)), np.arange(2))
+    net = default_network(Source("any", examples, None, 5, image_shape, value_range))
+    assert net(examples.x).shape == (2, 5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "Expected one of the commands"),
+        (["train"], 2, "received 'train'"),
+        (["run", "digits"], 2, "only flags"),
+        (["run", "--bogus"], 2, "bogus"),
+        (["run", "--seed=x"], 2, "seed"),
+        (["run", "--data="], 2, "--data is empty"),
+        (["verify"], 2, "folder of one export"),
+        (["verify", "model", "--out=x"], 2, "does not take --out"),
+        (["run", "--data=absent"], 1, "no data set or folder called 'absent'"),
+    ],
+)
+def test_mistakes_get_one_message_and_the_right_status(arguments, status, message, tmp_path):
+    result = command(*arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_does_not_import_tensorflow():
+    program = [sys.executable, "-X", "importtime", "-m", "tfpacbayes.cli", "--help"]
+    result = subprocess.run(program, capture_output=True, text=True, check=True)
+    assert "tfpacbayes verify EXPORT" in result.stdout
+    assert "absl" in result.stderr
+    assert "tensorflow" not in result.stderr
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(pb, name) for name in pb.__all__)
+    assert not hasattr(pb, "absent")
