@@ -1,7 +1,7 @@
 """Trains classifiers with a certified bound on their error, and checks such certificates.
 
 Usage:
-  tfpacbayes run [--data=DATA] [--out=DIR] [--seed=N] [--overwrite]
+  tfpacbayes run [--data=DATA] [--out=DIR] [--seed=N] [--overwrite] [--natural_duplicates]
       Trains, certifies, and exports a SavedModel to DIR/model.
   tfpacbayes verify EXPORT [--data=DATA]
       Checks an export against its certificate; with --data, measures its error again.
@@ -47,6 +47,9 @@ flags.DEFINE_integer(
     **_OURS,
 )
 flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", **_OURS)
+flags.DEFINE_boolean(
+    "natural_duplicates", False, "Declare that equal examples arose independently.", **_OURS
+)
 flags.DEFINE_list(
     "architectures", None, "Networks to compare; by default linear,mlp2,mlp4.", **_OURS
 )
@@ -56,7 +59,7 @@ flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on
 
 # For each command, how many arguments it takes and which flags.
 _COMMANDS = {
-    "run": (0, {"data", "out", "seed", "overwrite"}),
+    "run": (0, {"data", "out", "seed", "overwrite", "natural_duplicates"}),
     "verify": (1, {"data"}),
     "analyze": (0, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
@@ -104,8 +107,8 @@ def _parse(argv: list[str]) -> list[str]:
 
 
 def _help() -> str:
-    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 19).lstrip() for name in _FLAGS)
-    lines = [f"  --{name:<15}{text}" for name, text in zip(_FLAGS, described, strict=True)]
+    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 24).lstrip() for name in _FLAGS)
+    lines = [f"  --{name:<20}{text}" for name, text in zip(_FLAGS, described, strict=True)]
     return "\n".join([__doc__, "Flags:", *lines])
 
 
@@ -120,6 +123,7 @@ def _run() -> str:
         _out(source.name),
         seed=_FLAGS.seed,
         overwrite=_FLAGS.overwrite,
+        natural_duplicates=_FLAGS.natural_duplicates,
         announce=lambda text: print(text, flush=True),
         progress=sys.stderr.isatty(),
     )

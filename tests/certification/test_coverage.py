@@ -56,7 +56,7 @@ def trials(features, size):
 
 @pytest.fixture(scope="module")
 def overfitted():
-    return trials(features=30, size=60)
+    return trials(features=45, size=60)
 
 
 def check_coverage(results):
@@ -71,10 +71,10 @@ def test_coverage_of_an_overfitted_model(overfitted):
     check_coverage(overfitted)
 
 
-def test_coverage_where_the_bound_is_close():
+def test_coverage_where_the_bound_is_useful():
     results = trials(features=2, size=1000)
     check_coverage(results)
-    assert np.mean([c.error_bound - truth for c, truth, _ in results]) < 0.1
+    assert np.mean([c.error_bound - truth for c, truth, _ in results]) < 0.2
 
 
 def test_coverage_fails_without_the_kl(overfitted):

@@ -72,15 +72,15 @@ def test_overlap_cannot_hide_behind_other_preprocessing(model):
         certify(model, X * 1.0001, Y)
 
 
-def test_copies_on_both_sides_of_the_split_are_refused():
-    x, y = np.r_[X, X], np.r_[Y, Y]
-    with pytest.raises(pb.CertificationError, match="overlap with the prior's split"):
-        certify(learn_prior(mlp(), x, y), x, y)
+def test_even_one_copy_is_refused_before_training():
+    with pytest.raises(pb.CertificationError, match=r"1 of 301 examples are copies.*overlap"):
+        learn_prior(mlp(), np.r_[X, X[:1]], np.r_[Y, Y[:1]])
 
 
 def test_natural_duplicates_stay_in_the_rest():
     x = np.sign(X)
-    assert certify(learn_prior(mlp(), x, Y), x, Y, natural_duplicates=True).sample_size == 150
+    certificate = certify(learn_prior(mlp(), x, Y, natural_duplicates=True), x, Y)
+    assert (certificate.sample_size, certificate.natural_duplicates) == (150, True)
 
 
 def test_a_model_rebuilt_from_the_layers_has_lost_the_record_of_the_split(model):
@@ -104,6 +104,7 @@ def test_a_public_frozen_layer_keeps_its_weights():
     [
         ({"fraction": 1}, "strictly between"),
         ({"fraction": 0.99}, "Too few examples"),
+        ({"prior": pb.Gaussian(zero_mean=True)}, "no centre to learn"),
         ({"epochs": 0}, "epochs"),
         ({"learning_rate": -1}, "positive learning_rate"),
         ({"learning_rate": 1e30}, "diverged"),

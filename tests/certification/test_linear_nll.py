@@ -41,7 +41,7 @@ def test_the_bound_is_alquiers_with_every_term(model):
         t = lam**2 * 2 * (8**2 + 1) * 0.5**2 / 300
         return certificate.empirical_loss + (paid - 15 / 2 * math.log1p(-t)) / lam
 
-    assert certificate.loss_bound == pytest.approx(bound(certificate.lam), rel=1e-5)
+    assert certificate.loss_bound == pytest.approx(bound(certificate.lam), rel=1e-4)
     best = optimize.minimize_scalar(bound, bounds=(0.1, 3.03), method="bounded").fun
     assert certificate.loss_bound == pytest.approx(best, rel=1e-4)
     assert "vacuous" in str(certificate)
@@ -108,6 +108,8 @@ def test_inputs_outside_the_radius_are_refused_or_projected(model):
     assert pb.certify_linear_nll(model, shorter, Y, radius=2).loss_bound == pytest.approx(
         projected.loss_bound
     )
+    with pytest.raises(ValueError, match="Expected a batch"):
+        projected.project(X[0])
     assert "projected" in str(projected)
 
 

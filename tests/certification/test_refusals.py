@@ -111,6 +111,12 @@ def test_models_whose_own_predictions_are_another_classifier():
         certify(plain, X, Y)
 
 
+def test_a_prior_replaced_by_one_with_another_centre(model):
+    model.get_layer("hidden").prior = pb.Gaussian(0.1, zero_mean=True)
+    with refused("its prior was replaced"):
+        certify(model, X, Y)
+
+
 def test_a_slab_left_half_way_is_not_fixed_in_advance():
     model = pb.convert(mlp(), prior=pb.SpikeAndSlab())
     model.get_layer("hidden").slab_stddev.assign(1.2)

@@ -98,6 +98,13 @@ def test_the_gradient_penalty_is_the_mean_squared_norm_and_lowers_it():
     assert with_penalty - without == pytest.approx(5 * norm, rel=1e-3)
 
 
+def test_the_gradient_penalty_stays_finite_on_saturated_probabilities():
+    stack = [tf_keras.layers.Dense(3, "softmax"), tf_keras.layers.Flatten()]
+    model = pb.convert(tf_keras.Sequential([tf_keras.Input((4,)), *stack]), seed=0)
+    history = fit(model, 25 * X, Y, epochs=1, loss=pb.PacBayesLoss(gradient_penalty=0.01))
+    assert np.isfinite(history["loss"][0])
+
+
 def test_a_bound_of_one_still_has_a_gradient():
     model = pb.convert(mlp(), prior=pb.SpikeAndSlab(slab_stddev=0.01))
     history = fit(model, X, Y, epochs=3)

@@ -21,6 +21,8 @@ from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.bounds.theorems import check_count, check_delta
 
 FORMAT_VERSION = 1
+# Inputs that were normalised in float32 miss their radius slightly, so the bound allows for that.
+RADIUS_SLACK = 1 + 1e-5
 _LIPSCHITZ = math.sqrt(2)
 _ROUND_UP = 1 + 1e-9
 
@@ -87,7 +89,7 @@ class LinearNllCertificate:
     @functools.cached_property
     def _best(self) -> tuple[float, float]:
         t = lattice.points_below_one()
-        norm = math.hypot(self.radius, self.use_bias)
+        norm = math.hypot(self.radius * RADIUS_SLACK, self.use_bias)
         lam = np.sqrt(t * self.sample_size) / (_LIPSCHITZ * norm * self.prior_stddev)
         complexity = -self.parameters / 2 * np.log1p(-t)
         gaps = (self.kl + self.selection_nats - math.log(self.delta) + complexity) / lam
@@ -136,15 +138,13 @@ class LinearNllCertificate:
         return records.read(cls, text, bound="loss_bound", newest=FORMAT_VERSION)
 
 
-def norms(x: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The Euclidean norm of each input."""
-    return np.linalg.norm(np.asarray(x, np.float64).reshape(len(x), -1), axis=1)
-
-
 def project(x: NDArray[np.floating], radius: float) -> NDArray[np.float64]:
     """The nearest point to each input in the ball of this radius."""
-    factors = radius / np.maximum(norms(x), radius)
-    return np.asarray(x, np.float64) * factors.reshape(-1, *[1] * (np.ndim(x) - 1))
+    rows = np.asarray(x, np.float64)
+    if rows.ndim < 2:
+        raise ValueError(f"Expected a batch with one input in each row, got shape {rows.shape}.")
+    norms = np.sqrt(np.sum(rows**2, axis=tuple(range(1, rows.ndim)), keepdims=True))
+    return np.asarray(rows * radius / np.maximum(norms, radius))
 
 
 def expected_nll_bound(

@@ -118,7 +118,9 @@ def _bayesian_violations(
             f"{label(layer)}: a standard deviation has collapsed or exploded beyond float32. "
             "Train again with PacBayesLoss and a smaller learning rate."
         )
-    if layer.given_centre:
+    if layer.has_centre != ("kernel_centre" in values):
+        yield f"{label(layer)}: its prior was replaced by one with another centre. Convert again."
+    elif layer.given_centre:
         if provenance is None:
             yield (
                 f"{label(layer)}: nothing records which data its prior's centre has seen. Certify "

@@ -18,6 +18,11 @@ from tfpacbayes.errors import CertificationError
 _MAX_SHARE_OF_COPIES = 0.05
 # A stream that does not state its length is taken to be endless beyond this.
 _MAX_UNSTATED_LENGTH = 10_000_000
+REMEDY_FOR_COPIES = (
+    "Pass each example once, without repeat() or oversampling. If independent examples can be "
+    "equal, as with a few discrete features, pass natural_duplicates=True (in the shell, "
+    "--natural_duplicates)."
+)
 _NONE: Fingerprints = np.empty(0, np.uint64)
 
 
@@ -29,15 +34,18 @@ class Census:
         sample: The data as it was given.
         left_out: The prior's examples among them.
         rows: How many are measured.
-        distinct: How many of those are no copy of another row, or of one of the prior's.
+        size: How many count as n. A copy may be an accident or a coincidence; measuring it
+            without counting it is pessimistic in both cases.
         digest: The digest of those measured.
+        natural_duplicates: Whether copies were declared to be coincidences, and so count.
     """
 
     sample: Sample
     left_out: Fingerprints
     rows: int
-    distinct: int
+    size: int
     digest: str
+    natural_duplicates: bool
 
     def batches(self) -> Iterator[tuple[Inputs, Labels]]:
         """Reads the examples again, and raises at the end if they were not the same."""
@@ -60,20 +68,20 @@ class Census:
 
 def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool) -> Census:
     """Reads the sample once, keeping eight bytes of each example."""
+    natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
     prints = _read_fingerprints(sample, natural_duplicates)
-    seen_by_prior = split.fingerprints if split else _NONE
     left_out = _NONE
     if split and digest(prints) != split.rest_digest:
-        rest = prints[Remover(seen_by_prior).keep(prints)]
+        rest = prints[Remover(split.fingerprints).keep(prints)]
         # Anything but the recorded rest could hide the prior's examples, slightly changed.
-        if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(seen_by_prior):
+        if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(split.fingerprints):
             raise CertificationError(_not_the_rest(prints, rest, split))
-        prints, left_out = rest, seen_by_prior
-    distinct = len(np.setdiff1d(prints, seen_by_prior))
-    if not natural_duplicates:
-        _refuse_copies(len(prints), distinct, overlap=int(np.isin(prints, seen_by_prior).sum()))
-    census = Census(sample, left_out, len(prints), distinct, digest(prints))
-    if (size := census.rows if natural_duplicates else distinct) < MIN_SAMPLE_SIZE:
+        prints, left_out = rest, split.fingerprints
+    rows = len(prints)
+    size = rows if natural_duplicates else len(np.unique(prints))
+    _refuse_copies(rows, size)
+    census = Census(sample, left_out, rows, size, digest(prints), natural_duplicates)
+    if size < MIN_SAMPLE_SIZE:
         raise CertificationError(
             f"Too few examples: {size} can be counted, and the theorem needs {MIN_SAMPLE_SIZE}. "
             "A useful bound takes hundreds."
@@ -100,18 +108,15 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> Fingerprints
             next_check *= 2
             distinct = len(np.unique(np.concatenate(parts)))
             if distinct < count / 2:
-                _refuse_copies(count, distinct, overlap=0)
+                _refuse_copies(count, distinct)
     return np.concatenate(parts)
 
 
-def _refuse_copies(rows: int, distinct: int, overlap: int) -> None:
+def _refuse_copies(rows: int, distinct: int) -> None:
     if rows - distinct > _MAX_SHARE_OF_COPIES * rows:
-        where = f", and {overlap:,} overlap with the prior's split" if overlap else ""
         raise CertificationError(
-            f"The data is repeated: {rows - distinct:,} of {rows:,} examples are copies{where}. "
-            "Copies are no evidence, so pass each example once, without repeat() or oversampling. "
-            "If independent examples are often equal, as with a few discrete features, pass "
-            "natural_duplicates=True."
+            f"The data is repeated: {rows - distinct:,} of {rows:,} examples are copies. Copies "
+            f"are no evidence. {REMEDY_FOR_COPIES}"
         )
 
 

@@ -54,7 +54,8 @@ def certify(
         prior_fixed: Declares that the prior's scales were fixed before seeing the data, which
             saves 9 nats for each.
         natural_duplicates: Declares that equal examples arose independently, so that each counts.
-            Otherwise a few copies add their errors but not to n, and many are refused.
+            Otherwise a few copies add their errors but not to n, and many are refused. After
+            `learn_prior`, the declaration made there holds.
         seed: Fixes the draws. By default it comes from Python's generator.
         progress: Whether to show a progress bar. By default, only in a terminal or a notebook.
 
@@ -74,31 +75,28 @@ def certify(
     sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
     census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
 
-    # A copy may be an accident or a coincidence. Counting its mistakes but not its presence is
-    # pessimistic in both cases.
-    sample_size = census.rows if natural_duplicates else census.distinct
-    passes = -(-int(draws) // sample_size)
+    passes = -(-int(draws) // census.size)
     classify = seeded_classifier(Sampler(network), network.blueprint, seed)
     mistakes = count_mistakes(classify, census, passes, progress=progress)
 
     kl_by_layer = network.kl_by_layer()
     return Certificate(
         delta=float(delta),
-        empirical_error=min(1.0, mistakes / (sample_size * passes)),
+        empirical_error=min(1.0, mistakes / (census.size * passes)),
         kl=math.fsum(kl_by_layer.values()),
-        sample_size=sample_size,
-        draws=sample_size * passes,
+        sample_size=census.size,
+        draws=census.size * passes,
         selection_nats=selection_nats,
         classes=network.classes,
         candidates=candidates,
         prior_fixed=bool(prior_fixed),
-        natural_duplicates=bool(natural_duplicates),
+        natural_duplicates=census.natural_duplicates,
         kl_by_layer=tuple(kl_by_layer.items()),
         assumptions=assumptions(
             network,
             candidates=candidates,
             prior_fixed=prior_fixed,
-            natural_duplicates=natural_duplicates,
+            natural_duplicates=census.natural_duplicates,
         ),
         hashes=network.hashes(census.digest),
     )

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE, check_count
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.census import REMEDY_FOR_COPIES, take_census
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Inputs, Labels, Sample
 from tfpacbayes.data.split import PriorSplit, random_mask
@@ -36,6 +36,7 @@ def learn_prior(
     learning_rate: float = 3e-3,
     estimator: str = "local",
     public_weights: bool = False,
+    natural_duplicates: bool = False,
     seed: int | None = None,
     verbose: int | str = "auto",
 ) -> BayesianModel:
@@ -64,6 +65,8 @@ def learn_prior(
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them.
+        natural_duplicates: Declares that equal examples arose independently. Without it they
+            are refused, because copies would leak across the split.
         seed: Fixes the split, the initialisation, the order of the batches and the weights'
             noise. Dropout follows `keras.utils.set_random_seed`, which also fixes the default.
         verbose: As for Keras's `fit`.
@@ -72,6 +75,8 @@ def learn_prior(
         CertificationError: The result could never be certified. It lists every reason.
     """
     prior = check_options(prior, estimator)
+    if isinstance(prior, Gaussian) and prior.zero_mean:
+        raise ValueError("A prior with zero_mean=True has no centre to learn. Use convert.")
     check_count("epochs", epochs, minimum=1)
     check_count("batch_size", batch_size, minimum=1)
     if not isinstance(fraction, numbers.Real) or not 0 < fraction < 1:
@@ -86,7 +91,9 @@ def learn_prior(
         raise CertificationError(*violations)
 
     sample = Sample(x, y, input_shape=source.blueprint.input_shape, classes=source.classes)
-    split, prior_x, prior_y = _split(sample, fraction, derive_seed(seed, "split"))
+    split, prior_x, prior_y = _split(
+        sample, fraction, derive_seed(seed, "split"), bool(natural_duplicates)
+    )
     copy = _fresh_copy(source, prior_x, public_weights, seed)
     steps = epochs * math.ceil(len(prior_y) / batch_size)
     copy.compile(
@@ -103,8 +110,9 @@ def learn_prior(
     return make_bayesian(trained, prior, estimator, seed, public_weights, split)
 
 
-def _split(sample: Sample, fraction: float, seed: int) -> tuple[PriorSplit, Inputs, Labels]:
-    # Copies are judged by `certify`, where the user can declare them natural.
+def _split(
+    sample: Sample, fraction: float, seed: int, natural_duplicates: bool
+) -> tuple[PriorSplit, Inputs, Labels]:
     census = take_census(sample, None, natural_duplicates=True)
     prior_size = round(census.rows * fraction)
     if prior_size < 1 or census.rows - prior_size < MIN_SAMPLE_SIZE:
@@ -122,7 +130,15 @@ def _split(sample: Sample, fraction: float, seed: int) -> tuple[PriorSplit, Inpu
         prints.append(fingerprints(x, y))
         inputs.append(x[chosen])
         labels.append(y[chosen])
-    split = PriorSplit.of(np.concatenate(prints), for_prior)
+    everything = np.concatenate(prints)
+    # Even a few matter: an oversampled example nearly always reaches the prior, so that the rest
+    # has too few of its kind.
+    if not natural_duplicates and (copies := len(everything) - len(np.unique(everything))):
+        raise CertificationError(
+            f"{copies:,} of {len(everything):,} examples are copies, so the prior's split would "
+            f"overlap with the rest. {REMEDY_FOR_COPIES}"
+        )
+    split = PriorSplit.of(everything, for_prior, natural_duplicates)
     return split, np.concatenate(inputs), np.concatenate(labels)
 
 

@@ -21,8 +21,6 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 
 _RESHAPING = ("Dropout", "Flatten", "Identity", "Reshape")
-# Inputs that were normalised in float32 miss their radius by this much. They are projected.
-_ROUNDING = 1e-5
 
 
 def certify_linear_nll(
@@ -69,23 +67,21 @@ def certify_linear_nll(
 
     total = 0.0
     for inputs, labels in census.batches():
-        if outside == "refuse" and (norm := linear_nll.norms(inputs).max()) > radius * (
-            1 + _ROUNDING
-        ):
+        rows = inputs.reshape(len(inputs), -1).astype(np.float64)
+        if outside == "project":
+            rows = linear_nll.project(rows, radius)
+        elif (norm := np.linalg.norm(rows, axis=1).max()) > radius * linear_nll.RADIUS_SLACK:
             raise CertificationError(
                 f"An input has norm {norm:.6g}, outside the declared radius {radius:g}. Pass "
                 "outside='project', or declare a radius that every possible input respects."
             )
-        rows = linear_nll.project(inputs.reshape(len(inputs), -1), radius)
         total += float(linear_nll.expected_nll_bound(*_logits(rows, tensors), labels).sum())
 
-    # As in `certify`, a copy adds its loss but not to n.
-    sample_size = census.rows if natural_duplicates else census.distinct
     return LinearNllCertificate(
         delta=float(delta),
-        empirical_loss=total / sample_size,
+        empirical_loss=total / census.size,
         kl=math.fsum(network.kl_by_layer().values()),
-        sample_size=sample_size,
+        sample_size=census.size,
         # One scale is the prior's, and the other fixes lambda.
         selection_nats=lattice.selection_nats(scales=2, candidates=candidates),
         prior_stddev=prior_stddev,
@@ -97,7 +93,7 @@ def certify_linear_nll(
         assumptions=linear_nll_assumptions(
             candidates=candidates,
             projected=outside == "project",
-            natural_duplicates=natural_duplicates,
+            natural_duplicates=census.natural_duplicates,
         ),
         hashes=network.hashes(census.digest),
     )

@@ -83,7 +83,7 @@ def measure_error(model: Any, x: Any, y: Any = None, *, draws: int = 30_000) -> 
     network = audit(model)
     sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
     prints = np.concatenate([fingerprints(*batch) for batch in sample.batches()])
-    census = Census(sample, prints[:0], len(prints), len(np.unique(prints)), digest(prints))
+    census = Census(sample, prints[:0], len(prints), len(prints), digest(prints), True)
     passes = -(-draws // census.rows)
     classify = seeded_classifier(Sampler(network), network.blueprint, resolve_seed(None))
     return count_mistakes(classify, census, passes, progress=None) / (census.rows * passes)

@@ -20,12 +20,16 @@ class PriorSplit:
     packed_fingerprints: bytes = dataclasses.field(repr=False)
     rest_digest: str
     rest_size: int
+    natural_duplicates: bool  # Only with this declaration may the sample hold equal examples.
 
     @classmethod
-    def of(cls, prints: Fingerprints, for_prior: NDArray[np.bool_]) -> PriorSplit:
+    def of(
+        cls, prints: Fingerprints, for_prior: NDArray[np.bool_], natural_duplicates: bool
+    ) -> PriorSplit:
         """Records the split of a sample by a mask."""
         rest = prints[~for_prior]
-        return cls(np.sort(prints[for_prior]).astype("<u8").tobytes(), digest(rest), len(rest))
+        packed = np.sort(prints[for_prior]).astype("<u8").tobytes()
+        return cls(packed, digest(rest), len(rest), natural_duplicates)
 
     @property
     def fingerprints(self) -> Fingerprints:
@@ -38,13 +42,14 @@ class PriorSplit:
             "prior_fingerprints": base64.b64encode(self.packed_fingerprints).decode(),
             "rest_digest": self.rest_digest,
             "rest_size": self.rest_size,
+            "natural_duplicates": self.natural_duplicates,
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> PriorSplit:
         """Undoes `to_config`."""
         packed = base64.b64decode(config["prior_fingerprints"], validate=True)
-        return cls(packed, config["rest_digest"], config["rest_size"])
+        return cls(packed, config["rest_digest"], config["rest_size"], config["natural_duplicates"])
 
 
 def random_mask(size: int, chosen: int, seed: int) -> NDArray[np.bool_]:

@@ -47,12 +47,12 @@ def convert(
         net: A Sequential or functional classifier from Keras 3 or tf_keras. It ends in logits,
             a softmax, or one sigmoid unit. It is left unchanged.
         prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
-            With `SpikeAndSlab()` it starts at the weights of `net`.
+            With `SpikeAndSlab()` or `zero_mean=True` it starts at the weights of `net`.
         estimator: How training draws noise: "local", "flipout" or "reparameterization".
             Where "local" would describe another classifier, "reparameterization" is used.
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
-            certified. They become the prior's centre, and frozen and normalisation layers stay
-            as they are. The certificate lists the declaration among its assumptions.
+            certified. They become the prior's centre (unless `zero_mean`), and frozen and
+            normalisation layers stay as they are. The certificate lists the declaration.
         seed: Fixes the prior's centre and the weights' noise. By default it comes from
             Python's generator; `keras.utils.set_random_seed` fixes that, and Dropout too.
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfpacbayes.modeling.blueprint import Head
 
-_SMALLEST_PROBABILITY = 1e-30
+_SMALLEST_PROBABILITY = 1e-15  # Any smaller, and the second derivative of its log overflows.
 
 
 def predicted_labels(outputs: tf.Tensor, head: Head) -> tf.Tensor:

@@ -50,7 +50,9 @@ def default_network(source: Source) -> tf_keras.Model:
     return tf_keras.Sequential([*stack, hidden, layers.Dense(source.classes)])
 
 
-def train(source: Source, announce: Callable[[str], None], *, verbose: int) -> BayesianModel:
+def train(
+    source: Source, announce: Callable[[str], None], *, natural_duplicates: bool, verbose: int
+) -> BayesianModel:
     """Learns a prior on half of the training examples, then a posterior on all of them."""
     x, y = source.train.x, source.train.y
     batch_size = 32 if len(y) < _SMALL_DATA else 128
@@ -63,6 +65,7 @@ def train(source: Source, announce: Callable[[str], None], *, verbose: int) -> B
         prior=Gaussian(0.01),
         epochs=_epochs(len(y) * _PRIOR_FRACTION),
         batch_size=batch_size,
+        natural_duplicates=natural_duplicates,
         verbose=verbose,
     )
     announce("Training the posterior")

@@ -21,20 +21,23 @@ def run(
     *,
     seed: int,
     overwrite: bool,
+    natural_duplicates: bool,
     announce: Callable[[str], None],
     progress: bool,
 ) -> str:
     """Writes the export to `out/model`, and returns a summary for a person."""
     destination = out / "model"
     # Find out before training, not after.
-    check_destination(destination, overwrite=overwrite, option="--overwrite")
+    check_destination(destination.resolve(), overwrite=overwrite, option="--overwrite")
     out.mkdir(parents=True, exist_ok=True)
     if not os.access(out, os.W_OK):
         raise PermissionError(f"Cannot write to {out}. Choose another folder with --out.")
 
     tf_keras.utils.set_random_seed(seed)
     announce(f"{source.name}: {len(source.train.y):,} examples of {source.classes} classes")
-    model = recipe.train(source, announce, verbose=int(progress))
+    model = recipe.train(
+        source, announce, natural_duplicates=natural_duplicates, verbose=int(progress)
+    )
     announce("Certifying")
     certificate = certify(model, source.train.x, source.train.y, candidates=recipe.CANDIDATES)
     export(model, certificate, destination, overwrite=overwrite)

@@ -73,17 +73,16 @@ def verify(
 
 def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any) -> Census:
     sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
-    census = take_census(sample, network.split, natural_duplicates=True)
+    census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)
     if census.digest != certificate.hashes.data:
         raise CertificationError(
             "These are not the examples that were certified. Pass the training data with the same "
             "preprocessing, in any order, or verify without data."
         )
-    count = census.rows if certificate.natural_duplicates else census.distinct
-    if count != certificate.sample_size:
+    if census.size != certificate.sample_size:
         raise CertificationError(
             f"The certificate counts {certificate.sample_size:,} examples, but its data has "
-            f"{count:,}. Certify the model again."
+            f"{census.size:,}. Certify the model again."
         )
     return census
 
