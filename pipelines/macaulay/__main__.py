@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from pipelines.macaulay import experiment
 from tfpacbayes.data.sources import read_source
@@ -20,6 +20,7 @@ SEED = flags.DEFINE_integer("seed", 0, "Fixes the whole run.", lower_bound=0)
 
 def main(_: list[str]) -> None:
     """Prints the certificate and the table."""
+    logging.set_verbosity(logging.WARNING)
     out = Path(OUT.value)
     if (out / "model").exists():
         sys.exit(f"{out} already holds a run. Choose another folder with --out.")

@@ -13,11 +13,11 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from pipelines.macaulay import figures
+from tfpacbayes.certification.monte_carlo import measure_error
 from tfpacbayes.data.sources import Source
 
 BATCH_SIZE = 100
 PRIOR = pb.SpikeAndSlab(spike_weight=0.99, spike_stddev=0.01, slab_stddev=4.0)
-PAPER = {"bound": 0.768, "train": 0.952, "test": 0.961, "kl_over_n": 0.129}
 
 
 def run(source: Source, out: Path, *, pretraining_epochs: int, steps: int, seed: int) -> str:
@@ -30,31 +30,50 @@ def run(source: Source, out: Path, *, pretraining_epochs: int, steps: int, seed:
 
     model = pb.convert(net, prior=PRIOR, estimator="local")
     before = kernel_means(model)
-    loss = pb.PacBayesLoss(objective="mcallester", surrogate="cross_entropy", sample_size=len(y))
-    model.compile(tf_keras.optimizers.Adam(1e-3), loss)
-    batches = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(y)).repeat().batch(BATCH_SIZE)
-    rounds = math.gcd(steps, 20)  # Only for the log: Keras prints a line after each.
-    schedule = pb.SlabSchedule(start=0.5, switch_step=steps // 2)
-    model.fit(
-        batches, epochs=rounds, steps_per_epoch=steps // rounds, callbacks=[schedule], verbose=2
-    )
+    posteriors = optimise_bound(model, x, y, steps)
 
-    certificate = pb.certify(model, x, y, delta=0.05)
+    results = {}
+    for name, weights in posteriors.items():
+        model.set_weights(weights)
+        certificate = pb.certify(model, x, y, delta=0.05)
+        results[name] = {
+            "bound": 1 - certificate.error_bound,
+            "train": 1 - certificate.empirical_error,
+            "test": 1 - measure_error(model, source.test.x, source.test.y >= 5, draws=100_000),
+            "kl_over_n": certificate.kl / certificate.sample_size,
+            "on_spike": share_on_spike(model),
+        }
+    # The averaged posterior is always the one exported, so nothing is chosen by these figures.
     pb.export(model, certificate, out / "model")
-    saved_model = tf.saved_model.load(str(out / "model"))
-    test_x = tf.constant(source.test.x, tf.float32)
-    draws = [saved_model.signatures["serving_default"](x=test_x)["label"] for _ in range(10)]
-    results = {
-        "bound": 1 - certificate.error_bound,
-        "train": 1 - certificate.empirical_error,
-        "test": float(np.mean(np.array(draws) == (source.test.y >= 5))),
-        "kl_over_n": certificate.kl / certificate.sample_size,
-        "share_on_spike": share_on_spike(model),
-    }
     (out / "results.json").write_text(json.dumps({"format_version": 1, **results}, indent=2))
     figures.divergence_by_mean(out / "figure1.png")
     figures.histograms(before, kernel_means(model), out / "figure2.png")
     return f"{certificate}\n\n{table(results)}"
+
+
+def optimise_bound(
+    model: tf_keras.Model, x: np.ndarray, y: np.ndarray, steps: int
+) -> dict[str, list[np.ndarray]]:
+    """Returns the weights after the last step, as in the paper, and their moving average.
+
+    At a constant rate Adam keeps shaking the weights on the spike, and their KL with them.
+    Averaging removes that without changing any step.
+    """
+    loss = pb.PacBayesLoss(objective="mcallester", surrogate="cross_entropy", sample_size=len(y))
+    model.compile(tf_keras.optimizers.Adam(1e-3, use_ema=True, ema_momentum=0.99), loss)
+    batches = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(y)).repeat().batch(BATCH_SIZE)
+    posteriors = {}
+    callbacks = [
+        pb.SlabSchedule(start=0.5, switch_step=steps // 2),
+        tf_keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: posteriors.update(last=model.get_weights())
+        ),
+    ]
+    rounds = math.gcd(steps, 20)  # Only for the log: Keras prints a line after each.
+    model.fit(
+        batches, epochs=rounds, steps_per_epoch=steps // rounds, callbacks=callbacks, verbose=2
+    )
+    return {**posteriors, "averaged": model.get_weights()}
 
 
 def pretrained_network(x: np.ndarray, y: np.ndarray, epochs: int) -> tf_keras.Model:
@@ -100,13 +119,16 @@ def share_on_spike(model: tf_keras.Model) -> float:
     return float(np.concatenate(on_spike).mean())
 
 
-def table(results: dict[str, float]) -> str:
+def table(results: dict[str, dict[str, float]]) -> str:
     """The paper's table, in accuracies as there, above ours."""
-    ours = {**results, "bound": math.floor(results["bound"] * 1000) / 1000}
-    lines = ["FC-300-100   Accuracy bound   Train accuracy   Test accuracy   KL/N"]
-    for name, row in (("Paper", PAPER), ("This run", ours)):
+    lines = [
+        "FC-300-100  Accuracy bound  Train accuracy  Test accuracy  KL/N   On the spike",
+        "paper       0.768           0.952           0.961          0.129",
+    ]
+    for name, row in results.items():
+        bound = math.floor(row["bound"] * 1000) / 1000
         lines.append(
-            f"{name:<13}{row['bound']:<17.3f}{row['train']:<17.3f}{row['test']:<16.3f}"
-            f"{row['kl_over_n']:.3f}"
+            f"{name:<12}{bound:<16.3f}{row['train']:<16.3f}{row['test']:<15.3f}"
+            f"{row['kl_over_n']:<7.3f}{row['on_spike']:.2%}"
         )
-    return "\n".join([*lines, "", f"Weights on the spike: {results['share_on_spike']:.2%}"])
+    return "\n".join(lines)

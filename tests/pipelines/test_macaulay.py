@@ -18,12 +18,12 @@ def test_a_short_run_gives_the_table_the_figures_and_an_export(tmp_path):
     )
     summary = experiment.run(source, tmp_path, pretraining_epochs=10, steps=40, seed=0)
     model, certificate = pb.load(tmp_path / "model")
-    results = json.loads((tmp_path / "results.json").read_text())
+    results = json.loads((tmp_path / "results.json").read_text())["averaged"]
     assert (certificate.classes, certificate.sample_size) == (2, 1500)
     assert model.get_layer("output").prior == experiment.PRIOR
     assert results["bound"] == 1 - certificate.error_bound
     assert results["test"] > 0.6
-    assert f"{results['kl_over_n']:.3f}" in summary.splitlines()[-3]
+    assert f"{results['kl_over_n']:.3f}" in summary.splitlines()[-1]
     for name in ("figure1.png", "figure2.png"):
         assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 

@@ -57,7 +57,7 @@ def mixture_kl_by_quadrature(
         return float(math.exp(-z * z / 2) * (-z * z / 2 - np.logaddexp.reduce(log_prior)))
 
     # A narrow component is a dent that the integrator would step over.
-    dents = (np.outer(scales, np.arange(-8, 9, 2)).ravel() - mean) / stddev
+    dents = np.unique(np.round((np.outer(scales, np.arange(-8, 9, 2)) - mean) / stddev, 6))
     area, _ = integrate.quad(integrand, -12, 12, points=dents[np.abs(dents) < 12], limit=500)
     return float(area) / math.sqrt(2 * math.pi)
 
