@@ -7,6 +7,7 @@ import tf_keras
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.modeling import activations, allow_list
 
 
 def blobs(size=300, seed=0, classes=3):
@@ -42,3 +43,30 @@ def mean_outputs(model, x):
 
 def dataset(x, y):
     return tf.data.Dataset.from_tensor_slices((x, y))
+
+
+def every_layer(k):
+    """A functional model with skips, a nested model, a shared layer and all allowed layers."""
+    L = k.layers  # noqa: N806
+    x = k.Input((9, 8, 2))
+    h = L.Normalization(mean=[0.1, 0.2], variance=[2.0, 0.5])(L.Rescaling(0.5, offset=-1)(x))
+    h = L.Cropping2D(((1, 0), (0, 1)))(L.ZeroPadding2D(2)(L.Normalization(name="adapted")(h)))
+    h = L.Conv2D(4, (3, 2), strides=2, padding="same")(L.Permute((2, 1, 3))(h))
+    h = L.SpatialDropout2D(0.5)(L.LeakyReLU(0.17)(L.BatchNormalization(epsilon=0.01)(h)))
+    block = k.Sequential(
+        [k.Input(h.shape[1:]), L.Conv2D(4, 2, dilation_rate=2, padding="same"), L.ELU(0.7)]
+    )
+    h = L.Dense(4, use_bias=False)(L.Add()([h, block(block(h))]))
+    a, b = L.MaxPooling2D(3, 2, "same")(h), L.AveragePooling2D(3, 2, "same")(h)
+    a, b = L.GlobalMaxPooling2D()(a), L.Flatten()(L.GlobalAveragePooling2D(keepdims=True)(b))
+    merged = [getattr(L, name)()([a, b]) for name in allow_list.MERGES]
+    activated = [L.Activation(name)(a) for name in activations.NAMES]
+    h = L.Concatenate()([*merged, *activated, L.ReLU(0.4, 0.1, 0.05)(b)])
+    h = L.Flatten()(L.Softmax(axis=1)(L.Reshape((-1, 2))(L.LayerNormalization()(h))))
+    model = k.Model(x, L.Dense(3)(L.Identity()(L.Dropout(0.5)(L.Concatenate()([h, a])))))
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        if len(weight.shape) == 1:
+            weight.assign(rng.uniform(0.5, 1.5, weight.shape).astype(np.float32))
+    model.get_layer("adapted").finalize_state()
+    return model

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfpacbayes.bounds.linear_nll import LinearNllCertificate
     from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
     from tfpacbayes.certification.certify import certify
+    from tfpacbayes.certification.certify_draw import certify_draw
     from tfpacbayes.certification.learned_prior import learn_prior
     from tfpacbayes.certification.linear_nll import certify_linear_nll
     from tfpacbayes.complexity.gradient_norms import squared_gradient_norms
@@ -39,6 +40,7 @@ __all__ = [
     "SpikeAndSlab",
     "bounds",
     "certify",
+    "certify_draw",
     "certify_linear_nll",
     "complexity",
     "convert",
@@ -61,6 +63,7 @@ _HOMES = {
     "SlabSchedule": "modeling.schedules",
     "SpikeAndSlab": "bounds.priors",
     "certify": "certification.certify",
+    "certify_draw": "certification.certify_draw",
     "certify_linear_nll": "certification.linear_nll",
     "convert": "modeling.convert",
     "export": "serving.export",

@@ -44,8 +44,7 @@ def trials(features, size):
         if not kept:
             kept.append(Sampler(network))
             kept.append(seeded_classifier(kept[0], network.blueprint, seed=0))
-        for role, value in network.weights[0].items():
-            kept[0].variables[0][role].assign(value)
+        kept[0].assign(network.weights)
 
     rng = np.random.default_rng(0)
     with pytest.MonkeyPatch.context() as patch:

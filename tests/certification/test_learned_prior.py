@@ -1,10 +1,12 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
+from scipy import stats
 
 import tfpacbayes as pb
-from helpers import blobs, certify, dataset, fit, learn_prior, mlp
+from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data.fingerprints import fingerprints
 
 X, Y = blobs()
@@ -55,6 +57,28 @@ def test_the_prior_depends_on_neither_the_rest_nor_the_nets_weights(model, seen)
     net.get_layer("scale").adapt(x)
     assert learn_prior(net, x, y, fraction=0.4).provenance.digest == model.provenance.digest
     np.testing.assert_allclose(model.get_layer("scale").adapt_mean, X[seen].mean(0), atol=1e-5)
+
+
+def test_augmentation_sees_only_the_priors_split_and_changes_the_prior(model, seen):
+    rows = []
+
+    def augment(x):
+        tf.numpy_function(rows.extend, [x], [])
+        return -x
+
+    augmented = learn_prior(mlp(), X, Y, fraction=0.4, augment=augment)
+    assert set(map(tuple, rows)) == set(map(tuple, X[seen]))
+    assert certify(augmented, X, Y).empirical_error > 0.7
+
+
+def test_the_holdout_comparison_is_the_binomial_bound_of_the_priors_network(seen):
+    model = learn_prior(mlp(), X, Y, fraction=0.4)
+    mistakes = np.sum(mean_outputs(model, X[~seen]).argmax(1) != Y[~seen])
+    model.get_layer("output").bias_mean.assign([9, 0, 0])  # The posterior plays no part.
+    certificate = certify(model, X, Y, candidates=10)
+    assert stats.binom.cdf(mistakes, 180, certificate.holdout_bound) == pytest.approx(0.05 / 10)
+    assert "For comparison only" in str(certificate)
+    assert certify(pb.convert(mlp()), X, Y).holdout_bound is None
 
 
 def test_overlap_is_refused(model, seen):

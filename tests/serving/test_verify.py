@@ -122,9 +122,9 @@ def rewired(served, wiring):
 @pytest.mark.parametrize(
     ("wiring", "message"),
     [
-        ("mean", "not the certified randomised classifier"),
+        ("mean", "not the certified classifier"),
         ("frozen", "repeats its noise"),
-        ("labels", "not the certified randomised classifier"),
+        ("labels", "not the certified classifier"),
         ("scaled", "'mean' computes another function"),
         ("missing", "lacks the signatures seeded"),
     ],

@@ -9,10 +9,12 @@ import math
 from tfpacbayes.bounds import records, theorems
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.bounds.statement import statement
+from tfpacbayes.bounds.vote import check_votes, vote_factor
 
 FORMAT_VERSION = 1
 # The share of delta spent on the Monte Carlo term. It is fixed so that nobody can tune it.
 _SAMPLING_SHARE = 0.1
+_THEOREMS = {"randomised": "maurer", "majority_vote": "maurer", "deterministic": "rivasplata"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,9 +27,11 @@ class Certificate:
     Attributes:
         delta: The probability that the bound fails, over the sample and the weight draws.
         empirical_error: The share of draws that misclassified their example.
-        kl: KL(posterior || prior) in nats, or an upper bound on it.
+        kl: KL(posterior || prior) in nats, or an upper bound on it. For a deterministic network,
+            the log of posterior over prior density at its weights.
         sample_size: The number of distinct examples that the prior never saw.
-        draws: The number of independent weight draws behind `empirical_error`.
+        draws: The number of independent weight draws behind `empirical_error`. For a
+            deterministic network, whose error is exact, it is `sample_size`.
         selection_nats: The price of choosing the prior with the data.
         classes: The number of classes.
         candidates: The declared number of designs that this one was chosen from.
@@ -37,7 +41,12 @@ class Certificate:
         assumptions: What the bound relies on and no program can check.
         hashes: What was certified.
         theorem: The PAC-Bayes theorem used.
-        predictor: Which way of predicting the bound is about.
+        predictor: What the bound is about: "randomised", "majority_vote" or "deterministic".
+        votes: The number of draws in a majority vote.
+        tries: The number of draws that a deterministic network is the best of.
+        draw_seed: The seed that gives a deterministic network from the posterior.
+        holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
+            network at the prior's centre, from the same examples.
     """
 
     delta: float
@@ -55,13 +64,13 @@ class Certificate:
     hashes: Hashes
     theorem: str = "maurer"
     predictor: str = "randomised"
+    votes: int = 1
+    tries: int = 1
+    draw_seed: int | None = None
+    holdout_bound: float | None = None
 
     def __post_init__(self) -> None:
-        if (self.theorem, self.predictor) != ("maurer", "randomised"):
-            raise ValueError(
-                f"Unknown theorem {self.theorem!r} or predictor {self.predictor!r}; "
-                "this version knows 'maurer' for 'randomised'."
-            )
+        self._check_predictor()
         theorems.check_delta(self.delta)
         theorems.check_count("sample_size", self.sample_size, minimum=theorems.MIN_SAMPLE_SIZE)
         theorems.check_count("draws", self.draws, minimum=self.sample_size)
@@ -69,29 +78,54 @@ class Certificate:
         theorems.check_count("candidates", self.candidates, minimum=1)
         if not 0 <= self.empirical_error <= 1:
             raise ValueError(f"Expected empirical_error in [0, 1], got {self.empirical_error}.")
-        for name in ("kl", "selection_nats"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"Expected a finite {name} >= 0, got {getattr(self, name)}.")
+        if not 0 <= self.selection_nats < math.inf:
+            raise ValueError(f"Expected finite selection_nats >= 0, got {self.selection_nats}.")
+        if not (math.isfinite(self.kl) and (self.kl >= 0 or self.deterministic)):
+            raise ValueError(f"Expected a finite kl >= 0, got {self.kl}.")
+
+    def _check_predictor(self) -> None:
+        if _THEOREMS.get(self.predictor) != self.theorem:
+            raise ValueError(
+                f"Unknown predictor {self.predictor!r} under theorem {self.theorem!r}; "
+                f"this version knows {_THEOREMS}."
+            )
+        check_votes(self.votes)
+        theorems.check_count("tries", self.tries, minimum=1)
+        if (self.votes > 1) != (self.predictor == "majority_vote"):
+            raise ValueError(f"A {self.predictor} predictor cannot have {self.votes} vote(s).")
+        if (self.draw_seed is not None) != self.deterministic:
+            raise ValueError(
+                "Expected a draw_seed for a deterministic predictor, and for no other."
+            )
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the bound is about one plain network."""
+        return self.predictor == "deterministic"
 
     @property
     def sampling_delta(self) -> float:
         """The part of `delta` spent on the Monte Carlo term."""
-        return self.delta * _SAMPLING_SHARE
+        return 0.0 if self.deterministic else self.delta * _SAMPLING_SHARE
 
     @property
     def empirical_error_bound(self) -> float:
         """The most that the error on the sample can be, given that only `draws` were made."""
+        if self.deterministic:
+            return self.empirical_error
         return theorems.chernoff(self.empirical_error, self.draws, self.sampling_delta)
 
     @functools.cached_property
     def error_bound(self) -> float:
         """The most that the error on new data can be, with probability 1 - `delta`."""
-        return theorems.maurer(
+        theorem = theorems.rivasplata if self.deterministic else theorems.maurer
+        single_draw = theorem(
             self.empirical_error_bound,
             self.kl + self.selection_nats,
             self.sample_size,
             math.nextafter(self.delta - self.sampling_delta, 0),
         )
+        return min(1.0, single_draw * vote_factor(self.votes))
 
     @property
     def vacuous(self) -> bool:

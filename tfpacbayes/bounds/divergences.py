@@ -42,6 +42,22 @@ def mixture_kl(
     return np.asarray(np.maximum(-np.logaddexp.reduce(terms, axis=0), 0))
 
 
+def log_density_ratio(
+    mean: NDArray[np.float64],
+    stddev: NDArray[np.float64],
+    noise: NDArray[np.float64],
+    prior_weights: Sequence[float],
+    prior_stddevs: Sequence[float],
+) -> float:
+    """Sums log q(w) - log p(w) at w = mean + stddev * noise, with the exact mixture density."""
+    point = mean + stddev * noise
+    terms = [
+        np.log(weight * stddev / scale) + (noise**2 - (point / scale) ** 2) / 2
+        for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
+    ]
+    return -float(np.logaddexp.reduce(terms, axis=0).sum())
+
+
 def mixture_kl_by_quadrature(
     mean: float, stddev: float, prior_weights: Sequence[float], prior_stddevs: Sequence[float]
 ) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.divergences import gaussian_kl, mixture_kl
+from tfpacbayes.bounds.divergences import gaussian_kl, log_density_ratio, mixture_kl
 
 Array = NDArray[np.float64]
 
@@ -39,8 +39,14 @@ class Gaussian:
 
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
         """The KL of one tensor whose means lie `offset` from the prior's centre."""
-        prior_stddev = self.stddev or lattice.nearest(math.sqrt(np.mean(offset**2 + stddev**2)))
-        return float(gaussian_kl(offset, stddev, 0, prior_stddev).sum())
+        return float(gaussian_kl(offset, stddev, 0, self._scale(offset, stddev)).sum())
+
+    def log_ratio(self, offset: Array, stddev: Array, noise: Array, fan_in: int) -> float:
+        """The log of posterior over prior density, at `offset + stddev * noise`."""
+        return log_density_ratio(offset, stddev, noise, [1.0], [self._scale(offset, stddev)])
+
+    def _scale(self, offset: Array, stddev: Array) -> float:
+        return self.stddev or lattice.nearest(math.sqrt(np.mean(offset**2 + stddev**2)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,6 +88,10 @@ class SpikeAndSlab:
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
         """An upper bound on the KL of one tensor whose means lie `offset` from the centre."""
         return float(mixture_kl(offset, stddev, *self.components(fan_in)).sum())
+
+    def log_ratio(self, offset: Array, stddev: Array, noise: Array, fan_in: int) -> float:
+        """The log of posterior over prior density, at `offset + stddev * noise`."""
+        return log_density_ratio(offset, stddev, noise, *self.components(fan_in))
 
 
 Prior = Gaussian | SpikeAndSlab

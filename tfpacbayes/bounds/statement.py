@@ -8,6 +8,8 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from tfpacbayes.bounds.vote import vote_factor
+
 if TYPE_CHECKING:
     from tfpacbayes.bounds.certificate import Certificate
 
@@ -19,7 +21,10 @@ def statement(certificate: Certificate) -> str:
     paragraphs = [wrap(claim(certificate))]
     if certificate.vacuous:
         paragraphs.append(wrap(vacuous_warning(certificate)))
-    return "\n\n".join([*paragraphs, _evidence(certificate), assumed(certificate.assumptions)])
+    paragraphs.append(_evidence(certificate))
+    if certificate.holdout_bound is not None:
+        paragraphs.append(wrap(_comparison(certificate.holdout_bound)))
+    return "\n\n".join([*paragraphs, assumed(certificate.assumptions)])
 
 
 def assumed(assumptions: Iterable[str]) -> str:
@@ -34,10 +39,21 @@ def table(rows: Mapping[str, str]) -> str:
 
 def claim(certificate: Certificate) -> str:
     """The guarantee, with the bound rounded up."""
+    scope = {
+        "randomised": (
+            "when each prediction draws fresh weights from the posterior; the network of mean "
+            "weights is not certified"
+        ),
+        "majority_vote": (
+            f"when each prediction is the vote of {certificate.votes} fresh draws from the "
+            "posterior; the network of mean weights is not certified"
+        ),
+        "deterministic": "for this one deterministic network, and the probability covers its draw",
+    }
     return (
         f"With probability at least {confidence(certificate.delta)}, this model's error on new "
-        f"data is at most {percent_up(certificate.error_bound)}. That holds when each prediction "
-        "draws fresh weights from the posterior; the network of mean weights is not certified."
+        f"data is at most {percent_up(certificate.error_bound)}. That holds "
+        f"{scope[certificate.predictor]}."
     )
 
 
@@ -93,16 +109,28 @@ def wrap(text: str, bullet: str = "") -> str:
 
 
 def _evidence(certificate: Certificate) -> str:
-    rows = {
-        "Examples counted": f"{certificate.sample_size:,}",
-        "Observed error": (
-            f"{certificate.empirical_error:.2%} in {certificate.draws:,} draws "
+    error = f"{certificate.empirical_error:.2%}"
+    nats, per_example = f"{certificate.kl:,.1f} nats", certificate.kl / certificate.sample_size
+    rows = {"Examples counted": f"{certificate.sample_size:,}"}
+    if certificate.deterministic:
+        rows["Observed error"] = f"{error} exactly, for the best of {certificate.tries:,} draw(s)"
+        rows["log Q(w)/P(w)"] = f"{nats} ({per_example:.4f} for each example)"
+        theorem = "PAC-Bayes-kl for one draw (Rivasplata et al. 2020)"
+    else:
+        rows["Observed error"] = (
+            f"{error} in {certificate.draws:,} draws "
             f"(at most {percent_up(certificate.empirical_error_bound)} with sampling noise)"
-        ),
-        "KL divergence": (
-            f"{certificate.kl:,.1f} nats (KL/n = {certificate.kl / certificate.sample_size:.4f})"
-        ),
-        "Selection cost": f"{certificate.selection_nats:,.1f} nats",
-        "Theorem": "PAC-Bayes-kl (Maurer 2004)",
-    }
+        )
+        rows["KL divergence"] = f"{nats} (KL/n = {per_example:.4f})"
+        theorem = "PAC-Bayes-kl (Maurer 2004)"
+    if certificate.votes > 1:
+        theorem += f", times {vote_factor(certificate.votes)} for the vote"
+    rows |= {"Selection cost": f"{certificate.selection_nats:,.1f} nats", "Theorem": theorem}
     return table(rows)
+
+
+def _comparison(holdout_bound: float) -> str:
+    return (
+        "For comparison only, and no part of the guarantee: a plain hold-out bound on the same "
+        f"examples gives {percent_up(holdout_bound)} for the network that the prior learned."
+    )

@@ -34,6 +34,16 @@ def mcallester(empirical_risk: float, kl: float, n: int, delta: float) -> float:
     return (float(empirical_risk) + math.sqrt(_seeger_complexity(kl, n, delta) / 2)) * _ROUND_UP
 
 
+def rivasplata(empirical_risk: float, log_ratio: float, n: int, delta: float) -> float:
+    """Rivasplata et al. (2020): Maurer's bound for one draw w, with log Q(w)/P(w) for the KL.
+
+    The probability is over the draw too. The log-ratio may be negative.
+    """
+    _check(empirical_risk, abs(log_ratio), n, delta)
+    confidence = (math.log(2 * math.sqrt(n)) - math.log(delta)) * _ROUND_UP
+    return kl_inverse(empirical_risk, max(0, float(log_ratio) + confidence) / int(n) * _ROUND_UP)
+
+
 def chernoff(observed: float, draws: int, delta: float) -> float:
     """Bounds the mean of `draws` independent variables in [0, 1] from their observed mean.
 

@@ -23,7 +23,7 @@ def assumptions(
         *_ABOUT_THE_DATA,
         _chosen(design, candidates),
         "This is not the best of several measurements of the error.",
-        "Pseudo-random float32 draws behave like independent Gaussian ones.",
+        "Pseudo-random floating-point draws behave like independent Gaussian ones.",
     ]
     if network.split:
         found.append(

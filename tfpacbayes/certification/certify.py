@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems import check_count, check_delta
-from tfpacbayes.certification.assumptions import assumptions
-from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.bounds.theorems import check_count
+from tfpacbayes.bounds.vote import check_votes
 from tfpacbayes.certification.monte_carlo import count_mistakes, seeded_classifier
+from tfpacbayes.certification.request import Request, refusing_bad_options
 from tfpacbayes.certification.sampler import Sampler
-from tfpacbayes.data.sample import Sample
-from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling.seeds import resolve_seed
 
 
@@ -24,6 +20,7 @@ def certify(
     *,
     delta: float = 0.05,
     draws: int = 150_000,
+    votes: int = 1,
     candidates: int = 1,
     prior_fixed: bool = False,
     natural_duplicates: bool = False,
@@ -47,6 +44,8 @@ def certify(
         y: Integer or one-hot labels, unless `x` is a dataset.
         delta: The probability that the bound fails.
         draws: The least number of weight draws. It is rounded up to whole passes.
+        votes: Certifies, and has an export serve, the vote of this odd number of draws. A vote
+            usually errs less, but its bound is larger: 1.13 times for 3 draws, and always below 2.
         candidates: If the data helped to choose the architecture, the kind of prior, its seed or
             how it was trained: the size of the space searched. It costs its logarithm in nats.
             The prior's scales are paid for anyway, and choices about the posterior are free.
@@ -62,41 +61,26 @@ def certify(
     Raises:
         CertificationError: Something cannot be accounted for. It lists the reasons and remedies.
     """
-    try:
-        check_delta(delta)
+    with refusing_bad_options():
         check_count("draws", draws, minimum=1)
-        check_count("candidates", candidates, minimum=1)
+        check_votes(votes)
         seed = resolve_seed(seed)
-    except ValueError as error:
-        raise CertificationError(str(error)) from None
-    network = audit(model)
-    candidates = max(int(candidates), getattr(model, "candidates", 1))
-    selection_nats = network.selection_nats(candidates, prior_fixed)
-    sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
-    census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
-
-    passes = -(-int(draws) // census.size)
-    classify = seeded_classifier(Sampler(network), network.blueprint, seed)
-    mistakes = count_mistakes(classify, census, passes, progress=progress)
-
-    kl_by_layer = network.kl_by_layer()
-    return Certificate(
-        delta=float(delta),
-        empirical_error=min(1.0, mistakes / (census.size * passes)),
-        kl=math.fsum(kl_by_layer.values()),
-        sample_size=census.size,
-        draws=census.size * passes,
-        selection_nats=selection_nats,
-        classes=network.classes,
+    request = Request(
+        model,
+        x,
+        y,
+        delta=delta,
         candidates=candidates,
-        prior_fixed=bool(prior_fixed),
-        natural_duplicates=census.natural_duplicates,
-        kl_by_layer=tuple(kl_by_layer.items()),
-        assumptions=assumptions(
-            network,
-            candidates=candidates,
-            prior_fixed=prior_fixed,
-            natural_duplicates=census.natural_duplicates,
-        ),
-        hashes=network.hashes(census.digest),
+        prior_fixed=prior_fixed,
+        natural_duplicates=natural_duplicates,
     )
+    network, passes = request.network, -(-int(draws) // request.census.size)
+    classify = seeded_classifier(Sampler(network), network.blueprint, seed)
+    certificate = request.certificate(
+        mistakes=count_mistakes(classify, request.census, passes, progress=progress),
+        passes=passes,
+        kl_by_layer=network.kl_by_layer(),
+        predictor="randomised" if votes == 1 else "majority_vote",
+        votes=int(votes),
+    )
+    return request.with_holdout_bound(certificate)

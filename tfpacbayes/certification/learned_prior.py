@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def learn_prior(
     epochs: int = 30,
     batch_size: int = 32,
     learning_rate: float = 3e-3,
+    augment: Callable[[tf.Tensor], tf.Tensor] | None = None,
     estimator: str = "local",
     public_weights: bool = False,
     natural_duplicates: bool = False,
@@ -62,6 +64,8 @@ def learn_prior(
         epochs: Passes of Adam over the prior's part, on cross-entropy.
         batch_size: Examples in each step.
         learning_rate: Adam's first rate, which decays to zero along a cosine.
+        augment: Changes each batch of the prior's inputs, with TensorFlow operations or Keras
+            layers. It must bring in nothing from the other examples.
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them.
@@ -101,6 +105,8 @@ def learn_prior(
         loss=_cross_entropy(source),
     )
     batches = _shuffled_batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
+    if augment:
+        batches = batches.map(lambda x, y: (augment(x), y)).prefetch(1)
     copy.fit(batches, epochs=epochs, verbose=verbose)
     trained = trace(copy)
     if not all(np.isfinite(v).all() for values in trained.weights() for v in values.values()):

@@ -22,6 +22,7 @@ from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
 
 Classifier = Callable[[Inputs], NDArray[np.int64]]
 _VALUES_PER_CALL = 2**22
+ROWS_PER_FORWARD_PASS = 512
 
 
 def seeded_classifier(sampler: Sampler, blueprint: Blueprint, seed: int) -> Classifier:
@@ -36,22 +37,42 @@ def seeded_classifier(sampler: Sampler, blueprint: Blueprint, seed: int) -> Clas
         autograph=False,
     )
     def predict(x: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = sampler.sample(x, key)
-        finite = tf.reduce_all(tf.math.is_finite(outputs))
-        return heads.predicted_labels(outputs, blueprint.head), finite
+        return _labels(sampler.sample(x, key), blueprint)
 
     graph = predict.get_concrete_function()
 
     def classify(x: Inputs) -> NDArray[np.int64]:
-        labels, finite = graph(x, seeds.integers(-(2**31), 2**31, 2, np.int32))
-        if not finite:
-            raise CertificationError(
-                "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "
-                "for example with a Rescaling layer, and train again."
-            )
-        return np.asarray(labels)
+        return _checked(*graph(x, seeds.integers(-(2**31), 2**31, 2, np.int32)))
 
     return classify
+
+
+def mean_classifier(sampler: Sampler, blueprint: Blueprint) -> Classifier:
+    """Returns the classifier whose weights are the sampler's means, as they are at each call."""
+
+    @tf.function(input_signature=[tf.TensorSpec([None, *blueprint.input_shape])], autograph=False)
+    def predict(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return _labels(sampler.mean(x), blueprint)
+
+    def classify(x: Inputs) -> NDArray[np.int64]:
+        parts = np.split(x, range(ROWS_PER_FORWARD_PASS, len(x), ROWS_PER_FORWARD_PASS))
+        return np.concatenate([_checked(*predict(part)) for part in parts])
+
+    return classify
+
+
+def _labels(outputs: tf.Tensor, blueprint: Blueprint) -> tuple[tf.Tensor, tf.Tensor]:
+    finite = tf.reduce_all(tf.math.is_finite(outputs))
+    return heads.predicted_labels(outputs, blueprint.head), finite
+
+
+def _checked(labels: tf.Tensor, finite: tf.Tensor) -> NDArray[np.int64]:
+    if not finite:
+        raise CertificationError(
+            "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "
+            "for example with a Rescaling layer, and train again."
+        )
+    return np.asarray(labels)
 
 
 def count_mistakes(

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.blueprint import Weights
 from tfpacbayes.modeling.layers import BayesianConvolution, BayesianDense
 
 # Rows are drawn in chunks of about this many floats, to bound memory. The noise that a seed
@@ -34,6 +35,12 @@ class Sampler:
         self.variables = [allow_list.variables_of(layer) for layer in self._layers]
         floats_per_row = sum(map(self._floats_per_row, range(len(self._layers))))
         self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_per_row))
+
+    def assign(self, weights: Weights) -> None:
+        """Takes other values for the posterior, without tracing anything again."""
+        for variables, values in zip(self.variables, weights, strict=True):
+            for role in filter(allow_list.is_posterior, values):
+                variables[role].assign(values[role])
 
     def mean(self, x: tf.Tensor) -> tf.Tensor:
         """The outputs with every weight at its mean."""

@@ -123,10 +123,21 @@ def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers
         raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
     if settings.get("activation", "linear") not in activations.NAMES:
         raise ValueError(f"Unknown activation {settings['activation']!r}.")
+    config = {**json.loads(json.dumps(settings)), **fixed_options(kind, name)}
+    return _CLASSES[kind].from_config(config)
+
+
+def fixed_options(kind: str, name: str) -> dict[str, str]:
+    """Arguments that keep a rebuilt layer the same, whatever this user's Keras defaults to."""
     options = {"name": name, "dtype": "float32"}
     if kind == "Flatten" or kind.endswith("2D"):
-        options["data_format"] = "channels_last"  # Whatever this user's Keras defaults to.
-    return _CLASSES[kind].from_config({**json.loads(json.dumps(settings)), **options})
+        options["data_format"] = "channels_last"
+    return options
+
+
+def settings_of(kind: str) -> tuple[str, ...]:
+    """The settings that define a layer of this kind."""
+    return _ENTRIES[kind].settings
 
 
 def roles_of(kind: str) -> tuple[str, ...]:

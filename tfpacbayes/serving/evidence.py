@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.draw import draw
 from tfpacbayes.certification.network import KL_MARGIN, Network
 
 # A KL near zero has no relative accuracy across processors.
@@ -22,10 +23,14 @@ def mismatches(network: Network, certificate: Certificate) -> list[str]:
     if changed:
         return changed
     found = []
-    kl = math.fsum(network.kl_by_layer().values())
+    seed = certificate.draw_seed
+    kl = math.fsum(
+        (network.kl_by_layer() if seed is None else draw(network, seed).log_ratios).values()
+    )
     if not math.isclose(kl, certificate.kl, rel_tol=KL_MARGIN, abs_tol=_KL_TOLERANCE_NATS):
         found.append(f"its KL is {kl:.9g}, not the stated {certificate.kl:.9g}")
     selection = network.selection_nats(certificate.candidates, certificate.prior_fixed)
+    selection += math.log(certificate.tries)
     if not math.isclose(selection, certificate.selection_nats, rel_tol=1e-12):
         found.append(f"its selection cost is {selection:.6g}, not {certificate.selection_nats:.6g}")
     if network.classes != certificate.classes:

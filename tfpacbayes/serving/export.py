@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.draw import posterior_of
 from tfpacbayes.complexity.estimate import ComplexityEstimate
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving import manifest
@@ -31,8 +32,8 @@ def export(
     The folder appears whole or not at all.
 
     Args:
-        model: The model, as it was when it was certified.
-        certificate: What `certify` returned for it.
+        model: The model as it was when it was certified, or the network from `certify_draw`.
+        certificate: What `certify` or `certify_draw` returned for it.
         path: A new or empty folder.
         overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
         estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
@@ -51,13 +52,13 @@ def export(
         raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
-    network = audit(model)
+    seed = certificate.draw_seed
+    network = audit(model) if seed is None else posterior_of(model, seed)
     if found := mismatches(network, certificate):
         raise CertificationError(
             f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
         )
-    text = certificate.to_json()
-    module, signatures = build_module(network, text)
+    module, signatures = build_module(network, certificate)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         try:
@@ -65,7 +66,7 @@ def export(
         except tf.errors.OpError as error:
             raise OSError(f"Could not write {destination}: {error.message}") from error
         (folder / manifest.CERTIFICATE).parent.mkdir()
-        (folder / manifest.CERTIFICATE).write_bytes(text.encode())
+        (folder / manifest.CERTIFICATE).write_bytes(certificate.to_json().encode())
         if estimate is not None:
             (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
         manifest.write_manifest(folder, network)

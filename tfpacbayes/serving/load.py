@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.draw import drawn_model
+from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.blueprint import Blueprint
@@ -22,15 +25,25 @@ from tfpacbayes.serving.signatures import checkpoint_key
 _SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
 
 
-def load(path: str | os.PathLike[str]) -> tuple[BayesianModel, Certificate]:
+def load(path: str | os.PathLike[str]) -> tuple[Any, Certificate]:
     """Returns an export's model and certificate, after checking that they belong together.
 
     The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
+    For an export of `certify_draw` it is the plain Keras 3 network.
 
     Raises:
         CertificationError: The export is missing, damaged or from a newer format.
     """
-    folder = Path(path).expanduser()
+    model, network, certificate = read_export(Path(path).expanduser())
+    if certificate.draw_seed is not None:
+        return drawn_model(network, certificate.draw_seed), certificate
+    model.candidates = certificate.candidates
+    model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
+    return model, certificate
+
+
+def read_export(folder: Path) -> tuple[BayesianModel, Network, Certificate]:
+    """Returns the stored posterior, as a model and audited, and the certificate that it matches."""
     if not (folder / "assets.extra").is_dir():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise CertificationError(
@@ -47,11 +60,10 @@ def load(path: str | os.PathLike[str]) -> tuple[BayesianModel, Certificate]:
         raise manifest.damaged(folder, f"{error.filename} is missing") from error
     except _SIGNS_OF_DAMAGE as error:
         raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
-    if found := mismatches(audit(model), certificate):
+    network = audit(model)
+    if found := mismatches(network, certificate):
         raise manifest.damaged(folder, "; ".join(found))
-    model.candidates = certificate.candidates
-    model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
-    return model, certificate
+    return model, network, certificate
 
 
 def _read_model(folder: Path) -> BayesianModel:

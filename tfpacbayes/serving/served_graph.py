@@ -29,7 +29,7 @@ def graph_mismatches(
     served: Mapping[str, Any], network: Network, certificate: Certificate, examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
-    _module, expected = build_module(network, certificate.to_json())
+    _module, expected = build_module(network, certificate)
     if missing := sorted(set(expected) - set(served)):
         yield f"it lacks the signatures {', '.join(missing)}"
         return
@@ -55,7 +55,7 @@ def graph_mismatches(
     outputs = [served["serving_default"](x=repeated) for _ in range(2)]
     drawn, again = (output["probabilities"].numpy()[:, column] for output in outputs)
     if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0])):
-        yield "its signature 'serving_default' is not the certified randomised classifier"
+        yield "its signature 'serving_default' is not the certified classifier"
     elif reference.std() > 100 * _ROUNDING and np.array_equal(drawn, again):
         yield "its signature 'serving_default' repeats its noise"
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.draw import draw
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.modeling import heads
@@ -13,9 +16,18 @@ from tfpacbayes.modeling import heads
 Outputs = dict[str, tf.Tensor]
 
 
-def build_module(network: Network, certificate_json: str) -> tuple[tf.Module, dict[str, Any]]:
+def build_module(network: Network, certified: Certificate) -> tuple[tf.Module, dict[str, Any]]:
     """Returns the module to save, and its signatures by name."""
     sampler, head = Sampler(network), network.blueprint.head
+    module = tf.Module()
+    module.layers = sampler.variables
+    drawn = None
+    if certified.draw_seed is not None:
+        drawn = Sampler(draw(network, certified.draw_seed).network)
+        module.drawn = [
+            {role: v for role, v in variables.items() if not role.endswith(("stddev", "centre"))}
+            for variables in drawn.variables
+        ]
 
     def named(outputs: tf.Tensor) -> Outputs:
         return {
@@ -24,21 +36,23 @@ def build_module(network: Network, certificate_json: str) -> tuple[tf.Module, di
         }
 
     def serving_default(x: tf.Tensor) -> Outputs:
-        return named(sampler.sample(x, _fresh_seed()))
+        return named(drawn.mean(x)) if drawn else seeded(x, _fresh_seed())
 
     def seeded(x: tf.Tensor, seed: tf.Tensor) -> Outputs:
-        return named(sampler.sample(x, seed))
+        if drawn:
+            return named(drawn.mean(x))
+        if certified.votes == 1:
+            return named(sampler.sample(x, seed))
+        return _vote(lambda seed: named(sampler.sample(x, seed)), seed, certified)
 
     def mean(x: tf.Tensor) -> Outputs:
         return named(sampler.mean(x))
 
     def certificate() -> Outputs:
-        return {"certificate": tf.constant(certificate_json)}
+        return {"certificate": tf.constant(certified.to_json())}
 
     x = tf.TensorSpec([None, *network.blueprint.input_shape], tf.float32, "x")
     seed = tf.TensorSpec([2], tf.int32, "seed")
-    module = tf.Module()
-    module.layers = sampler.variables
     signatures = {}
     for function, arguments in (
         (serving_default, [x]),
@@ -55,6 +69,23 @@ def build_module(network: Network, certificate_json: str) -> tuple[tf.Module, di
 def checkpoint_key(layer: int, role: str) -> str:
     """Where the export's checkpoint keeps a variable."""
     return f"layers/{layer}/{role}/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def _vote(
+    predict: Callable[[tf.Tensor], Outputs], seed: tf.Tensor, certified: Certificate
+) -> Outputs:
+    """The commonest label of independent draws, with each class's share of the votes."""
+    seeds = tf.random.stateless_uniform(
+        [certified.votes, 2], seed, None, None, tf.int32, alg="philox"
+    )
+    labels = tf.map_fn(
+        lambda seed: predict(seed)["label"],
+        seeds,
+        fn_output_signature=tf.int64,
+        parallel_iterations=1,
+    )
+    counts = tf.reduce_sum(tf.one_hot(labels, certified.classes), axis=0)
+    return {"label": tf.argmax(counts, axis=1), "probabilities": counts / certified.votes}
 
 
 def _fresh_seed() -> tf.Tensor:

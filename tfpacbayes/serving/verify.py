@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,25 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems import chernoff
-from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
-from tfpacbayes.certification.monte_carlo import count_mistakes
+from tfpacbayes.certification.monte_carlo import (
+    ROWS_PER_FORWARD_PASS,
+    Classifier,
+    count_mistakes,
+    seeded_classifier,
+)
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.data.sample import Inputs, Sample
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.serving.load import load
+from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damaged
 from tfpacbayes.serving.served_graph import graph_mismatches
 
 # How often sampling noise alone may make each of the two measurements look wrong.
 _FALSE_ALARM = 1e-6
+# The share of a deterministic network's labels that another processor's rounding may flip.
+_NEAR_TIES = 1e-4
 _EXAMPLES_AS_PROBES = 32
 
 
@@ -50,8 +58,7 @@ def verify(
     if x is None and y is not None:
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
-    model, certificate = load(folder)
-    network = audit(model)
+    _, network, certificate = read_export(folder)
     census = None if x is None else _certified_census(network, certificate, x, y)
     examples = next(census.batches())[0][:_EXAMPLES_AS_PROBES] if census else None
     try:
@@ -67,7 +74,10 @@ def verify(
     if found:
         raise damaged(folder, "; ".join(found))
     if census:
-        _measure_again(saved_model.signatures["serving_default"], census, certificate, progress)
+        classify = _served_classifier(saved_model.signatures["serving_default"])
+        if certificate.votes > 1:  # The evidence is about single draws, which a vote hides.
+            classify = seeded_classifier(Sampler(network), network.blueprint, secrets.randbits(64))
+        _measure_again(classify, census, certificate, progress)
     return certificate
 
 
@@ -87,19 +97,28 @@ def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any
     return census
 
 
-def _measure_again(
-    signature: Any, census: Census, certificate: Certificate, progress: bool | None
-) -> None:
+def _served_classifier(signature: Any) -> Classifier:
     def classify(x: Inputs) -> NDArray[np.int64]:
-        return np.asarray(signature(x=tf.constant(x))["label"])
+        parts = np.split(x, range(ROWS_PER_FORWARD_PASS, len(x), ROWS_PER_FORWARD_PASS))
+        return np.concatenate([signature(x=tf.constant(part))["label"] for part in parts])
 
+    return classify
+
+
+def _measure_again(
+    classify: Classifier, census: Census, certificate: Certificate, progress: bool | None
+) -> None:
     passes = certificate.draws // certificate.sample_size
     draws = census.rows * passes
     error = count_mistakes(classify, census, passes, progress=progress) / draws
-    at_least = 1 - chernoff(1 - error, draws, _FALSE_ALARM)
-    if at_least > chernoff(certificate.empirical_error, certificate.draws, _FALSE_ALARM):
+    if certificate.deterministic:
+        too_high = error > certificate.empirical_error + max(_NEAR_TIES, 1.5 / draws)
+    else:
+        at_least = 1 - chernoff(1 - error, draws, _FALSE_ALARM)
+        too_high = at_least > chernoff(certificate.empirical_error, certificate.draws, _FALSE_ALARM)
+    if too_high:
         raise CertificationError(
             f"The served model errs on {error:.2%} of the certified data, not the stated "
-            f"{certificate.empirical_error:.2%}; sampling noise cannot explain that. Do not rely "
+            f"{certificate.empirical_error:.2%}; noise cannot explain that. Do not rely "
             "on this certificate: certify the model again."
         )

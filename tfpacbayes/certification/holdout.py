@@ -1,0 +1,32 @@
+"""What a learned prior's split would give without PAC-Bayes, for comparison."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from scipy import special
+
+from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.monte_carlo import count_mistakes, mean_classifier
+from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.sampler import Sampler
+
+
+def holdout_bound(network: Network, census: Census, delta: float, candidates: int) -> float:
+    """The exact binomial bound on the network at the prior's centre, paying for `candidates`."""
+    weights = [
+        {
+            role: values.get(role.replace("_mean", "_centre"), value)
+            for role, value in values.items()
+        }
+        for values in network.weights
+    ]
+    classify = mean_classifier(
+        Sampler(dataclasses.replace(network, weights=weights)), network.blueprint
+    )
+    mistakes = count_mistakes(classify, census, 1, progress=False)
+    if mistakes >= census.size:
+        return 1.0
+    share = math.exp(math.log(delta) - math.log(candidates))
+    return float(special.betainccinv(mistakes + 1, census.size - mistakes, share))

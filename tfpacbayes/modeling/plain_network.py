@@ -1,0 +1,46 @@
+"""Builds an ordinary Keras 3 model from a Bayesian blueprint and one value for each weight."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.blueprint import Blueprint, LayerSpec, Weights, unused_name
+
+
+def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
+    """Returns the network in which each Bayesian layer has its means as its weights."""
+    layers = [_layer(spec) for spec in blueprint.layers]
+    name = unused_name("x", {layer.name for layer in layers})
+    x = keras.Input(blueprint.input_shape, name=name, dtype="float32")
+    model = keras.Model(x, blueprint.run(x, lambda index, inputs: layers[index](inputs)))
+    for layer, values in zip(layers, weights, strict=True):
+        for role, variable in allow_list.variables_of(layer).items():
+            variable.assign(values[role] if role in values else values[f"{role}_mean"])
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+    return model
+
+
+def _layer(spec: LayerSpec) -> keras.Layer:
+    kind = spec.kind
+    if allow_list.is_bayesian(kind):
+        kind = "Dense" if kind.startswith("Dense") else "Conv2D"
+    settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
+    if kind == "LeakyReLU":
+        settings = {"negative_slope": settings["alpha"]}
+    if kind == "BatchNormalization" and isinstance(settings["axis"], tuple):
+        if len(settings["axis"]) > 1:
+            raise ValueError(
+                f"Layer {spec.name!r} normalises over several axes, which Keras 3 cannot. "
+                "Give it one axis."
+            )
+        settings["axis"] = settings["axis"][0]
+    return getattr(keras.layers, kind)(**settings, **allow_list.fixed_options(kind, spec.name))
+
+
+def _tuples(value: Any) -> Any:
+    """Keras 3 insists on tuples in places, and JSON has only lists."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
