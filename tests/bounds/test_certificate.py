@@ -66,6 +66,7 @@ def test_a_tiny_delta_is_not_printed_as_certainty():
     ("change", "cause"),
     [
         ({"kl": 1e5}, "too far from its prior .KL/n = 1.67, most in layer 'hidden'"),
+        ({"kl": 20_000.0, "votes": 101, "predictor": "majority_vote"}, "Use fewer votes"),
         ({"empirical_error": 0.49}, "errs on 49.0% of its own training data"),
         ({"sample_size": 20, "kl": 1.0}, "20 examples are too few"),
     ],

@@ -71,6 +71,11 @@ def test_augmentation_sees_only_the_priors_split_and_changes_the_prior(model, se
     assert certify(augmented, X, Y).empirical_error > 0.7
 
 
+def test_a_layer_augments_in_training_mode():
+    noisy = learn_prior(mlp(), X, Y, augment=keras.layers.GaussianNoise(1.0))
+    assert noisy.provenance.digest != learn_prior(mlp(), X, Y).provenance.digest
+
+
 def test_the_holdout_comparison_is_the_binomial_bound_of_the_priors_network(seen):
     model = learn_prior(mlp(), X, Y, fraction=0.4)
     mistakes = np.sum(mean_outputs(model, X[~seen]).argmax(1) != Y[~seen])

@@ -7,6 +7,7 @@ from scipy import optimize, stats
 import tfpacbayes as pb
 from helpers import blobs, certify, mlp
 from tfpacbayes.bounds.vote import vote_factor
+from tfpacbayes.serving.served_graph import _varies_widely
 
 
 @pytest.mark.parametrize("votes", [3, 5, 11, 101, 1001])
@@ -37,6 +38,14 @@ def test_the_served_vote_can_err_more_than_a_draws_bound_but_not_more_than_its_o
     truth = 0.4 * stats.binom.sf(1, 3, 0.75)
     assert np.mean(served["label"].numpy() != y) == pytest.approx(truth, abs=0.01)
     assert single.error_bound < truth < vote.error_bound
+
+
+def test_a_nearly_unanimous_vote_is_not_taken_for_frozen_noise():
+    shares = np.ones(1024, np.float32)
+    shares[:3] = 2 / 3
+    assert not _varies_widely(shares)
+    shares[:300] = 2 / 3
+    assert _varies_widely(shares)
 
 
 @pytest.mark.parametrize("votes", [0, 2, 1003, 3.0])

@@ -61,7 +61,11 @@ def vacuous_warning(certificate: Certificate) -> str:
     """Says that the bound is useless, and which term made it so."""
     chance = 1 - 1 / certificate.classes
     complexity = certificate.kl / certificate.sample_size
-    if certificate.empirical_error >= 0.75 * chance:
+    if certificate.votes > 1 and certificate.error_bound < min(
+        1, chance * vote_factor(certificate.votes)
+    ):
+        cause = "the vote multiplies a single draw's bound. Use fewer votes."
+    elif certificate.empirical_error >= 0.75 * chance:
         cause = (
             f"the model errs on {certificate.empirical_error:.1%} of its own training data. "
             "Train longer, use a narrower prior, scale the inputs, or check the labels."

@@ -22,7 +22,7 @@ def assumptions(
     found = [
         *_ABOUT_THE_DATA,
         _chosen(design, candidates),
-        "This is not the best of several measurements of the error.",
+        "This certificate was not picked as the best of several.",
         "Pseudo-random floating-point draws behave like independent Gaussian ones.",
     ]
     if network.split:

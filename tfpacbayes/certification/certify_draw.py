@@ -41,7 +41,8 @@ def certify_draw(
         y: As for `certify`.
         delta: The probability that the bound fails, over the examples and the draw.
         tries: Keeps the best of this many draws, at a cost of log(tries) nats and one pass each.
-            Calling again and keeping the better result is not paid for.
+            To choose among several calls, even for different posteriors, multiply `candidates`
+            by their number.
         candidates: As for `certify`.
         prior_fixed: As for `certify`.
         natural_duplicates: As for `certify`.

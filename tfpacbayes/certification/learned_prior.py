@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
@@ -105,7 +107,9 @@ def learn_prior(
         loss=_cross_entropy(source),
     )
     batches = _shuffled_batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
-    if augment:
+    if augment is not None:
+        if isinstance(augment, keras.Layer | tf_keras.layers.Layer):
+            augment = functools.partial(augment, training=True)  # Or noise layers do nothing.
         batches = batches.map(lambda x, y: (augment(x), y)).prefetch(1)
     copy.fit(batches, epochs=epochs, verbose=verbose)
     trained = trace(copy)

@@ -54,9 +54,11 @@ def mean_classifier(sampler: Sampler, blueprint: Blueprint) -> Classifier:
     def predict(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return _labels(sampler.mean(x), blueprint)
 
+    graph = predict.get_concrete_function()
+
     def classify(x: Inputs) -> NDArray[np.int64]:
         parts = np.split(x, range(ROWS_PER_FORWARD_PASS, len(x), ROWS_PER_FORWARD_PASS))
-        return np.concatenate([_checked(*predict(part)) for part in parts])
+        return np.concatenate([_checked(*graph(part)) for part in parts])
 
     return classify
 

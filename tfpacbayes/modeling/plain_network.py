@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.blueprint import Blueprint, LayerSpec, Weights, unused_name
 
@@ -33,7 +34,7 @@ def _layer(spec: LayerSpec) -> keras.Layer:
         settings = {"negative_slope": settings["alpha"]}
     if kind == "BatchNormalization" and isinstance(settings["axis"], tuple):
         if len(settings["axis"]) > 1:
-            raise ValueError(
+            raise CertificationError(
                 f"Layer {spec.name!r} normalises over several axes, which Keras 3 cannot. "
                 "Give it one axis."
             )

@@ -56,8 +56,13 @@ def graph_mismatches(
     drawn, again = (output["probabilities"].numpy()[:, column] for output in outputs)
     if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0])):
         yield "its signature 'serving_default' is not the certified classifier"
-    elif reference.std() > 100 * _ROUNDING and np.array_equal(drawn, again):
+    elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield "its signature 'serving_default' repeats its noise"
+
+
+def _varies_widely(values: NDArray[np.float32]) -> bool:
+    """Whether two honest batches cannot be equal by chance, as a confident vote's can."""
+    return bool(np.mean(np.abs(values - np.median(values)) > _ROUNDING) > 0.1)
 
 
 def _probabilities(signature: Any, x: tf.Tensor) -> NDArray[np.float32]:

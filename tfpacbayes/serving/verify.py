@@ -118,7 +118,7 @@ def _measure_again(
         too_high = at_least > chernoff(certificate.empirical_error, certificate.draws, _FALSE_ALARM)
     if too_high:
         raise CertificationError(
-            f"The served model errs on {error:.2%} of the certified data, not the stated "
+            f"The stored model errs on {error:.2%} of the certified data, not the stated "
             f"{certificate.empirical_error:.2%}; noise cannot explain that. Do not rely "
             "on this certificate: certify the model again."
         )
