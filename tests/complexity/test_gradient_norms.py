@@ -81,6 +81,28 @@ def test_a_cnn_matches_finite_differences(k, loss):
 
 
 @both_kerases
+def test_wide_convolutions_match_tensorflow_and_stay_trainable(k):
+    def wide(size, filters=64, **options):
+        return k.layers.Conv2D(filters, size, activation="tanh", **{"padding": "same", **options})
+
+    # The first two take the fast path, and each of the others must not.
+    layers = [wide((3, 5), 70), wide(1), wide(2), wide(3, dilation_rate=2)]
+    layers += [wide(3, padding="valid"), wide(3, strides=2), k.layers.Flatten(), k.layers.Dense(3)]
+    net = k.Sequential([k.Input((5, 6, 64)), *layers])
+    rng = np.random.default_rng(3)
+    net.set_weights([rng.normal(0, 0.05, w.shape) for w in net.get_weights()])
+    x = tf.constant(rng.normal(size=(4, 5, 6, 64)), tf.float32)
+    norms = squared_gradient_norms(net, x, Y[:4])
+
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(Y[:4], net(x))
+    by_input, by_weight = tape.gradient(losses, (x, net.trainable_weights))
+    np.testing.assert_allclose(norms, np.square(by_input).sum(axis=(1, 2, 3)), rtol=1e-4)
+    assert all(gradient is not None for gradient in by_weight)
+
+
+@both_kerases
 def test_batch_normalisation_and_dropout_do_not_depend_on_the_batch(k):
     norm = k.layers.BatchNormalization(epsilon=1e-3)
     net = linear(k, before=[norm, k.layers.Dropout(0.5)])

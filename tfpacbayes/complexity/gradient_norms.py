@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.complexity import checks, network
+from tfpacbayes.complexity import checks, convolutions, network
 
 _NOT_DIFFERENTIABLE = (
     "The logits are not differentiable with respect to the input{}. An embedding, a lookup, "
@@ -90,11 +90,12 @@ class Probe:
             return tf.stack([losses, norms, projected]), z
 
         self._wide = tf.float64 if self.spec.dtype == tf.float64 else tf.float32
-        self._run = tf.function(run).get_concrete_function(
-            self.spec,
-            tf.TensorSpec([None], tf.int32),
-            tf.TensorSpec([None, self._features], self._wide),
-        )
+        with convolutions.fast_input_gradients(net):
+            self._run = tf.function(run).get_concrete_function(
+                self.spec,
+                tf.TensorSpec([None], tf.int32),
+                tf.TensorSpec([None, self._features], self._wide),
+            )
         self._no_factor = tf.zeros([0, self._features], self._wide)
         self.classes = int(self._run.structured_outputs[1].shape[1])
 
