@@ -105,9 +105,10 @@ def _settings(prior: store.Cells, trained: store.Cells) -> str:
     for (dataset, name, _), r in prior.items():
         groups[dataset, f"{r['draws']} prior draws on {r['examples']} examples"][name] += 1
     for (dataset, name, _), r in trained.items():
+        epochs = "1 epoch" if r["epochs"] == 1 else f"{r['epochs']} epochs"
         length = f" of at most {r['steps_per_epoch']} steps" if r["steps_per_epoch"] else ""
         text = (
-            f"{r['epochs']} epochs{length}, {r['optimizer']}, batch {r['batch_size']}, "
+            f"{epochs}{length}, {r['optimizer']}, batch {r['batch_size']}, "
             f"losses on {r['evaluation_examples'] or 'all'} examples"
         )
         groups[dataset, text][name] += 1
