@@ -67,6 +67,15 @@ def test_run_and_verify_on_an_idx_folder(tmp_path):
     assert re.fullmatch(r"tfpacbayes: The export at .* is damaged.*\n", damaged.stderr)
 
 
+def test_analyze(tmp_path):
+    result = command("analyze", "--architectures=linear", "--centered", f"--out={tmp_path}")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.search(
+        r"(?s)around each network's weights.*linear .*not a certificate", result.stdout
+    )
+    assert (tmp_path / "analysis" / "scales.png").exists()
+
+
 @pytest.mark.parametrize(
     ("shape", "image_shape", "value_range"),
     [((28, 28), (28, 28, 1), 255), ((13, 200, 3), (13, 200, 3), None), ((4,), None, None)],

@@ -16,7 +16,6 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage.
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -26,6 +25,8 @@ from typing import NoReturn
 from absl import app, flags
 
 from tfpacbayes import __version__
+from tfpacbayes.data.sources import Source, read_source
+from tfpacbayes.pipeline.quiet import start_tensorflow_quietly
 
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
 _FLAGS = flags.FlagValues()
@@ -72,7 +73,6 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except (app.UsageError, flags.Error) as error:
         _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
     commands: dict[str, Callable[..., str]] = {"run": _run, "verify": _verify, "analyze": _analyze}
-    _quieten_tensorflow()
     try:
         # Libraries print too; standard output is for the summary alone.
         with contextlib.redirect_stdout(sys.stderr):
@@ -113,9 +113,7 @@ def _help() -> str:
 
 
 def _run() -> str:
-    from tfpacbayes.data.sources import read_source
-
-    source = read_source(_FLAGS.data or "digits")
+    source = _read(_FLAGS.data or "digits")
     from tfpacbayes.pipeline.run import run
 
     return run(
@@ -130,9 +128,8 @@ def _run() -> str:
 
 
 def _verify(path: str) -> str:
-    from tfpacbayes.data.sources import read_source
-
-    examples = read_source(_FLAGS.data).train if _FLAGS.data else None
+    examples = _read(_FLAGS.data).train if _FLAGS.data else None
+    start_tensorflow_quietly()
     from tfpacbayes.serving.verify import verify
 
     if examples:
@@ -148,9 +145,7 @@ def _verify(path: str) -> str:
 
 
 def _analyze() -> str:
-    from tfpacbayes.data.sources import read_source
-
-    source = read_source(_FLAGS.data or "digits")
+    source = _read(_FLAGS.data or "digits")
     from tfpacbayes.pipeline.analyze import analyze
 
     return analyze(
@@ -164,14 +159,17 @@ def _analyze() -> str:
     )
 
 
+def _read(name: str) -> Source:
+    """Starts TensorFlow too, but late if possible, so that a wrong path fails at once."""
+    if name.startswith("tfds:"):
+        start_tensorflow_quietly()
+    source = read_source(name)
+    start_tensorflow_quietly()
+    return source
+
+
 def _out(name: str) -> Path:
     return Path(os.path.expanduser(_FLAGS.out)) if _FLAGS.out else Path("runs", name)
-
-
-def _quieten_tensorflow() -> None:
-    """Hides start-up messages, unless the user has set TF_CPP_MIN_LOG_LEVEL to see them."""
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-        logging.disable(logging.WARNING)
 
 
 def _exit(status: int, message: str) -> NoReturn:
