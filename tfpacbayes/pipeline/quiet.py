@@ -18,7 +18,7 @@ def start_tensorflow_quietly() -> None:
     try:
         with open(os.devnull, "wb") as discarded:
             os.dup2(discarded.fileno(), 2)
-            import tensorflow_probability  # noqa: F401 (It loads TensorFlow and both Kerases.)
+            import tensorflow  # noqa: F401
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
