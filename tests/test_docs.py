@@ -10,11 +10,20 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def run_examples(page):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), {})
+
+
+def test_the_examples_of_the_analysis_print_an_estimate(capsys):
+    run_examples("docs/gradient-norms.md")
+    assert "not a certificate" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/linear-nll.md"])
 def test_the_example_prints_a_useful_certificate(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tf_keras.utils.set_random_seed(0)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), {})
+    run_examples(page)
     printed = capsys.readouterr().out
     assert "With probability at least 95%" in printed
     assert "vacuous" not in printed
