@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -30,6 +31,9 @@ def shared_folder():
 
 
 def pytest_runtest_setup(item):
+    # Before the fixtures, so that no test depends on which ones its worker ran earlier.
+    if "tf_keras" in sys.modules:
+        sys.modules["tf_keras"].utils.set_random_seed(0)
     if item.get_closest_marker("gpu"):
         import tensorflow as tf
 

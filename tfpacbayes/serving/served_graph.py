@@ -21,6 +21,7 @@ from tfpacbayes.serving.signatures import build_module
 _PROBES_PER_SCALE = 8
 _PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)
 _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
+_TRIAL_DRAWS = 16
 _REPEATS = 1024
 _FALSE_ALARM = 1e-9
 
@@ -36,7 +37,7 @@ def graph_mismatches(
     if Certificate.from_json(served["certificate"]()["certificate"].numpy()) != certificate:
         yield "its graph serves another certificate"
 
-    rng = np.random.default_rng()
+    rng = np.random.default_rng(0)
     shape = (_PROBES_PER_SCALE, *network.blueprint.input_shape)
     probes = [scale * rng.random(shape, np.float32) for scale in _PROBE_SCALES]
     x = tf.constant(np.concatenate(probes if examples is None else [*probes, examples]))
@@ -45,11 +46,8 @@ def graph_mismatches(
         if not _agree(served[name](**arguments), expected[name](**arguments)):
             yield f"its signature {name!r} computes another function"
 
-    # The default signature draws its own seed, so only its distribution can be compared. The
-    # probe on which two draws differ most shows that best.
-    first, second = (_probabilities(expected["serving_default"], x) for _ in range(2))
-    spread = np.nan_to_num(np.abs(first - second))
-    row, column = np.unravel_index(spread.argmax(), spread.shape)
+    # The default signature draws its own seed, so only its distribution can be compared.
+    row, column = _most_variable(expected["serving_default"], x)
     repeated = tf.repeat(x[row : row + 1], _REPEATS, axis=0)
     reference = _probabilities(expected["serving_default"], repeated)[:, column]
     outputs = [served["serving_default"](x=repeated) for _ in range(2)]
@@ -58,6 +56,15 @@ def graph_mismatches(
         yield "its signature 'serving_default' is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield "its signature 'serving_default' repeats its noise"
+
+
+def _most_variable(signature: Any, x: tf.Tensor) -> tuple[int, int]:
+    """The probe and the class whose probability varies in most draws, not just in a rare one."""
+    drawn = np.nan_to_num([_probabilities(signature, x) for _ in range(_TRIAL_DRAWS)])
+    deviations = np.abs(drawn - np.median(drawn, axis=0))
+    score = np.log(deviations + _ROUNDING).mean(axis=0)
+    row, column = np.unravel_index(score.argmax(), score.shape)
+    return int(row), int(column)
 
 
 def _varies_widely(values: NDArray[np.float32]) -> bool:
