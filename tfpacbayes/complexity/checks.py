@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfpacbayes.bounds.theorems import check_count
+
 # Products of a few such numbers stay inside float64.
 _LARGEST = 1e50
 
@@ -22,8 +24,7 @@ def positive(name: str, value: Any) -> float:
 
 def count(name: str, value: Any, least: int = 1) -> int:
     """Returns `value` as an int, or raises ValueError."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"Expected {name} to be an integer of at least {least}, got {value!r}.")
+    check_count(name, value, minimum=least)
     return int(value)
 
 
