@@ -42,7 +42,7 @@ class PacBayesLoss(tf_keras.losses.Loss):
             it takes a mean cross-entropy r as r / (1 + r).
         lam: For "alquier": "n" (the default), "sqrt_n", or a positive number.
         gradient_penalty: Adds this multiple of the mean squared norm of the cross-entropy's
-            gradient with respect to the model's input. It about triples the cost of a step.
+            gradient with respect to the model's input. Each step then differentiates twice.
         delta: The bound's probability of failure.
         sample_size: n, for data that `fit` cannot count, such as a generator.
         name: The name of the loss.
