@@ -61,6 +61,7 @@ setup(
             "mpmath",
             # New releases of the checkers bring new rules, so they are raised on purpose.
             "mypy~=2.5.0",
+            "pandas",
             "pytest>=8",
             "pytest-xdist",
             "ruff~=0.17.8",

@@ -8,7 +8,10 @@ import re
 import numpy as np
 import psutil
 
+from tfpacbayes.data.columns import Column
 from tfpacbayes.errors import DataError
+
+NamedShapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Examples:
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A classification data set, in memory.
+    """A classification data set. Large arrays are mapped from disk.
 
     Attributes:
         name: A short name that is usable as a folder name.
@@ -37,6 +40,12 @@ class Source:
         value_range: The largest value that the format allows, or None if that is unknown. It is
             never measured from the data, so scaling by it tells a model nothing about them.
         class_names: What the source calls each class, if it does.
+        labels_are_names: Whether the source gives those names as its labels, and no numbers. An
+            export then returns names too.
+        columns: For a table, what each column of `x` holds.
+        inputs: For several arrays, the name of each and the shape of one of its rows. A row of
+            `x` holds them flattened, one after another.
+        warnings: What the user should know about how the data was read.
     """
 
     name: str
@@ -45,6 +54,27 @@ class Source:
     classes: int
     image_shape: tuple[int, int, int] | None
     value_range: float | None
+    class_names: tuple[str, ...] | None = None
+    labels_are_names: bool = False
+    columns: tuple[Column, ...] | None = None
+    inputs: NamedShapes | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What a model takes and returns. A reader follows what is given here, and infers the rest.
+
+    Attributes:
+        input_shape: The shape of one row.
+        inputs: As in `Source`.
+        columns: As in `Source`.
+        class_names: The labels, in the order of the model's outputs, if they are names.
+    """
+
+    input_shape: tuple[int, ...] | None = None
+    inputs: NamedShapes | None = None
+    columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
 
 
