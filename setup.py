@@ -36,7 +36,7 @@ setup(
         "keras-tuner>=1.4.8,<2",
         "matplotlib>=3.8",
         "numpy>=1.26",
-        "pillow",  # tensorflow-datasets encodes images with it, without declaring it.
+        "pillow>=10.1",
         "psutil",
         "scikit-learn>=1.4",
         "scipy>=1.11",

@@ -1,15 +1,16 @@
 import gzip
+import shutil
 import struct
 import tracemalloc
 import types
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from tfpacbayes.data import spool
 from tfpacbayes.data.idx import read_idx
 from tfpacbayes.data.sources import read_source
 from tfpacbayes.errors import DataError
@@ -123,9 +124,13 @@ def test_what_a_lying_header_claims_is_not_allocated(read_bytes, shape, packed):
     assert peak < 5_000_000
 
 
-def test_a_file_too_large_for_memory_is_refused(read_bytes, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=100))
-    with pytest.raises(DataError, match="GiB of memory"):
+def test_a_large_file_is_mapped_from_disk_if_there_is_room(read_bytes, monkeypatch):
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 50)
+    array = read_bytes(encode(X.astype(np.int16), packed=True))
+    assert isinstance(array, np.memmap)
+    np.testing.assert_array_equal(array, X)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=100))
+    with pytest.raises(DataError, match="GiB of disk space"):
         read_bytes(encode(X))
 
 
@@ -154,8 +159,9 @@ def test_test_files_are_optional(tmp_path):
     assert read_source(write_folder(tmp_path, (X, Y))).test is None
 
 
-def test_a_class_that_only_the_test_files_have_is_counted(tmp_path):
-    assert read_source(write_folder(tmp_path, (X, Y, X, Y + 1))).classes == 4
+def test_a_class_that_only_the_test_files_have_is_refused(tmp_path):
+    with pytest.raises(DataError, match="go up to 3, but the training labels only to 2"):
+        read_source(write_folder(tmp_path, (X, Y, X, Y + 1)))
 
 
 def test_hidden_and_unrelated_files_are_ignored(tmp_path):

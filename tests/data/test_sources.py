@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 
 import tfpacbayes
-from tfpacbayes.data.sources import read_source
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.sources import Schema, read_source
 from tfpacbayes.errors import DataError
 
 ACCEPTED = "'digits', 'tfds:NAME' .* or a folder of IDX files"
@@ -28,16 +30,18 @@ def test_digits():
     np.testing.assert_array_equal(source.train.y[:10], np.arange(10, dtype=np.int64), strict=True)
 
 
-def test_only_tfds_names_import_tensorflow(tmp_path):
+def test_only_tfds_and_categories_import_tensorflow(tmp_path):
+    (tmp_path / "table.csv").write_text("a,label\n1,cat\n2,dog\n")
     script = """
 import sys
 from tfpacbayes.data.sources import read_source
 read_source("digits")
 read_source(sys.argv[1])
+read_source(sys.argv[2])
 print([name for name in sys.modules if name.startswith(("tensorflow", "keras", "tf_keras"))])
 """
     output = subprocess.check_output(
-        [sys.executable, "-c", script, write_folder(tmp_path / "idx")],
+        [sys.executable, "-c", script, write_folder(tmp_path / "idx"), tmp_path / "table.csv"],
         cwd=Path(tfpacbayes.__file__).parents[1],
         text=True,
     )
@@ -67,22 +71,54 @@ def test_the_name_is_usable_as_a_folder_name(tmp_path, monkeypatch, folder, name
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    ("name", "message"),
     [
-        ("", "is empty"),
-        ("mnist", "no data set or folder called 'mnist'"),
-        ("table.csv", "is a file"),
-        ("arrays.npz", "is a file"),
-        ("images", "holds no IDX files"),
+        ("", f"is empty.*{ACCEPTED}"),
+        ("mnist", f"no data set, file or folder called 'mnist'.*{ACCEPTED}"),
+        ("a.doc", f"type that is not read.*{ACCEPTED}"),
+        ("images", f"holds no IDX files and no images.*{ACCEPTED}"),
+        (".", "Give one file, such as .*a.csv"),
+        ("a.XLSX", "Save the sheet as CSV"),
+        ("a.parquet", "Load it with pandas"),
+        ("a.pkl", "pickle can run any code"),
+        ("a.npy", "numpy.savez"),
+        ("a.tar.gz", "Unpack it"),
+        ("pipe.csv", "pipe or a device"),
+        ([[1, 2]], "received a list"),
     ],
 )
-def test_anything_else_is_told_what_is_accepted(tmp_path, monkeypatch, name, cause):
+def test_anything_else_is_told_what_to_do(tmp_path, monkeypatch, name, message):
     monkeypatch.chdir(tmp_path)
-    Path("table.csv").write_text("a,label\n1,0\n")
-    np.savez("arrays.npz", x=np.zeros(2))
+    for suffix in ("doc", "csv", "XLSX", "parquet", "pkl", "npy", "tar.gz"):
+        Path(f"a.{suffix}").touch()
     Path("images/cats").mkdir(parents=True)
-    with pytest.raises(DataError, match=f"{cause}.*{ACCEPTED}"):
+    os.mkfifo("pipe.csv")
+    with pytest.raises(DataError, match=message):
         read_source(name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "y"}, "--label does not apply to digits"),
+        ({"categorical": ["a"]}, "--categorical does not apply"),
+        ({"ignore": "a"}, "--ignore does not apply"),
+        ({"schema": Schema(columns=(Column("a", False),))}, "takes a table with the columns 'a'"),
+        ({"schema": Schema(inputs=(("a", (1,)),))}, "Give an .npz file"),
+        ({"schema": Schema(class_names=("0", "1"))}, "has the label '2'"),
+    ],
+)
+def test_what_does_not_apply_is_refused(options, message):
+    with pytest.raises(DataError, match=message):
+        read_source("digits", **options)
+
+
+def test_any_source_follows_a_models_shape_and_classes():
+    plain = read_source("digits").train
+    schema = Schema(input_shape=(8, 8, 1), class_names=tuple("9876543210"))
+    source = read_source("digits", schema=schema)
+    np.testing.assert_array_equal(source.train.x, plain.x.reshape(-1, 8, 8, 1))
+    np.testing.assert_array_equal(source.train.y, 9 - plain.y)
 
 
 def test_an_unreadable_file_is_named(tmp_path, monkeypatch):

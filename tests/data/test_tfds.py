@@ -1,13 +1,14 @@
 import itertools
+import shutil
 import socket
 import types
 
 import numpy as np
-import psutil
 import pytest
 import tensorflow_datasets as tfds
 
-from tfpacbayes.data.sources import read_source
+from tfpacbayes.data import spool
+from tfpacbayes.data.sources import Schema, read_source
 from tfpacbayes.errors import DataError
 
 IMAGES = np.random.default_rng(0).integers(0, 200, (12, 4, 5, 3), np.uint8)
@@ -168,12 +169,22 @@ def test_a_failed_download_gives_its_cause_and_the_remedy(monkeypatch):
         read(define())
 
 
-def test_a_data_set_too_large_for_memory_is_refused(monkeypatch):
+def test_a_large_data_set_is_mapped_from_disk_if_there_is_room(monkeypatch):
     builder = define({"train": ROWS})
-    read(builder)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=500))
-    with pytest.raises(DataError, match=r"train split .* GiB of memory"):
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 200)
+    source = read(builder)
+    assert isinstance(source.train.x, np.memmap)
+    assert_holds(source.train, ROWS)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=500))
+    with pytest.raises(DataError, match=r"train split .* GiB of disk space"):
         read(builder)
+
+
+def test_classes_are_matched_to_a_models_by_name():
+    builder = define({"train": ROWS}, y=tfds.features.ClassLabel(names=["c", "a", "b"]))
+    assert not read(builder).labels_are_names
+    source = read_source(f"tfds:{builder.name}", schema=Schema(class_names=("a", "b", "c")))
+    assert_holds(source.train, [(x, [2, 0, 1][y]) for x, y in ROWS])
 
 
 @pytest.mark.parametrize("pattern", ["*.tfrecord*", "dataset_info.json"])

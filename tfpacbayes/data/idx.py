@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpacbayes.data import records
+from tfpacbayes.data import arrays, limits, records
 from tfpacbayes.data.records import Examples, Source
 from tfpacbayes.errors import DataError
 
@@ -27,11 +27,8 @@ _NAME = re.compile(
     r"[-_.]idx\d[-_.][a-z0-9]+(\.gz)?"
 )
 _GZIP_MAGIC = b"\x1f\x8b"
-_MAX_GZIP_RATIO = 1032  # The limit of the deflate format.
 _MAX_DIMENSIONS = 32  # The limit of NumPy 1.
-_MAX_CLASSES = 100_000
-_CHUNK = 1 << 20
-_REMEDY = "Download or copy the file again."
+_REMEDY = arrays.COPY_AGAIN
 
 # The files for each (split, kind), such as ("train", "images").
 _Files = dict[tuple[str, str], list[Path]]
@@ -59,11 +56,17 @@ def read_idx_folder(folder: Path) -> Source:
             f"The training images in {folder} are {_describe(train.x)}, but the test images are "
             f"{_describe(test.x)}. Use the files of one data set, or remove the test files."
         )
+    classes = 1 + int(train.y.max())
+    if test is not None and test.y.max() >= classes:
+        raise DataError(
+            f"The test labels in {folder} go up to {test.y.max()}, but the training labels only to "
+            f"{classes - 1}. Use the files of one data set, or remove the test files."
+        )
     return Source(
         name=records.folder_name(folder.resolve().name),
         train=train,
         test=test,
-        classes=1 + max(int(split.y.max()) for split in (train, test) if split is not None),
+        classes=classes,
         image_shape=records.image_shape(train.x.shape[1:]),
         value_range=records.value_range(train.x.dtype),
     )
@@ -77,10 +80,10 @@ def read_idx(path: Path) -> np.ndarray:
         packed = file.read(2) == _GZIP_MAGIC
         file.seek(0)
         if not packed:
-            return _read_array(file, path, size)
+            return _read_array(file, path, size, packed=False)
         try:
             with gzip.GzipFile(fileobj=file) as unpacked:
-                return _read_array(unpacked, path, size * _MAX_GZIP_RATIO)
+                return _read_array(unpacked, path, size, packed=True)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(
                 f"{path} is a truncated or damaged gzip file ({error}). {_REMEDY}"
@@ -127,7 +130,10 @@ def _read_copies(paths: list[Path]) -> np.ndarray:
     array = read_idx(paths[0])
     for path in paths[1:]:
         other = read_idx(path)
-        if other.dtype != array.dtype or not np.array_equal(other, array, equal_nan=True):
+        if (other.dtype, other.shape) != (array.dtype, array.shape) or not all(
+            np.array_equal(other[rows], array[rows], equal_nan=True)
+            for rows in arrays.batches(array)
+        ):
             raise DataError(
                 f"{paths[0]} and {path.name} are named as copies of one file, but their contents "
                 "differ. Remove the wrong one."
@@ -144,12 +150,12 @@ def _as_labels(array: np.ndarray, path: Path) -> np.ndarray:
     y = array.reshape(-1)
     with np.errstate(invalid="ignore"):  # NaN and infinity are reported below.
         values = y.astype(np.float64)
-        valid = (values >= 0) & (values < _MAX_CLASSES) & (values % 1 == 0)
+        valid = (values >= 0) & (values < limits.MAX_CLASSES) & (values % 1 == 0)
     if not valid.all():
         row = int(valid.argmin())
         raise DataError(
             f"{path} has the label {y[row]} in row {row}. "
-            f"Number the classes with integers from 0 to at most {_MAX_CLASSES - 1:,}."
+            f"Number the classes with integers from 0 to at most {limits.MAX_CLASSES - 1:,}."
         )
     return y.astype(np.int64)
 
@@ -176,25 +182,8 @@ def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype, tuple
     return np.dtype(_DTYPES[magic[2]]), shape
 
 
-def _read_array(stream: io.BufferedIOBase, path: Path, capacity: int) -> np.ndarray:
-    """Reads an array from a stream that cannot hold more than `capacity` bytes."""
+def _read_array(stream: io.BufferedIOBase, path: Path, stored: int, *, packed: bool) -> np.ndarray:
     dtype, shape = _read_header(stream, path)
-    size = math.prod(shape) * dtype.itemsize
-    promise = f"its header gives the shape {shape}, which takes {size:,} bytes"
-    truncated = f"{path} is truncated or damaged: {promise}, but the file has fewer. {_REMEDY}"
-    if size > capacity:
-        raise DataError(truncated)
-    records.require_memory(size, str(path))
-    # The buffer grows with what the file really holds, whatever its header claims.
-    buffer = bytearray()
-    while len(buffer) < size:
-        chunk = stream.read(min(_CHUNK, size - len(buffer)))
-        if not chunk:
-            raise DataError(truncated)
-        buffer += chunk
-    if stream.read(1):  # Reaching the end also makes gzip test its checksum.
-        raise DataError(f"{path} is damaged: {promise}, but the file has more. {_REMEDY}")
-    array = np.frombuffer(buffer, dtype).reshape(shape)
-    if not dtype.isnative:
-        array.byteswap(inplace=True)
-    return array.view(dtype.newbyteorder("="))
+    if not packed and math.prod(shape) * dtype.itemsize > stored:
+        raise arrays.wrong_size(path, dtype, shape, "fewer")
+    return arrays.read_values(stream, dtype, shape, path, stored=stored).reshape(shape)

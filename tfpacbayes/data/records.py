@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from pathlib import Path
 
 import numpy as np
-import psutil
 
 from tfpacbayes.data.columns import Column
-from tfpacbayes.errors import DataError
 
 NamedShapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -78,6 +77,21 @@ class Schema:
     class_names: tuple[str, ...] | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What `read_source` was told, besides the data set's name."""
+
+    label: str | None
+    categorical: tuple[str, ...]
+    ignore: tuple[str, ...]
+    schema: Schema
+
+
+def file_title(path: Path) -> str:
+    """Returns the name of the data set in a file: "wine" for wine.csv.gz."""
+    return folder_name(Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)
+
+
 def folder_name(text: str) -> str:
     """Returns `text` as a short name that any file system accepts."""
     return re.sub(r"[^\w.]+", "-", text)[:64].strip("-.") or "data"
@@ -95,14 +109,3 @@ def image_shape(row_shape: tuple[int, ...]) -> tuple[int, int, int] | None:
 def value_range(dtype: np.dtype) -> float | None:
     """Returns the full scale of a pixel type. Other types say nothing about their values."""
     return {"bool": 1.0, "int8": 127.0, "uint8": 255.0, "uint16": 65535.0}.get(dtype.name)
-
-
-def require_memory(size: int, what: str) -> None:
-    """Raises DataError unless `size` bytes fit in the memory that is available now."""
-    available = psutil.virtual_memory().available
-    if size > available:
-        raise DataError(
-            f"{what} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
-            "are available. Use a smaller data set, or stream this one: `fit` and `certify` "
-            "take a tf.data.Dataset."
-        )

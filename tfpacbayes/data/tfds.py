@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from tfpacbayes.data import records
+from tfpacbayes.data import limits, records
 from tfpacbayes.data.records import Examples, Source
+from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 
 _BATCH_BYTES = 1 << 22
@@ -144,9 +145,9 @@ def _read_split(
     count = builder.info.splits[split].num_examples
     shape = tuple(inputs.shape) or (1,)
     row_bytes = math.prod(shape) * np.dtype(inputs.np_dtype).itemsize + 8
-    records.require_memory(count * row_bytes, f"The {split} split of {title}")
-    x = np.empty((count, *shape), inputs.np_dtype)
-    y = np.empty(count, np.int64)
+    limits.check_row_values(math.prod(shape), title)
+    limits.require_disk(count * row_bytes, f"The {split} split of {title}")
+    x, y = Spool(shape, inputs.np_dtype), Spool((), np.int64)
     damaged = f"Delete {builder.data_dir} to prepare it again."
     filled = 0
     try:
@@ -159,9 +160,11 @@ def _read_split(
         for rows, labels in dataset.batch(1 + _BATCH_BYTES // row_bytes).as_numpy_iterator():
             if labels.min() < 0:
                 return None
-            x[filled : filled + len(labels)] = rows.reshape(-1, *shape)
-            y[filled : filled + len(labels)] = labels
+            x.append(rows)
+            y.append(labels)
             filled += len(labels)
+    except DataError:  # The disk is full, and the data set is not to blame.
+        raise
     except (tf.errors.OpError, OSError, ValueError) as error:
         raise DataError(
             f"Cannot read the {split} split of {title}: {_summary(error)} {damaged}"
@@ -174,7 +177,7 @@ def _read_split(
         raise DataError(
             f"The {split} split of {title} has {filled:,} of its {count:,} examples. {damaged}"
         )
-    return Examples(x, y)
+    return Examples(x.array(), y.array())
 
 
 def _summary(error: Exception) -> str:

@@ -1,0 +1,107 @@
+"""What one cell of a table says: a number in some country's spelling, or a category."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data import columns
+
+# Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
+Cells = Sequence[str] | NDArray[Any]
+
+BOOLEANS = {"false": 0.0, "true": 1.0}
+_GROUPING = " \u00a0\u2009\u202f'’"
+_GRAMMARS = {
+    mark: (
+        re.compile(
+            rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+)(?:[{mark}]\d*)?"
+            rf"|[{mark}]\d+)(?:[eE][-+]?\d+)?|[-+]?(?ai:inf(?:inity)?)"
+        ),
+        str.maketrans(mark, ".", other + _GROUPING),
+    )
+    for mark, other in (".,", ",.")
+}
+_NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE {mark}]") for mark in ("", ".", ",")}
+_ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
+# pandas spells a value by what else its column holds: 1 as 1.0 beside a missing value, and a date
+# with a time beside another that has one. A row's code must not depend on the other rows.
+RESPELLINGS = (
+    (r"^(-?[0-9]+)\.0+$", r"\1"),
+    (r"(:[0-9][0-9])\.0+$", r"\1"),
+    (r"(:[0-9][0-9]\.[0-9]*[1-9])0+$", r"\1"),
+    (r" \+?00:00:00$", ""),
+)
+_RESPELLINGS = [(re.compile(pattern), rewrite) for pattern, rewrite in RESPELLINGS]
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or says that its value is unknown."""
+    return cell.strip().lower() in columns.MISSING_MARKERS
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The number in a cell, if it holds one with `mark` as the decimal mark."""
+    grammar, to_python = _GRAMMARS[mark]
+    cell = cell.strip().replace("−", "-")
+    return float(cell.translate(to_python)) if grammar.fullmatch(cell) else None
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell holds a number with either decimal mark."""
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def is_adorned_number(cell: str) -> bool:
+    """Whether a cell is like $5, 5% or (5): hardly a category, but of uncertain value."""
+    return is_number(cell.strip().strip(_ADORNMENTS))
+
+
+def plain_numbers(cells: Cells, mark: str) -> NDArray[np.float64] | None:
+    """The fast path: all cells at once, if each is empty or a number without thousands marks."""
+    if isinstance(cells, np.ndarray):
+        return cells.astype(np.float64)
+    if _NOT_PLAIN[mark].search("".join(cells)):
+        return None
+    if mark == ",":
+        cells = [cell.replace(",", ".") for cell in cells]
+    try:
+        return np.array([float(cell or "nan") for cell in cells])
+    except ValueError:
+        return None
+
+
+def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float32]:
+    """Encodes cells that were found to be numbers, booleans or missing."""
+    values = plain_numbers(cells, mark)
+    if values is None:
+        found = {
+            cell: BOOLEANS.get(cell.strip().lower(), number(cell, mark)) for cell in set(cells)
+        }
+        values = np.array([found[cell] for cell in cells], np.float64)  # None becomes NaN.
+    return np.where(np.isnan(values), columns.MISSING, values).astype(np.float32)
+
+
+def encode_categories(cells: Cells) -> NDArray[np.float32]:
+    """Encodes any cells as categories. It imports TensorFlow."""
+    places: dict[str, int] = {}
+    order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
+    distinct = [_respell(cell).encode("utf-8", "backslashreplace") for cell in places]
+    return columns.category_codes(distinct).numpy()[order]
+
+
+def as_text(cells: Cells) -> Sequence[str]:
+    """The cells as a file would hold them."""
+    return cells.astype(str).tolist() if isinstance(cells, np.ndarray) else cells
+
+
+def _respell(cell: str) -> str:
+    cell = cell.strip()
+    if cell.endswith("0"):
+        for pattern, rewrite in _RESPELLINGS:
+            cell = pattern.sub(rewrite, cell)
+    return cell
