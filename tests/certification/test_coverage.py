@@ -9,9 +9,6 @@ from scipy import stats
 
 import tfpacbayes as pb
 from tfpacbayes.bounds import theorems
-from tfpacbayes.certification import certify as certify_module
-from tfpacbayes.certification.monte_carlo import seeded_classifier
-from tfpacbayes.certification.sampler import Sampler
 
 DELTA = 0.3
 SAMPLES = 200
@@ -30,27 +27,17 @@ def trial(rng, model, size):
     weights = rng.normal(mean, STDDEV, (20_000, len(mean)))
     disagreement = np.mean(np.arccos(weights[:, 0] / np.linalg.norm(weights, axis=1))) / np.pi
     on_sample = stats.norm.cdf((1 - 2 * y) * (x @ mean) / (STDDEV * np.linalg.norm(x, axis=1)))
-    certificate = pb.certify(model, x, y, delta=DELTA, draws=1, prior_fixed=True, seed=0)
+    certificate = pb.certify(
+        model, x, y, delta=DELTA, draws=1, prior_fixed=True, seed=rng.integers(2**31)
+    )
     return certificate, 0.2 + 0.6 * disagreement, on_sample.mean()
 
 
 def trials(features, size):
-    """Certifies independent samples, on one traced graph: tracing each would take minutes."""
     dense = tf_keras.layers.Dense(1, use_bias=False)
     net = tf_keras.Sequential([tf_keras.Input((features,)), dense])
-    model, kept = pb.convert(net, prior=pb.Gaussian(0.3), seed=0), []
-
-    def sampler_with_the_weights_of(network):
-        if not kept:
-            kept.append(Sampler(network))
-            kept.append(seeded_classifier(kept[0], network.blueprint, seed=0))
-        kept[0].assign(network.weights)
-
-    rng = np.random.default_rng(0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(certify_module, "Sampler", sampler_with_the_weights_of)
-        patch.setattr(certify_module, "seeded_classifier", lambda *_: kept[1])
-        return [trial(rng, model, size) for _ in range(SAMPLES)]
+    model, rng = pb.convert(net, prior=pb.Gaussian(0.3), seed=0), np.random.default_rng(0)
+    return [trial(rng, model, size) for _ in range(SAMPLES)]
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from scipy import stats
 from tf_keras import layers
 
 import tfpacbayes as pb
+from helpers import every_layer
 from tfpacbayes.bounds import theorems
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.monte_carlo import seeded_classifier
 from tfpacbayes.certification.sampler import Sampler
 
 ROWS = 5000  # More than two chunks.
@@ -43,8 +43,8 @@ def build(stack):
     return tf_keras.Model(x, outputs)
 
 
-def draw(model, x, seed=(1, 2)):
-    return Sampler(audit(model)).sample(tf.constant(x), tf.constant(seed)).numpy()
+def draw(model, x, seed=(1, 2), times=None):
+    return Sampler(audit(model)).sample(tf.constant(x), tf.constant(seed), times).numpy()
 
 
 def literal_draws(net, model, x):
@@ -77,13 +77,22 @@ def test_rows_follow_the_posterior_and_are_independent(stack):
     # Nearly equal positions make the sharing of weights between them matter most.
     x = rng.normal(1, 0.2, (1, *net.input_shape[1:])).astype(np.float32)
 
-    ours, literal = draw(model, np.repeat(x, ROWS, axis=0)), literal_draws(net, model, x)
-    for direction in ([1, 0], [0, 1], [1, -1]):
-        assert stats.ks_2samp(ours @ direction, literal @ direction).pvalue > 1e-4
-    assert len(np.unique(ours, axis=0)) > 0.99 * ROWS
-    size = np.abs(ours[:, 0] - np.median(ours[:, 0]))
-    for lag in (1, Sampler(audit(model)).chunk_size):
-        assert abs(stats.spearmanr(size[:-lag], size[lag:]).statistic) < 0.07
+    literal = literal_draws(net, model, x)
+    for times in (None, 8):
+        ours = draw(model, np.repeat(x, ROWS // (times or 1), axis=0), times=times)
+        for direction in ([1, 0], [0, 1], [1, -1]):
+            assert stats.ks_2samp(ours @ direction, literal @ direction).pvalue > 1e-4
+        assert len(np.unique(ours, axis=0)) > 0.99 * ROWS
+        size = np.abs(ours[:, 0] - np.median(ours[:, 0]))
+        for lag in (1, Sampler(audit(model)).chunk_size):
+            assert abs(stats.spearmanr(size[:-lag], size[lag:]).statistic) < 0.07
+
+
+def test_drawing_several_times_equals_repeating_the_rows():
+    model = pb.convert(every_layer(tf_keras), prior=pb.Gaussian(0.1), public_weights=True)
+    x = np.random.default_rng(0).normal(size=(5, *model.input_shape[1:])).astype(np.float32)
+    repeated = draw(model, np.repeat(x, 3, axis=0))
+    np.testing.assert_allclose(draw(model, x, times=3), repeated, atol=1e-4)
 
 
 def test_rows_do_not_share_the_size_of_their_perturbation():
@@ -116,15 +125,6 @@ def test_a_convolutions_error_is_covered_and_would_not_be_by_drawing_its_outputs
     ours = draw(model, np.ones((measurements * draws, 8, 8, 1), np.float32))
     by_position = np.random.default_rng(0).normal(1, 1, (measurements * draws, 64)).mean(axis=1)
     assert failures(ours) <= 0.1 < failures(by_position)
-
-
-def test_each_call_has_fresh_noise_and_a_seed_repeats_them():
-    network = audit(pb.convert(build(dense), prior=pb.Gaussian(1.0), seed=0))
-    first, second = (seeded_classifier(Sampler(network), network.blueprint, 0) for _ in range(2))
-    x = np.ones((200, 3), np.float32)
-    labels = first(x)
-    assert np.array_equal(second(x), labels)
-    assert not np.array_equal(first(x), labels)
 
 
 def test_dropout_is_off():

@@ -7,9 +7,8 @@ from typing import Any
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems import check_count
 from tfpacbayes.bounds.vote import check_votes
-from tfpacbayes.certification.monte_carlo import count_mistakes, seeded_classifier
+from tfpacbayes.certification.monte_carlo import count_mistakes
 from tfpacbayes.certification.request import Request, refusing_bad_options
-from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.modeling.seeds import resolve_seed
 
 
@@ -82,9 +81,8 @@ def measure(
 ) -> Certificate:
     """Measures the randomised classifier in whole passes, and records the evidence."""
     network, passes = request.network, -(-int(draws) // request.census.size)
-    classify = seeded_classifier(Sampler(network), network.blueprint, seed)
     return request.certificate(
-        mistakes=count_mistakes(classify, request.census, passes, progress=progress),
+        mistakes=count_mistakes(network, request.census, passes, seed, progress=progress),
         passes=passes,
         kl_by_layer=network.kl_by_layer(),
         predictor="randomised" if votes == 1 else "majority_vote",

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tqdm.auto import trange
-
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems import check_count
 from tfpacbayes.certification.draw import draw, drawn_model
-from tfpacbayes.certification.monte_carlo import count_mistakes, mean_classifier
+from tfpacbayes.certification.monte_carlo import count_mistakes_of_means
 from tfpacbayes.certification.request import Request, refusing_bad_options
-from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
+
+# Draws that are held together share one reading of the data, and one pass through the stem.
+_FLOATS_AT_ONCE = 2**27
 
 
 def certify_draw(
@@ -67,23 +67,23 @@ def certify_draw(
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
     )
-    sampler = Sampler(request.network)
-    classify = mean_classifier(sampler, request.network.blueprint)
-    certificates = {}
-    for index in trange(
-        tries, desc="Drawing", leave=False, disable=None if progress is None else not progress
-    ):
-        draw_seed = derive_seed(seed, "draw", index)
-        drawn = draw(request.network, draw_seed)
-        sampler.assign(drawn.network.weights)
-        certificates[draw_seed] = request.certificate(
-            mistakes=count_mistakes(classify, request.census, 1, progress=False),
-            passes=1,
-            kl_by_layer=drawn.log_ratios,
-            theorem="rivasplata",
-            predictor="deterministic",
-            tries=int(tries),
-            draw_seed=draw_seed,
-        )
+    network, certificates = request.network, {}
+    floats = sum(value.size for values in network.weights for value in values.values())
+    at_once = max(1, _FLOATS_AT_ONCE // floats)
+    for first in range(0, tries, at_once):
+        seeds = [derive_seed(seed, "draw", index) for index in range(tries)[first:][:at_once]]
+        draws = [draw(network, draw_seed) for draw_seed in seeds]
+        posteriors = [drawn.network.weights for drawn in draws]
+        counts = count_mistakes_of_means(network, request.census, posteriors, progress=progress)
+        for draw_seed, drawn, mistakes in zip(seeds, draws, counts, strict=True):
+            certificates[draw_seed] = request.certificate(
+                mistakes=mistakes,
+                passes=1,
+                kl_by_layer=drawn.log_ratios,
+                theorem="rivasplata",
+                predictor="deterministic",
+                tries=int(tries),
+                draw_seed=draw_seed,
+            )
     best = min(certificates, key=lambda draw_seed: certificates[draw_seed].error_bound)
     return drawn_model(request.network, best), request.with_holdout_bound(certificates[best])

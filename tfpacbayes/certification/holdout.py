@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 
 from scipy import special
 
 from tfpacbayes.certification.census import Census
-from tfpacbayes.certification.monte_carlo import count_mistakes, mean_classifier
+from tfpacbayes.certification.monte_carlo import count_mistakes_of_means
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampler import Sampler
 
 
 def holdout_bound(network: Network, census: Census, delta: float, candidates: int) -> float:
@@ -22,10 +20,7 @@ def holdout_bound(network: Network, census: Census, delta: float, candidates: in
         }
         for values in network.weights
     ]
-    classify = mean_classifier(
-        Sampler(dataclasses.replace(network, weights=weights)), network.blueprint
-    )
-    mistakes = count_mistakes(classify, census, 1, progress=False)
+    (mistakes,) = count_mistakes_of_means(network, census, [weights], progress=False)
     if mistakes >= census.size:
         return 1.0
     share = math.exp(math.log(delta) - math.log(candidates))

@@ -17,7 +17,6 @@ from tfpacbayes.certification.assumptions import linear_nll_assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.network import Network, RandomTensor
-from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 
 _RESHAPING = ("Dropout", "Flatten", "Identity", "Reshape")
@@ -62,7 +61,7 @@ def certify_linear_nll(
     network = audit(model)
     candidates = int(candidates) * getattr(model, "candidates", 1)
     tensors, prior_stddev = _linear_parts(network)
-    sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
+    sample = network.sample(x, y)
     census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
 
     total = 0.0

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import Prior, SpikeAndSlab, learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
@@ -51,6 +52,10 @@ class Network:
     def split(self) -> PriorSplit | None:
         """The examples that the prior has seen, if it was learned."""
         return self.provenance.split if self.provenance else None
+
+    def sample(self, x: Any, y: Any) -> Sample:
+        """Examples as this network takes them."""
+        return Sample(x, y, input_shape=self.blueprint.input_shape, classes=self.classes)
 
     def random_tensors(self) -> Iterator[RandomTensor]:
         """Every tensor of the posterior, with the very scales that the sampler uses."""

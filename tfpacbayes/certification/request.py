@@ -14,7 +14,6 @@ from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.holdout import holdout_bound
-from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 
 
@@ -48,7 +47,7 @@ class Request:
         self._candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = network = audit(model)
         self._selection_nats = network.selection_nats(self._candidates, self._prior_fixed)
-        sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
+        sample = network.sample(x, y)
         self.census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
 
     def certificate(

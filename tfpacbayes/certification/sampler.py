@@ -6,14 +6,16 @@ nothing with the training estimators, whose rows are not independent draws.
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.blueprint import Weights
 from tfpacbayes.modeling.layers import BayesianConvolution, BayesianDense
 from tfpacbayes.modeling.wavelet_transform import working_floats
@@ -23,6 +25,19 @@ from tfpacbayes.modeling.wavelets import TfKerasWavelets
 # gives depends on these two, so `verify` needs them unchanged for stored exports.
 _FLOATS_PER_CHUNK = 2**22
 _MAX_CHUNK_SIZE = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """A layer's outputs. With `times`, no noise has reached them, and each stands for so many."""
+
+    values: tf.Tensor
+    times: tf.Tensor | None = None
+
+    def repeated(self) -> tf.Tensor:
+        if self.times is None:
+            return self.values
+        return tf.gather(self.values, tf.range(tf.shape(self.values)[0] * self.times) // self.times)
 
 
 class Sampler:
@@ -35,8 +50,10 @@ class Sampler:
         self._layers = [model.get_layer(spec.name) for spec in self._blueprint.layers]
         self._units = model.output_shape[1]
         self.variables = [allow_list.variables_of(layer) for layer in self._layers]
-        floats_per_row = sum(map(self._floats_per_row, range(len(self._layers))))
-        self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_per_row))
+        self._stem_length = self._blueprint.stem_length(lambda _: False)
+        self.chunk_size = self._rows_that_fit(range(len(self._layers)))
+        after_stem = {node.layer for node in self._blueprint.nodes[self._stem_length :]}
+        self.max_times = self._rows_that_fit(after_stem)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -44,21 +61,22 @@ class Sampler:
             for role in filter(allow_list.is_posterior, values):
                 variables[role].assign(values[role])
 
-    def mean(self, x: tf.Tensor) -> tf.Tensor:
+    def stem(self, x: tf.Tensor) -> tf.Tensor:
+        """What the first layers make of `x`, as long as no random weight is involved."""
+        return self._blueprint.run(x, self._mean_layer, stop=self._stem_length)
+
+    def mean(self, x: tf.Tensor, *, after_stem: bool = False) -> tf.Tensor:
         """The outputs with every weight at its mean."""
+        return self._blueprint.run(x, self._mean_layer, start=self._stem_length * after_stem)
 
-        def apply(index: int, inputs: Any) -> tf.Tensor:
-            layer = self._layers[index]
-            if not isinstance(layer, BayesianDense | BayesianConvolution):
-                return layer(inputs, training=False)
-            outputs = layer.apply_kernel(inputs, layer.kernel_mean)
-            return layer.activation(outputs + layer.bias_mean if layer.use_bias else outputs)
+    def sample(self, x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
+        """The outputs under fresh weights for each row. `seed` is int32[2].
 
-        return self._blueprint.run(x, apply)
-
-    def sample(self, x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """The outputs under fresh weights for each row. `seed` is int32[2]."""
-        chunks = tf.maximum(1, (tf.shape(x)[0] + self.chunk_size - 1) // self.chunk_size)
+        With `times`, at most `max_times`, it is as if each row came that often in succession,
+        but whatever precedes the noise is computed only once.
+        """
+        size = self.chunk_size if times is None else tf.maximum(1, self.chunk_size // times)
+        chunks = tf.maximum(1, (tf.shape(x)[0] + size - 1) // size)
         # Each chunk, layer and part has 64 bits of its own.
         seeds = tf.random.stateless_uniform(
             [chunks, len(self._layers), 2, 2], seed, None, None, tf.int32, alg="philox"
@@ -66,11 +84,11 @@ class Sampler:
         stddevs = [_stddevs(variables) for variables in self.variables]
 
         def step(chunk: tf.Tensor, outputs: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            def apply(index: int, inputs: Any) -> tf.Tensor:
+            def apply(index: int, inputs: Any) -> _Rows:
                 return self._sample_layer(index, inputs, stddevs[index], seeds[chunk, index])
 
-            rows = x[chunk * self.chunk_size : (chunk + 1) * self.chunk_size]
-            return chunk + 1, outputs.write(chunk, self._blueprint.run(rows, apply))
+            rows = _Rows(x[chunk * size : (chunk + 1) * size], times)
+            return chunk + 1, outputs.write(chunk, self._blueprint.run(rows, apply).repeated())
 
         empty = tf.TensorArray(
             tf.float32, chunks, infer_shape=False, element_shape=[None, self._units]
@@ -80,16 +98,27 @@ class Sampler:
         )
         return outputs.concat()
 
+    def _mean_layer(self, index: int, inputs: Any) -> tf.Tensor:
+        layer = self._layers[index]
+        if not isinstance(layer, BayesianLayer):
+            return layer(inputs, training=False)
+        outputs = layer.apply_kernel(inputs, layer.kernel_mean)
+        return layer.activation(outputs + layer.bias_mean if layer.use_bias else outputs)
+
     def _sample_layer(
         self, index: int, inputs: Any, stddevs: Mapping[str, tf.Tensor], seeds: tf.Tensor
-    ) -> tf.Tensor:
+    ) -> _Rows:
         layer = self._layers[index]
-        if not isinstance(layer, BayesianDense | BayesianConvolution):
-            return layer(inputs, training=False)
+        if isinstance(inputs, list):
+            if all(part.times is not None for part in inputs):
+                return _Rows(layer([part.values for part in inputs]), inputs[0].times)
+            return _Rows(layer([part.repeated() for part in inputs]))
+        if not isinstance(layer, BayesianLayer):
+            return _Rows(layer(inputs.values, training=False), inputs.times)
         if self._draws_outputs(index):
-            return layer.activation(_draw_outputs(layer, inputs, stddevs, seeds[0]))
+            return _Rows(layer.activation(_draw_outputs(layer, inputs, stddevs, seeds[0])))
         # A layer that is used again gets the same seeds, and so the same weights.
-        return layer.activation(_draw_weights(layer, inputs, stddevs, seeds))
+        return _Rows(layer.activation(_draw_weights(layer, inputs.repeated(), stddevs, seeds)))
 
     def _draws_outputs(self, index: int) -> bool:
         """Whether each weight meets each example once, so that the outputs are independent."""
@@ -97,15 +126,17 @@ class Sampler:
         flat = isinstance(layer, BayesianDense) and len(layer.get_input_shape_at(0)) == 2
         return flat and self._blueprint.uses(index) == 1
 
+    def _rows_that_fit(self, layers: Iterable[int]) -> int:
+        floats = sum(map(self._floats_per_row, layers))
+        return min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
+
     def _floats_per_row(self, index: int) -> int:
         layer = self._layers[index]
         shape = layer.get_output_shape_at(0)[1:]
         floats = math.prod(shape)
         if isinstance(layer, TfKerasWavelets):
             floats += working_floats(layer.get_input_shape_at(0)[1:], layer.wavelengths)
-        if isinstance(layer, BayesianDense | BayesianConvolution) and not self._draws_outputs(
-            index
-        ):
+        if isinstance(layer, BayesianLayer) and not self._draws_outputs(index):
             floats += layer.fan_in * (math.prod(shape[:-1]) + shape[-1])  # Patches and a kernel.
         return int(floats)
 
@@ -120,19 +151,20 @@ def _normal(shape: Any, seed: tf.Tensor) -> tf.Tensor:
 
 
 def _draw_outputs(
-    layer: BayesianDense, inputs: tf.Tensor, stddevs: Mapping[str, tf.Tensor], seed: tf.Tensor
+    layer: BayesianLayer, inputs: _Rows, stddevs: Mapping[str, tf.Tensor], seed: tf.Tensor
 ) -> tf.Tensor:
     """Draws each row's outputs from the Gaussian that its own draw of the weights would give."""
-    mean = tf.matmul(inputs, layer.kernel_mean)
-    variance = tf.matmul(tf.square(inputs), tf.square(stddevs["kernel"]))
+    mean = tf.matmul(inputs.values, layer.kernel_mean)
+    variance = tf.matmul(tf.square(inputs.values), tf.square(stddevs["kernel"]))
     if layer.use_bias:
-        mean += layer.bias_mean
-        variance += tf.square(stddevs["bias"])
-    return mean + tf.sqrt(variance) * _normal(tf.shape(mean), seed)
+        mean = tf.nn.bias_add(mean, layer.bias_mean)
+        variance = tf.nn.bias_add(variance, tf.square(stddevs["bias"]))
+    mean, stddev = (_Rows(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance)))
+    return mean + stddev * _normal(tf.shape(mean), seed)
 
 
 def _draw_weights(
-    layer: BayesianDense | BayesianConvolution,
+    layer: BayesianLayer,
     inputs: tf.Tensor,
     stddevs: Mapping[str, tf.Tensor],
     seeds: tf.Tensor,

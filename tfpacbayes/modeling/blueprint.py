@@ -70,6 +70,19 @@ class Blueprint:
         """How often a layer is called in one prediction."""
         return sum(node.layer == layer for node in self.nodes)
 
+    def stem_length(self, varies: Callable[[int], bool]) -> int:
+        """How many first nodes are constant, and make a tensor that is all that later ones read.
+
+        `varies` says whether the layer with that index can give two outputs for one input.
+        """
+        found = 0
+        for length, node in enumerate(self.nodes[:-1], start=1):
+            if allow_list.is_bayesian(self.layers[node.layer].kind) or varies(node.layer):
+                break
+            if all(min(later.inputs) >= length for later in self.nodes[length:]):
+                found = length
+        return found
+
     def run(
         self,
         x: Tensor,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,14 +58,20 @@ class MixtureDivergence:
         return cls(**config)
 
 
+def gaussian_sums(
+    offset: tf.Tensor, stddev: tf.Tensor, log_stddev: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """All that `gaussian_kl` needs to know of a tensor."""
+    return tf.reduce_sum(tf.square(offset) + tf.square(stddev)), tf.reduce_sum(log_stddev)
+
+
 def gaussian_kl(
-    offset: tf.Tensor, stddev: tf.Tensor, log_stddev: tf.Tensor, prior_stddev: float | None
+    squares: tf.Tensor, logs: tf.Tensor, size: int, prior_stddev: float | None
 ) -> tf.Tensor:
     """The KL of one tensor to a Gaussian. Without `prior_stddev`, to the nearest Gaussian."""
-    second_moment = tf.reduce_mean(tf.square(offset) + tf.square(stddev))
-    variance = second_moment if prior_stddev is None else prior_stddev**2
-    per_weight = (tf.math.log(variance) + second_moment / variance - 1) / 2
-    return (per_weight - tf.reduce_mean(log_stddev)) * tf.size(offset, tf.float32)
+    if prior_stddev is None:
+        return tf.math.log(squares / size) * (size / 2) - logs
+    return squares * (0.5 / prior_stddev**2) + size * (math.log(prior_stddev) - 0.5) - logs
 
 
 def mixture_kl(
@@ -82,15 +89,7 @@ def mixture_kl(
         for weight, scale in zip(weights, scales, strict=True)
         if tf.is_tensor(weight) or weight > 0
     ]
-    return -tf.reduce_sum(functools.reduce(_log_add_exp, terms) + log_stddev + 0.5)
-
-
-@tf.custom_gradient
-def _log_add_exp(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    difference = a - b
-
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return upstream * tf.sigmoid(difference), upstream * tf.sigmoid(-difference)
-
+    largest = tf.stop_gradient(functools.reduce(tf.maximum, terms))
     # The floor keeps exp away from subnormal numbers, which are slow.
-    return tf.maximum(a, b) + tf.math.log1p(tf.exp(tf.maximum(-tf.abs(difference), -30))), gradient
+    total = functools.reduce(tf.add, (tf.exp(tf.maximum(term - largest, -30)) for term in terms))
+    return -tf.reduce_sum(largest + tf.math.log(total) + log_stddev + 0.5)

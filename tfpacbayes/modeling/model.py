@@ -11,14 +11,15 @@ import tf_keras
 
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
-from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer
+from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise, pacing
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer, training_step
 from tfpacbayes.modeling.blueprint import Blueprint, Weights
 from tfpacbayes.modeling.loss import PacBayesLoss
 from tfpacbayes.modeling.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.modeling.provenance import Provenance
 from tfpacbayes.modeling.stem import Stem
 from tfpacbayes.modeling.tracing import trace
+from tfpacbayes.modeling.updates import fuse_updates
 
 _CONFIG_VERSION = 1
 _FEATURES = "outputs of the stem"
@@ -59,9 +60,14 @@ class BayesianModel(tf_keras.Model):
         return total + tf.stop_gradient(tf.nn.relu(-total))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras."""
+        """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
         fit_arguments.refuse_keras_3(args, kwargs)
         super().compile(*args, **kwargs)
+        given = self._compile_config.config
+        if given["jit_compile"] is None:
+            self.jit_compile = pacing.whole_step_under_xla(self)
+        self._pace = pacing.Pace() if given["steps_per_execution"] is None else None
+        fuse_updates(self.optimizer)
         source = trace(self)
         self._head, self._classes = source.blueprint.head, source.classes
         self._stem = Stem(source)
@@ -85,7 +91,10 @@ class BayesianModel(tf_keras.Model):
             features = self._stem.features(arguments["x"])
             if features is not None:
                 arguments["x"] = {_FEATURES: features}
-        return super().fit(**arguments)
+        if self._pace is None:
+            return super().fit(**arguments)
+        with self._pace.fitting(self, arguments.get("callbacks")) as callbacks:
+            return super().fit(**{**arguments, "callbacks": callbacks})
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
@@ -118,6 +127,11 @@ class BayesianModel(tf_keras.Model):
         mistakes = heads.predicted_labels(y_pred, self._head) != tf.argmax(targets, axis=1)
         monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
         return loss / replicas
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """As in Keras."""
+        with training_step():
+            return dict(super().train_step(data))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         """As in Keras, without the logs that describe the training sample."""
@@ -174,7 +188,7 @@ class BayesianModel(tf_keras.Model):
 
     def _mean_squared_gradient_norm(self, x: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with training_step(False), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             # No layer mixes examples, so the sum's gradient holds each example's own.
             total = -tf.reduce_sum(targets * heads.log_probabilities(self(x), self._head))

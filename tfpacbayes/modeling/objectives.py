@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tensorflow as tf
+
+from tfpacbayes.modeling import fusion
 
 _NEWTON_STEPS = 8
 _RISK_MARGIN = 1e-9
@@ -42,9 +43,14 @@ def _complexity(kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
     return (kl + tf.math.log(2 * tf.sqrt(n) / delta)) / n
 
 
-@tf.custom_gradient
-def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, Any]:
+def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
     """Solves kl(q || p) = c for u = -log(1 - p), and differentiates the equation implicitly."""
+    q_value, c_value = tf.stop_gradient(q), tf.stop_gradient(c)
+    u, by_q, by_c = _solve_in_one_kernel(q_value, c_value)
+    return u + by_q * (q - q_value) + by_c * (c - c_value)
+
+
+def _solve(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     target = c - q * tf.math.log(q) - (1 - q) * tf.math.log1p(-q)
     # Both starts are above the root. kl is convex in u, so Newton's method descends to it.
     relaxed = q + tf.sqrt(2 * q * c) + 2 * c
@@ -52,10 +58,10 @@ def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, Any]:
     for _ in range(_NEWTON_STEPS):
         p = -tf.math.expm1(-u)
         u -= ((1 - q) * u - q * tf.math.log(p) - target) * p / (p - q)
+    p = -tf.math.expm1(-u)
+    by_c = p / (p - q)
+    return u, by_c * (tf.math.log(p / q) + tf.math.log1p(-q) + u), by_c
 
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        p = -tf.math.expm1(-u)
-        by_c = upstream * p / (p - q)
-        return by_c * (tf.math.log(p / q) + tf.math.log1p(-q) + u), by_c
 
-    return u, gradient
+# As some hundred scalar operations, it would cost a small model a third of each step.
+_solve_in_one_kernel = fusion.compiled(_solve, *[tf.TensorSpec([], tf.float64)] * 2)

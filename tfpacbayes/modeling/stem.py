@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.tracing import Trace
 
 _COSTLY = ("Wavelets", "Conv2D", "Dense")
@@ -22,14 +21,7 @@ class Stem:
 
     def __init__(self, source: Trace) -> None:
         self._blueprint, self._layers = source.blueprint, source.layers
-        nodes = self._blueprint.nodes
-        self._length = 0
-        for length, node in enumerate(nodes[:-1], start=1):
-            kind = self._blueprint.layers[node.layer].kind
-            if allow_list.is_bayesian(kind) or "Dropout" in kind or self._trains(node.layer):
-                break
-            if all(min(later.inputs) >= length for later in nodes[length:]):
-                self._length = length
+        self._length = self._blueprint.stem_length(self._varies)
 
     def features(self, x: Any) -> NDArray[np.float32] | None:
         """The stem's outputs for an array, or None if keeping them would not pay."""
@@ -62,7 +54,7 @@ class Stem:
             x, lambda index, h: self._layers[index](h, training=False), stop=self._length
         )
 
-    def _trains(self, index: int) -> bool:
-        layer = self._layers[index]
-        updates_statistics = self._blueprint.layers[index].kind == "BatchNormalization"
-        return bool(layer.trainable_weights or (updates_statistics and layer.trainable))
+    def _varies(self, index: int) -> bool:
+        layer, kind = self._layers[index], self._blueprint.layers[index].kind
+        updates_statistics = kind == "BatchNormalization" and layer.trainable
+        return bool(layer.trainable_weights or updates_statistics or "Dropout" in kind)

@@ -16,7 +16,7 @@ import tf_keras
 
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
-from tfpacbayes.certification.monte_carlo import ROWS_PER_FORWARD_PASS
+from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.modeling import training

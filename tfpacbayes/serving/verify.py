@@ -9,20 +9,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems import chernoff
 from tfpacbayes.certification.census import Census, take_census
-from tfpacbayes.certification.monte_carlo import (
-    ROWS_PER_FORWARD_PASS,
-    Classifier,
-    count_mistakes,
-    seeded_classifier,
-)
+from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
+from tfpacbayes.certification.monte_carlo import count_mistakes, with_progress
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampler import Sampler
-from tfpacbayes.data.sample import Inputs, Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damaged
@@ -74,15 +67,19 @@ def verify(
     if found:
         raise damaged(folder, "; ".join(found))
     if census:
-        classify = _served_classifier(saved_model.signatures["serving_default"])
+        passes = certificate.draws // certificate.sample_size
         if certificate.votes > 1:  # The evidence is about single draws, which a vote hides.
-            classify = seeded_classifier(Sampler(network), network.blueprint, secrets.randbits(64))
-        _measure_again(classify, census, certificate, progress)
+            seed = secrets.randbits(64)
+            mistakes = count_mistakes(network, census, passes, seed, progress=progress)
+        else:
+            served = saved_model.signatures["serving_default"]
+            mistakes = _served_mistakes(served, census, passes, progress)
+        _compare_errors(mistakes, census.rows * passes, certificate)
     return certificate
 
 
 def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any) -> Census:
-    sample = Sample(x, y, input_shape=network.blueprint.input_shape, classes=network.classes)
+    sample = network.sample(x, y)
     census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)
     if census.digest != certificate.hashes.data:
         raise CertificationError(
@@ -97,20 +94,18 @@ def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any
     return census
 
 
-def _served_classifier(signature: Any) -> Classifier:
-    def classify(x: Inputs) -> NDArray[np.int64]:
-        parts = np.split(x, range(ROWS_PER_FORWARD_PASS, len(x), ROWS_PER_FORWARD_PASS))
-        return np.concatenate([signature(x=tf.constant(part))["label"] for part in parts])
+def _served_mistakes(signature: Any, census: Census, passes: int, progress: bool | None) -> int:
+    mistakes = 0
+    for x, y in with_progress(census, passes, progress):
+        draws = len(y) * passes
+        for start in range(0, draws, ROWS_PER_FORWARD_PASS):
+            rows = np.arange(start, min(start + ROWS_PER_FORWARD_PASS, draws)) % len(y)
+            mistakes += int((signature(x=tf.constant(x[rows]))["label"].numpy() != y[rows]).sum())
+    return mistakes
 
-    return classify
 
-
-def _measure_again(
-    classify: Classifier, census: Census, certificate: Certificate, progress: bool | None
-) -> None:
-    passes = certificate.draws // certificate.sample_size
-    draws = census.rows * passes
-    error = count_mistakes(classify, census, passes, progress=progress) / draws
+def _compare_errors(mistakes: int, draws: int, certificate: Certificate) -> None:
+    error = mistakes / draws
     if certificate.deterministic:
         too_high = error > certificate.empirical_error + max(_NEAR_TIES, 1.5 / draws)
     else:

@@ -1,0 +1,1 @@
+"""Timings of tfpacbayes beside its baselines. Run `python -m benchmarks`."""

@@ -1,0 +1,43 @@
+"""Times several sides in turn, so that a busy moment of the machine slows all of them."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Side = Callable[[], float]
+
+
+def timed(work: Callable[[], Any]) -> Side:
+    """A side that returns the seconds of one call."""
+
+    def side() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return side
+
+
+def race(sides: Mapping[str, Side], rounds: int) -> dict[str, list[float]]:
+    """Each side's seconds in each round, after one round that only warms up."""
+    seconds = [{name: side() for name, side in sides.items()} for _ in range(rounds + 1)]
+    return {name: [round_[name] for round_ in seconds[1:]] for name in sides}
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    """The median, then the least and the greatest."""
+    return f"{statistics.median(values):.3g}{unit} ({min(values):.3g} to {max(values):.3g})"
+
+
+def report(seconds: Mapping[str, Sequence[float]], top: str, bottom: str, target: str = "") -> None:
+    """Prints the ratio of two sides, round by round."""
+    ratios = [a / b for a, b in zip(seconds[top], seconds[bottom], strict=True)]
+    times = " / ".join(_duration(statistics.median(seconds[name])) for name in (top, bottom))
+    print(f"  {f'{top} / {bottom}':<48}{spread(ratios):<24}{times:<22}{target}", flush=True)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"

@@ -1,0 +1,72 @@
+"""Counting mistakes: fresh noise for every call, and graphs that are reused but never stale."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from tf_keras import layers
+
+import tfpacbayes as pb
+from helpers import blobs, certify, fit, mlp
+from tfpacbayes.certification import certify_draw, classifier, monte_carlo
+
+
+def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
+    calls, sample = [], classifier.Classifier.sample
+
+    def recorded(self, x, seed, times):
+        calls.append((tuple(seed), len(x) * times))
+        return sample(self, x, seed, times)
+
+    monkeypatch.setattr(classifier.Classifier, "sample", recorded)
+    monkeypatch.setattr(monte_carlo, "_DRAWS_PER_CALL", 1000)
+    model = pb.convert(mlp(), seed=0)
+    first, again = (certify(model, *blobs(), seed=0) for _ in range(2))
+    seeds, draws = zip(*calls[:4], strict=True)
+    assert len(set(seeds)) == 4
+    assert sum(draws) == first.draws
+    assert calls[4:] == calls[:4]
+    assert again == first
+
+
+def signed(mean, weight):
+    """Predicts whether weight * (x - mean) is positive, from statistics that graphs can bake in."""
+    scale = layers.Normalization()
+    net = tf_keras.Sequential([tf_keras.Input((1,)), scale, layers.Dense(1, use_bias=False)])
+    scale.adapt(np.float32([[mean - 1], [mean + 1]]))
+    net.layers[-1].set_weights([np.float32([[weight]])])
+    return pb.convert(net, prior=pb.Gaussian(1e-4), public_weights=True)
+
+
+def test_a_second_certificate_traces_nothing_and_measures_its_own_model(monkeypatch):
+    x = np.linspace(-1, 1, 100)[:, None]
+    y = x[:, 0] > 0
+    assert certify(signed(0, 1), x, y).empirical_error == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(classifier, "_traced", pytest.fail)
+        assert certify(signed(0, -1), x, y).empirical_error == 1
+    assert certify(signed(0.5, 1), x, y).empirical_error == 0.25
+
+
+def test_draws_that_are_measured_together_give_what_each_gives_alone(monkeypatch):
+    model = pb.convert(mlp(), prior=pb.Gaussian(0.5), seed=0)
+    _, together = pb.certify_draw(model, *blobs(), tries=5, seed=0)
+    monkeypatch.setattr(certify_draw, "_FLOATS_AT_ONCE", 1)
+    monkeypatch.setattr(classifier, "_FLOATS_OF_FEATURES", 400)
+    assert pb.certify_draw(model, *blobs(), tries=5, seed=0)[1] == together
+
+
+@pytest.mark.parametrize("prior", [pb.Gaussian(), pb.SpikeAndSlab()], ids=["gaussian", "mixture"])
+def test_a_trained_and_certified_model_leaves_no_graph_or_variable(prior):
+    model = pb.convert(mlp(layers.Dense(2048)), prior=prior)
+    fit(model, *blobs(), epochs=1, rate=1e-3)
+    certify(model, *blobs())
+    (step,) = model.train_function._list_all_concrete_functions()[-1:]
+    left = [weakref.ref(step.graph), weakref.ref(model.trainable_weights[0])]
+    assert isinstance(left[0](), tf.Graph)
+    del model, step
+    gc.collect()
+    assert [reference() for reference in left] == [None, None]

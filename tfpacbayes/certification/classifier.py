@@ -1,0 +1,112 @@
+"""A sampler's predictions from traced graphs, which the next certificate of its kind reuses."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.data.sample import Inputs
+from tfpacbayes.errors import DivergedError
+from tfpacbayes.modeling import allow_list, heads
+from tfpacbayes.modeling.blueprint import Weights
+from tfpacbayes.modeling.provenance import weights_digest
+from tfpacbayes.storage import json_digest
+
+ROWS_PER_FORWARD_PASS = 512
+_FLOATS_OF_FEATURES = 2**24
+# At most one, as it holds a copy of a model's variables.
+_idle: dict[str, Classifier] = {}
+
+
+class Classifier:
+    """Predicts labels. Get one from `classifier_of`."""
+
+    def __init__(self, network: Network) -> None:
+        self._sampler, self._head = Sampler(network), network.blueprint.head
+        self._x = tf.TensorSpec([None, *network.blueprint.input_shape])
+        self.max_times = self._sampler.max_times
+        self.assign = self._sampler.assign
+
+    def sample(self, x: Inputs, seed: NDArray[np.int32], times: int) -> NDArray[np.int64]:
+        """For each example, its labels under `times` draws of its own."""
+        return _checked(*self._sample(x, seed, times)).reshape(len(x), times)
+
+    def means(self, x: Inputs, posteriors: Sequence[Weights]) -> NDArray[np.int64]:
+        """For each example, its label with the means of each posterior as the weights."""
+        floats = self._stem.structured_outputs.shape[1:].num_elements()
+        blocks = []
+        for block in _split(x, max(1, _FLOATS_OF_FEATURES // floats)):
+            features = [self._stem(part) for part in _split(block, ROWS_PER_FORWARD_PASS)]
+            columns = []
+            for weights in posteriors:
+                self.assign(weights)
+                columns.append(np.concatenate([_checked(*self._mean(part)) for part in features]))
+            blocks.append(np.stack(columns, axis=1))
+        return np.concatenate(blocks)
+
+    @functools.cached_property
+    def _sample(self) -> Any:
+        def sample(x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return self._labels(self._sampler.sample(x, seed, times))
+
+        return _traced(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
+
+    @functools.cached_property
+    def _stem(self) -> Any:
+        return _traced(self._sampler.stem, self._x)
+
+    @functools.cached_property
+    def _mean(self) -> Any:
+        features = tf.TensorSpec(self._stem.structured_outputs.shape)
+        return _traced(lambda h: self._labels(self._sampler.mean(h, after_stem=True)), features)
+
+    def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        finite = tf.reduce_all(tf.math.is_finite(outputs))
+        return heads.predicted_labels(outputs, self._head), finite
+
+
+@contextlib.contextmanager
+def classifier_of(network: Network) -> Iterator[Classifier]:
+    """Lends a classifier with this network's variables. No other thread gets it meanwhile."""
+    key = _all_but_the_posterior(network)
+    classifier = _idle.pop(key, None) or Classifier(network)
+    _idle.clear()
+    classifier.assign(network.weights)
+    yield classifier
+    _idle[key] = classifier
+
+
+def _all_but_the_posterior(network: Network) -> str:
+    """What a graph may hold as constants. A prior takes no part in predicting."""
+    constants = [
+        {} if allow_list.is_bayesian(spec.kind) else values
+        for spec, values in zip(network.blueprint.layers, network.weights, strict=True)
+    ]
+    architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
+    return json_digest([architecture, weights_digest(constants, posterior=False)])
+
+
+def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+    return tf.function(function, specs, autograph=False).get_concrete_function()
+
+
+def _split(x: Inputs, rows: int) -> list[Inputs]:
+    return np.split(x, range(rows, len(x), rows))
+
+
+def _checked(labels: tf.Tensor, finite: tf.Tensor) -> NDArray[np.int64]:
+    if not finite:
+        raise DivergedError(
+            "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "
+            "for example with a Rescaling layer, and train again."
+        )
+    return np.asarray(labels)

@@ -1,0 +1,76 @@
+"""How training steps are run, unless `compile` is told: under XLA or not, and how many a call."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+_STEPS_PER_CALL = 16
+
+
+def whole_step_under_xla(model: tf_keras.Model) -> bool:
+    """True on one GPU. On a CPU it is slower than our own kernels, and several replicas fail."""
+    distributed = model.distribute_strategy.num_replicas_in_sync > 1
+    return bool(tf.config.list_logical_devices("GPU")) and not (distributed or model.run_eagerly)
+
+
+class Pace:
+    """Runs several training steps in each call, when no callback could notice.
+
+    Keras's own `steps_per_execution` also binds evaluation and prediction, which then refuse data
+    of unknown length. So the training data's handler alone is lent a variable of ours.
+    """
+
+    def __init__(self) -> None:
+        self._steps = tf.Variable(1, dtype=tf.int64, trainable=False)
+        self._single_step: Any = None
+        self._several_steps: Any = None
+
+    @contextlib.contextmanager
+    def fitting(self, model: tf_keras.Model, callbacks: Any) -> Iterator[Any]:
+        """Yields the callbacks for one call of Keras's `fit`."""
+        callbacks = callbacks or []
+        watched = not isinstance(callbacks, list | tuple) or any(map(_watches_batches, callbacks))
+        if watched or model.run_eagerly or model._distribution_strategy:
+            yield callbacks
+            return
+        shared = model._steps_per_execution
+
+        def begin(logs: Any) -> None:
+            vars(model)["_steps_per_execution"] = shared
+            if (starter.params["steps"] or 0) >= 2 * _STEPS_PER_CALL:
+                self._steps.assign(_STEPS_PER_CALL)
+                model.train_function = self._loop(model.train_function)
+
+        starter = tf_keras.callbacks.LambdaCallback(on_train_begin=begin)
+        vars(model)["_steps_per_execution"] = self._steps
+        try:
+            yield [starter, *callbacks]
+        finally:
+            vars(model)["_steps_per_execution"] = shared
+            self._steps.assign(1)
+            if model.train_function is self._several_steps is not None:
+                model.train_function = self._single_step
+
+    def _loop(self, step: Any) -> Any:
+        def several_steps(iterator: Any) -> Any:
+            logs = step.get_concrete_function(iterator).structured_outputs
+            zeros = tf.nest.map_structure(lambda log: tf.zeros(log.shape, log.dtype), logs)
+            return tf.while_loop(
+                lambda done, _: done < self._steps,
+                lambda done, _: (done + 1, step(iterator)),
+                (tf.constant(0, tf.int64), zeros),
+            )[1]
+
+        if step is not self._single_step:
+            self._single_step = step
+            self._several_steps = tf.function(several_steps, autograph=False, reduce_retracing=True)
+        return self._several_steps
+
+
+def _watches_batches(callback: Any) -> bool:
+    return bool(getattr(callback, "_implements_train_batch_hooks", lambda: True)())
