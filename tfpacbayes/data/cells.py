@@ -47,7 +47,7 @@ def is_missing(cell: str) -> bool:
 def number(cell: str, mark: str) -> float | None:
     """The number in a cell, if it holds one with `mark` as the decimal mark."""
     grammar, to_python = _GRAMMARS[mark]
-    cell = cell.strip().replace("−", "-")
+    cell = cell.strip().replace("−", "-").replace("．", ".")
     return float(cell.translate(to_python)) if grammar.fullmatch(cell) else None
 
 

@@ -69,8 +69,16 @@ class Survey:
         if self.is_categorical() and 2 * self._counts["number"] >= self._counts.total():
             return [
                 (
-                    f"{self._what} is read as categories, though it holds mostly numbers, because of "
-                    f"cells such as {self._first['word']}. If they mean a missing value, empty them."
+                    f"{self._what} is read as categories, though it holds mostly numbers, because "
+                    f"of cells such as {self._first['word']}. If they mean a missing value, empty "
+                    "them."
+                )
+            ]
+        if len(self._words) == _MANY_VALUES and all(word[0].isdigit() for word in self._words):
+            return [
+                (
+                    f"{self._what} is read as categories, such as {self._first['word']}. If those "
+                    "are quantities or dates, write them as plain numbers."
                 )
             ]
         return []
@@ -129,7 +137,7 @@ class Survey:
                 return ["boolean"]
             if cells.is_adorned_number(cell):
                 return ["adorned"]
-            if len(self._words) <= 2:
+            if len(self._words) < _MANY_VALUES:
                 self._words.add(cell.strip())
             return ["word"]
         if len(self._numbers) < _MANY_VALUES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from tfpacbayes.errors import DataError
 
 _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers and in names.
 _ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
+_SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's convention.
 _HEAD_ROWS = 200
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
@@ -69,43 +71,55 @@ def _take(rows: Iterable[Row], budget: int) -> list[Row]:
     return taken
 
 
-def _head(file: TextFile, separator: str) -> list[Row]:
-    return _take(itertools.islice(file.rows(separator), _HEAD_ROWS), _HEAD_BYTES)
+def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
+    """The first rows, up to any error, which may only mean that the separator is wrong."""
+    errors = []
+
+    def rows() -> Iterator[Row]:
+        try:
+            yield from itertools.islice(file.rows(separator), _HEAD_ROWS)
+        except DataError as error:
+            errors.append(error)
+
+    return _take(rows(), _HEAD_BYTES), next(iter(errors), None)
 
 
 def _find_separator(file: TextFile) -> tuple[str, list[Row]]:
     """The separator, and the first rows as it splits them."""
-    heads, errors = {}, []
+    heads, errors = {}, {}
     for separator in _SEPARATORS:
-        try:
-            heads[separator] = head = _head(file, separator)
-        except DataError as error:  # A wrong separator misplaces quotes and makes huge cells.
-            errors.append(error)
-            continue
-        if not head:
+        head, errors[separator] = _head(file, separator)
+        if not head and not errors[separator]:
             raise DataError(f"{file.path} is empty. Check that it was saved completely.")
-        if told := re.fullmatch(r"sep=([^\w\s\"]|\t) *", separator.join(head[0][1]), re.I):
-            return told[1], _head(file, told[1])[1:] or head
+        if head and (told := _SEPARATOR_LINE.fullmatch(separator.join(head[0][1]))):
+            rest, error = _head(file, told[1])
+            heads, errors = {told[1]: rest[1:]}, {told[1]: error}
+            break
+        heads[separator] = head
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
-    best = max(shares.values(), default=0)
-    if errors and best < 0.5:
-        raise errors[-1] if len(errors) == len(_SEPARATORS) else errors[0]
-    if not best:
-        raise DataError(
-            f"{file.path} has only one column. Separate the features and the label by commas, "
-            "semicolons or tabs."
+    if not (best := max(shares.values())):
+        # Under a wrong separator, a long row is one huge cell.
+        raise min(
+            filter(None, errors.values()),
+            key=lambda error: isinstance(error.__cause__, csv.Error),
+            default=DataError(
+                f"{file.path} has only one column. Separate the features and the label by commas, "
+                "semicolons or tabs."
+            ),
         )
     separator = max(
         (separator for separator, share in shares.items() if share >= 0.7 * best),
         key=lambda separator: _clean_cells(heads[separator]),
     )
+    if error := errors[separator]:
+        raise error
     return separator, heads[separator]
 
 
 def _regular_share(head: list[Row]) -> float:
     """The share of rows that split into one and the same number of cells."""
     widths = collections.Counter(len(row) for _, row in head if len(row) > 1)
-    return max(widths.values(), default=0) / len(head)
+    return max(widths.values()) / len(head) if widths else 0
 
 
 def _clean_cells(head: list[Row]) -> float:

@@ -101,7 +101,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     warnings = [
         *_skipped(root, listing.others, "empty folders and files that are not images"),
         *_skipped(root, unused, "images outside the class folders of the training and test splits"),
-        *classes.warnings(),
+        *classes.warnings(ys[0]),
     ]
     if changes["resized"]:
         warnings.append(

@@ -16,6 +16,7 @@ from tfpacbayes.errors import DataError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _FEW_CLASSES = 20  # Up to this many distinct numbers are believed to be classes.
+_COMMON = 10  # Beside a class of this many examples, a class of one stands out.
 _NOT_CLASSES = "Only classifiers are certified: choose another --label, or bin this one."
 
 
@@ -64,24 +65,29 @@ class Classes:
             "labels_are_names": self.are_names,
         }
 
-    def warnings(self) -> list[str]:
-        """Points out classes that may be two spellings of one."""
+    def warnings(self, y: NDArray[np.int64]) -> list[str]:
+        """Points out classes that may be slips of the pen, given the training labels."""
         spellings: dict[str, list[str]] = {}
         for name in self.names:
             spellings.setdefault(name.casefold(), []).append(name)
-        alike = [name for group in spellings.values() if len(group) > 1 for name in group]
-        if not alike:
-            return []
-        return [
-            (
+        found = []
+        if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
+            found.append(
                 f"The labels {names.listed(alike, 8)} differ only in letter case, and are kept as "
                 "separate classes. If they mean the same, spell them alike."
             )
-        ]
+        counts = np.bincount(y)
+        lone = [self.names[number] for number in np.flatnonzero(counts == 1)]
+        if lone and counts.max() >= _COMMON:
+            found.append(
+                f"These labels occur only once: {names.listed(lone, 8)}. Each is a class of its "
+                "own, so check their spelling."
+            )
+        return found
 
 
 class Labels:
-    """Gathers the labels of one split in batches. `what` names them in messages."""
+    """Gathers the labels of one split in batches. `what` names them: "FILE, column NAME,"."""
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -126,7 +132,7 @@ class Labels:
         self._check_missing(known)
         for name, row in zip(self._codes, self._first_rows, strict=True):
             if name not in known:
-                raise unknown_label(name, f"{self._what}, row {row},", classes)
+                raise unknown_label(name, f"{self._what} row {row},", classes)
         return np.array([known[name] for name in self._codes], np.int64)[
             np.concatenate(self._batches)
         ]

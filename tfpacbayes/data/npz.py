@@ -43,7 +43,7 @@ def read_npz(path: Path, options: Options) -> Source:
     used = {member.name for split in chosen for member in split}
     ignored = {_role(name) for name in options.ignore}
     unused = [m.name for m in members if m.name not in used and _role(m.name) not in ignored]
-    warnings = classes.warnings()
+    warnings = classes.warnings(ys[0])
     if unused:
         warnings.append(f"These arrays are not used: {names.listed(unused, 10)}.")
     inputs = schema.inputs

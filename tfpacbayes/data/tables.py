@@ -95,7 +95,7 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     classes = labels.classes(options.schema.class_names)
     y = labels.numbers(classes)
     x = encode(table, layout)
-    warnings = [*table.warnings, *classes.warnings()]
+    warnings = [*table.warnings, *classes.warnings(y)]
     if options.schema.columns is None:
         if indexes := [name for name in table.header if _SAVED_INDEX.fullmatch(name)]:
             warnings.append(f"Left out {names.listed(indexes)}, an index that pandas saved.")
