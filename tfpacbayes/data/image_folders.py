@@ -122,8 +122,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
 
 
 def _folder_label(name: str) -> str:
-    # The same under any locale.
-    return names.tidy(os.fsencode(name).decode("utf-8", "backslashreplace"))
+    return labels.name_of(os.fsencode(name))  # As bytes, it is the same under any locale.
 
 
 def _groups(files: list[_File]) -> dict[str, list[_File]]:
