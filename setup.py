@@ -37,7 +37,6 @@ setup(
         "matplotlib>=3.8",
         "numpy>=1.26",
         "pillow>=10.1",
-        "psutil",
         "scikit-learn>=1.4",
         "scipy>=1.11",
         # TensorFlow Probability imports distutils, which only setuptools provides from 3.12 on.
@@ -62,6 +61,7 @@ setup(
             # New releases of the checkers bring new rules, so they are raised on purpose.
             "mypy~=2.5.0",
             "pandas",
+            "psutil",
             "pytest>=8",
             "pytest-xdist",
             "ruff~=0.17.8",

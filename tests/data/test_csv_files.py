@@ -220,6 +220,7 @@ def test_options_that_do_not_fit_the_file_are_refused(read, options, message):
         (table(name=[f"p{i}" for i in range(30)]), "'name' looks like an identifier"),
         (table(code=[5 + (i % 3 == 0) for i in range(30)]), "'code' is a copy of the label"),
         (table(a=[1, 2], b=["", ""]), "column 'b', has no values"),
+        (table(town=["Oslo", "OSLO", "Bonn"]), "Unicode form: 'OSLO', 'Oslo'."),
         (table(doors=[2, 3, 4, "5more"]), "though it holds mostly numbers"),
         (table(mass=[f"{i % 15} kg" for i in range(30)]), "quantities or dates"),
     ],

@@ -10,11 +10,12 @@ import numpy as np
 
 from tfpacbayes.data import cells
 from tfpacbayes.data.cells import Cells
-from tfpacbayes.data.names import quote
+from tfpacbayes.data.names import alike, listed, quote
 from tfpacbayes.errors import DataError
 
 _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
+_WORDS_KEPT = 64
 _OVERFLOW = 2.0**128 - 2.0**103  # From here on, float32 rounds to infinity.
 
 
@@ -74,11 +75,19 @@ class Survey:
                     "them."
                 )
             ]
-        if len(self._words) == _MANY_VALUES and all(word[0].isdigit() for word in self._words):
+        if len(self._words) >= _MANY_VALUES and all(word[0].isdigit() for word in self._words):
             return [
                 (
                     f"{self._what} is read as categories, such as {self._first['word']}. If those "
                     "are quantities or dates, write them as plain numbers."
+                )
+            ]
+        if twins := alike(sorted(self._words)):
+            return [
+                (
+                    f"{self._what} has categories that differ only in letter case or Unicode form: "
+                    f"{listed(twins, 8)}. They are kept apart. If they mean the same, spell them "
+                    "alike."
                 )
             ]
         return []
@@ -137,8 +146,8 @@ class Survey:
                 return ["boolean"]
             if cells.is_adorned_number(cell):
                 return ["adorned"]
-            if len(self._words) < _MANY_VALUES:
-                self._words.add(cell.strip())
+            if len(self._words) < _WORDS_KEPT:
+                self._words.add(cell.strip()[:100])
             return ["word"]
         if len(self._numbers) < _MANY_VALUES:
             self._numbers.add(value)

@@ -32,7 +32,8 @@ def name_of(value: Any) -> str:
     # Lone surrogates could be neither printed nor exported.
     text = "" if value is None else str(value).encode("utf-8", "backslashreplace").decode()
     text = names.tidy(text)
-    number = _as_number(text) if "." in text or "," in text else None
+    # "007" and "1e5" may be codes, but no code is written like 1.0 or 1e+05.
+    number = _as_number(text) if re.search("[.,]|[eE][-+]", text) else None
     return str(int(number)) if number is not None and number.is_integer() else text
 
 
@@ -67,11 +68,8 @@ class Classes:
 
     def warnings(self, y: NDArray[np.int64]) -> list[str]:
         """Points out classes that may be slips of the pen, given the training labels."""
-        spellings: dict[str, list[str]] = {}
-        for name in self.names:
-            spellings.setdefault(name.casefold(), []).append(name)
         found = []
-        if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
+        if alike := names.alike(self.names):
             found.append(
                 f"The labels {names.listed(alike, 8)} differ only in letter case, and are kept as "
                 "separate classes. If they mean the same, spell them alike."

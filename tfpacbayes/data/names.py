@@ -31,6 +31,14 @@ def fold(name: str) -> str:
     return tidy(name).casefold()
 
 
+def alike(names: Iterable[str]) -> list[str]:
+    """Those of some distinct names that differ from another only in case or in Unicode form."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
+    return [name for group in spellings.values() if len(group) > 1 for name in group]
+
+
 def quote(text: str) -> str:
     """Shows a name or a cell of any length in a message."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
