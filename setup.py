@@ -31,6 +31,7 @@ setup(
     install_requires=[
         "absl-py>=1.0",
         "filelock>=3.12",
+        "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.12",
         "keras-tuner>=1.4.8,<2",

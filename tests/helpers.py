@@ -60,6 +60,13 @@ def every_layer(k):
     wavelets = (pb.layers if k is tf_keras else pb).Wavelets(wavelengths=[3], cells=1)(x)
     a, b = L.MaxPooling2D(3, 2, "same")(h), L.AveragePooling2D(3, 2, "same")(h)
     a, b = L.GlobalMaxPooling2D()(a), L.Flatten()(L.GlobalAveragePooling2D(keepdims=True)(b))
+    s = L.Reshape((-1, 4))(L.PReLU(shared_axes=[1, 2])(L.Resizing(3, 5)(h)))
+    s = L.Cropping1D((1, 0))(L.ZeroPadding1D(1)(L.GaussianNoise(0.1)(L.SpatialDropout1D(0.5)(s))))
+    s = L.Conv1D(4, 2, strides=2)(L.Conv1D(3, 3, padding="causal", dilation_rate=2)(s))
+    s = L.GaussianDropout(0.5)(L.MaxPooling1D(2)(s) - 0.5 * L.AveragePooling1D(2)(s))
+    a = a + L.GlobalMaxPooling1D()(s) / 4 + (1 - L.GlobalAveragePooling1D()(s)) * 0.1
+    frozen = L.SeparableConv2D(4, 2, depth_multiplier=2)(L.DepthwiseConv2D(2, padding="same")(h))
+    b = b * L.GlobalAveragePooling2D()(frozen)
     merged = [getattr(L, name)()([a, b]) for name in allow_list.MERGES]
     activated = [L.Activation(name)(a) for name in activations.NAMES]
     h = L.Concatenate()([*merged, *activated, L.ReLU(0.4, 0.1, 0.05)(b)])

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from tfpacbayes.certification.learned_prior import learn_prior
     from tfpacbayes.certification.linear_nll import certify_linear_nll
     from tfpacbayes.complexity.gradient_norms import squared_gradient_norms
-    from tfpacbayes.errors import CertificationError
+    from tfpacbayes.data.sources import read_source as read_data
+    from tfpacbayes.errors import CertificationError, DataError
+    from tfpacbayes.modeling.columns import Columns
     from tfpacbayes.modeling.convert import convert
     from tfpacbayes.modeling.divergences import MixtureDivergence
     from tfpacbayes.modeling.loss import PacBayesLoss
@@ -34,6 +36,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Certificate",
     "CertificationError",
+    "Columns",
+    "DataError",
     "Gaussian",
     "LinearNllCertificate",
     "MixtureDivergence",
@@ -53,6 +57,7 @@ __all__ = [
     "learn_prior",
     "load",
     "pipeline",
+    "read_data",
     "squared_gradient_norms",
     "tuning",
     "verify",
@@ -62,6 +67,8 @@ _SUBMODULES = ("bounds", "complexity", "layers", "pipeline", "tuning")
 _HOMES = {
     "Certificate": "bounds.certificate",
     "CertificationError": "errors",
+    "Columns": "modeling.columns",
+    "DataError": "errors",
     "Gaussian": "bounds.priors",
     "LinearNllCertificate": "bounds.linear_nll",
     "MixtureDivergence": "modeling.divergences",
@@ -85,6 +92,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "read_data":
+        return importlib.import_module(f"{__name__}.data.sources").read_source
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,11 +1,12 @@
 """Trains classifiers with a certified bound on their error, and checks such certificates.
 
 Usage:
-  tfpacbayes run [--data=DATA] [--out=DIR] [--trials=N] [--max_error=E] [--seed=N]
-                 [--overwrite] [--natural_duplicates]
+  tfpacbayes run [--data=DATA] [--label=COLUMN] [--categorical=A,B] [--ignore=A,B]
+                 [--model=FILE] [--public_weights] [--out=DIR] [--trials=N]
+                 [--max_error=E] [--seed=N] [--overwrite] [--natural_duplicates]
       Searches, trains and certifies, and writes DIR/report.html. If the bound is good enough,
       pushes the SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
-  tfpacbayes verify EXPORT [--data=DATA]
+  tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
                      [--model=FILE] [--raw] [--centered]
@@ -21,6 +22,7 @@ import contextlib
 import dataclasses
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -37,8 +39,20 @@ _OURS = {"flag_values": _FLAGS}
 flags.DEFINE_string(
     "data",
     None,
-    "'digits' (bundled with scikit-learn; the default of run and analyze), 'tfds:NAME', or a "
-    "folder of IDX files.",
+    "A CSV, TSV or .npz file, a folder of images by class or of IDX files, 'tfds:NAME', or "
+    "'digits' (bundled with scikit-learn; the default of run and analyze).",
+    **_OURS,
+)
+flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
+flags.DEFINE_list("categorical", [], "Columns whose numbers are categories.", **_OURS)
+flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
+flags.DEFINE_string(
+    "model", None, "A Keras 3 .keras file of your network; for analyze, it gives logits.", **_OURS
+)
+flags.DEFINE_boolean(
+    "public_weights",
+    False,
+    "Declare that the weights in --model owe nothing to this data, and keep them.",
     **_OURS,
 )
 flags.DEFINE_string("out", None, "Where to write; by default runs/NAME, after the data.", **_OURS)
@@ -65,14 +79,17 @@ flags.DEFINE_boolean(
 flags.DEFINE_list(
     "architectures", None, "Networks to compare; by default linear,mlp2,mlp4.", **_OURS
 )
-flags.DEFINE_string("model", None, "A Keras 3 .keras file of a network that gives logits.", **_OURS)
 flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
 flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
 # For each command, how many arguments it takes and which flags.
+_RUN_FLAGS = (
+    "label", "categorical", "ignore", "model", "public_weights", "out", "trials", "max_error",
+    "seed", "overwrite", "natural_duplicates",
+)  # fmt: skip
 _COMMANDS = {
-    "run": (0, {"data", "out", "trials", "max_error", "seed", "overwrite", "natural_duplicates"}),
-    "verify": (1, {"data"}),
+    "run": (0, {"data", *_RUN_FLAGS}),
+    "verify": (1, {"data", "label", "ignore"}),
     "analyze": (0, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
@@ -90,6 +107,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except (app.UsageError, flags.Error) as error:
         _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
     quiet.silence()
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     commands: dict[str, Callable[..., str]] = {"run": _run, "verify": _verify, "analyze": _analyze}
     try:
         # Libraries print too; standard output is for the summary alone.
@@ -124,6 +142,10 @@ def _parse(argv: list[str]) -> list[str]:
             raise app.UsageError(f"{words[0]} does not take --{name}.")
         if _FLAGS[name].value == "":
             raise app.UsageError(f"--{name} is empty.")
+    if _FLAGS.public_weights and not _FLAGS.model:
+        raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
+    if words[0] == "verify" and (_FLAGS.label or _FLAGS.ignore) and not _FLAGS.data:
+        raise app.UsageError("--label and --ignore are about --data, which is absent.")
     if _FLAGS.max_error is not None and not 0 < _FLAGS.max_error <= 1:
         raise app.UsageError(
             f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
@@ -139,26 +161,24 @@ def _help() -> str:
 
 
 def _run() -> str:
-    result = pipeline.run(
-        _FLAGS.data or "digits",
-        out=_FLAGS.out,
-        trials=_FLAGS.trials,
-        max_error=_FLAGS.max_error,
-        seed=_FLAGS.seed,
-        overwrite=_FLAGS.overwrite,
-        natural_duplicates=_FLAGS.natural_duplicates,
-    )
+    options = {name: _FLAGS[name].value for name in _RUN_FLAGS}
+    result = pipeline.run(_FLAGS.data or "digits", **options)
     if result.pushed is None:
         raise _NotPushedError(str(result), f"Not pushed. {result.reason}")
     return str(result)
 
 
 def _verify(path: str) -> str:
-    examples = _read(_FLAGS.data).train if _FLAGS.data else None
     quiet.import_tensorflow()
+    from tfpacbayes.serving.load import read_export
     from tfpacbayes.serving.verify import verify
 
-    if examples:
+    if _FLAGS.data:
+        network = read_export(Path(path).expanduser())[1]
+        names = network.class_names or tuple(map(str, range(network.classes)))
+        schema = dataclasses.replace(network.schema, class_names=names)
+        source = read_source(_FLAGS.data, label=_FLAGS.label, ignore=_FLAGS.ignore, schema=schema)
+        examples = source.train
         certificate = verify(path, examples.x, examples.y)
         data = "The examples are those certified, and the error was measured again."
     else:
@@ -172,6 +192,8 @@ def _verify(path: str) -> str:
 
 def _analyze() -> str:
     source = _read(_FLAGS.data or "digits")
+    if source.columns or source.inputs:
+        raise ValueError("analyze takes one array of continuous values, not a table or several.")
     from tfpacbayes.pipeline.analyze import analyze
 
     return analyze(

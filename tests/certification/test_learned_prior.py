@@ -8,6 +8,8 @@ from scipy import stats
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.split import random_mask
+from tfpacbayes.modeling.seeds import derive_seed
 
 X, Y = blobs()
 
@@ -101,9 +103,28 @@ def test_overlap_cannot_hide_behind_other_preprocessing(model):
         certify(model, X * 1.0001, Y)
 
 
-def test_even_one_copy_is_refused_before_training():
-    with pytest.raises(pb.CertificationError, match=r"1 of 301 examples are copies.*overlap"):
-        learn_prior(mlp(), np.r_[X, X[:1]], np.r_[Y, Y[:1]])
+def test_many_copies_are_refused_before_training():
+    with pytest.raises(pb.CertificationError, match="20 of 320 examples are copies"):
+        learn_prior(mlp(), np.r_[X, X[:20]], np.r_[Y, Y[:20]])
+
+
+def test_a_copy_that_the_prior_has_seen_counts_as_a_mistake_and_is_paid_for(tmp_path):
+    x = np.r_[X, X[:12]]
+    y = (x[:, 0] > 1.5).astype(int)
+    x[:, 0] = 100 * (y - 0.5)  # So that the model makes no mistake of its own.
+    model = learn_prior(mlp(units=2), x, y)
+    for_prior = random_mask(312, 156, derive_seed(0, "split"))
+    seen, rest = (set(np.flatnonzero(mask) % 300) for mask in (for_prior, ~for_prior))
+    certificate = certify(model, x, y)
+    assert certificate.forfeits == len(seen & rest) > 0
+    assert certificate.sample_size == len(rest - seen)
+    assert certificate.empirical_error == pytest.approx(len(seen & rest) / len(rest - seen))
+    assert certificate.holdout_bound > certificate.empirical_error
+    scales = pb.bounds.lattice.selection_nats(scales=1, candidates=2)
+    assert certificate.selection_nats == pytest.approx(scales + np.log(4 * 156))
+    assert "counted as mistakes" in str(certificate)
+    pb.export(model, certificate, tmp_path / "model")
+    assert pb.verify(tmp_path / "model", x, y) == certificate
 
 
 def test_natural_duplicates_stay_in_the_rest():

@@ -35,6 +35,18 @@ def shared():
     return [layers.Input((2,)), layer, layer, layer]
 
 
+def sequence():
+    first = layers.Conv1D(2, 2, padding="causal", dilation_rate=2, activation="tanh")
+    second = layers.Conv1D(2, 3, strides=2, padding="same")
+    return [layers.Input((6, 2)), first, second, layers.GlobalAveragePooling1D()]
+
+
+def shared_embedding():
+    """The inputs round down to the tokens 0 and 1, which recur within and across the two uses."""
+    table, mean = layers.Embedding(9, 2), layers.GlobalAveragePooling1D()
+    return [layers.Input((6,)), lambda x: mean(table(x)) + mean(table(x + 1))]
+
+
 def build(stack):
     x, *rest = stack()
     outputs = x
@@ -50,10 +62,9 @@ def draw(model, x, seed=(1, 2), times=None):
 def literal_draws(net, model, x):
     """The oracle: the plain network, with all of its weights drawn anew for each prediction."""
     pairs = [
-        (getattr(layer, part), getattr(model.get_layer(layer.name), f"{part}_posterior"))
+        (variable, getattr(model.get_layer(layer.name), f"{part}_posterior"))
         for layer in net.layers
-        for part in ("kernel", "bias")
-        if getattr(layer, part, None) is not None
+        for part, variable in zip(("kernel", "bias"), layer.weights, strict=False)
     ]
 
     def once(_):
@@ -66,7 +77,9 @@ def literal_draws(net, model, x):
     return tf.function(lambda: tf.map_fn(once, tf.zeros(ROWS), parallel_iterations=1))().numpy()
 
 
-@pytest.mark.parametrize("stack", [dense, convolution, dense_on_rank_three, shared])
+@pytest.mark.parametrize(
+    "stack", [dense, convolution, dense_on_rank_three, shared, sequence, shared_embedding]
+)
 def test_rows_follow_the_posterior_and_are_independent(stack):
     tf.random.set_seed(0)
     net = build(stack)

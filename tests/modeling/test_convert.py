@@ -18,8 +18,9 @@ def test_conversion_preserves_the_function_of_every_allowed_layer(k):
     net, x = every_layer(k), np.random.default_rng(1).normal(size=(5, 9, 8, 2)).astype(np.float32)
     model = pb.convert(net, public_weights=True)
     np.testing.assert_allclose(mean_outputs(model, x), net(x), atol=2e-5)
-    kinds = {spec.kind for spec in trace(model).blueprint.layers} | {"Dense", "Conv2D"}
-    assert kinds >= set(allow_list._STANDARD)
+    kinds = {spec.kind for spec in trace(net).blueprint.layers}
+    # The other two take tokens and tables, as in tests/serving/test_own_inputs.py.
+    assert kinds | {"Embedding", "Columns"} >= set(allow_list._STANDARD)
 
 
 @both_kerases
@@ -152,9 +153,14 @@ def nested_by_name(k):
     return functional(k, lambda x: inner({"a": x, "b": k.layers.Dense(4)(x)}))
 
 
-def two_inputs(k):
-    inputs = [k.Input((2,)), k.Input((2,))]
-    return k.Model(inputs, k.layers.Dense(2)(k.layers.Add()(inputs)))
+def two_outputs(x, k):
+    return [k.layers.Dense(2)(x), k.layers.Dense(2)(x)]
+
+
+def through(*layers):
+    return lambda k: k.Sequential(
+        [k.Input((4,)), *(make(k.layers) for make in layers), k.layers.Flatten(), k.layers.Dense(2)]
+    )
 
 
 @both_kerases
@@ -164,10 +170,14 @@ def two_inputs(k):
         (own_call, "Sequential or functional"),
         (lambda k: "model.keras", "Sequential or functional"),
         (lambda k: k.Sequential([k.layers.Dense(2)]), "no input shape"),
-        (two_inputs, "one input and one output"),
+        (lambda k: functional(k, lambda x: two_outputs(x, k)), "Expected one output, received 2"),
+        (through(lambda L: L.Embedding(5, 2, mask_zero=True)), "mask_zero=True"),  # noqa: N803
+        (through(lambda L: L.Reshape((2, 2)), lambda L: L.GRU(2)), r"\(GRU\).*Use Conv1D"),  # noqa: N803
+        (lambda k: functional(k, lambda x: k.layers.Dense(4)(x) / x), "bare tensor operation"),
+        (lambda k: functional(k, lambda x: 2 / k.layers.Dense(4)(x)), "bare tensor operation"),
         (lambda k: functional(k, k.layers.Dense(2), (None, 4)), "fixed shape"),
         (lambda k: functional(k, k.layers.Dense(2), (3, 4)), "one output for each class"),
-        (lambda k: functional(k, lambda x: k.layers.Dense(2)(x) * 2), "bare tensor operation"),
+        (lambda k: functional(k, lambda x: k.layers.Dense(2)(x) ** 2), "bare tensor operation"),
         (lambda k: functional(k, k.layers.Softmax()), "no trainable Dense"),
         (
             lambda k: functional(k, lambda x: k.layers.Dropout(0.5)(x, training=True)),

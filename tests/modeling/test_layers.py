@@ -10,14 +10,16 @@ import tf_keras
 
 import tfpacbayes as pb
 
-NAMES = [name for name in pb.layers.__all__ if name != "Wavelets"]
+NAMES = [name for name in pb.layers.__all__ if name.startswith(("Dense", "Convolution"))]
 tfd = tfp.distributions
 
 
 def arguments(name):
     if "Dense" in name:
         return {"units": 3}, (5,)
-    return {"filters": 3, "kernel_size": 2, "strides": 2, "padding": "same"}, (3, 3, 2)
+    return {"filters": 3, "kernel_size": 2, "strides": 2, "padding": "same"}, (3, 3, 2)[
+        "1D" in name :
+    ]
 
 
 def model_of(name, **options):

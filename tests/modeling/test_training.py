@@ -287,16 +287,6 @@ def test_fit_refuses_bad_data_before_training(data, options, message):
         fit(pb.convert(mlp()), *data, **options)
 
 
-def test_keras_3_objects_get_their_replacement_named():
-    model = pb.convert(mlp())
-    with pytest.raises(TypeError, match=r"tf_keras\.optimizers\.Adam"):
-        model.compile(keras.optimizers.Adam(), pb.PacBayesLoss())
-    with pytest.raises(TypeError, match=r"tf_keras\.metrics\.AUC"):
-        model.compile("adam", pb.PacBayesLoss(), metrics=[keras.metrics.AUC()])
-    with pytest.raises(TypeError, match=r"tf_keras\.callbacks\.EarlyStopping"):
-        fit(model, X, Y, callbacks=[keras.callbacks.EarlyStopping()])
-
-
 @pytest.mark.parametrize("k", [keras, tf_keras])
 def test_the_loss_refuses_a_model_that_was_not_converted(k):
     net = mlp(keras=k)

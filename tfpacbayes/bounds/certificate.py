@@ -47,6 +47,8 @@ class Certificate:
         draw_seed: The seed that gives a deterministic network from the posterior.
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
+        forfeits: How many examples equal one that the prior has seen. `empirical_error` counts
+            them as mistakes, and `sample_size` leaves them out.
     """
 
     delta: float
@@ -68,6 +70,7 @@ class Certificate:
     tries: int = 1
     draw_seed: int | None = None
     holdout_bound: float | None = None
+    forfeits: int = 0
 
     def __post_init__(self) -> None:
         self._check_predictor()
@@ -76,6 +79,7 @@ class Certificate:
         theorems.check_count("draws", self.draws, minimum=self.sample_size)
         theorems.check_count("classes", self.classes, minimum=2)
         theorems.check_count("candidates", self.candidates, minimum=1)
+        theorems.check_count("forfeits", self.forfeits, minimum=0)
         if not 0 <= self.empirical_error <= 1:
             raise ValueError(f"Expected empirical_error in [0, 1], got {self.empirical_error}.")
         if not 0 <= self.selection_nats < math.inf:

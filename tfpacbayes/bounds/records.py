@@ -11,6 +11,7 @@ from tfpacbayes.bounds.theorems import check_count
 from tfpacbayes.errors import CertificationError
 
 Record = TypeVar("Record")
+_OPTIONAL = {"forfeits": 0}  # Left out when they have these values.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,9 @@ def write(certificate: Any, *, bound: str, version: int) -> str:
     fields = dataclasses.asdict(certificate)
     if "kl_by_layer" in fields:
         fields["kl_by_layer"] = dict(fields["kl_by_layer"])
+    fields = {
+        name: v for name, v in fields.items() if name not in _OPTIONAL or v != _OPTIONAL[name]
+    }
     record = {"format_version": version, bound: getattr(certificate, bound), **fields}
     return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
@@ -38,7 +42,7 @@ def read(cls: type[Record], text: str | bytes, *, bound: str, newest: int) -> Re
         record = json.loads(text)
         check_format_version(record, "certificate", newest)
         stated = float(record[bound])
-        values = {name: record[name] for name in cls.__annotations__}
+        values = {name: {**_OPTIONAL, **record}[name] for name in cls.__annotations__}
         if "kl_by_layer" in values:
             values["kl_by_layer"] = tuple(values["kl_by_layer"].items())
         values["assumptions"] = tuple(values["assumptions"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import decimal
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfpacbayes.bounds.vote import vote_factor
@@ -88,6 +88,19 @@ def vacuous_warning(certificate: Certificate) -> str:
     )
 
 
+def baseline_warnings(certificate: Certificate, class_counts: Sequence[int]) -> list[str]:
+    """Says if the bound is useless in a way that its statement does not already point out."""
+    error = 1 - max(class_counts) / sum(class_counts)
+    if certificate.error_bound < error or certificate.vacuous:
+        return []
+    warning = (
+        f"The bound of {percent_up(certificate.error_bound)} is no better than always guessing "
+        f"the commonest class, which errs on {error:.2%} of these examples. It takes more "
+        "examples, or more telling features, to show that the model is of use."
+    )
+    return [warning]
+
+
 def percent_up(fraction: float) -> str:
     """Formats a bound so that the printed figure is never smaller."""
     rounded = decimal.Decimal(fraction).quantize(decimal.Decimal("0.0001"), decimal.ROUND_CEILING)
@@ -117,6 +130,8 @@ def evidence(certificate: Certificate) -> dict[str, str]:
     error = f"{certificate.empirical_error:.2%}"
     nats, per_example = f"{certificate.kl:,.1f} nats", certificate.kl / certificate.sample_size
     rows = {"Examples counted": f"{certificate.sample_size:,}"}
+    if certificate.forfeits:
+        rows["Copies"] = f"{certificate.forfeits:,} of the prior's examples, counted as mistakes"
     if certificate.deterministic:
         rows["Observed error"] = f"{error} exactly, for the best of {certificate.tries:,} draw(s)"
         rows["log Q(w)/P(w)"] = f"{nats} ({per_example:.4f} for each example)"

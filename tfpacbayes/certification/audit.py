@@ -56,7 +56,8 @@ def audit(model: Any) -> Network:
         raise (DivergedError if _has_diverged(model) else CertificationError)(*violations)
     bayesian = [layer for layer in source.layers if isinstance(layer, BayesianLayer)]
     scales_moved = any(layer.current_prior() != layer.prior for layer in bayesian)
-    return Network(source.blueprint, weights, provenance, source.classes, scales_moved)
+    class_names = model.class_names if isinstance(model, BayesianModel) else None
+    return Network(source.blueprint, weights, provenance, source.classes, scales_moved, class_names)
 
 
 def _has_diverged(model: Any) -> bool:

@@ -18,7 +18,7 @@ from tfpacbayes.errors import CertificationError
 _MAX_SHARE_OF_COPIES = 0.05
 # A stream that does not state its length is taken to be endless beyond this.
 _MAX_UNSTATED_LENGTH = 10_000_000
-REMEDY_FOR_COPIES = (
+_REMEDY_FOR_COPIES = (
     "Pass each example once, without repeat() or oversampling. If independent examples can be "
     "equal, as with a few discrete features, pass natural_duplicates=True (in the shell, "
     "--natural_duplicates)."
@@ -38,6 +38,10 @@ class Census:
             without counting it is pessimistic in both cases.
         digest: The digest of those measured.
         natural_duplicates: Whether copies were declared to be coincidences, and so count.
+        forfeits: How many distinct ones equal an example of the prior's, without that
+            declaration. They do not count as n, and each counts as one more mistake.
+        copies: How many of all the examples repeat another.
+        class_counts: How many of all the examples each class has.
     """
 
     sample: Sample
@@ -46,6 +50,9 @@ class Census:
     size: int
     digest: str
     natural_duplicates: bool
+    forfeits: int = 0
+    copies: int = 0
+    class_counts: tuple[int, ...] = ()
 
     def batches(self) -> Iterator[tuple[Inputs, Labels]]:
         """Reads the examples again, and raises at the end if they were not the same."""
@@ -69,7 +76,8 @@ class Census:
 def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool) -> Census:
     """Reads the sample once, keeping eight bytes of each example."""
     natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
-    prints = _read_fingerprints(sample, natural_duplicates)
+    prints, counts = _read_fingerprints(sample, natural_duplicates)
+    copies = len(prints) - len(np.unique(prints))
     left_out = _NONE
     if split and digest(prints) != split.rest_digest:
         rest = prints[Remover(split.fingerprints).keep(prints)]
@@ -77,10 +85,18 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
         if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(split.fingerprints):
             raise CertificationError(_not_the_rest(prints, rest, split))
         prints, left_out = rest, split.fingerprints
-    rows = len(prints)
-    size = rows if natural_duplicates else len(np.unique(prints))
-    _refuse_copies(rows, size)
-    census = Census(sample, left_out, rows, size, digest(prints), natural_duplicates)
+    rows = size = len(prints)
+    forfeits = 0
+    if not natural_duplicates:
+        distinct = np.unique(prints)
+        if split:  # It has passed the test for many copies as a whole.
+            forfeits = int(np.isin(distinct, split.fingerprints).sum())
+        else:
+            refuse_many_copies(rows, len(distinct))
+        size = len(distinct) - forfeits
+    census = Census(
+        sample, left_out, rows, size, digest(prints), natural_duplicates, forfeits, copies, counts
+    )
     if size < MIN_SAMPLE_SIZE:
         raise CertificationError(
             f"Too few examples: {size} can be counted, and the theorem needs {MIN_SAMPLE_SIZE}. "
@@ -89,16 +105,20 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
     return census
 
 
-def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> Fingerprints:
+def _read_fingerprints(
+    sample: Sample, natural_duplicates: bool
+) -> tuple[Fingerprints, tuple[int, ...]]:
     may_be_endless = False
     if sample.dataset is not None:
         if violations := tf_data.violations(sample.dataset):
             raise CertificationError(*violations)
         may_be_endless = not tf_data.has_known_length(sample.dataset)
     parts, count, next_check = [_NONE], 0, 2**14
+    counts = np.zeros(sample.classes, np.int64)
     for x, y in sample.batches():
         parts.append(fingerprints(x, y))
         count += len(y)
+        counts += np.bincount(y, minlength=sample.classes)
         if may_be_endless and count > _MAX_UNSTATED_LENGTH:
             raise CertificationError(
                 f"The dataset seems endless: it has passed {_MAX_UNSTATED_LENGTH:,} examples. If "
@@ -108,15 +128,16 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> Fingerprints
             next_check *= 2
             distinct = len(np.unique(np.concatenate(parts)))
             if distinct < count / 2:
-                _refuse_copies(count, distinct)
-    return np.concatenate(parts)
+                refuse_many_copies(count, distinct)
+    return np.concatenate(parts), tuple(counts.tolist())
 
 
-def _refuse_copies(rows: int, distinct: int) -> None:
+def refuse_many_copies(rows: int, distinct: int) -> None:
+    """Raises CertificationError if more rows are copies than real data sets hold."""
     if rows - distinct > _MAX_SHARE_OF_COPIES * rows:
         raise CertificationError(
             f"The data is repeated: {rows - distinct:,} of {rows:,} examples are copies. Copies "
-            f"are no evidence. {REMEDY_FOR_COPIES}"
+            f"are no evidence. {_REMEDY_FOR_COPIES}"
         )
 
 

@@ -73,7 +73,7 @@ def certify(
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
     )
-    return request.with_holdout_bound(measure(request, draws, seed, votes=votes, progress=progress))
+    return request.compared(measure(request, draws, seed, votes=votes, progress=progress))
 
 
 def measure(

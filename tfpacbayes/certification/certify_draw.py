@@ -86,4 +86,4 @@ def certify_draw(
                 draw_seed=draw_seed,
             )
     best = min(certificates, key=lambda draw_seed: certificates[draw_seed].error_bound)
-    return drawn_model(request.network, best), request.with_holdout_bound(certificates[best])
+    return drawn_model(request.network, best), request.compared(certificates[best])

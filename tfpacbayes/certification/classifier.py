@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.errors import DivergedError
+from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.modeling import allow_list, heads
 from tfpacbayes.modeling.blueprint import Weights
 from tfpacbayes.modeling.provenance import weights_digest
@@ -38,18 +39,18 @@ class Classifier:
 
     def sample(self, x: Inputs, seed: NDArray[np.int32], times: int) -> NDArray[np.int64]:
         """For each example, its labels under `times` draws of its own."""
-        return _checked(*self._sample(x, seed, times)).reshape(len(x), times)
+        return _checked(self._sample, x, seed, times).reshape(len(x), times)
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> NDArray[np.int64]:
         """For each example, its label with the means of each posterior as the weights."""
         floats = self._stem.structured_outputs.shape[1:].num_elements()
         blocks = []
         for block in _split(x, max(1, _FLOATS_OF_FEATURES // floats)):
-            features = [self._stem(part) for part in _split(block, ROWS_PER_FORWARD_PASS)]
+            features = [_run(self._stem, part) for part in _split(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:
                 self.assign(weights)
-                columns.append(np.concatenate([_checked(*self._mean(part)) for part in features]))
+                columns.append(np.concatenate([_checked(self._mean, part) for part in features]))
             blocks.append(np.stack(columns, axis=1))
         return np.concatenate(blocks)
 
@@ -103,7 +104,20 @@ def _split(x: Inputs, rows: int) -> list[Inputs]:
     return np.split(x, range(rows, len(x), rows))
 
 
-def _checked(labels: tf.Tensor, finite: tf.Tensor) -> NDArray[np.int64]:
+def _run(graph: Any, *arguments: Any) -> Any:
+    try:
+        return graph(*arguments)
+    except tf.errors.InvalidArgumentError as error:
+        if not (found := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)):
+            raise
+        raise CertificationError(
+            f"An Embedding of {found[2]} tokens was given the token {found[1]}. Number the tokens "
+            "from 0, or raise the layer's input_dim."
+        ) from None
+
+
+def _checked(graph: Any, *arguments: Any) -> NDArray[np.int64]:
+    labels, finite = _run(graph, *arguments)
     if not finite:
         raise DivergedError(
             "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "

@@ -44,7 +44,7 @@ def draw(posterior: Network, seed: int) -> Draw:
             continue
         prior, total = prior_from_config(spec.settings["prior"]), 0.0
         fan_in = math.prod(values["kernel_mean"].shape[:-1])
-        for part in ("kernel", "bias") if spec.settings["use_bias"] else ("kernel",):
+        for part in ("kernel", "bias") if spec.settings.get("use_bias") else ("kernel",):
             mean = values[f"{part}_mean"].astype(np.float64)
             stddev = np.exp(values[f"{part}_log_stddev"].astype(np.float64))
             noise = generator.standard_normal(mean.shape)

@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +18,25 @@ import tf_keras
 from tfpacbayes import code_identity
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE, check_count
-from tfpacbayes.certification.census import REMEDY_FOR_COPIES, take_census
+from tfpacbayes.certification.census import refuse_many_copies, take_census
+from tfpacbayes.data import packing
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Inputs, Labels, Sample
 from tfpacbayes.data.split import PriorSplit, random_mask
+from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.modeling import heads
+from tfpacbayes.modeling import allow_list, feeding, heads
 from tfpacbayes.modeling.checkpoints import resumable_fit
-from tfpacbayes.modeling.convert import check_options, make_bayesian, unconvertible
+from tfpacbayes.modeling.convert import check_options, checked_trace, make_bayesian
 from tfpacbayes.modeling.model import BayesianModel
 from tfpacbayes.modeling.provenance import weights_digest
 from tfpacbayes.modeling.seeds import derive_seed, resolve_seed, seeded_initialisation
 from tfpacbayes.modeling.stem import Stem
 from tfpacbayes.modeling.tracing import Trace, trace
 from tfpacbayes.storage import json_digest
+
+# Of a larger split, evenly spaced rows are enough for means and vocabularies.
+_VALUES_FOR_STATISTICS = 2**26
 
 
 def learn_prior(
@@ -48,6 +53,7 @@ def learn_prior(
     estimator: str = "local",
     public_weights: bool = False,
     natural_duplicates: bool = False,
+    class_names: Sequence[str] | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     verbose: int | str = "auto",
@@ -55,7 +61,7 @@ def learn_prior(
     """Like `convert`, with the prior centred on a copy of `net` trained on part of the data.
 
     The model remembers that part. Train and certify it on all of the data: the certificate
-    counts only the rest. Normalisation layers are fitted on the prior's part, then frozen.
+    counts only the rest. `Columns` and normalisation layers are fitted on the prior's part alone.
 
     ```python
     model = learn_prior(net, x, y, prior=Gaussian(stddev=0.02))
@@ -66,9 +72,9 @@ def learn_prior(
 
     Args:
         net: As for `convert`. Its weights are ignored, unless they are declared public.
-        x: All the training inputs, or a finite `tf.data.Dataset` of (inputs, labels). The
-            prior's part is held in memory.
-        y: Integer or one-hot labels, unless `x` is a dataset.
+        x: All the training inputs, or a finite `tf.data.Dataset` of (inputs, labels). A large
+            prior's part is kept in a temporary file.
+        y: Integer, one-hot or text labels, unless `x` is a dataset.
         fraction: The prior's share of the examples, chosen by a seeded shuffle.
         prior: The distribution around the learned weights; by default `Gaussian()`.
         epochs: Passes of Adam over the prior's part, on cross-entropy.
@@ -79,8 +85,9 @@ def learn_prior(
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them.
-        natural_duplicates: Declares that equal examples arose independently. Without it they
-            are refused, because copies would leak across the split.
+        natural_duplicates: Declares that equal examples arose independently. Without it, many
+            are refused, and one that lies on both sides of the split counts as a mistake.
+        class_names: As for `convert`.
         checkpoints: A folder for the state after each epoch, and for TensorBoard's logs. The same
             call, with the same `seed`, resumes from it. Other data or arguments are refused.
         seed: Fixes the split, the initialisation, the order of the batches and the weights'
@@ -100,11 +107,10 @@ def learn_prior(
     if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
         raise ValueError(f"Expected a positive learning_rate, received {learning_rate!r}.")
     seed = resolve_seed(seed)
-    source = trace(net)
-    if violations := source.violations + unconvertible(
-        net, source, public_weights, learns_prior=True
-    ):
-        raise CertificationError(*violations)
+    source = checked_trace(net, public_weights, learns_prior=True)
+    names = packing.checked_names(class_names, source.classes)
+    names = names or packing.names_among(x, y, source.classes)
+    x, y = packing.as_examples(x, y, source.blueprint.schema(names))
 
     sample = Sample(x, y, input_shape=source.blueprint.input_shape, classes=source.classes)
     split, prior_x, prior_y = _split(
@@ -121,7 +127,7 @@ def learn_prior(
         tf_keras.optimizers.Adam(tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)),
         loss=_cross_entropy(source),
     )
-    batches = _shuffled_batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
+    batches = feeding.batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
     if augment is not None:
         if isinstance(augment, keras.Layer | tf_keras.layers.Layer):
             augment = functools.partial(augment, training=True)  # Or noise layers do nothing.
@@ -140,7 +146,9 @@ def learn_prior(
         raise DivergedError(
             "The prior's training diverged to NaN. Lower learning_rate, and scale the inputs."
         )
-    return make_bayesian(trained, prior, estimator, seed, public_weights, split)
+    model = make_bayesian(trained, prior, estimator, seed, public_weights, split)
+    model.class_names = names
+    return model
 
 
 def _split(
@@ -155,7 +163,7 @@ def _split(
             "Change the fraction, or use more data."
         )
     for_prior = random_mask(census.rows, prior_size, seed)
-    prints, inputs, labels = [], [], []
+    prints, inputs, labels = [], Spool(sample.input_shape, np.float32), []
     start = 0
     for x, y in census.batches():
         chosen = for_prior[start : start + len(y)]
@@ -164,31 +172,28 @@ def _split(
         inputs.append(x[chosen])
         labels.append(y[chosen])
     everything = np.concatenate(prints)
-    # Even a few matter: an oversampled example nearly always reaches the prior, so that the rest
-    # has too few of its kind.
-    if not natural_duplicates and (copies := len(everything) - len(np.unique(everything))):
-        raise CertificationError(
-            f"{copies:,} of {len(everything):,} examples are copies, so the prior's split would "
-            f"overlap with the rest. {REMEDY_FOR_COPIES}"
-        )
+    if not natural_duplicates:
+        refuse_many_copies(len(everything), len(np.unique(everything)))
     split = PriorSplit.of(everything, for_prior, natural_duplicates)
-    return split, np.concatenate(inputs), np.concatenate(labels)
+    return split, inputs.array(), np.concatenate(labels)
 
 
 def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf_keras.Model:
     copy = source.blueprint.build()
     if public_weights:
         source.blueprint.assign(copy, source.weights())
+    x = x[:: math.ceil(x.size / _VALUES_FOR_STATISTICS)]
     for index, (spec, original) in enumerate(
         zip(source.blueprint.layers, source.layers, strict=True)
     ):
         layer = copy.get_layer(spec.name)
         layer.trainable = original.trainable
-        if public_weights:
+        if spec.kind == "Columns" and layer.trainable:
+            layer.adapt(x)
+        elif public_weights:
             continue
-        if spec.kind in ("Dense", "Conv2D"):
-            start = seeded_initialisation(layer.kernel.shape, derive_seed(seed, "start", index))
-            layer.kernel.assign(start)
+        elif (kernel := allow_list.variables_of(layer).get("kernel")) is not None:
+            kernel.assign(seeded_initialisation(kernel.shape, derive_seed(seed, "start", index)))
         elif spec.kind == "Normalization" and layer.input_mean is None:
             before = tf_keras.Model(copy.input, layer.get_input_at(0))
             layer.adapt(before.predict(x, batch_size=1024, verbose=0), batch_size=1024)
@@ -202,10 +207,3 @@ def _cross_entropy(source: Trace) -> Any:
         return -tf.reduce_sum(targets * log_probabilities, axis=1)
 
     return cross_entropy
-
-
-def _shuffled_batches(x: Inputs, y: Labels, size: int, seed: int) -> tf.data.Dataset:
-    with tf.device("CPU"):
-        inputs, labels = tf.constant(x), tf.constant(y)
-    rows = tf.data.Dataset.range(len(y)).shuffle(len(y), seed=seed).batch(size)
-    return rows.map(lambda chosen: (tf.gather(inputs, chosen), tf.gather(labels, chosen)))

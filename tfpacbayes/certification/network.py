@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import Prior, SpikeAndSlab, learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.data.packing import as_examples
+from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
@@ -47,14 +49,21 @@ class Network:
     provenance: Provenance | None
     classes: int
     scales_moved: bool  # Whether a mixture's scales were learned, or left changed by a schedule.
+    class_names: tuple[str, ...] | None = None
 
     @property
     def split(self) -> PriorSplit | None:
         """The examples that the prior has seen, if it was learned."""
         return self.provenance.split if self.provenance else None
 
+    @property
+    def schema(self) -> Schema:
+        """What the network takes and returns."""
+        return self.blueprint.schema(self.class_names)
+
     def sample(self, x: Any, y: Any) -> Sample:
         """Examples as this network takes them."""
+        x, y = as_examples(x, y, self.schema)
         return Sample(x, y, input_shape=self.blueprint.input_shape, classes=self.classes)
 
     def random_tensors(self) -> Iterator[RandomTensor]:
@@ -62,7 +71,7 @@ class Network:
         for spec, values in zip(self.blueprint.layers, self.weights, strict=True):
             if not allow_list.is_bayesian(spec.kind):
                 continue
-            for part in ("kernel", "bias") if spec.settings["use_bias"] else ("kernel",):
+            for part in ("kernel", "bias") if spec.settings.get("use_bias") else ("kernel",):
                 yield RandomTensor(
                     spec.name,
                     prior_from_config(spec.settings["prior"]),
@@ -104,6 +113,10 @@ class Network:
         scales = sum(_SCALES_PER_MIXTURE if isinstance(p, SpikeAndSlab) else 1 for p in stated)
         return lattice.selection_nats(scales=learned + scales, candidates=candidates)
 
+    def forfeit_nats(self, forfeits: int) -> float:
+        """The price of counting copies of the prior's examples as mistakes; see `Census`."""
+        return math.log(4 * self.split.rest_size) if forfeits and self.split else 0.0
+
     def hashes(self, data: str) -> Hashes:
         """Digests of everything that the bound depends on. Layers' names are left out."""
         config = self.blueprint.unnamed()
@@ -112,6 +125,8 @@ class Network:
             priors.append(
                 [layer["settings"].pop(k, None) for k in ("prior", "seed", "given_centre")]
             )
+        if self.class_names:
+            config["class_names"] = self.class_names
         provenance = self.provenance and self.provenance.to_config()
         return Hashes(
             architecture=json_digest(config),
@@ -131,7 +146,7 @@ class Network:
             for spec in self.blueprint.layers
         )
         blueprint = dataclasses.replace(self.blueprint, layers=layers)
-        hashes = dataclasses.replace(self, blueprint=blueprint).hashes(data="")
+        hashes = dataclasses.replace(self, blueprint=blueprint, class_names=None).hashes(data="")
         return json_digest([hashes.architecture, hashes.prior])
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.statement import baseline_warnings
 from tfpacbayes.bounds.theorems import check_count, check_delta
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
@@ -54,7 +56,7 @@ class Request:
         self, *, mistakes: int, passes: int, kl_by_layer: dict[str, float], **predictor: Any
     ) -> Certificate:
         """Records a measurement. `predictor` holds the fields that say what was measured."""
-        draws = self.census.size * passes
+        draws, forfeits = self.census.size * passes, self.census.forfeits
         declared: dict[str, Any] = {
             "candidates": self._candidates,
             "prior_fixed": self._prior_fixed,
@@ -62,11 +64,14 @@ class Request:
         }
         return Certificate(
             delta=self._delta,
-            empirical_error=min(1.0, mistakes / draws),
+            empirical_error=min(1.0, (mistakes + forfeits * passes) / draws),
             kl=math.fsum(kl_by_layer.values()),
             sample_size=self.census.size,
             draws=draws,
-            selection_nats=self._selection_nats + math.log(predictor.get("tries", 1)),
+            selection_nats=self._selection_nats
+            + math.log(predictor.get("tries", 1))
+            + self.network.forfeit_nats(forfeits),
+            forfeits=forfeits,
             classes=self.network.classes,
             kl_by_layer=tuple(kl_by_layer.items()),
             assumptions=assumptions(self.network, **declared),
@@ -75,8 +80,10 @@ class Request:
             **predictor,
         )
 
-    def with_holdout_bound(self, certificate: Certificate) -> Certificate:
-        """Adds the comparison with plain hold-out, if the prior was learned."""
+    def compared(self, certificate: Certificate) -> Certificate:
+        """Warns if a constant guess does as well, and adds a learned prior's hold-out bound."""
+        for text in baseline_warnings(certificate, self.census.class_counts):
+            warnings.warn(text, stacklevel=3)
         if not self.network.split:
             return certificate
         bound = holdout_bound(self.network, self.census, self._delta, self._candidates)

@@ -6,7 +6,6 @@ nothing with the training estimators, whose rows are not independent draws.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,10 +13,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.row_draws import EmbeddingDraw, Rows, draw_outputs, draw_weights
 from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.blueprint import Weights
-from tfpacbayes.modeling.layers import BayesianConvolution, BayesianDense
+from tfpacbayes.modeling.layers import BayesianDense, EmbeddingReparameterization
 from tfpacbayes.modeling.wavelet_transform import working_floats
 from tfpacbayes.modeling.wavelets import TfKerasWavelets
 
@@ -25,19 +25,6 @@ from tfpacbayes.modeling.wavelets import TfKerasWavelets
 # gives depends on these two, so `verify` needs them unchanged for stored exports.
 _FLOATS_PER_CHUNK = 2**22
 _MAX_CHUNK_SIZE = 2048
-
-
-@dataclasses.dataclass(frozen=True)
-class _Rows:
-    """A layer's outputs. With `times`, no noise has reached them, and each stands for so many."""
-
-    values: tf.Tensor
-    times: tf.Tensor | None = None
-
-    def repeated(self) -> tf.Tensor:
-        if self.times is None:
-            return self.values
-        return tf.gather(self.values, tf.range(tf.shape(self.values)[0] * self.times) // self.times)
 
 
 class Sampler:
@@ -84,10 +71,18 @@ class Sampler:
         stddevs = [_stddevs(variables) for variables in self.variables]
 
         def step(chunk: tf.Tensor, outputs: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            def apply(index: int, inputs: Any) -> _Rows:
+            embeddings = {
+                index: EmbeddingDraw(layer, stddevs[index]["kernel"], seeds[chunk, index, 0])
+                for index, layer in enumerate(self._layers)
+                if isinstance(layer, EmbeddingReparameterization)
+            }
+
+            def apply(index: int, inputs: Any) -> Rows:
+                if index in embeddings:
+                    return Rows(embeddings[index](inputs.repeated()))
                 return self._sample_layer(index, inputs, stddevs[index], seeds[chunk, index])
 
-            rows = _Rows(x[chunk * size : (chunk + 1) * size], times)
+            rows = Rows(x[chunk * size : (chunk + 1) * size], times)
             return chunk + 1, outputs.write(chunk, self._blueprint.run(rows, apply).repeated())
 
         empty = tf.TensorArray(
@@ -107,18 +102,18 @@ class Sampler:
 
     def _sample_layer(
         self, index: int, inputs: Any, stddevs: Mapping[str, tf.Tensor], seeds: tf.Tensor
-    ) -> _Rows:
+    ) -> Rows:
         layer = self._layers[index]
         if isinstance(inputs, list):
             if all(part.times is not None for part in inputs):
-                return _Rows(layer([part.values for part in inputs]), inputs[0].times)
-            return _Rows(layer([part.repeated() for part in inputs]))
+                return Rows(layer([part.values for part in inputs]), inputs[0].times)
+            return Rows(layer([part.repeated() for part in inputs]))
         if not isinstance(layer, BayesianLayer):
-            return _Rows(layer(inputs.values, training=False), inputs.times)
+            return Rows(layer(inputs.values, training=False), inputs.times)
         if self._draws_outputs(index):
-            return _Rows(layer.activation(_draw_outputs(layer, inputs, stddevs, seeds[0])))
+            return Rows(layer.activation(draw_outputs(layer, inputs, stddevs, seeds[0])))
         # A layer that is used again gets the same seeds, and so the same weights.
-        return _Rows(layer.activation(_draw_weights(layer, inputs.repeated(), stddevs, seeds)))
+        return Rows(layer.activation(draw_weights(layer, inputs.repeated(), stddevs, seeds)))
 
     def _draws_outputs(self, index: int) -> bool:
         """Whether each weight meets each example once, so that the outputs are independent."""
@@ -136,6 +131,8 @@ class Sampler:
         floats = math.prod(shape)
         if isinstance(layer, TfKerasWavelets):
             floats += working_floats(layer.get_input_shape_at(0)[1:], layer.wavelengths)
+        if isinstance(layer, EmbeddingReparameterization):
+            return 4 * floats * self._blueprint.uses(index)
         if isinstance(layer, BayesianLayer) and not self._draws_outputs(index):
             floats += layer.fan_in * (math.prod(shape[:-1]) + shape[-1])  # Patches and a kernel.
         return int(floats)
@@ -144,42 +141,3 @@ class Sampler:
 def _stddevs(variables: Mapping[str, tf.Variable]) -> dict[str, tf.Tensor]:
     roles = {part: f"{part}_log_stddev" for part in ("kernel", "bias")}
     return {part: tf.exp(variables[role]) for part, role in roles.items() if role in variables}
-
-
-def _normal(shape: Any, seed: tf.Tensor) -> tf.Tensor:
-    return tf.random.stateless_normal(shape, seed, alg="philox")
-
-
-def _draw_outputs(
-    layer: BayesianLayer, inputs: _Rows, stddevs: Mapping[str, tf.Tensor], seed: tf.Tensor
-) -> tf.Tensor:
-    """Draws each row's outputs from the Gaussian that its own draw of the weights would give."""
-    mean = tf.matmul(inputs.values, layer.kernel_mean)
-    variance = tf.matmul(tf.square(inputs.values), tf.square(stddevs["kernel"]))
-    if layer.use_bias:
-        mean = tf.nn.bias_add(mean, layer.bias_mean)
-        variance = tf.nn.bias_add(variance, tf.square(stddevs["bias"]))
-    mean, stddev = (_Rows(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance)))
-    return mean + stddev * _normal(tf.shape(mean), seed)
-
-
-def _draw_weights(
-    layer: BayesianLayer,
-    inputs: tf.Tensor,
-    stddevs: Mapping[str, tf.Tensor],
-    seeds: tf.Tensor,
-) -> tf.Tensor:
-    """Draws a kernel and a bias for each row, and applies them at all of its positions."""
-    if isinstance(layer, BayesianConvolution):
-        sizes = ([1, *pair, 1] for pair in (layer.kernel_size, layer.strides, layer.dilation_rate))
-        inputs = tf.image.extract_patches(inputs, *sizes, padding=layer.padding.upper())
-    rows, positions = tf.shape(inputs)[0], tuple(inputs.shape[1:-1])
-    shape = layer.kernel_mean.shape
-    kernels = layer.kernel_mean + stddevs["kernel"] * _normal([rows, *shape], seeds[0])
-    outputs = tf.matmul(
-        tf.reshape(inputs, [rows, math.prod(positions), layer.fan_in]),
-        tf.reshape(kernels, [rows, layer.fan_in, shape[-1]]),
-    )
-    if layer.use_bias:
-        outputs += layer.bias_mean + stddevs["bias"] * _normal([rows, 1, shape[-1]], seeds[1])
-    return tf.reshape(outputs, [rows, *positions, shape[-1]])

@@ -28,15 +28,6 @@ _GRAMMARS = {
 }
 _NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE {mark}]") for mark in ("", ".", ",")}
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
-# pandas spells a value by what else its column holds: 1 as 1.0 beside a missing value, and a date
-# with a time beside another that has one. A row's code must not depend on the other rows.
-RESPELLINGS = (
-    (r"^(-?[0-9]+)\.0+$", r"\1"),
-    (r"(:[0-9][0-9])\.0+$", r"\1"),
-    (r"(:[0-9][0-9]\.[0-9]*[1-9])0+$", r"\1"),
-    (r" \+?00:00:00$", ""),
-)
-_RESPELLINGS = [(re.compile(pattern), rewrite) for pattern, rewrite in RESPELLINGS]
 
 
 def is_missing(cell: str) -> bool:
@@ -90,18 +81,10 @@ def encode_categories(cells: Cells) -> NDArray[np.float32]:
     """Encodes any cells as categories. It imports TensorFlow."""
     places: dict[str, int] = {}
     order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
-    distinct = [_respell(cell).encode("utf-8", "backslashreplace") for cell in places]
+    distinct = [cell.strip().encode("utf-8", "backslashreplace") for cell in places]
     return columns.category_codes(distinct).numpy()[order]
 
 
 def as_text(cells: Cells) -> Sequence[str]:
     """The cells as a file would hold them."""
     return cells.astype(str).tolist() if isinstance(cells, np.ndarray) else cells
-
-
-def _respell(cell: str) -> str:
-    cell = cell.strip()
-    if cell.endswith("0"):
-        for pattern, rewrite in _RESPELLINGS:
-            cell = pattern.sub(rewrite, cell)
-    return cell

@@ -43,8 +43,8 @@ class Sample:
         classes: int,
         soft_labels: bool = False,
     ) -> None:
-        self._input_shape = input_shape
-        self._classes = classes
+        self.input_shape = input_shape
+        self.classes = classes
         self._soft_labels = soft_labels
         self._batch_size = min(_MAX_BATCH_SIZE, max(1, _VALUES_PER_BATCH // math.prod(input_shape)))
         self.dataset = x if is_dataset(x) else None
@@ -64,16 +64,16 @@ class Sample:
         if self.dataset is not None:
             from tfpacbayes.data import tf_data
 
-            yield from tf_data.batches(self.dataset, self._input_shape, self._batch_size)
+            yield from tf_data.batches(self.dataset, self.input_shape, self._batch_size)
             return
         for start in range(0, len(self._x), self._batch_size):
             rows = slice(start, start + self._batch_size)
             yield self._x[rows], self._y[rows]
 
     def _checked_inputs(self, x: NDArray[Any], seen: int) -> Inputs:
-        if not fits(x.shape[1:], self._input_shape):
+        if not fits(x.shape[1:], self.input_shape):
             raise CertificationError(
-                f"Expected inputs of shape {self._input_shape}, received {x.shape[1:]}. "
+                f"Expected inputs of shape {self.input_shape}, received {x.shape[1:]}. "
                 "Pass the examples as the model takes them."
             )
         if x.dtype.kind not in "biuf":
@@ -81,7 +81,7 @@ class Sample:
                 f"Expected numeric inputs, received {x.dtype}. Convert them to float32."
             )
         with np.errstate(over="ignore"):
-            x = x.astype(np.float32, copy=False).reshape(-1, *self._input_shape)
+            x = x.astype(np.float32, copy=False).reshape(-1, *self.input_shape)
         finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
         if not finite.all():
             raise CertificationError(
@@ -94,20 +94,20 @@ class Sample:
         if y.dtype.kind not in "biuf":
             raise CertificationError(
                 f"Expected integer or one-hot labels, received {y.dtype}. "
-                f"Number the classes from 0 to {self._classes - 1}."
+                f"Number the classes from 0 to {self.classes - 1}."
             )
-        if y.shape[1:] == (self._classes,):
+        if y.shape[1:] == (self.classes,):
             valid = np.isclose(y.sum(axis=1), 1, atol=1e-3) & (y >= 0).all(axis=1)
             if not self._soft_labels:
                 valid &= ((y == 0) | (y == 1)).all(axis=1)
             labels, expected = y.argmax(axis=1), "one-hot labels (a single 1 among zeros)"
         elif y.shape[1:] in ((), (1,)):
             labels = y.reshape(-1)
-            valid = np.isin(labels, np.arange(self._classes))
-            expected = f"labels from 0 to {self._classes - 1}, one for each of the model's classes"
+            valid = np.isin(labels, np.arange(self.classes))
+            expected = f"labels from 0 to {self.classes - 1}, one for each of the model's classes"
         else:
             raise CertificationError(
-                f"Expected one integer or {self._classes} one-hot values as each label, received "
+                f"Expected one integer or {self.classes} one-hot values as each label, received "
                 f"shape {y.shape[1:]}. Give the model's last layer one unit for each class."
             )
         if not valid.all():

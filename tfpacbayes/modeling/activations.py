@@ -10,7 +10,7 @@ import tf_keras
 
 NAMES = (
     "linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "mish", "softplus",
-    "softsign", "tanh", "sigmoid", "softmax", "log_softmax",
+    "softsign", "tanh", "sigmoid", "softmax", "log_softmax", "exponential",
 )  # fmt: skip
 
 

@@ -16,8 +16,9 @@ import numpy as np
 import tf_keras
 
 from tfpacbayes.bounds.priors import prior_to_config
-from tfpacbayes.modeling import activations
+from tfpacbayes.modeling import activations, columns, remedies
 from tfpacbayes.modeling import layers as bayesian_layers
+from tfpacbayes.modeling.input_part import InputPart
 from tfpacbayes.modeling.wavelets import TfKerasWavelets, Wavelets
 
 
@@ -32,14 +33,34 @@ _CONVOLUTION = ("filters", "kernel_size", "strides", "padding", "dilation_rate",
 _POOLING = _Entry(("pool_size", "strides", "padding"))
 _BAYESIAN = ("prior", "seed", "given_centre")
 _POSTERIOR = ("kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev")
+_MAX_TOKENS = 2**24
 _CENTRES = ("kernel_centre", "bias_centre")
 
+_LAST_ONLY = ("Cropping1D", "SpatialDropout1D", "ZeroPadding1D")  # They take no data_format.
+# What one Keras or the other calls a layer's `kernel`.
+_KERNELS = {"Embedding": "embeddings", "DepthwiseConv2D": "depthwise_kernel"}
+
 MERGES = ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract")
+TRAINING_NOISE = (
+    "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D"
+)  # fmt: skip
+# These change nothing in inference, and a copy has Identity in their place.
+LEFT_OUT = (
+    "ActivityRegularization", "AlphaDropout", "RandomBrightness", "RandomContrast", "RandomFlip",
+    "RandomRotation", "RandomTranslation", "RandomZoom",
+)  # fmt: skip
 _STANDARD = {
     **dict.fromkeys((*MERGES, "Flatten", "Identity"), _Entry()),
     "Concatenate": _Entry(("axis",)),
     "Dense": _Entry(_DENSE, ("kernel", "bias")),
-    "Conv2D": _Entry(_CONVOLUTION, ("kernel", "bias")),
+    **dict.fromkeys(("Conv1D", "Conv2D"), _Entry(_CONVOLUTION, ("kernel", "bias"))),
+    "Embedding": _Entry(("input_dim", "output_dim"), ("kernel",)),
+    "DepthwiseConv2D": _Entry(("depth_multiplier", *_CONVOLUTION[1:]), ("kernel", "bias")),
+    "SeparableConv2D": _Entry(
+        ("depth_multiplier", *_CONVOLUTION), ("depthwise_kernel", "pointwise_kernel", "bias")
+    ),
+    "Columns": _Entry(("columns", "categories", "standardise", "flag_missing"), columns.VARIABLES),
+    "PReLU": _Entry(("shared_axes",), ("alpha",)),
     "BatchNormalization": _Entry(
         ("axis", "momentum", "epsilon", "center", "scale"),
         ("gamma", "beta", "moving_mean", "moving_variance"),
@@ -51,39 +72,55 @@ _STANDARD = {
     "LeakyReLU": _Entry(("alpha",)),
     "ReLU": _Entry(("max_value", "negative_slope", "threshold")),
     "Softmax": _Entry(("axis",)),
-    "AveragePooling2D": _POOLING,
-    "MaxPooling2D": _POOLING,
-    "GlobalAveragePooling2D": _Entry(("keepdims",)),
-    "GlobalMaxPooling2D": _Entry(("keepdims",)),
-    "Cropping2D": _Entry(("cropping",)),
-    "ZeroPadding2D": _Entry(("padding",)),
+    **{
+        f"{name}{rank}D": entry
+        for rank in (1, 2)
+        for name, entry in {
+            "AveragePooling": _POOLING,
+            "MaxPooling": _POOLING,
+            "GlobalAveragePooling": _Entry(("keepdims",)),
+            "GlobalMaxPooling": _Entry(("keepdims",)),
+            "Cropping": _Entry(("cropping",)),
+            "ZeroPadding": _Entry(("padding",)),
+        }.items()
+    },
+    "Resizing": _Entry(("height", "width", "interpolation")),
     "Permute": _Entry(("dims",)),
     "Reshape": _Entry(("target_shape",)),
     "Rescaling": _Entry(("scale", "offset")),
     "Wavelets": _Entry(("wavelengths", "cells")),
-    "Dropout": _Entry(("rate",)),
-    "SpatialDropout2D": _Entry(("rate",)),
+    **{name: _Entry(("stddev" if name == "GaussianNoise" else "rate",)) for name in TRAINING_NOISE},
 }
-_ENTRIES = _STANDARD | {
-    name: _Entry(
-        (*(_DENSE if "Dense" in name else _CONVOLUTION), *_BAYESIAN), _POSTERIOR + _CENTRES
-    )
-    for name in bayesian_layers.NAMES
+_ENTRIES = {
+    **_STANDARD,
+    "InputPart": _Entry(("inputs", "index")),
+    **{
+        name: _Entry((*_STANDARD[plain].settings, *_BAYESIAN), _POSTERIOR + _CENTRES)
+        for name, plain in bayesian_layers.PLAIN_KINDS.items()
+    },
 }
-_CLASSES = {
-    name: getattr(tf_keras.layers if name in _STANDARD else bayesian_layers, name)
+_OURS = {"Wavelets": TfKerasWavelets, "Columns": columns.TfKerasColumns, "InputPart": InputPart}
+_CLASSES: dict[str, Any] = {
+    name: _OURS.get(name)
+    or getattr(tf_keras.layers if name in _STANDARD else bayesian_layers, name)
     for name in _ENTRIES
-    if name != "Wavelets"
-} | {"Wavelets": TfKerasWavelets}
+}
 KERAS_3_CLASSES: dict[str, Any] = {
-    name: Wavelets if name == "Wavelets" else getattr(keras.layers, name) for name in _STANDARD
+    name: {"Wavelets": Wavelets, "Columns": columns.Columns}.get(name)
+    or getattr(keras.layers, name)
+    for name in _STANDARD
 }
 _KINDS = {cls: name for classes in (_CLASSES, KERAS_3_CLASSES) for name, cls in classes.items()}
+_KINDS |= {getattr(k.layers, name): "Identity" for k in (keras, tf_keras) for name in LEFT_OUT}
 # Settings that would change the function, and that the rebuilt layer leaves at these defaults.
 _REQUIRED = {
+    "antialias": False,
+    "crop_to_aspect_ratio": False,
     "data_format": "channels_last",
     "groups": 1,
     "invert": False,
+    "mask_zero": False,
+    "pad_to_aspect_ratio": False,
     "renorm": False,
     "rms_scaling": False,
     "virtual_batch_size": None,
@@ -112,6 +149,8 @@ def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
     for name, required in _REQUIRED.items():
         if getattr(layer, name, required) != required:
             raise ValueError(f"{name}={getattr(layer, name)!r} is unsupported. Use {required!r}.")
+    if getattr(layer, "input_dim", 0) > _MAX_TOKENS:
+        raise ValueError(f"float32 inputs can number only {_MAX_TOKENS:,} tokens. Use fewer.")
     settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
     axes: list[int] = [] if settings.get("axis") is None else np.ravel(settings["axis"]).tolist()
     if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
@@ -134,7 +173,7 @@ def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers
 def fixed_options(kind: str, name: str) -> dict[str, str]:
     """Arguments that keep a rebuilt layer the same, whatever this user's Keras defaults to."""
     options = {"name": name, "dtype": "float32"}
-    if kind == "Flatten" or kind.endswith("2D"):
+    if kind == "Flatten" or kind.endswith("2D") or (kind.endswith("1D") and kind not in _LAST_ONLY):
         options["data_format"] = "channels_last"
     return options
 
@@ -151,13 +190,16 @@ def roles_of(kind: str) -> tuple[str, ...]:
 
 def variables_of(layer: Any) -> dict[str, Any]:
     """The variables that define an allowed layer's function and prior, by role."""
-    found = {role: getattr(layer, role, None) for role in roles_of(_KINDS[type(layer)])}
+    kind = _KINDS[type(layer)]
+    found = {role: getattr(layer, role, None) for role in roles_of(kind)}
+    if kind in _KERNELS and hasattr(layer, _KERNELS[kind]):
+        found["kernel"] = getattr(layer, _KERNELS[kind])
     return {role: variable for role, variable in found.items() if variable is not None}
 
 
 def is_bayesian(kind: str) -> bool:
     """Whether layers of this kind have a posterior."""
-    return kind not in _STANDARD
+    return kind in bayesian_layers.PLAIN_KINDS
 
 
 def is_posterior(role: str) -> bool:
@@ -191,8 +233,5 @@ def _unknown_layer(layer: Any) -> str:
             "default a bias outside the KL. Use the one in tfpacbayes.layers."
         )
     if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
-        return "a bare tensor operation cannot be audited. Use a layer, such as Add or Rescaling."
-    return (
-        "the audit does not know this layer, so it may hide fitted values or mix examples. "
-        f"Replace it with any of: {', '.join(sorted(_STANDARD))}."
-    )
+        return remedies.BARE_OPERATION
+    return remedies.for_unknown_layer(type(layer).__name__, _STANDARD)

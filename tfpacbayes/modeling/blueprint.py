@@ -10,6 +10,8 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.records import Schema
 from tfpacbayes.modeling import allow_list
 
 Tensor = TypeVar("Tensor")
@@ -17,7 +19,7 @@ Head = Literal["logits", "softmax", "sigmoid"]
 # For each layer, its variables by role.
 Weights = Sequence[Mapping[str, NDArray[np.float32]]]
 
-_PASS_THROUGH = ("Dropout", "Flatten", "Identity", "Reshape")
+_PASS_THROUGH = (*allow_list.TRAINING_NOISE, "Flatten", "Identity", "Reshape")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +67,18 @@ class Blueprint:
         if function == "softmax":
             return "softmax"
         return "sigmoid" if function == "sigmoid" else "logits"
+
+    def schema(self, class_names: tuple[str, ...] | None = None) -> Schema:
+        """What the network takes, as its first layers describe it."""
+        settings = {spec.kind: spec.settings for spec in self.layers}
+        inputs = settings.get("InputPart", {}).get("inputs")
+        columns = settings.get("Columns", {}).get("columns")
+        return Schema(
+            input_shape=self.input_shape,
+            inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),
+            columns=columns and tuple(Column(*column) for column in columns),
+            class_names=class_names,
+        )
 
     def uses(self, layer: int) -> int:
         """How often a layer is called in one prediction."""
@@ -123,10 +137,12 @@ class Blueprint:
         return dataclasses.asdict(self)
 
     def unnamed(self) -> dict[str, Any]:
-        """`to_config` without the layers' names, which Keras numbers differently each time."""
+        """`to_config` without the names of layers and inputs, which Keras numbers anew."""
         config = self.to_config()
         for layer in config["layers"]:
             del layer["name"]
+            if layer["kind"] == "InputPart":
+                layer["settings"]["inputs"] = [shape for _, shape in layer["settings"]["inputs"]]
         return config
 
     @classmethod

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,22 @@ from tfpacbayes.modeling.provenance import Provenance, weights_digest
 from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
 from tfpacbayes.modeling.tracing import Trace, label, trace
 
+_MOST_LISTED = 3  # A frozen backbone has a hundred such layers.
+_REPARAMETERIZED = {
+    "Dense": "DenseReparameterization",
+    "Conv1D": "Convolution1DReparameterization",
+    "Conv2D": "Convolution2DReparameterization",
+    "Embedding": "EmbeddingReparameterization",
+}
 _REPLACEMENTS = {
-    "local": {"Dense": "DenseLocalReparameterization", "Conv2D": "Convolution2DReparameterization"},
-    "flipout": {"Dense": "DenseFlipout", "Conv2D": "Convolution2DFlipout"},
-    "reparameterization": {
-        "Dense": "DenseReparameterization",
-        "Conv2D": "Convolution2DReparameterization",
+    "local": {**_REPARAMETERIZED, "Dense": "DenseLocalReparameterization"},
+    "flipout": {
+        **_REPARAMETERIZED,
+        "Dense": "DenseFlipout",
+        "Conv1D": "Convolution1DFlipout",
+        "Conv2D": "Convolution2DFlipout",
     },
+    "reparameterization": _REPARAMETERIZED,
 }
 
 
@@ -33,9 +44,10 @@ def convert(
     prior: Prior | None = None,
     estimator: str = "local",
     public_weights: bool = False,
+    class_names: Sequence[str] | None = None,
     seed: int | None = None,
 ) -> BayesianModel:
-    """Returns a copy of `net` in which every Dense and Conv2D weight is a Gaussian.
+    """Returns a copy of `net` whose Dense, Conv1D, Conv2D and Embedding weights are Gaussians.
 
     ```python
     model = convert(net, prior=SpikeAndSlab())
@@ -53,6 +65,8 @@ def convert(
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
             certified. They become the prior's centre (unless `zero_mean`), and frozen and
             normalisation layers stay as they are. The certificate lists the declaration.
+        class_names: The labels, in the order of the outputs, for an export to return. By default,
+            labels that are text are sorted at the first `fit`.
         seed: Fixes the prior's centre and the weights' noise. By default it comes from
             Python's generator; `keras.utils.set_random_seed` fixes that, and Dropout too.
 
@@ -63,11 +77,32 @@ def convert(
         CertificationError: The result could never be certified. It lists every reason.
     """
     prior = check_options(prior, estimator)
+    source = checked_trace(net, public_weights, learns_prior=False)
+    model = make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
+    model.class_names = class_names
+    return model
+
+
+def checked_trace(net: Any, public_weights: bool, *, learns_prior: bool) -> Trace:
+    """Traces a network that can be converted. A frozen part of it loses its training noise."""
     source = trace(net)
-    violations = source.violations + unconvertible(net, source, public_weights, learns_prior=False)
-    if violations:
+    if violations := source.violations + _unconvertible(net, source, public_weights, learns_prior):
         raise CertificationError(*violations)
-    return make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
+    if left_out := [a.name for a in source.layers if type(a).__name__ in allow_list.LEFT_OUT]:
+        warnings.warn(
+            f"The layers {', '.join(left_out)} act only in training, and are left out. To augment, "
+            "pass augment= to learn_prior, or fit on an augmented dataset.",
+            stacklevel=3,
+        )
+    specs = tuple(
+        LayerSpec(spec.name, "Identity", {})
+        if spec.kind in allow_list.TRAINING_NOISE and not layer.trainable
+        else spec
+        for spec, layer in zip(source.blueprint.layers, source.layers, strict=True)
+    )
+    return dataclasses.replace(
+        source, blueprint=dataclasses.replace(source.blueprint, layers=specs)
+    )
 
 
 def check_options(prior: Prior | None, estimator: str) -> Prior:
@@ -79,13 +114,11 @@ def check_options(prior: Prior | None, estimator: str) -> Prior:
     return prior
 
 
-def unconvertible(
-    net: Any, source: Trace, public_weights: bool, *, learns_prior: bool
-) -> list[str]:
+def _unconvertible(net: Any, source: Trace, public_weights: bool, learns_prior: bool) -> list[str]:
     """Lists the variables of `net` that could be neither random nor vouched for."""
     if isinstance(net, BayesianModel):
         return ["The model is already converted. Train it as it is, or convert the original."]
-    found = []
+    found, unvouched = [], []
     random_layers = 0
     for spec, layer, values in zip(
         source.blueprint.layers, source.layers, source.weights(), strict=True
@@ -99,14 +132,19 @@ def unconvertible(
             if public_weights or learns_prior or layer.given_centre:
                 found.append(
                     f"{label(layer)}: a learned or public prior needs an ordinary network. "
-                    "Pass one with plain Dense and Conv2D layers."
+                    "Pass one with plain layers."
                 )
         elif _becomes_random(spec, layer):
             random_layers += 1
         elif not public_weights and not (learns_prior and layer.trainable):
-            found.append(unvouched_variables(layer))
+            unvouched.append(unvouched_variables(layer))
+    found += unvouched[:_MOST_LISTED]
+    if more := unvouched[_MOST_LISTED:]:
+        found.append(f"The same holds for {len(more)} more layers.")
     if not random_layers and not source.violations:
-        found.append("The model has no trainable Dense or Conv2D layer to make Bayesian. Add one.")
+        found.append(
+            "The model has no trainable Dense, Conv1D, Conv2D or Embedding layer. Add one."
+        )
     return found
 
 
@@ -115,7 +153,8 @@ def unvouched_variables(layer: Any) -> str:
     return (
         f"{label(layer)}: its weights or statistics are deterministic and may have seen the "
         "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
-        "own with learn_prior. If it was fitted on other data, pass public_weights=True."
+        "own with learn_prior. If it was fitted on other data, pass public_weights=True (in the "
+        "shell, --public_weights)."
     )
 
 
@@ -165,4 +204,4 @@ def _still_learning(spec: LayerSpec, layer: Any) -> LayerSpec:
 
 
 def _becomes_random(spec: LayerSpec, layer: Any) -> bool:
-    return spec.kind in ("Dense", "Conv2D") and bool(layer.trainable)
+    return spec.kind in _REPARAMETERIZED and bool(layer.trainable)

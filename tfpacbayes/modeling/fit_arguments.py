@@ -1,4 +1,4 @@
-"""Checks what is passed to `compile` and `fit`, and counts the training examples."""
+"""Checks what is passed to `fit`, and counts the training examples."""
 
 from __future__ import annotations
 
@@ -12,20 +12,6 @@ import tf_keras
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, Sample, is_dataset
 from tfpacbayes.errors import CertificationError
-
-_KERAS_3_FAMILIES = ("optimizers", "losses", "metrics", "callbacks")
-
-
-def refuse_keras_3(*arguments: Any) -> None:
-    """Names the replacement for a Keras 3 object, on which tf_keras would fail obscurely."""
-    for argument in tf.nest.flatten(arguments):
-        for cls in type(argument).__mro__:
-            path = cls.__module__.split(".")
-            if path[0] == "keras" and (family := path[2]) in _KERAS_3_FAMILIES:
-                raise TypeError(
-                    f"{type(argument).__name__} is from Keras 3, but TensorFlow Probability's "
-                    f"layers need tf_keras. Use tf_keras.{family}.{cls.__name__}."
-                )
 
 
 def refuse_weights(arguments: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The five Bayesian layers: dense or convolutional, by three gradient estimators.
+"""The Bayesian layers: dense, convolutional or an embedding, by three gradient estimators.
 
 They take the stock layer's shape and activation arguments, and these in place of its functions:
 `prior` (default `Gaussian()`), `use_bias`, and `seed` for the initialisation and the noise.
@@ -7,6 +7,7 @@ They take the stock layer's shape and activation arguments, and these in place o
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
@@ -16,13 +17,17 @@ from tfpacbayes.modeling import fusion
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer, Form
 from tfpacbayes.modeling.noise import Noise
 
-NAMES = (
-    "Convolution2DFlipout",
-    "Convolution2DReparameterization",
-    "DenseFlipout",
-    "DenseLocalReparameterization",
-    "DenseReparameterization",
-)
+# The ordinary layer that each stands for.
+PLAIN_KINDS = {
+    "Convolution1DFlipout": "Conv1D",
+    "Convolution1DReparameterization": "Conv1D",
+    "Convolution2DFlipout": "Conv2D",
+    "Convolution2DReparameterization": "Conv2D",
+    "DenseFlipout": "Dense",
+    "DenseLocalReparameterization": "Dense",
+    "DenseReparameterization": "Dense",
+    "EmbeddingReparameterization": "Embedding",
+}
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 # Without it the square root has no gradient on an all-zero row.
 _VARIANCE_FLOOR = 1e-16
@@ -42,17 +47,40 @@ class BayesianDense(BayesianLayer):
 
 
 class BayesianConvolution(BayesianLayer):
-    """A kernel that slides over an image."""
+    """A kernel that slides over an image or a sequence."""
 
     SHAPE_ARGUMENTS = ("filters", "kernel_size", "strides", "padding", "dilation_rate")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # The stock layers refuse causal padding, which we add ourselves.
+        causal = kwargs.get("padding") == "causal" and "1D" in type(self).__name__
+        super().__init__(*args, **({**kwargs, "padding": "valid"} if causal else kwargs))
+        if causal:
+            self.padding = "causal"
 
     def _kernel_shape(self, channels: int) -> tuple[int, ...]:
         return (*self.kernel_size, channels, self.filters)
 
     def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.nn.convolution(
-            inputs, kernel, list(self.strides), self.padding.upper(), None, list(self.dilation_rate)
-        )
+        inputs, padding = self.padded(inputs)
+        strides, rates = list(self.strides), list(self.dilation_rate)
+        return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
+
+    def padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
+        """The inputs, and the padding that TensorFlow's operations must still add."""
+        if self.padding != "causal":
+            return inputs, self.padding.upper()
+        before = self.dilation_rate[0] * (self.kernel_size[0] - 1)
+        return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
+
+
+class _Table(tf_keras.layers.Layer):
+    """Stands where the other layers have a stock one, as TensorFlow Probability has none."""
+
+    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
+        self.activation = tf_keras.activations.linear
 
 
 class _Reparameterization(BayesianLayer):
@@ -115,6 +143,39 @@ class DenseLocalReparameterization(
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         mean, variance = self._two_maps(inputs, tf.square(inputs), _moments)
         return self._activated(_gaussian, mean, variance, noise.normal(mean))
+
+
+@_register
+class EmbeddingReparameterization(_Reparameterization, _Table):
+    """An embedding that draws one table for each batch. It has no bias and no activation."""
+
+    SHAPE_ARGUMENTS = ("input_dim", "output_dim")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs, use_bias=False)
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.gather(kernel, tf.cast(inputs, tf.int32))
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["activation"], config["use_bias"]
+        return config
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (self.input_dim, self.output_dim)
+
+
+@_register
+class Convolution1DReparameterization(
+    _Reparameterization, BayesianConvolution, tfp_layers.Convolution1DReparameterization
+):
+    """A convolution over a sequence that draws one set of weights for each batch."""
+
+
+@_register
+class Convolution1DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution1DFlipout):
+    """A convolution over a sequence that draws once for each batch, and flips signs."""
 
 
 @_register

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,21 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.records import check_format_version
+from tfpacbayes.data import packing
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.frames import is_frame
+from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
-from tfpacbayes.modeling import allow_list, fit_arguments, heads, noise, pacing
+from tfpacbayes.data.spool import is_large
+from tfpacbayes.modeling import allow_list, feeding, fit_arguments, heads, keras_3, noise, pacing
 from tfpacbayes.modeling.bayesian_layer import BayesianLayer, training_step
 from tfpacbayes.modeling.blueprint import Blueprint, Weights
+from tfpacbayes.modeling.columns import TfKerasColumns
+from tfpacbayes.modeling.input_part import InputPart
 from tfpacbayes.modeling.loss import PacBayesLoss
 from tfpacbayes.modeling.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.modeling.provenance import Provenance
+from tfpacbayes.modeling.seeds import resolve_seed
 from tfpacbayes.modeling.stem import Stem
 from tfpacbayes.modeling.tracing import trace
 from tfpacbayes.modeling.updates import fuse_updates
@@ -38,13 +48,42 @@ class BayesianModel(tf_keras.Model):
     candidates: int = 1
     _monitor: Monitor | None = None
     _stem: Stem
+    # In JSON, as Keras would wrap a tuple in a tracker of its own.
+    _class_names = "null"
 
     def __call__(self, *args: Any, **kwargs: Any) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
+        x = args[0] if args else None
         with noise.one_draw():
-            if args and isinstance(args[0], dict) and _FEATURES in args[0]:
-                return self._stem.finish(args[0][_FEATURES], kwargs.get("training"))
+            if isinstance(x, dict) and _FEATURES in x:
+                return self._stem.finish(x[_FEATURES], kwargs.get("training"))
+            if is_frame(x):
+                args = (packing.as_rows(x, self.schema), *args[1:])
+            elif isinstance(x, dict | list | tuple) and (inputs := self.schema.inputs):
+                args = (packing.packed(x, inputs), *args[1:])
             return super().__call__(*args, **kwargs)
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The labels in the order of the outputs, if they are names. An export returns them."""
+        names = json.loads(self._class_names)
+        return names and tuple(names)
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        self._class_names = json.dumps(packing.checked_names(names, max(2, self.output_shape[-1])))
+
+    @property
+    def schema(self) -> Schema:
+        """What the model takes and returns."""
+        inputs = next((a.inputs for a in self.layers if isinstance(a, InputPart)), None)
+        columns = next((a.columns for a in self.layers if isinstance(a, TfKerasColumns)), None)
+        return Schema(
+            input_shape=self.input_shape[1:],
+            inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),
+            columns=columns and tuple(Column(*column) for column in columns),
+            class_names=self.class_names,
+        )
 
     @property
     def metrics(self) -> list[Any]:
@@ -61,8 +100,7 @@ class BayesianModel(tf_keras.Model):
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
-        fit_arguments.refuse_keras_3(args, kwargs)
-        super().compile(*args, **kwargs)
+        super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
         given = self._compile_config.config
         if given["jit_compile"] is None:
             self.jit_compile = pacing.whole_step_under_xla(self)
@@ -85,12 +123,11 @@ class BayesianModel(tf_keras.Model):
         For arrays, the outputs of costly fixed first layers are computed once for all epochs.
         """
         arguments = _named(tf_keras.Model.fit, args, kwargs)
+        self._compiled_monitor()
+        self.learn_class_names(arguments.get("x"), arguments.get("y"))
+        arguments = self._prepared(arguments)
         self._count(arguments)
-        needs_inputs = getattr(self.loss, "gradient_penalty", 0)
-        if isinstance(arguments.get("x"), np.ndarray | tf.Tensor) and not needs_inputs:
-            features = self._stem.features(arguments["x"])
-            if features is not None:
-                arguments["x"] = {_FEATURES: features}
+        arguments = self._fed(arguments)
         if self._pace is None:
             return super().fit(**arguments)
         with self._pace.fitting(self, arguments.get("callbacks")) as callbacks:
@@ -98,14 +135,27 @@ class BayesianModel(tf_keras.Model):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
+        arguments = _named(tf_keras.Model.evaluate, args, kwargs)
+        if not arguments.get("_use_cached_eval_dataset"):  # Otherwise `fit` has prepared them.
+            arguments = self._prepared(arguments)
         if not self._compiled_monitor().sample_size.numpy():
-            self._count(_named(tf_keras.Model.evaluate, args, kwargs))
-        return super().evaluate(*args, **kwargs)
+            self._count(arguments)
+        return super().evaluate(**arguments)
 
-    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. It also takes a DataFrame."""
+        rows = packing.as_rows(x, self.schema) if is_frame(x) else x
+        return super().predict(rows, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. n must be known from `fit`, or from the loss."""
         self._require_sample_size(self._compiled_monitor().sample_size.numpy())
-        return super().train_on_batch(*args, **kwargs)
+        return super().train_on_batch(*packing.as_examples(x, y, self.schema), *args, **kwargs)
+
+    def learn_class_names(self, x: Any, y: Any) -> None:
+        """Takes the classes' names from labels that are text, unless it has names already."""
+        if self.class_names is None:
+            self.class_names = packing.names_among(x, y, max(2, self.output_shape[-1]))
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
@@ -145,6 +195,7 @@ class BayesianModel(tf_keras.Model):
             "format_version": _CONFIG_VERSION,
             "provenance": self.provenance and self.provenance.to_config(),
             "candidates": self.candidates,
+            "class_names": self.class_names,
         }
 
     @classmethod
@@ -154,6 +205,7 @@ class BayesianModel(tf_keras.Model):
         model: BayesianModel = super().from_config(config, custom_objects)
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
         model.candidates = config["candidates"]
+        model.class_names = config.get("class_names")
         return model
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -167,9 +219,32 @@ class BayesianModel(tf_keras.Model):
             raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
         return self._monitor
 
+    def _prepared(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `fit` or `evaluate`, as a tf_keras model with one input takes them."""
+        x, y = packing.as_examples(arguments.get("x"), arguments.get("y"), self.schema)
+        prepared = {"x": x, "y": y, "callbacks": keras_3.adapted(arguments.get("callbacks"))}
+        if is_dataset(held_out := arguments.get("validation_data")):
+            prepared["validation_data"] = packing.as_rows(held_out, self.schema)
+        elif isinstance(held_out, list | tuple) and len(held_out) == 2:
+            prepared["validation_data"] = packing.as_examples(held_out[0], held_out[1], self.schema)
+        return {**arguments, **prepared}
+
+    def _fed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Puts the stem's outputs in the place of an array, and streams whichever is large."""
+        x, features = arguments["x"], None
+        if isinstance(x, np.ndarray | tf.Tensor) and not getattr(self.loss, "gradient_penalty", 0):
+            features = self._stem.features(x)
+        if not is_large(x if features is None else features):
+            return arguments if features is None else {**arguments, "x": {_FEATURES: features}}
+        x = x if features is None else features
+        streams = feeding.as_datasets({**arguments, "x": x}, resolve_seed(None))
+        for name in ("x", "validation_data"):
+            if features is not None and streams.get(name) is not arguments.get(name):
+                streams[name] = streams[name].map(lambda x, y: ({_FEATURES: x}, y))
+        return streams
+
     def _count(self, arguments: dict[str, Any]) -> None:
         monitor = self._compiled_monitor()
-        fit_arguments.refuse_keras_3(arguments.get("callbacks"))
         fit_arguments.refuse_weights(arguments)
         if getattr(self.loss, "sample_size", None) and is_dataset(arguments.get("x")):
             return  # Spares a pass over a stream that may be long, or readable only once.
@@ -213,4 +288,5 @@ def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
 
 def _named(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments
-    return {name: value for name, value in arguments.items() if name != "self"}
+    others = arguments.pop("kwargs", {})
+    return {name: value for name, value in {**arguments, **others}.items() if name != "self"}

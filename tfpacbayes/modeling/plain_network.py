@@ -9,15 +9,28 @@ import keras
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.modeling import allow_list
 from tfpacbayes.modeling.blueprint import Blueprint, LayerSpec, Weights, unused_name
+from tfpacbayes.modeling.layers import PLAIN_KINDS
 
 
 def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
     """Returns the network in which each Bayesian layer has its means as its weights."""
-    layers = [_layer(spec) for spec in blueprint.layers]
-    name = unused_name("x", {layer.name for layer in layers})
-    x = keras.Input(blueprint.input_shape, name=name, dtype="float32")
-    model = keras.Model(x, blueprint.run(x, lambda index, inputs: layers[index](inputs)))
-    for layer, values in zip(layers, weights, strict=True):
+    names = {spec.name for spec in blueprint.layers}
+    several = blueprint.schema().inputs
+    inputs = [
+        keras.Input(shape, name=unused_name(name, names), dtype="float32")
+        for name, shape in several or [("x", blueprint.input_shape)]
+    ]
+    layers = {
+        i: _layer(spec) for i, spec in enumerate(blueprint.layers) if spec.kind != "InputPart"
+    }
+
+    def apply(index: int, h: Any) -> Any:
+        if index in layers:
+            return layers[index](h)
+        return inputs[blueprint.layers[index].settings["index"]]
+
+    model = keras.Model(inputs if several else inputs[0], blueprint.run(inputs[0], apply))
+    for layer, values in ((layer, weights[index]) for index, layer in layers.items()):
         for role, variable in allow_list.variables_of(layer).items():
             variable.assign(values[role] if role in values else values[f"{role}_mean"])
         if isinstance(layer, keras.layers.Normalization):
@@ -26,9 +39,7 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
 
 
 def _layer(spec: LayerSpec) -> keras.Layer:
-    kind = spec.kind
-    if allow_list.is_bayesian(kind):
-        kind = "Dense" if kind.startswith("Dense") else "Conv2D"
+    kind = PLAIN_KINDS.get(spec.kind, spec.kind)
     settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
     if kind == "LeakyReLU":
         settings = {"negative_slope": settings["alpha"]}

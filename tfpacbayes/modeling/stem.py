@@ -9,10 +9,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.data.spool import Spool
+from tfpacbayes.modeling.allow_list import TRAINING_NOISE
 from tfpacbayes.modeling.tracing import Trace
 
-_COSTLY = ("Wavelets", "Conv2D", "Dense")
-_MAX_FLOATS = 2**29  # 2 GiB. Beyond it, each step computes its own features.
+_COSTLY = ("Wavelets", "Conv1D", "Conv2D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
+# Beyond 2 GiB, features are kept only if they are no larger than the inputs.
+_MAX_FLOATS = 2**29
 _ROWS_PER_CALL = 128
 
 
@@ -35,13 +38,13 @@ class Stem:
             self._run, input_signature=[tf.TensorSpec([None, *shape])], autograph=False
         )
         feature_shape = tuple(compute.get_concrete_function().structured_outputs.shape[1:])
-        if len(x) * math.prod(feature_shape) > _MAX_FLOATS:
+        if len(x) * math.prod(feature_shape) > max(_MAX_FLOATS, len(x) * math.prod(shape)):
             return None
-        features = np.empty((len(x), *feature_shape), np.float32)
+        features = Spool(feature_shape, np.float32)
         for start in range(0, len(x), _ROWS_PER_CALL):
             rows = slice(start, start + _ROWS_PER_CALL)
-            features[rows] = compute(np.asarray(x[rows], np.float32).reshape(-1, *shape))
-        return features
+            features.append(compute(np.asarray(x[rows], np.float32).reshape(-1, *shape)))
+        return features.array()
 
     def finish(self, features: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The network's outputs, from the stem's."""
@@ -57,4 +60,4 @@ class Stem:
     def _varies(self, index: int) -> bool:
         layer, kind = self._layers[index], self._blueprint.layers[index].kind
         updates_statistics = kind == "BatchNormalization" and layer.trainable
-        return bool(layer.trainable_weights or updates_statistics or "Dropout" in kind)
+        return bool(layer.trainable_weights or updates_statistics or kind in TRAINING_NOISE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from typing import Any
 
@@ -12,8 +13,9 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.modeling import allow_list
+from tfpacbayes.modeling import allow_list, operations
 from tfpacbayes.modeling.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
+from tfpacbayes.modeling.input_part import InputPart
 
 _UNKNOWN = "unknown"
 
@@ -51,17 +53,18 @@ def trace(model: Any) -> Trace:
     """Flattens a Sequential or functional model, nested models included.
 
     Raises:
-        CertificationError: The model has no graph with one input and one output to read.
+        CertificationError: The model has no graph with one output to read.
     """
     _check_graph(model)
-    tracer = _Tracer()
-    tracer.visit(model.outputs[0], {_key(model.inputs[0]): 0})
-    blueprint = Blueprint(
-        tuple(model.inputs[0].shape[1:]), tuple(tracer.specs), tuple(tracer.nodes)
-    )
+    shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
+    several = len(shapes) > 1
+    tracer = _Tracer(_input_parts(model) if several else {})
+    tracer.visit(model.outputs[0], {} if several else {_key(model.inputs[0]): 0})
+    input_shape = (sum(map(math.prod, shapes)),) if several else shapes[0]
+    blueprint = Blueprint(input_shape, tuple(tracer.specs), tuple(tracer.nodes))
     output_shape = tuple(model.outputs[0].shape[1:])
     units = output_shape[0] if len(output_shape) == 1 else None
-    violations = list(dict.fromkeys(tracer.violations))
+    violations = list(dict.fromkeys(tracer.violations)) + _misplaced_readers(blueprint)
     if not units:
         violations.append(
             f"Expected one output for each class, received shape {output_shape}. "
@@ -86,39 +89,56 @@ def label(layer: Any) -> str:
 
 
 class _Tracer:
-    def __init__(self) -> None:
+    def __init__(self, parts: dict[Any, InputPart]) -> None:
+        self._parts = parts
         self.layers: list[Any] = []
         self.specs: list[LayerSpec] = []
         self.input_ranks: list[int] = []
         self.nodes: list[Node] = []
         self.violations: list[str] = []
 
-    def visit(self, tensor: Any, known: dict[Any, Any]) -> int:
-        """Adds the nodes that make `tensor`, and returns its number."""
-        key = _key(tensor)
-        if key not in known:
-            layer, node_index, output_index = tensor._keras_history
-            sources = self._arguments(layer, layer._inbound_nodes[node_index])
-            inputs = [self.visit(source, known) for source in sources]
-            if _has_graph(layer) and len(inputs) == len(layer.inputs):
-                # One call of a nested model has one table, whichever of its outputs is wanted.
-                inner = known.setdefault(
-                    key[:2], dict(zip(map(_key, layer.inputs), inputs, strict=True))
-                )
-                known[key] = self.visit(layer.outputs[output_index], inner)
-            else:
-                rank = max((len(source.shape) for source in sources), default=0)
-                self.nodes.append(Node(self._index_of(layer, rank), tuple(inputs)))
-                known[key] = len(self.nodes)
-        return int(known[key])
+    def visit(self, output: Any, known: dict[Any, Any]) -> int:
+        """Adds the nodes that make a tensor, and returns its number."""
+        # With recursion, a deep backbone would pass Python's limit.
+        pending = [output]
+        while pending:
+            tensor = pending[-1]
+            if (key := _key(tensor)) not in known:
+                layer, sources = self._call_that_made(tensor)
+                if unknown := [source for source in sources if _key(source) not in known]:
+                    pending += reversed(unknown)
+                    continue
+                known[key] = self._add(tensor, layer, sources, known)
+            pending.pop()
+        return int(known[_key(output)])
 
-    def _arguments(self, layer: Any, node: Any) -> list[Any]:
+    def _add(self, tensor: Any, layer: Any, sources: list[Any], known: dict[Any, Any]) -> int:
+        inputs = [known[_key(source)] for source in sources]
+        if _has_graph(layer) and len(inputs) == len(layer.inputs):
+            # One call of a nested model has one table, whichever of its outputs is wanted.
+            table = dict(zip(map(_key, layer.inputs), inputs, strict=True))
+            inner = known.setdefault(_key(tensor)[:2], table)
+            return self.visit(layer.outputs[_key(tensor)[2]], inner)
+        if isinstance(layer, InputPart) and not sources:
+            inputs, rank = [0], 2
+        else:
+            rank = max((len(source.shape) for source in sources), default=0)
+        self.nodes.append(Node(self._index_of(layer, rank), tuple(inputs)))
+        return len(self.nodes)
+
+    def _call_that_made(self, tensor: Any) -> tuple[Any, list[Any]]:
+        if _key(tensor) in self._parts:
+            return self._parts[_key(tensor)], []
+        layer, node_index, _ = tensor._keras_history
+        node = layer._inbound_nodes[node_index]
         if hasattr(node, "arguments"):
             args, kwargs = node.arguments.args, node.arguments.kwargs
         else:
             args, kwargs = node.call_args, node.call_kwargs
         values = [v for v in tf.nest.flatten([args, kwargs]) if v is not None and v is not False]
         tensors = [value for value in values if hasattr(value, "_keras_history")]
+        if (equivalent := operations.as_layer(layer, args, kwargs)) is not None:
+            return equivalent, tensors
         takes_several = _has_graph(layer) or type(layer).__name__ in allow_list.MERGES
         plain_call = len(tensors) == len(values) and (takes_several or len(tensors) == 1)
         if _has_graph(layer) and not _passes_in_order(layer, (*args, *kwargs.values()), tensors):
@@ -131,7 +151,7 @@ class _Tracer:
                 f"{label(layer)}: it is called with an extra argument, such as training=True, a "
                 "mask or a constant. Call it on its inputs alone."
             )
-        return tensors
+        return layer, tensors
 
     def _index_of(self, layer: Any, input_rank: int) -> int:
         try:
@@ -149,6 +169,28 @@ class _Tracer:
         self.specs.append(LayerSpec(name, kind, settings))
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1
+
+
+def _input_parts(model: Any) -> dict[Any, InputPart]:
+    """A layer for each of several inputs. In a dict, an input goes by its key."""
+    given = model.input if isinstance(model.input, dict) else {}
+    keys = {_key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
+    inputs = [(keys.get(_key(t), t._keras_history[0].name), t.shape[1:]) for t in model.inputs]
+    return {
+        _key(tensor): InputPart(inputs=inputs, index=index, name=f"part_{index}", dtype="float32")
+        for index, tensor in enumerate(model.inputs)
+    }
+
+
+def _misplaced_readers(blueprint: Blueprint) -> list[str]:
+    """These layers say what the input means, so nothing else may read it."""
+    kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
+    first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
+    if "Columns" in kinds and not (first == ["Columns"] and kinds.count("Columns") == 1):
+        return ["Columns must come first, once, and be the only layer that reads the one input."]
+    if kinds.count("InputPart") != first.count("InputPart"):
+        return ["A converted model with several inputs cannot be nested. Convert the whole model."]
+    return []
 
 
 def _passes_in_order(model: Any, arguments: tuple[Any, ...], tensors: list[Any]) -> bool:
@@ -188,13 +230,14 @@ def _check_graph(model: Any) -> None:
         raise CertificationError(
             "The model has no input shape yet. Put Input(shape=...) first among its layers."
         )
-    if len(model.inputs) != 1 or len(model.outputs) != 1:
+    if len(model.outputs) != 1:
         raise CertificationError(
-            f"Expected one input and one output, received {len(model.inputs)} and "
-            f"{len(model.outputs)}. Concatenate the inputs, and keep only the class output."
+            f"Expected one output, received {len(model.outputs)}. Keep the one for the classes: "
+            "Model(net.inputs, net.outputs[0])."
         )
-    shape = tuple(model.inputs[0].shape[1:])
-    if not shape or None in shape:
-        raise CertificationError(
-            f"Expected inputs of a fixed shape, received {shape}. Give Input every dimension."
-        )
+    for shape in (tuple(tensor.shape[1:]) for tensor in model.inputs):
+        if not shape or None in shape:
+            raise CertificationError(
+                f"Expected inputs of a fixed shape, received {shape}. Give Input every dimension, "
+                "and (1,) for a single number."
+            )

@@ -9,13 +9,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from tfpacbayes import complexity
 from tfpacbayes.complexity import checks
 from tfpacbayes.data.sources import Source, read_source
 from tfpacbayes.modeling.architectures import build
+from tfpacbayes.modeling.model_file import load_network
 from tfpacbayes.pipeline.analysis_plots import plot_lambdas, plot_scales
 
 FORMAT_VERSION = 1
@@ -66,7 +66,7 @@ def analyze(
     names = architectures or (_DEFAULT_ARCHITECTURES if model is None else ())
     nets = {name: build(name, x.shape[1:], source.classes, seed=seed) for name in names}
     if model is not None:
-        nets[pathlib.Path(model).name] = _load(pathlib.Path(model))
+        nets[pathlib.Path(model).name] = load_network(pathlib.Path(model))
     inputs = {name: _shaped_for(net, x, source) for name, net in nets.items()}
     out = pathlib.Path(out)
     out.mkdir(parents=True, exist_ok=True)
@@ -95,19 +95,6 @@ def analyze(
     plot_scales(report, out / "scales.png")
     plot_lambdas(report, out / "lambdas.png")
     return _summary(report, out)
-
-
-def _load(path: pathlib.Path) -> Any:
-    # Keras's older formats have no safe mode.
-    if path.suffix != ".keras" or not path.is_file():
-        raise ValueError(f"{path} is not a .keras file. Write one with net.save('net.keras').")
-    try:
-        return keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
-    except Exception as error:  # Keras raises many types for a file that it cannot use.
-        raise ValueError(
-            f"Keras 3 cannot load {path} in safe mode: {str(error)[:200]}\nFor a model with custom "
-            "code, or one from tf_keras, call tfpacbayes.complexity.scan_prior_scales in Python."
-        ) from error
 
 
 def _shaped_for(net: Any, x: np.ndarray, source: Source) -> np.ndarray:

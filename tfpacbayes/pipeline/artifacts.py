@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.data import records
+from tfpacbayes.data import records, spool
+from tfpacbayes.data.columns import Column
 from tfpacbayes.pipeline.runner import Artifact
 
 
@@ -17,12 +18,20 @@ class Examples(Artifact):
 
     def arrays(self) -> records.Examples:
         """The inputs and the labels."""
-        return records.Examples(*(np.load(self.folder / f"{name}.npy") for name in "xy"))
+        paths = (self.folder / f"{name}.npy" for name in "xy")
+        return records.Examples(
+            *(
+                np.load(p, "r" if p.stat().st_size > spool.MAX_BYTES_IN_MEMORY else None)
+                for p in paths
+            )
+        )
 
     def source(self) -> records.Source:
         """The split as a source of training examples. It has no name and no test set."""
         record = self.record
-        shape, names = record["image_shape"], record["class_names"]
+        shape, names, columns, inputs = (
+            record[key] for key in ("image_shape", "class_names", "columns", "inputs")
+        )
         return records.Source(
             "data",
             self.arrays(),
@@ -31,6 +40,9 @@ class Examples(Artifact):
             shape and tuple(shape),
             record["value_range"],
             names and tuple(names),
+            record["labels_are_names"],
+            columns and tuple(Column(*column) for column in columns),
+            inputs and tuple((name, tuple(shape)) for name, shape in inputs),
         )
 
 

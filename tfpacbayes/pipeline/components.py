@@ -8,6 +8,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 import keras
 import numpy as np
@@ -15,7 +16,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
@@ -23,14 +24,16 @@ from tfpacbayes.modeling import training
 from tfpacbayes.modeling.seeds import derive_seed
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.recipe import Plan
-from tfpacbayes.serving import manifest
+from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.export import export
+from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.verify import verify
 from tfpacbayes.tuning import accounting, trials
 from tfpacbayes.tuning.search import Search
 
 _TEST_DRAWS = 30_000
 _FEW_EXAMPLES = 500
+_MANY_COPIES = 0.01
 
 
 def validate(
@@ -44,13 +47,27 @@ def validate(
         raise DataError("The training examples have only one class. Check the labels.")
     sample = Sample(x, y, input_shape=x.shape[1:], classes=source.classes)
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
-    counts = np.bincount(y, minlength=source.classes)
-    warnings = []
+    counts = np.array(census.class_counts)
+    warnings = _about_copies(census)
     if empty := int((counts == 0).sum()):
         warnings.append(f"{empty:,} of the {source.classes:,} classes have no training example.")
     if census.size < _FEW_EXAMPLES:
         warnings.append(f"With only {census.size:,} examples, any bound will be loose.")
     return {"class_counts": counts.tolist(), "warnings": warnings}
+
+
+def _about_copies(census: Census) -> list[str]:
+    found = f"{census.copies:,} of the {census.rows:,} rows are duplicates of others."
+    if census.copies and not census.natural_duplicates:
+        return [
+            (
+                f"{found} They are not counted, and each that the prior has seen counts as a "
+                "mistake. If they arose independently, --natural_duplicates gives a tighter bound."
+            )
+        ]
+    if census.copies > _MANY_COPIES * census.rows:
+        return [f"{found} As declared, all count; if they are copies, the certificate is wrong."]
+    return []
 
 
 def tune(plan: Plan, max_trials: int, candidates: int, folder: Path) -> dict[str, Any]:
@@ -85,6 +102,8 @@ def train(plan: Plan, chosen: artifacts.Hyperparameters, folder: Path) -> dict[s
     keras.utils.set_random_seed(plan.seed)
     tf_keras.utils.set_random_seed(plan.seed)
     model = plan.recipe.build(accounting.for_build(hp), job)
+    if job.source.labels_are_names:
+        model.class_names = job.source.class_names
     design = audit(model).design()
     options = accounting.ask_training(lambda view: plan.recipe.training(view, job), hp)
     training.check_options(options)
@@ -103,14 +122,16 @@ def certify(
     # On the model, it holds even if a recipe forgets to pass the options on.
     model.candidates *= chosen.record["candidates"]
     examples = plan.examples.arrays()
-    served, certificate = plan.recipe.certify(
-        model,
-        examples.x,
-        examples.y,
-        delta=plan.delta,
-        natural_duplicates=plan.natural_duplicates,
-        seed=derive_seed(plan.seed, "certifier"),
-    )
+    with catch_warnings():
+        filterwarnings("ignore", "The bound of")  # The summary will say so.
+        served, certificate = plan.recipe.certify(
+            model,
+            examples.x,
+            examples.y,
+            delta=plan.delta,
+            natural_duplicates=plan.natural_duplicates,
+            seed=derive_seed(plan.seed, "certifier"),
+        )
     export(served, certificate, folder / "model")
     verify(folder / "model")
     return {"error_bound": certificate.error_bound, "data": plan.examples.digest}
@@ -120,15 +141,15 @@ def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> 
     """The error of the graph that is served. Nothing is decided by it."""
     saved_model = tf.saved_model.load(str(exported.path))
     signature, examples = saved_model.signatures["seeded"], test.arrays()
-    shape = tuple(signature.structured_input_signature[1]["x"].shape[1:])
-    certificate = exported.certificate
-    sample = Sample(examples.x, examples.y, input_shape=shape, classes=certificate.classes)
+    _, network, certificate = read_export(exported.path)
+    sample = network.sample(examples.x, examples.y)
     passes = 1 if certificate.deterministic else min(30, -(-_TEST_DRAWS // len(examples.y)))
     wrong: list[Any] = []
     for _ in range(passes):
         for x, y in sample.batches():
             for start in range(0, len(y), ROWS_PER_FORWARD_PASS):
                 rows = slice(start, start + ROWS_PER_FORWARD_PASS)
-                served = signature(x=tf.constant(x[rows]), seed=tf.constant([0, len(wrong)]))
-                wrong.append(served["label"].numpy() != y[rows])
+                inputs = interface.as_arguments(x[rows], network.schema)
+                served = signature(**inputs, seed=tf.constant([0, len(wrong)]))
+                wrong.append(interface.class_ids(served) != y[rows])
     return {"error": float(np.concatenate(wrong).mean()), "count": len(examples.y)}

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import tf_keras
 from tf_keras import layers
 
 from tfpacbayes.data.records import Source
+from tfpacbayes.modeling.columns import TfKerasColumns
 from tfpacbayes.modeling.wavelets import TfKerasWavelets
 
 _FILTERS = 16
@@ -18,6 +21,13 @@ def default_network(
 ) -> tf_keras.Model:
     """An MLP, on wavelets for images and on one convolution for tiny ones. It takes raw inputs."""
     stack = [tf_keras.Input(source.train.x.shape[1:])]
+    mlp = functools.partial(_mlp, width, more_dropout, source.classes)
+    if source.columns:
+        return tf_keras.Sequential([*stack, TfKerasColumns(source.columns), *mlp()])
+    if source.inputs:
+        inputs = [tf_keras.Input(shape or (1,), name=name) for name, shape in source.inputs]
+        joined = layers.Concatenate()([layers.Flatten()(x) for x in inputs])
+        return tf_keras.Model(inputs, tf_keras.Sequential([layers.Normalization(), *mlp()])(joined))
     if source.image_shape and (side := min(source.image_shape[:2])) > _SMALL_IMAGE:
         finest = min(3 * max(1, side / 32), 64)
         stack += [
@@ -36,7 +46,9 @@ def default_network(
         stack += [layers.Conv2D(_FILTERS, 3, padding="same", activation="relu"), layers.Flatten()]
     else:
         stack += [layers.Flatten(), layers.Normalization()]
-    stack.append(layers.Dense(width * _HIDDEN_UNITS, activation="relu"))
-    if more_dropout:
-        stack.append(layers.Dropout(0.3))
-    return tf_keras.Sequential([*stack, layers.Dense(source.classes)])
+    return tf_keras.Sequential([*stack, *mlp()])
+
+
+def _mlp(width: int, more_dropout: bool, classes: int) -> list[layers.Layer]:
+    hidden = layers.Dense(width * _HIDDEN_UNITS, activation="relu")
+    return [hidden, *([layers.Dropout(0.3)] if more_dropout else []), layers.Dense(classes)]

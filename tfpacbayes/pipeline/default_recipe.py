@@ -12,7 +12,7 @@ from tfpacbayes.pipeline.recipe import Job, Recipe
 # The recipe was chosen with public data sets in view, so every run pays for its family: two
 # widths, a hidden layer or none, two rates of dropout, a fraction of 0.5 or 0.7, two lengths of
 # training, and batch normalisation or none.
-_CANDIDATES = 2**6
+CANDIDATES = 2**6
 # Images like those that Wavelets and its classifier were designed on pay for that search too.
 _DESIGN_SHAPES = ((28, 28, 1), (32, 32, 3))
 _MAX_EPOCHS = 30
@@ -25,25 +25,35 @@ _SMALL_DATA = 10_000
 class DefaultRecipe(Recipe):
     """Its methods import TensorFlow themselves, so that a run with nothing to do stays quick."""
 
-    def build(self, hp: Any, job: Job) -> Any:
-        from tfpacbayes.certification.learned_prior import learn_prior
+    public_weights = False
+
+    def network(self, hp: Any, job: Job) -> tuple[Any, str]:
+        """An ordinary network, and a name for the choices that made it."""
         from tfpacbayes.pipeline.default_network import default_network
-        from tfpacbayes.tuning.spaces import gaussian
 
         width, more_dropout = hp.Choice("width", [1, 2, 4]), hp.Boolean("more_dropout")
+        net = default_network(job.source, width=width, more_dropout=more_dropout)
+        return net, f"{width}-{int(more_dropout)}"
+
+    def build(self, hp: Any, job: Job) -> Any:
+        from tfpacbayes.certification.learned_prior import learn_prior
+        from tfpacbayes.tuning.spaces import gaussian
+
+        net, name = self.network(hp, job)
         fraction = hp.Choice("prior_fraction", [0.5, 0.3, 0.7])
         examples = job.source.train
         return learn_prior(
-            default_network(job.source, width=width, more_dropout=more_dropout),
+            net,
             examples.x,
             examples.y,
             fraction=fraction,
             prior=gaussian(hp, stddev=(0.00125, 0.02)),
             epochs=_epochs(_EXAMPLES_FOR_THE_PRIOR, len(examples.y) * fraction),
             batch_size=_batch_size(job),
+            public_weights=self.public_weights,
             natural_duplicates=job.natural_duplicates,
             # Trials that differ only in the scale share one centre.
-            checkpoints=job.folder / f"prior-{width}-{int(more_dropout)}-{fraction}",
+            checkpoints=job.folder / f"prior-{name}-{fraction}",
             seed=job.seed,
             verbose=job.verbose,
         )
@@ -63,7 +73,12 @@ class DefaultRecipe(Recipe):
         }
 
     def candidates(self, source: Source) -> int:
-        return _CANDIDATES * (WAVELET_DESIGNS if source.image_shape in _DESIGN_SHAPES else 1)
+        return CANDIDATES * wavelet_designs(source)
+
+
+def wavelet_designs(source: Source) -> int:
+    """How many candidates the wavelet layer costs on this data."""
+    return WAVELET_DESIGNS if source.image_shape in _DESIGN_SHAPES else 1
 
 
 def _batch_size(job: Job) -> int:

@@ -7,17 +7,18 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfpacbayes import storage
-from tfpacbayes.data import records
-from tfpacbayes.data.sources import Source, read_source
+from tfpacbayes.data import idx, image_folders, records
+from tfpacbayes.data.sources import Schema, Source, read_source
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.artifacts import Examples
+from tfpacbayes.pipeline.own_model import OwnModelRecipe
 from tfpacbayes.pipeline.runner import Runner
 
 _SPLITS = ("train", "test")
@@ -32,16 +33,38 @@ class Data:
     read: Callable[[], Source]
 
 
-def locate(data: str | os.PathLike[str] | Source) -> Data:
-    """Reads the data, unless it is a prepared tfds data set, which would need TensorFlow."""
-    if isinstance(data, str) and data.startswith("tfds:"):
-        return _locate_tfds(data)
-    source = data if isinstance(data, Source) else read_source(data)
-    return Data(source.name, {split: _digest(source, split) for split in _SPLITS}, lambda: source)
+def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None = None) -> Data:
+    """Reads the data only if its files cannot stand for it, since reading may take long.
+
+    Args:
+        data: A `Source`, or what `read_source` takes.
+        options: Its arguments `label`, `categorical` and `ignore`.
+        model: What the examples must suit.
+    """
+    if isinstance(data, Source):
+        if any(options.values()):
+            raise ValueError("A Source is read already: leave out label, categorical and ignore.")
+        return _by_content(data)
+
+    @functools.cache
+    def read() -> Source:
+        if _is_tfds(data):
+            quiet.import_tensorflow()
+        return read_source(data, **options, schema=model.schema() if model else Schema())
+
+    found = _tfds_files(data, read) if _is_tfds(data) else _files(data)
+    if found is None:
+        return _by_content(read())
+    name, files = found
+    digest = storage.json_digest([files, dict(options), model and vars(model)])
+    return Data(name, dict.fromkeys(_SPLITS, digest), read)
 
 
-def example_gen(runner: Runner, data: Data) -> tuple[Examples, Examples]:
-    """The training and the test examples. They are apart, so no model depends on the test set."""
+def example_gen(runner: Runner, data: Data) -> tuple[Examples, Examples, list[str]]:
+    """The training and the test examples, and what the reader warned of.
+
+    They are apart, so that no model depends on the test set, nor on how a file is laid out.
+    """
 
     def stage(split: str) -> Examples:
         settings = {"split": split, "content": data.digests[split]}
@@ -49,24 +72,45 @@ def example_gen(runner: Runner, data: Data) -> tuple[Examples, Examples]:
             "ExampleGen", Examples, lambda folder: _write(data.read(), split, folder), (), settings
         )
 
-    return stage("train"), stage("test")
+    train, test = stage("train"), stage("test")
+    return train, test, test.record["warnings"]
 
 
-def _locate_tfds(name: str) -> Data:
-    @functools.cache
-    def read() -> Source:
-        quiet.import_tensorflow()
-        return read_source(name)
+def _by_content(source: Source) -> Data:
+    return Data(source.name, {split: _digest(source, split) for split in _SPLITS}, lambda: source)
 
+
+def _is_tfds(data: Any) -> bool:
+    return isinstance(data, str) and data.startswith("tfds:")
+
+
+def _files(data: Any) -> tuple[str, Any] | None:
+    """The name of a file or a folder, and the digests of its content."""
+    if not isinstance(data, str | os.PathLike) or data in ("", "digits"):
+        return None
+    path = Path(os.path.expanduser(data))
+    try:
+        if path.is_file():
+            return records.file_title(path), [path.name, storage.file_digest(path)]
+        # IDX files are as quick to read as to digest, and their folder may hold anything else.
+        if path.is_dir() and not idx.has_idx_files(path):
+            images = image_folders.list_folder(path).images
+            files = [(image.path, storage.file_digest(Path(image.path))) for image in images]
+            return (records.folder_name(path.resolve().name), files) if files else None
+    except OSError:
+        pass  # Reading will say what is wrong.
+    return None
+
+
+def _tfds_files(name: str, read: Callable[[], Source]) -> tuple[str, Any] | None:
     title = name.removeprefix("tfds:")
     root = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     folder = root / (re.split("[/:]", title)[0] or "absent")
     if not any(folder.glob("**/dataset_info.json")):
         read()  # Prepares it, or says what is wrong.
     if not folder.is_dir():
-        return locate(read())
-    digest = storage.json_digest([name, storage.folder_digests(folder)])
-    return Data(records.folder_name(title), dict.fromkeys(_SPLITS, digest), read)
+        return None
+    return records.folder_name(title), [name, storage.folder_digests(folder)]
 
 
 def _description(source: Source, split: str) -> dict[str, Any]:
@@ -77,11 +121,14 @@ def _description(source: Source, split: str) -> dict[str, Any]:
         "class_names": source.class_names,
         "image_shape": source.image_shape,
         "value_range": source.value_range,
+        "labels_are_names": source.labels_are_names,
+        "columns": source.columns,
+        "inputs": source.inputs,
     }
 
 
 def _digest(source: Source, split: str) -> str:
-    digest = hashlib.sha256(repr(_description(source, split)).encode())
+    digest = hashlib.sha256(repr([_description(source, split), source.warnings]).encode())
     if examples := getattr(source, split):
         for array in (examples.x, examples.y):
             digest.update(f"{array.dtype.str}{array.shape}".encode())
@@ -93,4 +140,4 @@ def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
     if examples := getattr(source, split):
         np.save(folder / "x.npy", examples.x, allow_pickle=False)
         np.save(folder / "y.npy", examples.y, allow_pickle=False)
-    return _description(source, split)
+    return {**_description(source, split), "warnings": source.warnings if split == "test" else []}

@@ -39,6 +39,9 @@ def _histogram(values: np.ndarray) -> dict[str, list[float]]:
 
 
 def _scan(network: Network, examples: artifacts.Examples) -> dict[str, Any]:
+    kinds = {spec.kind for spec in network.blueprint.layers}
+    if kinds & {"Columns", "InputPart", "EmbeddingReparameterization"}:
+        return {"unavailable": "its input is not one array of continuous values on one scale."}
     arrays = examples.arrays()
     rows = np.random.default_rng(0).permutation(len(arrays.y))[:_SCAN_EXAMPLES]
     x = arrays.x[rows].astype(np.float32).reshape(-1, *network.blueprint.input_shape)

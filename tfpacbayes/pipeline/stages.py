@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.statement import baseline_warnings
 from tfpacbayes.bounds.theorems import check_count, check_delta
 from tfpacbayes.data.records import Source
 from tfpacbayes.pipeline import artifacts, example_gen, pusher, quiet
 from tfpacbayes.pipeline.default_recipe import DefaultRecipe
+from tfpacbayes.pipeline.own_model import OwnModelRecipe
 from tfpacbayes.pipeline.recipe import Plan, Recipe, describe
 from tfpacbayes.pipeline.runner import Runner, open_run
 
@@ -57,9 +60,14 @@ class Result:
 
 
 def run(
-    data: str | os.PathLike[str] | Source,
+    data: str | os.PathLike[str] | Source | Any,
     recipe: Recipe | None = None,
     *,
+    label: str | None = None,
+    categorical: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    model: str | os.PathLike[str] | None = None,
+    public_weights: bool = False,
     out: str | os.PathLike[str] | None = None,
     trials: int = 0,
     max_error: float | None = None,
@@ -73,8 +81,14 @@ def run(
     A repeated call runs only the stages that a change affects, and resumes an interrupted one.
 
     Args:
-        data: As for `tfpacbayes run --data`.
+        data: As for `tfpacbayes run --data`, or a DataFrame.
         recipe: By default, that of `tfpacbayes run`.
+        label: As for `read_data`.
+        categorical: As for `read_data`.
+        ignore: As for `read_data`.
+        model: A .keras file whose network takes the place of the default recipe's.
+        public_weights: Declares that its weights owe nothing to this data. Otherwise it is
+            trained afresh.
         out: The folder; by default runs/NAME, after the data.
         trials: The size of a Bayesian search over the recipe's hyperparameters, or 0 for none.
         max_error: The largest error bound that is pushed.
@@ -83,7 +97,14 @@ def run(
         seed: Fixes the whole run.
         overwrite: Whether to replace an export in `out/model` that no run has put there.
     """
-    recipe = DefaultRecipe() if recipe is None else recipe
+    if model is not None and recipe is not None:
+        raise ValueError("A recipe builds its own model. Pass either `recipe` or `model`.")
+    if public_weights and model is None:
+        raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
+    own = None
+    if model is not None:
+        own = OwnModelRecipe(Path(os.path.expanduser(model)), public_weights=bool(public_weights))
+    recipe = (own or DefaultRecipe()) if recipe is None else recipe
     if not isinstance(recipe, Recipe):
         raise TypeError(f"Expected an instance of a subclass of Recipe, received {recipe!r}.")
     check_count("trials", trials, minimum=0)
@@ -92,12 +113,15 @@ def run(
     if max_error is not None and not 0 < max_error <= 1:
         raise ValueError(f"Expected max_error above 0 and at most 1, received {max_error!r}.")
     described = describe(recipe)
-    located = example_gen.locate(data)
+    options = {"label": label, "categorical": categorical, "ignore": ignore}
+    located = example_gen.locate(data, options, own)
     folder = Path("runs", located.name) if out is None else Path(os.path.expanduser(out))
+    if not folder.exists():
+        located.read()  # Nothing is cached, and a refusal should leave no folder behind.
 
     with open_run(folder, code=_package_digest(), announce=_announce) as runner:
         pusher.check_destination(folder, overwrite=overwrite)
-        train, test = example_gen.example_gen(runner, located)
+        train, test, warnings = example_gen.example_gen(runner, located)
         plan = Plan(recipe, train, float(delta), bool(natural_duplicates), int(seed))
         statistics = runner.stage(
             "Validator",
@@ -118,7 +142,11 @@ def run(
             [exported],
             {"max_error": max_error and float(max_error)},
         )
-        warnings = [*statistics.record["warnings"], *_other_certificates(exported)]
+        warnings += [
+            *statistics.record["warnings"],
+            *baseline_warnings(exported.certificate, statistics.record["class_counts"]),
+            *_other_certificates(exported),
+        ]
         findings = artifacts.Findings(
             train, statistics, chosen, trained, exported, tested, analysis, blessing
         )

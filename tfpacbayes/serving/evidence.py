@@ -30,7 +30,7 @@ def mismatches(network: Network, certificate: Certificate) -> list[str]:
     if not math.isclose(kl, certificate.kl, rel_tol=KL_MARGIN, abs_tol=_KL_TOLERANCE_NATS):
         found.append(f"its KL is {kl:.9g}, not the stated {certificate.kl:.9g}")
     selection = network.selection_nats(certificate.candidates, certificate.prior_fixed)
-    selection += math.log(certificate.tries)
+    selection += math.log(certificate.tries) + network.forfeit_nats(certificate.forfeits)
     if not math.isclose(selection, certificate.selection_nats, rel_tol=1e-12):
         found.append(f"its selection cost is {selection:.6g}, not {certificate.selection_nats:.6g}")
     if network.classes != certificate.classes:

@@ -79,6 +79,7 @@ def _read_model(folder: Path) -> BayesianModel:
         for index, spec in enumerate(blueprint.layers)
     ]
     model = build_model(blueprint, weights)
+    model.class_names = description.get("class_names")
     if description["provenance"]:
         model.provenance = Provenance.from_config(description["provenance"])
     return model

@@ -9,6 +9,7 @@ from typing import Any
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving.interface import argument_names
 from tfpacbayes.storage import file_digest
 
 FORMAT_VERSION = 1
@@ -30,6 +31,8 @@ def write_manifest(folder: Path, network: Network) -> None:
         "format_version": FORMAT_VERSION,
         "blueprint": network.blueprint.to_config(),
         "provenance": network.provenance and network.provenance.to_config(),
+        "class_names": network.class_names,
+        "arguments": argument_names(network.schema),
         "files": {name: file_digest(folder / name) for name in _DIGESTED},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")

@@ -15,7 +15,11 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.network import Network
+from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.serving import interface
+from tfpacbayes.serving.interface import Tensors
 from tfpacbayes.serving.signatures import build_module
 
 _PROBES_PER_SCALE = 8
@@ -37,28 +41,56 @@ def graph_mismatches(
     if Certificate.from_json(served["certificate"]()["certificate"].numpy()) != certificate:
         yield "its graph serves another certificate"
 
-    rng = np.random.default_rng(0)
-    shape = (_PROBES_PER_SCALE, *network.blueprint.input_shape)
-    probes = [scale * rng.random(shape, np.float32) for scale in _PROBE_SCALES]
-    x = tf.constant(np.concatenate(probes if examples is None else [*probes, examples]))
+    rng, schema = np.random.default_rng(0), network.schema
+    probes = _probes(network, rng)
+    rows = probes if examples is None else np.concatenate([probes, examples])
+    x = interface.as_arguments(rows, schema)
+    x = {name: _with_plain_text(values) for name, values in x.items()}
     seed = tf.constant(rng.integers(-(2**31), 2**31, 2, np.int32))
-    for name, arguments in (("mean", {"x": x}), ("seeded", {"x": x, "seed": seed})):
-        if not _agree(served[name](**arguments), expected[name](**arguments)):
+    for name, arguments in (("mean", x), ("seeded", {**x, "seed": seed})):
+        if not _agree(served[name](**arguments), expected[name](**arguments), schema):
             yield f"its signature {name!r} computes another function"
 
     # The default signature draws its own seed, so only its distribution can be compared.
     row, column = _most_variable(expected["serving_default"], x)
-    repeated = tf.repeat(x[row : row + 1], _REPEATS, axis=0)
+    repeated = {name: tf.gather(values, [row] * _REPEATS) for name, values in x.items()}
     reference = _probabilities(expected["serving_default"], repeated)[:, column]
-    outputs = [served["serving_default"](x=repeated) for _ in range(2)]
+    outputs = [served["serving_default"](**repeated) for _ in range(2)]
     drawn, again = (output["probabilities"].numpy()[:, column] for output in outputs)
-    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0])):
+    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0], schema)):
         yield "its signature 'serving_default' is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield "its signature 'serving_default' repeats its noise"
 
 
-def _most_variable(signature: Any, x: tf.Tensor) -> tuple[int, int]:
+def _probes(network: Network, rng: np.random.Generator) -> Inputs:
+    """Noise at several scales, that every Embedding can look up and that suits a table."""
+    blueprint = network.blueprint
+    tokens = min(spec.settings.get("input_dim", math.inf) for spec in blueprint.layers)
+    shape = (_PROBES_PER_SCALE, *blueprint.input_shape)
+    scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
+    probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
+    if columns := network.schema.columns:
+        fitted = network.weights[blueprint.nodes[0].layer]
+        categorical = np.array([column.categorical for column in columns])
+        if not categorical.all():
+            probes[:, ~categorical] = fitted["centre"] + fitted["spread"] * rng.normal(
+                size=(len(probes), len(fitted["centre"]))
+            )
+        for position, codes in zip(
+            np.flatnonzero(categorical), fitted.get("vocabulary", ()), strict=True
+        ):
+            probes[:, position] = rng.choice([*codes[codes >= 0], 0], len(probes))
+        probes[-1] = MISSING
+    return probes
+
+
+def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
+    """The other cells name their codes outright, which tests no hashing."""
+    return tf.concat([["a", " NA "], values[2:]], 0) if values.dtype == tf.string else values
+
+
+def _most_variable(signature: Any, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
     drawn = np.nan_to_num([_probabilities(signature, x) for _ in range(_TRIAL_DRAWS)])
     deviations = np.abs(drawn - np.median(drawn, axis=0))
@@ -72,20 +104,23 @@ def _varies_widely(values: NDArray[np.float32]) -> bool:
     return bool(np.mean(np.abs(values - np.median(values)) > _ROUNDING) > 0.1)
 
 
-def _probabilities(signature: Any, x: tf.Tensor) -> NDArray[np.float32]:
-    return np.asarray(signature(x=x)["probabilities"])
+def _probabilities(signature: Any, x: Tensors) -> NDArray[np.float32]:
+    return np.asarray(signature(**x)["probabilities"])
 
 
-def _agree(served: Mapping[str, tf.Tensor], expected: Mapping[str, tf.Tensor]) -> bool:
+def _agree(served: Tensors, expected: Tensors, schema: Schema) -> bool:
     ours, theirs = (np.asarray(outputs["probabilities"]) for outputs in (expected, served))
     close = ours.shape == theirs.shape and np.allclose(ours, theirs, 0, _ROUNDING, equal_nan=True)
-    return close and _labels_follow(served)
+    return close and _labels_follow(served, schema)
 
 
-def _labels_follow(outputs: Mapping[str, tf.Tensor]) -> bool:
-    probabilities = np.nan_to_num(outputs["probabilities"])
-    chosen = np.take_along_axis(probabilities, np.asarray(outputs["label"])[:, None], axis=1)
-    return bool((chosen[:, 0] >= probabilities.max(axis=1) - _ROUNDING).all())
+def _labels_follow(outputs: Tensors, schema: Schema) -> bool:
+    probabilities, ids = np.nan_to_num(outputs["probabilities"]), interface.class_ids(outputs)
+    chosen = np.take_along_axis(probabilities, ids[:, None], axis=1)
+    named = np.array_equal(
+        outputs["label"], interface.named_outputs({"label": ids}, schema)["label"]
+    )
+    return named and bool((chosen[:, 0] >= probabilities.max(axis=1) - _ROUNDING).all())
 
 
 def _same_distribution(a: NDArray[np.float32], b: NDArray[np.float32]) -> bool:

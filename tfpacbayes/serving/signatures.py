@@ -11,7 +11,9 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.draw import draw
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.data.records import Schema
 from tfpacbayes.modeling import heads
+from tfpacbayes.serving import interface
 
 Outputs = dict[str, tf.Tensor]
 
@@ -51,19 +53,29 @@ def build_module(network: Network, certified: Certificate) -> tuple[tf.Module, d
     def certificate() -> Outputs:
         return {"certificate": tf.constant(certified.to_json())}
 
-    x = tf.TensorSpec([None, *network.blueprint.input_shape], tf.float32, "x")
-    seed = tf.TensorSpec([2], tf.int32, "seed")
-    signatures = {}
-    for function, arguments in (
-        (serving_default, [x]),
-        (seeded, [x, seed]),
-        (mean, [x]),
-        (certificate, []),
-    ):
-        # Never under XLA, which gives other numbers for the same seed.
-        compiled = tf.function(function, arguments, autograph=False, jit_compile=False)
-        signatures[function.__name__] = compiled.get_concrete_function()
+    schema = network.schema
+    signatures = {
+        "serving_default": _signature(serving_default, schema),
+        "seeded": _signature(seeded, schema, tf.TensorSpec([2], tf.int32, "seed")),
+        "mean": _signature(mean, schema),
+        "certificate": tf.function(certificate, [], autograph=False).get_concrete_function(),
+    }
     return module, signatures
+
+
+def _signature(predict: Callable[..., Outputs], schema: Schema, *others: tf.TensorSpec) -> Any:
+    """Gives `predict` the inputs and the outputs that callers know."""
+    specs = interface.input_specs(schema)
+
+    def signature(**arguments: tf.Tensor) -> interface.Tensors:
+        rows = interface.as_rows([arguments[spec.name] for spec in specs], schema)
+        outputs = predict(rows, *(arguments[spec.name] for spec in others))
+        return interface.named_outputs(outputs, schema)
+
+    signature.__name__ = predict.__name__
+    # Never under XLA, which gives other numbers for the same seed.
+    function = tf.function(signature, autograph=False, jit_compile=False)
+    return function.get_concrete_function(**{spec.name: spec for spec in (*specs, *others)})
 
 
 def checkpoint_key(layer: int, role: str) -> str:

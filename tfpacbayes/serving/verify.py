@@ -17,6 +17,7 @@ from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
 from tfpacbayes.certification.monte_carlo import count_mistakes, with_progress
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving import interface
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damaged
 from tfpacbayes.serving.served_graph import graph_mismatches
@@ -73,8 +74,8 @@ def verify(
             mistakes = count_mistakes(network, census, passes, seed, progress=progress)
         else:
             served = saved_model.signatures["serving_default"]
-            mistakes = _served_mistakes(served, census, passes, progress)
-        _compare_errors(mistakes, census.rows * passes, certificate)
+            mistakes = _served_mistakes(served, network, census, passes, progress)
+        _compare_errors(mistakes + census.forfeits * passes, census.rows * passes, certificate)
     return certificate
 
 
@@ -86,21 +87,25 @@ def _certified_census(network: Network, certificate: Certificate, x: Any, y: Any
             "These are not the examples that were certified. Pass the training data with the same "
             "preprocessing, in any order, or verify without data."
         )
-    if census.size != certificate.sample_size:
+    if (census.size, census.forfeits) != (certificate.sample_size, certificate.forfeits):
         raise CertificationError(
-            f"The certificate counts {certificate.sample_size:,} examples, but its data has "
-            f"{census.size:,}. Certify the model again."
+            f"The certificate counts {certificate.sample_size:,} examples and "
+            f"{certificate.forfeits:,} copies of the prior's, but its data has {census.size:,} and "
+            f"{census.forfeits:,}. Certify the model again."
         )
     return census
 
 
-def _served_mistakes(signature: Any, census: Census, passes: int, progress: bool | None) -> int:
+def _served_mistakes(
+    signature: Any, network: Network, census: Census, passes: int, progress: bool | None
+) -> int:
     mistakes = 0
     for x, y in with_progress(census, passes, progress):
         draws = len(y) * passes
         for start in range(0, draws, ROWS_PER_FORWARD_PASS):
             rows = np.arange(start, min(start + ROWS_PER_FORWARD_PASS, draws)) % len(y)
-            mistakes += int((signature(x=tf.constant(x[rows]))["label"].numpy() != y[rows]).sum())
+            outputs = signature(**interface.as_arguments(x[rows], network.schema))
+            mistakes += int((interface.class_ids(outputs) != y[rows]).sum())
     return mistakes
 
 

@@ -261,6 +261,7 @@ class Search(BaseTuner):
         return hp
 
     def _request(self, model: BayesianModel, x: Any, y: Any, candidates: int) -> Request:
+        model.learn_class_names(x, y)
         return Request(
             model,
             x,

@@ -1,0 +1,182 @@
+"""Turns what users pass as `x` and `y` into what every model takes: one array, and class numbers.
+
+Several inputs are flattened and joined into one row, a DataFrame is encoded, and names become
+numbers. Each rule treats every example alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.data import frames, labels, names
+from tfpacbayes.data.records import NamedShapes, Schema
+from tfpacbayes.data.sample import fits, is_dataset
+from tfpacbayes.data.spool import Spool
+from tfpacbayes.errors import CertificationError
+
+_VALUES_PER_BATCH = 2**22
+
+
+def as_examples(x: Any, y: Any, schema: Schema) -> tuple[Any, Any]:
+    """Returns `x` and `y` as `Sample` takes them. What is already so is returned as it is."""
+    if is_dataset(x):
+        return _mapped(x, schema), y
+    return as_rows(x, schema), _as_numbers(y, schema.class_names)
+
+
+def as_rows(x: Any, schema: Schema) -> Any:
+    """`as_examples` for the inputs alone."""
+    if is_dataset(x):
+        return _mapped(x, schema)
+    if frames.is_frame(x) and not schema.inputs:
+        return frames.encode_frame(x, schema.columns) if schema.columns else _numeric(x)
+    if not (schema.inputs and isinstance(x, Mapping | list | tuple)):
+        return x
+    parts = [np.asarray(part) for part in _in_order(x, schema.inputs)]
+    for part, (name, shape) in zip(parts, schema.inputs, strict=True):
+        if part.dtype.kind not in "biuf" or not part.ndim or not fits(part.shape[1:], shape):
+            raise _wrong_input(name, shape, f"{part.dtype} of shape {part.shape}")
+    if len(lengths := {len(part) for part in parts}) > 1:
+        raise CertificationError(f"Expected inputs of one length, received {sorted(lengths)} rows.")
+    size = sum(math.prod(shape) for _, shape in schema.inputs)
+    spool, step = Spool((size,), np.float32), max(1, _VALUES_PER_BATCH // size)
+    for start in range(0, len(parts[0]), step):
+        batch = [part[start : start + step] for part in parts]
+        spool.append(np.concatenate([part.reshape(len(part), -1) for part in batch], axis=1))
+    return spool.array()
+
+
+def packed(x: Any, inputs: NamedShapes) -> Any:
+    """Joins a list or a dict of tensors, of one example or of a batch, with TensorFlow."""
+    import tensorflow as tf
+
+    parts = [tf.cast(part, tf.float32) for part in _in_order(x, inputs)]
+    shapes = [tuple(part.shape) for part in parts]
+    wanted = [shape for _, shape in inputs]
+    batched = all(got and fits(got[1:], shape) for got, shape in zip(shapes, wanted, strict=True))
+    for got, (name, shape) in zip(shapes, inputs, strict=True):
+        if not (batched or fits(got, shape) or fits(got[1:], shape)):
+            raise _wrong_input(name, shape, f"shape {got}")
+    rows = [-1] if batched else []
+    flat = [
+        tf.reshape(p, [*rows, math.prod(shape)]) for p, shape in zip(parts, wanted, strict=True)
+    ]
+    return tf.concat(flat, axis=-1)
+
+
+def names_among(x: Any, y: Any, classes: int) -> tuple[str, ...] | None:
+    """The sorted names of the classes, if the labels are text."""
+    if is_dataset(x) and _has_text_labels(x):
+        if x.cardinality() == -1:
+            raise CertificationError("An endless dataset hides its classes. Pass class_names=.")
+        values = (np.ravel(batch) for batch in x.map(lambda *pair: pair[1]).as_numpy_iterator())
+        return checked_names(labels.class_names_of({v for b in values for v in b}), classes)
+    return checked_names(labels.class_names_of(_flat(y)), classes) if _is_text(y) else None
+
+
+def checked_names(class_names: Iterable[Any] | None, classes: int) -> tuple[str, ...] | None:
+    """Returns one distinct name for each class, or None for no names."""
+    if class_names is None:
+        return None
+    found = tuple(map(labels.name_of, class_names))
+    if "" in found or "nan" in found:
+        raise CertificationError("A label is missing or empty. Fill it in, or remove its example.")
+    if len(set(found)) != len(found) or len(found) != classes:
+        raise CertificationError(
+            f"The model has {classes} classes, but the labels name {len(set(found))}: "
+            f"{names.listed(found, 20)}. Give its last layer one unit for each class, or name "
+            "them all, each once, with class_names=."
+        )
+    return found
+
+
+def _in_order(x: Any, inputs: NamedShapes) -> list[Any]:
+    wanted = [name for name, _ in inputs]
+    if isinstance(x, Mapping) and set(wanted) <= set(x):
+        return [x[name] for name in wanted]
+    if isinstance(x, list | tuple) and len(x) == len(wanted):
+        return list(x)
+    received = f"the keys {list(x)}" if isinstance(x, Mapping) else f"a list of {len(x)}"
+    raise CertificationError(
+        f"Expected the inputs {wanted}, as a dict or as a list in that order, received {received}."
+    )
+
+
+def _wrong_input(name: str, shape: tuple[int, ...], received: str) -> CertificationError:
+    return CertificationError(
+        f"Expected the input {name!r} to hold numbers of shape {shape} for each example, received "
+        f"{received}. Check the order of the inputs."
+    )
+
+
+def _numeric(frame: Any) -> Any:
+    try:
+        return frame.to_numpy(np.float32)
+    except (ValueError, TypeError) as error:
+        raise CertificationError(
+            f"The DataFrame has a column that is not numeric ({error}). Start the network with "
+            "tfpacbayes.Columns(frame), and use learn_prior."
+        ) from error
+
+
+def _is_text(y: Any) -> bool:
+    if y is None or np.asarray(y).dtype.kind not in "USO":
+        return False
+    return any(isinstance(value, str | bytes) for value in np.asarray(y).flat)
+
+
+def _flat(y: Any) -> list[Any]:
+    return list(np.asarray(y).reshape(-1).tolist())
+
+
+def _as_numbers(y: Any, class_names: Sequence[str] | None) -> Any:
+    if not _is_text(y):
+        return y
+    if class_names is None:
+        raise _no_names()
+    known = {name: number for number, name in enumerate(class_names)}
+    values = _flat(y)
+    numbers = {value: known.get(labels.name_of(value)) for value in dict.fromkeys(values)}
+    for value, number in numbers.items():
+        if number is None:
+            raise CertificationError(
+                f"Example {values.index(value)} has the label {value!r}, which is not among the "
+                f"model's classes: {names.listed(class_names, 20)}. Correct it."
+            )
+    return np.array([numbers[value] for value in values], np.int64)
+
+
+def _no_names() -> CertificationError:
+    return CertificationError(
+        "The labels are names, but the model knows its classes only by number. Give it "
+        "class_names= in convert, fit it on these labels first, or pass integer labels."
+    )
+
+
+def _has_text_labels(dataset: Any) -> bool:
+    spec = dataset.element_spec
+    return isinstance(spec, tuple) and len(spec) == 2 and getattr(spec[1], "dtype", "") == "string"
+
+
+def _mapped(dataset: Any, schema: Schema) -> Any:
+    import tensorflow as tf
+
+    spec, inputs = dataset.element_spec, schema.inputs
+    is_pair = isinstance(spec, tuple) and len(spec) == 2
+    if inputs and is_pair and isinstance(spec[0], Mapping | tuple):
+        dataset = dataset.map(lambda x, y: (packed(x, inputs), y))
+    if not _has_text_labels(dataset):
+        return dataset
+    if schema.class_names is None:
+        raise _no_names()
+
+    def numbered(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        found = tf.equal(tf.strings.strip(y)[..., None], schema.class_names)
+        # An unknown name becomes -1, which `Sample` refuses with its row.
+        return x, tf.where(tf.reduce_any(found, -1), tf.argmax(found, -1), -1)
+
+    return dataset.map(numbered)

@@ -1,0 +1,142 @@
+"""Checks a .keras file before Keras opens it: its sizes, and that it names no code to run.
+
+Keras's safe mode alone has had holes, and it allocates whatever a file claims to need.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+MAX_WEIGHT_BYTES = 2**33
+MAX_CONFIG_BYTES = 2**25
+_MAX_COMPRESSION = 20  # Trained weights hardly compress, and Keras stores them as they are.
+_SMALL = 2**26
+_WEIGHTS = "model.weights.h5"
+_SAVE = "Save it with Keras 3: net.save('net.keras')."
+_MODULES = re.compile(
+    r"keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
+    r"|optimizers|optimizers\.schedules|losses|metrics|src\.models\.functional|src\.ops\.\w+))?"
+)
+_OURS = {"tfpacbayes>Columns", "tfpacbayes>Wavelets"}
+_VALUES = {"__keras_tensor__", "__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"}
+# These run a program, or read a file that the configuration names.
+_ACTIVE = re.compile(
+    r"Lambda|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
+)
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, RuntimeError, TypeError)
+
+
+def check_archive(path: Path) -> tuple[dict[str, Any], int]:
+    """Returns the file's configuration, and how many weights it really holds.
+
+    Raises:
+        ValueError: With the cause and the remedy.
+    """
+    if path.suffix != ".keras" or not path.is_file():
+        raise ValueError(
+            f"{path} is not a .keras file, and other formats can run code when they are loaded. "
+            f"If you trust it, load it yourself. {_SAVE}"
+        )
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_sizes(path, archive)
+            version = str(json.loads(archive.read("metadata.json"))["keras_version"])
+            config = json.loads(archive.read("config.json"))
+            with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
+                values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
+        foreign = sorted(set(_foreign_objects(config)))
+    except _RefusalError:
+        raise
+    except (*_UNREADABLE, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{path} is truncated or damaged ({str(error)[:200]}). Copy it again. {_SAVE}"
+        ) from error
+    if version.startswith("2."):
+        raise ValueError(
+            f"{path} is from Keras 2. Load it with tf_keras, and convert it in Python."
+        )
+    if foreign:
+        raise ValueError(
+            f"{path} holds {', '.join(foreign)[:500]}, which would run code or read other files. "
+            "Build the model from Keras's standard layers, such as Rescaling in place of a Lambda."
+        )
+    return config, values
+
+
+class _RefusalError(ValueError):
+    """A refusal that is already in words."""
+
+
+def _check_sizes(path: Path, archive: zipfile.ZipFile) -> None:
+    allowed = max(_SMALL, _MAX_COMPRESSION * path.stat().st_size)
+    for member in archive.infolist():
+        limit = min(MAX_WEIGHT_BYTES, allowed) if member.filename == _WEIGHTS else MAX_CONFIG_BYTES
+        if member.file_size > limit:
+            raise _RefusalError(
+                f"{member.filename[:100]} in {path} claims {member.file_size:,} bytes, above the "
+                f"limit of {limit:,}. If the model really is that large, convert it in Python."
+            )
+    if others := set(archive.namelist()) - {_WEIGHTS, "config.json", "metadata.json"}:
+        raise _RefusalError(
+            f"{path} holds {min(others)[:100]}, which standard layers do not need. {_SAVE}"
+        )
+
+
+def _count_values(path: Path, file: h5py.File, capacity: int) -> int:
+    values = size = 0
+    groups, seen = [file], {file}
+    while groups:
+        group = groups.pop()
+        for name in group:
+            item = group[name] if type(group.get(name, getlink=True)) is h5py.HardLink else None
+            if isinstance(item, h5py.Group) and item not in seen:
+                groups.append(item)
+                seen.add(item)
+            elif isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external):
+                values, size = values + item.size, size + item.nbytes
+            else:
+                raise _RefusalError(f"The weights in {path} link to other data. {_SAVE}")
+    if size > capacity:
+        raise ValueError(f"its weights claim {size:,} bytes, but there are {capacity:,}")
+    return int(values)
+
+
+def _foreign_objects(config: Any) -> Iterator[str]:
+    """Names each serialised object that is not one of Keras's passive ones, or ours."""
+    pending = [config]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list):
+            pending += item
+        elif isinstance(item, dict):
+            if "class_name" in item and not _is_passive(item):
+                settings = item.get("config")
+                name = settings.get("name") if isinstance(settings, dict) else settings
+                yield f"{str(name)[:60]!r} ({item['class_name']})"
+            else:
+                pending += item.values()
+
+
+def _is_passive(item: dict[str, Any]) -> bool:
+    name, module, registered = (item.get(k) for k in ("class_name", "module", "registered_name"))
+    if name in _VALUES or (registered in _OURS and str(module).startswith("tfpacbayes.")):
+        return True
+    if name == "function":
+        name = item.get("config")
+        if module == "builtins":  # Keras looks the name up among the activations or the losses.
+            return isinstance(name, str) and name.isidentifier()
+    return (
+        isinstance(name, str)
+        and name.isidentifier()
+        and not _ACTIVE.fullmatch(name)
+        and registered in (None, name, "function")
+        and bool(_MODULES.fullmatch(str(module)))
+    )

@@ -1,0 +1,86 @@
+"""The inputs and outputs of an export's signatures, as its callers see them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.data import columns, packing
+from tfpacbayes.data.records import Schema
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+def input_specs(schema: Schema) -> list[tf.TensorSpec]:
+    """One named batch for each column or input, or else `x`."""
+    kinds: list[tuple[Any, tf.DType]]
+    if schema.columns:
+        kinds = [([], tf.string if column.categorical else tf.float32) for column in schema.columns]
+    else:
+        kinds = [(shape, tf.float32) for _, shape in schema.inputs or [("x", schema.input_shape)]]
+    return [
+        tf.TensorSpec([None, *shape], dtype, name)
+        for (shape, dtype), name in zip(kinds, argument_names(schema), strict=True)
+    ]
+
+
+def argument_names(schema: Schema) -> dict[str, str]:
+    """For each argument of a signature, the column or input that it takes."""
+    found: dict[str, str] = {}
+    for position, (name, _) in enumerate(schema.columns or schema.inputs or [("x", None)]):
+        argument = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
+        if not argument[:1].isalpha():
+            argument = f"column_{argument or position}"
+        while argument in found or argument in ("seed", "self"):
+            argument += "_"
+        found[argument] = name
+    return found
+
+
+def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor:
+    """The rows that the network takes, as the readers would have encoded them."""
+    if not schema.columns:
+        return packing.packed(arguments, schema.inputs) if schema.inputs else arguments[0]
+    encoded = [
+        columns.category_codes(cells)
+        if column.categorical
+        else tf.where(tf.math.is_nan(cells), columns.MISSING, cells)
+        for column, cells in zip(schema.columns, arguments, strict=True)
+    ]
+    return tf.stack(encoded, axis=1)
+
+
+def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
+    """Undoes `as_rows`."""
+    parts: list[Any] = [rows]
+    if schema.columns:
+        parts = [
+            columns.cells_for(values)
+            if column.categorical
+            else np.where(values == columns.MISSING, np.float32("nan"), values)
+            for column, values in zip(schema.columns, rows.T, strict=True)
+        ]
+    elif schema.inputs:
+        shapes = [shape for _, shape in schema.inputs]
+        flat = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes])[:-1], axis=1)
+        parts = [part.reshape(-1, *shape) for part, shape in zip(flat, shapes, strict=True)]
+    return dict(zip(argument_names(schema), map(tf.constant, parts), strict=True))
+
+
+def named_outputs(outputs: Tensors, schema: Schema) -> Tensors:
+    """Where classes have names, `label` is the name, and `class_id` the number."""
+    if not schema.class_names:
+        return outputs
+    names = tf.gather(tf.constant(schema.class_names), outputs["label"])
+    return {**outputs, "label": names, "class_id": outputs["label"]}
+
+
+def class_ids(outputs: Tensors) -> NDArray[np.int64]:
+    """The number of each predicted class."""
+    return np.asarray(outputs.get("class_id", outputs["label"]))
