@@ -1,10 +1,15 @@
 """Small models and data that many tests share."""
 
+import contextlib
+import io
+from unittest import mock
+
 import numpy as np
 import tensorflow as tf
 import tf_keras
 
 import tfpacbayes as pb
+from tfpacbayes import cli
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.modeling import activations, allow_list
@@ -35,6 +40,18 @@ def certify(model, *data, **options):
 def learn_prior(net, *data, **options):
     defaults = {"prior": pb.Gaussian(0.02), "epochs": 5, "learning_rate": 0.05, "seed": 0}
     return pb.learn_prior(net, *data, **{**defaults, "verbose": 0, **options})
+
+
+def main(*arguments):
+    """Runs a command in this process, and returns its summary or its refusal."""
+    with (
+        contextlib.redirect_stdout(printed := io.StringIO()),
+        contextlib.redirect_stderr(printed),
+        mock.patch.object(cli.quiet, "silence"),
+        contextlib.suppress(SystemExit),
+    ):
+        cli.main(["tfpacbayes", *map(str, arguments)])
+    return printed.getvalue()
 
 
 def mean_outputs(model, x):

@@ -1,11 +1,15 @@
+import gzip
+import importlib
 import itertools
 import shutil
 import socket
+import struct
 import types
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download import checksums
 
 from tfpacbayes.data import spool
 from tfpacbayes.data.sources import Schema, read_source
@@ -85,6 +89,30 @@ def test_a_data_set_is_prepared_in_the_data_dir_and_read(tmp_path, monkeypatch):
     assert (source.name, source.classes) == (builder.name, 4)
     assert (source.image_shape, source.value_range) == ((4, 5, 3), 255)
     assert (tmp_path / builder.name / "1.0.0").is_dir()
+
+
+def test_the_stock_builder_of_mnist_on_local_files(tmp_path, monkeypatch):
+    """The files are tiny stand-ins, so the builder is told their sizes and checksums."""
+    mnist = importlib.import_module("tensorflow_datasets.image_classification.mnist")
+    images = np.random.default_rng(0).integers(0, 255, (9, 28, 28, 1), np.uint8)
+    manual, infos = tmp_path / "downloads" / "manual", {}
+    manual.mkdir(parents=True)
+    for split, rows in (("train", slice(6)), ("t10k", slice(6, 9))):
+        for kind, array in (
+            ("images-idx3", images[rows, ..., 0]),
+            ("labels-idx1", np.r_[:9][rows]),
+        ):
+            header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+            path = manual / f"{split}-{kind}-ubyte.gz"
+            path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+            infos[mnist.MNIST.URL + path.name] = checksums.compute_url_info(path)
+    monkeypatch.setattr(mnist.MNIST, "url_infos", infos)
+    monkeypatch.setattr(mnist, "_TRAIN_EXAMPLES", 6)
+    monkeypatch.setattr(mnist, "_TEST_EXAMPLES", 3)
+    source = read_source("tfds:mnist")
+    assert_holds(source.train, list(zip(images[:6], range(6), strict=True)))
+    assert_holds(source.test, list(zip(images[6:], range(6, 9), strict=True)))
+    assert (source.classes, source.labels_are_names) == (10, False)
 
 
 def test_a_prepared_data_set_needs_no_download_and_no_code(monkeypatch):

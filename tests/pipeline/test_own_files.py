@@ -1,0 +1,98 @@
+"""`run` and `verify` on users' files and models."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from PIL import Image
+
+import tfpacbayes as pb
+from helpers import main
+from tfpacbayes.pipeline import components, default_recipe, example_gen
+from tfpacbayes.pipeline.own_model import OwnModelRecipe
+from tfpacbayes.pipeline.recipe import Job
+
+
+@pytest.fixture(autouse=True)
+def _quick(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(default_recipe, "_MAX_EPOCHS", 8)
+    monkeypatch.setattr("tfpacbayes.pipeline.report.render", lambda *_: "")
+
+
+def save(*stack, shape):
+    keras.Sequential([keras.Input(shape), *stack]).save("net.keras")
+
+
+def test_a_folder_of_images_under_a_frozen_backbone(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 100), ("test", 5)):
+        for name, low in (("dark", 0), ("light", 150)):
+            (folder := tmp_path / "photos" / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = rng.integers(low, low + 100, (4 + index % 2, 6, 3), np.uint8)
+                Image.fromarray(pixels).save(folder / f"{index}.PNG")
+    frozen = layers.Conv2D(8, 2, kernel_initializer="ones", trainable=False)
+    head = layers.Dense(2, kernel_initializer="zeros")
+    save(layers.Rescaling(1 / 255, -0.5), frozen, layers.Flatten(), head, shape=(4, 4, 1))
+    command = ("run", "--data=photos", "--model=net.keras")
+    assert "--public_weights" in main(*command)
+    assert not (tmp_path / "runs").exists()
+
+    summary = main(*command, "--public_weights")
+    assert "weights owe nothing" in summary
+    assert "error on the test set is 0.00%" in summary
+    served = tf.saved_model.load("runs/photos/model")
+    assert served.signatures["mean"](x=tf.zeros((1, 4, 4, 1)))["label"] == "dark"
+    assert "measured again" in main("verify", "runs/photos/model", "--data=photos")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(example_gen, "read_source", pytest.fail)
+        assert main(*command, "--public_weights") == summary[summary.index("With prob") :]
+    (tmp_path / "photos/train/dark/0.PNG").write_bytes(b"")
+    assert "0.PNG" in main(*command, "--public_weights")
+
+
+def test_an_imbalanced_table_with_copies_gets_its_warnings(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [f"{i};{rng.random():.6f};{'ab'[i % 2]};{'yes' if i < 9 else 'no'}" for i in range(200)]
+    text = "\r\n".join(["id;size;kind;Sick", *rows, *rows[-4:]]).replace(".", ",")
+    (tmp_path / "t.csv").write_text(text, encoding="utf-16")
+    summary = main("run", "--data=t.csv", "--label=sick", "--ignore=id")
+    assert "4 of the 204 rows are duplicates" in summary
+    assert "no better than always guessing the commonest class, which errs on 4.41%" in summary
+    assert "measured again" in main("verify", "runs/t/model", "--data=t.csv", "--label=sick")
+
+
+def test_many_declared_duplicates_are_warned_of():
+    census = components.Census(None, None, 100, 100, "", True, copies=30)
+    assert "30 of the 100 rows are duplicates" in components._about_copies(census)[0]
+
+
+def front_of(source, tmp_path, public_weights=False):
+    recipe = OwnModelRecipe(tmp_path / "net.keras", public_weights=public_weights)
+    options = dict.fromkeys(("folder", "is_trial", "natural_duplicates", "seed", "verbose"))
+    net, _ = recipe.network(None, Job(source=source, **options))
+    return net.layers[1:-1]
+
+
+def test_inputs_are_scaled_only_for_a_model_that_does_not_do_so(tmp_path):
+    digits = pb.read_data("digits")
+    save(layers.Flatten(), layers.Dense(10), shape=(8, 8))
+    scaling, reshaping = front_of(digits, tmp_path)
+    assert (scaling.scale, reshaping.target_shape) == (1 / 16, (8, 8))
+    assert len(front_of(digits, tmp_path, public_weights=True)) == 1
+    save(layers.Rescaling(0.1), layers.Dense(10), shape=(64,))
+    assert front_of(digits, tmp_path) == []
+
+
+def test_a_table_must_suit_the_model(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,y\n1,x,0\n2,z,1\n")
+    save(layers.Dense(2), shape=(1,))
+    (columns,) = front_of(pb.read_data("t.csv", ignore="b"), tmp_path)
+    assert (columns.standardise, columns.flag_missing) == (True, False)
+    with pytest.raises(pb.DataError, match=r"shape \(1,\).*\(2,\).*--ignore"):
+        front_of(pb.read_data("t.csv"), tmp_path)
+    with pytest.raises(pb.DataError, match=r"\['b'\] hold categories"):
+        front_of(pb.read_data("t.csv", ignore="a"), tmp_path)
