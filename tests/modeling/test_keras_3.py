@@ -34,18 +34,24 @@ def test_they_train_like_their_namesakes():
 
 def test_callbacks_see_and_steer_the_model(tmp_path):
     model, recorder, callbacks = pb.convert(mlp(), seed=0), Recorder(), keras.callbacks
-    model.compile(keras.optimizers.SGD(0.01), pb.PacBayesLoss())
-    stopping = callbacks.EarlyStopping(min_delta=9, patience=2, restore_best_weights=True)
+    model.compile(keras.optimizers.SGD(0.01), pb.PacBayesLoss(), metrics=["accuracy"])
+    stopping = callbacks.EarlyStopping(
+        "val_accuracy", min_delta=9, patience=2, restore_best_weights=True
+    )
     given = [
         recorder,
         stopping,
-        callbacks.ReduceLROnPlateau(min_delta=9, patience=1, factor=0.5),
+        callbacks.ReduceLROnPlateau("val_error", min_delta=9, patience=1, factor=0.5),
         callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True),
         callbacks.CSVLogger(tmp_path / "log.csv"),
         callbacks.TerminateOnNaN(),
     ]
-    model.fit(*blobs(), epochs=9, batch_size=120, validation_split=0.2, callbacks=given, verbose=0)
+    x, y = blobs()
+    model.fit(
+        {"only": x}, y, epochs=9, batch_size=120, validation_split=0.2, callbacks=given, verbose=0
+    )
     assert (stopping.stopped_epoch, len(recorder.losses)) == (2, 6)
+    assert (stopping.mode, given[2].mode) == ("max", "min")
     assert float(model.optimizer.learning_rate) == pytest.approx(0.0025)
     assert "bound_estimate" in (tmp_path / "log.csv").read_text()
     assert np.isfinite(tf_keras.models.load_model(tmp_path / "best.keras").kl())

@@ -16,11 +16,15 @@ from tfpacbayes.modeling.keras_archive import check_archive
 from tfpacbayes.modeling.model_file import load_network
 
 
+def own_loss(labels, outputs):
+    return outputs
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "net.keras"
     net = mlp(keras=keras)
-    net.compile("adam", "mse", metrics=["accuracy"])
+    net.compile("adam", own_loss, metrics=["accuracy"])
     net.save(path)
     return path
 

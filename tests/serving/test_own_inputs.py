@@ -12,9 +12,12 @@ import tf_keras
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data import spool
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.records import Schema
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.modeling import feeding, stem
 from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.serving import interface
 
 FOR_PRIOR = random_mask(400, 200, derive_seed(0, "split"))
 
@@ -45,9 +48,48 @@ def test_columns_are_fitted_on_the_priors_split_alone(table):
     np.testing.assert_allclose(layer.centre, seen.mean(), rtol=1e-6)
     np.testing.assert_allclose(layer.spread, seen.std(ddof=0), rtol=1e-5)
     assert layer.has_gaps.numpy().tolist() == [1, 0, 0]
-    assert (layer.vocabulary.numpy() != -1).sum() == 4  # With "missing", without "unseen".
-    with pytest.raises(pb.CertificationError, match=r"Columns.*learn_prior"):
-        pb.convert(keras.Sequential([keras.Input((4,)), pb.Columns(frame), keras.layers.Dense(2)]))
+    assert (layer.vocabulary.numpy() % 1 == 0).sum() == 4  # With "missing", without "unseen".
+    unfitted = keras.Sequential([keras.Input((4,)), pb.Columns(frame), keras.layers.Dense(2)])
+    with pytest.raises(pb.CertificationError, match=r"Columns.*not fitted"):
+        pb.convert(unfitted, public_weights=True)
+
+
+def test_numbered_categories_mean_the_same_in_an_array_a_frame_and_an_export(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"class": rng.random(400), "zone": rng.integers(-1, 3, 400)})
+    x, y = frame.to_numpy(), frame["zone"].isin([-1, 1])
+    frame["zone"] = frame["zone"].astype("category")
+    net = keras.Sequential([keras.Input((2,)), pb.Columns(frame), keras.layers.Dense(2)])
+    network, certificate = pb.certify_draw(learn_prior(net, x, y), frame, y, tries=1)
+    assert certificate.empirical_error == 0
+    assert np.array_equal(network.predict(frame, verbose=0).argmax(axis=1), y)
+    served = signatures(network, certificate, tmp_path)["serving_default"]
+    columns = {"class_": tf.zeros(400), "zone": tf.constant(frame["zone"].astype(str).tolist())}
+    assert np.array_equal(served(**columns)["label"], y)
+    with pytest.raises(pb.CertificationError, match="no integer in its categorical column 1"):
+        learn_prior(net, x / 2, y)
+
+    # A layer that was fitted on other data stays as the layers above it know it.
+    net.layers[0].adapt(np.float32([[5, 2], [7, 2]]))
+    assert learn_prior(net, x, y, public_weights=True, epochs=1).layers[1].centre == 6
+
+
+def test_a_frame_gives_several_inputs_by_name():
+    first, second, a, b = (keras.Input((1,)) for _ in range(4))
+    inner = keras.Model([a, b], keras.layers.Concatenate()([keras.layers.Dense(1)(a), b]))
+    head = keras.layers.Dense(1, use_bias=False)
+    net = keras.Model({"income": second, "age": first}, head(inner([first, second])))
+    head.set_weights([np.float32([[0], [1]])])
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["income", "age"])
+    model = pb.convert(net, prior=pb.Gaussian(1e-6), public_weights=True)
+    assert certify(model, frame, frame["income"] > 0).empirical_error == 0
+
+
+def test_arguments_are_valid_distinct_names():
+    names = ["a b", "a_b", "From", "2nd", "Größe", "重量", "seed"]
+    found = interface.argument_names(Schema(columns=tuple(Column(name, False) for name in names)))
+    expected = ["a_b_", "a_b", "from_", "column_2nd", "gr_e", "column_5", "seed_"]
+    assert found == dict(zip(expected, names, strict=True))
 
 
 def test_an_export_takes_raw_columns_and_returns_names(table, tmp_path):

@@ -108,7 +108,7 @@ def rewired(served, wiring):
     if wiring == "mean":
         return served | {"serving_default": served["mean"]}
     if wiring == "frozen":
-        return served | as_default(lambda x: served["seeded"](x, tf.constant([1, 2])))
+        return served | as_default(lambda x: served["seeded"](x=x, seed=tf.constant([1, 2])))
     if wiring == "labels":
         shifted = lambda out: out | {"label": (out["label"] + 1) % 3}  # noqa: E731
         return served | as_default(lambda x: shifted(served["serving_default"](x)))

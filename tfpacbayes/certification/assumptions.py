@@ -25,6 +25,11 @@ def assumptions(
         "This certificate was not picked as the best of several.",
         "Pseudo-random floating-point draws behave like independent Gaussian ones.",
     ]
+    if network.class_names or network.schema.columns:
+        found.append(
+            "Whatever format was read from these examples (the classes, the columns' types, the "
+            "size of the images) is that of their source, and any sample would have shown it."
+        )
     if network.split:
         found.append(
             f"The prior learned from {len(network.split.fingerprints):,} other examples alone; "

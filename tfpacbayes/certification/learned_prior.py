@@ -110,9 +110,7 @@ def learn_prior(
     source = checked_trace(net, public_weights, learns_prior=True)
     names = packing.checked_names(class_names, source.classes)
     names = names or packing.names_among(x, y, source.classes)
-    x, y = packing.as_examples(x, y, source.blueprint.schema(names))
-
-    sample = Sample(x, y, input_shape=source.blueprint.input_shape, classes=source.classes)
+    sample = packing.as_sample(x, y, source.blueprint.schema(names), source.classes)
     split, prior_x, prior_y = _split(
         sample, fraction, derive_seed(seed, "split"), bool(natural_duplicates)
     )
@@ -188,7 +186,7 @@ def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf
     ):
         layer = copy.get_layer(spec.name)
         layer.trainable = original.trainable
-        if spec.kind == "Columns" and layer.trainable:
+        if spec.kind == "Columns" and not layer.is_fitted:
             layer.adapt(x)
         elif public_weights:
             continue

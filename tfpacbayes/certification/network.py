@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import Prior, SpikeAndSlab, learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
-from tfpacbayes.data.packing import as_examples
+from tfpacbayes.data.packing import as_sample
 from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit
@@ -63,8 +63,7 @@ class Network:
 
     def sample(self, x: Any, y: Any) -> Sample:
         """Examples as this network takes them."""
-        x, y = as_examples(x, y, self.schema)
-        return Sample(x, y, input_shape=self.blueprint.input_shape, classes=self.classes)
+        return as_sample(x, y, self.schema, self.classes)
 
     def random_tensors(self) -> Iterator[RandomTensor]:
         """Every tensor of the posterior, with the very scales that the sampler uses."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from tfpacbayes.data import frames, labels, names
 from tfpacbayes.data.records import NamedShapes, Schema
-from tfpacbayes.data.sample import fits, is_dataset
+from tfpacbayes.data.sample import Sample, fits, is_dataset
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import CertificationError
 
@@ -28,14 +28,27 @@ def as_examples(x: Any, y: Any, schema: Schema) -> tuple[Any, Any]:
     return as_rows(x, schema), _as_numbers(y, schema.class_names)
 
 
+def as_sample(x: Any, y: Any, schema: Schema, classes: int) -> Sample:
+    """The examples, for a model with this schema."""
+    x, y = as_examples(x, y, schema)
+    shape = schema.input_shape or ()
+    return Sample(x, y, input_shape=shape, classes=classes, columns=schema.columns)
+
+
 def as_rows(x: Any, schema: Schema) -> Any:
     """`as_examples` for the inputs alone."""
     if is_dataset(x):
         return _mapped(x, schema)
-    if frames.is_frame(x) and not schema.inputs:
-        return frames.encode_frame(x, schema.columns) if schema.columns else _numeric(x)
-    if not (schema.inputs and isinstance(x, Mapping | list | tuple)):
+    if frames.is_frame(x):
+        if not schema.inputs:
+            return frames.encode_frame(x, schema.columns) if schema.columns else _numeric(x)
+        x = {str(name): x[name] for name in x.columns}
+    if not isinstance(x, Mapping | list | tuple):
         return x
+    if not schema.inputs:
+        # Keras takes one input in a dict or a list too.
+        only: Any = next(iter(x.values() if isinstance(x, Mapping) else x), None)
+        return only if len(x) == 1 and np.ndim(only) > 1 else x
     parts = [np.asarray(part) for part in _in_order(x, schema.inputs)]
     for part, (name, shape) in zip(parts, schema.inputs, strict=True):
         if part.dtype.kind not in "biuf" or not part.ndim or not fits(part.shape[1:], shape):

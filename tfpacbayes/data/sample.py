@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.columns import Column, are_codes
 from tfpacbayes.errors import CertificationError
 
 Inputs = NDArray[np.float32]
@@ -32,6 +33,7 @@ class Sample:
         input_shape: The shape of one input.
         classes: The number of classes.
         soft_labels: Whether a row of labels may be any probability vector, as in training.
+        columns: For a table, what each value of an input is.
     """
 
     def __init__(
@@ -42,10 +44,12 @@ class Sample:
         input_shape: tuple[int, ...],
         classes: int,
         soft_labels: bool = False,
+        columns: Sequence[Column] | None = None,
     ) -> None:
         self.input_shape = input_shape
         self.classes = classes
         self._soft_labels = soft_labels
+        self._categorical = [i for i, column in enumerate(columns or ()) if column.categorical]
         self._batch_size = min(_MAX_BATCH_SIZE, max(1, _VALUES_PER_BATCH // math.prod(input_shape)))
         self.dataset = x if is_dataset(x) else None
         if self.dataset is None:
@@ -87,6 +91,12 @@ class Sample:
             raise CertificationError(
                 f"Example {seen + finite.argmin()} holds NaN or infinity. Replace such values by "
                 "a rule that does not look at the other examples."
+            )
+        if self._categorical and not (valid := are_codes(x[:, self._categorical])).all():
+            row, column = np.argwhere(~valid)[0]
+            raise CertificationError(
+                f"Example {seen + row} has a value that is no integer in its categorical column "
+                f"{self._categorical[column]}. Number the categories, or pass a DataFrame."
             )
         return x
 

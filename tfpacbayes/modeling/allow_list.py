@@ -157,6 +157,8 @@ def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
         raise ValueError(
             "it can mix the examples of a batch. Keep an axis beside the batch's, and act on that."
         )
+    if kind == "LayerNormalization" and axes != sorted(axes, key=lambda axis: axis % input_rank):
+        raise ValueError("the two Kerases read unsorted axes differently. Sort them.")
     return kind, json.loads(json.dumps(settings, default=_plain))
 
 

@@ -15,7 +15,8 @@ from tfpacbayes.data import frames
 from tfpacbayes.data.columns import MISSING, Column
 
 VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
-_NO_CATEGORY = -1.0
+NO_CATEGORY = 0.5  # Every code is an integer.
+_FIRST_VALUES = (0, 1, 0, NO_CATEGORY)
 _MOST_DEVIATIONS = 10.0  # Keeps one wild value from overflowing the network.
 
 
@@ -53,7 +54,7 @@ class _Columns:
             )
         numeric, categorical = (len(self._positions(kind)) for kind in (False, True))
         shapes = [(numeric,)] * 3 + [(categorical, self.categories)]
-        for name, shape, value in zip(VARIABLES, shapes, (0, 1, 0, _NO_CATEGORY), strict=True):
+        for name, shape, value in zip(VARIABLES, shapes, _FIRST_VALUES, strict=True):
             if shape[0]:
                 variable = self.add_weight(  # type: ignore[attr-defined]
                     name=name, shape=shape, initializer="zeros", trainable=False
@@ -70,6 +71,7 @@ class _Columns:
     def call(self: Any, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The features of each row."""
         features = []
+        inputs = tf.where(tf.math.is_nan(inputs), MISSING, inputs)
         if numeric := self._positions(False):
             values = tf.gather(inputs, numeric, axis=1)
             missing = tf.equal(values, MISSING)
@@ -86,6 +88,12 @@ class _Columns:
             width = len(categorical) * self.categories
             features.append(tf.reshape(tf.cast(found, tf.float32), [-1, width]))
         return tf.concat(features, axis=1)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether any variable has left its first value."""
+        first = zip(VARIABLES, _FIRST_VALUES, strict=True)
+        return any(np.any(np.asarray(getattr(self, name, v)) != v) for name, v in first)
 
     def adapt(self: Any, rows: NDArray[np.float32]) -> None:
         """Fits the variables to encoded rows."""
@@ -112,7 +120,7 @@ class _Columns:
     def _commonest(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
         distinct, counts = np.unique(codes, return_counts=True)
         kept = distinct[np.argsort(-counts, kind="stable")[: self.categories]]
-        return np.pad(kept, (0, self.categories - len(kept)), constant_values=_NO_CATEGORY)
+        return np.pad(kept, (0, self.categories - len(kept)), constant_values=NO_CATEGORY)
 
 
 @keras.saving.register_keras_serializable("tfpacbayes")

@@ -136,6 +136,10 @@ def _unconvertible(net: Any, source: Trace, public_weights: bool, learns_prior: 
                 )
         elif _becomes_random(spec, layer):
             random_layers += 1
+        elif spec.kind == "Columns" and not (layer.is_fitted or (learns_prior and layer.trainable)):
+            found.append(
+                f"{label(layer)}: it is not fitted. Use learn_prior, and do not freeze it."
+            )
         elif not public_weights and not (learns_prior and layer.trainable):
             unvouched.append(unvouched_variables(layer))
     found += unvouched[:_MOST_LISTED]
@@ -190,7 +194,7 @@ def make_bayesian(
         weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
     if vouched:
-        digest = weights_digest(weights, posterior=False)
+        digest = weights_digest(trace(model).weights(), posterior=False)
         model.provenance = Provenance(digest, public_weights, split)
     return model
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ _CALLBACKS = {
     keras.callbacks.ProgbarLogger: "tf_keras.callbacks.ProgbarLogger",
     keras.callbacks.SwapEMAWeights: "the optimiser's ema_overwrite_frequency",
 }
+_MODES = {"min": "loss|error|entropy|bound|kl_", "max": "acc|auc|precision|recall|f1_|fbeta|io_u"}
 _HOOKS = [name for name in vars(tf_keras.callbacks.Callback) if name.startswith("on_")]
 
 
@@ -65,6 +67,8 @@ def _translated(value: Any) -> Any:
     cls, config = getattr(module, name), value.get_config()
     if family == "optimizers" and isinstance(config["learning_rate"], dict):
         config["learning_rate"] = _translated(value._learning_rate)
+    if any(getattr(value, f"_exclude_from_weight_decay{end}", None) for end in ("", "_pattern")):
+        raise _refusal(value, f"tf_keras.{family}.{name}, and its exclude_from_weight_decay")
     accepted = inspect.signature(cls).parameters
     extra = {key for key in config if key not in accepted and key not in _IGNORED}
     defaults = {key: p.default for key, p in inspect.signature(type(value)).parameters.items()}
@@ -91,6 +95,10 @@ class _Adapter(tf_keras.callbacks.Callback):
                 raise _refusal(callback, remedy)
         self.set_model, self.set_params = callback.set_model, callback.set_params
         self._callback = callback
+        # Keras 3 asks its own metrics for their direction, and these are tf_keras's.
+        if getattr(callback, "mode", None) == "auto":
+            monitor = str(getattr(callback, "monitor", ""))
+            callback.mode = next((m for m in _MODES if re.search(_MODES[m], monitor)), "auto")
         for hook in _HOOKS:
             setattr(self, hook, getattr(callback, hook))
 

@@ -35,7 +35,7 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, Runt
 
 
 def check_archive(path: Path) -> tuple[dict[str, Any], int]:
-    """Returns the file's configuration, and how many weights it really holds.
+    """Returns the file's configuration, without `compile`'s, and the number of weights in it.
 
     Raises:
         ValueError: With the cause and the remedy.
@@ -49,7 +49,7 @@ def check_archive(path: Path) -> tuple[dict[str, Any], int]:
         with zipfile.ZipFile(path) as archive:
             _check_sizes(path, archive)
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
-            config = json.loads(archive.read("config.json"))
+            config = {**json.loads(archive.read("config.json")), "compile_config": None}
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
         foreign = sorted(set(_foreign_objects(config)))
@@ -66,7 +66,8 @@ def check_archive(path: Path) -> tuple[dict[str, Any], int]:
     if foreign:
         raise ValueError(
             f"{path} holds {', '.join(foreign)[:500]}, which would run code or read other files. "
-            "Build the model from Keras's standard layers, such as Rescaling in place of a Lambda."
+            "Use Keras's standard layers, such as Rescaling in place of a Lambda, and give "
+            "activations by name. Or load the model yourself, and use the Python API."
         )
     return config, values
 

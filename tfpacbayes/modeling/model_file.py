@@ -39,7 +39,7 @@ def _count_weights(config: dict[str, Any]) -> int:
     """Builds the model without allocating its variables."""
     try:
         with keras.StatelessScope(initialize_variables=False):
-            model = keras.saving.deserialize_keras_object({**config, "compile_config": None})
+            model = keras.saving.deserialize_keras_object(config)
         return sum(math.prod(weight.shape) for weight in model.weights)
     finally:
         # Otherwise Keras would allocate them when it next builds any layer.

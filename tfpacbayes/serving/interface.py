@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from tfpacbayes.data import columns, packing
 from tfpacbayes.data.records import Schema
 
 Tensors = Mapping[str, tf.Tensor]
+_RESERVED = {"seed", "self", *keyword.kwlist}
 
 
 def input_specs(schema: Schema) -> list[tf.TensorSpec]:
@@ -33,11 +35,16 @@ def input_specs(schema: Schema) -> list[tf.TensorSpec]:
 def argument_names(schema: Schema) -> dict[str, str]:
     """For each argument of a signature, the column or input that it takes."""
     found: dict[str, str] = {}
-    for position, (name, _) in enumerate(schema.columns or schema.inputs or [("x", None)]):
+    names = [name for name, _ in schema.columns or schema.inputs or [("x", None)]]
+    exact = set(names)
+    for position, name in enumerate(names):
         argument = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
         if not argument[:1].isalpha():
             argument = f"column_{argument or position}"
-        while argument in found or argument in ("seed", "self"):
+        # Another column may have exactly this name, and then keeps it.
+        while (
+            argument in found or argument in _RESERVED or (argument != name and argument in exact)
+        ):
             argument += "_"
         found[argument] = name
     return found

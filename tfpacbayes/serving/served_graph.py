@@ -18,6 +18,7 @@ from tfpacbayes.certification.network import Network
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.modeling.columns import NO_CATEGORY
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.interface import Tensors
 from tfpacbayes.serving.signatures import build_module
@@ -80,13 +81,13 @@ def _probes(network: Network, rng: np.random.Generator) -> Inputs:
         for position, codes in zip(
             np.flatnonzero(categorical), fitted.get("vocabulary", ()), strict=True
         ):
-            probes[:, position] = rng.choice([*codes[codes >= 0], 0], len(probes))
+            probes[:, position] = rng.choice([*codes[codes != NO_CATEGORY], 0], len(probes))
         probes[-1] = MISSING
     return probes
 
 
 def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
-    """The other cells name their codes outright, which tests no hashing."""
+    """The other cells are integers, which tests no hashing."""
     return tf.concat([["a", " NA "], values[2:]], 0) if values.dtype == tf.string else values
 
 

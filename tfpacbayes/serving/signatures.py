@@ -27,7 +27,7 @@ def build_module(network: Network, certified: Certificate) -> tuple[tf.Module, d
     if certified.draw_seed is not None:
         drawn = Sampler(draw(network, certified.draw_seed).network)
         module.drawn = [
-            {role: v for role, v in variables.items() if not role.endswith(("stddev", "centre"))}
+            {role: v for role, v in variables.items() if not role.endswith(("_stddev", "_centre"))}
             for variables in drawn.variables
         ]
 
