@@ -65,6 +65,9 @@ def test_hashed_noise_is_gaussian_and_fresh():
     draws = [call.normal(like).numpy().ravel() for call in calls for _ in range(2)]
     signs = calls[0].signs(like).numpy().ravel()
     assert all(stats.kstest(draw, "norm").pvalue > 1e-4 for draw in draws)
+    uniform = np.float32([-1 + 2**-23, -0.999, -0.5, 2**-23, 0.1, 0.9, 0.99999])
+    expected = stats.norm.ppf((1 + np.float64(uniform)) / 2)
+    np.testing.assert_allclose(noise._gaussian(tf.constant(uniform)), expected, rtol=1e-3)
     assert set(signs) == {-1, 1}
     series = [*draws, signs, *(np.roll(draws[0], lag) for lag in (1, 2, 500, 512))]
     correlations = np.corrcoef([*series, *(np.square(draw) for draw in draws)])

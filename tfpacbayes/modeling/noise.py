@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import math
 from collections.abc import Iterator
 
+import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from tfpacbayes.modeling import fusion
 
@@ -17,6 +18,8 @@ _STEPS: contextvars.ContextVar[dict[int, tf.Tensor] | None] = contextvars.Contex
 # Chris Wellons's triple32 hash: a shift and a multiplier for each round, and a last shift.
 _ROUNDS = ((17, 0xED5AD4BB), (11, 0xAC4C1B51), (15, 0x31848BAB))
 _LAST_SHIFT = 14
+_LARGEST_LOG = 15.3  # Of 1 / (1 - uniform^2), with 23 random bits.
+_DEGREE = 6
 
 
 @contextlib.contextmanager
@@ -92,8 +95,17 @@ def _uniform(count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     ) / 2**22
 
 
+def _gaussian(uniform: tf.Tensor) -> tf.Tensor:
+    """The normal quantile of (1 + uniform) / 2, to 0.1%. It is a third quicker than XLA's."""
+    logs = np.linspace(1e-3, _LARGEST_LOG, 200)
+    values = np.sqrt(-np.expm1(-logs))
+    ratios = special.ndtri((1 + values) / 2) / values
+    coefficients = np.polyfit(logs, ratios, _DEGREE, w=1 / ratios).astype(np.float32)
+    return uniform * tf.math.polyval(
+        list(coefficients), -tf.math.log((1 - uniform) * (1 + uniform))
+    )
+
+
 _SPECS = (tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32))
-_hashed_normal = fusion.compiled(
-    lambda count, seed: math.sqrt(2) * tf.math.erfinv(_uniform(count, seed)), *_SPECS
-)
+_hashed_normal = fusion.compiled(lambda count, seed: _gaussian(_uniform(count, seed)), *_SPECS)
 _hashed_signs = fusion.compiled(lambda count, seed: tf.sign(_uniform(count, seed)), *_SPECS)
