@@ -5,6 +5,7 @@ import io
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 import tf_keras
 
@@ -95,3 +96,20 @@ def every_layer(k):
             weight.assign(rng.uniform(0.5, 1.5, weight.shape).astype(np.float32))
     model.get_layer("adapted").finalize_state()
     return model
+
+
+def stored_table():
+    """The data of tests/serving/format_1/table. It must never change."""
+    rng = np.random.RandomState(0)
+    size, kind = rng.randint(10**4, size=300) / 8, rng.choice(["oak", "Föhre", "7", ""], 300)
+    frame = pd.DataFrame({"Size (mm)": size, "kind": kind, "old": rng.rand(300) < 0.5})
+    frame.loc[::50, "Size (mm)"] = np.nan
+    frame = pd.concat([frame, frame[1:7]])
+    return frame, np.where((frame["Size (mm)"] > 600) | (frame["kind"] == "oak"), "keep", "fell")
+
+
+def stored_inputs():
+    """The data of tests/serving/format_1/two_inputs. It must never change."""
+    rng = np.random.RandomState(0)
+    x = {"words": rng.randint(5, size=(300, 4)), "size": rng.randint(-(10**4), 10**4, 300) / 2**12}
+    return x, x["size"] > 0

@@ -77,18 +77,18 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
     """Reads the sample once, keeping eight bytes of each example."""
     natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
     prints, counts = _read_fingerprints(sample, natural_duplicates)
-    copies = len(prints) - len(np.unique(prints))
+    distinct = np.unique(prints)
+    copies = len(prints) - len(distinct)
     left_out = _NONE
     if split and digest(prints) != split.rest_digest:
         rest = prints[Remover(split.fingerprints).keep(prints)]
         # Anything but the recorded rest could hide the prior's examples, slightly changed.
         if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(split.fingerprints):
             raise CertificationError(_not_the_rest(prints, rest, split))
-        prints, left_out = rest, split.fingerprints
+        prints, distinct, left_out = rest, np.unique(rest), split.fingerprints
     rows = size = len(prints)
     forfeits = 0
     if not natural_duplicates:
-        distinct = np.unique(prints)
         if split:  # It has passed the test for many copies as a whole.
             forfeits = int(np.isin(distinct, split.fingerprints).sum())
         else:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,31 +22,13 @@ from tfpacbayes.bounds.priors import (
     prior_from_config,
     prior_to_config,
 )
-from tfpacbayes.modeling import divergences, fusion
+from tfpacbayes.modeling import weight_pass
 from tfpacbayes.modeling.activations import activation_name
 from tfpacbayes.modeling.noise import Noise
 from tfpacbayes.modeling.seeds import derive_seed, resolve_seed, seeded_initialisation
 
 # Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
 _INITIAL_RELATIVE_STDDEV = 0.25
-# From a tensor's means and standard deviations, and perhaps its noise, to what an estimator needs.
-Form = Callable[..., tuple[tf.Tensor, ...]]
-_TRAINING_KLS: contextvars.ContextVar[dict[tuple[int, str], tf.Tensor] | None] = (
-    contextvars.ContextVar("training_kls", default=None)
-)
-
-
-@contextlib.contextmanager
-def training_step(active: bool = True) -> Iterator[None]:
-    """Inside this block, layers fuse their work, and `kl` reuses what their calls computed.
-
-    The weights must not change between the two, and nothing may be differentiated twice.
-    """
-    token = _TRAINING_KLS.set({} if active else None)
-    try:
-        yield
-    finally:
-        _TRAINING_KLS.reset(token)
 
 
 class BayesianLayer(tf_keras.layers.Layer):
@@ -161,12 +140,12 @@ class BayesianLayer(tf_keras.layers.Layer):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """Applies the layer with freshly drawn weights, in training and in inference alike."""
         seed = derive_seed(self.seed, "noise") // 2
-        noise = Noise(seed, self.noise_counter, hashed=self._fuses())
+        noise = Noise(seed, self.noise_counter, hashed=weight_pass.fuses(self))
         return self._sample_outputs(tf.cast(inputs, tf.float32), noise)
 
     def kl(self) -> tf.Tensor:
         """The differentiable KL of the kernel and the bias, in float32."""
-        return tf.add_n([self._kl_of(part) for part in self.parts])
+        return tf.add_n([weight_pass.kl_of(self, part) for part in self.parts])
 
     def current_prior(self) -> Prior:
         """The prior with its scales where training has left them, snapped to the lattice."""
@@ -224,70 +203,3 @@ class BayesianLayer(tf_keras.layers.Layer):
         mean = getattr(self, f"{part}_mean")
         normal = distributions.Normal(mean, tf.exp(getattr(self, f"{part}_log_stddev")))
         return distributions.Independent(normal, mean.shape.rank)
-
-    def _fuses(self) -> bool:
-        return (
-            _TRAINING_KLS.get() is not None and math.prod(self.kernel_mean.shape) >= fusion.MIN_SIZE
-        )
-
-    def _drawn(self, part: str, form: Form, noise: Noise | None = None) -> Sequence[tf.Tensor]:
-        """What an estimator needs of one tensor. A training step gets the KL from the same pass."""
-        mean, log_stddev = (getattr(self, f"{part}_{role}") for role in ("mean", "log_stddev"))
-        drawn = {"noise": noise.normal(mean)} if noise else {}
-        if (kls := _TRAINING_KLS.get()) is None:
-            return form(mean, tf.exp(log_stddev), **drawn)
-        run = fusion.fused if part == "kernel" and self._fuses() else fusion.plain
-        values, kl = self._with_kl(part, run, form, drawn)
-        kls.setdefault((id(self), part), kl)
-        return values
-
-    def _kl_of(self, part: str) -> tf.Tensor:
-        known = (_TRAINING_KLS.get() or {}).get((id(self), part))
-        return self._with_kl(part, fusion.plain, None, {})[1] if known is None else known
-
-    def _with_kl(
-        self, part: str, run: Any, form: Form | None, fixed: dict[str, tf.Tensor]
-    ) -> tuple[Sequence[tf.Tensor], tf.Tensor]:
-        learned = {role: getattr(self, f"{part}_{role}") for role in ("mean", "log_stddev")}
-        if self.has_centre:
-            fixed = {**fixed, "centre": getattr(self, f"{part}_centre")}
-        if isinstance(self.prior, Gaussian):
-            *values, squares, logs = run(_form_and_sums, learned, fixed, form=form)
-            size = math.prod(learned["mean"].shape)
-            return values, divergences.gaussian_kl(squares, logs, size, self.prior.stddev)
-        if self.learns_mixture:
-            learned["mixture"] = self._mixture()
-        else:
-            fixed = {**fixed, "mixture": self._mixture()}
-        *values, kl = run(_form_and_sums, learned, fixed, form=form)
-        return values, kl
-
-    def _mixture(self) -> tf.Tensor:
-        """The weights of the spike and the slab, then their standard deviations."""
-        if self.learns_mixture:
-            log_odds, log_spike, log_slab = tf.unstack(self.mixture_logs)
-            weights = [tf.sigmoid(log_odds), tf.sigmoid(-log_odds)]
-            spike, slab = tf.exp(log_spike), tf.exp(log_slab)
-        else:
-            weights, (spike, _) = self.prior.components(self.fan_in)  # type: ignore[union-attr]
-            slab = self.slab_stddev
-        return tf.stack([*weights, spike, slab / math.sqrt(self.fan_in)])
-
-
-def _form_and_sums(
-    *,
-    form: Form | None,
-    mean: tf.Tensor,
-    log_stddev: tf.Tensor,
-    centre: tf.Tensor | None = None,
-    mixture: tf.Tensor | None = None,
-    **noise: tf.Tensor,
-) -> tuple[tf.Tensor, ...]:
-    """All of a step's elementwise work on one tensor of weights."""
-    stddev = tf.exp(log_stddev)
-    posterior = (mean if centre is None else mean - centre, stddev, log_stddev)
-    values = form(mean, stddev, **noise) if form else ()
-    if mixture is None:
-        return *values, *divergences.gaussian_sums(*posterior)
-    parameters = tf.unstack(mixture, 4)
-    return *values, divergences.mixture_kl(*posterior, parameters[:2], parameters[2:])

@@ -11,7 +11,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.data.spool import is_large
+from tfpacbayes.modeling.seeds import resolve_seed
+from tfpacbayes.modeling.stem import Stem
 
+FEATURES = "outputs of the stem"  # The key under which a model takes those for its inputs.
 _DEFAULT_BATCH_SIZE = 32  # As in Keras.
 
 
@@ -26,7 +29,22 @@ def batches(x: NDArray[Any], y: NDArray[Any], size: int, seed: int | None) -> tf
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
 
 
-def as_datasets(arguments: dict[str, Any], seed: int) -> dict[str, Any]:
+def fed(arguments: dict[str, Any], stem: Stem | None) -> dict[str, Any]:
+    """The arguments of `fit`, with the stem's outputs for an array, and streamed if large."""
+    x = arguments["x"]
+    features = stem.features(x) if stem and isinstance(x, np.ndarray | tf.Tensor) else None
+    if features is None:
+        return _as_datasets(arguments) if is_large(x) else arguments
+    if not is_large(features):
+        return {**arguments, "x": {FEATURES: features}}
+    streams = _as_datasets({**arguments, "x": features})
+    for name in ("x", "validation_data"):
+        if streams.get(name) is not arguments.get(name):
+            streams[name] = streams[name].map(lambda x, y: ({FEATURES: x}, y))
+    return streams
+
+
+def _as_datasets(arguments: dict[str, Any]) -> dict[str, Any]:
     """The same arguments of `fit`, with datasets for the arrays, which Keras would copy whole."""
     arguments = dict(arguments)
     x, y = arguments["x"], np.asarray(arguments.pop("y"))
@@ -34,7 +52,8 @@ def as_datasets(arguments: dict[str, Any], seed: int) -> dict[str, Any]:
     end = math.floor(len(y) * (1 - (arguments.pop("validation_split", None) or 0)))
     if end < len(y) and arguments.get("validation_data") is None:
         arguments["validation_data"] = batches(x[end:], y[end:], size, None)
-    dataset = batches(x[:end], y[:end], size, seed if arguments.get("shuffle", True) else None)
+    seed = resolve_seed(None) if arguments.get("shuffle", True) else None
+    dataset = batches(x[:end], y[:end], size, seed)
     return {**arguments, "x": dataset.repeat() if arguments.get("steps_per_epoch") else dataset}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,9 +10,29 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.data import tf_data
+from tfpacbayes.data import packing, tf_data
+from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, Sample, is_dataset
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.modeling import keras_3
+
+
+def named(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a call of one of Keras's methods, by name."""
+    arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments
+    others = arguments.pop("kwargs", {})
+    return {name: value for name, value in {**arguments, **others}.items() if name != "self"}
+
+
+def prepared(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """The arguments of `fit` or `evaluate`, as a tf_keras model with one input takes them."""
+    x, y = packing.as_examples(arguments.get("x"), arguments.get("y"), schema)
+    changed = {"x": x, "y": y, "callbacks": keras_3.adapted(arguments.get("callbacks"))}
+    if is_dataset(held_out := arguments.get("validation_data")):
+        changed["validation_data"] = packing.as_rows(held_out, schema)
+    elif isinstance(held_out, list | tuple) and len(held_out) == 2:
+        changed["validation_data"] = packing.as_examples(held_out[0], held_out[1], schema)
+    return {**arguments, **changed}
 
 
 def refuse_weights(arguments: Mapping[str, Any]) -> None:

@@ -14,8 +14,9 @@ import tf_keras
 from tensorflow_probability import layers as tfp_layers
 
 from tfpacbayes.modeling import fusion
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer, Form
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.noise import Noise
+from tfpacbayes.modeling.weight_pass import Form, drawn, fuses
 
 # The ordinary layer that each stands for.
 PLAIN_KINDS = {
@@ -85,9 +86,9 @@ class _Table(tf_keras.layers.Layer):
 
 class _Reparameterization(BayesianLayer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
-        outputs = self.apply_kernel(inputs, *self._drawn("kernel", _weights, noise))
+        outputs = self.apply_kernel(inputs, *drawn(self, "kernel", _weights, noise))
         if self.use_bias:
-            outputs = tf.nn.bias_add(outputs, *self._drawn("bias", _weights, noise))
+            outputs = tf.nn.bias_add(outputs, *drawn(self, "bias", _weights, noise))
         return self.activation(outputs)
 
 
@@ -97,16 +98,16 @@ class _TwoMaps(BayesianLayer):
     def _two_maps(
         self, inputs: tf.Tensor, second_inputs: tf.Tensor, form: Form, noise: Noise | None = None
     ) -> list[tf.Tensor]:
-        kernels = self._drawn("kernel", form, noise)
+        kernels = drawn(self, "kernel", form, noise)
         outputs = list(map(self.apply_kernel, (inputs, second_inputs), kernels))
         if self.use_bias:
-            return list(map(tf.nn.bias_add, outputs, self._drawn("bias", form, noise)))
+            return list(map(tf.nn.bias_add, outputs, drawn(self, "bias", form, noise)))
         return outputs
 
     def _activated(
         self, scatter: Scatter, mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor
     ) -> tf.Tensor:
-        run = fusion.fused if self._fuses() else fusion.plain
+        run = fusion.fused if fuses(self) else fusion.plain
         relu = self.activation is tf_keras.activations.relu
         learned = {"mean": mean, "spread": spread}
         (outputs,) = run(_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)

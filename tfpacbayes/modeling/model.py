@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 import tf_keras
 
@@ -17,22 +15,20 @@ from tfpacbayes.data.columns import Column
 from tfpacbayes.data.frames import is_frame
 from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
-from tfpacbayes.data.spool import is_large
 from tfpacbayes.modeling import allow_list, feeding, fit_arguments, heads, keras_3, noise, pacing
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer, training_step
+from tfpacbayes.modeling.bayesian_layer import BayesianLayer
 from tfpacbayes.modeling.blueprint import Blueprint, Weights
 from tfpacbayes.modeling.columns import TfKerasColumns
 from tfpacbayes.modeling.input_part import InputPart
 from tfpacbayes.modeling.loss import PacBayesLoss
 from tfpacbayes.modeling.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.modeling.provenance import Provenance
-from tfpacbayes.modeling.seeds import resolve_seed
 from tfpacbayes.modeling.stem import Stem
 from tfpacbayes.modeling.tracing import trace
 from tfpacbayes.modeling.updates import fuse_updates
+from tfpacbayes.modeling.weight_pass import training_step
 
 _CONFIG_VERSION = 1
-_FEATURES = "outputs of the stem"
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -55,8 +51,8 @@ class BayesianModel(tf_keras.Model):
         """Predicts with freshly drawn weights."""
         x = args[0] if args else None
         with noise.one_draw():
-            if isinstance(x, dict) and _FEATURES in x:
-                return self._stem.finish(x[_FEATURES], kwargs.get("training"))
+            if isinstance(x, dict) and feeding.FEATURES in x:
+                return self._stem.finish(x[feeding.FEATURES], kwargs.get("training"))
             if is_frame(x):
                 args = (packing.as_rows(x, self.schema), *args[1:])
             elif isinstance(x, dict | list | tuple) and (inputs := self.schema.inputs):
@@ -122,12 +118,13 @@ class BayesianModel(tf_keras.Model):
 
         For arrays, the outputs of costly fixed first layers are computed once for all epochs.
         """
-        arguments = _named(tf_keras.Model.fit, args, kwargs)
+        arguments = fit_arguments.named(tf_keras.Model.fit, args, kwargs)
         self._compiled_monitor()
         self.learn_class_names(arguments.get("x"), arguments.get("y"))
-        arguments = self._prepared(arguments)
+        arguments = fit_arguments.prepared(arguments, self.schema)
         self._count(arguments)
-        arguments = self._fed(arguments)
+        needs_inputs = getattr(self.loss, "gradient_penalty", 0)
+        arguments = feeding.fed(arguments, None if needs_inputs else self._stem)
         if self._pace is None:
             return super().fit(**arguments)
         with self._pace.fitting(self, arguments.get("callbacks")) as callbacks:
@@ -135,9 +132,9 @@ class BayesianModel(tf_keras.Model):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
-        arguments = _named(tf_keras.Model.evaluate, args, kwargs)
+        arguments = fit_arguments.named(tf_keras.Model.evaluate, args, kwargs)
         if not arguments.get("_use_cached_eval_dataset"):  # Otherwise `fit` has prepared them.
-            arguments = self._prepared(arguments)
+            arguments = fit_arguments.prepared(arguments, self.schema)
         if not self._compiled_monitor().sample_size.numpy():
             self._count(arguments)
         return super().evaluate(**arguments)
@@ -219,30 +216,6 @@ class BayesianModel(tf_keras.Model):
             raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
         return self._monitor
 
-    def _prepared(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments of `fit` or `evaluate`, as a tf_keras model with one input takes them."""
-        x, y = packing.as_examples(arguments.get("x"), arguments.get("y"), self.schema)
-        prepared = {"x": x, "y": y, "callbacks": keras_3.adapted(arguments.get("callbacks"))}
-        if is_dataset(held_out := arguments.get("validation_data")):
-            prepared["validation_data"] = packing.as_rows(held_out, self.schema)
-        elif isinstance(held_out, list | tuple) and len(held_out) == 2:
-            prepared["validation_data"] = packing.as_examples(held_out[0], held_out[1], self.schema)
-        return {**arguments, **prepared}
-
-    def _fed(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Puts the stem's outputs in the place of an array, and streams whichever is large."""
-        x, features = arguments["x"], None
-        if isinstance(x, np.ndarray | tf.Tensor) and not getattr(self.loss, "gradient_penalty", 0):
-            features = self._stem.features(x)
-        if not is_large(x if features is None else features):
-            return arguments if features is None else {**arguments, "x": {_FEATURES: features}}
-        x = x if features is None else features
-        streams = feeding.as_datasets({**arguments, "x": x}, resolve_seed(None))
-        for name in ("x", "validation_data"):
-            if features is not None and streams.get(name) is not arguments.get(name):
-                streams[name] = streams[name].map(lambda x, y: ({_FEATURES: x}, y))
-        return streams
-
     def _count(self, arguments: dict[str, Any]) -> None:
         monitor = self._compiled_monitor()
         fit_arguments.refuse_weights(arguments)
@@ -284,9 +257,3 @@ def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
         if values and not allow_list.is_bayesian(spec.kind):
             model.get_layer(spec.name).trainable = False
     return model
-
-
-def _named(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments
-    others = arguments.pop("kwargs", {})
-    return {name: value for name, value in {**arguments, **others}.items() if name != "self"}
