@@ -100,7 +100,7 @@ def test_the_default_network_fits_any_source(shape, image_shape, value_range):
         (["run", "--trials=-1"], 2, "trials"),
         (["verify"], 2, "folder of one export"),
         (["verify", "model", "--out=x"], 2, "does not take --out"),
-        (["run", "--data=absent"], 1, "no data set or folder called 'absent'"),
+        (["run", "--data=absent"], 1, "no data set, file or folder called 'absent'"),
     ],
 )
 def test_mistakes_get_one_message_and_the_right_status(arguments, status, message, tmp_path):

@@ -148,7 +148,7 @@ def changed(array, value):
         (X, changed(np.eye(3)[Y], [0.5, 0.5, 0]), "one-hot.*example 17"),
         (X, changed(np.eye(3)[Y], 0), "one-hot.*example 17"),
         (X, np.eye(4)[Y], "one unit for each class"),
-        (X, Y.astype(str), "Number the classes"),
+        (X, Y.astype(str), "knows its classes only by number"),
         (X.astype(str), Y, "numeric inputs"),
         (X[:, :3], Y, r"shape \(4,\), received \(3,\)"),
         (X, Y[:-1], "one label for each input"),

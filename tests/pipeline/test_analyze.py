@@ -69,8 +69,8 @@ def test_unusable_input_is_refused_before_anything_is_written(tmp_path):
     (tmp_path / "broken.keras").write_text("not a zip")
     out = tmp_path / "out"
     for options, message in (
-        ({"model": code}, "safe mode"),
-        ({"model": tmp_path / "broken.keras"}, "cannot load"),
+        ({"model": code}, "would run code"),
+        ({"model": tmp_path / "broken.keras"}, "truncated or damaged"),
         ({"model": tmp_path / "net.h5"}, r"not a \.keras file"),
         ({"model": other}, r"shape \(5,\)"),
         ({"architectures": ["vgg"]}, "Unknown architecture"),
