@@ -97,7 +97,7 @@ def test_every_violation_is_reported_at_once():
     model.get_layer("last").kernel_mean.assign(np.full((4, 3), np.nan))
     with refused("5 problems") as caught:
         certify(model, X, Y)
-    causes = ("does not know", "stock TensorFlow", "does not know", "outside the KL", "NaN")
+    causes = ("does not know", "stock TensorFlow", "outside the KL", "outside the KL", "NaN")
     assert all(map(str.__contains__, caught.value.violations, causes))
 
 
