@@ -82,11 +82,11 @@ flags.DEFINE_list(
 flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
 flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
-# For each command, how many arguments it takes and which flags.
 _RUN_FLAGS = (
     "label", "categorical", "ignore", "model", "public_weights", "out", "trials", "max_error",
     "seed", "overwrite", "natural_duplicates",
 )  # fmt: skip
+# For each command, how many arguments it takes and which flags.
 _COMMANDS = {
     "run": (0, {"data", *_RUN_FLAGS}),
     "verify": (1, {"data", "label", "ignore"}),

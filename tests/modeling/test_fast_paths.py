@@ -144,9 +144,29 @@ def test_xla_is_chosen_by_the_device(monkeypatch):
     assert chosen(0, jit_compile=True)
 
 
-def test_a_step_through_every_layer_compiles_under_xla():
+def tokens():
+    stack = [layers.Embedding(3, 2), layers.Conv1D(2, 2), layers.Flatten(), layers.Dense(2)]
+    return tf_keras.Sequential([tf_keras.Input((3,)), *stack])
+
+
+def two_inputs():
+    inputs = [tf_keras.Input((2,)), tf_keras.Input((2,))]
+    return tf_keras.Model(inputs, layers.Dense(2)(layers.Add()(inputs)))
+
+
+def table():
+    columns = pb.layers.Columns([("size", False), ("kind", True)])
+    net = tf_keras.Sequential([tf_keras.Input((2,)), columns, layers.Dense(2)])
+    columns.adapt(np.float32([[1, 1], [2, 2]]))
+    return net
+
+
+@pytest.mark.parametrize("make", [lambda: every_layer(keras), tokens, two_inputs, table])
+def test_a_step_through_every_layer_compiles_under_xla(make, monkeypatch):
     """XLA refuses whatever would leave the graph, so no step needs the host."""
-    model = pb.convert(every_layer(keras), public_weights=True, estimator="flipout")
+    small = make in (tokens, two_inputs, table)
+    monkeypatch.setattr(fusion, "MIN_SIZE", 1 if small else fusion.MIN_SIZE)
+    model = pb.convert(make(), public_weights=True, estimator="local" if small else "flipout")
     model.compile("adam", pb.PacBayesLoss(sample_size=100, gradient_penalty=0.1))
     model.optimizer.build(model.trainable_variables)
     step = tf.function(model.train_step, jit_compile=True, autograph=False)

@@ -240,7 +240,8 @@ class BayesianModel(tf_keras.Model):
             tape.watch(x)
             # No layer mixes examples, so the sum's gradient holds each example's own.
             total = -tf.reduce_sum(targets * heads.log_probabilities(self(x), self._head))
-        return tf.reduce_sum(tf.square(tape.gradient(total, x))) / tf.cast(tf.shape(x)[0], x.dtype)
+        gradients = tape.gradient(total, x, unconnected_gradients="zero")  # Tokens have none.
+        return tf.reduce_sum(tf.square(gradients)) / tf.cast(tf.shape(x)[0], x.dtype)
 
     def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
         y = tf.convert_to_tensor(y)

@@ -140,4 +140,5 @@ def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
     if examples := getattr(source, split):
         np.save(folder / "x.npy", examples.x, allow_pickle=False)
         np.save(folder / "y.npy", examples.y, allow_pickle=False)
+    # No model depends on the test split's record, so a new warning trains nothing again.
     return {**_description(source, split), "warnings": source.warnings if split == "test" else []}
