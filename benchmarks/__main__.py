@@ -12,7 +12,7 @@ import os
 import platform
 import warnings
 
-_ROUNDS = {"training": 15, "certifying": 3, "startup": 9, "growth": 5, "leaks": 6}
+_ROUNDS = {"training": 15, "certifying": 3, "startup": 9, "growth": 4, "leaks": 6}
 
 
 def main() -> None:
