@@ -204,6 +204,15 @@ def test_subclasses_and_stock_tfp_layers_are_unknown():
         pb.convert(mlp(Subclass(2), tfp.layers.DenseFlipout(2)))
 
 
+@both_kerases
+def test_augmentation_is_left_out_with_a_warning(k):
+    stack = [k.layers.RandomFlip(name="flip"), k.layers.Flatten(), k.layers.Dense(2)]
+    net, x = k.Sequential([k.Input((2, 2, 1)), *stack]), np.float32(np.r_[:32].reshape(8, 2, 2, 1))
+    with pytest.warns(UserWarning, match="flip act only in training"):
+        model = pb.convert(net, public_weights=True)
+    np.testing.assert_allclose(mean_outputs(model, x), net(x, training=False), atol=1e-4)
+
+
 def test_any_keras_3_name_converts():
     model = pb.convert(mlp(keras.layers.Dense(2, name="_my layer"), keras=keras))
     assert model.get_layer("my_layer").units == 2

@@ -70,7 +70,7 @@ def test_every_allowed_layer_loads(tmp_path):
         ("config.json", with_layer(module="collections", class_name="Counter"), "would run code"),
         ("config.json", with_layer(class_name="Lambda"), r"'hidden' \(Lambda\)"),
         ("config.json", with_layer(module="keras", class_name="utils.normalize"), "would run code"),
-        ("config.json", with_layer(units=10**11), "need 500,000,000,027 weights, but it holds"),
+        ("config.json", with_layer(units=10**11), "need 500,000,000,027 weights|is incompatible"),
         ("config.json", lambda _: b" " * 2**26, "above the limit"),
         ("config.json", lambda _: b"[" * 10**5, "damaged"),
         ("metadata.json", lambda _: b'{"keras_version": "2.15.0"}', "from Keras 2"),

@@ -133,6 +133,9 @@ class _Tracer:
         node = layer._inbound_nodes[node_index]
         if hasattr(node, "arguments"):
             args, kwargs = node.arguments.args, node.arguments.kwargs
+            # Keras 3.12 records the default of its image layers, training=True, as an argument.
+            if type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT):
+                kwargs = {name: value for name, value in kwargs.items() if name != "training"}
         else:
             args, kwargs = node.call_args, node.call_kwargs
         values = [v for v in tf.nest.flatten([args, kwargs]) if v is not None and v is not False]
