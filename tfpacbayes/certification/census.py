@@ -54,6 +54,10 @@ class Census:
     copies: int = 0
     class_counts: tuple[int, ...] = ()
 
+    def with_forfeits(self, mistakes: int, passes: int) -> int:
+        """The mistakes that count, given those that were made in so many passes."""
+        return mistakes + self.forfeits * passes
+
     def batches(self) -> Iterator[tuple[Inputs, Labels]]:
         """Reads the examples again, and raises at the end if they were not the same."""
         remover, seen, count = Remover(self.left_out), [_NONE], 0

@@ -21,7 +21,7 @@ def holdout_bound(network: Network, census: Census, delta: float, candidates: in
         for values in network.weights
     ]
     (mistakes,) = count_mistakes_of_means(network, census, [weights], progress=False)
-    mistakes += census.forfeits
+    mistakes = census.with_forfeits(mistakes, passes=1)
     if mistakes >= census.size:
         return 1.0
     share = math.exp(math.log(delta) - math.log(candidates))

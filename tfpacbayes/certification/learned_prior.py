@@ -160,6 +160,8 @@ def _split(
             f"{census.rows - prior_size} for the certificate, which needs {MIN_SAMPLE_SIZE}. "
             "Change the fraction, or use more data."
         )
+    if not natural_duplicates:
+        refuse_many_copies(census.rows, census.rows - census.copies)
     for_prior = random_mask(census.rows, prior_size, seed)
     prints, inputs, labels = [], Spool(sample.input_shape, np.float32), []
     start = 0
@@ -169,10 +171,7 @@ def _split(
         prints.append(fingerprints(x, y))
         inputs.append(x[chosen])
         labels.append(y[chosen])
-    everything = np.concatenate(prints)
-    if not natural_duplicates:
-        refuse_many_copies(len(everything), len(np.unique(everything)))
-    split = PriorSplit.of(everything, for_prior, natural_duplicates)
+    split = PriorSplit.of(np.concatenate(prints), for_prior, natural_duplicates)
     return split, inputs.array(), np.concatenate(labels)
 
 

@@ -64,7 +64,7 @@ class Request:
         }
         return Certificate(
             delta=self._delta,
-            empirical_error=min(1.0, (mistakes + forfeits * passes) / draws),
+            empirical_error=min(1.0, self.census.with_forfeits(mistakes, passes) / draws),
             kl=math.fsum(kl_by_layer.values()),
             sample_size=self.census.size,
             draws=draws,

@@ -1,8 +1,8 @@
 """Runs elementwise work as one XLA kernel, and its gradient as another.
 
 On a CPU, XLA is several times faster than TensorFlow at a chain of elementwise operations, but no
-faster at matrix products, and slower at convolutions. So it gets those chains alone. The kernels
-hold no variable and no fixed shape, so all the models in a process share them.
+faster at matrix products. So it gets those chains alone. The kernels hold no variable and no fixed
+shape, so all the models in a process share them.
 """
 
 from __future__ import annotations

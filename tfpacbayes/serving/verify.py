@@ -75,7 +75,7 @@ def verify(
         else:
             served = saved_model.signatures["serving_default"]
             mistakes = _served_mistakes(served, network, census, passes, progress)
-        _compare_errors(mistakes + census.forfeits * passes, census.rows * passes, certificate)
+        _compare_errors(census.with_forfeits(mistakes, passes), census.rows * passes, certificate)
     return certificate
 
 
