@@ -26,7 +26,7 @@ setup(
     license="Apache-2.0",
     license_files=["LICENSE"],
     packages=find_packages(include=["tfpacbayes", "tfpacbayes.*"]),
-    package_data={"tfpacbayes": ["py.typed"]},
+    package_data={"": ["py.typed", "*.pyi"]},
     python_requires=">=3.10,<3.14",
     install_requires=[
         "absl-py>=1.0",
@@ -35,6 +35,7 @@ setup(
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.12",
         "keras-tuner>=1.4.8,<2",
+        "lazy_loader>=0.4",
         "matplotlib>=3.8",
         "numpy>=1.26",
         "pillow>=10.1",

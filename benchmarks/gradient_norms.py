@@ -17,9 +17,8 @@ import psutil
 import tensorflow as tf
 
 import tfpacbayes as pb
-from tfpacbayes.complexity import draw_from_prior, squared_gradient_norms
+from tfpacbayes.complexity import architectures, draw_from_prior, squared_gradient_norms
 from tfpacbayes.complexity.gradient_norms import Probe
-from tfpacbayes.modeling import architectures
 
 BATCH = 256
 CASES = [

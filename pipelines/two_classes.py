@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from tfpacbayes.data.sources import Examples, Source
+from tfpacbayes.data.source import Examples, Source
 
 
 def two_classes(source: Source) -> Source:

@@ -13,7 +13,8 @@ import tfpacbayes as pb
 from tfpacbayes import cli
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampler import Sampler
-from tfpacbayes.modeling import activations, allow_list
+from tfpacbayes.graph import allow_list
+from tfpacbayes.layers import activations
 
 
 def blobs(size=300, seed=0, classes=3):

@@ -6,7 +6,7 @@ import tf_keras
 
 import tfpacbayes as pb
 from helpers import blobs, mlp
-from tfpacbayes.data.sources import Examples, Source
+from tfpacbayes.data.source import Examples, Source
 
 HOSTILE = ("<script>alert(1)</script>", 'a "b" & $c$', "</td><img src=x>")
 SOURCE = Source("<b>blobs", Examples(*blobs(600)), Examples(*blobs(200, 1)), 3, None, None, HOSTILE)

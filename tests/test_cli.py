@@ -10,8 +10,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 import tfpacbayes as pb
-from tfpacbayes.data.sources import Examples, Source
-from tfpacbayes.pipeline.default_network import default_network
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.pipeline.recipes.default_network import default_network
 
 
 def command(*arguments, cwd=None):

@@ -30,8 +30,9 @@ from typing import NoReturn
 from absl import app, flags
 
 from tfpacbayes import __version__, pipeline
-from tfpacbayes.data.sources import Source, read_source
+from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.readers.sources import read_data
 
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
 _FLAGS = flags.FlagValues()
@@ -177,7 +178,7 @@ def _verify(path: str) -> str:
         network = read_export(Path(path).expanduser())[1]
         names = network.class_names or tuple(map(str, range(network.classes)))
         schema = dataclasses.replace(network.schema, class_names=names)
-        source = read_source(_FLAGS.data, label=_FLAGS.label, ignore=_FLAGS.ignore, schema=schema)
+        source = read_data(_FLAGS.data, label=_FLAGS.label, ignore=_FLAGS.ignore, schema=schema)
         examples = source.train
         certificate = verify(path, examples.x, examples.y)
         data = "The examples are those certified, and the error was measured again."
@@ -194,7 +195,7 @@ def _analyze() -> str:
     source = _read(_FLAGS.data or "digits")
     if source.columns or source.inputs:
         raise ValueError("analyze takes one array of continuous values, not a table or several.")
-    from tfpacbayes.pipeline.analyze import analyze
+    from tfpacbayes.analysis.analyze import analyze
 
     return analyze(
         source,
@@ -211,7 +212,7 @@ def _read(name: str) -> Source:
     """Starts TensorFlow too, but late if possible, so that a wrong path fails at once."""
     if name.startswith("tfds:"):
         quiet.import_tensorflow()
-    source = read_source(name)
+    source = read_data(name)
     quiet.import_tensorflow()
     return source
 

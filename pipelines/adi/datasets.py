@@ -10,8 +10,8 @@ import pathlib
 import numpy as np
 
 from pipelines.image_tar import Split, read_image_tar
-from tfpacbayes.data.sources import read_source
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers.sources import read_data
 
 TITLES = {"mnist": "MNIST", "fashion": "Fashion-MNIST", "cifar10": "CIFAR-10 (JPEG copy)"}
 
@@ -44,7 +44,7 @@ def load(name: str, path: str) -> Dataset:
     """Reads "cifar10" from a tar of images, and the others from a folder of IDX files."""
     if name == "cifar10":
         return Dataset(*map(_prepare, read_image_tar(pathlib.Path(path))))
-    source = read_source(path)
+    source = read_data(path)
     if source.test is None:
         raise DataError(f"{path} has no test set: give the folder with all four IDX files.")
     return Dataset(

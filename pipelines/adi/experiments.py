@@ -15,7 +15,7 @@ import tfpacbayes as pb
 from pipelines.adi import paper, store, training
 from pipelines.adi.datasets import Dataset
 from tfpacbayes import complexity
-from tfpacbayes.modeling import architectures
+from tfpacbayes.complexity import architectures
 
 
 def run_prior(

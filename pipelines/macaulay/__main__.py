@@ -9,7 +9,7 @@ from absl import app, flags, logging
 
 from pipelines.macaulay import experiment
 from pipelines.macaulay.recipe import MacAulay
-from tfpacbayes.data.sources import read_source
+from tfpacbayes.readers.sources import read_data
 
 DATA = flags.DEFINE_string("data", "tfds:mnist", "A folder of MNIST's IDX files, or tfds:mnist.")
 OUT = flags.DEFINE_string("out", "runs/macaulay", "The pipeline's folder.")
@@ -24,7 +24,7 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     method = MacAulay(pretraining_epochs=EPOCHS.value, steps=STEPS.value, search=TRIALS.value > 0)
     try:
-        source = read_source(DATA.value)
+        source = read_data(DATA.value)
         print(experiment.run(source, Path(OUT.value), method, trials=TRIALS.value, seed=SEED.value))
     except (ValueError, OSError) as error:
         sys.exit(str(error))

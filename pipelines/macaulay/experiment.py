@@ -14,7 +14,7 @@ from pipelines.macaulay import figures, recipe
 from pipelines.sparsity import bayesian_layers, share_on_spike
 from pipelines.two_classes import two_classes
 from tfpacbayes.certification.monte_carlo import measure_error
-from tfpacbayes.data.sources import Source
+from tfpacbayes.data.source import Source
 from tfpacbayes.storage import write_record
 
 

@@ -13,8 +13,8 @@ import tf_keras
 from tf_keras import layers
 
 import tfpacbayes as pb
-from tfpacbayes.modeling.checkpoints import resumable_fit
 from tfpacbayes.storage import write_file
+from tfpacbayes.training.checkpoints import resumable_fit
 
 BATCH_SIZE = 100
 PRIOR = pb.SpikeAndSlab(spike_weight=0.99, spike_stddev=0.01, slab_stddev=4.0)

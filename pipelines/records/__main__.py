@@ -13,7 +13,8 @@ from pipelines.image_tar import read_image_tar
 from pipelines.records import recipes
 from pipelines.records.rows import ROWS
 from pipelines.two_classes import two_classes
-from tfpacbayes.data.sources import Examples, Source, read_source
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.readers.sources import read_data
 
 ROW = flags.DEFINE_enum("row", None, list(ROWS), "Which record.", required=True)
 DATA = flags.DEFINE_string(
@@ -25,7 +26,7 @@ OUT = flags.DEFINE_string("out", None, "The pipeline's folder; by default runs/r
 def read(name: str) -> Source:
     """A data set of the command line's, or CIFAR-10 in a tar."""
     if not Path(name).is_file():
-        return read_source(name)
+        return read_data(name)
     train, test = (Examples(*split) for split in read_image_tar(Path(name)))
     return Source("cifar10-jpeg", train, test, int(train.y.max()) + 1, train.x.shape[1:], 255.0)
 

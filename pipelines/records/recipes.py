@@ -15,10 +15,10 @@ from tf_keras import layers
 import tfpacbayes as pb
 from pipelines.records import families
 from tfpacbayes.data.fingerprints import digest, fingerprints
-from tfpacbayes.data.sources import Source
+from tfpacbayes.data.source import Source
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.errors import DataError
-from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.seeds import derive_seed
 
 DELTA = 0.035
 SEED = 0

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 import tfpacbayes as pb
 import tfpacbayes.pipeline.tfx  # It must come before TFX.
-from tfpacbayes.data.sources import read_source
+from tfpacbayes.readers.sources import read_data
 
 # isort: split
 from tfx import v1 as tfx
@@ -27,7 +27,7 @@ BEAM = ["--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"]
 
 def write_digits(folder: Path) -> int:
     """Writes a CSV whose columns are not in sorted order, and returns its number of rows."""
-    digits = read_source("digits").train
+    digits = read_data("digits").train
     header = ",".join([*(f"pixel{index}" for index in range(64)), "digit"])
     folder.mkdir(parents=True)
     table = np.column_stack([digits.x, digits.y])

@@ -6,8 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tfpacbayes import Gaussian, SpikeAndSlab
-from tfpacbayes.complexity import ScaleScan, draw_from_prior, scan_prior_scales
-from tfpacbayes.modeling import architectures
+from tfpacbayes.complexity import ScaleScan, architectures, draw_from_prior, scan_prior_scales
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(0, 0.5, size=(200, 100)).astype(np.float32), RNG.integers(10, size=200)

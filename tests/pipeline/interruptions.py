@@ -12,10 +12,11 @@ from pathlib import Path
 
 import tfpacbayes as pb
 import tfpacbayes.pipeline.components
-import tfpacbayes.pipeline.inspection
-import tfpacbayes.pipeline.report
+import tfpacbayes.pipeline.report.inspection
+import tfpacbayes.pipeline.report.page
 from small_recipe import SOURCE, Small
 from tfpacbayes import storage
+from tfpacbayes.digests import folder_digests
 
 # Each is part of the path of a folder that is written, but not yet recorded or renamed.
 PLACES = (
@@ -61,7 +62,7 @@ def main(out):
         for fault in (fail, kill):
             status = wait(start(out / "broken", place, fault))
             served = [*out.glob("broken/serving/*"), *out.glob("broken/model")]
-            whole = [len(storage.folder_digests(folder)) for folder in served]
+            whole = [len(folder_digests(folder)) for folder in served]
             events.append([place, status, whole])
     events.append(["end", wait(start(out / "broken")), []])
     events += [["race", wait(process), []] for process in [start(out / "raced") for _ in range(2)]]

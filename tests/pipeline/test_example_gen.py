@@ -3,13 +3,13 @@ import dataclasses
 import pytest
 
 from small_recipe import SOURCE
-from tfpacbayes.data.sources import Examples
+from tfpacbayes.data.source import Examples
 from tfpacbayes.pipeline import example_gen
 
 
 def test_prepared_tfds_data_is_identified_by_its_files_without_being_read(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr(example_gen, "read_source", pytest.fail)
+    monkeypatch.setattr(example_gen, "read_data", pytest.fail)
     version = tmp_path / "shapes" / "small" / "1.0.0"
     version.mkdir(parents=True)
     (version / "dataset_info.json").write_text("{}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tfpacbayes as pb
-from tfpacbayes import storage
+from tfpacbayes.digests import folder_digests
 
 HERE = Path(__file__).parent
 
@@ -26,7 +26,7 @@ def test_a_run_survives_kills_failed_writes_and_a_rival(tmp_path):
     assert [status for _, status, _ in events] == [errno.ENOSPC, -signal.SIGKILL] * 8 + [0] * 3
 
     broken, raced = tmp_path / "broken", tmp_path / "raced"
-    whole = len(storage.folder_digests(broken / "model"))
+    whole = len(folder_digests(broken / "model"))
     assert {count for *_, counts in events for count in counts} == {whole}
     # Equal posteriors show that the weights, Adam's state and its schedule were all restored.
     assert pb.load(broken / "serving" / "1")[1] == pb.load(raced / "serving" / "1")[1]

@@ -9,16 +9,17 @@ from PIL import Image
 
 import tfpacbayes as pb
 from helpers import main
-from tfpacbayes.pipeline import components, default_recipe, example_gen
-from tfpacbayes.pipeline.own_model import OwnModelRecipe
-from tfpacbayes.pipeline.recipe import Job
+from tfpacbayes.pipeline import components, example_gen
+from tfpacbayes.pipeline.recipes import default_recipe
+from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
+from tfpacbayes.pipeline.recipes.recipe import Job
 
 
 @pytest.fixture(autouse=True)
 def _quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(default_recipe, "_MAX_EPOCHS", 8)
-    monkeypatch.setattr("tfpacbayes.pipeline.report.render", lambda *_: "")
+    monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")
 
 
 def save(*stack, shape):
@@ -48,7 +49,7 @@ def test_a_folder_of_images_under_a_frozen_backbone(tmp_path, monkeypatch):
     assert "measured again" in main("verify", "runs/photos/model", "--data=photos")
 
     with monkeypatch.context() as patch:
-        patch.setattr(example_gen, "read_source", pytest.fail)
+        patch.setattr(example_gen, "read_data", pytest.fail)
         assert main(*command, "--public_weights") == summary[summary.index("With prob") :]
     (tmp_path / "photos/train/dark/0.PNG").write_bytes(b"")
     assert "0.PNG" in main(*command, "--public_weights")

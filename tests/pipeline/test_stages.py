@@ -10,9 +10,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfpacbayes as pb
 from helpers import blobs
 from small_recipe import HOSTILE, SOURCE, Small
-from tfpacbayes import storage
 from tfpacbayes.bounds.breakdown import breakdown
-from tfpacbayes.data.sources import Examples
+from tfpacbayes.data.source import Examples
+from tfpacbayes.digests import folder_digests
 
 
 def run(out, source=SOURCE, **options):
@@ -41,7 +41,7 @@ def out(first, tmp_path):
 def test_a_run_pushes_a_verified_model_that_pays_for_its_search(first):
     out = first.report.parent
     assert first.pushed == out / "serving" / "1"
-    assert storage.folder_digests(first.pushed) == storage.folder_digests(out / "model")
+    assert folder_digests(first.pushed) == folder_digests(out / "model")
     assert pb.verify(first.pushed, SOURCE.train.x, SOURCE.train.y) == first.certificate
     assert first.certificate.candidates == 7 * 2
     assert first.test_error == pytest.approx(first.certificate.empirical_error, abs=0.05)
@@ -73,7 +73,7 @@ def test_the_gate_is_on_the_bound_and_leaves_the_served_model_alone(first, out):
     assert run(out, max_error=bound).pushed
     assert ran(out) == ["Evaluator", "Reporter"]
 
-    served = storage.folder_digests(out / "model")
+    served = folder_digests(out / "model")
     other = {"trials": 0, "recipe": Small(epochs=2)}
     refused = run(out, **other, max_error=0.15)
     assert refused.test_error < 0.15
@@ -81,12 +81,12 @@ def test_the_gate_is_on_the_bound_and_leaves_the_served_model_alone(first, out):
     assert "above the limit of 15%" in refused.reason
     assert "1 other certificate" in str(refused)
     assert "Not pushed" in refused.report.read_text("utf-8")
-    assert storage.folder_digests(out / "model") == served
+    assert folder_digests(out / "model") == served
     assert not (out / "serving" / "2").exists()
 
     # Going back to an earlier model serves it again, under a new number.
     assert [run(out, **options).pushed.name for options in (other, {})] == ["2", "3"]
-    assert storage.folder_digests(out / "model") == served
+    assert folder_digests(out / "model") == served
 
 
 def test_a_damaged_artifact_is_made_again_and_spares_what_follows(out):
@@ -149,7 +149,7 @@ def test_a_search_that_failed_throughout_is_not_remembered(tmp_path, monkeypatch
         calls.append(1)
         raise RuntimeError("a passing fault")
 
-    monkeypatch.setattr("tfpacbayes.modeling.training.train", fail)
+    monkeypatch.setattr("tfpacbayes.training.from_options.train", fail)
     for _ in range(2):
         with pytest.raises(pb.CertificationError, match="a passing fault"):
             run(tmp_path, trials=1)

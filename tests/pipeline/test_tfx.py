@@ -14,6 +14,7 @@ import tfpacbayes as pb
 from helpers import blobs
 from small_recipe import Small
 from tfpacbayes import storage
+from tfpacbayes.digests import folder_digests
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import components, stages, tfx
 from tfpacbayes.pipeline.tfx import run_fn
@@ -100,7 +101,7 @@ def passed_on(monkeypatch):
 def test_the_export_is_unchanged_and_certified_on_the_whole_training_split(finished):
     out, served = Path(finished.model_run_dir, "tfpacbayes"), Path(finished.serving_model_dir)
     assert pb.verify(served, *blobs(600)).delta == 0.1
-    assert storage.folder_digests(served) == storage.folder_digests(out / "model")
+    assert folder_digests(served) == folder_digests(out / "model")
     assert list(served.parent.iterdir()) == [served]
     assert json.loads((out / "columns.json").read_text())["columns"] == [
         "a",

@@ -10,8 +10,8 @@ from PIL import Image
 
 from pipelines.adi import datasets, experiments, paper, store, training
 from pipelines.adi.__main__ import main
+from tfpacbayes.complexity import architectures
 from tfpacbayes.errors import DataError
-from tfpacbayes.modeling import architectures
 
 
 def blobs(count, shape=(4, 4)):

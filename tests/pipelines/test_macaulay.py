@@ -8,11 +8,12 @@ import tfpacbayes as pb
 from helpers import mlp
 from pipelines.macaulay import experiment, recipe
 from pipelines.sparsity import share_on_spike
-from tfpacbayes.data.sources import Examples, read_source
+from tfpacbayes.data.source import Examples
+from tfpacbayes.readers.sources import read_data
 
 
 def test_a_short_run_gives_the_table_the_figures_and_an_export(tmp_path):
-    digits = read_source("digits")
+    digits = read_data("digits")
     x, y = digits.train.x * 15, digits.train.y
     source = dataclasses.replace(
         digits, train=Examples(x[:1500], y[:1500]), test=Examples(x[1500:], y[1500:])

@@ -9,7 +9,7 @@ import tfpacbayes as pb
 from pipelines.records import families, recipes
 from pipelines.records.rows import ROWS
 from tfpacbayes.data.fingerprints import fingerprints
-from tfpacbayes.data.sources import Examples, Source
+from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 
 DIGITS = load_digits()

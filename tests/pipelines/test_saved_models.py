@@ -6,7 +6,7 @@ import pytest
 
 import tfpacbayes as pb
 from tfpacbayes.certification.monte_carlo import measure_error
-from tfpacbayes.data.sources import read_source
+from tfpacbayes.readers.sources import read_data
 
 SAVED = Path(__file__).parents[2] / "saved_models"
 
@@ -20,6 +20,6 @@ def test_a_committed_export_is_small_and_verifies(name, target):
 
 
 def test_the_mnist_record_holds_on_the_test_set(shared_folder):
-    test = read_source(shared_folder / "data" / "mnist").test
+    test = read_data(shared_folder / "data" / "mnist").test
     model, certificate = pb.load(SAVED / "mnist")
     assert measure_error(model, test.x, test.y, draws=1) < certificate.error_bound

@@ -13,11 +13,11 @@ import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data import spool
 from tfpacbayes.data.columns import Column
-from tfpacbayes.data.records import Schema
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.split import random_mask
-from tfpacbayes.modeling import feeding, stem
-from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface
+from tfpacbayes.training import feeding, stem
 
 FOR_PRIOR = random_mask(400, 200, derive_seed(0, "split"))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import tfpacbayes as pb
 from helpers import blobs, mean_outputs, mlp
-from tfpacbayes.modeling.checkpoints import resumable_fit
+from tfpacbayes.training.checkpoints import resumable_fit
 
 
 def test_a_stored_search_opens_and_its_training_goes_on(tmp_path):

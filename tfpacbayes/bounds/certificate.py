@@ -10,6 +10,7 @@ from tfpacbayes.bounds import records, theorems
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.bounds.statement import statement
 from tfpacbayes.bounds.vote import check_votes, vote_factor
+from tfpacbayes.checks import check_count, check_delta
 
 FORMAT_VERSION = 1
 # The share of delta spent on the Monte Carlo term. It is fixed so that nobody can tune it.
@@ -74,12 +75,12 @@ class Certificate:
 
     def __post_init__(self) -> None:
         self._check_predictor()
-        theorems.check_delta(self.delta)
-        theorems.check_count("sample_size", self.sample_size, minimum=theorems.MIN_SAMPLE_SIZE)
-        theorems.check_count("draws", self.draws, minimum=self.sample_size)
-        theorems.check_count("classes", self.classes, minimum=2)
-        theorems.check_count("candidates", self.candidates, minimum=1)
-        theorems.check_count("forfeits", self.forfeits, minimum=0)
+        check_delta(self.delta)
+        check_count("sample_size", self.sample_size, minimum=theorems.MIN_SAMPLE_SIZE)
+        check_count("draws", self.draws, minimum=self.sample_size)
+        check_count("classes", self.classes, minimum=2)
+        check_count("candidates", self.candidates, minimum=1)
+        check_count("forfeits", self.forfeits, minimum=0)
         if not 0 <= self.empirical_error <= 1:
             raise ValueError(f"Expected empirical_error in [0, 1], got {self.empirical_error}.")
         if not 0 <= self.selection_nats < math.inf:
@@ -94,7 +95,7 @@ class Certificate:
                 f"this version knows {_THEOREMS}."
             )
         check_votes(self.votes)
-        theorems.check_count("tries", self.tries, minimum=1)
+        check_count("tries", self.tries, minimum=1)
         if (self.votes > 1) != (self.predictor == "majority_vote"):
             raise ValueError(f"A {self.predictor} predictor cannot have {self.votes} vote(s).")
         if (self.draw_seed is not None) != self.deterministic:

@@ -12,7 +12,7 @@ import numbers
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.theorems import check_count
+from tfpacbayes.checks import check_count
 
 # Certificates depend on these three: changing one needs a new format version.
 SMALLEST = 1e-6

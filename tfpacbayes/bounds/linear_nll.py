@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds import lattice, records, statement
 from tfpacbayes.bounds.records import Hashes
-from tfpacbayes.bounds.theorems import check_count, check_delta
+from tfpacbayes.checks import check_count, check_delta
 
 FORMAT_VERSION = 1
 # Inputs that were normalised in float32 miss their radius slightly, so the bound allows for that.

@@ -7,7 +7,7 @@ import json
 import math
 from typing import Any, TypeVar
 
-from tfpacbayes.bounds.theorems import check_count
+from tfpacbayes.checks import check_count
 from tfpacbayes.errors import CertificationError
 
 Record = TypeVar("Record")

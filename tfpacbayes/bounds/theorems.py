@@ -7,9 +7,9 @@ at once, given a prior that was chosen without those examples.
 from __future__ import annotations
 
 import math
-import numbers
 
 from tfpacbayes.bounds.binary_kl import kl_inverse
+from tfpacbayes.checks import check_count, check_delta
 
 MIN_SAMPLE_SIZE = 8  # Maurer's theorem starts here.
 _ROUND_UP = 1 + 2.0**-48  # Covers the few roundings in each formula below.
@@ -52,23 +52,6 @@ def chernoff(observed: float, draws: int, delta: float) -> float:
     check_delta(delta)
     check_count("draws", draws, minimum=1)
     return kl_inverse(observed, -math.log(delta) / int(draws) * _ROUND_UP)
-
-
-def check_delta(delta: float) -> None:
-    """Raises ValueError unless `delta` is a probability of failure."""
-    if not isinstance(delta, numbers.Real) or not 0 < delta < 1:
-        raise ValueError(
-            f"Expected delta strictly between 0 and 1, received {delta!r}. "
-            "It is the probability that the bound fails: use 0.05 for 95% confidence."
-        )
-
-
-def check_count(name: str, value: int, *, minimum: int) -> None:
-    """Raises ValueError unless `value` is an integer of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
-        raise ValueError(
-            f"Expected {name} to be an integer of at least {minimum}, received {value!r}."
-        )
 
 
 def _seeger_complexity(kl: float, n: int, delta: float) -> float:

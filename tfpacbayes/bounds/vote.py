@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfpacbayes.bounds.theorems import check_count
+from tfpacbayes.checks import check_count
 
 MAX_VOTES = 1001
 _GRID = 4096

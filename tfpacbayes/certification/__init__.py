@@ -1,1 +1,1 @@
-"""The audit of a model, valid Monte Carlo, certification and learned priors."""
+"""The audit of a model, the census of its data, and the measurement of its error."""

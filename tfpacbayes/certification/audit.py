@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.modeling import allow_list
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer
-from tfpacbayes.modeling.convert import unvouched_variables
-from tfpacbayes.modeling.layers import DenseLocalReparameterization
-from tfpacbayes.modeling.model import BayesianModel
-from tfpacbayes.modeling.provenance import Provenance, weights_digest
-from tfpacbayes.modeling.tracing import Trace, label, trace
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.provenance import Converted, Provenance, unvouched_variables, weights_digest
+from tfpacbayes.graph.tracing import Trace, label, trace
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.estimators import DenseLocalReparameterization
 
 # Within this, a variance is a normal float32, so the sampler draws what the KL describes.
 _MAX_LOG_STDDEV = 40
@@ -37,7 +35,7 @@ def audit(model: Any) -> Network:
             *source.violations,
         )
     weights = source.weights()
-    provenance = model.provenance if isinstance(model, BayesianModel) else None
+    provenance = model.provenance if isinstance(model, Converted) else None
     violations = [
         *source.violations,
         *_stray_variables(model, source),
@@ -56,7 +54,7 @@ def audit(model: Any) -> Network:
         raise (DivergedError if _has_diverged(model) else CertificationError)(*violations)
     bayesian = [layer for layer in source.layers if isinstance(layer, BayesianLayer)]
     scales_moved = any(layer.current_prior() != layer.prior for layer in bayesian)
-    class_names = model.class_names if isinstance(model, BayesianModel) else None
+    class_names = model.class_names if isinstance(model, Converted) else None
     return Network(source.blueprint, weights, provenance, source.classes, scales_moved, class_names)
 
 
@@ -94,7 +92,7 @@ def _other_sampling(model: Any, source: Trace) -> Iterator[str]:
         elif (
             isinstance(layer, BayesianLayer)
             and source.blueprint.uses(index) > 1
-            and not isinstance(model, BayesianModel)
+            and not isinstance(model, Converted)
         ):
             yield (
                 f"{label(layer)}: it is shared, and a plain Keras model draws new weights for each "
@@ -119,7 +117,7 @@ def _layer_violations(
             "normalisation layer, and leave it frozen."
         )
     elif provenance is None:
-        yield unvouched_variables(layer)
+        yield unvouched_variables(label(layer))
 
 
 def _bayesian_violations(

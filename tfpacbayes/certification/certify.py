@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems import check_count
 from tfpacbayes.bounds.vote import check_votes
 from tfpacbayes.certification.monte_carlo import count_mistakes
 from tfpacbayes.certification.request import Request, refusing_bad_options
-from tfpacbayes.modeling.seeds import resolve_seed
+from tfpacbayes.checks import check_count
+from tfpacbayes.seeds import resolve_seed
 
 
 def certify(

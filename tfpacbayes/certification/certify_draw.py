@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems import check_count
 from tfpacbayes.certification.draw import draw, drawn_model
 from tfpacbayes.certification.monte_carlo import count_mistakes_of_means
 from tfpacbayes.certification.request import Request, refusing_bad_options
-from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
+from tfpacbayes.checks import check_count
+from tfpacbayes.seeds import derive_seed, resolve_seed
 
 # Draws that are held together share one reading of the data, and one pass through the stem.
 _FLOATS_AT_ONCE = 2**27

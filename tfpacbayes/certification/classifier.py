@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.modeling import allow_list, heads
-from tfpacbayes.modeling.blueprint import Weights
-from tfpacbayes.modeling.provenance import weights_digest
-from tfpacbayes.storage import json_digest
+from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph.blueprint import Weights
+from tfpacbayes.graph.provenance import weights_digest
 
 ROWS_PER_FORWARD_PASS = 512
 _FLOATS_OF_FEATURES = 2**24

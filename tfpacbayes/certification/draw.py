@@ -11,10 +11,10 @@ import numpy as np
 from tfpacbayes.bounds.priors import prior_from_config
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.modeling import allow_list
-from tfpacbayes.modeling.plain_network import plain_network
-from tfpacbayes.modeling.provenance import weights_digest
-from tfpacbayes.modeling.tracing import trace
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.plain_network import plain_network
+from tfpacbayes.graph.provenance import weights_digest
+from tfpacbayes.graph.tracing import trace
 
 _ORIGIN = "_tfpacbayes_origin"
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds import lattice, linear_nll
 from tfpacbayes.bounds.linear_nll import LinearNllCertificate
 from tfpacbayes.bounds.priors import Gaussian
-from tfpacbayes.bounds.theorems import check_count, check_delta
 from tfpacbayes.certification.assumptions import linear_nll_assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.network import Network, RandomTensor
+from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError
 
 _RESHAPING = ("Dropout", "Flatten", "Identity", "Reshape")

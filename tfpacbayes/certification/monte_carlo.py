@@ -14,8 +14,8 @@ from tfpacbayes.certification.classifier import classifier_of
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.fingerprints import digest, fingerprints
 from tfpacbayes.data.sample import Inputs, Labels
-from tfpacbayes.modeling.blueprint import Weights
-from tfpacbayes.modeling.seeds import derive_seed, resolve_seed
+from tfpacbayes.graph.blueprint import Weights
+from tfpacbayes.seeds import derive_seed, resolve_seed
 
 _DRAWS_PER_CALL = 2**15
 
@@ -67,7 +67,7 @@ def with_progress(
 def measure_error(model: Any, x: Any, y: Any = None, *, draws: int = 30_000) -> float:
     """The randomised classifier's error on any examples, such as a test set. It is no bound."""
     network = audit(model)
-    sample = network.sample(x, y)
+    sample = network.sample(model.encode(x) if network.schema.columns else x, y)
     prints = np.concatenate([fingerprints(*batch) for batch in sample.batches()])
     census = Census(sample, prints[:0], len(prints), len(prints), digest(prints), True)
     passes = -(-draws // census.rows)

@@ -15,14 +15,14 @@ from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import Prior, SpikeAndSlab, learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.data.packing import as_sample
-from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.modeling import allow_list
-from tfpacbayes.modeling.blueprint import Blueprint, Weights
-from tfpacbayes.modeling.provenance import Provenance, weights_digest
-from tfpacbayes.storage import json_digest
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import Blueprint, Weights
+from tfpacbayes.graph.provenance import Provenance, weights_digest
 
 # Far above the error of float64 sums, and of float32's exp on another processor.
 KL_MARGIN = 1e-6

@@ -11,11 +11,11 @@ from typing import Any
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.statement import baseline_warnings
-from tfpacbayes.bounds.theorems import check_count, check_delta
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.holdout import holdout_bound
+from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError
 
 
@@ -49,7 +49,7 @@ class Request:
         self._candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = network = audit(model)
         self._selection_nats = network.selection_nats(self._candidates, self._prior_fixed)
-        sample = network.sample(x, y)
+        sample = network.sample(model.encode(x) if network.schema.columns else x, y)
         self.census = take_census(sample, network.split, natural_duplicates=natural_duplicates)
 
     def certificate(

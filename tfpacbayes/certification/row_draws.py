@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer
-from tfpacbayes.modeling.layers import BayesianConvolution
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.estimators import BayesianConvolution
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,12 +14,12 @@ import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.row_draws import EmbeddingDraw, Rows, draw_outputs, draw_weights
-from tfpacbayes.modeling import allow_list
-from tfpacbayes.modeling.bayesian_layer import BayesianLayer
-from tfpacbayes.modeling.blueprint import Weights
-from tfpacbayes.modeling.layers import BayesianDense, EmbeddingReparameterization
-from tfpacbayes.modeling.wavelet_transform import working_floats
-from tfpacbayes.modeling.wavelets import TfKerasWavelets
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import Weights
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.estimators import BayesianDense, EmbeddingReparameterization
+from tfpacbayes.layers.wavelet_transform import working_floats
+from tfpacbayes.layers.wavelets import TfKerasWavelets
 
 # Rows are drawn in chunks of about this many floats, to bound memory. The noise that a seed
 # gives depends on these two, so `verify` needs them unchanged for stored exports.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.bounds.theorems import check_count
+from tfpacbayes.checks import check_count
 
 # Products of a few such numbers stay inside float64.
 _LARGEST = 1e50

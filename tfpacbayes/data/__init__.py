@@ -1,1 +1,1 @@
-"""Readers, fingerprints and splits. TensorFlow is imported only for tfds and tf.data."""
+"""Examples in memory: checked batches, fingerprints and splits."""

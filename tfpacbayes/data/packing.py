@@ -1,24 +1,30 @@
 """Turns what users pass as `x` and `y` into what every model takes: one array, and class numbers.
 
-Several inputs are flattened and joined into one row, a DataFrame is encoded, and names become
-numbers. Each rule treats every example alone.
+Several inputs are flattened and joined into one row, and names become numbers. Each rule treats
+every example alone. A table's cells are the readers' business, and arrive here as numbers.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfpacbayes.data import frames, labels, names
-from tfpacbayes.data.records import NamedShapes, Schema
+from tfpacbayes.data.class_names import checked_names, class_names_of, name_of
 from tfpacbayes.data.sample import Sample, fits, is_dataset
+from tfpacbayes.data.schema import NamedShapes, Schema
 from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.text import listed
 from tfpacbayes.errors import CertificationError
 
 _VALUES_PER_BATCH = 2**22
+
+
+def is_frame(x: object) -> bool:
+    """Whether `x` is a DataFrame."""
+    return all(hasattr(type(x), name) for name in ("columns", "iloc", "isna"))
 
 
 def as_examples(x: Any, y: Any, schema: Schema) -> tuple[Any, Any]:
@@ -39,9 +45,9 @@ def as_rows(x: Any, schema: Schema) -> Any:
     """`as_examples` for the inputs alone."""
     if is_dataset(x):
         return _mapped(x, schema)
-    if frames.is_frame(x):
+    if is_frame(x):
         if not schema.inputs:
-            return frames.encode_frame(x, schema.columns) if schema.columns else _numeric(x)
+            return _numeric(x)
         x = {str(name): x[name] for name in x.columns}
     if not isinstance(x, Mapping | list | tuple):
         return x
@@ -87,24 +93,8 @@ def names_among(x: Any, y: Any, classes: int) -> tuple[str, ...] | None:
         if x.cardinality() == -1:
             raise CertificationError("An endless dataset hides its classes. Pass class_names=.")
         values = (np.ravel(batch) for batch in x.map(lambda *pair: pair[1]).as_numpy_iterator())
-        return checked_names(labels.class_names_of({v for b in values for v in b}), classes)
-    return checked_names(labels.class_names_of(_flat(y)), classes) if _is_text(y) else None
-
-
-def checked_names(class_names: Iterable[Any] | None, classes: int) -> tuple[str, ...] | None:
-    """Returns one distinct name for each class, or None for no names."""
-    if class_names is None:
-        return None
-    found = tuple(map(labels.name_of, class_names))
-    if "" in found or "nan" in found:
-        raise CertificationError("A label is missing or empty. Fill it in, or remove its example.")
-    if len(set(found)) != len(found) or len(found) != classes:
-        raise CertificationError(
-            f"The model has {classes} classes, but the labels name {len(set(found))}: "
-            f"{names.listed(found, 20)}. Give its last layer one unit for each class, or name "
-            "them all, each once, with class_names=."
-        )
-    return found
+        return checked_names(class_names_of({v for b in values for v in b}), classes)
+    return checked_names(class_names_of(_flat(y)), classes) if _is_text(y) else None
 
 
 def _in_order(x: Any, inputs: NamedShapes) -> list[Any]:
@@ -153,12 +143,12 @@ def _as_numbers(y: Any, class_names: Sequence[str] | None) -> Any:
         raise _no_names()
     known = {name: number for number, name in enumerate(class_names)}
     values = _flat(y)
-    numbers = {value: known.get(labels.name_of(value)) for value in dict.fromkeys(values)}
+    numbers = {value: known.get(name_of(value)) for value in dict.fromkeys(values)}
     for value, number in numbers.items():
         if number is None:
             raise CertificationError(
                 f"Example {values.index(value)} has the label {value!r}, which is not among the "
-                f"model's classes: {names.listed(class_names, 20)}. Correct it."
+                f"model's classes: {listed(class_names, 20)}. Correct it."
             )
     return np.array([numbers[value] for value in values], np.int64)
 

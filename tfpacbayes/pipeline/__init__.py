@@ -3,7 +3,7 @@
 Nothing here imports TensorFlow until a stage has to run.
 """
 
-from tfpacbayes.pipeline.recipe import Job, Recipe
+from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
 from tfpacbayes.pipeline.stages import Result, run
 
 __all__ = ["Job", "Recipe", "Result", "run"]

@@ -8,31 +8,33 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.data import records, spool
+from tfpacbayes.data import spool
 from tfpacbayes.data.columns import Column
+from tfpacbayes.data.source import Examples as Arrays
+from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.runner import Artifact
 
 
 class Examples(Artifact):
     """One split as x.npy and y.npy. The record has its `count` and describes the source."""
 
-    def arrays(self) -> records.Examples:
+    def arrays(self) -> Arrays:
         """The inputs and the labels."""
         paths = (self.folder / f"{name}.npy" for name in "xy")
-        return records.Examples(
+        return Arrays(
             *(
                 np.load(p, "r" if p.stat().st_size > spool.MAX_BYTES_IN_MEMORY else None)
                 for p in paths
             )
         )
 
-    def source(self) -> records.Source:
+    def source(self) -> Source:
         """The split as a source of training examples. It has no name and no test set."""
         record = self.record
         shape, names, columns, inputs = (
             record[key] for key in ("image_shape", "class_names", "columns", "inputs")
         )
-        return records.Source(
+        return Source(
             "data",
             self.arrays(),
             None,

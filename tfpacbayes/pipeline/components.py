@@ -20,14 +20,14 @@ from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
-from tfpacbayes.modeling import training
-from tfpacbayes.modeling.seeds import derive_seed
 from tfpacbayes.pipeline import artifacts
-from tfpacbayes.pipeline.recipe import Plan
+from tfpacbayes.pipeline.recipes.recipe import Plan
+from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.export import export
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.verify import verify
+from tfpacbayes.training import from_options
 from tfpacbayes.tuning import accounting, trials
 from tfpacbayes.tuning.search import Search
 
@@ -106,10 +106,12 @@ def train(plan: Plan, chosen: artifacts.Hyperparameters, folder: Path) -> dict[s
         model.class_names = job.source.class_names
     design = audit(model).design()
     options = accounting.ask_training(lambda view: plan.recipe.training(view, job), hp)
-    training.check_options(options)
+    from_options.check_options(options)
     x, y = job.source.train.x, job.source.train.y
     checkpoints = folder / f"posterior-{design[:8]}"
-    history = training.train(model, x, y, {"verbose": job.verbose, **options}, checkpoints, design)
+    history = from_options.train(
+        model, x, y, {"verbose": job.verbose, **options}, checkpoints, design
+    )
     trials.save_model(model, folder)
     return {"history": history}
 

@@ -13,13 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes import storage
-from tfpacbayes.data import idx, image_folders, records
-from tfpacbayes.data.sources import Schema, Source, read_source
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Source
+from tfpacbayes.digests import file_digest, folder_digests, json_digest
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.artifacts import Examples
-from tfpacbayes.pipeline.own_model import OwnModelRecipe
+from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
 from tfpacbayes.pipeline.runner import Runner
+from tfpacbayes.readers import describe
+from tfpacbayes.readers.arrays import idx
+from tfpacbayes.readers.images import folders
+from tfpacbayes.readers.sources import read_data
 
 _SPLITS = ("train", "test")
 
@@ -37,7 +41,7 @@ def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None =
     """Reads the data only if its files cannot stand for it, since reading may take long.
 
     Args:
-        data: A `Source`, or what `read_source` takes.
+        data: A `Source`, or what `read_data` takes.
         options: Its arguments `label`, `categorical` and `ignore`.
         model: What the examples must suit.
     """
@@ -50,13 +54,13 @@ def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None =
     def read() -> Source:
         if _is_tfds(data):
             quiet.import_tensorflow()
-        return read_source(data, **options, schema=model.schema() if model else Schema())
+        return read_data(data, **options, schema=model.schema() if model else Schema())
 
     found = _tfds_files(data, read) if _is_tfds(data) else _files(data)
     if found is None:
         return _by_content(read())
     name, files = found
-    digest = storage.json_digest([files, dict(options), model and vars(model)])
+    digest = json_digest([files, dict(options), model and vars(model)])
     return Data(name, dict.fromkeys(_SPLITS, digest), read)
 
 
@@ -91,12 +95,12 @@ def _files(data: Any) -> tuple[str, Any] | None:
     path = Path(os.path.expanduser(data))
     try:
         if path.is_file():
-            return records.file_title(path), [path.name, storage.file_digest(path)]
+            return describe.file_title(path), [path.name, file_digest(path)]
         # IDX files are as quick to read as to digest, and their folder may hold anything else.
         if path.is_dir() and not idx.has_idx_files(path):
-            images = image_folders.list_folder(path).images
-            files = [(image.path, storage.file_digest(Path(image.path))) for image in images]
-            return (records.folder_name(path.resolve().name), files) if files else None
+            images = folders.list_folder(path).images
+            files = [(image.path, file_digest(Path(image.path))) for image in images]
+            return (describe.folder_name(path.resolve().name), files) if files else None
     except OSError:
         pass  # Reading will say what is wrong.
     return None
@@ -110,7 +114,7 @@ def _tfds_files(name: str, read: Callable[[], Source]) -> tuple[str, Any] | None
         read()  # Prepares it, or says what is wrong.
     if not folder.is_dir():
         return None
-    return records.folder_name(title), [name, storage.folder_digests(folder)]
+    return describe.folder_name(title), [name, folder_digests(folder)]
 
 
 def _description(source: Source, split: str) -> dict[str, Any]:

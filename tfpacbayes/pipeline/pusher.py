@@ -8,6 +8,7 @@ from typing import Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.statement import percent_up
+from tfpacbayes.digests import folder_digests
 from tfpacbayes.pipeline import artifacts, quiet
 from tfpacbayes.pipeline.runner import Runner
 
@@ -31,8 +32,8 @@ def check_destination(out: Path, *, overwrite: bool) -> None:
     if not latest.exists():
         return
     if latest.is_dir():
-        files = storage.folder_digests(latest)
-        if not files or any(storage.folder_digests(v) == files for v in _versions(out)[::-1]):
+        files = folder_digests(latest)
+        if not files or any(folder_digests(v) == files for v in _versions(out)[::-1]):
             return
     quiet.import_tensorflow()
     from tfpacbayes.serving import export
@@ -42,12 +43,12 @@ def check_destination(out: Path, *, overwrite: bool) -> None:
 
 def push(runner: Runner, exported: artifacts.Export) -> Path:
     """Makes the export the newest version, and `out/model`. Returns the version's folder."""
-    files, versions = storage.folder_digests(exported.path), _versions(runner.out)
-    reused = bool(versions) and storage.folder_digests(versions[-1]) == files
+    files, versions = folder_digests(exported.path), _versions(runner.out)
+    reused = bool(versions) and folder_digests(versions[-1]) == files
     number = int(versions[-1].name) + 1 if versions else 1
     version = versions[-1] if reused else runner.out / "serving" / str(number)
     for destination in (version, runner.out / "model"):
-        if storage.folder_digests(destination) != files:
+        if folder_digests(destination) != files:
             with storage.staged_folder(
                 destination, replace=destination != version, scratch=runner.scratch
             ) as copy:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import filelock
 
 from tfpacbayes import __version__, storage
+from tfpacbayes.digests import folder_digests, json_digest
 from tfpacbayes.errors import DamagedError
 
 FORMAT_VERSION = 1
@@ -74,7 +75,7 @@ class Runner:
             resumes: Whether `make` goes on from what an interrupted call left in its folder.
         """
         started = time.perf_counter()
-        key = storage.json_digest([self._code, settings, [item.digest for item in inputs]])[:16]
+        key = json_digest([self._code, settings, [item.digest for item in inputs]])[:16]
         folder = self.out / "artifacts" / name / key
         origin = {
             "stage": name,
@@ -92,7 +93,7 @@ class Runner:
                     f"{name} stopped: {error}\nCheck the space and the permissions in {self.out}, "
                     "then run the same command. It goes on from here."
                 ) from error
-        output = kind(folder, storage.json_digest(files))
+        output = kind(folder, json_digest(files))
         seconds = round(time.perf_counter() - started, 3)
         self.log({**origin, "output": self._describe(output), "reused": reused, "seconds": seconds})
         return output
@@ -151,7 +152,7 @@ def _produce(
 
 
 def _files(folder: Path) -> dict[str, str]:
-    found = storage.folder_digests(folder).items()
+    found = folder_digests(folder).items()
     # File browsers leave hidden files, and so do interrupted writes.
     return {
         name: digest for name, digest in found if name != _MANIFEST and Path(name).name[0] != "."

@@ -13,12 +13,13 @@ from typing import Any
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.statement import baseline_warnings
-from tfpacbayes.bounds.theorems import check_count, check_delta
-from tfpacbayes.data.records import Source
+from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.data.source import Source
+from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.pipeline import artifacts, example_gen, pusher, quiet
-from tfpacbayes.pipeline.default_recipe import DefaultRecipe
-from tfpacbayes.pipeline.own_model import OwnModelRecipe
-from tfpacbayes.pipeline.recipe import Plan, Recipe, describe
+from tfpacbayes.pipeline.recipes.default_recipe import DefaultRecipe
+from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
+from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe, describe
 from tfpacbayes.pipeline.runner import Runner, open_run
 
 _REPORT = "report.html"
@@ -215,7 +216,7 @@ def _test(
 
 def _report(runner: Runner, findings: artifacts.Findings, name: str, warnings: list[str]) -> Path:
     def make(folder: Path) -> dict[str, Any]:
-        from tfpacbayes.pipeline.report import render  # Imports Matplotlib.
+        from tfpacbayes.pipeline.report.page import render  # Imports Matplotlib.
 
         (folder / _REPORT).write_bytes(render(findings, name, warnings).encode())
         return {}
@@ -250,14 +251,14 @@ def _components() -> ModuleType:
 
 def _inspect(exported: artifacts.Export, train: artifacts.Examples) -> dict[str, Any]:
     quiet.import_tensorflow()
-    from tfpacbayes.pipeline.inspection import inspect
+    from tfpacbayes.pipeline.report.inspection import inspect
 
     return inspect(exported, train)
 
 
 def _package_digest() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return storage.json_digest([storage.file_digest(path) for path in sources])
+    return json_digest([file_digest(path) for path in sources])
 
 
 def _announce(text: str) -> None:

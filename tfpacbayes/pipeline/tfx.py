@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tfpacbayes import storage
-from tfpacbayes.bounds.theorems import check_count
-from tfpacbayes.data import tf_example
-from tfpacbayes.data.records import Examples, Source
+from tfpacbayes.checks import check_count
+from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import stages
+from tfpacbayes.readers import tf_example
 
 # TensorFlow Probability loads lazily, and fails to once TFX has switched tf.keras to Keras 2.
 try:
@@ -60,7 +60,7 @@ def run_fn(fn_args: Any) -> None:
     check_destination(destination, overwrite=True)
 
     reader = tf_example.TableReader(config["label"], config.get("features"))
-    source = _read_source(fn_args, reader, config.get("classes"))
+    source = _read_data(fn_args, reader, config.get("classes"))
     result = stages.run(source, out=out, **{k: config[k] for k in _RUN_OPTIONS if k in config})
     if result.pushed is None:
         raise CertificationError(
@@ -123,7 +123,7 @@ def _local_path(path: str) -> Path:
     return Path(path).absolute()
 
 
-def _read_source(fn_args: Any, reader: tf_example.TableReader, classes: int | None) -> Source:
+def _read_data(fn_args: Any, reader: tf_example.TableReader, classes: int | None) -> Source:
     files = tf_example.find_files(fn_args.train_files or ())
     # Transform's name for its files gives them away when its graph is not connected.
     if any(Path(file).name.startswith("transformed_examples") for file in files):

@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.data import columns, packing
-from tfpacbayes.data.records import Schema
+from tfpacbayes.data.schema import Schema
 
 Tensors = Mapping[str, tf.Tensor]
 _RESERVED = {"seed", "self", *keyword.kwlist}

@@ -13,14 +13,14 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.draw import drawn_model
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.modeling import allow_list
-from tfpacbayes.modeling.blueprint import Blueprint
-from tfpacbayes.modeling.loss import PacBayesLoss
-from tfpacbayes.modeling.model import BayesianModel, build_model
-from tfpacbayes.modeling.provenance import Provenance
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import Blueprint
+from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.evidence import mismatches
 from tfpacbayes.serving.signatures import checkpoint_key
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel, build_model
 
 _SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
 

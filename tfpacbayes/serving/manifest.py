@@ -8,9 +8,9 @@ from typing import Any
 
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.certification.network import Network
+from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving.interface import argument_names
-from tfpacbayes.storage import file_digest
 
 FORMAT_VERSION = 1
 CERTIFICATE = "assets.extra/certificate.json"

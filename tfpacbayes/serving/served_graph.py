@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.columns import MISSING
-from tfpacbayes.data.records import Schema
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.modeling.columns import NO_CATEGORY
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.layers.columns import NO_CATEGORY
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.interface import Tensors
 from tfpacbayes.serving.signatures import build_module

@@ -11,8 +11,8 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.draw import draw
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
-from tfpacbayes.data.records import Schema
-from tfpacbayes.modeling import heads
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.graph import heads
 from tfpacbayes.serving import interface
 
 Outputs = dict[str, tf.Tensor]

@@ -52,8 +52,8 @@ def verify(
     if x is None and y is not None:
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
-    _, network, certificate = read_export(folder)
-    census = None if x is None else _certified_census(network, certificate, x, y)
+    model, network, certificate = read_export(folder)
+    census = None if x is None else _certified_census(network, certificate, model.encode(x), y)
     examples = next(census.batches())[0][:_EXAMPLES_AS_PROBES] if census else None
     try:
         saved_model = tf.saved_model.load(str(folder))

@@ -13,6 +13,7 @@ import filelock
 
 from tfpacbayes import storage
 from tfpacbayes.code_identity import identity
+from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 
 FORMAT_VERSION = 1
@@ -52,7 +53,7 @@ def owned(folder: Path) -> Iterator[None]:
 
 def claim(folder: Path, settings: Mapping[str, Any], *, candidates: int) -> None:
     """Records the settings, or refuses a folder that records others."""
-    digests = {name: storage.json_digest(identity(value)) for name, value in settings.items()}
+    digests = {name: json_digest(identity(value)) for name, value in settings.items()}
     if not (folder / FILE).exists():
         storage.write_record(
             folder / FILE, {**digests, "candidates": candidates}, version=FORMAT_VERSION

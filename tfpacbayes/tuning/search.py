@@ -17,14 +17,14 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems import check_count, check_delta
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.certify import measure
 from tfpacbayes.certification.request import Request
+from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.modeling import training as fitting
-from tfpacbayes.modeling.model import BayesianModel
-from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training import from_options as fitting
+from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting, directories, oracles, trials
 
 _DRAWS_FOR_A_SCORE = 30_000

@@ -11,8 +11,8 @@ import numbers
 from typing import Any
 
 from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
-from tfpacbayes.bounds.theorems import check_count
-from tfpacbayes.modeling.schedules import SlabSchedule
+from tfpacbayes.checks import check_count
+from tfpacbayes.training.schedules import SlabSchedule
 
 # Every certificate pays for the scales on the lattice, so a search does not pay for these again.
 SCALES = "prior_scales"

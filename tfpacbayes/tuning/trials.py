@@ -10,8 +10,8 @@ from typing import Any
 import tf_keras
 
 from tfpacbayes import storage
-from tfpacbayes.modeling.loss import PacBayesLoss
-from tfpacbayes.modeling.model import BayesianModel
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning.accounting import Choices
 from tfpacbayes.tuning.oracles import OBJECTIVE
 

@@ -7,7 +7,7 @@ from typing import Any
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.certify import certify
-from tfpacbayes.modeling.seeds import derive_seed
+from tfpacbayes.seeds import derive_seed
 from tfpacbayes.tuning.search import Search
 
 

@@ -1,0 +1,238 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfpacbayes.data import spool
+from tfpacbayes.data.columns import MISSING, Column, category_codes
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.sources import read_data
+from tfpacbayes.readers.tables import csv_files
+
+CLEAN = "age,size,price,label\n31,1.5,1200.25,thé\n-4,,0.125,café\n57,2.25,33000,thé\n"
+X = np.array([[31, 1.5, 1200.25], [-4, MISSING, 0.125], [57, 2.25, 33000]], np.float32)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+QUOTED = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
+MESSY = {
+    "clean": CLEAN,
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1200", "1.200").replace("33000", "33.000"),
+    "thousands spaces": GERMAN.replace("1200", "1\u00a0200"),
+    "thousands commas": QUOTED.replace("1200", "1,200").replace("33000", "33,000"),
+    "quoted decimal commas": QUOTED.replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs and decimal commas": GERMAN.replace(";", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "utf-8 mark": QUOTED.encode("utf-8-sig"),
+    **{name: CLEAN.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "accents apart": CLEAN.replace("é", "e\u0301", 1),
+    "sep line": "sep=;\n" + GERMAN,
+    "title": "Prices, 2024\n\n" + CLEAN,
+    "padded title": "Prices;;;\nBy;Ann;;\n;;;\n" + GERMAN,
+    "groups above the names": "Person,,Goods,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n , ,,\n"),
+    "spaces": QUOTED.replace(",", " , ").replace("\n", " \n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": CLEAN.replace("é\n", "é,,\n"),
+    "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "label in capitals": CLEAN.replace("label", " LABEL "),
+    "marker": CLEAN.replace(",,", ", N/A ,").replace("-4", "−4.0e0"),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("csv") / "my table.CSV"
+
+    def read(content, **options):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_data(path, **options)
+
+    return read
+
+
+def table(**columns):
+    """A file of these columns, and unless it is given, a label that none of them matches."""
+    rows = len(next(iter(columns.values())))
+    columns.setdefault("label", ["ab"[row % 3 == 0] for row in range(rows)])
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("form", MESSY)
+def test_messy_files_give_the_same_as_the_clean_one(read, form):
+    source = read(MESSY[form])
+    np.testing.assert_array_equal(source.train.x, X, strict=True)
+    np.testing.assert_array_equal(source.train.y, np.array([1, 0, 1], np.int64), strict=True)
+    assert source.columns == (("age", False), ("size", False), ("price", False))
+    assert (source.class_names, source.labels_are_names) == (("café", "thé"), True)
+    assert (source.name, source.classes) == ("my-table", 2)
+
+
+@settings(max_examples=60)
+@given(
+    rows=st.lists(st.tuples(*[st.floats(width=32, allow_infinity=False)] * 2), max_size=5),
+    separator=st.sampled_from(",;\t"),
+    mark=st.sampled_from(".,"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_numbers_survive_any_spelling(read, rows, separator, mark, encoding, quoting):
+    rows = [(0.5, 1.0), (2.0, -3.0), *rows]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, quoting=quoting)
+    writer.writerow(["Größe, cm", "b", "y"])
+    writer.writerows([*(str(v).replace(".", mark) for v in r), i % 2] for i, r in enumerate(rows))
+    source = read(text.getvalue().encode(encoding))
+    np.testing.assert_array_equal(source.train.x, np.nan_to_num(np.float32(rows), nan=MISSING))
+    assert source.columns[0].name == "Größe, cm"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,label\n", "no rows"),
+        ("a b label\n1 2 x\n", "only one column"),
+        ("5.1,3.5,cat\n4.9,3,dog\n", r"no header: row 1 has the number '5\.1' in column 1"),
+        ("5,3,y\n4,3,n\n2,1,y\n", "no header"),
+        ("a,b,a,y\n1,2,3,0\n", "'a' in both column 1 and column 3"),
+        ("a,,b,y\n1,2,3,0\n4,5,6,1\n", "row 2, has '2' in column 2, which has no name"),
+        (CLEAN + "1,2\n", "row 5, has 2 of the header's 4 cells: it ends before column 'price'"),
+        (CLEAN + "\n1,2,3,4,thé\n", "row 6, has 'thé' in column 5"),
+        (CLEAN + CLEAN, "row 5, repeats the header"),
+        (CLEAN + '1,2,3,"thé\n1,2,3,thé\n', "row 5, column 4, opens a quote"),
+        (CLEAN + '1,"2,3,thé\n1,2,3,thé\n1,2",3,thé\n', "row 5, column 2, opens a quote"),
+        ("a;y\n1,234;0\n5;1\n", "column 'a', has '1,234' in row 2.*decimals or thousands"),
+        ("a\ty\n5\t0\n1.234\t1\n", r"column 'a', has '1\.234' in row 3"),
+        ('a,y\n"1,234",0\n5,1\n', "decimals or thousands"),
+        ('a,b,y\n1.234,"1,5",0\n5,1,1\n', "decimals or thousands"),
+        ("a;y\n1,5;0\n2.5;1\n", r"points, as '2\.5' in row 3, with decimal commas, as '1,5'"),
+        (table(a=[1, 2, 3, 4, "1_0"]), "column 'a', .* '1_0' in row 6 .* --categorical=a"),
+        (table(a=[*range(15), *["unknown"] * 15]), "'unknown' in row 17"),
+        (table(a=["$1", "$2"]), "'\\$1' in row 2 is not a plain number"),
+        (table(a=["(1)", "(2)", 3]), "not a plain number"),
+        (table(a=[1, "-Inf"]), "'-Inf' in row 3, which is infinite"),
+        (table(a=[*range(9), "4e38"]), "'4e38' in row 11, which is infinite or beyond float32"),
+        ("a,b\n1,2\n", "--label=NAME. Its columns are: 'a', 'b'"),
+        ("a,class,target\n1,2,3\n", "Which column"),
+        (b"PK\3\4\0\0", "workbook"),
+        (CLEAN.encode() + b"1,2,\0\0\0", "line 5, holds a NUL"),
+        (CLEAN.encode() + b"1,2,3,\x81", "not UTF-8, UTF-16 or Windows-1252"),
+        (CLEAN.encode("utf-16")[:-1], "truncated"),
+        (gzip.compress(CLEAN.encode())[:-5], "truncated or damaged gzip"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
+)
+def test_an_ambiguous_or_damaged_file_is_refused_with_the_place(read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "value"),
+    [
+        ("a,y\n1.234,0\n5,1\n", 1.234),
+        ("a;y\n1,234;0\n0,500;1\n", 1.234),
+        ("a;b;y\n1,234;2,5;0\n5;1;1\n", 1.234),
+        ("a;b;y\n1.234;2,5;0\n5;1;1\n", 1234),
+        ("a\tb\ty\n1,234\t2.5\t0\n5\t1\t1\n", 1234),
+    ],
+)
+def test_other_cells_settle_what_a_mark_means(read, content, value):
+    assert read(content).train.x[0, 0] == np.float32(value)
+
+
+def test_numbers_may_name_columns(read):
+    assert read("400,402,class\n1,2,0\n3,4,1\n").columns[1] == ("402", False)
+    assert read("0,1,2\n5,6,0\n7,8,1\n", label="2").train.x.tolist() == [[5, 6], [7, 8]]
+
+
+def test_categories_are_hashed_as_an_export_hashes_them(read):
+    content = table(
+        Town=[" Köln", "Bonn, Ost\nund West", "?"], zip=[10, "20.0", ""], ok=["TRUE", "false", ""]
+    )
+    source = read(content, categorical=[" ZIP "])
+    assert source.columns == (("Town", True), ("zip", True), ("ok", False))
+    expected = category_codes([["Köln", "10"], ["Bonn, Ost\nund West", "20"], ["", ""]])
+    np.testing.assert_array_equal(source.train.x[:, :2], expected)
+    assert source.train.x[:, 2].tolist() == [1, 0, MISSING]
+
+
+def test_a_rows_encoding_owes_nothing_to_the_others_or_to_the_batches(read, monkeypatch):
+    a, b = [f"{i}.5" if i % 7 else "" for i in range(40)], [f"c{i % 5}" for i in range(40)]
+    whole = read(table(a=a, b=b)).train.x
+    monkeypatch.setattr(csv_files, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 50)
+    part = read(table(a=a[:10:-1], b=b[:10:-1])).train.x
+    assert isinstance(part, np.memmap)
+    np.testing.assert_array_equal(part, whole[:10:-1])
+
+
+def test_options_choose_the_columns(read):
+    source = read("ID,t,T,Kind\n1,2,3,a\n4,5,6,b\n", label=" kind", ignore=["id", "T"])
+    assert (source.columns, source.train.x.tolist()) == ((("t", False),), [[2], [5]])
+
+
+def test_a_models_columns_and_classes_are_followed(read):
+    columns = (Column("Price", False), Column("age", True))
+    schema = Schema(columns=columns, class_names=("thé", "eau", "café"))
+    source = read(CLEAN, schema=schema)
+    assert (source.columns, source.classes, source.train.y.tolist()) == (columns, 3, [0, 2, 0])
+    np.testing.assert_array_equal(source.train.x[:, 0], X[:, 2])
+    np.testing.assert_array_equal(source.train.x[:, 1], category_codes(["31", "-4", "57"]))
+    assert read("drink,age,price\neau,1,2\n", schema=schema).train.y.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "labl"}, "no column 'labl', for --label.*Did you mean 'label'"),
+        ({"categorical": ["x"]}, "no column 'x', for --categorical"),
+        ({"label": "age", "ignore": ["age"]}, "is the label"),
+        ({"ignore": ["age", "size", "price"]}, "no columns to use as features"),
+        ({"schema": Schema(columns=(Column("x", False),))}, "no column 'x', for the model"),
+        ({"schema": Schema(columns=(Column("age", False),)), "label": "age"}, "an input"),
+        ({"schema": Schema(columns=(Column("label", False),)), "label": "age"}, "takes numbers"),
+        ({"schema": Schema(class_names=("thé", "eau"))}, "row 3, has the label 'café'"),
+    ],
+)
+def test_options_that_do_not_fit_the_file_are_refused(read, options, message):
+    with pytest.raises(DataError, match=message):
+        read(CLEAN, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (MESSY["title"], "The header is row 3. Skipped above it: 'Prices,2024'."),
+        (MESSY["windows"], "Line 2 is not UTF-8"),
+        (MESSY["index"], "Left out the first column"),
+        (table(n=range(30)), "'n' looks like an identifier"),
+        (table(userId=[i * 7919 % 10007 for i in range(30)]), "--ignore=userId"),
+        (table(name=[f"p{i}" for i in range(30)]), "'name' looks like an identifier"),
+        (table(code=[5 + (i % 3 == 0) for i in range(30)]), "'code' is a copy of the label"),
+        (table(a=[1, 2], b=["", ""]), "column 'b', has no values"),
+        (table(town=["Oslo", "OSLO", "Bonn"]), "Unicode form: 'OSLO', 'Oslo'."),
+        (table(doors=[2, 3, 4, "5more"]), "though it holds mostly numbers"),
+        (table(mass=[f"{i % 15} kg" for i in range(30)]), "quantities or dates"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_warnings(read, content, warning):
+    (found,) = read(content).warnings
+    assert warning in found
+
+
+def test_ordinary_columns_are_not_warned_of(read):
+    content = table(price=[i * 7919 % 10007 for i in range(30)], flag=[i % 2 for i in range(30)])
+    assert read(content).warnings == ()

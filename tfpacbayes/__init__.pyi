@@ -1,0 +1,29 @@
+from . import bounds as bounds
+from . import complexity as complexity
+from . import layers as layers
+from . import pipeline as pipeline
+from . import tuning as tuning
+from .bounds.certificate import Certificate as Certificate
+from .bounds.linear_nll import LinearNllCertificate as LinearNllCertificate
+from .bounds.priors import Gaussian as Gaussian
+from .bounds.priors import SpikeAndSlab as SpikeAndSlab
+from .certification.certify import certify as certify
+from .certification.certify_draw import certify_draw as certify_draw
+from .certification.linear_nll import certify_linear_nll as certify_linear_nll
+from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
+from .errors import CertificationError as CertificationError
+from .errors import DataError as DataError
+from .layers.columns import Columns as Columns
+from .layers.divergences import MixtureDivergence as MixtureDivergence
+from .layers.wavelets import Wavelets as Wavelets
+from .readers.sources import read_data as read_data
+from .serving.export import export as export
+from .serving.load import load as load
+from .serving.verify import verify as verify
+from .training.convert import convert as convert
+from .training.learned_prior import learn_prior as learn_prior
+from .training.loss import PacBayesLoss as PacBayesLoss
+from .training.schedules import SlabSchedule as SlabSchedule
+from .tuning.tuner import Tuner as Tuner
+
+__version__: str

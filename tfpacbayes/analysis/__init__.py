@@ -1,0 +1,1 @@
+"""What `tfpacbayes analyze` does."""

@@ -1,0 +1,166 @@
+"""Scans prior scales for a data set, and writes the results as JSON and plots."""
+
+from __future__ import annotations
+
+import json
+import math
+import pathlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes import complexity
+from tfpacbayes.analysis.plots import plot_lambdas, plot_scales
+from tfpacbayes.complexity import checks
+from tfpacbayes.complexity.architectures import build
+from tfpacbayes.data.source import Source
+from tfpacbayes.graph.model_file import load_network
+from tfpacbayes.readers.sources import read_data
+
+FORMAT_VERSION = 1
+_DEFAULT_ARCHITECTURES = ("linear", "mlp2", "mlp4")
+
+
+def analyze(
+    data: str | Source,
+    out: pathlib.Path,
+    *,
+    seed: int = 0,
+    architectures: Sequence[str] = (),
+    model: pathlib.Path | None = None,
+    centered: bool = False,
+    raw: bool = False,
+    draws: int = 20,
+    examples: int = 2000,
+) -> str:
+    """Writes analysis.json, scales.png and lambdas.png under `out`, and returns a summary.
+
+    Args:
+        data: A name for `read_data`, or its result.
+        out: The folder for the results.
+        seed: Fixes the sample of examples, the initial weights and the draws.
+        architectures: Names from `modeling.architectures.NAMES`. With neither these nor a model,
+            linear, mlp2 and mlp4 are compared.
+        model: A Keras 3 `.keras` file, which is loaded in safe mode.
+        centered: Centre the Gaussian prior on each network's own weights instead of zero.
+        raw: Leave the inputs unscaled. By default they are divided by their format's range.
+        draws: Prior draws at each scale.
+        examples: The largest number of training examples to measure.
+
+    Raises:
+        ValueError: For data, a model or an option that cannot be used.
+        OSError: If `out` cannot be written.
+    """
+    rng = np.random.default_rng(checks.count("seed", seed, 0))
+    examples, draws = checks.count("examples", examples, 2), checks.count("draws", draws, 2)
+    source = data if isinstance(data, Source) else read_data(data)
+    m = len(source.train.y)
+    rows = rng.permutation(m)[:examples]
+    divisor = 1.0 if raw else source.value_range or 1.0
+    x, y = source.train.x[rows].astype(np.float32) / divisor, source.train.y[rows]
+    x = x.reshape(len(x), *(source.image_shape or x.shape[1:]))
+
+    if isinstance(architectures, str):
+        architectures = [architectures]
+    names = architectures or (_DEFAULT_ARCHITECTURES if model is None else ())
+    nets = {name: build(name, x.shape[1:], source.classes, seed=seed) for name in names}
+    if model is not None:
+        nets[pathlib.Path(model).name] = load_network(pathlib.Path(model))
+    inputs = {name: _shaped_for(net, x, source) for name, net in nets.items()}
+    out = pathlib.Path(out)
+    out.mkdir(parents=True, exist_ok=True)
+
+    report: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "data": source.name,
+        "sample_size": m,
+        "examples": len(x),
+        "input_divisor": divisor,
+        "draws": draws,
+        "centered": centered,
+        "seed": seed,
+        "networks": {},
+    }
+    for name, net in nets.items():
+        scan = complexity.scan_prior_scales(
+            net, inputs[name], y, draws=draws, sample_size=m, centered=centered, seed=seed
+        )
+        with warnings.catch_warnings():
+            # The JSON and the plots mark each dominated estimate.
+            warnings.simplefilter("ignore", complexity.DominantDrawWarning)
+            report["networks"][name] = {"parameters": int(net.count_params()), **_describe(scan, m)}
+    text = json.dumps(report, indent=1, allow_nan=False)
+    (out / "analysis.json").write_text(text + "\n", encoding="utf-8")
+    plot_scales(report, out / "scales.png")
+    plot_lambdas(report, out / "lambdas.png")
+    return _summary(report, out)
+
+
+def _shaped_for(net: Any, x: np.ndarray, source: Source) -> np.ndarray:
+    """Flat rows for a model that takes them, and images for one that takes those."""
+    declared = getattr(net, "inputs", None)
+    if not declared or None in declared[0].shape[1:]:
+        return x
+    shape = tuple(declared[0].shape[1:])
+    if math.prod(shape) != x[0].size:
+        raise ValueError(
+            f"The model takes examples of shape {shape}, and those of {source.name} have shape "
+            f"{x.shape[1:]}. Give the data that the model was built for."
+        )
+    return x.reshape(len(x), *shape)
+
+
+def _describe(scan: complexity.ScaleScan, m: int) -> dict[str, Any]:
+    scales = []
+    for stddev, draws, sensitivity, regime in zip(
+        scan.stddevs, scan.draws, scan.sensitivities, scan.regimes, strict=True
+    ):
+        scale: dict[str, Any] = {"stddev": stddev, "regime": regime, "overflow": draws is None}
+        if draws is not None:
+            scale |= {
+                "sensitivity": sensitivity,
+                "mean_loss": float(draws.mean_losses.mean()),
+                "mean_squared_gradient_norm": float(draws.mean_squared_gradient_norms.mean()),
+                "estimate": json.loads(draws.direct(math.sqrt(m)).to_json()),
+            }
+        scales.append(scale)
+
+    # Lambda is varied at the measured scale nearest to the middle of the suggested range.
+    middle = np.log(scan.suggested_range or scan.stddevs).mean()
+    measured = [(s, d) for s, d in zip(scan.stddevs, scan.draws, strict=True) if d is not None]
+    stddev, chosen = min(measured, key=lambda pair: abs(math.log(pair[0]) - middle))
+    curve = [chosen.direct(lam) for lam in np.geomspace(1, m, 20)]
+    fit = complexity.fit_sub_gamma(curve)
+    return {
+        "suggested_range": scan.suggested_range,
+        "scales": scales,
+        "lambdas": {
+            "stddev": stddev,
+            "estimates": [json.loads(estimate.to_json()) for estimate in curve],
+            "sub_gamma": {"v": fit.v, "c": fit.c, "slack": fit.slack},
+        },
+    }
+
+
+def _summary(report: dict[str, Any], out: pathlib.Path) -> str:
+    centre = "each network's weights" if report["centered"] else "zero"
+    divisor = report["input_divisor"]
+    scaling = "unscaled" if divisor == 1 else f"divided by {divisor:g}"
+    setting = f"{report['draws']} draws a scale, {report['examples']:,} examples, inputs {scaling}"
+    lines = [f"Gaussian priors around {centre} on {report['data']}: {setting}."]
+    width = max(map(len, report["networks"]))
+    for name, network in report["networks"].items():
+        first, last = network["scales"][0], network["scales"][-1]
+        if network["suggested_range"] is None:
+            advice = f"gradients are {first['regime']} at every scale; check the inputs' scaling"
+        else:
+            low, high = network["suggested_range"]
+            below = "the scan starts there" if first["regime"] == "usable" else "vanishing below"
+            above = "the scan ends there" if last["regime"] == "usable" else "exploding above"
+            advice = f"try stddev from {low:g} ({below}) to {high:g} ({above})"
+        lines.append(f"  {name:{width}}  {advice}")
+    lines.append("These are estimates and a rule of thumb, not a certificate.")
+    lines.append(f"Wrote analysis.json, scales.png and lambdas.png to {out}")
+    return "\n".join(lines)

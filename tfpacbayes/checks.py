@@ -1,0 +1,22 @@
+"""Checks of the options that many functions share."""
+
+from __future__ import annotations
+
+import numbers
+
+
+def check_delta(delta: float) -> None:
+    """Raises ValueError unless `delta` is a probability of failure."""
+    if not isinstance(delta, numbers.Real) or not 0 < delta < 1:
+        raise ValueError(
+            f"Expected delta strictly between 0 and 1, received {delta!r}. "
+            "It is the probability that the bound fails: use 0.05 for 95% confidence."
+        )
+
+
+def check_count(name: str, value: int, *, minimum: int) -> None:
+    """Raises ValueError unless `value` is an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
+        raise ValueError(
+            f"Expected {name} to be an integer of at least {minimum}, received {value!r}."
+        )

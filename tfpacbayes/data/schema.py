@@ -1,0 +1,26 @@
+"""What a model takes and returns."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tfpacbayes.data.columns import Column
+
+NamedShapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What a model takes and returns. A reader follows what is given here, and infers the rest.
+
+    Attributes:
+        input_shape: The shape of one row.
+        inputs: For several inputs, the name and the shape of each. A row holds them flattened.
+        columns: For a table, what each value of a row is.
+        class_names: The labels, in the order of the model's outputs, if they are names.
+    """
+
+    input_shape: tuple[int, ...] | None = None
+    inputs: NamedShapes | None = None
+    columns: tuple[Column, ...] | None = None
+    class_names: tuple[str, ...] | None = None

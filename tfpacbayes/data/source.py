@@ -1,0 +1,57 @@
+"""A data set in memory: what every reader returns."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.schema import NamedShapes
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Labelled examples, one a row.
+
+    Attributes:
+        x: The inputs as the source stores them, without scaling.
+        y: The class of each row, as int64.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A classification data set. Large arrays are mapped from disk.
+
+    Attributes:
+        name: A short name that is usable as a folder name.
+        train: The training examples.
+        test: The test examples, if the source has labelled ones.
+        classes: The number of classes. Labels lie in `range(classes)`.
+        image_shape: (height, width, channels), if the rows of `x` can be reshaped to images.
+        value_range: The largest value that the format allows, or None if that is unknown. It is
+            never measured from the data, so scaling by it tells a model nothing about them.
+        class_names: What the source calls each class, if it does.
+        labels_are_names: Whether the source gives those names as its labels, and no numbers. An
+            export then returns names too.
+        columns: For a table, what each column of `x` holds.
+        inputs: For several arrays, the name of each and the shape of one of its rows. A row of
+            `x` holds them flattened, one after another.
+        warnings: What the user should know about how the data was read.
+    """
+
+    name: str
+    train: Examples
+    test: Examples | None
+    classes: int
+    image_shape: tuple[int, int, int] | None
+    value_range: float | None
+    class_names: tuple[str, ...] | None = None
+    labels_are_names: bool = False
+    columns: tuple[Column, ...] | None = None
+    inputs: NamedShapes | None = None
+    warnings: tuple[str, ...] = ()

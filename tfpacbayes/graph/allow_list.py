@@ -1,0 +1,240 @@
+"""The layers that can be certified, and the settings and variables that define each.
+
+Every layer here treats each example alone in inference. Types must match exactly, because a
+subclass can compute anything.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tf_keras
+
+from tfpacbayes.bounds.priors import prior_to_config
+from tfpacbayes.graph import remedies
+from tfpacbayes.layers import activations, columns
+from tfpacbayes.layers import estimators as bayesian_layers
+from tfpacbayes.layers.input_part import InputPart
+from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    settings: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+
+
+_DENSE = ("units", "activation", "use_bias")
+_CONVOLUTION = ("filters", "kernel_size", "strides", "padding", "dilation_rate", *_DENSE[1:])
+_POOLING = _Entry(("pool_size", "strides", "padding"))
+_BAYESIAN = ("prior", "seed", "given_centre")
+_POSTERIOR = ("kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev")
+_MAX_TOKENS = 2**24
+_CENTRES = ("kernel_centre", "bias_centre")
+
+_LAST_ONLY = ("Cropping1D", "SpatialDropout1D", "ZeroPadding1D")  # They take no data_format.
+# What one Keras or the other calls a layer's `kernel`.
+_KERNELS = {"Embedding": "embeddings", "DepthwiseConv2D": "depthwise_kernel"}
+
+MERGES = ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract")
+TRAINING_NOISE = (
+    "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D"
+)  # fmt: skip
+# These change nothing in inference, and a copy has Identity in their place.
+LEFT_OUT = (
+    "ActivityRegularization", "AlphaDropout", "RandomBrightness", "RandomContrast", "RandomFlip",
+    "RandomRotation", "RandomTranslation", "RandomZoom",
+)  # fmt: skip
+_STANDARD = {
+    **dict.fromkeys((*MERGES, "Flatten", "Identity"), _Entry()),
+    "Concatenate": _Entry(("axis",)),
+    "Dense": _Entry(_DENSE, ("kernel", "bias")),
+    **dict.fromkeys(("Conv1D", "Conv2D"), _Entry(_CONVOLUTION, ("kernel", "bias"))),
+    "Embedding": _Entry(("input_dim", "output_dim"), ("kernel",)),
+    "DepthwiseConv2D": _Entry(("depth_multiplier", *_CONVOLUTION[1:]), ("kernel", "bias")),
+    "SeparableConv2D": _Entry(
+        ("depth_multiplier", *_CONVOLUTION), ("depthwise_kernel", "pointwise_kernel", "bias")
+    ),
+    "Columns": _Entry(("columns", "categories", "standardise", "flag_missing"), columns.VARIABLES),
+    "PReLU": _Entry(("shared_axes",), ("alpha",)),
+    "BatchNormalization": _Entry(
+        ("axis", "momentum", "epsilon", "center", "scale"),
+        ("gamma", "beta", "moving_mean", "moving_variance"),
+    ),
+    "LayerNormalization": _Entry(("axis", "epsilon", "center", "scale"), ("gamma", "beta")),
+    "Normalization": _Entry(("axis", "mean", "variance"), ("adapt_mean", "adapt_variance")),
+    "Activation": _Entry(("activation",)),
+    "ELU": _Entry(("alpha",)),
+    "LeakyReLU": _Entry(("alpha",)),
+    "ReLU": _Entry(("max_value", "negative_slope", "threshold")),
+    "Softmax": _Entry(("axis",)),
+    **{
+        f"{name}{rank}D": entry
+        for rank in (1, 2)
+        for name, entry in {
+            "AveragePooling": _POOLING,
+            "MaxPooling": _POOLING,
+            "GlobalAveragePooling": _Entry(("keepdims",)),
+            "GlobalMaxPooling": _Entry(("keepdims",)),
+            "Cropping": _Entry(("cropping",)),
+            "ZeroPadding": _Entry(("padding",)),
+        }.items()
+    },
+    "Resizing": _Entry(("height", "width", "interpolation")),
+    "Permute": _Entry(("dims",)),
+    "Reshape": _Entry(("target_shape",)),
+    "Rescaling": _Entry(("scale", "offset")),
+    "Wavelets": _Entry(("wavelengths", "cells")),
+    **{name: _Entry(("stddev" if name == "GaussianNoise" else "rate",)) for name in TRAINING_NOISE},
+}
+_ENTRIES = {
+    **_STANDARD,
+    "InputPart": _Entry(("inputs", "index")),
+    **{
+        name: _Entry((*_STANDARD[plain].settings, *_BAYESIAN), _POSTERIOR + _CENTRES)
+        for name, plain in bayesian_layers.PLAIN_KINDS.items()
+    },
+}
+_OURS = {"Wavelets": TfKerasWavelets, "Columns": columns.TfKerasColumns, "InputPart": InputPart}
+_CLASSES: dict[str, Any] = {
+    name: _OURS.get(name)
+    or getattr(tf_keras.layers if name in _STANDARD else bayesian_layers, name)
+    for name in _ENTRIES
+}
+KERAS_3_CLASSES: dict[str, Any] = {
+    name: {"Wavelets": Wavelets, "Columns": columns.Columns}.get(name)
+    or getattr(keras.layers, name)
+    for name in _STANDARD
+}
+_KINDS = {cls: name for classes in (_CLASSES, KERAS_3_CLASSES) for name, cls in classes.items()}
+_KINDS |= {getattr(k.layers, name): "Identity" for k in (keras, tf_keras) for name in LEFT_OUT}
+# Settings that would change the function, and that the rebuilt layer leaves at these defaults.
+_REQUIRED = {
+    "antialias": False,
+    "crop_to_aspect_ratio": False,
+    "data_format": "channels_last",
+    "groups": 1,
+    "invert": False,
+    "mask_zero": False,
+    "pad_to_aspect_ratio": False,
+    "renorm": False,
+    "rms_scaling": False,
+    "virtual_batch_size": None,
+}
+
+
+def knows(layer: Any) -> bool:
+    """Whether the layer's class is on the list."""
+    return type(layer) in _KINDS
+
+
+def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
+    """Returns a layer's kind and its settings in plain JSON.
+
+    Raises:
+        ValueError: The layer cannot be certified. The message gives the cause and the remedy.
+    """
+    if not knows(layer):
+        raise ValueError(_unknown_layer(layer))
+    kind = _KINDS[type(layer)]
+    if layer.dtype_policy.name != "float32":
+        raise ValueError(
+            f"its dtype policy is {layer.dtype_policy.name}. Build the model in float32, "
+            "without mixed precision or quantisation."
+        )
+    for name, required in _REQUIRED.items():
+        if getattr(layer, name, required) != required:
+            raise ValueError(f"{name}={getattr(layer, name)!r} is unsupported. Use {required!r}.")
+    if getattr(layer, "input_dim", 0) > _MAX_TOKENS:
+        raise ValueError(f"float32 inputs can number only {_MAX_TOKENS:,} tokens. Use fewer.")
+    settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
+    axes: list[int] = [] if settings.get("axis") is None else np.ravel(settings["axis"]).tolist()
+    if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
+        raise ValueError(
+            "it can mix the examples of a batch. Keep an axis beside the batch's, and act on that."
+        )
+    if kind == "LayerNormalization" and axes != sorted(axes, key=lambda axis: axis % input_rank):
+        raise ValueError("the two Kerases read unsorted axes differently. Sort them.")
+    return kind, json.loads(json.dumps(settings, default=_plain))
+
+
+def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers.Layer:
+    """Undoes `describe`. Stored settings can name no other class, argument or function."""
+    if kind not in _ENTRIES or set(settings) != set(_ENTRIES[kind].settings):
+        raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
+    if settings.get("activation", "linear") not in activations.NAMES:
+        raise ValueError(f"Unknown activation {settings['activation']!r}.")
+    config = {**json.loads(json.dumps(settings)), **fixed_options(kind, name)}
+    return _CLASSES[kind].from_config(config)
+
+
+def fixed_options(kind: str, name: str) -> dict[str, str]:
+    """Arguments that keep a rebuilt layer the same, whatever this user's Keras defaults to."""
+    options = {"name": name, "dtype": "float32"}
+    if kind == "Flatten" or kind.endswith("2D") or (kind.endswith("1D") and kind not in _LAST_ONLY):
+        options["data_format"] = "channels_last"
+    return options
+
+
+def settings_of(kind: str) -> tuple[str, ...]:
+    """The settings that define a layer of this kind."""
+    return _ENTRIES[kind].settings
+
+
+def roles_of(kind: str) -> tuple[str, ...]:
+    """The variables that a layer of this kind may have."""
+    return _ENTRIES[kind].variables
+
+
+def variables_of(layer: Any) -> dict[str, Any]:
+    """The variables that define an allowed layer's function and prior, by role."""
+    kind = _KINDS[type(layer)]
+    found = {role: getattr(layer, role, None) for role in roles_of(kind)}
+    if kind in _KERNELS and hasattr(layer, _KERNELS[kind]):
+        found["kernel"] = getattr(layer, _KERNELS[kind])
+    return {role: variable for role, variable in found.items() if variable is not None}
+
+
+def is_bayesian(kind: str) -> bool:
+    """Whether layers of this kind have a posterior."""
+    return kind in bayesian_layers.PLAIN_KINDS
+
+
+def is_posterior(role: str) -> bool:
+    """Whether a variable belongs to the posterior. All others must not depend on the sample."""
+    return role in _POSTERIOR
+
+
+def _setting(layer: Any, kind: str, name: str) -> Any:
+    if name == "activation":
+        return activations.activation_name(layer.activation)
+    if name == "prior":
+        return prior_to_config(layer.current_prior())
+    if kind == "Normalization" and name != "axis":
+        return getattr(layer, f"input_{name}")
+    if kind == "LeakyReLU" and isinstance(layer, keras.Layer):
+        return layer.negative_slope
+    return getattr(layer, name)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "assign"):
+        raise ValueError("one of its settings is a variable, outside the KL. Use a constant.")
+    return np.asarray(value).tolist()
+
+
+def _unknown_layer(layer: Any) -> str:
+    module = type(layer).__module__
+    if module.startswith("tensorflow_probability"):
+        return (
+            "a stock TensorFlow Probability layer has a prior that cannot be checked, and by "
+            "default a bias outside the KL. Use the one in tfpacbayes.layers."
+        )
+    if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
+        return remedies.BARE_OPERATION
+    return remedies.for_unknown_layer(type(layer).__name__, _STANDARD)

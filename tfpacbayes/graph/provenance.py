@@ -1,0 +1,71 @@
+"""Where the weights that a prior takes for granted came from."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import Weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """Vouches for a model's given centres and frozen variables, as long as they are unchanged.
+
+    Attributes:
+        digest: `weights_digest` of those variables when they were vouched for.
+        public_weights: Whether the user declared the original weights to be from other data.
+        split: The examples that they were trained on, if `learn_prior` trained them.
+    """
+
+    digest: str
+    public_weights: bool
+    split: PriorSplit | None
+
+    def to_config(self) -> dict[str, Any]:
+        """Describes the provenance in plain JSON."""
+        split = self.split and self.split.to_config()
+        return {"digest": self.digest, "public_weights": self.public_weights, "split": split}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Provenance:
+        """Undoes `to_config`."""
+        split = config["split"] and PriorSplit.from_config(config["split"])
+        return cls(config["digest"], config["public_weights"], split)
+
+
+def weights_digest(weights: Weights, *, posterior: bool) -> str:
+    """The SHA-256 of the posterior's variables, or of all the others."""
+    digest = hashlib.sha256()
+    for index, values in enumerate(weights):
+        for role, value in sorted(values.items()):
+            if allow_list.is_posterior(role) == posterior:
+                digest.update(f"{index}/{role}/{list(value.shape)}".encode())
+                digest.update(value.astype("<f4").tobytes())
+    return digest.hexdigest()
+
+
+def unvouched_variables(layer_label: str) -> str:
+    """The refusal of a deterministic layer that may have been fitted to the sample."""
+    return (
+        f"{layer_label}: its weights or statistics are deterministic and may have seen the "
+        "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
+        "own with learn_prior. If it was fitted on other data, pass public_weights=True (in the "
+        "shell, --public_weights)."
+    )
+
+
+@runtime_checkable
+class Converted(Protocol):
+    """What certification reads of a model from `convert`, `learn_prior` or `load`."""
+
+    provenance: Provenance | None
+    candidates: int
+    class_names: tuple[str, ...] | None
+
+    def encode(self, x: object) -> object:
+        """A DataFrame as rows of numbers, if the model takes a table."""

@@ -1,0 +1,246 @@
+"""Reads the graph of a Keras 3 or tf_keras classifier, and lists what cannot be certified."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list, operations
+from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
+from tfpacbayes.layers.input_part import InputPart
+
+_UNKNOWN = "unknown"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """A model taken apart. The blueprint can be built only if there are no violations."""
+
+    blueprint: Blueprint
+    layers: list[Any]  # The model's own, in the blueprint's order.
+    input_ranks: list[int]
+    classes: int
+    violations: list[str]
+
+    def reuses_weights(self, layer: int) -> bool:
+        """Whether one of a layer's weights meets an example more than once."""
+        return self.input_ranks[layer] > 2 or self.blueprint.uses(layer) > 1
+
+    def variables(self) -> list[dict[str, Any]]:
+        """Each layer's variables by role; none for a layer that was refused."""
+        return [
+            {} if spec.kind == _UNKNOWN else allow_list.variables_of(layer)
+            for spec, layer in zip(self.blueprint.layers, self.layers, strict=True)
+        ]
+
+    def weights(self) -> Weights:
+        """A copy of the variables' values."""
+        return [
+            {role: np.array(variable.numpy(), np.float32) for role, variable in variables.items()}
+            for variables in self.variables()
+        ]
+
+
+def trace(model: Any) -> Trace:
+    """Flattens a Sequential or functional model, nested models included.
+
+    Raises:
+        CertificationError: The model has no graph with one output to read.
+    """
+    _check_graph(model)
+    shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
+    several = len(shapes) > 1
+    tracer = _Tracer(_input_parts(model) if several else {})
+    tracer.visit(model.outputs[0], {} if several else {_key(model.inputs[0]): 0})
+    input_shape = (sum(map(math.prod, shapes)),) if several else shapes[0]
+    blueprint = Blueprint(input_shape, tuple(tracer.specs), tuple(tracer.nodes))
+    output_shape = tuple(model.outputs[0].shape[1:])
+    units = output_shape[0] if len(output_shape) == 1 else None
+    violations = list(dict.fromkeys(tracer.violations)) + _misplaced_readers(blueprint)
+    if not units:
+        violations.append(
+            f"Expected one output for each class, received shape {output_shape}. "
+            "End the model with Flatten or global pooling, and a Dense layer."
+        )
+    elif blueprint.head == ("softmax" if units == 1 else "sigmoid"):
+        violations.append(
+            f"A {blueprint.head} over {units} output(s) does not choose one class. End the model "
+            "with logits or a softmax over all classes, or with a single sigmoid unit."
+        )
+    elif units == 1 and blueprint.head == "logits" and not _is_linear_dense(blueprint.last_layer):
+        violations.append(
+            "It is unclear whether the single output is a logit or a probability. End the model "
+            "with Dense(1) or Dense(1, activation='sigmoid')."
+        )
+    return Trace(blueprint, tracer.layers, tracer.input_ranks, max(units or 0, 2), violations)
+
+
+def label(layer: Any) -> str:
+    """How messages refer to a layer."""
+    return f"Layer {layer.name!r} ({type(layer).__name__})"
+
+
+class _Tracer:
+    def __init__(self, parts: dict[Any, InputPart]) -> None:
+        self._parts = parts
+        self.layers: list[Any] = []
+        self.specs: list[LayerSpec] = []
+        self.input_ranks: list[int] = []
+        self.nodes: list[Node] = []
+        self.violations: list[str] = []
+
+    def visit(self, output: Any, known: dict[Any, Any]) -> int:
+        """Adds the nodes that make a tensor, and returns its number."""
+        # With recursion, a deep backbone would pass Python's limit.
+        pending = [output]
+        while pending:
+            tensor = pending[-1]
+            if (key := _key(tensor)) not in known:
+                layer, sources = self._call_that_made(tensor)
+                if unknown := [source for source in sources if _key(source) not in known]:
+                    pending += reversed(unknown)
+                    continue
+                known[key] = self._add(tensor, layer, sources, known)
+            pending.pop()
+        return int(known[_key(output)])
+
+    def _add(self, tensor: Any, layer: Any, sources: list[Any], known: dict[Any, Any]) -> int:
+        inputs = [known[_key(source)] for source in sources]
+        if _has_graph(layer) and len(inputs) == len(layer.inputs):
+            # One call of a nested model has one table, whichever of its outputs is wanted.
+            table = dict(zip(map(_key, layer.inputs), inputs, strict=True))
+            inner = known.setdefault(_key(tensor)[:2], table)
+            return self.visit(layer.outputs[_key(tensor)[2]], inner)
+        if isinstance(layer, InputPart) and not sources:
+            inputs, rank = [0], 2
+        else:
+            rank = max((len(source.shape) for source in sources), default=0)
+        self.nodes.append(Node(self._index_of(layer, rank), tuple(inputs)))
+        return len(self.nodes)
+
+    def _call_that_made(self, tensor: Any) -> tuple[Any, list[Any]]:
+        if _key(tensor) in self._parts:
+            return self._parts[_key(tensor)], []
+        layer, node_index, _ = tensor._keras_history
+        node = layer._inbound_nodes[node_index]
+        if hasattr(node, "arguments"):
+            args, kwargs = node.arguments.args, node.arguments.kwargs
+            # Keras 3.12 records the default of its image layers, training=True, as an argument.
+            if type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT):
+                kwargs = {name: value for name, value in kwargs.items() if name != "training"}
+        else:
+            args, kwargs = node.call_args, node.call_kwargs
+        values = [v for v in tf.nest.flatten([args, kwargs]) if v is not None and v is not False]
+        tensors = [value for value in values if hasattr(value, "_keras_history")]
+        if (equivalent := operations.as_layer(layer, args, kwargs)) is not None:
+            return equivalent, tensors
+        takes_several = _has_graph(layer) or type(layer).__name__ in allow_list.MERGES
+        plain_call = len(tensors) == len(values) and (takes_several or len(tensors) == 1)
+        if _has_graph(layer) and not _passes_in_order(layer, (*args, *kwargs.values()), tensors):
+            self.violations.append(
+                f"{label(layer)}: Keras rearranges or reshapes the inputs of this nested model. "
+                "Call it on a list of tensors with exactly the shapes of its inputs."
+            )
+        if not plain_call and (_has_graph(layer) or allow_list.knows(layer)):
+            self.violations.append(
+                f"{label(layer)}: it is called with an extra argument, such as training=True, a "
+                "mask or a constant. Call it on its inputs alone."
+            )
+        return layer, tensors
+
+    def _index_of(self, layer: Any, input_rank: int) -> int:
+        try:
+            kind, settings = allow_list.describe(layer, input_rank)
+        except ValueError as error:
+            self.violations.append(f"{label(layer)}: {error}")
+            kind, settings = _UNKNOWN, {}
+        for index, seen in enumerate(self.layers):
+            if seen is layer:
+                return index
+        # Keras 3 allows names that TensorFlow's scopes do not.
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", layer.name).lstrip("_-") or "layer"
+        name = unused_name(name, {spec.name for spec in self.specs})
+        self.layers.append(layer)
+        self.specs.append(LayerSpec(name, kind, settings))
+        self.input_ranks.append(input_rank)
+        return len(self.layers) - 1
+
+
+def _input_parts(model: Any) -> dict[Any, InputPart]:
+    """A layer for each of several inputs. In a dict, an input goes by its key."""
+    given = model.input if isinstance(model.input, dict) else {}
+    keys = {_key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
+    inputs = [(keys.get(_key(t), t._keras_history[0].name), t.shape[1:]) for t in model.inputs]
+    return {
+        _key(tensor): InputPart(inputs=inputs, index=index, name=f"part_{index}", dtype="float32")
+        for index, tensor in enumerate(model.inputs)
+    }
+
+
+def _misplaced_readers(blueprint: Blueprint) -> list[str]:
+    """These layers say what the input means, so nothing else may read it."""
+    kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
+    first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
+    if "Columns" in kinds and not (first == ["Columns"] and kinds.count("Columns") == 1):
+        return ["Columns must come first, once, and be the only layer that reads the one input."]
+    if kinds.count("InputPart") != first.count("InputPart"):
+        return ["A converted model with several inputs cannot be nested. Convert the whole model."]
+    return []
+
+
+def _passes_in_order(model: Any, arguments: tuple[Any, ...], tensors: list[Any]) -> bool:
+    ranks = [[len(tensor.shape) for tensor in side] for side in (tensors, model.inputs)]
+    by_name = len(tensors) > 1 and any(isinstance(argument, dict) for argument in arguments)
+    return ranks[0] == ranks[1] and not by_name
+
+
+def _is_linear_dense(spec: LayerSpec | None) -> bool:
+    return bool(spec and spec.kind.startswith("Dense") and spec.settings["activation"] == "linear")
+
+
+def _key(tensor: Any) -> tuple[int, int, int]:
+    layer, node_index, output_index = tensor._keras_history
+    return id(layer), node_index, output_index
+
+
+def _is_graph_class(model: Any) -> bool:
+    if not isinstance(model, keras.Model | tf_keras.Model):
+        return False
+    owner = next(cls for cls in type(model).__mro__ if "call" in vars(cls))
+    from_keras = owner.__module__.split(".")[0] in ("keras", "tf_keras")
+    return from_keras and owner.__name__ in ("Functional", "Sequential")
+
+
+def _has_graph(model: Any) -> bool:
+    return _is_graph_class(model) and bool(getattr(model, "outputs", None))
+
+
+def _check_graph(model: Any) -> None:
+    if not _is_graph_class(model):
+        raise CertificationError(
+            f"Expected a Sequential or functional Keras model, received {type(model).__name__}. "
+            "A `call` of your own cannot be audited: build the model as Model(inputs, outputs)."
+        )
+    if not _has_graph(model):
+        raise CertificationError(
+            "The model has no input shape yet. Put Input(shape=...) first among its layers."
+        )
+    if len(model.outputs) != 1:
+        raise CertificationError(
+            f"Expected one output, received {len(model.outputs)}. Keep the one for the classes: "
+            "Model(net.inputs, net.outputs[0])."
+        )
+    for shape in (tuple(tensor.shape[1:]) for tensor in model.inputs):
+        if not shape or None in shape:
+            raise CertificationError(
+                f"Expected inputs of a fixed shape, received {shape}. Give Input every dimension, "
+                "and (1,) for a single number."
+            )

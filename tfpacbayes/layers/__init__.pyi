@@ -1,0 +1,10 @@
+from .estimators import Convolution1DFlipout as Convolution1DFlipout
+from .estimators import Convolution1DReparameterization as Convolution1DReparameterization
+from .estimators import Convolution2DFlipout as Convolution2DFlipout
+from .estimators import Convolution2DReparameterization as Convolution2DReparameterization
+from .estimators import DenseFlipout as DenseFlipout
+from .estimators import DenseLocalReparameterization as DenseLocalReparameterization
+from .estimators import DenseReparameterization as DenseReparameterization
+from .estimators import EmbeddingReparameterization as EmbeddingReparameterization
+from .for_tf_keras import Columns as Columns
+from .for_tf_keras import Wavelets as Wavelets

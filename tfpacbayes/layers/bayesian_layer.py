@@ -1,0 +1,205 @@
+"""What the Bayesian layers share: their variables, prior, KL and configuration."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from numpy.typing import NDArray
+from tensorflow_probability import distributions
+
+from tfpacbayes.bounds import lattice
+from tfpacbayes.bounds.priors import (
+    Gaussian,
+    Prior,
+    SpikeAndSlab,
+    check_prior,
+    is_seeded,
+    prior_from_config,
+    prior_to_config,
+)
+from tfpacbayes.layers import weight_pass
+from tfpacbayes.layers.activations import activation_name
+from tfpacbayes.layers.noise import Noise
+from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_initialisation
+
+# Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
+_INITIAL_RELATIVE_STDDEV = 0.25
+
+
+class BayesianLayer(tf_keras.layers.Layer):
+    """Gives a TFP layer a Gaussian bias, a prior in plain JSON and reproducible noise.
+
+    The kernel and the bias each have the variables `<part>_mean` and `<part>_log_stddev`, and
+    a constant `<part>_centre` unless their prior is centred on zero.
+    """
+
+    SHAPE_ARGUMENTS: tuple[str, ...]
+
+    def __init__(
+        self,
+        *args: Any,
+        prior: Prior | None = None,
+        use_bias: bool = True,
+        seed: int | None = None,
+        given_centre: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if replaced := sorted(name for name in kwargs if name.endswith("_fn")):
+            raise TypeError(f"{', '.join(replaced)} cannot be certified. Pass `prior=` instead.")
+        prior = Gaussian() if prior is None else prior
+        check_prior(prior)
+        super().__init__(*args, **kwargs)
+        if self.dtype_policy.name != "float32":
+            raise ValueError(
+                f"Bayesian layers need float32, but the dtype policy is {self.dtype_policy.name}. "
+                "Call tf_keras.mixed_precision.set_global_policy('float32') first."
+            )
+        if getattr(self, "data_format", "channels_last") != "channels_last":
+            raise ValueError("Expected data_format='channels_last'. Add a Permute layer first.")
+        self.prior = prior
+        self.use_bias = use_bias
+        self.seed = resolve_seed(seed)
+        self.given_centre = given_centre
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The names of the layer's random tensors."""
+        return ("kernel", "bias") if self.use_bias else ("kernel",)
+
+    @property
+    def has_centre(self) -> bool:
+        """Whether the prior's centre is stored, rather than zero."""
+        return self.given_centre or is_seeded(self.prior)
+
+    @property
+    def learns_mixture(self) -> bool:
+        """Whether `mixture_logs` holds the logs of the spike's odds and of both scales."""
+        return isinstance(self.prior, SpikeAndSlab) and self.prior.learn_scales
+
+    @property
+    def fan_in(self) -> int:
+        """How many inputs feed each unit."""
+        return math.prod(self.kernel_mean.shape[:-1])
+
+    @property
+    def kernel_posterior(self) -> distributions.Distribution:
+        """The kernel's distribution, as in the stock layer."""
+        return self._posterior("kernel")
+
+    @property
+    def bias_posterior(self) -> distributions.Distribution | None:
+        """The bias's distribution, as in the stock layer."""
+        return self._posterior("bias") if self.use_bias else None
+
+    def build(self, input_shape: Any) -> None:
+        """Creates the variables, with the posterior at a seeded initialisation."""
+        channels = tf.TensorShape(input_shape)[-1]
+        if channels is None:
+            raise ValueError(f"Expected a known last dimension, received shape {input_shape}.")
+        kernel_shape = self._kernel_shape(channels)
+        stddev = self._initial_stddev(math.prod(kernel_shape[:-1]))
+        for part in self.parts:
+            start = self.seeded_centre(part, kernel_shape)
+            self._add_variable(f"{part}_mean", start, trainable=True)
+            log_stddev = np.full(start.shape, math.log(stddev))
+            self._add_variable(f"{part}_log_stddev", log_stddev, trainable=True)
+            if self.has_centre:
+                self._add_variable(f"{part}_centre", start, trainable=False)
+        prior = self.prior
+        if isinstance(prior, SpikeAndSlab) and prior.learn_scales:
+            odds = prior.spike_weight / (1 - prior.spike_weight)
+            logs = np.log([odds, prior.spike_stddev, prior.slab_stddev])
+            self._add_variable("mixture_logs", logs, trainable=True)
+        elif isinstance(prior, SpikeAndSlab):
+            # A Python float would be frozen at tracing, and SlabSchedule changes this.
+            self._add_variable("slab_stddev", np.array(prior.slab_stddev), trainable=False)
+        self.noise_counter = self.add_weight(
+            "noise_counter",
+            shape=(),
+            dtype=tf.int64,
+            initializer="zeros",
+            trainable=False,
+            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        )
+        # As a callable, the KL is counted once however often the layer is called.
+        self.add_loss(self.kl)
+        self.built = True
+
+    def seeded_centre(self, part: str, kernel_shape: tuple[int, ...]) -> NDArray[np.float32]:
+        """The initial means. The audit derives them again to show that a centre is data-free."""
+        if part == "bias":
+            return np.zeros(kernel_shape[-1], np.float32)
+        return seeded_initialisation(kernel_shape, derive_seed(self.seed, "centre"))
+
+    @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        """Applies the layer with freshly drawn weights, in training and in inference alike."""
+        seed = derive_seed(self.seed, "noise") // 2
+        noise = Noise(seed, self.noise_counter, hashed=weight_pass.fuses(self))
+        return self._sample_outputs(tf.cast(inputs, tf.float32), noise)
+
+    def kl(self) -> tf.Tensor:
+        """The differentiable KL of the kernel and the bias, in float32."""
+        return tf.add_n([weight_pass.kl_of(self, part) for part in self.parts])
+
+    def current_prior(self) -> Prior:
+        """The prior with its scales where training has left them, snapped to the lattice."""
+        if self.learns_mixture:
+            logs = self.mixture_logs.numpy().astype(np.float64)
+            if np.isnan(logs).any():
+                raise ValueError("its prior's scales are NaN. Train with a smaller learning rate.")
+            odds, spike, slab = np.exp(logs.clip(-50, 50))
+            return SpikeAndSlab.nearest(odds / (1 + odds), spike, slab)
+        if isinstance(self.prior, SpikeAndSlab):
+            slab_stddev = lattice.snap(float(self.slab_stddev.numpy()), "slab_stddev")
+            return dataclasses.replace(self.prior, slab_stddev=slab_stddev)
+        return self.prior
+
+    def get_config(self) -> dict[str, Any]:
+        """Plain JSON. The stock layers store marshalled functions, which cannot be reloaded."""
+        return {
+            **tf_keras.layers.Layer.get_config(self),
+            **{name: getattr(self, name) for name in self.SHAPE_ARGUMENTS},
+            "activation": activation_name(self.activation),
+            "use_bias": self.use_bias,
+            "prior": prior_to_config(self.prior),
+            "seed": self.seed,
+            "given_centre": self.given_centre,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> BayesianLayer:
+        """Undoes `get_config`."""
+        return cls(**{**config, "prior": prior_from_config(config["prior"])})
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """The layer's linear map, for one given kernel."""
+        raise NotImplementedError
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _initial_stddev(self, fan_in: int) -> float:
+        if isinstance(self.prior, SpikeAndSlab):
+            return self.prior.spike_stddev
+        return self.prior.stddev or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)
+
+    def _add_variable(self, name: str, value: NDArray[Any], *, trainable: bool) -> None:
+        def initializer(shape: Any, dtype: Any = None) -> tf.Tensor:
+            return tf.constant(value, tf.float32)
+
+        weight = self.add_weight(name, value.shape, initializer=initializer, trainable=trainable)
+        setattr(self, name, weight)
+
+    def _posterior(self, part: str) -> distributions.Distribution:
+        mean = getattr(self, f"{part}_mean")
+        normal = distributions.Normal(mean, tf.exp(getattr(self, f"{part}_log_stddev")))
+        return distributions.Independent(normal, mean.shape.rank)

@@ -1,0 +1,150 @@
+"""The first layer of a network on a table: it imputes, scales and encodes the columns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.checks import check_count
+from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.packing import is_frame
+from tfpacbayes.readers.tables import frames
+
+VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
+NO_CATEGORY = 0.5  # Every code is an integer.
+_FIRST_VALUES = (0, 1, 0, NO_CATEGORY)
+_MOST_DEVIATIONS = 10.0  # Keeps one wild value from overflowing the network.
+
+
+class _Columns:
+    """What the two layers share."""
+
+    def __init__(
+        self,
+        columns: Any,
+        *,
+        categories: int = 32,
+        standardise: bool = True,
+        flag_missing: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_count("categories", categories, minimum=1)
+        if is_frame(columns):
+            columns = frames.frame_columns(columns)
+        if not columns or any(isinstance(column, str) or len(column) != 2 for column in columns):
+            raise ValueError(
+                "Expected a DataFrame of the features, or a pair (name, is_categorical) for each "
+                f"column, received {columns!r}."
+            )
+        self.columns = tuple(Column(str(name), bool(kind)) for name, kind in columns)
+        self.categories = int(categories)
+        self.standardise, self.flag_missing = bool(standardise), bool(flag_missing)
+
+    def build(self, input_shape: Any) -> None:
+        """Creates the variables, which change nothing until they are fitted."""
+        if tuple(input_shape)[1:] != (len(self.columns),):
+            raise ValueError(
+                f"Columns expects rows of {len(self.columns)} values, received shape "
+                f"{tuple(input_shape)[1:]}. Put Input(({len(self.columns)},)) before it."
+            )
+        numeric, categorical = (len(self._positions(kind)) for kind in (False, True))
+        shapes = [(numeric,)] * 3 + [(categorical, self.categories)]
+        for name, shape, value in zip(VARIABLES, shapes, _FIRST_VALUES, strict=True):
+            if shape[0]:
+                variable = self.add_weight(  # type: ignore[attr-defined]
+                    name=name, shape=shape, initializer="zeros", trainable=False
+                )
+                variable.assign(np.full(shape, value, np.float32))
+                setattr(self, name, variable)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+        """The numbers, then whether each was missing, then the one-hot categories."""
+        numbers = len(self._positions(False)) * (1 + self.flag_missing)
+        return input_shape[0], numbers + len(self._positions(True)) * self.categories
+
+    @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
+    def call(self: Any, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        """The features of each row."""
+        features = []
+        inputs = tf.where(tf.math.is_nan(inputs), MISSING, inputs)
+        if numeric := self._positions(False):
+            values = tf.gather(inputs, numeric, axis=1)
+            missing = tf.equal(values, MISSING)
+            values = tf.where(missing, self.centre, values)
+            if self.standardise:
+                values = (values - self.centre) / self.spread
+                values = tf.clip_by_value(values, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            features.append(values)
+            if self.flag_missing:
+                # A flag that training never raised would meet weights that learned nothing.
+                features.append(tf.where(missing, self.has_gaps, 0.0))
+        if categorical := self._positions(True):
+            found = tf.equal(tf.gather(inputs, categorical, axis=1)[:, :, None], self.vocabulary)
+            width = len(categorical) * self.categories
+            features.append(tf.reshape(tf.cast(found, tf.float32), [-1, width]))
+        return tf.concat(features, axis=1)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether any variable has left its first value."""
+        first = zip(VARIABLES, _FIRST_VALUES, strict=True)
+        return any(np.any(np.asarray(getattr(self, name, v)) != v) for name, v in first)
+
+    def adapt(self: Any, rows: NDArray[np.float32]) -> None:
+        """Fits the variables to encoded rows."""
+        if numeric := self._positions(False):
+            values = np.ma.masked_equal(rows[:, numeric], MISSING).astype(np.float64)
+            spread = values.std(axis=0).filled(0).astype(np.float32)
+            self.centre.assign(values.mean(axis=0).filled(0).astype(np.float32))
+            self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
+            self.has_gaps.assign(np.ma.getmaskarray(values).any(axis=0).astype(np.float32))
+        if categorical := self._positions(True):
+            self.vocabulary.assign(np.stack([self._commonest(rows[:, i]) for i in categorical]))
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments."""
+        return {
+            **super().get_config(),  # type: ignore[misc]
+            "columns": [list(column) for column in self.columns],
+            **{name: getattr(self, name) for name in ("categories", "standardise", "flag_missing")},
+        }
+
+    def _positions(self, categorical: bool) -> list[int]:
+        return [i for i, (_, kind) in enumerate(self.columns) if kind == categorical]
+
+    def _commonest(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
+        distinct, counts = np.unique(codes, return_counts=True)
+        kept = distinct[np.argsort(-counts, kind="stable")[: self.categories]]
+        return np.pad(kept, (0, self.categories - len(kept)), constant_values=NO_CATEGORY)
+
+
+@keras.saving.register_keras_serializable("tfpacbayes")
+class Columns(_Columns, keras.layers.Layer):
+    """Turns a table's raw columns into features. `learn_prior` fits it on the prior's split.
+
+    ```python
+    net = keras.Sequential([keras.Input((frame.shape[1],)), Columns(frame), keras.layers.Dense(2)])
+    model = learn_prior(net, frame, labels)
+    ```
+
+    A missing number becomes its column's mean, and a rare or new category becomes all zeros. The
+    model then takes DataFrames, and its export takes one input for each column.
+
+    Args:
+        columns: A DataFrame of the features, of which only the names and types are read; or a
+            pair (name, is_categorical) for each column.
+        categories: How many of each column's commonest categories get a feature.
+        standardise: Whether numbers get mean 0 and standard deviation 1, clipped to ±10.
+        flag_missing: Whether each numeric column gets a second feature, for being missing.
+    """
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class TfKerasColumns(_Columns, tf_keras.layers.Layer):
+    """`tfpacbayes.Columns` for a `tf_keras` model."""

@@ -1,0 +1,218 @@
+"""The Bayesian layers: dense, convolutional or an embedding, by three gradient estimators.
+
+They take the stock layer's shape and activation arguments, and these in place of its functions:
+`prior` (default `Gaussian()`), `use_bias`, and `seed` for the initialisation and the noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from tensorflow_probability import layers as tfp_layers
+
+from tfpacbayes.layers import fusion
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.noise import Noise
+from tfpacbayes.layers.weight_pass import Form, drawn, fuses
+
+# The ordinary layer that each stands for.
+PLAIN_KINDS = {
+    "Convolution1DFlipout": "Conv1D",
+    "Convolution1DReparameterization": "Conv1D",
+    "Convolution2DFlipout": "Conv2D",
+    "Convolution2DReparameterization": "Conv2D",
+    "DenseFlipout": "Dense",
+    "DenseLocalReparameterization": "Dense",
+    "DenseReparameterization": "Dense",
+    "EmbeddingReparameterization": "Embedding",
+}
+_register = tf_keras.saving.register_keras_serializable("tfpacbayes")
+# Without it the square root has no gradient on an all-zero row.
+_VARIANCE_FLOOR = 1e-16
+Scatter = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+class BayesianDense(BayesianLayer):
+    """A kernel that multiplies the last axis."""
+
+    SHAPE_ARGUMENTS = ("units",)
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (channels, self.units)
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return inputs @ kernel if inputs.shape.rank == 2 else tf.tensordot(inputs, kernel, 1)
+
+
+class BayesianConvolution(BayesianLayer):
+    """A kernel that slides over an image or a sequence."""
+
+    SHAPE_ARGUMENTS = ("filters", "kernel_size", "strides", "padding", "dilation_rate")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # The stock layers refuse causal padding, which we add ourselves.
+        causal = kwargs.get("padding") == "causal" and "1D" in type(self).__name__
+        super().__init__(*args, **({**kwargs, "padding": "valid"} if causal else kwargs))
+        if causal:
+            self.padding = "causal"
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (*self.kernel_size, channels, self.filters)
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        inputs, padding = self.padded(inputs)
+        strides, rates = list(self.strides), list(self.dilation_rate)
+        return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
+
+    def padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
+        """The inputs, and the padding that TensorFlow's operations must still add."""
+        if self.padding != "causal":
+            return inputs, self.padding.upper()
+        before = self.dilation_rate[0] * (self.kernel_size[0] - 1)
+        return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
+
+
+class _Table(tf_keras.layers.Layer):
+    """Stands where the other layers have a stock one, as TensorFlow Probability has none."""
+
+    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
+        self.activation = tf_keras.activations.linear
+
+
+class _Reparameterization(BayesianLayer):
+    def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
+        outputs = self.apply_kernel(inputs, *drawn(self, "kernel", _weights, noise))
+        if self.use_bias:
+            outputs = tf.nn.bias_add(outputs, *drawn(self, "bias", _weights, noise))
+        return self.activation(outputs)
+
+
+class _TwoMaps(BayesianLayer):
+    """An estimator that adds noise to the mean outputs, from a second linear map."""
+
+    def _two_maps(
+        self, inputs: tf.Tensor, second_inputs: tf.Tensor, form: Form, noise: Noise | None = None
+    ) -> list[tf.Tensor]:
+        kernels = drawn(self, "kernel", form, noise)
+        outputs = list(map(self.apply_kernel, (inputs, second_inputs), kernels))
+        if self.use_bias:
+            return list(map(tf.nn.bias_add, outputs, drawn(self, "bias", form, noise)))
+        return outputs
+
+    def _activated(
+        self, scatter: Scatter, mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor
+    ) -> tf.Tensor:
+        run = fusion.fused if fuses(self) else fusion.plain
+        relu = self.activation is tf_keras.activations.relu
+        learned = {"mean": mean, "spread": spread}
+        (outputs,) = run(_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)
+        return outputs if relu else self.activation(outputs)
+
+
+class _Flipout(_TwoMaps):
+    def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
+        outputs, change = self._two_maps(inputs, inputs * noise.signs(inputs), _perturbation, noise)
+        return self._activated(_flipped, outputs, change, noise.signs(change))
+
+
+@_register
+class DenseReparameterization(
+    _Reparameterization, BayesianDense, tfp_layers.DenseReparameterization
+):
+    """A dense layer that draws one set of weights for each batch."""
+
+
+@_register
+class DenseFlipout(_Flipout, BayesianDense, tfp_layers.DenseFlipout):
+    """A dense layer that draws once for each batch, and flips signs for each example."""
+
+
+@_register
+class DenseLocalReparameterization(
+    _TwoMaps, BayesianDense, tfp_layers.DenseLocalReparameterization
+):
+    """A dense layer that draws each example's outputs directly: the least noisy gradients.
+
+    That equals drawing the weights only on flat inputs, and when the layer is used once.
+    """
+
+    def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
+        mean, variance = self._two_maps(inputs, tf.square(inputs), _moments)
+        return self._activated(_gaussian, mean, variance, noise.normal(mean))
+
+
+@_register
+class EmbeddingReparameterization(_Reparameterization, _Table):
+    """An embedding that draws one table for each batch. It has no bias and no activation."""
+
+    SHAPE_ARGUMENTS = ("input_dim", "output_dim")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs, use_bias=False)
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.gather(kernel, tf.cast(inputs, tf.int32))
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["activation"], config["use_bias"]
+        return config
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (self.input_dim, self.output_dim)
+
+
+@_register
+class Convolution1DReparameterization(
+    _Reparameterization, BayesianConvolution, tfp_layers.Convolution1DReparameterization
+):
+    """A convolution over a sequence that draws one set of weights for each batch."""
+
+
+@_register
+class Convolution1DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution1DFlipout):
+    """A convolution over a sequence that draws once for each batch, and flips signs."""
+
+
+@_register
+class Convolution2DReparameterization(
+    _Reparameterization, BayesianConvolution, tfp_layers.Convolution2DReparameterization
+):
+    """A convolution that draws one set of weights for each batch."""
+
+
+@_register
+class Convolution2DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution2DFlipout):
+    """A convolution that draws once for each batch, and flips signs for each example."""
+
+
+def _weights(mean: tf.Tensor, stddev: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor]:
+    return (mean + stddev * noise,)
+
+
+def _perturbation(mean: tf.Tensor, stddev: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return mean, stddev * noise
+
+
+def _moments(mean: tf.Tensor, stddev: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return mean, tf.square(stddev)
+
+
+def _flipped(change: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
+    return change * signs
+
+
+def _gaussian(variance: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(variance + _VARIANCE_FLOOR) * noise
+
+
+def _outputs(
+    mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor, scatter: Scatter, relu: bool
+) -> tuple[tf.Tensor]:
+    outputs = mean + scatter(spread, noise)
+    return (tf.nn.relu(outputs) if relu else outputs,)

@@ -1,0 +1,98 @@
+"""The wavelet transform as a layer without variables, for each of the two Kerases."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
+from tfpacbayes.checks import check_count
+from tfpacbayes.layers import wavelet_transform
+
+_WAVELENGTHS = (2.5, 128)
+_MAX_BANDS = 8
+_MAX_CELLS = 32
+
+
+class _Wavelets:
+    """What the two layers share."""
+
+    DESIGNS = WAVELET_DESIGNS
+
+    def __init__(
+        self, *, wavelengths: Sequence[float] = (3, 6), cells: int = 6, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        shortest, longest = _WAVELENGTHS
+        if not (
+            isinstance(wavelengths, list | tuple)
+            and 1 <= len(wavelengths) <= _MAX_BANDS
+            and all(
+                isinstance(w, numbers.Real) and shortest <= float(w) <= longest for w in wavelengths
+            )
+        ):
+            raise ValueError(
+                f"Expected a list of 1 to {_MAX_BANDS} wavelengths, each from {shortest} to "
+                f"{longest} pixels, received {wavelengths!r}."
+            )
+        check_count("cells", cells, minimum=1)
+        if cells > _MAX_CELLS:
+            raise ValueError(f"Expected at most {_MAX_CELLS} cells, received {cells}.")
+        self.wavelengths = tuple(map(float, wavelengths))
+        self.cells = int(cells)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+        """One flat vector for each image."""
+        channels = _image_shape(input_shape)[2]
+        count = wavelet_transform.feature_count(channels, self.wavelengths, self.cells)
+        return input_shape[0], count
+
+    @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        """The features of each image."""
+        images = tf.reshape(tf.cast(inputs, tf.float32), [-1, *_image_shape(inputs.shape)])
+        return wavelet_transform.transform(images, self.wavelengths, self.cells)
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments."""
+        config = super().get_config()  # type: ignore[misc]
+        return {**config, "wavelengths": list(self.wavelengths), "cells": self.cells}
+
+
+@keras.saving.register_keras_serializable("tfpacbayes")
+class Wavelets(_Wavelets, keras.layers.Layer):
+    """Fixed features of an image, on which a small classifier has a tight data-free bound.
+
+    ```python
+    net = keras.Sequential([keras.Input((28, 28)), Wavelets(), keras.layers.Dense(10)])
+    ```
+
+    It takes [height, width] or [height, width, channels], with pixels on any scale, and returns a
+    flat vector. It has no variables, so it adds nothing to the KL. Its design was chosen on MNIST,
+    Fashion-MNIST and CIFAR-10: for those, certify with `candidates=Wavelets.DESIGNS` at least.
+
+    Args:
+        wavelengths: The sizes of the patterns to detect, in pixels. The default suits images of
+            about 30 pixels; scale it with the image.
+        cells: The image is summarised on a grid with this many cells along each side.
+    """
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class TfKerasWavelets(_Wavelets, tf_keras.layers.Layer):
+    """`tfpacbayes.Wavelets` for a `tf_keras` model."""
+
+
+def _image_shape(input_shape: Any) -> tuple[int, int, int]:
+    shape = tuple(input_shape)[1:]
+    if len(shape) not in (2, 3) or None in shape:
+        raise ValueError(
+            "Wavelets expects examples of a fixed shape (height, width) or (height, width, "
+            f"channels), received {shape}. Put a Reshape layer before it."
+        )
+    return shape[0], shape[1], shape[2] if len(shape) == 3 else 1

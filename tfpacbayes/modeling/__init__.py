@@ -1,1 +1,0 @@
-"""Bayesian layers, conversion of Keras models, and training under a bound."""

@@ -1,0 +1,1 @@
+"""How the pipeline makes a model: one file for each method."""

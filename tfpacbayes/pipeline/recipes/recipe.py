@@ -1,0 +1,119 @@
+"""What a pipeline needs to know about a model: how to build, train and certify it."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+import sys
+from pathlib import Path
+from typing import Any
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.code_identity import identity
+from tfpacbayes.data.source import Source
+from tfpacbayes.digests import file_digest, json_digest
+from tfpacbayes.pipeline.artifacts import Examples
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job:
+    """What a recipe may use. It never holds the test set.
+
+    Attributes:
+        source: `source.train.x` and `source.train.y` are the examples, in `source.classes` classes.
+        folder: For checkpoints. It outlasts an interruption, and a search's trials share it.
+        is_trial: Whether this is a trial of a search, which may train for less long.
+        natural_duplicates: For `learn_prior`.
+        seed: For `convert` and `learn_prior`.
+        verbose: For `learn_prior`.
+    """
+
+    source: Source
+    folder: Path
+    is_trial: bool
+    natural_duplicates: bool
+    seed: int
+    verbose: int
+
+
+class Recipe:
+    """Subclass it, with `build` at least. Without a search, each hyperparameter has its default.
+
+    Stages are cached by the recipe's attributes and by the file that defines it. They do not
+    notice a change in any other file of yours.
+    """
+
+    def build(self, hp: Any, job: Job) -> Any:
+        """Returns a model from `convert` or `learn_prior`, as `build` does for `Tuner`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method build(self, hp, job).")
+
+    def training(self, hp: Any, job: Job) -> dict[str, Any]:
+        """Returns arguments for `compile` and `fit`, as `training` does for `Tuner`."""
+        return {"epochs": 20, "batch_size": 128}
+
+    def candidates(self, source: Source) -> int:
+        """The size of the family that the data helped to choose this recipe from."""
+        return 1
+
+    def certify(self, model: Any, x: Any, y: Any, **options: Any) -> tuple[Any, Certificate]:
+        """Returns what to export. Override it for `certify_draw` or a vote; pass on `options`."""
+        from tfpacbayes.certification.certify import certify
+
+        return model, certify(model, x, y, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What the stages that make a model share."""
+
+    recipe: Recipe
+    examples: Examples
+    delta: float
+    natural_duplicates: bool
+    seed: int
+
+    def job(self, folder: Path, *, is_trial: bool) -> Job:
+        """What the recipe gets to see."""
+        return Job(
+            source=self.examples.source(),
+            folder=folder,
+            is_trial=is_trial,
+            natural_duplicates=self.natural_duplicates,
+            seed=self.seed,
+            verbose=int(sys.stderr.isatty() and not is_trial),
+        )
+
+
+def describe(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's attributes and a digest of its code, in plain JSON."""
+    for name, value in vars(recipe).items():
+        if not _is_described(value):
+            raise TypeError(
+                f"The recipe's attribute {name!r} is a {type(value).__name__}, so a change in it "
+                "could not be noticed. Keep numbers, strings, priors and functions, and make the "
+                "rest in build."
+            )
+    classes = [cls for cls in type(recipe).__mro__ if cls is not object]
+    code = [[_file_digest(cls), identity(_members(cls))] for cls in classes]
+    name = type(recipe).__qualname__
+    return {"class": name, "code": json_digest(code), "attributes": identity(vars(recipe))}
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(cls).items() if not name.startswith("__")}
+
+
+def _file_digest(cls: type) -> str | None:
+    try:
+        return file_digest(Path(inspect.getfile(cls)))
+    except (OSError, TypeError):  # A notebook or an interactive session has no such file.
+        return None
+
+
+def _is_described(value: Any) -> bool:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_described, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | numbers.Real) or inspect.isfunction(value)

@@ -1,0 +1,1 @@
+"""report.html: what it measures, its plots and its page."""

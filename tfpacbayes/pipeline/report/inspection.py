@@ -1,0 +1,59 @@
+"""Analyzer: measures what the report shows of an export's weights and gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.certification.network import Network
+from tfpacbayes.complexity.scan import EXPLODING, VANISHING, scan_prior_scales
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.plain_network import plain_network
+from tfpacbayes.pipeline import artifacts
+from tfpacbayes.serving.load import read_export
+
+_BINS = 60
+_SCAN_EXAMPLES = 128
+_SCAN_DRAWS = 4
+_SCAN_STDDEVS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+
+
+def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> dict[str, Any]:
+    """The record of an `Analysis`."""
+    _, network, _ = read_export(exported.path)
+    histograms = {
+        spec.name: {
+            "means": _histogram(values["kernel_mean"]),
+            "log10_stddevs": _histogram(values["kernel_log_stddev"] / np.log(10)),
+        }
+        for spec, values in zip(network.blueprint.layers, network.weights, strict=True)
+        if allow_list.is_bayesian(spec.kind)
+    }
+    return {"histograms": histograms, "scan": _scan(network, examples)}
+
+
+def _histogram(values: np.ndarray) -> dict[str, list[float]]:
+    counts, edges = np.histogram(values.astype(np.float64), _BINS)
+    return {"counts": counts.tolist(), "edges": edges.tolist()}
+
+
+def _scan(network: Network, examples: artifacts.Examples) -> dict[str, Any]:
+    kinds = {spec.kind for spec in network.blueprint.layers}
+    if kinds & {"Columns", "InputPart", "EmbeddingReparameterization"}:
+        return {"unavailable": "its input is not one array of continuous values on one scale."}
+    arrays = examples.arrays()
+    rows = np.random.default_rng(0).permutation(len(arrays.y))[:_SCAN_EXAMPLES]
+    x = arrays.x[rows].astype(np.float32).reshape(-1, *network.blueprint.input_shape)
+    try:
+        net = plain_network(network.blueprint, network.weights)
+        scan = scan_prior_scales(net, x, arrays.y[rows], stddevs=_SCAN_STDDEVS, draws=_SCAN_DRAWS)
+    except ValueError as error:  # An estimate must not hold up a certified model.
+        return {"unavailable": str(error)}
+    return {
+        "stddevs": scan.stddevs,
+        "sensitivities": [s if np.isfinite(s) else None for s in scan.sensitivities],
+        "usable": [VANISHING, EXPLODING],
+        "examples": len(x),
+        "draws": _SCAN_DRAWS,
+    }

@@ -1,0 +1,1 @@
+"""From files and DataFrames to examples. Nothing is fitted, and no stored code is run."""

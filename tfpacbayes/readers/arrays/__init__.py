@@ -1,0 +1,1 @@
+"""Readers of .npz and IDX files."""

@@ -1,0 +1,190 @@
+"""Reads IDX, the file format of MNIST and its relatives.
+
+A file is two zero bytes, a type code, the number of dimensions, one big-endian uint32 for each
+dimension, and then the big-endian values.
+"""
+
+from __future__ import annotations
+
+import collections
+import gzip
+import io
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import describe, limits
+from tfpacbayes.readers.arrays import streams
+
+_DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_NAME = re.compile(
+    r"(?!\.)(?P<prefix>.*?)[-_.]?(?P<split>train|t10k|test)[-_.](?P<kind>images|labels)"
+    r"[-_.]idx\d[-_.][a-z0-9]+(\.gz)?"
+)
+_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_DIMENSIONS = 32  # The limit of NumPy 1.
+_REMEDY = streams.COPY_AGAIN
+
+# The files for each (split, kind), such as ("train", "images").
+_Files = dict[tuple[str, str], list[Path]]
+
+
+def has_idx_files(folder: Path) -> bool:
+    """Returns whether any file in `folder` is named like one of MNIST's."""
+    return bool(_find_data_sets(folder))
+
+
+def read_idx_folder(folder: Path) -> Source:
+    """Reads the training files in `folder`, and the test files if there are any."""
+    data_sets = _find_data_sets(folder)
+    if len(data_sets) != 1:
+        prefixes = ", ".join(prefix or "(no prefix)" for prefix in data_sets)
+        raise DataError(
+            f"{folder} holds the IDX files of {len(data_sets)} data sets: {prefixes}. "
+            "Put the files of the one that you want in a folder of their own."
+        )
+    (files,) = data_sets.values()
+    train = _read_split(folder, files, "train")
+    test = _read_split(folder, files, "test") if any(s == "test" for s, _ in files) else None
+    if test is not None and _describe(test.x) != _describe(train.x):
+        raise DataError(
+            f"The training images in {folder} are {_describe(train.x)}, but the test images are "
+            f"{_describe(test.x)}. Use the files of one data set, or remove the test files."
+        )
+    classes = 1 + int(train.y.max())
+    if test is not None and test.y.max() >= classes:
+        raise DataError(
+            f"The test labels in {folder} go up to {test.y.max()}, but the training labels only to "
+            f"{classes - 1}. Use the files of one data set, or remove the test files."
+        )
+    return Source(
+        name=describe.folder_name(folder.resolve().name),
+        train=train,
+        test=test,
+        classes=classes,
+        image_shape=describe.image_shape(train.x.shape[1:]),
+        value_range=describe.value_range(train.x.dtype),
+    )
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """Reads one IDX file, gzipped or not, into an array in the machine's byte order."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        # Browsers unpack downloads and keep the name, so the suffix is no guide.
+        packed = file.read(2) == _GZIP_MAGIC
+        file.seek(0)
+        if not packed:
+            return _read_array(file, path, size, packed=False)
+        try:
+            with gzip.GzipFile(fileobj=file) as unpacked:
+                return _read_array(unpacked, path, size, packed=True)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DataError(
+                f"{path} is a truncated or damaged gzip file ({error}). {_REMEDY}"
+            ) from error
+
+
+def _find_data_sets(folder: Path) -> dict[str, _Files]:
+    """Groups the IDX files in `folder` by the prefix of their names."""
+    found: dict[str, _Files] = collections.defaultdict(dict)
+    for path in sorted(folder.iterdir()):
+        match = _NAME.fullmatch(path.name.lower())
+        if match and path.is_file():
+            split = "train" if match["split"] == "train" else "test"
+            found[match["prefix"]].setdefault((split, match["kind"]), []).append(path)
+    return found
+
+
+def _read_split(folder: Path, files: _Files, split: str) -> Examples:
+    for kind, dimensions in (("images", 3), ("labels", 1)):
+        if (split, kind) not in files:
+            found = ", ".join(path.name for paths in files.values() for path in paths)
+            raise DataError(
+                f"{folder} has no {split} {kind}: found only {found}. "
+                f"Add a file named like {split}-{kind}-idx{dimensions}-ubyte, with or without .gz."
+            )
+    images, labels = files[split, "images"], files[split, "labels"]
+    y = _as_labels(_read_copies(labels), labels[0])
+    x = _read_copies(images)
+    if x.ndim < 2:
+        raise DataError(
+            f"{images[0]} holds one value an example, as a file of labels does. "
+            "Check that the images and the labels are not swapped."
+        )
+    if len(x) != len(y):
+        raise DataError(
+            f"{images[0]} holds {len(x):,} images, but {labels[0].name} holds {len(y):,} labels. "
+            "Use the files of one data set."
+        )
+    return Examples(x, y)
+
+
+def _read_copies(paths: list[Path]) -> np.ndarray:
+    """Reads files that claim one role, such as a .gz file and the copy unpacked beside it."""
+    array = read_idx(paths[0])
+    for path in paths[1:]:
+        other = read_idx(path)
+        if (other.dtype, other.shape) != (array.dtype, array.shape) or not all(
+            np.array_equal(other[rows], array[rows], equal_nan=True)
+            for rows in streams.batches(array)
+        ):
+            raise DataError(
+                f"{paths[0]} and {path.name} are named as copies of one file, but their contents "
+                "differ. Remove the wrong one."
+            )
+    return array
+
+
+def _as_labels(array: np.ndarray, path: Path) -> np.ndarray:
+    if array.size != len(array):
+        raise DataError(
+            f"{path} has shape {array.shape}, but labels are one class number an example. "
+            "Check that the images and the labels are not swapped, and store only the class."
+        )
+    y = array.reshape(-1)
+    with np.errstate(invalid="ignore"):  # NaN and infinity are reported below.
+        values = y.astype(np.float64)
+        valid = (values >= 0) & (values < limits.MAX_CLASSES) & (values % 1 == 0)
+    if not valid.all():
+        row = int(valid.argmin())
+        raise DataError(
+            f"{path} has the label {y[row]} in row {row}. "
+            f"Number the classes with integers from 0 to at most {limits.MAX_CLASSES - 1:,}."
+        )
+    return y.astype(np.int64)
+
+
+def _describe(x: np.ndarray) -> str:
+    return f"{x.dtype} of shape {x.shape[1:]}"
+
+
+def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype, tuple[int, ...]]:
+    magic = stream.read(4)
+    if len(magic) < 4:
+        raise DataError(f"{path} is truncated: it ends inside its header. {_REMEDY}")
+    if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_DIMENSIONS:
+        raise DataError(
+            f"{path} is not an IDX file: it starts with {magic!r}, where IDX has two zero bytes, "
+            f"a type code and the number of dimensions. {_REMEDY}"
+        )
+    sizes = stream.read(4 * magic[3])
+    if len(sizes) < 4 * magic[3]:
+        raise DataError(f"{path} is truncated: it ends inside its header. {_REMEDY}")
+    shape = struct.unpack(f">{magic[3]}I", sizes)
+    if 0 in shape:
+        raise DataError(f"{path} holds no values: its header gives the shape {shape}. {_REMEDY}")
+    return np.dtype(_DTYPES[magic[2]]), shape
+
+
+def _read_array(stream: io.BufferedIOBase, path: Path, stored: int, *, packed: bool) -> np.ndarray:
+    dtype, shape = _read_header(stream, path)
+    if not packed and math.prod(shape) * dtype.itemsize > stored:
+        raise streams.wrong_size(path, dtype, shape, "fewer")
+    return streams.read_values(stream, dtype, shape, path, stored=stored).reshape(shape)

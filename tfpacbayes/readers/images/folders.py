@@ -1,0 +1,189 @@
+"""Reads a folder that holds a folder of images for each class, or one such for each split."""
+
+from __future__ import annotations
+
+import collections
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.class_names import in_order, name_of
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.text import listed
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import describe, labels, limits, names
+from tfpacbayes.readers.images import decoding
+from tfpacbayes.readers.labels import Classes
+
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+# Skipping these would drop examples.
+_UNREADABLE = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".eps", ".psd", ".svg")
+_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
+_LAYOUT = "Arrange them as FOLDER/CLASS/IMAGE, or as FOLDER/train/CLASS/IMAGE and FOLDER/test/..."
+
+
+class _File(NamedTuple):
+    folders: tuple[str, ...]  # Those above it that have no meaning yet.
+    path: str
+
+
+class Listing(NamedTuple):
+    """The paths under a folder, without the hidden ones."""
+
+    images: list[_File]
+    others: list[str]  # Files of other types, and empty folders.
+
+
+def list_folder(root: Path) -> Listing:
+    """Walks a folder in sorted order, following links."""
+    listing = Listing([], [])
+    visited: dict[str, str] = {}
+    stack = [_File((), str(root))]
+    while stack:
+        folders, path = stack.pop()
+        if (first := visited.setdefault(os.path.realpath(path), path)) != path:
+            raise DataError(f"{path} and {first} are the same folder. Remove the link.")
+        with os.scandir(path) as found:
+            entries = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+        if folders and not entries:
+            listing.others.append(path)
+        for entry in entries:
+            if entry.is_dir():
+                stack.append(_File((*folders, _folder_label(entry.name)), entry.path))
+            # A broken link is a lost image, but opening a pipe would wait for ever.
+            elif entry.name.lower().endswith(_SUFFIXES + _UNREADABLE) and (
+                entry.is_file() or not os.path.exists(entry.path)
+            ):
+                listing.images.append(_File(folders, entry.path))
+            else:
+                listing.others.append(entry.path)
+        if len(listing.images) + len(listing.others) > limits.MAX_FILES:
+            raise DataError(
+                f"{root} is past the limit of {limits.MAX_FILES:,} files. Save the pixels as .npz."
+            )
+    listing.images.sort()
+    listing.others.sort()
+    return listing
+
+
+def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
+    """Reads the training images, and the test or validation images if they have classes."""
+    splits = _find_splits(root, _unwrapped(listing.images))
+    for file in (file for split in splits for file in split):
+        if file.path.lower().endswith(_UNREADABLE):
+            raise DataError(f"{file.path} is in a format that is not read. Convert it to PNG.")
+    found = in_order(file.folders[0] for file in splits[0])
+    if not found or (len(found) == 1 and schema.class_names is None):
+        raise DataError(
+            f"The images in {root} are not in folders of two or more classes. {_LAYOUT}"
+        )
+    if len(found) > limits.MAX_CLASSES:
+        raise DataError(f"{root} is past the limit of {limits.MAX_CLASSES:,} classes. {_LAYOUT}")
+    classes = Classes(tuple(schema.class_names or found), are_names=True)
+    ys = [_numbers(split, classes) for split in splits]
+    paths = [[file.path for file in split] for split in splits]
+    count = sum(map(len, paths))
+    shape = decoding.choose_shape(paths[0], schema.input_shape)
+    limits.check_row_values(math.prod(shape), "The model")
+    limits.require_disk(count * math.prod(shape), root)
+    changes: collections.Counter[str] = collections.Counter()
+    xs = [decoding.read_images(split, shape, changes) for split in paths]
+    if schema.input_shape is not None:
+        xs = [x.reshape(len(x), *schema.input_shape) for x in xs]
+
+    used = {path for split in paths for path in split}
+    unused = [file.path for file in listing.images if file.path not in used]
+    warnings = [
+        *_skipped(root, listing.others, "empty folders and files that are not images"),
+        *_skipped(root, unused, "images outside the class folders of the training and test splits"),
+        *classes.warnings(ys[0]),
+    ]
+    if changes["resized"]:
+        warnings.append(
+            f"Resized {changes['resized']:,} of {count:,} images to a width of {shape[1]} and a "
+            f"height of {shape[0]} pixels. The export takes pixels of that size."
+        )
+    if changes["animated"]:
+        warnings.append(f"Read only the first frame of {changes['animated']:,} of the images.")
+    return Source(
+        name=describe.folder_name(root.resolve().name),
+        train=Examples(xs[0], ys[0]),
+        test=Examples(xs[1], ys[1]) if len(xs) > 1 else None,
+        image_shape=shape,
+        value_range=255.0,
+        warnings=tuple(warnings),
+        **classes.fields(),
+    )
+
+
+def _folder_label(name: str) -> str:
+    return name_of(os.fsencode(name))  # As bytes, it is the same under any locale.
+
+
+def _groups(files: list[_File]) -> dict[str, list[_File]]:
+    """The files in each top folder, as seen from inside it."""
+    groups: dict[str, list[_File]] = {}
+    for folders, path in files:
+        if folders:
+            groups.setdefault(folders[0], []).append(_File(folders[1:], path))
+    return groups
+
+
+def _unwrapped(files: list[_File]) -> list[_File]:
+    """Steps into a folder that only wraps the others, as unpacking an archive leaves."""
+    while len(groups := _groups(files)) == 1:
+        (inner,) = groups.values()
+        if not _has_classes(inner):
+            break
+        files = inner
+    return [file for file in files if file.folders]
+
+
+def _has_classes(files: list[_File]) -> bool:
+    return 2 * sum(bool(file.folders) for file in files) > len(files)
+
+
+def _find_splits(root: Path, files: list[_File]) -> list[list[_File]]:
+    """The training files, and then any test files. Each one's first folder is its class."""
+    groups = _groups(files)
+    splits: dict[str | None, list[str]] = {}
+    for name in groups:
+        splits.setdefault(names.split_of(name)[0], []).append(name)
+    if "train" not in splits or not any(_has_classes(groups[name]) for name in splits["train"]):
+        # Among cars and ships, "train" is a class.
+        if len(splits) > 1 and None not in splits:
+            raise DataError(
+                f"{root} has the splits {listed(groups)}, but no training split with a "
+                f"folder for each class. {_LAYOUT}"
+            )
+        return [files]
+    if splits.keys() <= {"train", None} or any(len(splits[s]) > 1 for s in splits if s):
+        raise DataError(
+            f"It is unclear whether the folders {listed(groups, 10)} in {root} are classes "
+            "or splits. Give the path of the training folder, or rename it if it is a class."
+        )
+    chosen = [groups[splits[s][0]] for s in ("train", "test", "validation") if s in splits]
+    labelled = [_unwrapped(split) for split in chosen if _has_classes(split)]
+    return labelled[:2]
+
+
+def _numbers(files: list[_File], classes: Classes) -> NDArray[np.int64]:
+    known = {name: number for number, name in enumerate(classes.names)}
+    for folders, path in files:
+        if folders[0] not in known:
+            raise labels.unknown_label(folders[0], path, classes)
+    return np.array([known[file.folders[0]] for file in files], np.int64)
+
+
+def _skipped(root: Path, paths: Sequence[str], what: str) -> list[str]:
+    shown = listed((path.removeprefix(f"{root}{os.sep}") for path in paths), 4)
+    return [f"Skipped {what}: {shown}."] if paths else []

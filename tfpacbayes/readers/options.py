@@ -1,0 +1,17 @@
+"""What a reader is told, besides the data set's name."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tfpacbayes.data.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `read_data`."""
+
+    label: str | None
+    categorical: tuple[str, ...]
+    ignore: tuple[str, ...]
+    schema: Schema

@@ -1,0 +1,206 @@
+"""Finds the reader for the name of a data set."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.text import listed
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import labels
+from tfpacbayes.readers.arrays import idx, npz
+from tfpacbayes.readers.images import folders
+from tfpacbayes.readers.options import Options
+from tfpacbayes.readers.tables import csv_files, frames
+
+_TFDS = "tfds:"
+_TABLES = (".csv", ".tsv", ".tab", ".txt")
+_ACCEPTED = (
+    "Give a .csv, .tsv or .npz file, a folder with a folder of images for each class, 'digits', "
+    "'tfds:NAME' (such as tfds:mnist), or a folder of IDX files named like "
+    "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
+)
+_SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
+_REMEDIES = {
+    ".xlsx .xlsm .xls .ods .numbers": "Save the sheet as CSV.",
+    ".parquet .feather .arrow .orc .json .jsonl .ndjson .xml .arff .dta .sav .db .sqlite": (
+        "Load it with pandas, and pass the DataFrame or save it with to_csv(index=False)."
+    ),
+    ".pkl .pickle .joblib .pt .pth": (
+        "Loading a pickle can run any code. If you trust it, load it yourself and save it as CSV "
+        f"or with {_SAVE_ARRAYS}."
+    ),
+    ".npy .h5 .hdf5 .mat": f"Save the inputs and the labels together: {_SAVE_ARRAYS}.",
+    ".zip .tar .tgz .gz .bz2 .xz .zst .7z .rar": "Unpack it, and give the file or folder inside.",
+    ".jpg .jpeg .png": "Give the folder that holds a folder of images for each class.",
+    ".data .dat": "If it is a table with a header, rename it to end in .csv.",
+}
+
+
+def read_data(
+    name: str | os.PathLike[str] | Any,
+    *,
+    label: str | None = None,
+    categorical: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    schema: Schema = Schema(),  # noqa: B008 (It is frozen.)
+) -> Source:
+    """Reads a classification data set. Nothing is fitted to it, and no stored code is run.
+
+    Args:
+        name: A CSV, TSV or .npz file, a folder of images by class or of IDX files, a pandas
+            DataFrame, "digits" for scikit-learn's bundled digits, or "tfds:NAME" for a data set
+            of tensorflow-datasets. A path object is always a file or a folder.
+        label: The column or array that holds the labels, unless it has a usual name.
+        categorical: Columns that hold categories, even if they look like numbers.
+        ignore: Columns or arrays to leave out.
+        schema: What an existing model takes and returns.
+
+    Raises:
+        DataError: If the data set cannot be found or read, or is ambiguous.
+    """
+    label = None if label is None else str(label)
+    options = Options(label, _as_names(categorical), _as_names(ignore), schema)
+    try:
+        source = _read(name, options)
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {error.filename or name}: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from error
+    if schema.columns is not None and source.columns != tuple(schema.columns):
+        raise DataError(
+            f"The model takes a table with the columns "
+            f"{listed(column.name for column in schema.columns)}, which {source.name} is "
+            "not. Give a CSV file or a DataFrame."
+        )
+    return _reshaped(source, schema.input_shape)
+
+
+def _as_names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _read(name: Any, options: Options) -> Source:
+    if is_frame(name):
+        _refuse_options(options, "a DataFrame", "label", "categorical", "ignore")
+        return frames.read_frame(name, options)
+    if not isinstance(name, str | os.PathLike):
+        raise DataError(
+            f"Expected the name of a data set or a pandas DataFrame, received a "
+            f"{type(name).__name__}. {_ACCEPTED}"
+        )
+    if name == "digits":
+        _refuse_options(options, "digits")
+        return _renumbered(_read_digits(), options.schema)
+    if isinstance(name, str) and name.startswith(_TFDS):
+        _refuse_options(options, name)
+        from tfpacbayes.readers import tfds  # Imports TensorFlow, which takes seconds.
+
+        return _renumbered(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
+    if not os.fspath(name):
+        raise DataError(f"The name of the data set is empty. {_ACCEPTED}")
+    # Shells leave the tilde in --data=~/mnist alone. Unlike Path's method, this one never raises.
+    path = Path(os.path.expanduser(name))
+    if not path.exists():
+        raise DataError(f"There is no data set, file or folder called '{path}'. {_ACCEPTED}")
+    return _read_folder(path, options) if path.is_dir() else _read_file(path, options)
+
+
+def _read_file(path: Path, options: Options) -> Source:
+    if not path.is_file():
+        raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
+    if path.name.lower().removesuffix(".gz").endswith(_TABLES):
+        _refuse_options(options, "a table", "label", "categorical", "ignore")
+        return csv_files.read_csv(path, options)
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        _refuse_options(options, "an .npz file", "label", "ignore", "inputs")
+        return npz.read_npz(path, options)
+    remedy = next((text for key, text in _REMEDIES.items() if suffix in key.split()), _ACCEPTED)
+    if "-ubyte" in path.name:
+        remedy = "Give the folder that holds the IDX files."
+    raise DataError(f"{path} is a file of a type that is not read. {remedy}")
+
+
+def _read_folder(path: Path, options: Options) -> Source:
+    if idx.has_idx_files(path):
+        _refuse_options(options, "IDX files")
+        return _renumbered(idx.read_idx_folder(path), options.schema)
+    listing = folders.list_folder(path)
+    if not listing.images:
+        files = (file for file in listing.others if file.lower().endswith((".csv", ".tsv", ".npz")))
+        remedy = next((f"Give one file, such as {file}." for file in files), _ACCEPTED)
+        raise DataError(f"{path} holds no IDX files and no images. {remedy}")
+    _refuse_options(options, "a folder of images")
+    return folders.read_image_folder(path, listing, options.schema)
+
+
+def _refuse_options(options: Options, what: str, *allowed: str) -> None:
+    for option in ("label", "categorical", "ignore"):
+        if option not in allowed and getattr(options, option) not in (None, ()):
+            raise DataError(f"--{option} does not apply to {what}. Leave it out.")
+    if "inputs" not in allowed and options.schema.inputs is not None:
+        raise DataError(
+            f"The model takes the inputs {listed(name for name, _ in options.schema.inputs)}"
+            f", which cannot come from {what}. Give an .npz file with an array of each name."
+        )
+
+
+def _renumbered(source: Source, schema: Schema) -> Source:
+    """Puts the classes of a source whose labels are numbers in the order of a model's."""
+    if schema.class_names is None:
+        return source
+    classes = labels.Classes.called(schema.class_names)
+    known = {name: number for number, name in enumerate(classes.names)}
+    own = source.class_names if classes.are_names else None
+    own = own or tuple(map(str, range(source.classes)))
+    numbers = np.array([known.get(name, -1) for name in own], np.int64)
+
+    def renumber(examples: Examples) -> Examples:
+        y = numbers[examples.y]
+        if y.min() < 0:
+            raise labels.unknown_label(own[examples.y[y.argmin()]], source.name, classes)
+        return Examples(examples.x, y)
+
+    test = source.test and renumber(source.test)
+    return dataclasses.replace(source, train=renumber(source.train), test=test, **classes.fields())
+
+
+def _reshaped(source: Source, shape: tuple[int, ...] | None) -> Source:
+    """Flattens images for a model that takes them so, or the reverse."""
+    own = source.train.x.shape[1:]
+    if shape is None or source.columns or source.inputs or math.prod(own) != math.prod(shape):
+        return source
+    # Between two shapes of several axes, the values might need transposing.
+    if min(sum(size > 1 for size in sizes) for sizes in (own, shape)) > 1:
+        return source
+
+    def reshape(examples: Examples) -> Examples:
+        return Examples(examples.x.reshape(len(examples.x), *shape), examples.y)
+
+    test = source.test and reshape(source.test)
+    return dataclasses.replace(source, train=reshape(source.train), test=test)
+
+
+def _read_digits() -> Source:
+    from sklearn.datasets import load_digits  # Slow to import, and needed only here.
+
+    x, y = load_digits(return_X_y=True)
+    return Source(
+        name="digits",
+        train=Examples(x, y.astype(np.int64)),
+        test=None,
+        classes=10,
+        image_shape=(8, 8, 1),
+        value_range=16.0,  # Each value counts the inked pixels in a 4x4 block.
+    )

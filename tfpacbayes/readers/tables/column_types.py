@@ -1,0 +1,162 @@
+"""Decides whether a column holds numbers or categories, and which decimal mark it uses."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpacbayes.data.text import listed, quote
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.names import alike
+from tfpacbayes.readers.tables import cells
+from tfpacbayes.readers.tables.cells import Cells
+
+_FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
+_MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
+_WORDS_KEPT = 64
+_OVERFLOW = 2.0**128 - 2.0**103  # From here on, float32 rounds to infinity.
+
+
+class _Cell(NamedTuple):
+    row: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{quote(self.text.strip())} in row {self.row}"
+
+
+class Survey:
+    """Looks through one column in batches. `what` names it, and `remedy` makes it categorical."""
+
+    def __init__(self, what: str, remedy: str) -> None:
+        self._what, self._remedy = what, remedy
+        self._counts: collections.Counter[str] = collections.Counter()
+        # The first cell of each kind. "." and "," are numbers that only that mark explains.
+        self._first: dict[str, _Cell] = {}
+        self._numbers: set[float] = set()
+        self._words: set[str] = set()
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell proves."""
+        return {".", ","} & self._first.keys()
+
+    def add(self, batch: Cells, rows: Sequence[int]) -> None:
+        """Takes cells, and the numbers by which the user knows their rows."""
+        # The first few cells usually prove the mark, which opens the fast path to the rest.
+        for part in [slice(None)] if self._counts else [slice(4), slice(4, None)]:
+            values = cells.plain_numbers(batch[part], min(self.marks, default=""))
+            if values is None or (np.abs(values) >= _OVERFLOW).any():
+                self._add_one_by_one(cells.as_text(batch[part]), rows[part])
+                continue
+            values = values[~np.isnan(values)]
+            self._counts["number"] += len(values)
+            if len(self._numbers) < _MANY_VALUES:
+                self._numbers.update(np.unique(values)[:_MANY_VALUES].tolist())
+
+    def is_categorical(self) -> bool:
+        """Whether the column is substantially text."""
+        words = self._counts["word"]
+        if not words or (len(self._words) <= 2 and len(self._numbers) >= _MANY_VALUES):
+            return False
+        return words + self._counts["boolean"] > _FEW_WORDS * self._counts.total()
+
+    def warnings(self) -> list[str]:
+        """What is doubtful about the type that `is_categorical` chose."""
+        if not self._counts.total():
+            return [f"{self._what} has no values."]
+        if self.is_categorical() and 2 * self._counts["number"] >= self._counts.total():
+            return [
+                (
+                    f"{self._what} is read as categories, though it holds mostly numbers, because "
+                    f"of cells such as {self._first['word']}. If they mean a missing value, empty "
+                    "them."
+                )
+            ]
+        if len(self._words) >= _MANY_VALUES and all(word[0].isdigit() for word in self._words):
+            return [
+                (
+                    f"{self._what} is read as categories, such as {self._first['word']}. If those "
+                    "are quantities or dates, write them as plain numbers."
+                )
+            ]
+        if twins := alike(sorted(self._words)):
+            return [
+                (
+                    f"{self._what} has categories that differ only in letter case or Unicode form: "
+                    f"{listed(twins, 8)}. They are kept apart. If they mean the same, spell them "
+                    "alike."
+                )
+            ]
+        return []
+
+    def check_numbers(self, *, required: bool) -> None:
+        """Refuses a column that cannot be read as numbers, which a model may have `required`."""
+        if stray := min(
+            (self._first[k] for k in ("word", "adorned") if k in self._first), default=None
+        ):
+            raise DataError(
+                f"{self._what} holds numbers, but {stray} is not a plain number. Correct the cell, "
+                "or empty it if the value is missing. "
+                + ("The model takes numbers here." if required else self._remedy)
+            )
+        if "huge" in self._first:
+            raise DataError(
+                f"{self._what} has {self._first['huge']}, which is infinite or beyond float32. "
+                "Correct the cell, or empty it if the value is missing."
+            )
+        if len(self.marks) == 2:
+            raise DataError(
+                f"{self._what} mixes decimal points, as {self._first['.']}, with decimal commas, "
+                f"as {self._first[',']}. Write all its numbers in one way."
+            )
+
+    def decimal_mark(self, elsewhere: set[str], *, comma_separated: bool) -> str:
+        """The column's mark, given those that the file's other numbers prove."""
+        unclear = self._first.get("unclear,") or self._first.get("unclear.")
+        if self.marks or not unclear:
+            return min(self.marks, default=".")
+        # Where commas part the cells, a bare 1.234 is itself evidence of decimal points.
+        marks = elsewhere | ({"."} if comma_separated and "unclear," not in self._first else set())
+        if len(marks) == 1:
+            return min(marks)
+        raise DataError(
+            f"{self._what} has {unclear}, and the file does not show whether that mark sets off "
+            "decimals or thousands. Remove the marks if they mean thousands. If they mean "
+            f"decimals, add a digit to one of them: {unclear.text.strip()}0."
+        )
+
+    def _add_one_by_one(self, batch: Sequence[str], rows: Sequence[int]) -> None:
+        for cell, count in collections.Counter(batch).items():
+            kinds = [] if cells.is_missing(cell) else self._kinds(cell)
+            for kind in kinds:
+                if kind not in self._first:
+                    self._first[kind] = _Cell(rows[batch.index(cell)], cell)
+            if kinds:
+                self._counts[kinds[0]] += count
+
+    def _kinds(self, cell: str) -> list[str]:
+        """What a cell counts as, and then what else it shows."""
+        point, comma = cells.number(cell, "."), cells.number(cell, ",")
+        value = comma if point is None else point
+        if value is None:
+            if cell.strip().lower() in cells.BOOLEANS:
+                return ["boolean"]
+            if cells.is_adorned_number(cell):
+                return ["adorned"]
+            if len(self._words) < _WORDS_KEPT:
+                self._words.add(cell.strip()[:100])
+            return ["word"]
+        if len(self._numbers) < _MANY_VALUES:
+            self._numbers.add(value)
+        kinds = ["number"]
+        if max(abs(point or 0), abs(comma or 0)) >= _OVERFLOW:
+            kinds.append("huge")
+        if point is None or comma is None:
+            kinds.append("," if point is None else ".")
+        elif point != comma:
+            kinds.append("unclear," if "," in cell else "unclear.")
+        return kinds

@@ -1,0 +1,89 @@
+"""Reads a pandas DataFrame as the CSV file that it would write. It never imports pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Source
+from tfpacbayes.data.text import tidy
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.options import Options
+from tfpacbayes.readers.tables import tables
+from tfpacbayes.readers.tables.cells import Cells
+
+_BATCH_CELLS = 2**20
+_MIN_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
+
+
+def frame_columns(frame: Any) -> tuple[Column, ...]:
+    """The names and types of a DataFrame's columns, all of which are features.
+
+    Raises:
+        DataError: If a column's type is ambiguous, or a number is infinite.
+    """
+    table = _as_table(frame)
+    types: dict[int, bool | None] = {i: i in table.declared or None for i in table.named()}
+    return tables.survey(table, types).columns
+
+
+def encode_frame(frame: Any, columns: Sequence[Column]) -> NDArray[np.float32]:
+    """Takes `columns` from a DataFrame by name, and encodes every row as float32.
+
+    Raises:
+        DataError: If a column is absent, or a cell does not suit its column's type.
+    """
+    table = _as_table(frame)
+    return tables.encode(table, tables.survey(table, tables.required_types(table, columns)))
+
+
+def encoded(x: Any, schema: Schema) -> Any:
+    """The rows of a DataFrame, for a model that takes a table. Any other `x` is left as it is."""
+    return encode_frame(x, schema.columns) if is_frame(x) and schema.columns else x
+
+
+def read_frame(frame: Any, options: Options) -> Source:
+    """Reads a DataFrame that holds both the features and the label."""
+    return tables.read_table(_as_table(frame, skip_empty_rows=True), "table", options)
+
+
+def _as_table(frame: Any, *, skip_empty_rows: bool = False) -> tables.Table:
+    if frame.columns.nlevels > 1:
+        raise DataError("The DataFrame has several levels of column names. Flatten them to one.")
+    header = [tidy(str(name)) for name in frame.columns]
+    if "" in header[1:]:
+        raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
+
+    def batches(positions: Sequence[int]) -> Iterator[tables.Batch]:
+        step = max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(1, len(header)))
+        for start in range(0, len(frame), step):
+            part = frame.iloc[start : start + step]
+            rows = np.arange(start, start + len(part))
+            if skip_empty_rows:
+                kept = ~part.isna().to_numpy(bool).all(axis=1)
+                part, rows = part.iloc[kept], rows[kept]
+            if len(rows):
+                yield rows.tolist(), [_cells(part.iloc[:, position]) for position in positions]
+
+    return tables.Table(
+        "The DataFrame",
+        header,
+        batches,
+        declared=frozenset(i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"),
+        remedy='If the column holds categories, convert it with .astype("category").',
+    )
+
+
+def _cells(series: Any) -> Cells:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
+        values = series.to_numpy()
+        # A float16 is written with too few digits to give the same float32 again.
+        return values.astype(str).tolist() if values.dtype == np.float16 else values
+    missing = series.isna().tolist()
+    return ["" if gap else str(value) for value, gap in zip(series.tolist(), missing, strict=True)]

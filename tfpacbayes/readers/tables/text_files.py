@@ -1,0 +1,158 @@
+"""Reads the rows of a delimited text file, gzipped or not, in bounded memory."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import limits
+from tfpacbayes.readers.arrays.streams import BATCH_BYTES, COPY_AGAIN
+
+# A row's number, as a spreadsheet would show it, and its cells.
+Row = tuple[int, list[str]]
+
+_SAVE_AGAIN = "Save the table as CSV in UTF-8."
+_BYTES = "latin-1"  # Keeps every byte, so that each line can be decoded by itself.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, with which it starts.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class TextFile:
+    """A file whose rows can be read again and again.
+
+    Attributes:
+        windows_line: The first line read that was not UTF-8, and was taken for Windows-1252.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.windows_line: int | None = None
+        with path.open("rb") as file:
+            # Browsers unpack downloads and keep the name, so the suffix is no guide.
+            self._packed = file.read(2) == b"\x1f\x8b"
+        if self._packed:
+            self._check_packing()
+        with self._open() as file:
+            start = file.read(4096)
+        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
+        self._encoding = _encoding(start)
+
+    def rows(self, separator: str) -> Iterator[Row]:
+        """Yields the rows that are not wholly empty."""
+        number, characters, separators, lines, ended = 1, 0, 0, 0, False
+
+        def counted() -> Iterator[str]:
+            nonlocal characters, separators, lines, ended
+            for line in self._lines():
+                characters += len(line)
+                separators += line.count(separator)
+                lines += 1
+                if separators >= limits.MAX_COLUMNS or characters > limits.MAX_ROW_CHARACTERS:
+                    raise self._too_long(number)
+                yield line
+            ended = True
+
+        try:
+            # Strict parsing would refuse a space after a closing quote.
+            for row in csv.reader(counted(), delimiter=separator, skipinitialspace=True):
+                if ended or lines > 1:
+                    self._check_quotes(number, row, separator, ended)
+                if "".join(row).strip():
+                    yield number, row
+                number, characters, separators, lines = number + 1, 0, 0, 0
+        except csv.Error as error:
+            raise DataError(
+                f"{self.path}, row {number}, has a cell past the limit of "
+                f"{limits.MAX_CELL_CHARACTERS:,} characters. Look for a quote that is not closed."
+            ) from error
+
+    def _check_quotes(self, number: int, row: list[str], separator: str, ended: bool) -> None:
+        """Refuses a quoted cell that has swallowed rows, which would be lost without a word."""
+        if ended:
+            raise DataError(
+                f"{self.path}, row {number}, column {len(row)}, opens a quote that runs on to the "
+                "end of the file. Close the quote, and check that the file is complete."
+            )
+        for column, cell in enumerate(row, 1):
+            found = [line.count(separator) for line in re.split("\r\n?|\n", cell)]
+            as_rows = [len(row) - column, *[len(row) - 1] * (len(found) - 2), column - 1]
+            if len(row) > 1 and found == as_rows:
+                raise DataError(
+                    f"{self.path}, row {number}, column {column}, opens a quote that seems to run "
+                    "on over other rows. Close the quote, or take the line breaks out of the cell."
+                )
+
+    def _too_long(self, number: int) -> DataError:
+        return DataError(
+            f"{self.path}, row {number}, is past the limit of {limits.MAX_COLUMNS:,} columns or "
+            f"{limits.MAX_ROW_CHARACTERS:,} characters. Save such data as arrays, with numpy.savez."
+        )
+
+    def _open(self) -> IO[Any]:
+        return gzip.open(self.path) if self._packed else self.path.open("rb")  # type: ignore[return-value]
+
+    def _check_packing(self) -> None:
+        """Unpacking is far quicker than parsing, so damage is found first."""
+        packed, unpacked = self.path.stat().st_size, 0
+        try:
+            with self._open() as file:
+                while chunk := file.read(BATCH_BYTES):
+                    unpacked += len(chunk)
+                    limits.check_ratio(unpacked, packed, self.path)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DataError(
+                f"{self.path} is a truncated or damaged gzip file ({error}). {COPY_AGAIN}"
+            ) from error
+
+    def _lines(self) -> Iterator[str]:
+        number = 0
+        try:
+            with io.TextIOWrapper(self._open(), self._encoding, newline="") as file:
+                while line := file.readline(limits.MAX_ROW_CHARACTERS + 1):
+                    number += 1
+                    if "\0" in line:
+                        raise DataError(
+                            f"{self.path}, line {number}, holds a NUL character, so the file is "
+                            f"damaged or not text. {_SAVE_AGAIN}"
+                        )
+                    if len(line) > limits.MAX_ROW_CHARACTERS:
+                        raise self._too_long(number)
+                    if self._encoding == _BYTES and not line.isascii():
+                        line = self._decode(line.encode(_BYTES), number)
+                    yield line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.path} is truncated, or is not UTF-8, UTF-16 or Windows-1252, from about "
+                f"line {max(number, 1)}. {_SAVE_AGAIN}"
+            ) from error
+
+    def _decode(self, line: bytes, number: int) -> str:
+        try:
+            return line.decode("utf-8")
+        except UnicodeDecodeError:
+            self.windows_line = self.windows_line or number
+            return line.decode("cp1252")
+
+
+def _encoding(start: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero byte of each digit and separator.
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if abs(even - odd) > len(start) / 16:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return _BYTES

@@ -1,0 +1,186 @@
+"""Reads classification data sets from tensorflow-datasets. Importing this imports TensorFlow."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.spool import Spool
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import describe, limits
+
+_BATCH_BYTES = 1 << 22
+_NAME_FORM = "Write tfds:NAME, tfds:NAME/CONFIG or tfds:NAME:VERSION, such as tfds:mnist."
+_REMEDY = "Choose another data set, or prepare this one yourself and use the Python interface."
+
+
+def read_tfds(name: str) -> Source:
+    """Reads a data set, after downloading and preparing it unless that was done before.
+
+    Prepared data sets are kept in $TFDS_DATA_DIR, or else in ~/tensorflow_datasets.
+    """
+    title = f"tfds:{name}"
+    builder = _find_builder(name, title)
+    # This comes first so that nothing is downloaded only to be refused.
+    inputs, labels = _supervised_features(builder.info, title)
+    if not builder.is_prepared():
+        _prepare(builder, title)
+
+    splits = {key for key, split in builder.info.splits.items() if split.num_examples}
+    if "train" not in splits:
+        found = ", ".join(sorted(splits)) or "none"
+        raise DataError(f"{title} has no train split. Its splits are: {found}. {_REMEDY}")
+    train = _read_split(builder, "train", inputs, title)
+    if train is None:
+        raise DataError(f"The train split of {title} has examples without a label. {_REMEDY}")
+    test = None
+    for split in ("test", "validation"):
+        if test is None and split in splits:
+            test = _read_split(builder, split, inputs, title)
+
+    config = builder.builder_config
+    return Source(
+        name=describe.folder_name(f"{builder.name}-{config.name}" if config else builder.name),
+        train=train,
+        test=test,
+        classes=labels.num_classes,
+        image_shape=describe.image_shape(train.x.shape[1:]),
+        value_range=describe.value_range(train.x.dtype),
+        class_names=tuple(labels.names),
+    )
+
+
+def _find_builder(name: str, title: str) -> tfds.core.DatasetBuilder:
+    try:
+        parsed, options = tfds.core.naming.parse_builder_name_kwargs(name)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"'{title}' is not the name of a data set. {_NAME_FORM}") from error
+    if parsed.namespace:
+        # tfds would look for it in a remote index, and offline it retries for minutes.
+        raise DataError(f"{title} is a community data set, which is not supported. {_NAME_FORM}")
+    # tfds reads the variable only once, when it is imported.
+    if "data_dir" not in options and (data_dir := os.environ.get("TFDS_DATA_DIR")):
+        options["data_dir"] = os.path.expanduser(data_dir)
+    try:
+        return tfds.builder(parsed.name, **options)
+    except tfds.core.registered.DatasetNotFoundError as error:
+        known = tfds.list_builders(with_community_datasets=False)
+        close = difflib.get_close_matches(parsed.name, known, n=1)
+        hint = f"Did you mean tfds:{close[0]}?" if close else "tfds.list_builders() has the names."
+        raise DataError(f"tensorflow-datasets has no data set called '{name}'. {hint}") from error
+    except Exception as error:  # Each builder is its own program, and raises what it likes.
+        _check_configuration(parsed.name, options.get("config"))
+        raise DataError(
+            f"Cannot open {title}: {_summary(error)} Check the name and the version. "
+            "If the data set was prepared before, delete its folder to prepare it again."
+        ) from error
+
+
+def _check_configuration(name: str, config: str | None) -> None:
+    if config is None or name not in tfds.list_builders(with_community_datasets=False):
+        return
+    configs = list(tfds.builder_cls(name).builder_configs)
+    if config not in configs:
+        listed = ", ".join(configs[:20]) + (", ..." if len(configs) > 20 else "")
+        raise DataError(
+            f"There is no configuration '{config}'. The configurations of tfds:{name} are: "
+            f"{listed or 'none'}. {_NAME_FORM}"
+        )
+
+
+def _supervised_features(info: tfds.core.DatasetInfo, title: str) -> tuple[Any, Any]:
+    """Returns the input and label features, if they suit a classifier."""
+    keys = info.supervised_keys
+    if not keys:
+        raise DataError(f"{title} has no supervised keys, so its label is unknown. {_REMEDY}")
+    if len(keys) != 2 or not all(isinstance(key, str) for key in keys):
+        raise DataError(
+            f"{title} has the supervised keys {keys}, not one input and one label. {_REMEDY}"
+        )
+    inputs, labels = (info.features[key] for key in keys)
+    if not isinstance(labels, tfds.features.ClassLabel) or not labels.num_classes:
+        raise DataError(
+            f"The label '{keys[1]}' of {title} is a {type(labels).__name__}, not a ClassLabel "
+            f"with a known number of classes. {_REMEDY}"
+        )
+    tensor = inputs.get_tensor_info()
+    if not isinstance(tensor, tfds.features.TensorInfo) or (
+        np.dtype(tensor.np_dtype).kind not in "biuf"
+    ):
+        raise DataError(
+            f"The input '{keys[0]}' of {title} is a {type(inputs).__name__}, not one array of "
+            f"numbers. {_REMEDY}"
+        )
+    if tensor.shape is None or None in tensor.shape:
+        raise DataError(
+            f"The input '{keys[0]}' of {title} varies in shape: {tensor.shape}. {_REMEDY}"
+        )
+    return tensor, labels
+
+
+def _prepare(builder: tfds.core.DatasetBuilder, title: str) -> None:
+    try:
+        # The mirror on Google Cloud Storage is retried for minutes when there is no network.
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    except Exception as error:  # Network, checksum, disk, or the builder's own code.
+        raise DataError(
+            f"Cannot download and prepare {title}: {_summary(error)} Check the network, or set "
+            "TFDS_DATA_DIR to a folder where the data set is already prepared."
+        ) from error
+
+
+def _read_split(
+    builder: tfds.core.DatasetBuilder, split: str, inputs: tfds.features.TensorInfo, title: str
+) -> Examples | None:
+    """Returns the examples of a split, or None if labels are withheld, which tfds marks by -1."""
+    count = builder.info.splits[split].num_examples
+    shape = tuple(inputs.shape) or (1,)
+    row_bytes = math.prod(shape) * np.dtype(inputs.np_dtype).itemsize + 8
+    limits.check_row_values(math.prod(shape), title)
+    limits.require_disk(count * row_bytes, f"The {split} split of {title}")
+    x, y = Spool(shape, inputs.np_dtype), Spool((), np.int64)
+    damaged = f"Delete {builder.data_dir} to prepare it again."
+    filled = 0
+    try:
+        dataset = builder.as_dataset(
+            split=split,
+            as_supervised=True,
+            shuffle_files=False,
+            read_config=tfds.ReadConfig(try_autocache=False),  # A cache would be a second copy.
+        )
+        for rows, labels in dataset.batch(1 + _BATCH_BYTES // row_bytes).as_numpy_iterator():
+            if labels.min() < 0:
+                return None
+            x.append(rows)
+            y.append(labels)
+            filled += len(labels)
+    except DataError:  # The disk is full, and the data set is not to blame.
+        raise
+    except (tf.errors.OpError, OSError, ValueError) as error:
+        raise DataError(
+            f"Cannot read the {split} split of {title}: {_summary(error)} {damaged}"
+        ) from error
+    except NotImplementedError as error:
+        raise DataError(
+            f"{title} was prepared in a file format that tf.data cannot read. {damaged}"
+        ) from error
+    if filled != count:
+        raise DataError(
+            f"The {split} split of {title} has {filled:,} of its {count:,} examples. {damaged}"
+        )
+    return Examples(x.array(), y.array())
+
+
+def _summary(error: Exception) -> str:
+    """Returns an error on one line. Those of tfds can run to pages."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return f"{text[:600]}..." if len(text) > 600 else f"{text.rstrip('.')}."

@@ -1,0 +1,201 @@
+"""Turns an ordinary Keras classifier into a Bayesian one."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
+from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.provenance import Provenance, unvouched_variables, weights_digest
+from tfpacbayes.graph.tracing import Trace, label, trace
+from tfpacbayes.seeds import derive_seed, resolve_seed
+from tfpacbayes.training.model import BayesianModel, build_model
+
+_MOST_LISTED = 3  # A frozen backbone has a hundred such layers.
+_REPARAMETERIZED = {
+    "Dense": "DenseReparameterization",
+    "Conv1D": "Convolution1DReparameterization",
+    "Conv2D": "Convolution2DReparameterization",
+    "Embedding": "EmbeddingReparameterization",
+}
+_REPLACEMENTS = {
+    "local": {**_REPARAMETERIZED, "Dense": "DenseLocalReparameterization"},
+    "flipout": {
+        **_REPARAMETERIZED,
+        "Dense": "DenseFlipout",
+        "Conv1D": "Convolution1DFlipout",
+        "Conv2D": "Convolution2DFlipout",
+    },
+    "reparameterization": _REPARAMETERIZED,
+}
+
+
+def convert(
+    net: Any,
+    *,
+    prior: Prior | None = None,
+    estimator: str = "local",
+    public_weights: bool = False,
+    class_names: Sequence[str] | None = None,
+    seed: int | None = None,
+) -> BayesianModel:
+    """Returns a copy of `net` whose Dense, Conv1D, Conv2D and Embedding weights are Gaussians.
+
+    ```python
+    model = convert(net, prior=SpikeAndSlab())
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=20)
+    ```
+
+    Args:
+        net: A Sequential or functional classifier from Keras 3 or tf_keras. It ends in logits,
+            a softmax, or one sigmoid unit. It is left unchanged.
+        prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
+            With `SpikeAndSlab()` or `zero_mean=True` it starts at the weights of `net`.
+        estimator: How training draws noise: "local", "flipout" or "reparameterization".
+            Where "local" would describe another classifier, "reparameterization" is used.
+        public_weights: Declares that the weights of `net` owe nothing to the data that will be
+            certified. They become the prior's centre (unless `zero_mean`), and frozen and
+            normalisation layers stay as they are. The certificate lists the declaration.
+        class_names: The labels, in the order of the outputs, for an export to return. By default,
+            labels that are text are sorted at the first `fit`.
+        seed: Fixes the prior's centre and the weights' noise. By default it comes from
+            Python's generator; `keras.utils.set_random_seed` fixes that, and Dropout too.
+
+    Returns:
+        A `tf_keras` model.
+
+    Raises:
+        CertificationError: The result could never be certified. It lists every reason.
+    """
+    prior = check_options(prior, estimator)
+    source = checked_trace(net, public_weights, learns_prior=False)
+    model = make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
+    model.class_names = class_names
+    return model
+
+
+def checked_trace(net: Any, public_weights: bool, *, learns_prior: bool) -> Trace:
+    """Traces a network that can be converted. A frozen part of it loses its training noise."""
+    source = trace(net)
+    if violations := source.violations + _unconvertible(net, source, public_weights, learns_prior):
+        raise CertificationError(*violations)
+    if left_out := [a.name for a in source.layers if type(a).__name__ in allow_list.LEFT_OUT]:
+        warnings.warn(
+            f"The layers {', '.join(left_out)} act only in training, and are left out. To augment, "
+            "pass augment= to learn_prior, or fit on an augmented dataset.",
+            stacklevel=3,
+        )
+    specs = tuple(
+        LayerSpec(spec.name, "Identity", {})
+        if spec.kind in allow_list.TRAINING_NOISE and not layer.trainable
+        else spec
+        for spec, layer in zip(source.blueprint.layers, source.layers, strict=True)
+    )
+    return dataclasses.replace(
+        source, blueprint=dataclasses.replace(source.blueprint, layers=specs)
+    )
+
+
+def check_options(prior: Prior | None, estimator: str) -> Prior:
+    """Checks what `convert` and `learn_prior` share, and returns the prior."""
+    if estimator not in _REPLACEMENTS:
+        raise ValueError(f"Expected an estimator in {list(_REPLACEMENTS)}, received {estimator!r}.")
+    prior = Gaussian() if prior is None else prior
+    check_prior(prior)
+    return prior
+
+
+def _unconvertible(net: Any, source: Trace, public_weights: bool, learns_prior: bool) -> list[str]:
+    """Lists the variables of `net` that could be neither random nor vouched for."""
+    if isinstance(net, BayesianModel):
+        return ["The model is already converted. Train it as it is, or convert the original."]
+    found, unvouched = [], []
+    random_layers = 0
+    for spec, layer, values in zip(
+        source.blueprint.layers, source.layers, source.weights(), strict=True
+    ):
+        if not values:
+            continue
+        if not all(np.isfinite(value).all() for value in values.values()):
+            found.append(f"{label(layer)}: its weights hold NaN or infinity. Initialise it anew.")
+        if allow_list.is_bayesian(spec.kind):
+            random_layers += 1
+            if public_weights or learns_prior or layer.given_centre:
+                found.append(
+                    f"{label(layer)}: a learned or public prior needs an ordinary network. "
+                    "Pass one with plain layers."
+                )
+        elif _becomes_random(spec, layer):
+            random_layers += 1
+        elif spec.kind == "Columns" and not (layer.is_fitted or (learns_prior and layer.trainable)):
+            found.append(
+                f"{label(layer)}: it is not fitted. Use learn_prior, and do not freeze it."
+            )
+        elif not public_weights and not (learns_prior and layer.trainable):
+            unvouched.append(unvouched_variables(label(layer)))
+    found += unvouched[:_MOST_LISTED]
+    if more := unvouched[_MOST_LISTED:]:
+        found.append(f"The same holds for {len(more)} more layers.")
+    if not random_layers and not source.violations:
+        found.append(
+            "The model has no trainable Dense, Conv1D, Conv2D or Embedding layer. Add one."
+        )
+    return found
+
+
+def make_bayesian(
+    source: Trace,
+    prior: Prior,
+    estimator: str,
+    seed: int,
+    public_weights: bool,
+    split: PriorSplit | None,
+) -> BayesianModel:
+    """Converts a checked network. Its weights centre the prior if something vouches for them."""
+    vouched = public_weights or split is not None
+    centred = vouched and not (isinstance(prior, Gaussian) and prior.zero_mean)
+    specs, weights = [], []
+    for index, (spec, values) in enumerate(
+        zip(source.blueprint.layers, source.weights(), strict=True)
+    ):
+        if not _becomes_random(spec, source.layers[index]):
+            specs.append(_still_learning(spec, source.layers[index]))
+            weights.append(values)
+            continue
+        not_local = estimator == "local" and source.reuses_weights(index)
+        method = "reparameterization" if not_local else estimator
+        settings = {
+            **spec.settings,
+            "prior": prior_to_config(prior),
+            "seed": derive_seed(seed, "layer", index),
+            "given_centre": centred,
+        }
+        specs.append(LayerSpec(spec.name, _REPLACEMENTS[method][spec.kind], settings))
+        roles = ["mean", "centre"] if centred else [] if is_seeded(prior) else ["mean"]
+        weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
+    model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
+    if vouched:
+        digest = weights_digest(trace(model).weights(), posterior=False)
+        model.provenance = Provenance(digest, public_weights, split)
+    return model
+
+
+def _still_learning(spec: LayerSpec, layer: Any) -> LayerSpec:
+    """A trace freezes a mixture's learned scales, but the copy must go on learning them."""
+    if not (allow_list.is_bayesian(spec.kind) and layer.learns_mixture):
+        return spec
+    prior = {**spec.settings["prior"], "learn_scales": True}
+    return dataclasses.replace(spec, settings={**spec.settings, "prior": prior})
+
+
+def _becomes_random(spec: LayerSpec, layer: Any) -> bool:
+    return spec.kind in _REPARAMETERIZED and bool(layer.trainable)

@@ -1,0 +1,44 @@
+"""Compiles and fits a model from one dictionary of options, as searches and pipelines give them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tf_keras
+
+from tfpacbayes.training.checkpoints import History, resumable_fit
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel
+
+_COMPILE = ("optimizer", "loss", "metrics", "steps_per_execution", "jit_compile", "run_eagerly")
+# These would train on other examples than are certified, or fight the checkpoints.
+_RESERVED = {"self", "x", "y", "initial_epoch", "sample_weight", "class_weight"}
+_FIT = tuple(
+    name for name in inspect.signature(tf_keras.Model.fit).parameters if name not in _RESERVED
+)
+
+
+def check_options(options: object) -> None:
+    """Raises TypeError unless `options` holds only arguments of `compile` and `fit`."""
+    if not isinstance(options, Mapping):
+        raise TypeError(f"Expected a dict of arguments for compile and fit, received {options!r}.")
+    if unknown := sorted(set(options) - {*_COMPILE, *_FIT}):
+        raise TypeError(
+            f"Unknown training options {unknown}. Use any of: {', '.join(_COMPILE + _FIT)}."
+        )
+
+
+def train(
+    model: BayesianModel, x: Any, y: Any, options: Mapping[str, Any], folder: Path, identity: str
+) -> History:
+    """Trains with checkpoints in `folder`. A compiled model keeps what `options` leaves open."""
+    check_options(options)
+    compiling = {name: options[name] for name in _COMPILE if name in options}
+    if compiling or model.optimizer is None:
+        loss = getattr(model, "loss", None) or PacBayesLoss()
+        model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
+    fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
+    return resumable_fit(model, folder, identity, x, y, **fitting)

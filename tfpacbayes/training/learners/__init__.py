@@ -1,0 +1,1 @@
+"""The default learners, which fit an ordinary network on the training side."""

@@ -1,0 +1,142 @@
+"""The training objective: a PAC-Bayes bound on a differentiable stand-in for the error."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any, TypeGuard
+
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.training import objectives
+
+_BOUNDS_IN_N = {
+    "kl": objectives.stretched_maurer,
+    "quadratic": objectives.quadratic,
+    "mcallester": objectives.mcallester,
+}
+_OBJECTIVES = (*_BOUNDS_IN_N, "alquier")
+_NAMED_LAMBDAS = {"n": tf.identity, "sqrt_n": tf.sqrt}
+_SURROGATES = ("bounded", "cross_entropy")
+# Nearer to the error than cross-entropy, yet with a gradient on confident mistakes.
+_BOUNDED_POWER = 0.7
+_NEAR_CHANCE = 0.75
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class PacBayesLoss(tf_keras.losses.Loss):
+    """Trains a converted model to have a small bound.
+
+    `fit` then logs `error` (of the batches so far), `kl_over_n`, and `bound_estimate`, which
+    only `certify` can turn into a guarantee.
+
+    Args:
+        objective: "kl" is the bound that certificates use, differentiated implicitly and
+            reported as -log(1 - bound). "quadratic" is its quadratic relaxation. "mcallester"
+            is MacAulay's eq. 2. "alquier" is risk + (KL + log(1 / delta)) / lam: Alquier's bound
+            without the term C(lambda, p), which the posterior cannot change.
+        surrogate: What stands for the error, with p the probability of the right class:
+            "bounded" is 1 - p^0.7, and "cross_entropy" is -log p. As "kl" needs a risk below 1,
+            it takes a mean cross-entropy r as r / (1 + r).
+        lam: For "alquier": "n" (the default), "sqrt_n", or a positive number.
+        gradient_penalty: Adds this multiple of the mean squared norm of the cross-entropy's
+            gradient with respect to the model's input. Each step then differentiates twice.
+        delta: The bound's probability of failure.
+        sample_size: n, for data that `fit` cannot count, such as a generator.
+        name: The name of the loss.
+    """
+
+    def __init__(
+        self,
+        *,
+        objective: str = "kl",
+        surrogate: str = "bounded",
+        lam: float | str | None = None,
+        gradient_penalty: float = 0.0,
+        delta: float = 0.05,
+        sample_size: int | None = None,
+        name: str = "pac_bayes_loss",
+    ) -> None:
+        super().__init__(name=name)
+        if objective not in _OBJECTIVES:
+            raise ValueError(f"Expected an objective in {list(_OBJECTIVES)}, got {objective!r}.")
+        if surrogate not in _SURROGATES:
+            raise ValueError(f"Expected a surrogate in {list(_SURROGATES)}, got {surrogate!r}.")
+        if lam is not None and objective != "alquier":
+            raise ValueError(f"lam belongs to objective='alquier', not to {objective!r}.")
+        if not (lam in (None, *_NAMED_LAMBDAS) or (_is_finite(lam) and lam > 0)):
+            raise ValueError(f"Expected lam to be 'n', 'sqrt_n' or a positive number, got {lam!r}.")
+        if not (_is_finite(gradient_penalty) and gradient_penalty >= 0):
+            raise ValueError(f"Expected a gradient_penalty >= 0, got {gradient_penalty!r}.")
+        check_delta(delta)
+        if sample_size is not None:
+            check_count("sample_size", sample_size, minimum=1)
+        self.objective = objective
+        self.surrogate = surrogate
+        self.lam = lam if lam is None or isinstance(lam, str) else float(lam)
+        self.gradient_penalty = float(gradient_penalty)
+        self.delta = float(delta)
+        self.sample_size = None if sample_size is None else int(sample_size)
+
+    def bound(
+        self, targets: tf.Tensor, log_probabilities: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
+    ) -> tf.Tensor:
+        """The objective for one batch of one-hot `targets`."""
+        if self.surrogate == "bounded":
+            losses = -tf.math.expm1(_BOUNDED_POWER * log_probabilities)
+        else:
+            losses = -log_probabilities
+        risk = tf.cast(tf.reduce_mean(tf.reduce_sum(targets * losses, axis=1)), tf.float64)
+        if (self.objective, self.surrogate) == ("kl", "cross_entropy"):
+            risk /= 1 + risk
+        kl = tf.cast(kl, tf.float64)
+        if self.objective == "alquier":
+            lam = self.lam if isinstance(self.lam, float) else _NAMED_LAMBDAS[self.lam or "n"](n)
+            value = objectives.alquier(risk, kl, lam, self.delta)
+        else:
+            kl = _eased_near_chance(kl, n, targets, log_probabilities)
+            value = _BOUNDS_IN_N[self.objective](risk, kl, n, self.delta)
+        return tf.cast(value, tf.float32)
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        """Refuses: labels and predictions alone say nothing about the KL."""
+        raise TypeError(
+            "PacBayesLoss needs the model's KL and the size of the data. Use it as the only loss "
+            "of a model from tfpacbayes.convert, which also accepts tfpacbayes.layers."
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments."""
+        names = (
+            "objective",
+            "surrogate",
+            "lam",
+            "gradient_penalty",
+            "delta",
+            "sample_size",
+            "name",
+        )
+        return {name: getattr(self, name) for name in names}
+
+
+def _is_finite(value: object) -> TypeGuard[float]:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def _eased_near_chance(
+    kl: tf.Tensor, n: tf.Tensor, targets: tf.Tensor, log_probabilities: tf.Tensor
+) -> tf.Tensor:
+    """Returns `kl`, with a weaker gradient while the model is little better than guessing.
+
+    These bounds grow like sqrt(KL), so an untrained prior is a local minimum that holds the
+    posterior for many epochs. Until it has escaped, KL/n weighs about a quarter of the risk.
+    """
+    wrong = tf.argmax(log_probabilities, axis=1) != tf.argmax(targets, axis=1)
+    guessing = tf.reduce_mean(tf.cast(wrong, tf.float32)) > _NEAR_CHANCE * (
+        1 - 1 / targets.shape[1]
+    )
+    value = tf.stop_gradient(kl)
+    weight = tf.where(guessing, tf.minimum(tf.sqrt((value + 1) / (2 * n)), 1), 1)
+    return value + weight * (kl - value)

@@ -1,0 +1,271 @@
+"""The Keras model that `convert` returns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.records import check_format_version
+from tfpacbayes.data import packing
+from tfpacbayes.data.class_names import checked_names
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph.blueprint import Blueprint, Weights
+from tfpacbayes.graph.provenance import Provenance
+from tfpacbayes.graph.tracing import trace
+from tfpacbayes.layers import noise
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.layers.input_part import InputPart
+from tfpacbayes.layers.weight_pass import training_step
+from tfpacbayes.readers.tables import frames
+from tfpacbayes.training import feeding, fit_arguments, keras_3
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
+from tfpacbayes.training.speed import pacing
+from tfpacbayes.training.speed.updates import fuse_updates
+from tfpacbayes.training.stem import Stem
+
+_CONFIG_VERSION = 1
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class BayesianModel(tf_keras.Model):
+    """A functional `tf_keras` model that knows its KL and how many examples it trains on.
+
+    Compiled with `PacBayesLoss` it minimises a bound. With any other loss it adds KL/n, which
+    for cross-entropy is variational inference.
+    """
+
+    provenance: Provenance | None = None
+    # How many designs this one is known to be chosen from. Its certificates pay for them.
+    candidates: int = 1
+    _monitor: Monitor | None = None
+    _stem: Stem
+    # In JSON, as Keras would wrap a tuple in a tracker of its own.
+    _class_names = "null"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tf.Tensor:
+        """Predicts with freshly drawn weights."""
+        x = args[0] if args else None
+        with noise.one_draw():
+            if isinstance(x, dict) and feeding.FEATURES in x:
+                return self._stem.finish(x[feeding.FEATURES], kwargs.get("training"))
+            if is_frame(x):
+                args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
+            elif isinstance(x, dict | list | tuple) and (inputs := self.schema.inputs):
+                args = (packing.packed(x, inputs), *args[1:])
+            return super().__call__(*args, **kwargs)
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The labels in the order of the outputs, if they are names. An export returns them."""
+        names = json.loads(self._class_names)
+        return names and tuple(names)
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        self._class_names = json.dumps(checked_names(names, max(2, self.output_shape[-1])))
+
+    @property
+    def schema(self) -> Schema:
+        """What the model takes and returns."""
+        inputs = next((a.inputs for a in self.layers if isinstance(a, InputPart)), None)
+        columns = next((a.columns for a in self.layers if isinstance(a, TfKerasColumns)), None)
+        return Schema(
+            input_shape=self.input_shape[1:],
+            inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),
+            columns=columns and tuple(Column(*column) for column in columns),
+            class_names=self.class_names,
+        )
+
+    @property
+    def metrics(self) -> list[Any]:
+        """The loss, the error, KL/n and the estimated bound, then the user's own metrics."""
+        if self._monitor is None:
+            return list(super().metrics)
+        return [*self._monitor.metrics, *(m for m in super().metrics if m.name != "loss")]
+
+    def encode(self, x: Any) -> Any:
+        """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
+        return frames.encoded(x, self.schema)
+
+    def kl(self) -> tf.Tensor:
+        """The differentiable KL of all layers, in float32."""
+        total = tf.add_n([layer.kl() for layer in self.layers if isinstance(layer, BayesianLayer)])
+        # Rounding can take a KL of zero below it.
+        return total + tf.stop_gradient(tf.nn.relu(-total))
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
+        super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
+        given = self._compile_config.config
+        if given["jit_compile"] is None:
+            self.jit_compile = pacing.whole_step_under_xla(self)
+        self._pace = pacing.Pace() if given["steps_per_execution"] is None else None
+        fuse_updates(self.optimizer)
+        source = trace(self)
+        self._head, self._classes = source.blueprint.head, source.classes
+        self._stem = Stem(source)
+        loss = self.loss if isinstance(self.loss, PacBayesLoss) else PacBayesLoss()
+        with self.distribute_strategy.scope():
+            self._monitor = Monitor(loss.delta)
+        split = self.provenance and self.provenance.split
+        # A certificate does not count the examples that the prior has seen.
+        self._fixed_sample_size = loss.sample_size or (split.rest_size if split else None)
+        self._monitor.sample_size.assign(self._fixed_sample_size or 0)
+
+    def fit(self, *args: Any, **kwargs: Any) -> tf_keras.callbacks.History:
+        """As in Keras, after one pass that counts the examples and checks them.
+
+        For arrays, the outputs of costly fixed first layers are computed once for all epochs.
+        """
+        arguments = fit_arguments.named(tf_keras.Model.fit, args, kwargs)
+        self._compiled_monitor()
+        self.learn_class_names(arguments.get("x"), arguments.get("y"))
+        arguments = fit_arguments.prepared(arguments, self.schema)
+        self._count(arguments)
+        needs_inputs = getattr(self.loss, "gradient_penalty", 0)
+        arguments = feeding.fed(arguments, None if needs_inputs else self._stem)
+        if self._pace is None:
+            return super().fit(**arguments)
+        with self._pace.fitting(self, arguments.get("callbacks")) as callbacks:
+            return super().fit(**{**arguments, "callbacks": callbacks})
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. Before any `fit`, n is the number of examples evaluated."""
+        arguments = fit_arguments.named(tf_keras.Model.evaluate, args, kwargs)
+        if not arguments.get("_use_cached_eval_dataset"):  # Otherwise `fit` has prepared them.
+            arguments = fit_arguments.prepared(arguments, self.schema)
+        if not self._compiled_monitor().sample_size.numpy():
+            self._count(arguments)
+        return super().evaluate(**arguments)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. It also takes a DataFrame."""
+        rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
+        return super().predict(rows, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. n must be known from `fit`, or from the loss."""
+        self._require_sample_size(self._compiled_monitor().sample_size.numpy())
+        return super().train_on_batch(
+            *packing.as_examples(self.encode(x), y, self.schema), *args, **kwargs
+        )
+
+    def learn_class_names(self, x: Any, y: Any) -> None:
+        """Takes the classes' names from labels that are text, unless it has names already."""
+        if self.class_names is None:
+            self.class_names = packing.names_among(x, y, max(2, self.output_shape[-1]))
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
+    ) -> tf.Tensor:
+        """The objective. A bound is not linear in the KL, so Keras must not add `self.losses`."""
+        if sample_weight is not None:
+            raise ValueError(SAMPLE_WEIGHTS_REFUSED)
+        monitor, kl, targets = self._compiled_monitor(), self.kl(), self._one_hot(y)
+        # Keras adds the replicas' gradients.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        if isinstance(self.loss, PacBayesLoss):
+            log_probabilities = heads.log_probabilities(y_pred, self._head)
+            loss = self.loss.bound(targets, log_probabilities, kl, monitor.sample_size)
+            if self.loss.gradient_penalty:
+                loss += self.loss.gradient_penalty * self._mean_squared_gradient_norm(x, targets)
+        else:
+            loss = self.compiled_loss(tf.convert_to_tensor(y), y_pred) * replicas
+            loss += kl / tf.cast(monitor.sample_size, tf.float32)
+        mistakes = heads.predicted_labels(y_pred, self._head) != tf.argmax(targets, axis=1)
+        monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
+        return loss / replicas
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """As in Keras."""
+        with training_step():
+            return dict(super().train_step(data))
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """As in Keras, without the logs that describe the training sample."""
+        logs = super().test_step(data)
+        return {name: value for name, value in logs.items() if name not in TRAINING_ONLY}
+
+    def get_config(self) -> dict[str, Any]:
+        """Keras's configuration, and what vouches for the prior."""
+        return {
+            **super().get_config(),
+            "format_version": _CONFIG_VERSION,
+            "provenance": self.provenance and self.provenance.to_config(),
+            "candidates": self.candidates,
+            "class_names": self.class_names,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BayesianModel:
+        """Undoes `get_config`."""
+        check_format_version(config, "model", _CONFIG_VERSION)
+        model: BayesianModel = super().from_config(config, custom_objects)
+        model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
+        model.candidates = config["candidates"]
+        model.class_names = config.get("class_names")
+        return model
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Restores the loss and optimiser; Keras declines to when `compile` is overridden."""
+        self.compile(**tf_keras.saving.deserialize_keras_object(config))
+        if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
+            self.optimizer.build(self.trainable_variables)
+
+    def _compiled_monitor(self) -> Monitor:
+        if self._monitor is None:
+            raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
+        return self._monitor
+
+    def _count(self, arguments: dict[str, Any]) -> None:
+        monitor = self._compiled_monitor()
+        fit_arguments.refuse_weights(arguments)
+        if getattr(self.loss, "sample_size", None) and is_dataset(arguments.get("x")):
+            return  # Spares a pass over a stream that may be long, or readable only once.
+        count = fit_arguments.count_examples(arguments, self.input_shape[1:], self._classes)
+        self._require_sample_size(self._fixed_sample_size or count)
+        monitor.sample_size.assign(self._fixed_sample_size or count)
+
+    @staticmethod
+    def _require_sample_size(size: float | None) -> None:
+        if not size:
+            raise ValueError(
+                "The bound needs the number of training examples, and there are none to count. "
+                "Fit on arrays or a finite dataset, pass steps_per_epoch with an endless one, or "
+                "use PacBayesLoss(sample_size=...)."
+            )
+
+    def _mean_squared_gradient_norm(self, x: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, tf.float32)
+        with training_step(False), tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            # No layer mixes examples, so the sum's gradient holds each example's own.
+            total = -tf.reduce_sum(targets * heads.log_probabilities(self(x), self._head))
+        gradients = tape.gradient(total, x, unconnected_gradients="zero")  # Tokens have none.
+        return tf.reduce_sum(tf.square(gradients)) / tf.cast(tf.shape(x)[0], x.dtype)
+
+    def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
+        y = tf.convert_to_tensor(y)
+        if y.shape.rank == 2 and y.shape[1] == self._classes:
+            return tf.cast(y, tf.float32)
+        return tf.one_hot(tf.cast(tf.reshape(y, [-1]), tf.int32), self._classes)
+
+
+def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
+    """Builds a blueprint with the given variables. Only the posterior is left trainable."""
+    model: BayesianModel = blueprint.build(BayesianModel)
+    blueprint.assign(model, weights)
+    for spec, values in zip(blueprint.layers, weights, strict=True):
+        if values and not allow_list.is_bayesian(spec.kind):
+            model.get_layer(spec.name).trainable = False
+    return model

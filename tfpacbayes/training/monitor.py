@@ -1,0 +1,61 @@
+"""What `fit` logs under a PAC-Bayes loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.training import objectives
+
+# These describe the training sample, so they would mislead beside a validation error.
+TRAINING_ONLY = ("kl_over_n", "bound_estimate")
+
+
+class Monitor:
+    """The metrics of a compiled model, and n. Keras does not track it, so nothing here is saved."""
+
+    def __init__(self, delta: float) -> None:
+        self._delta = delta
+        # A variable, so that fitting other data needs no new trace. Zero means not yet known.
+        self.sample_size = tf.Variable(0, dtype=tf.float64, trainable=False)
+        self._loss = tf_keras.metrics.Mean("loss")
+        self._error = tf_keras.metrics.Mean("error")
+        self._kl_over_n = _Latest("kl_over_n")
+        estimate = _Derived("bound_estimate", self._estimate)
+        self.metrics = [self._loss, self._error, self._kl_over_n, estimate]
+
+    def update(self, loss: tf.Tensor, mistakes: tf.Tensor, kl: tf.Tensor) -> None:
+        """Records one batch."""
+        self._loss.update_state(loss, sample_weight=tf.shape(mistakes)[0])
+        self._error.update_state(mistakes)
+        self._kl_over_n.update_state(kl / tf.cast(self.sample_size, tf.float32))
+
+    def _estimate(self) -> tf.Tensor:
+        n = tf.maximum(self.sample_size, 1)
+        error, kl_over_n = (
+            tf.cast(tf.math.divide_no_nan(metric.total, metric.count), tf.float64)
+            for metric in (self._error, self._kl_over_n)
+        )
+        return tf.cast(objectives.maurer(error, kl_over_n * n, n, self._delta), tf.float32)
+
+
+class _Latest(tf_keras.metrics.Mean):
+    def update_state(self, values: tf.Tensor, sample_weight: Any = None) -> None:
+        self.total.assign(values)
+        self.count.assign(1.0)
+
+
+class _Derived(tf_keras.metrics.Metric):
+    def __init__(self, name: str, compute: Callable[[], tf.Tensor]) -> None:
+        super().__init__(name)
+        self._compute = compute
+
+    def update_state(self) -> None:
+        """There is no state of its own."""
+
+    @tf.autograph.experimental.do_not_convert
+    def result(self) -> tf.Tensor:
+        return self._compute()

@@ -1,0 +1,67 @@
+"""PAC-Bayes bounds as differentiable functions of a risk and a KL, in float64."""
+
+from __future__ import annotations
+
+import math
+
+import tensorflow as tf
+
+from tfpacbayes.layers import fusion
+
+_NEWTON_STEPS = 8
+_RISK_MARGIN = 1e-9
+
+
+def mcallester(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    """MacAulay's eq. 2."""
+    return risk + tf.sqrt((kl + tf.math.log(n / delta)) / (2 * tf.maximum(n - 1, 1)))
+
+
+def quadratic(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    """Maurer's bound relaxed by kl(q || p) >= (p - q)^2 / 2p; tighter than eq. 2 below 1/4."""
+    half = _complexity(kl, n, delta) / 2
+    return tf.square(tf.sqrt(risk + half) + tf.sqrt(half))
+
+
+def alquier(risk: tf.Tensor, kl: tf.Tensor, lam: tf.Tensor, delta: float) -> tf.Tensor:
+    """Alquier's bound without C(lambda, p) / lambda, which does not depend on the posterior."""
+    return risk + (kl - math.log(delta)) / lam
+
+
+def stretched_maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    """-log(1 - Maurer's bound). It has the same minimum, and a gradient where the bound is 1."""
+    risk += tf.stop_gradient(tf.clip_by_value(risk, _RISK_MARGIN, 1 - _RISK_MARGIN) - risk)
+    return _stretched_kl_inverse(risk, _complexity(kl, n, delta))
+
+
+def maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    """Maurer's bound."""
+    return -tf.math.expm1(-stretched_maurer(risk, kl, n, delta))
+
+
+def _complexity(kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    return (kl + tf.math.log(2 * tf.sqrt(n) / delta)) / n
+
+
+def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
+    """Solves kl(q || p) = c for u = -log(1 - p), and differentiates the equation implicitly."""
+    q_value, c_value = tf.stop_gradient(q), tf.stop_gradient(c)
+    u, by_q, by_c = _solve_in_one_kernel(q_value, c_value)
+    return u + by_q * (q - q_value) + by_c * (c - c_value)
+
+
+def _solve(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    target = c - q * tf.math.log(q) - (1 - q) * tf.math.log1p(-q)
+    # Both starts are above the root. kl is convex in u, so Newton's method descends to it.
+    relaxed = q + tf.sqrt(2 * q * c) + 2 * c
+    u = tf.minimum(target / (1 - q), -tf.math.log1p(-tf.minimum(relaxed, 1)))
+    for _ in range(_NEWTON_STEPS):
+        p = -tf.math.expm1(-u)
+        u -= ((1 - q) * u - q * tf.math.log(p) - target) * p / (p - q)
+    p = -tf.math.expm1(-u)
+    by_c = p / (p - q)
+    return u, by_c * (tf.math.log(p / q) + tf.math.log1p(-q) + u), by_c
+
+
+# As some hundred scalar operations, it would cost a small model a third of each step.
+_solve_in_one_kernel = fusion.compiled(_solve, *[tf.TensorSpec([], tf.float64)] * 2)

@@ -1,0 +1,1 @@
+"""What makes a training step quick. None of it changes what is computed."""
