@@ -26,13 +26,14 @@ setup(
     license="Apache-2.0",
     license_files=["LICENSE"],
     packages=find_packages(include=["tfpacbayes", "tfpacbayes.*"]),
-    package_data={"": ["py.typed", "*.pyi"]},
+    package_data={"": ["py.typed", "*.pyi", "templates/*"]},
     python_requires=">=3.10,<3.14",
     install_requires=[
         "absl-py>=1.0",
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
+        "jinja2>=3.1",
         "keras>=3.12",
         "keras-tuner>=1.4.8,<2",
         "lazy_loader>=0.4",

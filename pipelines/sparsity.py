@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import tf_keras
 from tf_keras import layers
 
-import tfpacbayes as pb
+from tfpacbayes.pipeline.report.sparsity import on_spike
 
 
 def bayesian_layers(model: tf_keras.Model) -> list[layers.Layer]:
@@ -17,16 +15,12 @@ def bayesian_layers(model: tf_keras.Model) -> list[layers.Layer]:
 
 
 def share_on_spike(model: tf_keras.Model) -> float:
-    """The share of the kernels' weights whose q1, in MacAulay's section 4.4, is above a half."""
-    on_spike = []
+    """The share of the kernels' weights that the spike explains better than the slab."""
+    found = []
     for layer in bayesian_layers(model):
         mean, stddev = layer.kernel_posterior.mean(), layer.kernel_posterior.stddev()
-        spike, slab = (
-            math.log(weight) - pb.bounds.gaussian_kl(mean, stddev, 0, scale)
-            for weight, scale in zip(*layer.current_prior().components(layer.fan_in), strict=True)
-        )
-        on_spike.append(np.ravel(spike > slab))
-    return float(np.concatenate(on_spike).mean())
+        found.append(np.ravel(on_spike(layer.current_prior(), mean, stddev, layer.fan_in)))
+    return float(np.concatenate(found).mean())
 
 
 def slab_over_spike(model: tf_keras.Model) -> list[float]:

@@ -178,6 +178,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(first):
     page = Page(first.report.read_text("utf-8"))
     assert {*HOSTILE, "Certificate for <b>blobs", *first.certificate.assumptions} <= {*page.texts}
     assert {f"{first.test_error:.2%}", "Monte Carlo", "hidden", "Score"} <= {*page.texts}
+    assert "Weights on the spike" not in page.texts
     assert not {"script", "b", "link", "a"} & {tag for tag, _ in page.tags}
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     assert len(images) == 4  # The curves, two layers and the scan.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -249,7 +249,7 @@ def _components() -> ModuleType:
     return components
 
 
-def _inspect(exported: artifacts.Export, train: artifacts.Examples) -> dict[str, Any]:
+def _inspect(exported: artifacts.Export, train: artifacts.Examples) -> Mapping[str, Any]:
     quiet.import_tensorflow()
     from tfpacbayes.pipeline.report.inspection import inspect
 

@@ -1,0 +1,30 @@
+"""Which weights a spike-and-slab prior has switched off."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfpacbayes.bounds.divergences import gaussian_kl
+from tfpacbayes.bounds.priors import SpikeAndSlab
+
+
+def on_spike(
+    prior: SpikeAndSlab, offset: ArrayLike, stddev: ArrayLike, fan_in: int
+) -> NDArray[np.bool_]:
+    """Whether each weight's variational probability of the spike, q1, is above a half.
+
+    In MacAulay's section 4.4, q_j is proportional to p_j exp(-KL(posterior || component j)).
+
+    Args:
+        prior: The layer's prior.
+        offset: The posterior's means, measured from the prior's centre.
+        stddev: The posterior's standard deviations.
+        fan_in: The layer's fan-in, which scales the slab.
+    """
+    (spike_weight, slab_weight), (spike_stddev, slab_stddev) = prior.components(fan_in)
+    spike = math.log(spike_weight) - gaussian_kl(offset, stddev, 0, spike_stddev)
+    slab = math.log(slab_weight) - gaussian_kl(offset, stddev, 0, slab_stddev)
+    return spike > slab
