@@ -34,7 +34,7 @@ setup(
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
         "jinja2>=3.1",
-        "keras>=3.12",
+        "keras>=3.12,<3.17",  # The audit reads private names: graph/keras_internals.py.
         "keras-tuner>=1.4.8,<2",
         "lazy_loader>=0.4",
         "matplotlib>=3.8",

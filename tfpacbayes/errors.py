@@ -2,6 +2,19 @@
 
 from __future__ import annotations
 
+SAMPLE_WEIGHTS_REFUSED = (
+    "Sample and class weights are refused: the bound counts every example once. "
+    "Pass inputs and labels only."
+)
+
+
+def unreadable_internals(library: str, cause: object) -> str:
+    """The refusal for a release of a library in which a private name has changed."""
+    return (
+        f"The audit cannot read this version of {library} ({cause}). Install the tested "
+        "versions, with `pip install --upgrade tfpacbayes`."
+    )
+
 
 class CertificationError(ValueError):
     """Something cannot be accounted for, so no certificate is issued or confirmed.

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tfpacbayes.data.class_names import checked_names, class_names_of, name_of
-from tfpacbayes.data.sample import Sample, fits, is_dataset
-from tfpacbayes.data.schema import NamedShapes, Schema
+from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.data.schema import NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed
 from tfpacbayes.errors import CertificationError

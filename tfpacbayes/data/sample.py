@@ -11,15 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column, are_codes
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.data.schema import fits
+from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 
 Inputs = NDArray[np.float32]
 Labels = NDArray[np.int64]
 
-SAMPLE_WEIGHTS_REFUSED = (
-    "Sample and class weights are refused: the bound counts every example once. "
-    "Pass inputs and labels only."
-)
 _VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
 _MAX_BATCH_SIZE = 8192
 
@@ -133,11 +130,6 @@ def is_dataset(x: object) -> bool:
     """Whether `x` is a `tf.data.Dataset`, without importing TensorFlow to find out."""
     tensorflow = sys.modules.get("tensorflow")
     return tensorflow is not None and isinstance(x, tensorflow.data.Dataset)
-
-
-def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:
-    """Whether two shapes differ at most by axes of length one, such as a grey channel."""
-    return [size for size in shape if size != 1] == [size for size in input_shape if size != 1]
 
 
 def _as_arrays(x: Any, y: Any) -> tuple[NDArray[Any], NDArray[Any]]:

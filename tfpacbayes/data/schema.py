@@ -24,3 +24,8 @@ class Schema:
     inputs: NamedShapes | None = None
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
+
+
+def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:
+    """Whether two shapes differ at most by axes of length one, such as a grey channel."""
+    return [size for size in shape if size != 1] == [size for size in input_shape if size != 1]

@@ -1,7 +1,5 @@
 """What to do about a layer that is not on the allow-list."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 _BEFOREHAND = "Do this step before the model, by a rule that does not look at the examples"

@@ -1,7 +1,5 @@
 """Reads the graph of a Keras 3 or tf_keras classifier, and lists what cannot be certified."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import re
@@ -13,11 +11,14 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import allow_list, operations
+from tfpacbayes.graph import allow_list, keras_internals, operations
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
+from tfpacbayes.graph.keras_internals import KerasTensor, Operation, origin
 from tfpacbayes.layers.input_part import InputPart
 
 _UNKNOWN = "unknown"
+_Tensors = list[KerasTensor]
+_Known = dict[tuple[int, ...], Any]  # A tensor's number, or such a table for a nested model's call.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Trace:
     """A model taken apart. The blueprint can be built only if there are no violations."""
 
     blueprint: Blueprint
-    layers: list[Any]  # The model's own, in the blueprint's order.
+    layers: list[Operation]  # The model's own, in the blueprint's order.
     input_ranks: list[int]
     classes: int
     violations: list[str]
@@ -34,7 +35,7 @@ class Trace:
         """Whether one of a layer's weights meets an example more than once."""
         return self.input_ranks[layer] > 2 or self.blueprint.uses(layer) > 1
 
-    def variables(self) -> list[dict[str, Any]]:
+    def variables(self) -> list[dict[str, tf.Variable]]:
         """Each layer's variables by role; none for a layer that was refused."""
         return [
             {} if spec.kind == _UNKNOWN else allow_list.variables_of(layer)
@@ -49,12 +50,8 @@ class Trace:
         ]
 
 
-def trace(model: Any) -> Trace:
-    """Flattens a Sequential or functional model, nested models included.
-
-    Raises:
-        CertificationError: The model has no graph with one output to read.
-    """
+def trace(model: Operation) -> Trace:
+    """Flattens a Sequential or functional model with one output, and refuses any other model."""
     _check_graph(model)
     shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
     several = len(shapes) > 1
@@ -65,6 +62,8 @@ def trace(model: Any) -> Trace:
     output_shape = tuple(model.outputs[0].shape[1:])
     units = output_shape[0] if len(output_shape) == 1 else None
     violations = list(dict.fromkeys(tracer.violations)) + _misplaced_readers(blueprint)
+    last = blueprint.last_layer
+    is_linear = last and last.kind.startswith("Dense") and last.settings["activation"] == "linear"
     if not units:
         violations.append(
             f"Expected one output for each class, received shape {output_shape}. "
@@ -75,7 +74,7 @@ def trace(model: Any) -> Trace:
             f"A {blueprint.head} over {units} output(s) does not choose one class. End the model "
             "with logits or a softmax over all classes, or with a single sigmoid unit."
         )
-    elif units == 1 and blueprint.head == "logits" and not _is_linear_dense(blueprint.last_layer):
+    elif units == 1 and blueprint.head == "logits" and not is_linear:
         violations.append(
             "It is unclear whether the single output is a logit or a probability. End the model "
             "with Dense(1) or Dense(1, activation='sigmoid')."
@@ -83,36 +82,37 @@ def trace(model: Any) -> Trace:
     return Trace(blueprint, tracer.layers, tracer.input_ranks, max(units or 0, 2), violations)
 
 
-def label(layer: Any) -> str:
+def label(layer: Operation) -> str:
     """How messages refer to a layer."""
     return f"Layer {layer.name!r} ({type(layer).__name__})"
 
 
 class _Tracer:
-    def __init__(self, parts: dict[Any, InputPart]) -> None:
+    def __init__(self, parts: dict[tuple[int, ...], InputPart]) -> None:
         self._parts = parts
-        self.layers: list[Any] = []
+        self.layers: list[Operation] = []
         self.specs: list[LayerSpec] = []
         self.input_ranks: list[int] = []
         self.nodes: list[Node] = []
         self.violations: list[str] = []
 
-    def visit(self, output: Any, known: dict[Any, Any]) -> int:
+    def visit(self, output: KerasTensor, known: _Known) -> int:
         """Adds the nodes that make a tensor, and returns its number."""
         # With recursion, a deep backbone would pass Python's limit.
         pending = [output]
         while pending:
             tensor = pending[-1]
-            if (key := _key(tensor)) not in known:
+            if _key(tensor) not in known:
                 layer, sources = self._call_that_made(tensor)
-                if unknown := [source for source in sources if _key(source) not in known]:
+                unknown = [source for source in sources if _key(source) not in known]
+                if unknown:
                     pending += reversed(unknown)
                     continue
-                known[key] = self._add(tensor, layer, sources, known)
+                known[_key(tensor)] = self._add(tensor, layer, sources, known)
             pending.pop()
         return int(known[_key(output)])
 
-    def _add(self, tensor: Any, layer: Any, sources: list[Any], known: dict[Any, Any]) -> int:
+    def _add(self, tensor: KerasTensor, layer: Operation, sources: _Tensors, known: _Known) -> int:
         inputs = [known[_key(source)] for source in sources]
         if _has_graph(layer) and len(inputs) == len(layer.inputs):
             # One call of a nested model has one table, whichever of its outputs is wanted.
@@ -126,21 +126,18 @@ class _Tracer:
         self.nodes.append(Node(self._index_of(layer, rank), tuple(inputs)))
         return len(self.nodes)
 
-    def _call_that_made(self, tensor: Any) -> tuple[Any, list[Any]]:
+    def _call_that_made(self, tensor: KerasTensor) -> tuple[Operation, _Tensors]:
         if _key(tensor) in self._parts:
             return self._parts[_key(tensor)], []
-        layer, node_index, _ = tensor._keras_history
-        node = layer._inbound_nodes[node_index]
-        if hasattr(node, "arguments"):
-            args, kwargs = node.arguments.args, node.arguments.kwargs
-            # Keras 3.12 records the default of its image layers, training=True, as an argument.
-            if type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT):
-                kwargs = {name: value for name, value in kwargs.items() if name != "training"}
-        else:
-            args, kwargs = node.call_args, node.call_kwargs
+        layer, args, kwargs = keras_internals.call_of(tensor)
+        # Keras 3.12 records the default of its image layers, training=True, as an argument.
+        is_image_layer = type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT)
+        if is_image_layer and isinstance(layer, keras.Layer):
+            kwargs = {name: value for name, value in kwargs.items() if name != "training"}
         values = [v for v in tf.nest.flatten([args, kwargs]) if v is not None and v is not False]
-        tensors = [value for value in values if hasattr(value, "_keras_history")]
-        if (equivalent := operations.as_layer(layer, args, kwargs)) is not None:
+        tensors = [value for value in values if keras_internals.is_symbolic(value)]
+        equivalent = operations.as_layer(layer, args, kwargs)
+        if equivalent is not None:
             return equivalent, tensors
         takes_several = _has_graph(layer) or type(layer).__name__ in allow_list.MERGES
         plain_call = len(tensors) == len(values) and (takes_several or len(tensors) == 1)
@@ -156,7 +153,7 @@ class _Tracer:
             )
         return layer, tensors
 
-    def _index_of(self, layer: Any, input_rank: int) -> int:
+    def _index_of(self, layer: Operation, input_rank: int) -> int:
         try:
             kind, settings = allow_list.describe(layer, input_rank)
         except ValueError as error:
@@ -174,11 +171,11 @@ class _Tracer:
         return len(self.layers) - 1
 
 
-def _input_parts(model: Any) -> dict[Any, InputPart]:
+def _input_parts(model: Operation) -> dict[tuple[int, ...], InputPart]:
     """A layer for each of several inputs. In a dict, an input goes by its key."""
     given = model.input if isinstance(model.input, dict) else {}
     keys = {_key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
-    inputs = [(keys.get(_key(t), t._keras_history[0].name), t.shape[1:]) for t in model.inputs]
+    inputs = [(keys.get(_key(t), origin(t)[0].name), t.shape[1:]) for t in model.inputs]
     return {
         _key(tensor): InputPart(inputs=inputs, index=index, name=f"part_{index}", dtype="float32")
         for index, tensor in enumerate(model.inputs)
@@ -196,22 +193,18 @@ def _misplaced_readers(blueprint: Blueprint) -> list[str]:
     return []
 
 
-def _passes_in_order(model: Any, arguments: tuple[Any, ...], tensors: list[Any]) -> bool:
+def _passes_in_order(model: Operation, arguments: tuple[object, ...], tensors: _Tensors) -> bool:
     ranks = [[len(tensor.shape) for tensor in side] for side in (tensors, model.inputs)]
     by_name = len(tensors) > 1 and any(isinstance(argument, dict) for argument in arguments)
     return ranks[0] == ranks[1] and not by_name
 
 
-def _is_linear_dense(spec: LayerSpec | None) -> bool:
-    return bool(spec and spec.kind.startswith("Dense") and spec.settings["activation"] == "linear")
-
-
-def _key(tensor: Any) -> tuple[int, int, int]:
-    layer, node_index, output_index = tensor._keras_history
+def _key(tensor: KerasTensor) -> tuple[int, int, int]:
+    layer, node_index, output_index = origin(tensor)
     return id(layer), node_index, output_index
 
 
-def _is_graph_class(model: Any) -> bool:
+def _is_graph_class(model: Operation) -> bool:
     if not isinstance(model, keras.Model | tf_keras.Model):
         return False
     owner = next(cls for cls in type(model).__mro__ if "call" in vars(cls))
@@ -219,11 +212,11 @@ def _is_graph_class(model: Any) -> bool:
     return from_keras and owner.__name__ in ("Functional", "Sequential")
 
 
-def _has_graph(model: Any) -> bool:
+def _has_graph(model: Operation) -> bool:
     return _is_graph_class(model) and bool(getattr(model, "outputs", None))
 
 
-def _check_graph(model: Any) -> None:
+def _check_graph(model: Operation) -> None:
     if not _is_graph_class(model):
         raise CertificationError(
             f"Expected a Sequential or functional Keras model, received {type(model).__name__}. "

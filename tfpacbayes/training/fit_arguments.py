@@ -11,9 +11,9 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.data import packing, tf_data
-from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, Sample, is_dataset
+from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import keras_3
 

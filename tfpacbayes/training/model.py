@@ -14,8 +14,9 @@ from tfpacbayes.data import packing
 from tfpacbayes.data.class_names import checked_names
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.packing import is_frame
-from tfpacbayes.data.sample import SAMPLE_WEIGHTS_REFUSED, is_dataset
+from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
+from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED
 from tfpacbayes.graph import allow_list, heads
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.provenance import Provenance

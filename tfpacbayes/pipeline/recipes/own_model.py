@@ -6,8 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from tfpacbayes.data.sample import fits
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import DataError

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.sample import fits
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote

@@ -1,0 +1,36 @@
+"""The private names of Keras that tracing reads. If one changes, the model is refused."""
+
+from typing import Any, TypeAlias
+
+import keras
+import tf_keras
+
+from tfpacbayes.errors import CertificationError, unreadable_internals
+
+KerasTensor: TypeAlias = keras.KerasTensor  # Or its twin in tf_keras, which has no public name.
+Operation: TypeAlias = keras.Operation | tf_keras.layers.Layer  # A layer, or a bare `x + y`.
+OPERATIONS_PACKAGE = "keras.src.ops."  # If it moves, its operations count as unknown layers.
+
+
+def is_symbolic(value: object) -> bool:
+    """Whether a value is a tensor of a model's graph, rather than a constant."""
+    return hasattr(value, "_keras_history")
+
+
+def origin(tensor: KerasTensor) -> tuple[Operation, int, int]:
+    """What made a tensor, in which of its calls, and as which of that call's outputs."""
+    if not is_symbolic(tensor):
+        raise CertificationError(unreadable_internals("Keras", "a tensor has no history"))
+    return tensor._keras_history
+
+
+def call_of(tensor: KerasTensor) -> tuple[Operation, tuple[Any, ...], dict[str, Any]]:
+    """What made a tensor, and the positional and keyword arguments that it was called with."""
+    operation, call, _ = origin(tensor)
+    try:
+        node = operation._inbound_nodes[call]
+        if isinstance(operation, keras.Operation):
+            return operation, node.arguments.args, node.arguments.kwargs
+        return operation, node.call_args, node.call_kwargs
+    except (AttributeError, LookupError) as error:
+        raise CertificationError(unreadable_internals("Keras", error)) from error
