@@ -30,6 +30,7 @@ setup(
     python_requires=">=3.10,<3.14",
     install_requires=[
         "absl-py>=1.0",
+        "charset-normalizer>=3.3",
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.

@@ -35,7 +35,7 @@ def test_only_tfds_and_categories_import_tensorflow(tmp_path):
     (tmp_path / "table.csv").write_text("a,label\n1,cat\n2,dog\n")
     script = """
 import sys
-from tfpacbayes.data.sources import read_data
+from tfpacbayes.readers.sources import read_data
 read_data("digits")
 read_data(sys.argv[1])
 read_data(sys.argv[2])

@@ -5,9 +5,13 @@ Readers and exports both use these rules, and stored fingerprints and vocabulari
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 # Finite, so that it passes the checks that every other input does.
 MISSING = float(np.finfo(np.float32).min)
@@ -32,7 +36,7 @@ class Column(NamedTuple):
     categorical: bool
 
 
-def category_codes(cells: Any) -> Any:
+def category_codes(cells: ArrayLike | tf.Tensor) -> tf.Tensor:
     """Maps strings, or a tensor of them, to a float32 tensor. It imports TensorFlow."""
     import tensorflow as tf
 
@@ -48,11 +52,11 @@ def category_codes(cells: Any) -> Any:
     return tf.where(missing, MISSING, tf.cast(codes, tf.float32))
 
 
-def cells_for(codes: Any) -> list[str]:
+def cells_for(codes: NDArray[np.float32]) -> list[str]:
     """Strings with these codes. With them, `verify` drives an export from encoded examples."""
     return ["" if code == MISSING else str(int(code)) for code in codes]
 
 
-def are_codes(values: Any) -> Any:
+def are_codes(values: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Whether each value is the code of some category."""
     return (values == MISSING) | ((values % 1 == 0) & (np.abs(values) < _CODES))

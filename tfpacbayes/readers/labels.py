@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,12 @@ _COMMON = 10  # Beside a class of this many examples, a class of one stands out.
 _NOT_CLASSES = "Only classifiers are certified: choose another --label, or bin this one."
 
 
+class _SourceFields(TypedDict):
+    classes: int
+    class_names: tuple[str, ...] | None
+    labels_are_names: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Classes:
     """The classes of a data set, in the order of their numbers."""
@@ -33,7 +39,7 @@ class Classes:
         found = tuple(class_names)
         return cls(found, any(name != str(number) for number, name in enumerate(found)))
 
-    def fields(self) -> dict[str, Any]:
+    def source_fields(self) -> _SourceFields:
         """What a `Source` says of its classes."""
         return {
             "classes": len(self.names),
@@ -44,7 +50,8 @@ class Classes:
     def warnings(self, y: NDArray[np.int64]) -> list[str]:
         """Points out classes that may be slips of the pen, given the training labels."""
         found = []
-        if alike := names.alike(self.names):
+        alike = names.spelled_alike(self.names)
+        if alike:
             found.append(
                 f"The labels {listed(alike, 8)} differ only in letter case, and are kept as "
                 "separate classes. If they mean the same, spell them alike."
@@ -71,10 +78,10 @@ class Labels:
     def __len__(self) -> int:
         return sum(map(len, self._batches))
 
-    def add(self, values: Iterable[Any], rows: Sequence[int]) -> None:
+    def add(self, values: Iterable[Hashable], rows: Sequence[int]) -> None:
         """Takes labels, and the numbers by which the user knows their rows."""
         values = as_list(values)
-        codes: dict[Any, int] = {}
+        codes: dict[Hashable, int] = {}
         for value, row in zip(values, rows, strict=True):
             if value not in codes:
                 codes[value] = self._code(name_of(value), row)

@@ -27,7 +27,7 @@ def fold(name: str) -> str:
     return tidy(name).casefold()
 
 
-def alike(names: Iterable[str]) -> list[str]:
+def spelled_alike(names: Iterable[str]) -> list[str]:
     """Those of some distinct names that differ from another only in case or in Unicode form."""
     spellings: dict[str, list[str]] = {}
     for name in names:
@@ -38,13 +38,14 @@ def alike(names: Iterable[str]) -> list[str]:
 def split_of(name: str) -> tuple[str | None, str]:
     """Parts a name such as x_train into "train", "test", "validation" or None, and the rest."""
     for form in _SPLIT_FORMS:
-        if match := form.fullmatch(name):
+        match = form.fullmatch(name)
+        if match:
             splits = {"tr": "train", "te": "test", "va": "validation"}
             return splits[match["split"][:2].lower()], match["rest"]
     return None, name
 
 
-class Finder:
+class NameFinder:
     """Finds names among those of a file's columns or arrays, which `kind` calls them."""
 
     def __init__(self, names: Sequence[str], title: object, kind: str) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tfpacbayes.readers.arrays import idx, npz
 from tfpacbayes.readers.images import folders
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import csv_files, frames
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TFDS = "tfds:"
 _TABLES = (".csv", ".tsv", ".tab", ".txt")
@@ -47,7 +50,7 @@ _REMEDIES = {
 
 
 def read_data(
-    name: str | os.PathLike[str] | Any,
+    name: str | os.PathLike[str] | pd.DataFrame,
     *,
     label: str | None = None,
     categorical: Iterable[str] = (),
@@ -63,10 +66,20 @@ def read_data(
         label: The column or array that holds the labels, unless it has a usual name.
         categorical: Columns that hold categories, even if they look like numbers.
         ignore: Columns or arrays to leave out.
-        schema: What an existing model takes and returns.
+        schema: What an existing model takes and returns. The reader follows it, and infers the
+            rest.
+
+    Returns:
+        The training examples, any test examples, and what is known of their format. Its
+        `warnings` say what you should know about how the data was read.
 
     Raises:
         DataError: If the data set cannot be found or read, or is ambiguous.
+
+    Example:
+        >>> source = read_data("digits")
+        >>> source.train.x.shape, source.classes
+        ((1797, 64), 10)
     """
     label = None if label is None else str(label)
     options = Options(label, _as_names(categorical), _as_names(ignore), schema)
@@ -90,7 +103,7 @@ def _as_names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
-def _read(name: Any, options: Options) -> Source:
+def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Source:
     if is_frame(name):
         _refuse_options(options, "a DataFrame", "label", "categorical", "ignore")
         return frames.read_frame(name, options)
@@ -173,7 +186,9 @@ def _renumbered(source: Source, schema: Schema) -> Source:
         return Examples(examples.x, y)
 
     test = source.test and renumber(source.test)
-    return dataclasses.replace(source, train=renumber(source.train), test=test, **classes.fields())
+    return dataclasses.replace(
+        source, train=renumber(source.train), test=test, **classes.source_fields()
+    )
 
 
 def _reshaped(source: Source, shape: tuple[int, ...] | None) -> Source:

@@ -6,7 +6,7 @@ import array
 import gzip
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -71,7 +71,7 @@ class TableReader:
             return None
         return Examples(np.frombuffer(x, np.float32).reshape(len(y), -1), np.array(y, np.int64))
 
-    def _class(self, example: Mapping[str, Any]) -> int:
+    def _class(self, example: Mapping[str, tf.train.Feature]) -> int:
         if self._label not in example:
             raise DataError(
                 f"the label {self._label!r} is not among its features ({_names(example)}). "
@@ -87,7 +87,7 @@ class TableReader:
             raise DataError(f"the label {self._label!r} is {value!r:.40}. {_NUMBER_THE_CLASSES}")
         return int(value)
 
-    def _row(self, example: Mapping[str, Any]) -> np.ndarray:
+    def _row(self, example: Mapping[str, tf.train.Feature]) -> np.ndarray:
         names = self._features or sorted({*example, *self._widths} - {self._label})
         if not names:
             raise DataError("it holds only the label. Add numeric features.")
@@ -105,7 +105,8 @@ class TableReader:
                     f"{self._widths[name]} in earlier records. Pad it to one length, {_LEAVE_OUT}"
                 )
         row = np.array([value for values in inputs.values() for value in values], np.float32)
-        if not (finite := np.isfinite(row)).all():
+        finite = np.isfinite(row)
+        if not finite.all():
             column = self.columns[finite.argmin()]
             raise DataError(f"the feature {column!r} is NaN or infinite. {_FILL}, {_LEAVE_OUT}")
         return row
@@ -133,7 +134,7 @@ def _check_gzip(file: str) -> None:
             pass
 
 
-def _parse(record: bytes) -> Mapping[str, Any]:
+def _parse(record: bytes) -> Mapping[str, tf.train.Feature]:
     refusal = "it is not a tf.Example. Write the examples in that format."
     try:
         example = tf.train.Example.FromString(record)
@@ -147,7 +148,7 @@ def _parse(record: bytes) -> Mapping[str, Any]:
     return example.features.feature
 
 
-def _numbers(example: Mapping[str, Any], name: str) -> Sequence[float]:
+def _numbers(example: Mapping[str, tf.train.Feature], name: str) -> Sequence[float]:
     if name not in example:
         raise DataError(
             f"the feature {name!r} is missing; it has {_names(example)}. {_FILL}, {_LEAVE_OUT}"
@@ -160,14 +161,14 @@ def _numbers(example: Mapping[str, Any], name: str) -> Sequence[float]:
             f"the feature {name!r} is a string. Encode it as numbers beforehand, with a "
             f"vocabulary that does not come from these examples, {_LEAVE_OUT}"
         )
-    return values
+    return cast(Sequence[float], values)
 
 
-def _values(feature: Any) -> Sequence[Any]:
+def _values(feature: tf.train.Feature) -> Sequence[float] | Sequence[bytes]:
     kind = feature.WhichOneof("kind")
     return getattr(feature, kind).value if kind else ()
 
 
-def _names(example: Mapping[str, Any]) -> str:
+def _names(example: Mapping[str, tf.train.Feature]) -> str:
     names = sorted(example)
     return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")

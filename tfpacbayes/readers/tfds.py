@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import math
 import os
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -66,7 +65,8 @@ def _find_builder(name: str, title: str) -> tfds.core.DatasetBuilder:
         # tfds would look for it in a remote index, and offline it retries for minutes.
         raise DataError(f"{title} is a community data set, which is not supported. {_NAME_FORM}")
     # tfds reads the variable only once, when it is imported.
-    if "data_dir" not in options and (data_dir := os.environ.get("TFDS_DATA_DIR")):
+    data_dir = os.environ.get("TFDS_DATA_DIR")
+    if data_dir and "data_dir" not in options:
         options["data_dir"] = os.path.expanduser(data_dir)
     try:
         return tfds.builder(parsed.name, **options)
@@ -95,7 +95,9 @@ def _check_configuration(name: str, config: str | None) -> None:
         )
 
 
-def _supervised_features(info: tfds.core.DatasetInfo, title: str) -> tuple[Any, Any]:
+def _supervised_features(
+    info: tfds.core.DatasetInfo, title: str
+) -> tuple[tfds.features.TensorInfo, tfds.features.ClassLabel]:
     """Returns the input and label features, if they suit a classifier."""
     keys = info.supervised_keys
     if not keys:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +16,8 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names
-from tfpacbayes.readers.arrays import npy, streams
-from tfpacbayes.readers.arrays.npy import Member
+from tfpacbayes.readers.arrays import npz_archive, streams
+from tfpacbayes.readers.arrays.npz_archive import StoredArray
 from tfpacbayes.readers.labels import Labels
 from tfpacbayes.readers.options import Options
 
@@ -29,12 +28,11 @@ _INPUT_NAMES = ("x", "image", "images", "features", "data", "inputs", "arr_0")
 def read_npz(path: Path, options: Options) -> Source:
     """Reads the training arrays, and the test arrays if there are any."""
     schema = options.schema
-    with npy.open_archive(path) as members:
+    with npz_archive.open_archive(path) as members:
         splits = _by_split(path, members)
         roles = _choose_arrays(path, splits["train"], options)
         train = [splits["train"][role] for role in roles]
-        held_out = [splits.get(split, {}) for split in ("test", "validation")]
-        test = next(([s[role] for role in roles] for s in held_out if s.keys() >= {*roles}), None)
+        test = _held_out_arrays(splits, roles)
         chosen = [train, test] if test else [train]
         _check_shapes(chosen)
         labels = [_read_labels(split[-1]) for split in chosen]
@@ -66,7 +64,7 @@ def read_npz(path: Path, options: Options) -> Source:
         columns=columns,
         inputs=inputs,
         warnings=tuple(warnings),
-        **classes.fields(),
+        **classes.source_fields(),
     )
 
 
@@ -75,11 +73,12 @@ def _role(name: str) -> str:
     return names.fold(names.split_of(name.strip())[1])
 
 
-def _by_split(path: Path, members: list[Member]) -> dict[str, dict[str, Member]]:
-    splits: dict[str, dict[str, Member]] = {"train": {}}
+def _by_split(path: Path, members: list[StoredArray]) -> dict[str, dict[str, StoredArray]]:
+    splits: dict[str, dict[str, StoredArray]] = {"train": {}}
     for member in members:
         split = splits.setdefault(names.split_of(member.name)[0] or "train", {})
-        if (other := split.setdefault(_role(member.name), member)) is not member:
+        other = split.setdefault(_role(member.name), member)
+        if other is not member:
             raise DataError(
                 f"{path} has both {quote(other.name)} and {quote(member.name)}, which "
                 "name the same thing. Save it with only one of them."
@@ -92,10 +91,10 @@ def _by_split(path: Path, members: list[Member]) -> dict[str, dict[str, Member]]
     return splits
 
 
-def _choose_arrays(path: Path, train: dict[str, Member], options: Options) -> list[str]:
+def _choose_arrays(path: Path, train: dict[str, StoredArray], options: Options) -> list[str]:
     """The roles of the inputs, and last that of the label."""
     roles = list(train)
-    finder = names.Finder(roles, path, "array")
+    finder = names.NameFinder(roles, path, "array")
     ignored = {finder.find(_role(name), "--ignore") for name in options.ignore}
     required = [finder.find(_role(name), "the model") for name, _ in options.schema.inputs or ()]
     left = [i for i in range(len(roles)) if i not in ignored and i not in required]
@@ -122,7 +121,18 @@ def _choose_arrays(path: Path, train: dict[str, Member], options: Options) -> li
     return [roles[i] for i in [*inputs, label]]
 
 
-def _check_shapes(splits: list[list[Member]]) -> None:
+def _held_out_arrays(
+    splits: dict[str, dict[str, StoredArray]], roles: list[str]
+) -> list[StoredArray] | None:
+    """The test arrays, or else the validation arrays, if there is one for each role."""
+    for name in ("test", "validation"):
+        split = splits.get(name, {})
+        if all(role in split for role in roles):
+            return [split[role] for role in roles]
+    return None
+
+
+def _check_shapes(splits: list[list[StoredArray]]) -> None:
     for split in splits:
         for member, trained in zip(split, splits[0], strict=True):
             if member.shape[:1] != split[-1].shape[:1]:
@@ -142,7 +152,7 @@ def _check_shapes(splits: list[list[Member]]) -> None:
                 )
 
 
-def _read_labels(member: Member) -> Labels:
+def _read_labels(member: StoredArray) -> Labels:
     width = math.prod(member.shape[1:])
     expected = "Labels are one number or name for each example, or one-hot rows. Check --label."
     if width > 1 and (
@@ -164,8 +174,8 @@ def _read_labels(member: Member) -> Labels:
 
 
 def _read_inputs(
-    splits: list[list[Member]], schema: Schema
-) -> tuple[list[NDArray[Any]], tuple[Column, ...] | None]:
+    splits: list[list[StoredArray]], schema: Schema
+) -> tuple[list[np.ndarray], tuple[Column, ...] | None]:
     """The `x` of each split, and its columns if it is a table with gaps."""
     first = splits[0][0]
     for member, (name, shape) in zip(splits[0], schema.inputs or (), strict=False):
@@ -186,7 +196,7 @@ def _read_inputs(
     return [_pack(x, first.what) for x in xs], columns
 
 
-def _read_numbers(member: Member, *, gaps: bool) -> tuple[NDArray[Any], bool]:
+def _read_numbers(member: StoredArray, *, gaps: bool) -> tuple[np.ndarray, bool]:
     """An array of inputs, and whether it has NaN, which only `gaps` allows."""
     if member.dtype.kind in "SU":
         raise DataError(
@@ -210,7 +220,7 @@ def _read_numbers(member: Member, *, gaps: bool) -> tuple[NDArray[Any], bool]:
     return values, has_gaps
 
 
-def _pack(parts: Sequence[NDArray[Any]], what: str) -> NDArray[np.float32]:
+def _pack(parts: Sequence[np.ndarray], what: str) -> NDArray[np.float32]:
     """Joins the flattened rows of arrays as float32, and marks the missing values."""
     width = sum(math.prod(part.shape[1:]) for part in parts)
     limits.check_row_values(width, what)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
@@ -24,7 +23,7 @@ class _Stream(Protocol):
 
 def read_values(
     stream: _Stream, dtype: np.dtype, shape: tuple[int, ...], what: object, *, stored: int
-) -> NDArray[Any]:
+) -> np.ndarray:
     """Reads the rest of a stream as the flat array that its header promised.
 
     Args:
@@ -62,7 +61,7 @@ def wrong_size(what: object, dtype: np.dtype, shape: tuple[int, ...], has: str) 
     )
 
 
-def batches(*arrays: NDArray[Any]) -> Iterator[slice]:
+def batches(*arrays: np.ndarray) -> Iterator[slice]:
     """Slices the rows of arrays of equal length into batches of bounded size."""
     step = 1 + BATCH_BYTES // max(1, sum(array[:1].nbytes for array in arrays))
     return (slice(start, start + step) for start in range(0, len(arrays[0]), step))

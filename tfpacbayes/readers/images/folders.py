@@ -31,7 +31,7 @@ _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
 _LAYOUT = "Arrange them as FOLDER/CLASS/IMAGE, or as FOLDER/train/CLASS/IMAGE and FOLDER/test/..."
 
 
-class _File(NamedTuple):
+class _Entry(NamedTuple):
     folders: tuple[str, ...]  # Those above it that have no meaning yet.
     path: str
 
@@ -39,7 +39,7 @@ class _File(NamedTuple):
 class Listing(NamedTuple):
     """The paths under a folder, without the hidden ones."""
 
-    images: list[_File]
+    images: list[_Entry]
     others: list[str]  # Files of other types, and empty folders.
 
 
@@ -47,10 +47,11 @@ def list_folder(root: Path) -> Listing:
     """Walks a folder in sorted order, following links."""
     listing = Listing([], [])
     visited: dict[str, str] = {}
-    stack = [_File((), str(root))]
+    stack = [_Entry((), str(root))]
     while stack:
         folders, path = stack.pop()
-        if (first := visited.setdefault(os.path.realpath(path), path)) != path:
+        first = visited.setdefault(os.path.realpath(path), path)
+        if first != path:
             raise DataError(f"{path} and {first} are the same folder. Remove the link.")
         with os.scandir(path) as found:
             entries = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
@@ -58,12 +59,12 @@ def list_folder(root: Path) -> Listing:
             listing.others.append(path)
         for entry in entries:
             if entry.is_dir():
-                stack.append(_File((*folders, _folder_label(entry.name)), entry.path))
+                stack.append(_Entry((*folders, _folder_label(entry.name)), entry.path))
             # A broken link is a lost image, but opening a pipe would wait for ever.
             elif entry.name.lower().endswith(_SUFFIXES + _UNREADABLE) and (
                 entry.is_file() or not os.path.exists(entry.path)
             ):
-                listing.images.append(_File(folders, entry.path))
+                listing.images.append(_Entry(folders, entry.path))
             else:
                 listing.others.append(entry.path)
         if len(listing.images) + len(listing.others) > limits.MAX_FILES:
@@ -89,7 +90,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     if len(found) > limits.MAX_CLASSES:
         raise DataError(f"{root} is past the limit of {limits.MAX_CLASSES:,} classes. {_LAYOUT}")
     classes = Classes(tuple(schema.class_names or found), are_names=True)
-    ys = [_numbers(split, classes) for split in splits]
+    ys = [_class_numbers(split, classes) for split in splits]
     paths = [[file.path for file in split] for split in splits]
     count = sum(map(len, paths))
     shape = decoding.choose_shape(paths[0], schema.input_shape)
@@ -121,7 +122,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
         image_shape=shape,
         value_range=255.0,
         warnings=tuple(warnings),
-        **classes.fields(),
+        **classes.source_fields(),
     )
 
 
@@ -129,32 +130,31 @@ def _folder_label(name: str) -> str:
     return name_of(os.fsencode(name))  # As bytes, it is the same under any locale.
 
 
-def _groups(files: list[_File]) -> dict[str, list[_File]]:
+def _by_top_folder(files: list[_Entry]) -> dict[str, list[_Entry]]:
     """The files in each top folder, as seen from inside it."""
-    groups: dict[str, list[_File]] = {}
+    groups: dict[str, list[_Entry]] = {}
     for folders, path in files:
         if folders:
-            groups.setdefault(folders[0], []).append(_File(folders[1:], path))
+            groups.setdefault(folders[0], []).append(_Entry(folders[1:], path))
     return groups
 
 
-def _unwrapped(files: list[_File]) -> list[_File]:
+def _unwrapped(files: list[_Entry]) -> list[_Entry]:
     """Steps into a folder that only wraps the others, as unpacking an archive leaves."""
-    while len(groups := _groups(files)) == 1:
-        (inner,) = groups.values()
-        if not _has_classes(inner):
-            break
-        files = inner
+    groups = list(_by_top_folder(files).values())
+    while len(groups) == 1 and _has_classes(groups[0]):
+        files = groups[0]
+        groups = list(_by_top_folder(files).values())
     return [file for file in files if file.folders]
 
 
-def _has_classes(files: list[_File]) -> bool:
+def _has_classes(files: list[_Entry]) -> bool:
     return 2 * sum(bool(file.folders) for file in files) > len(files)
 
 
-def _find_splits(root: Path, files: list[_File]) -> list[list[_File]]:
+def _find_splits(root: Path, files: list[_Entry]) -> list[list[_Entry]]:
     """The training files, and then any test files. Each one's first folder is its class."""
-    groups = _groups(files)
+    groups = _by_top_folder(files)
     splits: dict[str | None, list[str]] = {}
     for name in groups:
         splits.setdefault(names.split_of(name)[0], []).append(name)
@@ -176,7 +176,7 @@ def _find_splits(root: Path, files: list[_File]) -> list[list[_File]]:
     return labelled[:2]
 
 
-def _numbers(files: list[_File], classes: Classes) -> NDArray[np.int64]:
+def _class_numbers(files: list[_Entry], classes: Classes) -> NDArray[np.int64]:
     known = {name: number for number, name in enumerate(classes.names)}
     for folders, path in files:
         if folders[0] not in known:

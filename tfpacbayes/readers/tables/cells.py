@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data import columns
 
 # Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
-Cells = Sequence[str] | NDArray[Any]
+Cells = Sequence[str] | NDArray[np.number]
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _GROUPING = " \u00a0\u2009\u202f'’"

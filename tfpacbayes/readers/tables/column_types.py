@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.names import alike
+from tfpacbayes.readers.names import spelled_alike
 from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.cells import Cells
 
@@ -28,7 +28,7 @@ class _Cell(NamedTuple):
         return f"{quote(self.text.strip())} in row {self.row}"
 
 
-class Survey:
+class ColumnSurvey:
     """Looks through one column in batches. `what` names it, and `remedy` makes it categorical."""
 
     def __init__(self, what: str, remedy: str) -> None:
@@ -83,7 +83,8 @@ class Survey:
                     "are quantities or dates, write them as plain numbers."
                 )
             ]
-        if twins := alike(sorted(self._words)):
+        twins = spelled_alike(sorted(self._words))
+        if twins:
             return [
                 (
                     f"{self._what} has categories that differ only in letter case or Unicode form: "
@@ -95,9 +96,9 @@ class Survey:
 
     def check_numbers(self, *, required: bool) -> None:
         """Refuses a column that cannot be read as numbers, which a model may have `required`."""
-        if stray := min(
-            (self._first[k] for k in ("word", "adorned") if k in self._first), default=None
-        ):
+        strays = [self._first[kind] for kind in ("word", "adorned") if kind in self._first]
+        if strays:
+            stray = min(strays)
             raise DataError(
                 f"{self._what} holds numbers, but {stray} is not a plain number. Correct the cell, "
                 "or empty it if the value is missing. "

@@ -14,7 +14,8 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, names
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, tables
+from tfpacbayes.readers.tables import cells, table_reader
+from tfpacbayes.readers.tables.table import Batch, Table
 from tfpacbayes.readers.tables.text_files import Row, TextFile
 
 _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers and in names.
@@ -31,36 +32,36 @@ def read_csv(path: Path, options: Options) -> Source:
     file = TextFile(path)
     separator, head = _find_separator(file)
     wanted = [column.name for column in options.schema.columns or ()]
-    wanted += tables.LABEL_NAMES if options.label is None else [options.label]
+    wanted += table_reader.LABEL_NAMES if options.label is None else [options.label]
     position = _find_header(path, head, {names.fold(name) for name in wanted})
     header_row, header = head[position]
-    tidy = [text.tidy(name) for name in header]
-    while not tidy[-1]:
-        tidy.pop()
+    column_names = [text.tidy(name) for name in header]
+    while not column_names[-1]:
+        column_names.pop()
     warnings = []
     if position:
         skipped = [separator.join(row).strip(separator + " ") for _, row in head[:position]]
         warnings.append(
-            f"The header is row {header_row}. Skipped above it: {names.listed(skipped, 5)}."
+            f"The header is row {header_row}. Skipped above it: {text.listed(skipped, 5)}."
         )
-    if not tidy[0]:
+    if not column_names[0]:
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
 
-    def batches(positions: Sequence[int]) -> Iterator[tables.Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
         rows = itertools.dropwhile(lambda row: row[0] <= header_row, file.rows(separator))
-        rows_checked = _checked(path, rows, header, tidy)
-        while batch := _take(rows_checked, _BATCH_BYTES):
+        rows_checked = _checked(path, rows, header, column_names)
+        for batch in iter(lambda: _take(rows_checked, _BATCH_BYTES), []):
             columns = list(zip(*(row for _, row in batch), strict=False))
             yield [number for number, _ in batch], [columns[i] for i in positions]
         note = (
-            f"Line {file.windows_line} is not UTF-8, so such lines were read as Windows-1252. "
+            f"Line {file.windows_line} is not UTF-8, so the file was read as Windows-1252. "
             "If names look wrong, save the file as UTF-8."
         )
         if file.windows_line and note not in warnings:
             warnings.append(note)
 
-    table = tables.Table(str(path), tidy, batches, separator == ",", warnings=warnings)
-    return tables.read_table(table, describe.file_title(path), options)
+    table = Table(str(path), column_names, batches, separator == ",", warnings=warnings)
+    return table_reader.read_table(table, describe.file_title(path), options)
 
 
 def _take(rows: Iterable[Row], budget: int) -> list[Row]:
@@ -94,13 +95,15 @@ def _find_separator(file: TextFile) -> tuple[str, list[Row]]:
         head, errors[separator] = _head(file, separator)
         if not head and not errors[separator]:
             raise DataError(f"{file.path} is empty. Check that it was saved completely.")
-        if head and (told := _SEPARATOR_LINE.fullmatch(separator.join(head[0][1]))):
+        told = _SEPARATOR_LINE.fullmatch(separator.join(head[0][1])) if head else None
+        if told:
             rest, error = _head(file, told[1])
             heads, errors = {told[1]: rest[1:]}, {told[1]: error}
             break
         heads[separator] = head
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
-    if not (best := max(shares.values())):
+    best = max(shares.values())
+    if not best:
         # Under a wrong separator, a long row is one huge cell.
         raise min(
             filter(None, errors.values()),
@@ -114,7 +117,8 @@ def _find_separator(file: TextFile) -> tuple[str, list[Row]]:
         (separator for separator, share in shares.items() if share >= 0.7 * best),
         key=lambda separator: _clean_cells(heads[separator]),
     )
-    if error := errors[separator]:
+    error = errors[separator]
+    if error:
         raise error
     return separator, heads[separator]
 
@@ -152,7 +156,7 @@ def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
             return first - 1
         raise DataError(
             f"{path} seems to have no header: row {number} has the number "
-            f"{names.quote(row[column])} in column {column + 1}. Add a row that names the "
+            f"{text.quote(row[column])} in column {column + 1}. Add a row that names the "
             "columns. If that row does, name the label's column with --label."
         )
     return first
@@ -171,23 +175,25 @@ def _has_name(head: list[Row], position: int, wanted: set[str]) -> bool:
     )
 
 
-def _checked(path: Path, rows: Iterable[Row], header: list[str], tidy: list[str]) -> Iterator[Row]:
+def _checked(
+    path: Path, rows: Iterable[Row], header: list[str], column_names: list[str]
+) -> Iterator[Row]:
     """Passes on rows that have a cell for each name, and nothing besides."""
-    width = len(tidy)
-    unnamed = [column for column in range(1, width) if not tidy[column]]
+    width = len(column_names)
+    unnamed = [column for column in range(1, width) if not column_names[column]]
     # Under names such as 0, 1, 2, a row may equal the header by chance.
-    repeated = None if all(map(cells.is_number, filter(None, tidy))) else header
+    repeated = None if all(map(cells.is_number, filter(None, column_names))) else header
     for number, row in rows:
         if len(row) < width:
             raise DataError(
                 f"{path}, row {number}, has {len(row):,} of the header's {width:,} cells: it ends "
-                f"before column {names.quote(tidy[len(row)])}. Complete the row or remove it, and "
-                "check that the file is not truncated."
+                f"before column {text.quote(column_names[len(row)])}. Complete the row or "
+                "remove it, and check that the file is not truncated."
             )
         for column in itertools.chain(unnamed, range(width, len(row))):
             if row[column].strip():
                 raise DataError(
-                    f"{path}, row {number}, has {names.quote(row[column])} in column {column + 1}, "
+                    f"{path}, row {number}, has {text.quote(row[column])} in column {column + 1}, "
                     "which has no name in the header. Name the column, or put quotes around any "
                     "cell that holds the separator."
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,52 +15,62 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.data.text import tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import tables
+from tfpacbayes.readers.tables import table_reader
 from tfpacbayes.readers.tables.cells import Cells
+from tfpacbayes.readers.tables.table import Batch, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_Inputs = TypeVar("_Inputs")
 
 _BATCH_CELLS = 2**20
 _MIN_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
 
 
-def frame_columns(frame: Any) -> tuple[Column, ...]:
+def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
     """The names and types of a DataFrame's columns, all of which are features.
 
     Raises:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
     table = _as_table(frame)
-    types: dict[int, bool | None] = {i: i in table.declared or None for i in table.named()}
-    return tables.survey(table, types).columns
+    types: dict[int, bool | None] = dict.fromkeys(table.data_positions())
+    for position in types.keys() & table.declared_categorical:
+        types[position] = True
+    return table_reader.survey(table, types).columns
 
 
-def encode_frame(frame: Any, columns: Sequence[Column]) -> NDArray[np.float32]:
+def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float32]:
     """Takes `columns` from a DataFrame by name, and encodes every row as float32.
 
     Raises:
         DataError: If a column is absent, or a cell does not suit its column's type.
     """
     table = _as_table(frame)
-    return tables.encode(table, tables.survey(table, tables.required_types(table, columns)))
+    return table_reader.encode(
+        table, table_reader.survey(table, table_reader.required_types(table, columns))
+    )
 
 
-def encoded(x: Any, schema: Schema) -> Any:
+def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
     """The rows of a DataFrame, for a model that takes a table. Any other `x` is left as it is."""
     return encode_frame(x, schema.columns) if is_frame(x) and schema.columns else x
 
 
-def read_frame(frame: Any, options: Options) -> Source:
+def read_frame(frame: pd.DataFrame, options: Options) -> Source:
     """Reads a DataFrame that holds both the features and the label."""
-    return tables.read_table(_as_table(frame, skip_empty_rows=True), "table", options)
+    return table_reader.read_table(_as_table(frame, skip_empty_rows=True), "table", options)
 
 
-def _as_table(frame: Any, *, skip_empty_rows: bool = False) -> tables.Table:
+def _as_table(frame: pd.DataFrame, *, skip_empty_rows: bool = False) -> Table:
     if frame.columns.nlevels > 1:
         raise DataError("The DataFrame has several levels of column names. Flatten them to one.")
     header = [tidy(str(name)) for name in frame.columns]
     if "" in header[1:]:
         raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
 
-    def batches(positions: Sequence[int]) -> Iterator[tables.Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
         step = max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(1, len(header)))
         for start in range(0, len(frame), step):
             part = frame.iloc[start : start + step]
@@ -71,16 +81,18 @@ def _as_table(frame: Any, *, skip_empty_rows: bool = False) -> tables.Table:
             if len(rows):
                 yield rows.tolist(), [_cells(part.iloc[:, position]) for position in positions]
 
-    return tables.Table(
+    return Table(
         "The DataFrame",
         header,
         batches,
-        declared=frozenset(i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"),
-        remedy='If the column holds categories, convert it with .astype("category").',
+        declared_categorical=frozenset(
+            i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"
+        ),
+        categorical_remedy='If the column holds categories, convert it with .astype("category").',
     )
 
 
-def _cells(series: Any) -> Cells:
+def _cells(series: pd.Series) -> Cells:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         values = series.to_numpy()
         # A float16 is written with too few digits to give the same float32 again.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import gzip
 import io
@@ -10,30 +9,24 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import BinaryIO, cast
 
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.arrays.streams import BATCH_BYTES, COPY_AGAIN
+from tfpacbayes.readers.tables import text_encoding
 
 # A row's number, as a spreadsheet would show it, and its cells.
 Row = tuple[int, list[str]]
 
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
-_BYTES = "latin-1"  # Keeps every byte, so that each line can be decoded by itself.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, with which it starts.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class TextFile:
     """A file whose rows can be read again and again.
 
     Attributes:
-        windows_line: The first line read that was not UTF-8, and was taken for Windows-1252.
+        windows_line: In a file in Windows-1252, the first line read that was not plain ASCII.
     """
 
     def __init__(self, path: Path) -> None:
@@ -41,20 +34,22 @@ class TextFile:
         self.windows_line: int | None = None
         with path.open("rb") as file:
             # Browsers unpack downloads and keep the name, so the suffix is no guide.
-            self._packed = file.read(2) == b"\x1f\x8b"
-        if self._packed:
-            self._check_packing()
+            self._is_gzipped = file.read(2) == b"\x1f\x8b"
+        if self._is_gzipped:
+            self._check_gzip()
         with self._open() as file:
-            start = file.read(4096)
-        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-            raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
-        self._encoding = _encoding(start)
+            if file.read(4) in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+                raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
+            file.seek(0)
+            self._encoding = text_encoding.encoding_of(file)
+        if self._encoding is None:
+            raise self._not_decodable()
 
     def rows(self, separator: str) -> Iterator[Row]:
         """Yields the rows that are not wholly empty."""
         number, characters, separators, lines, ended = 1, 0, 0, 0, False
 
-        def counted() -> Iterator[str]:
+        def lines_within_limits() -> Iterator[str]:
             nonlocal characters, separators, lines, ended
             for line in self._lines():
                 characters += len(line)
@@ -67,7 +62,9 @@ class TextFile:
 
         try:
             # Strict parsing would refuse a space after a closing quote.
-            for row in csv.reader(counted(), delimiter=separator, skipinitialspace=True):
+            for row in csv.reader(
+                lines_within_limits(), delimiter=separator, skipinitialspace=True
+            ):
                 if ended or lines > 1:
                     self._check_quotes(number, row, separator, ended)
                 if "".join(row).strip():
@@ -101,15 +98,15 @@ class TextFile:
             f"{limits.MAX_ROW_CHARACTERS:,} characters. Save such data as arrays, with numpy.savez."
         )
 
-    def _open(self) -> IO[Any]:
-        return gzip.open(self.path) if self._packed else self.path.open("rb")  # type: ignore[return-value]
+    def _open(self) -> BinaryIO:
+        return cast(BinaryIO, gzip.open(self.path)) if self._is_gzipped else self.path.open("rb")
 
-    def _check_packing(self) -> None:
+    def _check_gzip(self) -> None:
         """Unpacking is far quicker than parsing, so damage is found first."""
         packed, unpacked = self.path.stat().st_size, 0
         try:
             with self._open() as file:
-                while chunk := file.read(BATCH_BYTES):
+                for chunk in iter(lambda: file.read(BATCH_BYTES), b""):
                     unpacked += len(chunk)
                     limits.check_ratio(unpacked, packed, self.path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -121,7 +118,7 @@ class TextFile:
         number = 0
         try:
             with io.TextIOWrapper(self._open(), self._encoding, newline="") as file:
-                while line := file.readline(limits.MAX_ROW_CHARACTERS + 1):
+                for line in iter(lambda: file.readline(limits.MAX_ROW_CHARACTERS + 1), ""):
                     number += 1
                     if "\0" in line:
                         raise DataError(
@@ -130,29 +127,15 @@ class TextFile:
                         )
                     if len(line) > limits.MAX_ROW_CHARACTERS:
                         raise self._too_long(number)
-                    if self._encoding == _BYTES and not line.isascii():
-                        line = self._decode(line.encode(_BYTES), number)
+                    if self._encoding == text_encoding.WINDOWS and not line.isascii():
+                        self.windows_line = self.windows_line or number
                     yield line.removeprefix("\ufeff")
         except UnicodeError as error:
-            raise DataError(
-                f"{self.path} is truncated, or is not UTF-8, UTF-16 or Windows-1252, from about "
-                f"line {max(number, 1)}. {_SAVE_AGAIN}"
-            ) from error
+            raise self._not_decodable(max(number, 1)) from error
 
-    def _decode(self, line: bytes, number: int) -> str:
-        try:
-            return line.decode("utf-8")
-        except UnicodeDecodeError:
-            self.windows_line = self.windows_line or number
-            return line.decode("cp1252")
-
-
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte of each digit and separator.
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if abs(even - odd) > len(start) / 16:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return _BYTES
+    def _not_decodable(self, line: int | None = None) -> DataError:
+        place = f", from about line {line}" if line else ""
+        return DataError(
+            f"{self.path} is truncated, mixes encodings, or is not UTF-8, UTF-16 or Windows-1252"
+            f"{place}. {_SAVE_AGAIN}"
+        )

@@ -6,9 +6,8 @@ Nothing is fitted. Given the types of the columns, a row's encoding depends on t
 from __future__ import annotations
 
 import dataclasses
-import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,58 +21,10 @@ from tfpacbayes.readers import limits, names
 from tfpacbayes.readers.labels import Labels
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, table_warnings
-from tfpacbayes.readers.tables.cells import Cells
-from tfpacbayes.readers.tables.column_types import Survey
+from tfpacbayes.readers.tables.column_types import ColumnSurvey
+from tfpacbayes.readers.tables.table import Table
 
 LABEL_NAMES = ("label", "class", "target", "y")
-_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")  # What pandas calls its index on reading it back.
-
-# The numbers by which the user knows some rows, and their cells in each of the columns asked for.
-Batch = tuple[Sequence[int], list[Cells]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """A file or a DataFrame, as named columns of cells.
-
-    Attributes:
-        title: What messages call it.
-        header: The name of each column, or "" for one that has none and is never read.
-        batches: Reads the columns at the given positions, from the first row to the last.
-        comma_separated: Whether 1.234 has a decimal point unless something says otherwise.
-        declared: The positions of the columns that the table itself calls categorical.
-        remedy: How to make the column whose name fills the braces categorical.
-        warnings: What was noticed so far. Reading may add to it.
-    """
-
-    title: str
-    header: Sequence[str]
-    batches: Callable[[Sequence[int]], Iterator[Batch]]
-    comma_separated: bool = True
-    declared: frozenset[int] = frozenset()
-    remedy: str = "If the column holds categories, pass --categorical={}."
-    warnings: list[str] = dataclasses.field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if len(self.header) > limits.MAX_COLUMNS:
-            raise DataError(
-                f"{self.title} has {len(self.header):,} columns, past the limit of "
-                f"{limits.MAX_COLUMNS:,}. Save such data as arrays, with numpy.savez."
-            )
-        seen: dict[str, int] = {}
-        for number, name in enumerate(self.header, 1):
-            if name and seen.setdefault(name, number) != number:
-                raise DataError(
-                    f"The header of {self.title} has the name {quote(name)} in both column "
-                    f"{seen[name]} and column {number}. Give each column a name of its own, in a "
-                    "row above the data."
-                )
-
-    def named(self) -> list[int]:
-        """The positions of the columns that hold data."""
-        return [
-            i for i, name in enumerate(self.header) if name and not _SAVED_INDEX.fullmatch(name)
-        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,8 +51,10 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     x = encode(table, layout)
     warnings = [*table.warnings, *classes.warnings(y)]
     if options.schema.columns is None:
-        if indexes := [name for name in table.header if _SAVED_INDEX.fullmatch(name)]:
-            warnings.append(f"Left out {listed(indexes)}, an index that pandas saved.")
+        if table.saved_indexes():
+            warnings.append(
+                f"Left out {listed(table.saved_indexes())}, an index that pandas saved."
+            )
         warnings += table_warnings.suspect_columns(x, y, layout.columns)
     return Source(
         name=name,
@@ -111,13 +64,13 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         value_range=None,
         columns=layout.columns,
         warnings=table_warnings.shortened(warnings),
-        **classes.fields(),
+        **classes.source_fields(),
     )
 
 
 def required_types(table: Table, columns: Sequence[Column]) -> dict[int, bool | None]:
     """Where a model's columns are in a table, and whether each is categorical."""
-    finder = names.Finder(table.header, table.title, "column")
+    finder = names.NameFinder(table.header, table.title, "column")
     types: dict[int, bool | None] = {}
     for name, categorical in columns:
         position = finder.find(name, "the model")
@@ -137,9 +90,9 @@ def survey(
     if not types:
         raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
     surveys = {
-        position: Survey(
+        position: ColumnSurvey(
             f"{table.title}, column {quote(table.header[position])},",
-            table.remedy.format(shlex.quote(table.header[position][:200])),
+            table.categorical_remedy.format(shlex.quote(table.header[position][:200])),
         )
         for position, categorical in types.items()
         if not categorical
@@ -188,13 +141,13 @@ def encode(table: Table, layout: Layout) -> NDArray[np.float32]:
 
 def _choose_columns(table: Table, options: Options) -> tuple[int, dict[int, bool | None]]:
     """The label's position, and the features' with their types where those are given."""
-    finder = names.Finder(table.header, table.title, "column")
+    finder = names.NameFinder(table.header, table.title, "column")
     ignored = {finder.find(name, "--ignore") for name in options.ignore}
     categorical = {finder.find(name, "--categorical") for name in options.categorical}
     required = options.schema.columns
     types = required_types(table, required or ())
     taken = ignored | types.keys()
-    left = [position for position in table.named() if position not in taken]
+    left = [position for position in table.data_positions() if position not in taken]
     if options.label is not None:
         label = finder.find(options.label, "--label")
     elif required is not None and len(left) == 1:
@@ -213,6 +166,6 @@ def _choose_columns(table: Table, options: Options) -> tuple[int, dict[int, bool
         if clash:
             raise DataError(f"The column {quote(table.header[min(clash)])} {reason}.")
     if required is None:
-        categorical |= table.declared
+        categorical |= table.declared_categorical
         types = {i: True if i in categorical else None for i in left if i != label}
     return label, types

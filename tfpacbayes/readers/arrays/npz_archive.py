@@ -10,10 +10,8 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfpacbayes.data.text import quote, tidy
 from tfpacbayes.errors import DataError
@@ -25,7 +23,7 @@ _MAX_DIMENSIONS = 32  # The limit of NumPy 1.
 
 
 @dataclasses.dataclass(frozen=True)
-class Member:
+class StoredArray:
     """One array of an open archive, of which only the header was read."""
 
     name: str
@@ -37,7 +35,7 @@ class Member:
     entry: zipfile.ZipInfo
     offset: int
 
-    def read(self) -> NDArray[Any]:
+    def read(self) -> np.ndarray:
         """The values, which are mapped from a temporary file if there are many."""
         if self.dtype.hasobject:
             raise DataError(
@@ -52,7 +50,8 @@ class Member:
         size = math.prod(self.shape) * self.dtype.itemsize
         if not size or not self.shape:
             raise DataError(f"{self.what} holds no examples: its shape is {self.shape}.")
-        if size != (stored := self.entry.file_size - self.offset):
+        stored = self.entry.file_size - self.offset
+        if size != stored:
             has = "fewer" if stored < size else "more"
             raise streams.wrong_size(self.what, self.dtype, self.shape, has)
         with _damage_reported(self.what), self.archive.open(self.entry) as stream:
@@ -68,7 +67,7 @@ class Member:
 
 
 @contextlib.contextmanager
-def open_archive(path: Path) -> Iterator[list[Member]]:
+def open_archive(path: Path) -> Iterator[list[StoredArray]]:
     """Yields the arrays of an archive, in the order in which they were saved."""
     with path.open("rb") as file:
         with _damage_reported(str(path)):
@@ -93,7 +92,7 @@ def open_archive(path: Path) -> Iterator[list[Member]]:
         yield [_read_header(path, archive, entry) for entry in entries]
 
 
-def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Member:
+def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> StoredArray:
     name = tidy(entry.filename.removesuffix(".npy"))
     what = f"{path}, array {quote(name)},"
     # zipfile unpacks the other methods without a bound on memory.
@@ -109,7 +108,7 @@ def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -
         if len(shape) > _MAX_DIMENSIONS or not all(0 <= size < 2**63 for size in shape):
             raise ValueError("its shape is impossible")
     shape = tuple(map(int, shape))
-    return Member(name, what, dtype, shape, fortran_order, archive, entry, start.tell())
+    return StoredArray(name, what, dtype, shape, fortran_order, archive, entry, start.tell())
 
 
 @contextlib.contextmanager

@@ -1,0 +1,65 @@
+"""What every source of a table offers: named columns, whose cells are read in batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from tfpacbayes.data.text import quote
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import limits
+from tfpacbayes.readers.tables.cells import Cells
+
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")  # What pandas calls its index on reading it back.
+
+# The numbers by which the user knows some rows, and their cells in each of the columns asked for.
+Batch = tuple[Sequence[int], list[Cells]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A file or a DataFrame, as named columns of cells.
+
+    Attributes:
+        title: What messages call it.
+        header: The name of each column, or "" for one that has none and is never read.
+        batches: Reads the columns at the given positions, from the first row to the last.
+        comma_separated: Whether 1.234 has a decimal point unless something says otherwise.
+        declared_categorical: The positions of the columns that the table itself calls categorical.
+        categorical_remedy: How to make the column whose name fills the braces categorical.
+        warnings: What was noticed so far. Reading may add to it.
+    """
+
+    title: str
+    header: Sequence[str]
+    batches: Callable[[Sequence[int]], Iterator[Batch]]
+    comma_separated: bool = True
+    declared_categorical: frozenset[int] = frozenset()
+    categorical_remedy: str = "If the column holds categories, pass --categorical={}."
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if len(self.header) > limits.MAX_COLUMNS:
+            raise DataError(
+                f"{self.title} has {len(self.header):,} columns, past the limit of "
+                f"{limits.MAX_COLUMNS:,}. Save such data as arrays, with numpy.savez."
+            )
+        seen: dict[str, int] = {}
+        for number, name in enumerate(self.header, 1):
+            if name and seen.setdefault(name, number) != number:
+                raise DataError(
+                    f"The header of {self.title} has the name {quote(name)} in both column "
+                    f"{seen[name]} and column {number}. Give each column a name of its own, in a "
+                    "row above the data."
+                )
+
+    def data_positions(self) -> list[int]:
+        """The positions of the columns that hold data."""
+        return [
+            i for i, name in enumerate(self.header) if name and not _SAVED_INDEX.fullmatch(name)
+        ]
+
+    def saved_indexes(self) -> list[str]:
+        """The names of the columns that hold an index which pandas saved."""
+        return [name for name in self.header if _SAVED_INDEX.fullmatch(name)]
