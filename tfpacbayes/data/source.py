@@ -42,6 +42,7 @@ class Source:
         inputs: For several arrays, the name of each and the shape of one of its rows. A row of
             `x` holds them flattened, one after another.
         warnings: What the user should know about how the data was read.
+        skipped_unlabelled: How many training rows were left out because they have no label.
     """
 
     name: str
@@ -55,3 +56,4 @@ class Source:
     columns: tuple[Column, ...] | None = None
     inputs: NamedShapes | None = None
     warnings: tuple[str, ...] = ()
+    skipped_unlabelled: int = 0

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Sequence
+import itertools
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -87,6 +88,24 @@ class Labels:
                 codes[value] = self._code(name_of(value), row)
         self._batches.append(np.array([codes[value] for value in values], np.int32))
 
+    def drop_missing(self, given: Sequence[str] | None = None) -> NDArray[np.bool_]:
+        """Forgets the rows without a label, and returns which of all rows are kept.
+
+        Args:
+            given: The names of the classes, if they are known beforehand.
+        """
+        is_class = np.array([not _is_missing(name, given or self._codes) for name in self._codes])
+        if not is_class.any():
+            raise DataError(f"{self._what} has no label in any row. Check --label.")
+        codes = np.concatenate(self._batches)
+        kept = is_class[codes]
+        new_codes = np.cumsum(is_class, dtype=np.int32) - 1
+        self._batches = [new_codes[codes[kept]]]
+        self._first_rows = list(itertools.compress(self._first_rows, is_class))
+        class_names = itertools.compress(self._codes, is_class)
+        self._codes = {name: code for code, name in enumerate(class_names)}
+        return kept
+
     def classes(self, given: Sequence[str] | None = None) -> Classes:
         """The classes that are `given`, or else the ones found, if they suit a classifier."""
         if given is not None:
@@ -128,14 +147,28 @@ class Labels:
             self._first_rows.append(row)
         return self._codes[name]
 
-    def _check_missing(self, classes: dict[str, int]) -> None:
+    def _check_missing(self, classes: Container[str]) -> None:
         for name, row in zip(self._codes, self._first_rows, strict=True):
-            # Beside "+", a "-" is the negative class.
-            if name.lower() in MISSING_MARKERS and not (name == "-" and "+" in classes):
+            if _is_missing(name, classes):
                 raise DataError(
                     f"{self._what} has a missing label, {quote(name)}, in row {row}. Fill it "
-                    "in or remove the row. If that is a class, give it another name."
+                    "in, or pass --skip_unlabelled to leave such rows out. If that is a class, "
+                    "give it another name."
                 )
+
+
+def _is_missing(name: str, classes: Container[str]) -> bool:
+    # Beside "+", a "-" is the negative class.
+    return name.lower() in MISSING_MARKERS and not (name == "-" and "+" in classes)
+
+
+def skipped_rows_warnings(count: int) -> list[str]:
+    """Says what leaving out `count` rows without a label means for the result."""
+    warning = (
+        f"Skipped {count:,} row(s) without a label. The result speaks only of rows like those "
+        "that have one."
+    )
+    return [warning] if count else []
 
 
 def unknown_label(name: str, place: object, classes: Classes) -> DataError:

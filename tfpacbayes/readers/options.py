@@ -15,3 +15,4 @@ class Options:
     categorical: tuple[str, ...]
     ignore: tuple[str, ...]
     schema: Schema
+    skip_unlabelled: bool

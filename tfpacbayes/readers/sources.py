@@ -55,6 +55,7 @@ def read_data(
     label: str | None = None,
     categorical: Iterable[str] = (),
     ignore: Iterable[str] = (),
+    skip_unlabelled: bool = False,
     schema: Schema = Schema(),  # noqa: B008 (It is frozen.)
 ) -> Source:
     """Reads a classification data set. Nothing is fitted to it, and no stored code is run.
@@ -66,6 +67,8 @@ def read_data(
         label: The column or array that holds the labels, unless it has a usual name.
         categorical: Columns that hold categories, even if they look like numbers.
         ignore: Columns or arrays to leave out.
+        skip_unlabelled: Whether to leave out the rows of a table or of arrays that have no label.
+            Otherwise such a row is refused.
         schema: What an existing model takes and returns. The reader follows it, and infers the
             rest.
 
@@ -82,7 +85,7 @@ def read_data(
         ((1797, 64), 10)
     """
     label = None if label is None else str(label)
-    options = Options(label, _as_names(categorical), _as_names(ignore), schema)
+    options = Options(label, _as_names(categorical), _as_names(ignore), schema, skip_unlabelled)
     try:
         source = _read(name, options)
     except OSError as error:

@@ -18,7 +18,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names
 from tfpacbayes.readers.arrays import npz_archive, streams
 from tfpacbayes.readers.arrays.npz_archive import StoredArray
-from tfpacbayes.readers.labels import Labels
+from tfpacbayes.readers.labels import Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")
@@ -36,15 +36,19 @@ def read_npz(path: Path, options: Options) -> Source:
         chosen = [train, test] if test else [train]
         _check_shapes(chosen)
         labels = [_read_labels(split[-1]) for split in chosen]
+        kept = None
+        if options.skip_unlabelled:
+            kept = [split.drop_missing(schema.class_names) for split in labels]
         width = math.prod(train[-1].shape[1:])
         one_hot = [str(number) for number in range(width)] if width > 1 else None
         classes = labels[0].classes(schema.class_names or one_hot)
         ys = [split.numbers(classes) for split in labels]
-        xs, columns = _read_inputs([split[:-1] for split in chosen], schema)
+        xs, columns = _read_inputs([split[:-1] for split in chosen], schema, kept)
     used = {member.name for split in chosen for member in split}
     ignored = {_role(name) for name in options.ignore}
     unused = [m.name for m in members if m.name not in used and _role(m.name) not in ignored]
-    warnings = classes.warnings(ys[0])
+    skipped = [int((~rows).sum()) for rows in kept] if kept else [0]
+    warnings = [*skipped_rows_warnings(sum(skipped)), *classes.warnings(ys[0])]
     if unused:
         warnings.append(f"These arrays are not used: {listed(unused, 10)}.")
     inputs = schema.inputs
@@ -64,6 +68,7 @@ def read_npz(path: Path, options: Options) -> Source:
         columns=columns,
         inputs=inputs,
         warnings=tuple(warnings),
+        skipped_unlabelled=skipped[0],
         **classes.source_fields(),
     )
 
@@ -164,19 +169,20 @@ def _read_labels(member: StoredArray) -> Labels:
         part = values[rows]
         if width > 1:
             valid = ((part == 1).sum(axis=1) == 1) & ((part == 0).sum(axis=1) == width - 1)
-            if not valid.all():
-                row = rows.start + valid.argmin()
+            unlabelled = ((part == 0) | np.isnan(part)).all(axis=1)
+            if not (valid | unlabelled).all():
+                row = rows.start + (valid | unlabelled).argmin()
                 raise DataError(f"{member.what} is not one-hot in row {row}. {expected}")
-            part = part.argmax(axis=1)
+            part = np.where(unlabelled, np.nan, part.argmax(axis=1))
         part = part.astype(np.uint8) if part.dtype == bool else part
         labels.add(part, range(rows.start, rows.start + len(part)))
     return labels
 
 
 def _read_inputs(
-    splits: list[list[StoredArray]], schema: Schema
+    splits: list[list[StoredArray]], schema: Schema, kept: list[NDArray[np.bool_]] | None
 ) -> tuple[list[np.ndarray], tuple[Column, ...] | None]:
-    """The `x` of each split, and its columns if it is a table with gaps."""
+    """The `x` of each split, and its columns if it is a table with gaps. `kept` chooses rows."""
     first = splits[0][0]
     for member, (name, shape) in zip(splits[0], schema.inputs or (), strict=False):
         if not fits(member.shape[1:], shape):
@@ -188,6 +194,8 @@ def _read_inputs(
     tabular = not packed and len(first.shape) == 2
     found = [[_read_numbers(member, gaps=tabular) for member in split] for split in splits]
     xs = [[array for array, _ in split] for split in found]
+    if kept:
+        xs = [[_only_rows(x, rows) for x in split] for split, rows in zip(xs, kept, strict=True)]
     if packed:
         return [_pack(x, first.what) for x in xs], None
     if not tabular or not (schema.columns or any(split[0][1] for split in found)):
@@ -218,6 +226,13 @@ def _read_numbers(member: StoredArray, *, gaps: bool) -> tuple[np.ndarray, bool]
             )
         has_gaps = has_gaps or bool(np.isnan(part).any())
     return values, has_gaps
+
+
+def _only_rows(values: np.ndarray, kept: NDArray[np.bool_]) -> np.ndarray:
+    spool = Spool(values.shape[1:], values.dtype)
+    for rows in streams.batches(values):
+        spool.append(values[rows][kept[rows]])
+    return spool.array()
 
 
 def _pack(parts: Sequence[np.ndarray], what: str) -> NDArray[np.float32]:

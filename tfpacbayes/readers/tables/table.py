@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tfpacbayes.data.text import quote
 from tfpacbayes.errors import DataError
@@ -54,12 +58,38 @@ class Table:
                     "row above the data."
                 )
 
+    def describe_column(self, position: int) -> str:
+        """How a message about a column begins."""
+        return f"{self.title}, column {quote(self.header[position])},"
+
     def data_positions(self) -> list[int]:
         """The positions of the columns that hold data."""
         return [
             i for i, name in enumerate(self.header) if name and not _SAVED_INDEX.fullmatch(name)
         ]
 
+    def only_rows(self, kept: NDArray[np.bool_]) -> Table:
+        """The same table without the rows for which `kept` is false."""
+
+        def batches(positions: Sequence[int]) -> Iterator[Batch]:
+            start = 0
+            for rows, columns in self.batches(positions):
+                chosen = kept[start : start + len(rows)]
+                start += len(rows)
+                if chosen.any():
+                    yield (
+                        list(itertools.compress(rows, chosen)),
+                        [_chosen_cells(cells, chosen) for cells in columns],
+                    )
+
+        return dataclasses.replace(self, batches=batches)
+
     def saved_indexes(self) -> list[str]:
         """The names of the columns that hold an index which pandas saved."""
         return [name for name in self.header if _SAVED_INDEX.fullmatch(name)]
+
+
+def _chosen_cells(cells: Cells, chosen: NDArray[np.bool_]) -> Cells:
+    if isinstance(cells, np.ndarray):
+        return cells[chosen]
+    return list(itertools.compress(cells, chosen))

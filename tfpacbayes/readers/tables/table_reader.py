@@ -18,7 +18,7 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names
-from tfpacbayes.readers.labels import Labels
+from tfpacbayes.readers.labels import Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, table_warnings
 from tfpacbayes.readers.tables.column_types import ColumnSurvey
@@ -40,7 +40,10 @@ class Layout:
 def read_table(table: Table, name: str, options: Options) -> Source:
     """Reads a table that holds both the features and the label."""
     label, types = _choose_columns(table, options)
-    labels = Labels(f"{table.title}, column {quote(table.header[label])},")
+    skipped = 0
+    if options.skip_unlabelled:  # First, since whatever else such a row holds does not matter.
+        table, skipped = _without_unlabelled(table, label, options.schema.class_names)
+    labels = Labels(table.describe_column(label))
     layout = survey(table, types, (label, labels))
     if not layout.rows:
         raise DataError(f"{table.title} has a header, but no rows. Check that it is complete.")
@@ -49,7 +52,7 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     classes = labels.classes(options.schema.class_names)
     y = labels.numbers(classes)
     x = encode(table, layout)
-    warnings = [*table.warnings, *classes.warnings(y)]
+    warnings = [*skipped_rows_warnings(skipped), *table.warnings, *classes.warnings(y)]
     if options.schema.columns is None:
         if table.saved_indexes():
             warnings.append(
@@ -64,6 +67,7 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         value_range=None,
         columns=layout.columns,
         warnings=table_warnings.shortened(warnings),
+        skipped_unlabelled=skipped,
         **classes.source_fields(),
     )
 
@@ -91,7 +95,7 @@ def survey(
         raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
     surveys = {
         position: ColumnSurvey(
-            f"{table.title}, column {quote(table.header[position])},",
+            table.describe_column(position),
             table.categorical_remedy.format(shlex.quote(table.header[position][:200])),
         )
         for position, categorical in types.items()
@@ -137,6 +141,17 @@ def encode(table: Table, layout: Layout) -> NDArray[np.float32]:
     if len(x) != layout.rows:
         raise DataError(f"{table.title} changed while it was read. Try again once it is complete.")
     return x
+
+
+def _without_unlabelled(
+    table: Table, label: int, class_names: Sequence[str] | None
+) -> tuple[Table, int]:
+    """The rows that have a label, and the number of the others."""
+    labels = Labels(table.describe_column(label))
+    for rows, (part,) in table.batches([label]):
+        labels.add(part, rows)
+    kept = labels.drop_missing(class_names)
+    return table.only_rows(kept), int((~kept).sum())
 
 
 def _choose_columns(table: Table, options: Options) -> tuple[int, dict[int, bool | None]]:
