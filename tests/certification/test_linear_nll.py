@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 from tf_keras import layers
 
 import tfpacbayes as pb
-from helpers import blobs, fit, mlp
+from helpers import blobs, fit
 
 X, Y = blobs()
 PRIOR = pb.Gaussian(0.5, zero_mean=True)
@@ -149,8 +149,14 @@ def test_only_one_scale_around_zero_is_accepted(prior):
 
 
 @pytest.mark.parametrize(
-    "options", [{"radius": 0}, {"radius": math.inf}, {"outside": "x"}, {"delta": 1}]
+    ("options", "message"),
+    [
+        ({"radius": 0}, "positive, finite radius"),
+        ({"radius": math.inf}, "positive, finite radius"),
+        ({"outside": "x"}, "outside='refuse' or 'project'"),
+        ({"delta": 1}, "delta strictly between 0 and 1"),
+    ],
 )
-def test_bad_options(options):
-    with refused("Expected"):
-        pb.certify_linear_nll(pb.convert(mlp()), X, Y, **{"radius": 8, **options})
+def test_bad_options(model, options, message):
+    with refused(message):
+        pb.certify_linear_nll(model, X, Y, **{"radius": 8, **options})
