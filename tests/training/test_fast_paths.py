@@ -10,7 +10,8 @@ from tf_keras import layers, optimizers
 
 import tfpacbayes as pb
 from helpers import blobs, dataset, every_layer, fit, mlp
-from tfpacbayes.layers import fusion, noise
+from tfpacbayes.layers import noise
+from tfpacbayes.training.speed import fusion, hashed_noise
 from tfpacbayes.training.speed.updates import fuse_updates
 
 
@@ -42,8 +43,7 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
     x, y = map(tf.constant, blobs(20))
     monkeypatch.setattr(fusion, "MIN_SIZE", 1)
     # Both sides need the same noise, and only a fused step would hash it.
-    start = noise.Noise.__init__
-    monkeypatch.setattr(noise.Noise, "__init__", lambda *arguments, hashed: start(*arguments))
+    monkeypatch.setattr(hashed_noise, "HashedNoise", noise.Noise)
     used, fused = [], fusion.fused
     monkeypatch.setattr(fusion, "fused", lambda *a, **k: used.append(1) or fused(*a, **k))
 
@@ -61,13 +61,13 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
 
 def test_hashed_noise_is_gaussian_and_fresh():
     counter, like = tf.Variable(0, dtype=tf.int64), tf.zeros((200, 500))
-    calls = [noise.Noise(seed, counter, hashed=True) for seed in (7, 7, 8)]
+    calls = [hashed_noise.HashedNoise(seed, counter) for seed in (7, 7, 8)]
     draws = [call.normal(like).numpy().ravel() for call in calls for _ in range(2)]
     signs = calls[0].signs(like).numpy().ravel()
     assert all(stats.kstest(draw, "norm").pvalue > 1e-4 for draw in draws)
     uniform = np.float32([-1 + 2**-23, -0.999, -0.5, 2**-23, 0.1, 0.9, 0.99999])
     expected = stats.norm.ppf((1 + np.float64(uniform)) / 2)
-    np.testing.assert_allclose(noise._gaussian(tf.constant(uniform)), expected, rtol=1e-3)
+    np.testing.assert_allclose(hashed_noise._gaussian(tf.constant(uniform)), expected, rtol=1e-3)
     assert set(signs) == {-1, 1}
     series = [*draws, signs, *(np.roll(draws[0], lag) for lag in (1, 2, 500, 512))]
     correlations = np.corrcoef([*series, *(np.square(draw) for draw in draws)])
@@ -85,8 +85,9 @@ def test_hashed_noise_is_gaussian_and_fresh():
 )
 def test_a_fused_update_equals_the_stock_one(make):
     stock, ours = make(), make()
+    ours.jit_compile = False  # With a GPU it is on, and then the stock update is kept.
     fuse_updates(ours)
-    assert ours.jit_compile or ours.update_step.__func__ is not stock.update_step.__func__
+    assert ours.update_step.__func__ is not stock.update_step.__func__
     values = []
     for optimizer in (stock, ours):
         variable = tf.Variable([1.0, -2.0, 0.5])
@@ -120,7 +121,7 @@ def test_several_steps_a_call_change_nothing_that_a_user_sees():
     assert paced.optimizer.iterations == single.optimizer.iterations == 100
     assert batches.seen == 2 * list(range(50))
 
-    functions = (paced.train_function, paced._pace._several_steps)
+    functions = (paced.train_function, paced._steps_per_call._several_steps)
     traces = [function.experimental_get_tracing_count() for function in functions]
     assert min(traces) > 0
     paced.fit(x, y, callbacks=[batches], verbose=0, **options)

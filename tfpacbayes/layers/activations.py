@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 import tf_keras
@@ -14,15 +12,16 @@ NAMES = (
 )  # fmt: skip
 
 
-def activation_name(function: Any) -> str:
+def activation_name(function: object) -> str:
     """Recognises a function by identity, because a user's own may have a standard name.
 
     Raises:
         ValueError: It is not one of `NAMES`.
     """
     for name in NAMES:
-        known = (keras.activations.get(name), tf_keras.activations.get(name))
-        if any(function is candidate for candidate in (*known, getattr(tf.nn, name, known))):
+        known = [keras.activations.get(name), tf_keras.activations.get(name)]
+        known += [getattr(tf.nn, name)] if hasattr(tf.nn, name) else []
+        if any(function is candidate for candidate in known):
             return name
     raise ValueError(
         f"its activation {getattr(function, '__name__', type(function).__name__)!r} is unknown. "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from tfpacbayes.bounds.priors import (
     prior_from_config,
     prior_to_config,
 )
-from tfpacbayes.layers import weight_pass
+from tfpacbayes.layers import divergences, shortcuts
 from tfpacbayes.layers.activations import activation_name
 from tfpacbayes.layers.noise import Noise
 from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_initialisation
@@ -36,6 +37,14 @@ class BayesianLayer(tf_keras.layers.Layer):
 
     The kernel and the bias each have the variables `<part>_mean` and `<part>_log_stddev`, and
     a constant `<part>_centre` unless their prior is centred on zero.
+
+    Args:
+        *args: As for the stock layer, such as `units`.
+        prior: By default `Gaussian()`.
+        use_bias: Whether the layer has a bias.
+        seed: Fixes the initial means and the noise.
+        given_centre: Whether the prior is centred on weights that are assigned later.
+        **kwargs: As for the stock layer, without its `*_fn` arguments.
     """
 
     SHAPE_ARGUMENTS: tuple[str, ...]
@@ -49,7 +58,8 @@ class BayesianLayer(tf_keras.layers.Layer):
         given_centre: bool = False,
         **kwargs: Any,
     ) -> None:
-        if replaced := sorted(name for name in kwargs if name.endswith("_fn")):
+        replaced = sorted(name for name in kwargs if name.endswith("_fn"))
+        if replaced:
             raise TypeError(f"{', '.join(replaced)} cannot be certified. Pass `prior=` instead.")
         prior = Gaussian() if prior is None else prior
         check_prior(prior)
@@ -87,6 +97,11 @@ class BayesianLayer(tf_keras.layers.Layer):
         return math.prod(self.kernel_mean.shape[:-1])
 
     @property
+    def noise_seed(self) -> int:
+        """The seed of the training noise. Halving it leaves room for the replicas' streams."""
+        return derive_seed(self.seed, "noise") // 2
+
+    @property
     def kernel_posterior(self) -> distributions.Distribution:
         """The kernel's distribution, as in the stock layer."""
         return self._posterior("kernel")
@@ -96,7 +111,7 @@ class BayesianLayer(tf_keras.layers.Layer):
         """The bias's distribution, as in the stock layer."""
         return self._posterior("bias") if self.use_bias else None
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: tf.TensorShape) -> None:
         """Creates the variables, with the posterior at a seeded initialisation."""
         channels = tf.TensorShape(input_shape)[-1]
         if channels is None:
@@ -139,13 +154,44 @@ class BayesianLayer(tf_keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """Applies the layer with freshly drawn weights, in training and in inference alike."""
-        seed = derive_seed(self.seed, "noise") // 2
-        noise = Noise(seed, self.noise_counter, hashed=weight_pass.fuses(self))
+        noise = self._new_noise()
         return self._sample_outputs(tf.cast(inputs, tf.float32), noise)
 
     def kl(self) -> tf.Tensor:
         """The differentiable KL of the kernel and the bias, in float32."""
-        return tf.add_n([weight_pass.kl_of(self, part) for part in self.parts])
+        lent = shortcuts.lent()
+        return tf.add_n([lent.kl_of(self, p) if lent else self.kl_of(p) for p in self.parts])
+
+    def kl_of(self, part: str) -> tf.Tensor:
+        """The differentiable KL of the "kernel" or the "bias"."""
+        mean, log_stddev = self.mean_and_log_stddev(part)
+        offset = mean - getattr(self, f"{part}_centre") if self.has_centre else mean
+        sums = divergences.kl_sums(offset, tf.exp(log_stddev), log_stddev, self.mixture())
+        return self.kl_from_sums(part, sums)
+
+    def kl_from_sums(self, part: str, sums: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Finishes what `divergences.kl_sums` began."""
+        if isinstance(self.prior, SpikeAndSlab):
+            return sums[0]
+        size = math.prod(getattr(self, f"{part}_mean").shape)
+        return divergences.gaussian_kl(sums[0], sums[1], size, self.prior.stddev)
+
+    def mixture(self) -> tf.Tensor | None:
+        """The weights of the spike and the slab, then their standard deviations, if it has them."""
+        if not isinstance(self.prior, SpikeAndSlab):
+            return None
+        if self.learns_mixture:
+            log_odds, log_spike, log_slab = tf.unstack(self.mixture_logs)
+            weights = [tf.sigmoid(log_odds), tf.sigmoid(-log_odds)]
+            spike, slab = tf.exp(log_spike), tf.exp(log_slab)
+        else:
+            fixed_weights, (spike, _) = self.prior.components(self.fan_in)
+            weights, slab = list(fixed_weights), self.slab_stddev
+        return tf.stack([*weights, spike, slab / math.sqrt(self.fan_in)])
+
+    def mean_and_log_stddev(self, part: str) -> tuple[tf.Variable, tf.Variable]:
+        """The posterior's variables for the "kernel" or the "bias"."""
+        return getattr(self, f"{part}_mean"), getattr(self, f"{part}_log_stddev")
 
     def current_prior(self) -> Prior:
         """The prior with its scales where training has left them, snapped to the lattice."""
@@ -187,19 +233,34 @@ class BayesianLayer(tf_keras.layers.Layer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         raise NotImplementedError
 
+    def _new_noise(self) -> Noise:
+        lent = shortcuts.lent()
+        return lent.new_noise(self) if lent else Noise(self.noise_seed, self.noise_counter)
+
+    def _weights_as(
+        self, part: str, form: shortcuts.Form, noise: Noise | None = None
+    ) -> tuple[tf.Tensor, ...]:
+        """The "kernel" or the "bias", in the form that an estimator needs."""
+        mean, log_stddev = self.mean_and_log_stddev(part)
+        draws = {"noise": noise.normal(mean)} if noise else {}
+        lent = shortcuts.lent()
+        if lent:
+            return lent.weights_as(self, part, form, **draws)
+        return form(mean, tf.exp(log_stddev), **draws)
+
     def _initial_stddev(self, fan_in: int) -> float:
         if isinstance(self.prior, SpikeAndSlab):
             return self.prior.spike_stddev
         return self.prior.stddev or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)
 
-    def _add_variable(self, name: str, value: NDArray[Any], *, trainable: bool) -> None:
-        def initializer(shape: Any, dtype: Any = None) -> tf.Tensor:
+    def _add_variable(self, name: str, value: NDArray[np.floating], *, trainable: bool) -> None:
+        def initializer(shape: tf.TensorShape, dtype: tf.DType | None = None) -> tf.Tensor:
             return tf.constant(value, tf.float32)
 
         weight = self.add_weight(name, value.shape, initializer=initializer, trainable=trainable)
         setattr(self, name, weight)
 
     def _posterior(self, part: str) -> distributions.Distribution:
-        mean = getattr(self, f"{part}_mean")
-        normal = distributions.Normal(mean, tf.exp(getattr(self, f"{part}_log_stddev")))
+        mean, log_stddev = self.mean_and_log_stddev(part)
+        normal = distributions.Normal(mean, tf.exp(log_stddev))
         return distributions.Independent(normal, mean.shape.rank)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 import tf_keras
@@ -31,12 +30,14 @@ class MixtureDivergence:
         stddevs: The standard deviations s_j. Pass a `tf.Variable` for one that changes.
     """
 
-    def __init__(self, *, weights: Sequence[float], stddevs: Sequence[Any]) -> None:
+    def __init__(self, *, weights: Sequence[float], stddevs: Sequence[float | tf.Variable]) -> None:
         check_mixture(weights, [float(stddev) for stddev in stddevs])
         self.weights = [float(weight) for weight in weights]
         self.stddevs = list(stddevs)
 
-    def __call__(self, posterior: Any, prior: Any = None, sample: Any = None) -> tf.Tensor:
+    def __call__(
+        self, posterior: distributions.Distribution, prior: object = None, sample: object = None
+    ) -> tf.Tensor:
         """Returns the bound, summed over the weights of `posterior`."""
         while isinstance(posterior, distributions.Independent):
             posterior = posterior.distribution
@@ -48,21 +49,24 @@ class MixtureDivergence:
         mean, stddev = posterior.mean(), posterior.stddev()
         return mixture_kl(mean, stddev, tf.math.log(stddev), self.weights, self.stddevs)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, list[float]]:
         """Returns the arguments, with each variable at its present value."""
         return {"weights": self.weights, "stddevs": [float(stddev) for stddev in self.stddevs]}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> MixtureDivergence:
+    def from_config(cls, config: dict[str, list[float]]) -> MixtureDivergence:
         """Undoes `get_config`."""
         return cls(**config)
 
 
-def gaussian_sums(
-    offset: tf.Tensor, stddev: tf.Tensor, log_stddev: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """All that `gaussian_kl` needs to know of a tensor."""
-    return tf.reduce_sum(tf.square(offset) + tf.square(stddev)), tf.reduce_sum(log_stddev)
+def kl_sums(
+    offset: tf.Tensor, stddev: tf.Tensor, log_stddev: tf.Tensor, mixture: tf.Tensor | None
+) -> tuple[tf.Tensor, ...]:
+    """The sums over a tensor's weights: the two for `gaussian_kl`, or the KL to a mixture."""
+    if mixture is None:
+        return tf.reduce_sum(tf.square(offset) + tf.square(stddev)), tf.reduce_sum(log_stddev)
+    parameters = tf.unstack(mixture, 4)
+    return (mixture_kl(offset, stddev, log_stddev, parameters[:2], parameters[2:]),)
 
 
 def gaussian_kl(
@@ -78,8 +82,8 @@ def mixture_kl(
     offset: tf.Tensor,
     stddev: tf.Tensor,
     log_stddev: tf.Tensor,
-    weights: Sequence[Any],
-    prior_stddevs: Sequence[Any],
+    weights: Sequence[float | tf.Tensor],
+    prior_stddevs: Sequence[float | tf.Tensor],
 ) -> tf.Tensor:
     """MacAulay's upper bound on the KL of one tensor to a mixture."""
     second_moment = tf.square(offset) + tf.square(stddev)

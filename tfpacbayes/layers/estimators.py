@@ -2,21 +2,25 @@
 
 They take the stock layer's shape and activation arguments, and these in place of its functions:
 `prior` (default `Gaussian()`), `use_bias`, and `seed` for the initialisation and the noise.
+
+```python
+hidden = pb.layers.DenseFlipout(32, activation="relu", prior=pb.Gaussian(0.05))
+model = pb.convert(tf_keras.Sequential([tf_keras.Input((4,)), hidden, tf_keras.layers.Dense(3)]))
+```
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 import tf_keras
 from tensorflow_probability import layers as tfp_layers
 
-from tfpacbayes.layers import fusion
+from tfpacbayes.layers import shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.noise import Noise
-from tfpacbayes.layers.weight_pass import Form, drawn, fuses
+from tfpacbayes.layers.shortcuts import Form, Scatter
 
 # The ordinary layer that each stands for.
 PLAIN_KINDS = {
@@ -32,7 +36,6 @@ PLAIN_KINDS = {
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 # Without it the square root has no gradient on an all-zero row.
 _VARIANCE_FLOOR = 1e-16
-Scatter = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class BayesianDense(BayesianLayer):
@@ -86,9 +89,9 @@ class _Table(tf_keras.layers.Layer):
 
 class _Reparameterization(BayesianLayer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
-        outputs = self.apply_kernel(inputs, *drawn(self, "kernel", _weights, noise))
+        outputs = self.apply_kernel(inputs, *self._weights_as("kernel", _one_draw, noise))
         if self.use_bias:
-            outputs = tf.nn.bias_add(outputs, *drawn(self, "bias", _weights, noise))
+            outputs = tf.nn.bias_add(outputs, *self._weights_as("bias", _one_draw, noise))
         return self.activation(outputs)
 
 
@@ -98,26 +101,26 @@ class _TwoMaps(BayesianLayer):
     def _two_maps(
         self, inputs: tf.Tensor, second_inputs: tf.Tensor, form: Form, noise: Noise | None = None
     ) -> list[tf.Tensor]:
-        kernels = drawn(self, "kernel", form, noise)
+        kernels = self._weights_as("kernel", form, noise)
         outputs = list(map(self.apply_kernel, (inputs, second_inputs), kernels))
         if self.use_bias:
-            return list(map(tf.nn.bias_add, outputs, drawn(self, "bias", form, noise)))
+            return list(map(tf.nn.bias_add, outputs, self._weights_as("bias", form, noise)))
         return outputs
 
-    def _activated(
+    def _noisy_outputs(
         self, scatter: Scatter, mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor
     ) -> tf.Tensor:
-        run = fusion.fused if fuses(self) else fusion.plain
-        relu = self.activation is tf_keras.activations.relu
-        learned = {"mean": mean, "spread": spread}
-        (outputs,) = run(_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)
-        return outputs if relu else self.activation(outputs)
+        lent = shortcuts.lent()
+        if lent:
+            return lent.noisy_outputs(self, scatter, mean, spread, noise)
+        return self.activation(mean + scatter(spread, noise))
 
 
 class _Flipout(_TwoMaps):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
-        outputs, change = self._two_maps(inputs, inputs * noise.signs(inputs), _perturbation, noise)
-        return self._activated(_flipped, outputs, change, noise.signs(change))
+        flipped_inputs = inputs * noise.signs(inputs)
+        outputs, change = self._two_maps(inputs, flipped_inputs, _perturbation, noise)
+        return self._noisy_outputs(_flipped, outputs, change, noise.signs(change))
 
 
 @_register
@@ -143,7 +146,7 @@ class DenseLocalReparameterization(
 
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         mean, variance = self._two_maps(inputs, tf.square(inputs), _moments)
-        return self._activated(_gaussian, mean, variance, noise.normal(mean))
+        return self._noisy_outputs(_gaussian, mean, variance, noise.normal(mean))
 
 
 @_register
@@ -191,7 +194,7 @@ class Convolution2DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution
     """A convolution that draws once for each batch, and flips signs for each example."""
 
 
-def _weights(mean: tf.Tensor, stddev: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor]:
+def _one_draw(mean: tf.Tensor, stddev: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor]:
     return (mean + stddev * noise,)
 
 
@@ -209,10 +212,3 @@ def _flipped(change: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
 
 def _gaussian(variance: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(variance + _VARIANCE_FLOOR) * noise
-
-
-def _outputs(
-    mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor, scatter: Scatter, relu: bool
-) -> tuple[tf.Tensor]:
-    outputs = mean + scatter(spread, noise)
-    return (tf.nn.relu(outputs) if relu else outputs,)

@@ -21,16 +21,16 @@ from tfpacbayes.graph import allow_list, heads
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.layers import noise
+from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
-from tfpacbayes.layers.weight_pass import training_step
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import feeding, fit_arguments, keras_3
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
-from tfpacbayes.training.speed import pacing
+from tfpacbayes.training.speed.fused_step import FusedStep
+from tfpacbayes.training.speed.steps_per_call import SeveralStepsPerCall
 from tfpacbayes.training.speed.updates import fuse_updates
 from tfpacbayes.training.stem import Stem
 
@@ -109,8 +109,9 @@ class BayesianModel(tf_keras.Model):
         super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
         given = self._compile_config.config
         if given["jit_compile"] is None:
-            self.jit_compile = pacing.whole_step_under_xla(self)
-        self._pace = pacing.Pace() if given["steps_per_execution"] is None else None
+            self.jit_compile = self._is_quicker_under_xla()
+        ours_to_choose = given["steps_per_execution"] is None
+        self._steps_per_call = SeveralStepsPerCall() if ours_to_choose else None
         fuse_updates(self.optimizer)
         source = trace(self)
         self._head, self._classes = source.blueprint.head, source.classes
@@ -135,9 +136,9 @@ class BayesianModel(tf_keras.Model):
         self._count(arguments)
         needs_inputs = getattr(self.loss, "gradient_penalty", 0)
         arguments = feeding.fed(arguments, None if needs_inputs else self._stem)
-        if self._pace is None:
+        if self._steps_per_call is None:
             return super().fit(**arguments)
-        with self._pace.fitting(self, arguments.get("callbacks")) as callbacks:
+        with self._steps_per_call.fitting(self, arguments.get("callbacks")) as callbacks:
             return super().fit(**{**arguments, "callbacks": callbacks})
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
@@ -189,7 +190,7 @@ class BayesianModel(tf_keras.Model):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         """As in Keras."""
-        with training_step():
+        with shortcuts.lend(FusedStep()):
             return dict(super().train_step(data))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -223,6 +224,11 @@ class BayesianModel(tf_keras.Model):
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
 
+    def _is_quicker_under_xla(self) -> bool:
+        """True on one GPU. On a CPU our own kernels are quicker, and several replicas fail."""
+        distributed = self.distribute_strategy.num_replicas_in_sync > 1
+        return bool(tf.config.list_logical_devices("GPU")) and not (distributed or self.run_eagerly)
+
     def _compiled_monitor(self) -> Monitor:
         if self._monitor is None:
             raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
@@ -248,7 +254,8 @@ class BayesianModel(tf_keras.Model):
 
     def _mean_squared_gradient_norm(self, x: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
-        with training_step(False), tf.GradientTape(watch_accessed_variables=False) as tape:
+        # The penalty is differentiated again, which the shortcuts do not allow.
+        with shortcuts.lend(None), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             # No layer mixes examples, so the sum's gradient holds each example's own.
             total = -tf.reduce_sum(targets * heads.log_probabilities(self(x), self._head))

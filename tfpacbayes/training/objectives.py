@@ -6,7 +6,7 @@ import math
 
 import tensorflow as tf
 
-from tfpacbayes.layers import fusion
+from tfpacbayes.training.speed import fusion
 
 _NEWTON_STEPS = 8
 _RISK_MARGIN = 1e-9

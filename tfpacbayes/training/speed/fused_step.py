@@ -1,95 +1,83 @@
-"""One pass over a tensor of a Bayesian layer, which serves both its estimator and its KL."""
+"""The shortcuts that one training step lends to the Bayesian layers.
+
+A layer's estimator and its KL both read every weight, so one pass computes the two together. In a
+large layer that pass is one XLA kernel, and the noise comes from a quick hash.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import tensorflow as tf
+import tf_keras
 
-from tfpacbayes.bounds.priors import Gaussian
-from tfpacbayes.layers import divergences, fusion
+from tfpacbayes.layers import divergences
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.noise import Noise
-
-# From a tensor's means and standard deviations, and perhaps its noise, to what an estimator needs.
-Form = Callable[..., tuple[tf.Tensor, ...]]
-_TRAINING_KLS: contextvars.ContextVar[dict[tuple[int, str], tf.Tensor] | None] = (
-    contextvars.ContextVar("training_kls", default=None)
-)
+from tfpacbayes.layers.shortcuts import Form, Scatter
+from tfpacbayes.training.speed import fusion, hashed_noise
 
 
-@contextlib.contextmanager
-def training_step(active: bool = True) -> Iterator[None]:
-    """Inside this block, layers fuse their work, and `kl` reuses what their calls computed.
+class FusedStep:
+    """The `Shortcuts` for one step.
 
-    The weights must not change between the two, and nothing may be differentiated twice.
+    The weights must not change while it is on loan, and nothing may be differentiated twice.
     """
-    token = _TRAINING_KLS.set({} if active else None)
-    try:
-        yield
-    finally:
-        _TRAINING_KLS.reset(token)
+
+    def __init__(self) -> None:
+        self._kls: dict[tuple[int, str], tf.Tensor] = {}
+
+    def new_noise(self, layer: BayesianLayer) -> Noise:
+        noise_class = hashed_noise.HashedNoise if _is_large(layer) else Noise
+        return noise_class(layer.noise_seed, layer.noise_counter)
+
+    def weights_as(
+        self, layer: BayesianLayer, part: str, form: Form, **noise: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        """Also computes the KL of these weights, and keeps it for `kl_of`."""
+        mean, log_stddev = layer.mean_and_log_stddev(part)
+        learned, fixed = {"mean": mean, "log_stddev": log_stddev}, dict(noise)
+        if layer.has_centre:
+            fixed["centre"] = getattr(layer, f"{part}_centre")
+        mixture = layer.mixture()
+        if layer.learns_mixture:
+            learned["mixture"] = mixture
+        elif mixture is not None:
+            fixed["mixture"] = mixture
+        run = fusion.fused if part == "kernel" and _is_large(layer) else fusion.plain
+        results = run(_form_and_kl_sums, learned, fixed, form=form)
+        # A fused function returns a flat tuple. Only the sums in it are scalars.
+        sums = [result for result in results if result.shape.rank == 0]
+        self._kls.setdefault((id(layer), part), layer.kl_from_sums(part, sums))
+        return tuple(result for result in results if result.shape.rank > 0)
+
+    def noisy_outputs(
+        self,
+        layer: BayesianLayer,
+        scatter: Scatter,
+        mean: tf.Tensor,
+        spread: tf.Tensor,
+        noise: tf.Tensor,
+    ) -> tf.Tensor:
+        """Of the activations, only relu goes into the kernel."""
+        run = fusion.fused if _is_large(layer) else fusion.plain
+        relu = layer.activation is tf_keras.activations.relu
+        learned = {"mean": mean, "spread": spread}
+        (outputs,) = run(_noisy_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)
+        return outputs if relu else layer.activation(outputs)
+
+    def kl_of(self, layer: BayesianLayer, part: str) -> tf.Tensor:
+        known = self._kls.get((id(layer), part))
+        return layer.kl_of(part) if known is None else known
 
 
-def fuses(layer: Any) -> bool:
-    """Whether a layer is in a training step, and large enough for kernels of its own."""
-    return _TRAINING_KLS.get() is not None and math.prod(layer.kernel_mean.shape) >= fusion.MIN_SIZE
+def _is_large(layer: BayesianLayer) -> bool:
+    return math.prod(layer.kernel_mean.shape) >= fusion.MIN_SIZE
 
 
-def drawn(layer: Any, part: str, form: Form, noise: Noise | None = None) -> Sequence[tf.Tensor]:
-    """What an estimator needs of one tensor. A training step gets the KL from the same pass."""
-    mean, log_stddev = (getattr(layer, f"{part}_{role}") for role in ("mean", "log_stddev"))
-    fixed = {"noise": noise.normal(mean)} if noise else {}
-    if (kls := _TRAINING_KLS.get()) is None:
-        return form(mean, tf.exp(log_stddev), **fixed)
-    run = fusion.fused if part == "kernel" and fuses(layer) else fusion.plain
-    values, kl = _with_kl(layer, part, run, form, fixed)
-    kls.setdefault((id(layer), part), kl)
-    return values
-
-
-def kl_of(layer: Any, part: str) -> tf.Tensor:
-    """The differentiable KL of one tensor."""
-    known = (_TRAINING_KLS.get() or {}).get((id(layer), part))
-    return _with_kl(layer, part, fusion.plain, None, {})[1] if known is None else known
-
-
-def _with_kl(
-    layer: Any, part: str, run: Any, form: Form | None, fixed: dict[str, tf.Tensor]
-) -> tuple[Sequence[tf.Tensor], tf.Tensor]:
-    learned = {role: getattr(layer, f"{part}_{role}") for role in ("mean", "log_stddev")}
-    if layer.has_centre:
-        fixed = {**fixed, "centre": getattr(layer, f"{part}_centre")}
-    if isinstance(layer.prior, Gaussian):
-        *values, squares, logs = run(_form_and_sums, learned, fixed, form=form)
-        size = math.prod(learned["mean"].shape)
-        return values, divergences.gaussian_kl(squares, logs, size, layer.prior.stddev)
-    if layer.learns_mixture:
-        learned["mixture"] = _mixture(layer)
-    else:
-        fixed = {**fixed, "mixture": _mixture(layer)}
-    *values, kl = run(_form_and_sums, learned, fixed, form=form)
-    return values, kl
-
-
-def _mixture(layer: Any) -> tf.Tensor:
-    """The weights of the spike and the slab, then their standard deviations."""
-    if layer.learns_mixture:
-        log_odds, log_spike, log_slab = tf.unstack(layer.mixture_logs)
-        weights = [tf.sigmoid(log_odds), tf.sigmoid(-log_odds)]
-        spike, slab = tf.exp(log_spike), tf.exp(log_slab)
-    else:
-        weights, (spike, _) = layer.prior.components(layer.fan_in)
-        slab = layer.slab_stddev
-    return tf.stack([*weights, spike, slab / math.sqrt(layer.fan_in)])
-
-
-def _form_and_sums(
+def _form_and_kl_sums(
     *,
-    form: Form | None,
+    form: Form,
     mean: tf.Tensor,
     log_stddev: tf.Tensor,
     centre: tf.Tensor | None = None,
@@ -98,9 +86,13 @@ def _form_and_sums(
 ) -> tuple[tf.Tensor, ...]:
     """All of a step's elementwise work on one tensor of weights."""
     stddev = tf.exp(log_stddev)
-    posterior = (mean if centre is None else mean - centre, stddev, log_stddev)
-    values = form(mean, stddev, **noise) if form else ()
-    if mixture is None:
-        return *values, *divergences.gaussian_sums(*posterior)
-    parameters = tf.unstack(mixture, 4)
-    return *values, divergences.mixture_kl(*posterior, parameters[:2], parameters[2:])
+    offset = mean if centre is None else mean - centre
+    values = form(mean, stddev, **noise)
+    return *values, *divergences.kl_sums(offset, stddev, log_stddev, mixture)
+
+
+def _noisy_outputs(
+    mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor, scatter: Scatter, relu: bool
+) -> tuple[tf.Tensor]:
+    outputs = mean + scatter(spread, noise)
+    return (tf.nn.relu(outputs) if relu else outputs,)

@@ -8,25 +8,27 @@ shape, so all the models in a process share them.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import tensorflow as tf
 
 Tensors = Mapping[str, tf.Tensor]
+Elementwise = Callable[..., Sequence[tf.Tensor]]
 _Specs = tuple[tuple[str, tf.TensorSpec], ...]
 # Compiling takes a fraction of a second for each shape, which smaller tensors would not repay.
 MIN_SIZE = 2**14
 
 
-def plain(function: Callable[..., Any], learned: Tensors, fixed: Tensors, **static: Any) -> Any:
+def plain(
+    function: Elementwise, learned: Tensors, fixed: Tensors, **static: Hashable
+) -> Sequence[tf.Tensor]:
     """`fused`, as ordinary operations."""
     return function(**learned, **fixed, **static)
 
 
 def fused(
-    function: Callable[..., Any], learned: Tensors, fixed: Tensors, **static: Hashable
-) -> Any:
+    function: Elementwise, learned: Tensors, fixed: Tensors, **static: Hashable
+) -> Sequence[tf.Tensor]:
     """Calls `function` with all three groups as keyword arguments.
 
     Args:
@@ -38,10 +40,8 @@ def fused(
         fixed: The other tensors.
         **static: Python values.
     """
-    learned, fixed = (
-        {name: tf.convert_to_tensor(value) for name, value in group.items()}
-        for group in (learned, fixed)
-    )
+    learned = {name: tf.convert_to_tensor(value) for name, value in learned.items()}
+    fixed = {name: tf.convert_to_tensor(value) for name, value in fixed.items()}
     values = [*learned.values(), *fixed.values()]
     outputs = _kernels(function, _specs(learned), _specs(fixed), tuple(static.items()))(*values)
     for output in outputs:
@@ -50,7 +50,9 @@ def fused(
     return outputs
 
 
-def compiled(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+def compiled(
+    function: Callable[..., object], *specs: tf.TensorSpec
+) -> tf.types.experimental.PolymorphicFunction:
     """One kernel for arguments like `specs`, traced at its first use."""
     return tf.function(function, specs, autograph=False, jit_compile=True)
 
@@ -65,17 +67,19 @@ def _spec(tensor: tf.Tensor) -> tf.TensorSpec:
 
 @functools.cache
 def _kernels(
-    function: Callable[..., Any], learned: _Specs, fixed: _Specs, static: tuple[Any, ...]
-) -> Any:
+    function: Elementwise, learned: _Specs, fixed: _Specs, static: tuple[tuple[str, Hashable], ...]
+) -> Elementwise:
     names, specs = zip(*learned, *fixed, strict=True)
 
     def evaluate(values: tuple[tf.Tensor, ...]) -> list[tf.Tensor]:
         return list(function(**dict(zip(names, values, strict=True)), **dict(static)))
 
     def forward(*values: tf.Tensor) -> list[tf.Tensor | None]:
+        # An input that is returned as it is would be copied, so None stands for it.
         return [None if output is values[0] else output for output in evaluate(values)]
 
-    def backward(*values: tf.Tensor) -> Any:
+    def backward(*values: tf.Tensor) -> list[tf.Tensor]:
+        """Takes the inputs, and then the gradients with respect to the outputs."""
         sources = values[: len(learned)]
         with tf.GradientTape() as tape:
             tape.watch(sources)
@@ -83,11 +87,15 @@ def _kernels(
         return tape.gradient(outputs, sources, list(values[len(names) :]))
 
     @tf.custom_gradient
-    def call(*values: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
+    def call(*values: tf.Tensor) -> tuple[list[tf.Tensor], Elementwise]:
         outputs = compiled(forward, *specs)(*values)
         outputs = [tf.identity(values[0]) if output is None else output for output in outputs]
-        kernel = compiled(backward, *specs, *map(_spec, outputs))
-        return outputs, lambda *upstream: [*kernel(*values, *upstream), *[None] * len(fixed)]
+        backward_kernel = compiled(backward, *specs, *map(_spec, outputs))
+
+        def gradients(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
+            return [*backward_kernel(*values, *upstream)] + [None for _ in fixed]
+
+        return outputs, gradients
 
     # TensorFlow never frees a graph that holds a custom gradient, so it must not be a model's.
     return tf.function(lambda *values: call(*values), specs, autograph=False)

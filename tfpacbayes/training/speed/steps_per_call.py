@@ -1,24 +1,23 @@
-"""How training steps are run, unless `compile` is told: under XLA or not, and how many a call."""
+"""Runs several training steps in each call from Python, unless `compile` is told how many.
+
+It reads and patches private attributes of a tf_keras model.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
 import tf_keras
 
 _STEPS_PER_CALL = 16
+Callbacks: TypeAlias = list[tf_keras.callbacks.Callback] | tf_keras.callbacks.CallbackList
+TrainFunction: TypeAlias = tf.types.experimental.PolymorphicFunction
 
 
-def whole_step_under_xla(model: tf_keras.Model) -> bool:
-    """True on one GPU. On a CPU it is slower than our own kernels, and several replicas fail."""
-    distributed = model.distribute_strategy.num_replicas_in_sync > 1
-    return bool(tf.config.list_logical_devices("GPU")) and not (distributed or model.run_eagerly)
-
-
-class Pace:
+class SeveralStepsPerCall:
     """Runs several training steps in each call, when no callback could notice.
 
     Keras's own `steps_per_execution` also binds evaluation and prediction, which then refuse data
@@ -27,20 +26,22 @@ class Pace:
 
     def __init__(self) -> None:
         self._steps = tf.Variable(1, dtype=tf.int64, trainable=False)
-        self._single_step: Any = None
-        self._several_steps: Any = None
+        self._single_step: TrainFunction | None = None
+        self._several_steps: TrainFunction | None = None
 
     @contextlib.contextmanager
-    def fitting(self, model: tf_keras.Model, callbacks: Any) -> Iterator[Any]:
+    def fitting(self, model: tf_keras.Model, callbacks: Callbacks | None) -> Iterator[Callbacks]:
         """Yields the callbacks for one call of Keras's `fit`."""
         callbacks = callbacks or []
         watched = not isinstance(callbacks, list | tuple) or any(map(_watches_batches, callbacks))
         if watched or model.run_eagerly or model._distribution_strategy:
             yield callbacks
             return
+        # Keras builds the data's handler before training begins, and only the handler keeps ours.
+        # Assigning through `vars` keeps Keras from tracking our variable as one of the model's.
         shared = model._steps_per_execution
 
-        def begin(logs: Any) -> None:
+        def begin(logs: object) -> None:
             vars(model)["_steps_per_execution"] = shared
             if (starter.params["steps"] or 0) >= 2 * _STEPS_PER_CALL:
                 self._steps.assign(_STEPS_PER_CALL)
@@ -53,11 +54,11 @@ class Pace:
         finally:
             vars(model)["_steps_per_execution"] = shared
             self._steps.assign(1)
-            if model.train_function is self._several_steps is not None:
+            if self._several_steps is not None and model.train_function is self._several_steps:
                 model.train_function = self._single_step
 
-    def _loop(self, step: Any) -> Any:
-        def several_steps(iterator: Any) -> Any:
+    def _loop(self, step: TrainFunction) -> TrainFunction:
+        def several_steps(iterator: tf.data.Iterator) -> dict[str, tf.Tensor]:
             logs = step.get_concrete_function(iterator).structured_outputs
             zeros = tf.nest.map_structure(lambda log: tf.zeros(log.shape, log.dtype), logs)
             return tf.while_loop(
@@ -72,5 +73,6 @@ class Pace:
         return self._several_steps
 
 
-def _watches_batches(callback: Any) -> bool:
-    return bool(getattr(callback, "_implements_train_batch_hooks", lambda: True)())
+def _watches_batches(callback: tf_keras.callbacks.Callback) -> bool:
+    has_hooks = getattr(callback, "_implements_train_batch_hooks", None)
+    return has_hooks is None or bool(has_hooks())

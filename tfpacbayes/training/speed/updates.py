@@ -1,18 +1,18 @@
 """The updates of SGD and Adam as single operations.
 
-On a CPU, `tf_keras` makes up to a dozen passes over each variable for them.
+On a CPU, `tf_keras` makes up to a dozen passes over each variable for them. This patches
+the optimiser, and reads its private slots.
 """
 
 from __future__ import annotations
 
 import types
-from typing import Any
 
 import tensorflow as tf
 from tf_keras import optimizers
 
 
-def fuse_updates(optimizer: Any) -> None:
+def fuse_updates(optimizer: optimizers.Optimizer) -> None:
     """Gives a plain SGD or Adam the same update in less time. Others are left as they are."""
     if type(optimizer) is optimizers.SGD and not optimizer.jit_compile:
         optimizer.update_step = types.MethodType(_sgd, optimizer)
@@ -39,16 +39,8 @@ def _adam(self: optimizers.Adam, gradient: tf.Tensor, variable: tf.Variable) -> 
         optimizers.Adam.update_step(self, gradient, variable)
         return
     index = self._index_dict[self._var_key(variable)]
-    step, rate, beta_1, beta_2, epsilon = (
-        tf.cast(value, variable.dtype)
-        for value in (
-            self.iterations + 1,
-            self.learning_rate,
-            self.beta_1,
-            self.beta_2,
-            self.epsilon,
-        )
-    )
+    settings = self.iterations + 1, self.learning_rate, self.beta_1, self.beta_2, self.epsilon
+    step, rate, beta_1, beta_2, epsilon = (tf.cast(value, variable.dtype) for value in settings)
     tf.raw_ops.ResourceApplyAdam(
         var=variable.handle,
         m=self._momentums[index].handle,
