@@ -4,12 +4,12 @@ from . import layers as layers
 from . import pipeline as pipeline
 from . import tuning as tuning
 from .bounds.certificate import Certificate as Certificate
-from .bounds.linear_nll import LinearNllCertificate as LinearNllCertificate
+from .bounds.certificate import LinearNllCertificate as LinearNllCertificate
 from .bounds.priors import Gaussian as Gaussian
 from .bounds.priors import SpikeAndSlab as SpikeAndSlab
 from .certification.certify import certify as certify
 from .certification.certify_draw import certify_draw as certify_draw
-from .certification.linear_nll import certify_linear_nll as certify_linear_nll
+from .certification.certify_linear_nll import certify_linear_nll as certify_linear_nll
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError
 from .errors import DataError as DataError

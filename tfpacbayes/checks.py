@@ -20,3 +20,9 @@ def check_count(name: str, value: int, *, minimum: int) -> None:
         raise ValueError(
             f"Expected {name} to be an integer of at least {minimum}, received {value!r}."
         )
+
+
+def check_rate(name: str, value: float) -> None:
+    """Raises ValueError unless `value` lies in [0, 1]."""
+    if not 0 <= value <= 1:
+        raise ValueError(f"Expected {name} in [0, 1], received {value}.")

@@ -11,8 +11,8 @@ SAMPLE_WEIGHTS_REFUSED = (
 def unreadable_internals(library: str, cause: object) -> str:
     """The refusal for a release of a library in which a private name has changed."""
     return (
-        f"The audit cannot read this version of {library} ({cause}). Install the tested "
-        "versions, with `pip install --upgrade tfpacbayes`."
+        f"The audit cannot read this version of {library} ({cause}). Install tfpacbayes "
+        "again, so that pip brings the versions that it was tested with."
     )
 
 

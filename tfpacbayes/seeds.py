@@ -31,3 +31,10 @@ def seeded_initialisation(shape: tuple[int, ...], seed: int) -> NDArray[np.float
     # Unlike NumPy's newer generators and TensorFlow's, this one is frozen for good.
     uniform = np.random.RandomState(seed).random_sample(tuple(shape))
     return ((2 * uniform - 1) * math.sqrt(6 / math.prod(shape[:-1]))).astype(np.float32)
+
+
+def seeded_centre(seed: int, part: str, kernel_shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Where a Bayesian layer with this seed starts, and centres a prior that saw no data."""
+    if part == "bias":
+        return np.zeros(kernel_shape[-1], np.float32)
+    return seeded_initialisation(kernel_shape, derive_seed(seed, "centre"))

@@ -13,7 +13,7 @@ import tfpacbayes as pb
 from pipelines.macaulay import figures, recipe
 from pipelines.sparsity import bayesian_layers, share_on_spike
 from pipelines.two_classes import two_classes
-from tfpacbayes.certification.monte_carlo import measure_error
+from tfpacbayes.certification.observed_error import measure_error
 from tfpacbayes.data.source import Source
 from tfpacbayes.storage import write_record
 

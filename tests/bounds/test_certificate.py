@@ -87,7 +87,7 @@ def test_json_round_trip():
         ({"error_bound": 0.2}, "was edited"),
         ({"error_bound": math.nan}, "was edited"),
         ({"kl": 100.0}, "was edited"),
-        ({"format_version": 2}, "Upgrade tfpacbayes"),
+        ({"format_version": 3}, "Upgrade tfpacbayes"),
         ({"format_version": "1"}, "damaged"),
         ({"kl": -1}, "damaged"),
         ({"kl": "small"}, "damaged"),

@@ -10,8 +10,8 @@ from mpmath import mp, mpf
 
 import tfpacbayes as pb
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.divergences import mixture_kl_by_quadrature
 from tfpacbayes.bounds.priors import prior_from_config, prior_to_config
+from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
 
 scales = st.floats(-3, 1).map(lambda exponent: 10.0**exponent)
 means = st.floats(-2, 2)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tfpacbayes import bounds
-from tfpacbayes.bounds.divergences import mixture_kl_by_quadrature
+from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
 
 
 @pytest.fixture

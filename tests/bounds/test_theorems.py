@@ -8,7 +8,7 @@ from mpmath import mp, mpf
 from scipy import stats
 
 from tfpacbayes import bounds
-from tfpacbayes.bounds.theorems import chernoff
+from tfpacbayes.bounds.theorems.maurer import chernoff
 
 rates = st.floats(0, 1)
 

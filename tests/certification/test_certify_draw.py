@@ -10,9 +10,10 @@ from scipy import stats
 
 import tfpacbayes as pb
 from helpers import blobs, every_layer, fit, mlp
-from tfpacbayes.bounds import theorems
+from tfpacbayes.bounds.theorems import rivasplata
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.draw import draw, drawn_model
+from tfpacbayes.certification.drawn_model import drawn_model
+from tfpacbayes.certification.predictors.fixed import Fixed
 
 X, Y = blobs()
 
@@ -52,8 +53,8 @@ def test_the_evidence_is_that_of_the_network_returned(prior):
 
 def test_draws_follow_the_posterior(model):
     network, layer = audit(model), model.get_layer("hidden")
-    draws = [draw(network, seed) for seed in range(500)]
-    kernels = np.array([d.network.weights[0]["kernel_mean"] for d in draws])
+    draws = [Fixed.drawn(network, seed) for seed in range(500)]
+    kernels = np.array([d.weights[0]["kernel_mean"] for d in draws])
     noise = (kernels - layer.kernel_mean.numpy()) / np.exp(layer.kernel_log_stddev.numpy())
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
     log_ratios = [sum(d.log_ratios.values()) for d in draws]
@@ -68,8 +69,8 @@ def test_more_tries_keep_the_best(model):
 
 
 def test_a_negative_log_ratio_never_takes_the_bound_below_the_error():
-    assert theorems.rivasplata(0.2, -100, 1000, 0.05) == 0.2
-    assert theorems.rivasplata(0.2, 50, 1000, 0.05) == pytest.approx(
+    assert rivasplata.rivasplata(0.2, -100, 1000, 0.05) == 0.2
+    assert rivasplata.rivasplata(0.2, 50, 1000, 0.05) == pytest.approx(
         pb.bounds.maurer(0.2, 50, 1000, 0.05)
     )
 
@@ -93,12 +94,12 @@ def test_coverage_holds_and_needs_the_log_ratio_and_the_price_of_the_tries():
     def best_draw(mean, x, y, tries):
         values = {"kernel_mean": mean[:, None], "kernel_log_stddev": np.zeros((n, 1))}
         posterior = dataclasses.replace(prior, weights=[values])
-        draws = [draw(posterior, seed) for seed in rng.integers(2**31, size=tries)]
-        errors = [np.mean((x @ d.network.weights[0]["kernel_mean"][:, 0] > 0) != y) for d in draws]
+        draws = [Fixed.drawn(posterior, seed) for seed in rng.integers(2**31, size=tries)]
+        errors = [np.mean((x @ d.weights[0]["kernel_mean"][:, 0] > 0) != y) for d in draws]
         return min(errors), sum(draws[np.argmin(errors)].log_ratios.values())
 
     def failures(results):
-        return np.mean([theorems.rivasplata(e, nats, n, delta) < 0.5 for e, nats in results])
+        return np.mean([rivasplata.rivasplata(e, nats, n, delta) < 0.5 for e, nats in results])
 
     samples = [(rng.normal(size=(n, n)), rng.integers(2, size=n)) for _ in range(200)]
     fitted = [best_draw((2 * y - 1) @ x / 2, x, y, 1) for x, y in samples]

@@ -8,7 +8,7 @@ import tf_keras
 from scipy import stats
 
 import tfpacbayes as pb
-from tfpacbayes.bounds import theorems
+from tfpacbayes.bounds.theorems import maurer
 
 DELTA = 0.3
 SAMPLES = 200
@@ -69,7 +69,7 @@ def test_coverage_fails_without_the_kl(overfitted):
 
 
 def test_coverage_fails_without_the_monte_carlo_term(overfitted, monkeypatch):
-    monkeypatch.setattr(theorems, "chernoff", lambda observed, *_: observed)
+    monkeypatch.setattr(maurer, "chernoff", lambda observed, *_: observed)
     with pytest.raises(AssertionError, match="underestimated"):
         check_coverage([(dataclasses.replace(c), *truths) for c, *truths in overfitted])
 
@@ -79,7 +79,7 @@ def test_with_few_draws_the_final_bound_needs_the_monte_carlo_term():
     observed = np.random.default_rng(0).binomial(20, 0.23, SAMPLES) / 20
 
     def failures(on_sample):
-        return np.mean([theorems.maurer(q, 0, 10**6, 0.9 * DELTA) < 0.23 for q in on_sample])
+        return np.mean([maurer.maurer(q, 0, 10**6, 0.9 * DELTA) < 0.23 for q in on_sample])
 
-    assert failures(theorems.chernoff(q, 20, 0.1 * DELTA) for q in observed) <= DELTA
+    assert failures(maurer.chernoff(q, 20, 0.1 * DELTA) for q in observed) <= DELTA
     assert failures(observed) > DELTA

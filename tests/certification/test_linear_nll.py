@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 from scipy import integrate, optimize, stats
 from scipy.special import log_softmax
 from tf_keras import layers
 
 import tfpacbayes as pb
-from helpers import blobs, fit
+from helpers import blobs, fit, mean_outputs
 
 X, Y = blobs()
 PRIOR = pb.Gaussian(0.5, zero_mean=True)
@@ -160,3 +161,30 @@ def test_only_one_scale_around_zero_is_accepted(prior):
 def test_bad_options(model, options, message):
     with refused(message):
         pb.certify_linear_nll(model, X, Y, **{"radius": 8, **options})
+
+
+@pytest.mark.parametrize("options", [{"radius": 8}, {"radius": 2, "outside": "project"}])
+def test_it_is_exported_served_and_verified(model, options, tmp_path):
+    certificate = pb.certify_linear_nll(model, X, Y, candidates=3, **options)
+    pb.export(model, certificate, tmp_path / "a")
+    assert pb.verify(tmp_path / "a", X, Y) == pb.load(tmp_path / "a")[1] == certificate
+    saved_model = tf.saved_model.load(tmp_path / "a")
+    served = saved_model.signatures["mean"](x=tf.constant(X))["probabilities"]
+    expected = mean_outputs(model, certificate.project(X).astype(np.float32))
+    np.testing.assert_allclose(served, expected, atol=1e-5)
+
+    understated = dataclasses.replace(certificate, empirical_loss=certificate.empirical_loss - 0.01)
+    pb.export(model, understated, tmp_path / "b")
+    with refused("loss on the certified data"):
+        pb.verify(tmp_path / "b", X, Y)
+    for change in ({"parameters": 3}, {"prior_stddev": 0.1}, {"use_bias": False}):
+        with refused(f"its '{next(iter(change))}' is"):
+            pb.export(model, dataclasses.replace(certificate, **change), tmp_path / "c")
+
+
+def test_the_error_bound_is_what_the_loss_bound_implies(model):
+    large = dataclasses.replace(
+        pb.certify_linear_nll(model, X, Y, radius=8), sample_size=10**9, empirical_loss=0.2
+    )
+    assert large.error_bound == pytest.approx(large.loss_bound / math.log(2))
+    assert large.error_bound < 1

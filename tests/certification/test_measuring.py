@@ -11,18 +11,20 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, mlp
-from tfpacbayes.certification import certify_draw, classifier, monte_carlo
+from tfpacbayes.certification import certify_draw
+from tfpacbayes.certification.predictors import randomised
+from tfpacbayes.certification.sampling import traced
 
 
 def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
-    calls, sample = [], classifier.Classifier.sample
+    calls, sample = [], traced.TracedSampler.sample
 
     def recorded(self, x, seed, times):
         calls.append((tuple(seed), len(x) * times))
         return sample(self, x, seed, times)
 
-    monkeypatch.setattr(classifier.Classifier, "sample", recorded)
-    monkeypatch.setattr(monte_carlo, "_DRAWS_PER_CALL", 1000)
+    monkeypatch.setattr(traced.TracedSampler, "sample", recorded)
+    monkeypatch.setattr(randomised, "_DRAWS_PER_CALL", 1000)
     model = pb.convert(mlp(), seed=0)
     first, again = (certify(model, *blobs(), seed=0) for _ in range(2))
     seeds, draws = zip(*calls[:4], strict=True)
@@ -46,7 +48,7 @@ def test_a_second_certificate_traces_nothing_and_measures_its_own_model(monkeypa
     y = x[:, 0] > 0
     assert certify(signed(0, 1), x, y).empirical_error == 0
     with monkeypatch.context() as patch:
-        patch.setattr(classifier, "_traced", pytest.fail)
+        patch.setattr(traced, "_traced", pytest.fail)
         assert certify(signed(0, -1), x, y).empirical_error == 1
     assert certify(signed(0.5, 1), x, y).empirical_error == 0.25
 
@@ -55,7 +57,7 @@ def test_draws_that_are_measured_together_give_what_each_gives_alone(monkeypatch
     model = pb.convert(mlp(), prior=pb.Gaussian(0.5), seed=0)
     _, together = pb.certify_draw(model, *blobs(), tries=5, seed=0)
     monkeypatch.setattr(certify_draw, "_FLOATS_AT_ONCE", 1)
-    monkeypatch.setattr(classifier, "_FLOATS_OF_FEATURES", 400)
+    monkeypatch.setattr(traced, "_FLOATS_OF_FEATURES", 400)
     assert pb.certify_draw(model, *blobs(), tries=5, seed=0)[1] == together
 
 

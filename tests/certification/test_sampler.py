@@ -9,9 +9,9 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import every_layer
-from tfpacbayes.bounds import theorems
+from tfpacbayes.bounds.theorems import maurer
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.certification.sampling.sampler import Sampler
 
 ROWS = 5000  # More than two chunks.
 
@@ -133,7 +133,7 @@ def test_a_convolutions_error_is_covered_and_would_not_be_by_drawing_its_outputs
 
     def failures(outputs):
         errors = np.mean(np.reshape(outputs, (measurements, draws)) < 0, axis=1)
-        return np.mean([theorems.chernoff(error, draws, 0.1) < truth for error in errors])
+        return np.mean([maurer.chernoff(error, draws, 0.1) < truth for error in errors])
 
     ours = draw(model, np.ones((measurements * draws, 8, 8, 1), np.float32))
     by_position = np.random.default_rng(0).normal(1, 1, (measurements * draws, 64)).mean(axis=1)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tfpacbayes as pb
-from tfpacbayes.certification.monte_carlo import measure_error
+from tfpacbayes.certification.observed_error import measure_error
 from tfpacbayes.readers.sources import read_data
 
 SAVED = Path(__file__).parents[2] / "saved_models"

@@ -54,8 +54,8 @@ def test_a_damaged_file(exported, name, damage):
 
 @pytest.mark.parametrize("name", [manifest.CERTIFICATE, manifest.MANIFEST])
 def test_a_newer_format(exported, name):
-    edit(exported / name, lambda record: record.update(format_version=2))
-    with refused("format version 2.*Upgrade"):
+    edit(exported / name, lambda record: record.update(format_version=3))
+    with refused("format version 3.*Upgrade"):
         pb.load(exported)
 
 

@@ -20,7 +20,7 @@ def test_conversion_preserves_the_function_of_every_allowed_layer(k):
     np.testing.assert_allclose(mean_outputs(model, x), net(x), atol=2e-5)
     kinds = {spec.kind for spec in trace(net).blueprint.layers}
     # The other two take tokens and tables, as in tests/serving/test_own_inputs.py.
-    assert kinds | {"Embedding", "Columns"} >= set(allow_list._STANDARD)
+    assert kinds | {"Embedding"} >= {*allow_list._STANDARD, "Wavelets"}
 
 
 @both_kerases

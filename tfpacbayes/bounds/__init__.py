@@ -3,8 +3,7 @@
 Every bound is rounded up, so it is never below the value that exact arithmetic would give.
 """
 
-from tfpacbayes.bounds.binary_kl import kl_inverse
-from tfpacbayes.bounds.divergences import gaussian_kl, mixture_kl
-from tfpacbayes.bounds.theorems import maurer, mcallester, seeger
+import lazy_loader
 
-__all__ = ["gaussian_kl", "kl_inverse", "maurer", "mcallester", "mixture_kl", "seeger"]
+# The names are listed in __init__.pyi.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

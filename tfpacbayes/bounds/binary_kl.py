@@ -13,6 +13,10 @@ _SMALLEST = 1e-290
 def kl_inverse(q: float, c: float) -> float:
     """Returns the largest p with kl(q || p) <= c, never less than the exact value.
 
+    ```python
+    kl_inverse(0.048, 0.129)  # 0.232
+    ```
+
     Args:
         q: An observed rate, in [0, 1].
         c: The divergence allowed, in nats. May be infinite.
@@ -28,11 +32,13 @@ def kl_inverse(q: float, c: float) -> float:
     q, c = max(q, _SMALLEST), max(c, _SMALLEST)
     # Bisection keeps `high` provably above the root; Newton's method stops on an unknown side.
     low, high = q, 1.0
-    while low < (middle := (low + high) / 2) < high:
+    middle = (low + high) / 2
+    while low < middle < high:
         if _binary_kl(q, middle) * (1 - _EVALUATION_ERROR) > c:
             high = middle
         else:
             low = middle
+        middle = (low + high) / 2
     return high
 
 

@@ -4,145 +4,168 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
-from tfpacbayes.bounds import records, theorems
-from tfpacbayes.bounds.records import Hashes
-from tfpacbayes.bounds.statement import statement
-from tfpacbayes.bounds.vote import check_votes, vote_factor
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds import statement
+from tfpacbayes.bounds.flat_fields import NAMES, evidence_from, flat_fields
+from tfpacbayes.bounds.records import Hashes, check_format_version
+from tfpacbayes.bounds.theorems import alquier
+from tfpacbayes.bounds.theorems.evidence import Evidence
 from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.errors import CertificationError
 
-FORMAT_VERSION = 1
-# The share of delta spent on the Monte Carlo term. It is fixed so that nobody can tune it.
-_SAMPLING_SHARE = 0.1
-_THEOREMS = {"randomised": "maurer", "majority_vote": "maurer", "deterministic": "rivasplata"}
+FORMAT_VERSION = 2
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, init=False)
 class Certificate:
     """With probability at least 1 - `delta`, the error on new data is at most `error_bound`.
 
     `certify` makes one, and `print` states it in words. The bound is always derived from the
-    evidence below, never stored beside it.
+    evidence, whose fields (`kl`, `sample_size`, ...) are also attributes and keyword arguments.
 
     Attributes:
-        delta: The probability that the bound fails, over the sample and the weight draws.
-        empirical_error: The share of draws that misclassified their example.
-        kl: KL(posterior || prior) in nats, or an upper bound on it. For a deterministic network,
-            the log of posterior over prior density at its weights.
-        sample_size: The number of distinct examples that the prior never saw.
-        draws: The number of independent weight draws behind `empirical_error`. For a
-            deterministic network, whose error is exact, it is `sample_size`.
-        selection_nats: The price of choosing the prior with the data.
+        evidence: What was measured, in the record of one theorem.
+        delta: The probability that the bound fails.
         classes: The number of classes.
+        assumptions: What the bound relies on and no program can check.
+        hashes: What was certified.
         candidates: The declared number of designs that this one was chosen from.
         prior_fixed: Whether the prior's scales were declared to be fixed in advance.
         natural_duplicates: Whether equal examples were declared to be independent.
-        kl_by_layer: Each Bayesian layer's name and its part of `kl`.
-        assumptions: What the bound relies on and no program can check.
-        hashes: What was certified.
-        theorem: The PAC-Bayes theorem used.
-        predictor: What the bound is about: "randomised", "majority_vote" or "deterministic".
-        votes: The number of draws in a majority vote.
-        tries: The number of draws that a deterministic network is the best of.
-        draw_seed: The seed that gives a deterministic network from the posterior.
+        delta_share: The share of `delta` that this bound spends. Other methods had the rest.
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
-        forfeits: How many examples equal one that the prior has seen. `empirical_error` counts
-            them as mistakes, and `sample_size` leaves them out.
     """
 
+    _USUAL_THEOREM: ClassVar[str] = "maurer"
+
+    evidence: Evidence
     delta: float
-    empirical_error: float
-    kl: float
-    sample_size: int
-    draws: int
-    selection_nats: float
     classes: int
-    candidates: int
-    prior_fixed: bool
-    natural_duplicates: bool
-    kl_by_layer: tuple[tuple[str, float], ...]
     assumptions: tuple[str, ...]
     hashes: Hashes
-    theorem: str = "maurer"
-    predictor: str = "randomised"
-    votes: int = 1
-    tries: int = 1
-    draw_seed: int | None = None
+    candidates: int = 1
+    prior_fixed: bool = False
+    natural_duplicates: bool = False
+    delta_share: float = 1.0
     holdout_bound: float | None = None
-    forfeits: int = 0
 
-    def __post_init__(self) -> None:
-        self._check_predictor()
+    def __init__(self, *, evidence: Evidence | None = None, **fields: Any) -> None:
+        for field in dataclasses.fields(self)[1:]:
+            if field.name not in fields and field.default is dataclasses.MISSING:
+                raise TypeError(f"{field.name!r} is missing")
+            object.__setattr__(self, field.name, fields.pop(field.name, field.default))
+        if evidence is None:
+            fields.setdefault("theorem", self._USUAL_THEOREM)
+        object.__setattr__(self, "evidence", evidence_from(fields, evidence))
         check_delta(self.delta)
-        check_count("sample_size", self.sample_size, minimum=theorems.MIN_SAMPLE_SIZE)
-        check_count("draws", self.draws, minimum=self.sample_size)
         check_count("classes", self.classes, minimum=2)
         check_count("candidates", self.candidates, minimum=1)
-        check_count("forfeits", self.forfeits, minimum=0)
-        if not 0 <= self.empirical_error <= 1:
-            raise ValueError(f"Expected empirical_error in [0, 1], got {self.empirical_error}.")
-        if not 0 <= self.selection_nats < math.inf:
-            raise ValueError(f"Expected finite selection_nats >= 0, got {self.selection_nats}.")
-        if not (math.isfinite(self.kl) and (self.kl >= 0 or self.deterministic)):
-            raise ValueError(f"Expected a finite kl >= 0, got {self.kl}.")
+        if not 0 < self.delta_share <= 1:
+            raise ValueError(f"Expected delta_share in (0, 1], got {self.delta_share}.")
 
-    def _check_predictor(self) -> None:
-        if _THEOREMS.get(self.predictor) != self.theorem:
-            raise ValueError(
-                f"Unknown predictor {self.predictor!r} under theorem {self.theorem!r}; "
-                f"this version knows {_THEOREMS}."
-            )
-        check_votes(self.votes)
-        check_count("tries", self.tries, minimum=1)
-        if (self.votes > 1) != (self.predictor == "majority_vote"):
-            raise ValueError(f"A {self.predictor} predictor cannot have {self.votes} vote(s).")
-        if (self.draw_seed is not None) != self.deterministic:
-            raise ValueError(
-                "Expected a draw_seed for a deterministic predictor, and for no other."
-            )
+    def __getattr__(self, name: str) -> Any:
+        # While a copy is being made, there is no evidence yet.
+        fields = flat_fields(self.evidence) if "evidence" in vars(self) else {}
+        if name not in fields:
+            raise AttributeError(f"This certificate has no attribute {name!r}.")
+        return fields[name]
 
     @property
-    def deterministic(self) -> bool:
-        """Whether the bound is about one plain network."""
-        return self.predictor == "deterministic"
-
-    @property
-    def sampling_delta(self) -> float:
-        """The part of `delta` spent on the Monte Carlo term."""
-        return 0.0 if self.deterministic else self.delta * _SAMPLING_SHARE
-
-    @property
-    def empirical_error_bound(self) -> float:
-        """The most that the error on the sample can be, given that only `draws` were made."""
-        if self.deterministic:
-            return self.empirical_error
-        return theorems.chernoff(self.empirical_error, self.draws, self.sampling_delta)
+    def spent_delta(self) -> float:
+        """The probability that this theorem's bound fails."""
+        return self.delta * self.delta_share
 
     @functools.cached_property
     def error_bound(self) -> float:
         """The most that the error on new data can be, with probability 1 - `delta`."""
-        theorem = theorems.rivasplata if self.deterministic else theorems.maurer
-        single_draw = theorem(
-            self.empirical_error_bound,
-            self.kl + self.selection_nats,
-            self.sample_size,
-            math.nextafter(self.delta - self.sampling_delta, 0),
-        )
-        return min(1.0, single_draw * vote_factor(self.votes))
+        return self.evidence.error_bound(self.spent_delta)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the bound is about one plain network."""
+        return self.evidence.predictor == "deterministic"
+
+    @property
+    def sampling_delta(self) -> float:
+        """The part of `delta` spent on the Monte Carlo term."""
+        return self.spent_delta * self.evidence.sampling_share
+
+    @property
+    def empirical_error_bound(self) -> float:
+        """The most that the error on the sample can be, given that only `draws` were made."""
+        return self.evidence.bound_on_sample(self.spent_delta)
 
     @property
     def vacuous(self) -> bool:
         """Whether the bound is no better than guessing a class at random."""
-        return self.error_bound >= 1 - 1 / self.classes
+        return self.evidence.bound(self.spent_delta) >= self.evidence.guessing(self.classes)
+
+    def claim(self) -> str:
+        """The guarantee in words, with the bound rounded up."""
+        return (
+            f"With probability at least {statement.confidence(self.delta)}, "
+            f"{self.evidence.claim(self.spent_delta)}. That holds {self.evidence.scope()}."
+        )
+
+    def figures(self) -> dict[str, str]:
+        """What the bound follows from, in words."""
+        rows = {"Examples counted": f"{self.sample_size:,}"}
+        if self.forfeits:
+            rows["Copies"] = f"{self.forfeits:,} of the prior's examples, counted as mistakes"
+        if self.delta_share < 1:
+            rows["Share of delta"] = f"{self.delta_share:g}; other methods had the rest"
+        return rows | self.evidence.figures(self.spent_delta)
+
+    def vacuous_warning(self) -> str:
+        """Says that the bound is useless, and which term made it so."""
+        return (
+            f"The bound is vacuous: guessing among {self.classes} classes errs "
+            f"{1 - 1 / self.classes:.1%} of the time. Likely cause: "
+            f"{self.evidence.why_vacuous(self.spent_delta, self.classes)}"
+        )
+
+    def baseline_warnings(self, class_counts: Sequence[int]) -> list[str]:
+        """Says if the bound is useless in a way that its statement does not already point out."""
+        error = 1 - max(class_counts) / sum(class_counts)
+        if self.error_bound < error or self.vacuous:
+            return []
+        warning = (
+            f"The bound of {statement.percent_up(self.error_bound)} is no better than always "
+            f"guessing the commonest class, which errs on {error:.2%} of these examples. It takes "
+            "more examples, or more telling features, to show that the model is of use."
+        )
+        return [warning]
 
     def __str__(self) -> str:
-        return statement(self)
+        paragraphs = [statement.wrap(self.claim())]
+        if self.vacuous:
+            paragraphs.append(statement.wrap(self.vacuous_warning()))
+        paragraphs.append(statement.table(self.figures()))
+        if self.holdout_bound is not None:
+            paragraphs.append(statement.wrap(statement.comparison(self.holdout_bound)))
+        assumed = [statement.wrap(text, "  - ") for text in self.assumptions]
+        return "\n\n".join([*paragraphs, "\n".join(["This assumes that:", *assumed])])
 
     def to_json(self) -> str:
-        """Returns the evidence and the bound in the current format."""
-        return records.write(self, bound="error_bound", version=FORMAT_VERSION)
+        """Returns the evidence and the bound, in the oldest format that can hold them."""
+        own = dataclasses.asdict(self)
+        del own["evidence"]
+        record = {
+            "format_version": self.evidence.format_version if self.delta_share == 1 else 2,
+            self.evidence.bound_name: self.evidence.bound(self.spent_delta),
+            **flat_fields(self.evidence),
+            **own,
+        }
+        record["kl_by_layer"] = dict(self.kl_by_layer)
+        return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Certificate:
@@ -151,4 +174,52 @@ class Certificate:
         Raises:
             CertificationError: It is damaged, inconsistent or from a newer format.
         """
-        return records.read(cls, text, bound="error_bound", newest=FORMAT_VERSION)
+        try:
+            certificate, stated = _parsed(json.loads(text))
+            derived = certificate.evidence.bound(certificate.spent_delta)
+        except CertificationError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise CertificationError(
+                f"The certificate is damaged ({cause}). Restore it, or certify the model again."
+            ) from error
+        # Another maths library may differ in the last digits.
+        if not math.isclose(stated, derived, rel_tol=1e-11):
+            raise CertificationError(
+                f"The certificate states a bound of {stated:.6g}, but its evidence gives "
+                f"{derived:.6g}. It was edited: restore it, or certify again."
+            )
+        return certificate
+
+
+class LinearNllCertificate(Certificate):
+    """With probability 1 - `delta`, the expected NLL on new data is at most `loss_bound`."""
+
+    _USUAL_THEOREM = "alquier"
+
+    @property
+    def loss_bound(self) -> float:
+        """The most that the expected NLL on new data can be, in nats."""
+        return self.evidence.bound(self.spent_delta)
+
+    @property
+    def lam(self) -> float:
+        """The lambda that gives the smallest bound."""
+        return cast(alquier.Alquier, self.evidence).best_lambda(self.spent_delta)[0]
+
+    def project(self, x: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Shortens each input that is longer than the radius. Predict on the result."""
+        return alquier.project(x, self.radius)
+
+
+def _parsed(record: dict[str, Any]) -> tuple[Certificate, float]:
+    """A stored certificate, and the bound that it states."""
+    check_format_version(record, "certificate", FORMAT_VERSION)
+    kind = LinearNllCertificate if "loss_bound" in record else Certificate
+    stated = float(record["loss_bound" if "loss_bound" in record else "error_bound"])
+    record["kl_by_layer"] = tuple(record.get("kl_by_layer", {}).items())
+    record["assumptions"] = tuple(record["assumptions"])
+    record["hashes"] = Hashes(**record["hashes"])
+    known = NAMES | {field.name for field in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in record.items() if name in known}), stated

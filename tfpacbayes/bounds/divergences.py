@@ -12,7 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 def gaussian_kl(
     mean: ArrayLike, stddev: ArrayLike, prior_mean: ArrayLike, prior_stddev: ArrayLike
 ) -> NDArray[np.float64]:
-    """Returns KL(N(mean, stddev^2) || N(prior_mean, prior_stddev^2)) for each weight."""
+    """Returns KL(N(mean, stddev^2) || N(prior_mean, prior_stddev^2)) for each weight.
+
+    ```python
+    gaussian_kl([0.0, 1.0], 1.0, 0.0, 1.0)  # array([0. , 0.5])
+    ```
+
+    Args:
+        mean: The posterior's means. All four arguments broadcast.
+        stddev: Its standard deviations.
+        prior_mean: The prior's means.
+        prior_stddev: Its standard deviations.
+    """
     mean, prior_mean = _finite("mean", mean), _finite("prior_mean", prior_mean)
     stddev, prior_stddev = _positive("stddev", stddev), _positive("prior_stddev", prior_stddev)
     with np.errstate(over="ignore"):
@@ -32,6 +43,16 @@ def mixture_kl(
 
     The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
     optimum, for any number of components.
+
+    ```python
+    mixture_kl([0.0, 0.5], 0.01, [0.99, 0.01], [0.01, 0.2])  # array([ 0.01, 10.23])
+    ```
+
+    Args:
+        mean: The posterior's means.
+        stddev: Its standard deviations.
+        prior_weights: The probabilities p_j, which sum to 1.
+        prior_stddevs: The standard deviations s_j.
     """
     check_mixture(prior_weights, prior_stddevs)
     terms = [
@@ -56,26 +77,6 @@ def log_density_ratio(
         for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
     ]
     return -float(np.logaddexp.reduce(terms, axis=0).sum())
-
-
-def mixture_kl_by_quadrature(
-    mean: float, stddev: float, prior_weights: Sequence[float], prior_stddevs: Sequence[float]
-) -> float:
-    """Estimates the true KL that `mixture_kl` bounds, for one weight. Not for certificates."""
-    from scipy import integrate  # Slow to import, and reading a certificate must be quick.
-
-    check_mixture(prior_weights, prior_stddevs)
-    weights, scales = np.asarray(prior_weights), np.asarray(prior_stddevs)
-    weights, scales = weights[weights > 0], scales[weights > 0]
-
-    def integrand(z: float) -> float:
-        log_prior = np.log(weights * stddev / scales) - ((mean + stddev * z) / scales) ** 2 / 2
-        return float(math.exp(-z * z / 2) * (-z * z / 2 - np.logaddexp.reduce(log_prior)))
-
-    # A narrow component is a dent that the integrator would step over.
-    dents = np.unique(np.round((np.outer(scales, np.arange(-8, 9, 2)) - mean) / stddev, 6))
-    area, _ = integrate.quad(integrand, -12, 12, points=dents[np.abs(dents) < 12], limit=500)
-    return float(area) / math.sqrt(2 * math.pi)
 
 
 def check_mixture(weights: Sequence[float], stddevs: Sequence[float]) -> None:

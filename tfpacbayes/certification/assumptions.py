@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tfpacbayes.certification.network import Network
 
-_ABOUT_THE_DATA = (
+ABOUT_THE_DATA = (
     "The examples are independent: none is an augmented or altered copy of another.",
     "New data comes from the same distribution.",
     "The classes and any preprocessing were fixed without these examples.",
 )
-_NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
+NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
 
 def assumptions(
@@ -20,8 +20,8 @@ def assumptions(
     if network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
     found = [
-        *_ABOUT_THE_DATA,
-        _chosen(design, candidates),
+        *ABOUT_THE_DATA,
+        chosen(design, candidates),
         "This certificate was not picked as the best of several.",
         "Pseudo-random floating-point draws behave like independent Gaussian ones.",
     ]
@@ -45,25 +45,12 @@ def assumptions(
     if prior_fixed:
         found.append("As declared, the prior's scales were fixed without these examples.")
     if natural_duplicates:
-        found.append(_NATURAL_DUPLICATES)
+        found.append(NATURAL_DUPLICATES)
     return tuple(found)
 
 
-def linear_nll_assumptions(
-    *, candidates: int, projected: bool, natural_duplicates: bool
-) -> tuple[str, ...]:
-    """The assumptions of a bound on a linear model's negative log-likelihood."""
-    found = [*_ABOUT_THE_DATA, _chosen("The model's shape and the radius", candidates)]
-    if projected:
-        found.append("Each new input is projected onto the ball before it is classified.")
-    else:
-        found.append("As declared, no input from this distribution is longer than the radius.")
-    if natural_duplicates:
-        found.append(_NATURAL_DUPLICATES)
-    return tuple(found)
-
-
-def _chosen(what: str, candidates: int) -> str:
+def chosen(what: str, candidates: int) -> str:
+    """The sentence on how some choices were made."""
     if candidates == 1:
         return f"{what} were chosen without these examples."
     return f"{what} were chosen among {candidates:,} candidates, listed without these examples."

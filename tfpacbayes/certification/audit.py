@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.bounds.priors import is_seeded, prior_to_config
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.posterior import random_tensors
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import Converted, Provenance, unvouched_variables, weights_digest
 from tfpacbayes.graph.tracing import Trace, label, trace
-from tfpacbayes.layers.bayesian_layer import BayesianLayer
-from tfpacbayes.layers.estimators import DenseLocalReparameterization
+from tfpacbayes.seeds import seeded_centre
 
 # Within this, a variance is a normal float32, so the sampler draws what the KL describes.
 _MAX_LOG_STDDEV = 40
 _LARGEST = np.finfo(np.float32).max
 
 
-def audit(model: Any) -> Network:
+def audit(model: KerasModel) -> Network:
     """Returns a frozen copy of a model that can be certified.
 
     Raises:
         CertificationError: With every violation found, and its remedy.
     """
     source = trace(model)
-    if not any(isinstance(layer, BayesianLayer) for layer in source.layers):
+    if not any(_is_bayesian(layer) for layer in source.layers):
         raise CertificationError(
             "The model has no tfpacbayes layer, so all its variables are outside the KL. "
             "Pass it to tfpacbayes.convert, and train and certify the result.",
@@ -41,9 +43,10 @@ def audit(model: Any) -> Network:
         *_stray_variables(model, source),
         *_other_sampling(model, source),
     ]
-    for layer, values in zip(source.layers, weights, strict=True):
+    specs = source.blueprint.layers
+    for layer, spec, values in zip(source.layers, specs, weights, strict=True):
         if values:
-            violations += _layer_violations(layer, values, provenance)
+            violations += _layer_violations(layer, spec, values, provenance)
     if provenance and weights_digest(weights, posterior=False) != provenance.digest:
         violations.append(
             "The prior's centre or a frozen layer has changed since the prior was made, so it "
@@ -52,13 +55,19 @@ def audit(model: Any) -> Network:
         )
     if violations:
         raise (DivergedError if _has_diverged(model) else CertificationError)(*violations)
-    bayesian = [layer for layer in source.layers if isinstance(layer, BayesianLayer)]
-    scales_moved = any(layer.current_prior() != layer.prior for layer in bayesian)
+    scales_moved = any(
+        _is_bayesian(layer) and spec.settings["prior"] != prior_to_config(layer.prior)
+        for layer, spec in zip(source.layers, specs, strict=True)
+    )
     class_names = model.class_names if isinstance(model, Converted) else None
     return Network(source.blueprint, weights, provenance, source.classes, scales_moved, class_names)
 
 
-def _has_diverged(model: Any) -> bool:
+def _is_bayesian(layer: KerasLayer) -> bool:
+    return allow_list.is_bayesian(allow_list.kind_of(layer))
+
+
+def _has_diverged(model: KerasModel) -> bool:
     return any(
         not np.abs(weight.numpy()).max()
         <= (_MAX_LOG_STDDEV if "log_stddev" in weight.name else _LARGEST)
@@ -66,12 +75,12 @@ def _has_diverged(model: Any) -> bool:
     )
 
 
-def _stray_variables(model: Any, source: Trace) -> Iterator[str]:
+def _stray_variables(model: KerasModel, source: Trace) -> Iterator[str]:
     accounted = {id(v) for variables in source.variables() for v in variables.values()}
     for layer in source.layers:
         if not allow_list.knows(layer):  # Already refused, variables and all.
             accounted.update(map(id, getattr(layer, "weights", ())))
-        elif isinstance(layer, BayesianLayer) and layer.learns_mixture:
+        elif _is_bayesian(layer) and layer.learns_mixture:
             accounted.add(id(layer.mixture_logs))  # Snapped to the lattice, and paid for.
     for variable in model.trainable_weights:
         if id(variable) not in accounted:
@@ -81,16 +90,18 @@ def _stray_variables(model: Any, source: Trace) -> Iterator[str]:
             )
 
 
-def _other_sampling(model: Any, source: Trace) -> Iterator[str]:
+def _other_sampling(model: KerasModel, source: Trace) -> Iterator[str]:
     """Finds layers through which the model's own predictions are not the certified classifier."""
     for index, layer in enumerate(source.layers):
-        if isinstance(layer, DenseLocalReparameterization) and source.reuses_weights(index):
+        if allow_list.kind_of(layer) == "DenseLocalReparameterization" and source.reuses_weights(
+            index
+        ):
             yield (
                 f"{label(layer)}: it is shared or its input is not flat, so drawing its outputs is "
                 "not drawing its weights. Use DenseReparameterization or DenseFlipout."
             )
         elif (
-            isinstance(layer, BayesianLayer)
+            _is_bayesian(layer)
             and source.blueprint.uses(index) > 1
             and not isinstance(model, Converted)
         ):
@@ -101,15 +112,18 @@ def _other_sampling(model: Any, source: Trace) -> Iterator[str]:
 
 
 def _layer_violations(
-    layer: Any, values: Mapping[str, NDArray[np.float32]], provenance: Provenance | None
+    layer: KerasLayer,
+    spec: LayerSpec,
+    values: Mapping[str, NDArray[np.float32]],
+    provenance: Provenance | None,
 ) -> Iterator[str]:
     if not all(np.isfinite(value).all() for value in values.values()):
         yield (
             f"{label(layer)}: its weights hold NaN or infinity, so training has diverged. "
             "Train again with a smaller learning rate, and scale the inputs."
         )
-    elif isinstance(layer, BayesianLayer):
-        yield from _bayesian_violations(layer, values, provenance)
+    elif _is_bayesian(layer):
+        yield from _bayesian_violations(layer, spec, values, provenance)
     elif layer.trainable_weights:
         yield (
             f"{label(layer)}: its variables are trainable and outside the KL, which makes the KL "
@@ -121,26 +135,32 @@ def _layer_violations(
 
 
 def _bayesian_violations(
-    layer: BayesianLayer, values: Mapping[str, NDArray[np.float32]], provenance: Provenance | None
+    layer: KerasLayer,
+    spec: LayerSpec,
+    values: Mapping[str, NDArray[np.float32]],
+    provenance: Provenance | None,
 ) -> Iterator[str]:
-    if any(np.abs(values[f"{part}_log_stddev"]).max() > _MAX_LOG_STDDEV for part in layer.parts):
+    tensors, given_centre = random_tensors(spec, values), spec.settings["given_centre"]
+    has_centre = given_centre or is_seeded(tensors["kernel"].prior)
+    if any(np.abs(tensor.log_stddev).max() > _MAX_LOG_STDDEV for tensor in tensors.values()):
         yield (
             f"{label(layer)}: a standard deviation has collapsed or exploded beyond float32. "
             "Train again with PacBayesLoss and a smaller learning rate."
         )
-    if layer.has_centre != ("kernel_centre" in values):
+    if has_centre != ("kernel_centre" in values):
         yield f"{label(layer)}: its prior was replaced by one with another centre. Convert again."
-    elif layer.given_centre:
+    elif given_centre:
         if provenance is None:
             yield (
                 f"{label(layer)}: nothing records which data its prior's centre has seen. Certify "
                 "the very model that learn_prior, convert or load returned."
             )
-    elif layer.has_centre and not all(
+    elif has_centre and not all(
         np.array_equal(
-            values[f"{part}_centre"], layer.seeded_centre(part, values["kernel_mean"].shape)
+            values[f"{name}_centre"],
+            seeded_centre(spec.settings["seed"], name, values["kernel_mean"].shape),
         )
-        for part in layer.parts
+        for name in tensors
     ):
         yield (
             f"{label(layer)}: its prior's centre is not the initialisation that its seed gives, so "

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints
-from tfpacbayes.data.sample import Inputs, Labels, Sample
+from tfpacbayes.data.sample import Batch, Sample
 from tfpacbayes.data.split import PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
@@ -54,21 +54,22 @@ class Census:
     copies: int = 0
     class_counts: tuple[int, ...] = ()
 
-    def with_forfeits(self, mistakes: int, passes: int) -> int:
-        """The mistakes that count, given those that were made in so many passes."""
-        return mistakes + self.forfeits * passes
+    def counted_error(self, mistakes: float, passes: int) -> float:
+        """The error that a certificate states, given the mistakes made in so many passes."""
+        return min(1.0, (float(mistakes) + self.forfeits * passes) / (self.size * passes))
 
-    def batches(self) -> Iterator[tuple[Inputs, Labels]]:
+    def batches(self) -> Iterator[Batch]:
         """Reads the examples again, and raises at the end if they were not the same."""
         remover, seen, count = Remover(self.left_out), [_NONE], 0
-        for x, y in self.sample.batches():
-            prints = fingerprints(x, y)
+        for batch in self.sample.batches():
+            prints = fingerprints(batch.x, batch.y)
             kept = remover.keep(prints)
             seen.append(prints[kept])
-            if (count := count + len(seen[-1])) > self.rows:
+            count += len(seen[-1])
+            if count > self.rows:
                 break
             if kept.any():
-                yield x[kept], y[kept]
+                yield batch.select(kept)
         if digest(np.concatenate(seen)) != self.digest:
             raise CertificationError(
                 "The data changed between two readings: it is randomly augmented or subsampled, "
@@ -114,7 +115,8 @@ def _read_fingerprints(
 ) -> tuple[Fingerprints, tuple[int, ...]]:
     may_be_endless = False
     if sample.dataset is not None:
-        if violations := tf_data.violations(sample.dataset):
+        violations = tf_data.violations(sample.dataset)
+        if violations:
             raise CertificationError(*violations)
         may_be_endless = not tf_data.has_known_length(sample.dataset)
     parts, count, next_check = [_NONE], 0, 2**14

@@ -1,21 +1,26 @@
-"""Issues certificates."""
+"""Issues a certificate for the randomised classifier, or a vote of its draws."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.bounds.vote import check_votes
-from tfpacbayes.certification.monte_carlo import count_mistakes
-from tfpacbayes.certification.request import Request, refusing_bad_options
+from tfpacbayes.certification.case import Case, refusing_bad_options
+from tfpacbayes.certification.measures import Error
+from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.checks import check_count
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.seeds import resolve_seed
 
 
 def certify(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
     *,
     delta: float = 0.05,
     draws: int = 150_000,
@@ -64,7 +69,7 @@ def certify(
         check_count("draws", draws, minimum=1)
         check_votes(votes)
         seed = resolve_seed(seed)
-    request = Request(
+    case = Case(
         model,
         x,
         y,
@@ -73,18 +78,25 @@ def certify(
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
     )
-    return request.compared(measure(request, draws, seed, votes=votes, progress=progress))
+    evidence = measure_draws(case, draws, seed, votes=votes, progress=progress)
+    return case.with_comparisons(case.certificate(evidence))
 
 
-def measure(
-    request: Request, draws: int, seed: int, *, votes: int = 1, progress: bool | None = False
-) -> Certificate:
-    """Measures the randomised classifier in whole passes, and records the evidence."""
-    network, passes = request.network, -(-int(draws) // request.census.size)
-    return request.certificate(
-        mistakes=count_mistakes(network, request.census, passes, seed, progress=progress),
-        passes=passes,
-        kl_by_layer=network.kl_by_layer(),
-        predictor="randomised" if votes == 1 else "majority_vote",
+def measure_draws(
+    case: Case, draws: int, seed: int, *, votes: int = 1, progress: bool | None = False
+) -> Maurer:
+    """Measures the randomised classifier in whole passes over the examples."""
+    census, kl_by_layer = case.census, case.network.kl_by_layer()
+    passes = math.ceil(draws / census.size)
+    with Randomised(case.network).labeller(passes, seed) as labeller:
+        mistakes = tally(Error(), labeller, with_progress(census, passes, progress)).losses.sum()
+    return Maurer(
+        sample_size=census.size,
+        selection_nats=case.selection_nats(forfeits=census.forfeits),
+        empirical_error=census.counted_error(mistakes, passes),
+        kl=math.fsum(kl_by_layer.values()),
+        kl_by_layer=tuple(kl_by_layer.items()),
+        forfeits=census.forfeits,
+        draws=census.size * passes,
         votes=int(votes),
     )

@@ -1,14 +1,22 @@
-"""Issues a certificate for one plain, deterministic network."""
+"""Issues a certificate for one plain network, drawn from the posterior."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+
+import keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.draw import draw, drawn_model
-from tfpacbayes.certification.monte_carlo import count_mistakes_of_means
-from tfpacbayes.certification.request import Request, refusing_bad_options
+from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
+from tfpacbayes.certification.case import Case, refusing_bad_options
+from tfpacbayes.certification.drawn_model import drawn_model
+from tfpacbayes.certification.measures import Error
+from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.predictors.fixed import Fixed, side_by_side
 from tfpacbayes.checks import check_count
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.seeds import derive_seed, resolve_seed
 
 # Draws that are held together share one reading of the data, and one pass through the stem.
@@ -16,9 +24,9 @@ _FLOATS_AT_ONCE = 2**27
 
 
 def certify_draw(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
     *,
     delta: float = 0.05,
     tries: int = 16,
@@ -27,7 +35,7 @@ def certify_draw(
     natural_duplicates: bool = False,
     seed: int | None = None,
     progress: bool | None = None,
-) -> tuple[Any, Certificate]:
+) -> tuple[keras.Model, Certificate]:
     """Draws one network from a trained posterior, and bounds that network's error on new data.
 
     ```python
@@ -58,7 +66,7 @@ def certify_draw(
     with refusing_bad_options():
         check_count("tries", tries, minimum=1)
         seed = resolve_seed(seed)
-    request = Request(
+    case = Case(
         model,
         x,
         y,
@@ -67,23 +75,29 @@ def certify_draw(
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
     )
-    network, certificates = request.network, {}
-    floats = sum(value.size for values in network.weights for value in values.values())
+    seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
+    best = min(_measured(case, seeds, progress), key=lambda evidence: evidence.bound(case.delta))
+    return drawn_model(case.network, best.draw_seed), case.with_comparisons(case.certificate(best))
+
+
+def _measured(case: Case, seeds: Sequence[int], progress: bool | None) -> Iterator[Rivasplata]:
+    """The evidence about each seed's draw."""
+    census = case.census
+    floats = sum(value.size for values in case.network.weights for value in values.values())
     at_once = max(1, _FLOATS_AT_ONCE // floats)
-    for first in range(0, tries, at_once):
-        seeds = [derive_seed(seed, "draw", index) for index in range(tries)[first:][:at_once]]
-        draws = [draw(network, draw_seed) for draw_seed in seeds]
-        posteriors = [drawn.network.weights for drawn in draws]
-        counts = count_mistakes_of_means(network, request.census, posteriors, progress=progress)
-        for draw_seed, drawn, mistakes in zip(seeds, draws, counts, strict=True):
-            certificates[draw_seed] = request.certificate(
-                mistakes=mistakes,
-                passes=1,
-                kl_by_layer=drawn.log_ratios,
-                theorem="rivasplata",
-                predictor="deterministic",
-                tries=int(tries),
-                draw_seed=draw_seed,
+    for first in range(0, len(seeds), at_once):
+        group = seeds[first : first + at_once]
+        draws = [Fixed.drawn(case.network, seed) for seed in group]
+        with side_by_side(draws) as labeller:
+            counted = tally(Error(), labeller, with_progress(census, len(draws), progress))
+        for seed, draw, mistakes in zip(group, draws, counted.losses, strict=True):
+            yield Rivasplata(
+                sample_size=census.size,
+                selection_nats=case.selection_nats(tries=len(seeds), forfeits=census.forfeits),
+                empirical_error=census.counted_error(mistakes, passes=1),
+                kl=math.fsum(draw.log_ratios.values()),
+                kl_by_layer=tuple(draw.log_ratios.items()),
+                forfeits=census.forfeits,
+                draw_seed=seed,
+                tries=len(seeds),
             )
-    best = min(certificates, key=lambda draw_seed: certificates[draw_seed].error_bound)
-    return drawn_model(request.network, best), request.compared(certificates[best])

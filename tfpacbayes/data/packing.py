@@ -8,40 +8,46 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from tfpacbayes.data.class_names import checked_names, class_names_of, name_of
+from tfpacbayes.data.class_names import name_of
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed
 from tfpacbayes.errors import CertificationError
 
+if TYPE_CHECKING:
+    import pandas
+    import tensorflow as tf
+
+_Several = Mapping[str, Any] | Sequence[Any]
 _VALUES_PER_BATCH = 2**22
 
 
-def is_frame(x: object) -> bool:
+def is_frame(x: object) -> TypeGuard[pandas.DataFrame]:
     """Whether `x` is a DataFrame."""
     return all(hasattr(type(x), name) for name in ("columns", "iloc", "isna"))
 
 
-def as_examples(x: Any, y: Any, schema: Schema) -> tuple[Any, Any]:
+def as_examples(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, Any]:
     """Returns `x` and `y` as `Sample` takes them. What is already so is returned as it is."""
     if is_dataset(x):
         return _mapped(x, schema), y
     return as_rows(x, schema), _as_numbers(y, schema.class_names)
 
 
-def as_sample(x: Any, y: Any, schema: Schema, classes: int) -> Sample:
+def as_sample(x: GivenInputs, y: GivenLabels, schema: Schema, classes: int) -> Sample:
     """The examples, for a model with this schema."""
     x, y = as_examples(x, y, schema)
     shape = schema.input_shape or ()
     return Sample(x, y, input_shape=shape, classes=classes, columns=schema.columns)
 
 
-def as_rows(x: Any, schema: Schema) -> Any:
+def as_rows(x: GivenInputs, schema: Schema) -> Any:
     """`as_examples` for the inputs alone."""
     if is_dataset(x):
         return _mapped(x, schema)
@@ -59,7 +65,8 @@ def as_rows(x: Any, schema: Schema) -> Any:
     for part, (name, shape) in zip(parts, schema.inputs, strict=True):
         if part.dtype.kind not in "biuf" or not part.ndim or not fits(part.shape[1:], shape):
             raise _wrong_input(name, shape, f"{part.dtype} of shape {part.shape}")
-    if len(lengths := {len(part) for part in parts}) > 1:
+    lengths = {len(part) for part in parts}
+    if len(lengths) > 1:
         raise CertificationError(f"Expected inputs of one length, received {sorted(lengths)} rows.")
     size = sum(math.prod(shape) for _, shape in schema.inputs)
     spool, step = Spool((size,), np.float32), max(1, _VALUES_PER_BATCH // size)
@@ -69,7 +76,7 @@ def as_rows(x: Any, schema: Schema) -> Any:
     return spool.array()
 
 
-def packed(x: Any, inputs: NamedShapes) -> Any:
+def packed(x: _Several, inputs: NamedShapes) -> tf.Tensor:
     """Joins a list or a dict of tensors, of one example or of a batch, with TensorFlow."""
     import tensorflow as tf
 
@@ -87,17 +94,7 @@ def packed(x: Any, inputs: NamedShapes) -> Any:
     return tf.concat(flat, axis=-1)
 
 
-def names_among(x: Any, y: Any, classes: int) -> tuple[str, ...] | None:
-    """The sorted names of the classes, if the labels are text."""
-    if is_dataset(x) and _has_text_labels(x):
-        if x.cardinality() == -1:
-            raise CertificationError("An endless dataset hides its classes. Pass class_names=.")
-        values = (np.ravel(batch) for batch in x.map(lambda *pair: pair[1]).as_numpy_iterator())
-        return checked_names(class_names_of({v for b in values for v in b}), classes)
-    return checked_names(class_names_of(_flat(y)), classes) if _is_text(y) else None
-
-
-def _in_order(x: Any, inputs: NamedShapes) -> list[Any]:
+def _in_order(x: _Several, inputs: NamedShapes) -> list[Any]:
     wanted = [name for name, _ in inputs]
     if isinstance(x, Mapping) and set(wanted) <= set(x):
         return [x[name] for name in wanted]
@@ -116,7 +113,7 @@ def _wrong_input(name: str, shape: tuple[int, ...], received: str) -> Certificat
     )
 
 
-def _numeric(frame: Any) -> Any:
+def _numeric(frame: pandas.DataFrame) -> Any:
     try:
         return frame.to_numpy(np.float32)
     except (ValueError, TypeError) as error:
@@ -126,23 +123,20 @@ def _numeric(frame: Any) -> Any:
         ) from error
 
 
-def _is_text(y: Any) -> bool:
+def is_text(y: GivenLabels) -> bool:
+    """Whether labels are names."""
     if y is None or np.asarray(y).dtype.kind not in "USO":
         return False
     return any(isinstance(value, str | bytes) for value in np.asarray(y).flat)
 
 
-def _flat(y: Any) -> list[Any]:
-    return list(np.asarray(y).reshape(-1).tolist())
-
-
-def _as_numbers(y: Any, class_names: Sequence[str] | None) -> Any:
-    if not _is_text(y):
+def _as_numbers(y: GivenLabels, class_names: Sequence[str] | None) -> Any:
+    if not is_text(y):
         return y
     if class_names is None:
         raise _no_names()
     known = {name: number for number, name in enumerate(class_names)}
-    values = _flat(y)
+    values = np.asarray(y).reshape(-1).tolist()
     numbers = {value: known.get(name_of(value)) for value in dict.fromkeys(values)}
     for value, number in numbers.items():
         if number is None:
@@ -160,19 +154,20 @@ def _no_names() -> CertificationError:
     )
 
 
-def _has_text_labels(dataset: Any) -> bool:
+def has_text_labels(dataset: tf.data.Dataset) -> bool:
+    """Whether a dataset's labels are names."""
     spec = dataset.element_spec
     return isinstance(spec, tuple) and len(spec) == 2 and getattr(spec[1], "dtype", "") == "string"
 
 
-def _mapped(dataset: Any, schema: Schema) -> Any:
+def _mapped(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
     import tensorflow as tf
 
     spec, inputs = dataset.element_spec, schema.inputs
     is_pair = isinstance(spec, tuple) and len(spec) == 2
     if inputs and is_pair and isinstance(spec[0], Mapping | tuple):
         dataset = dataset.map(lambda x, y: (packed(x, inputs), y))
-    if not _has_text_labels(dataset):
+    if not has_text_labels(dataset):
         return dataset
     if schema.class_names is None:
         raise _no_names()

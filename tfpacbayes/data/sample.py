@@ -5,20 +5,35 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column, are_codes
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.schema import fits
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 Inputs = NDArray[np.float32]
 Labels = NDArray[np.int64]
 
 _VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
 _MAX_BATCH_SIZE = 8192
+
+
+class Batch(NamedTuple):
+    """Some examples, as a model takes them."""
+
+    x: Inputs
+    y: Labels
+
+    def select(self, rows: NDArray[np.bool_]) -> Batch:
+        """Those of the examples that a mask chooses."""
+        return Batch(self.x[rows], self.y[rows])
 
 
 class Sample:
@@ -35,8 +50,8 @@ class Sample:
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
+        x: GivenInputs,
+        y: GivenLabels,
         *,
         input_shape: tuple[int, ...],
         classes: int,
@@ -54,11 +69,11 @@ class Sample:
         elif y is not None:
             raise CertificationError("A dataset carries its own labels: leave out `y`.")
 
-    def batches(self) -> Iterator[tuple[Inputs, Labels]]:
+    def batches(self) -> Iterator[Batch]:
         """Reads the examples once, as float32 inputs of the model's shape and class numbers."""
         seen = 0
         for x, y in self._raw_batches():
-            yield self._checked_inputs(x, seen), self._checked_labels(y, seen)
+            yield Batch(self._checked_inputs(x, seen), self._checked_labels(y, seen))
             seen += len(x)
 
     def _raw_batches(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
@@ -89,7 +104,8 @@ class Sample:
                 f"Example {seen + finite.argmin()} holds NaN or infinity. Replace such values by "
                 "a rule that does not look at the other examples."
             )
-        if self._categorical and not (valid := are_codes(x[:, self._categorical])).all():
+        valid = are_codes(x[:, self._categorical])
+        if not valid.all():
             row, column = np.argwhere(~valid)[0]
             raise CertificationError(
                 f"Example {seen + row} has a value that is no integer in its categorical column "
@@ -126,13 +142,13 @@ class Sample:
         return np.asarray(labels, np.int64)
 
 
-def is_dataset(x: object) -> bool:
+def is_dataset(x: object) -> TypeGuard[tf.data.Dataset]:
     """Whether `x` is a `tf.data.Dataset`, without importing TensorFlow to find out."""
     tensorflow = sys.modules.get("tensorflow")
     return tensorflow is not None and isinstance(x, tensorflow.data.Dataset)
 
 
-def _as_arrays(x: Any, y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _as_arrays(x: GivenInputs, y: GivenLabels) -> tuple[NDArray[Any], NDArray[Any]]:
     if y is None:
         if isinstance(x, tuple) and len(x) == 3:
             raise CertificationError(SAMPLE_WEIGHTS_REFUSED)

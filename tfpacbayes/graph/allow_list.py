@@ -8,25 +8,26 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 import tf_keras
+from numpy.typing import NDArray
 
 from tfpacbayes.bounds.priors import prior_to_config
 from tfpacbayes.graph import remedies
-from tfpacbayes.layers import activations, columns
-from tfpacbayes.layers import estimators as bayesian_layers
-from tfpacbayes.layers.input_part import InputPart
-from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
+from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
+from tfpacbayes.layers import activations, column_features, input_part, wavelet_transform
 
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
     settings: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    compute: Callable[..., tf.Tensor] | None = None
 
 
 _DENSE = ("units", "activation", "use_bias")
@@ -60,7 +61,6 @@ _STANDARD = {
     "SeparableConv2D": _Entry(
         ("depth_multiplier", *_CONVOLUTION), ("depthwise_kernel", "pointwise_kernel", "bias")
     ),
-    "Columns": _Entry(("columns", "categories", "standardise", "flag_missing"), columns.VARIABLES),
     "PReLU": _Entry(("shared_axes",), ("alpha",)),
     "BatchNormalization": _Entry(
         ("axis", "momentum", "epsilon", "center", "scale"),
@@ -89,30 +89,42 @@ _STANDARD = {
     "Permute": _Entry(("dims",)),
     "Reshape": _Entry(("target_shape",)),
     "Rescaling": _Entry(("scale", "offset")),
-    "Wavelets": _Entry(("wavelengths", "cells")),
     **{name: _Entry(("stddev" if name == "GaussianNoise" else "rate",)) for name in TRAINING_NOISE},
+}
+# Our fixed layers. Certification calls `compute` with the settings and the variables.
+_OWN = {
+    "Columns": _Entry(
+        ("columns", "categories", "standardise", "flag_missing"),
+        column_features.VARIABLES,
+        column_features.compute,
+    ),
+    "InputPart": _Entry(("inputs", "index"), (), input_part.compute),
+    "Wavelets": _Entry(("wavelengths", "cells"), (), wavelet_transform.compute),
+}
+# The Bayesian layers, and the ordinary layer that each stands for.
+PLAIN_KINDS = {
+    "Convolution1DFlipout": "Conv1D",
+    "Convolution1DReparameterization": "Conv1D",
+    "Convolution2DFlipout": "Conv2D",
+    "Convolution2DReparameterization": "Conv2D",
+    "DenseFlipout": "Dense",
+    "DenseLocalReparameterization": "Dense",
+    "DenseReparameterization": "Dense",
+    "EmbeddingReparameterization": "Embedding",
 }
 _ENTRIES = {
     **_STANDARD,
-    "InputPart": _Entry(("inputs", "index")),
+    **_OWN,
     **{
         name: _Entry((*_STANDARD[plain].settings, *_BAYESIAN), _POSTERIOR + _CENTRES)
-        for name, plain in bayesian_layers.PLAIN_KINDS.items()
+        for name, plain in PLAIN_KINDS.items()
     },
 }
-_OURS = {"Wavelets": TfKerasWavelets, "Columns": columns.TfKerasColumns, "InputPart": InputPart}
-_CLASSES: dict[str, Any] = {
-    name: _OURS.get(name)
-    or getattr(tf_keras.layers if name in _STANDARD else bayesian_layers, name)
-    for name in _ENTRIES
+_STANDARD_KINDS = {
+    getattr(library.layers, name): "Identity" if name in LEFT_OUT else name
+    for library in (keras, tf_keras)
+    for name in (*_STANDARD, *LEFT_OUT)
 }
-KERAS_3_CLASSES: dict[str, Any] = {
-    name: {"Wavelets": Wavelets, "Columns": columns.Columns}.get(name)
-    or getattr(keras.layers, name)
-    for name in _STANDARD
-}
-_KINDS = {cls: name for classes in (_CLASSES, KERAS_3_CLASSES) for name, cls in classes.items()}
-_KINDS |= {getattr(k.layers, name): "Identity" for k in (keras, tf_keras) for name in LEFT_OUT}
 # Settings that would change the function, and that the rebuilt layer leaves at these defaults.
 _REQUIRED = {
     "antialias": False,
@@ -128,12 +140,22 @@ _REQUIRED = {
 }
 
 
-def knows(layer: Any) -> bool:
+def kind_of(layer: KerasLayer) -> str:
+    """The name under which a layer's class is on the list, or "" if it is not."""
+    cls = type(layer)
+    # Ours go by name. Certification never runs those classes, so it need not import them.
+    if cls.__module__.startswith("tfpacbayes.layers."):
+        name = cls.__name__.removeprefix("TfKeras")
+        return name if name in _ENTRIES else ""
+    return _STANDARD_KINDS.get(cls, "")
+
+
+def knows(layer: KerasLayer) -> bool:
     """Whether the layer's class is on the list."""
-    return type(layer) in _KINDS
+    return bool(kind_of(layer))
 
 
-def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
+def describe(layer: KerasLayer, input_rank: int) -> tuple[str, dict[str, Any]]:
     """Returns a layer's kind and its settings in plain JSON.
 
     Raises:
@@ -141,7 +163,7 @@ def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
     """
     if not knows(layer):
         raise ValueError(_unknown_layer(layer))
-    kind = _KINDS[type(layer)]
+    kind = kind_of(layer)
     if layer.dtype_policy.name != "float32":
         raise ValueError(
             f"its dtype policy is {layer.dtype_policy.name}. Build the model in float32, "
@@ -163,14 +185,19 @@ def describe(layer: Any, input_rank: int) -> tuple[str, dict[str, Any]]:
     return kind, json.loads(json.dumps(settings, default=_plain))
 
 
-def create(kind: str, settings: Mapping[str, Any], name: str) -> tf_keras.layers.Layer:
-    """Undoes `describe`. Stored settings can name no other class, argument or function."""
+def create(
+    kind: str, settings: Mapping[str, Any], name: str, cls: type[KerasLayer] | None = None
+) -> tf_keras.layers.Layer:
+    """Undoes `describe`, given the class if it is one of ours.
+
+    Stored settings can name no other class, argument or function.
+    """
     if kind not in _ENTRIES or set(settings) != set(_ENTRIES[kind].settings):
         raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
     if settings.get("activation", "linear") not in activations.NAMES:
         raise ValueError(f"Unknown activation {settings['activation']!r}.")
     config = {**json.loads(json.dumps(settings)), **fixed_options(kind, name)}
-    return _CLASSES[kind].from_config(config)
+    return (cls or getattr(tf_keras.layers, kind)).from_config(config)
 
 
 def fixed_options(kind: str, name: str) -> dict[str, str]:
@@ -186,23 +213,36 @@ def settings_of(kind: str) -> tuple[str, ...]:
     return _ENTRIES[kind].settings
 
 
+def function_of(kind: str) -> Callable[..., tf.Tensor] | None:
+    """What one of our fixed layers computes, or None for any other kind."""
+    return _ENTRIES[kind].compute
+
+
 def roles_of(kind: str) -> tuple[str, ...]:
     """The variables that a layer of this kind may have."""
     return _ENTRIES[kind].variables
 
 
-def variables_of(layer: Any) -> dict[str, Any]:
+def variables_of(layer: KerasLayer) -> dict[str, KerasVariable]:
     """The variables that define an allowed layer's function and prior, by role."""
-    kind = _KINDS[type(layer)]
+    kind = kind_of(layer)
     found = {role: getattr(layer, role, None) for role in roles_of(kind)}
     if kind in _KERNELS and hasattr(layer, _KERNELS[kind]):
         found["kernel"] = getattr(layer, _KERNELS[kind])
     return {role: variable for role, variable in found.items() if variable is not None}
 
 
+def assign(layer: tf_keras.layers.Layer, values: Mapping[str, NDArray[np.float32]]) -> None:
+    """Sets a built layer's variables by role."""
+    variables = variables_of(layer)
+    for role, value in values.items():
+        variables[role].assign(value)
+    layer.finalize_state()  # Normalization caches its statistics.
+
+
 def is_bayesian(kind: str) -> bool:
     """Whether layers of this kind have a posterior."""
-    return kind in bayesian_layers.PLAIN_KINDS
+    return kind in PLAIN_KINDS
 
 
 def is_posterior(role: str) -> bool:
@@ -210,7 +250,7 @@ def is_posterior(role: str) -> bool:
     return role in _POSTERIOR
 
 
-def _setting(layer: Any, kind: str, name: str) -> Any:
+def _setting(layer: KerasLayer, kind: str, name: str) -> Any:
     if name == "activation":
         return activations.activation_name(layer.activation)
     if name == "prior":
@@ -222,13 +262,13 @@ def _setting(layer: Any, kind: str, name: str) -> Any:
     return getattr(layer, name)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if hasattr(value, "assign"):
         raise ValueError("one of its settings is a variable, outside the KL. Use a constant.")
     return np.asarray(value).tolist()
 
 
-def _unknown_layer(layer: Any) -> str:
+def _unknown_layer(layer: KerasLayer) -> str:
     module = type(layer).__module__
     if module.startswith("tensorflow_probability"):
         return (
@@ -237,4 +277,4 @@ def _unknown_layer(layer: Any) -> str:
         )
     if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
         return remedies.BARE_OPERATION
-    return remedies.for_unknown_layer(type(layer).__name__, _STANDARD)
+    return remedies.for_unknown_layer(type(layer).__name__, [*_STANDARD, "Columns", "Wavelets"])

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column
@@ -115,22 +114,6 @@ class Blueprint:
             merges = self.layers[node.layer].kind in allow_list.MERGES
             tensors[made] = apply(node.layer, inputs if merges else inputs[0])
         return tensors[max(tensors)]
-
-    def build(self, model_class: type = tf_keras.Model) -> Any:
-        """Returns a new `tf_keras` model with freshly initialised weights."""
-        layers = [allow_list.create(spec.kind, spec.settings, spec.name) for spec in self.layers]
-        name = unused_name("x", {spec.name for spec in self.layers})
-        x = tf_keras.Input(self.input_shape, name=name, dtype="float32")
-        return model_class(x, self.run(x, lambda index, inputs: layers[index](inputs)))
-
-    def assign(self, model: tf_keras.Model, weights: Weights) -> None:
-        """Sets the given variables of a model that `build` made."""
-        for spec, values in zip(self.layers, weights, strict=True):
-            layer = model.get_layer(spec.name)
-            variables = allow_list.variables_of(layer)
-            for role, value in values.items():
-                variables[role].assign(value)
-            layer.finalize_state()  # Normalization caches its statistics.
 
     def to_config(self) -> dict[str, Any]:
         """Describes the blueprint in plain JSON."""

@@ -7,6 +7,12 @@ import tensorflow as tf
 from tfpacbayes.graph.blueprint import Head
 
 _SMALLEST_PROBABILITY = 1e-15  # Any smaller, and the second derivative of its log overflows.
+Outputs = dict[str, tf.Tensor]
+
+
+def named(outputs: tf.Tensor, head: Head) -> Outputs:
+    """What a signature returns."""
+    return {"label": predicted_labels(outputs, head), "probabilities": probabilities(outputs, head)}
 
 
 def predicted_labels(outputs: tf.Tensor, head: Head) -> tf.Tensor:

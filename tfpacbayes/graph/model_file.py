@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras.src.backend.common import global_state
 
-from tfpacbayes.graph import allow_list  # noqa: F401 (It registers our Keras 3 layers.)
+from tfpacbayes.graph import building  # noqa: F401 (It registers our Keras 3 layers.)
 from tfpacbayes.graph.keras_archive import check_archive
 
 

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
+from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
@@ -67,5 +68,5 @@ class Converted(Protocol):
     candidates: int
     class_names: tuple[str, ...] | None
 
-    def encode(self, x: object) -> object:
+    def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""

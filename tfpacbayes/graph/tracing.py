@@ -177,7 +177,9 @@ def _input_parts(model: Operation) -> dict[tuple[int, ...], InputPart]:
     keys = {_key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
     inputs = [(keys.get(_key(t), origin(t)[0].name), t.shape[1:]) for t in model.inputs]
     return {
-        _key(tensor): InputPart(inputs=inputs, index=index, name=f"part_{index}", dtype="float32")
+        _key(tensor): InputPart(
+            inputs=tuple(inputs), index=index, name=f"part_{index}", dtype="float32"
+        )
         for index, tensor in enumerate(model.inputs)
     }
 

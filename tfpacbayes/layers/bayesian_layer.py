@@ -26,7 +26,7 @@ from tfpacbayes.bounds.priors import (
 from tfpacbayes.layers import divergences, shortcuts
 from tfpacbayes.layers.activations import activation_name
 from tfpacbayes.layers.noise import Noise
-from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_initialisation
+from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_centre
 
 # Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
 _INITIAL_RELATIVE_STDDEV = 0.25
@@ -147,9 +147,7 @@ class BayesianLayer(tf_keras.layers.Layer):
 
     def seeded_centre(self, part: str, kernel_shape: tuple[int, ...]) -> NDArray[np.float32]:
         """The initial means. The audit derives them again to show that a centre is data-free."""
-        if part == "bias":
-            return np.zeros(kernel_shape[-1], np.float32)
-        return seeded_initialisation(kernel_shape, derive_seed(self.seed, "centre"))
+        return seeded_centre(self.seed, part, kernel_shape)
 
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:

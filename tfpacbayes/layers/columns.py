@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -13,12 +14,15 @@ from numpy.typing import NDArray
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.packing import is_frame
+from tfpacbayes.layers import column_features
+from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
 from tfpacbayes.readers.tables import frames
 
-VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
-NO_CATEGORY = 0.5  # Every code is an integer.
+if TYPE_CHECKING:
+    import pandas
+
+_OPTIONS = ("categories", "standardise", "flag_missing")
 _FIRST_VALUES = (0, 1, 0, NO_CATEGORY)
-_MOST_DEVIATIONS = 10.0  # Keeps one wild value from overflowing the network.
 
 
 class _Columns:
@@ -26,7 +30,7 @@ class _Columns:
 
     def __init__(
         self,
-        columns: Any,
+        columns: pandas.DataFrame | Sequence[tuple[str, bool]],
         *,
         categories: int = 32,
         standardise: bool = True,
@@ -46,7 +50,7 @@ class _Columns:
         self.categories = int(categories)
         self.standardise, self.flag_missing = bool(standardise), bool(flag_missing)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the variables, which change nothing until they are fitted."""
         if tuple(input_shape)[1:] != (len(self.columns),):
             raise ValueError(
@@ -63,7 +67,7 @@ class _Columns:
                 variable.assign(np.full(shape, value, np.float32))
                 setattr(self, name, variable)
 
-    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         """The numbers, then whether each was missing, then the one-hot categories."""
         numbers = len(self._positions(False)) * (1 + self.flag_missing)
         return input_shape[0], numbers + len(self._positions(True)) * self.categories
@@ -71,24 +75,9 @@ class _Columns:
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self: Any, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The features of each row."""
-        features = []
-        inputs = tf.where(tf.math.is_nan(inputs), MISSING, inputs)
-        if numeric := self._positions(False):
-            values = tf.gather(inputs, numeric, axis=1)
-            missing = tf.equal(values, MISSING)
-            values = tf.where(missing, self.centre, values)
-            if self.standardise:
-                values = (values - self.centre) / self.spread
-                values = tf.clip_by_value(values, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-            features.append(values)
-            if self.flag_missing:
-                # A flag that training never raised would meet weights that learned nothing.
-                features.append(tf.where(missing, self.has_gaps, 0.0))
-        if categorical := self._positions(True):
-            found = tf.equal(tf.gather(inputs, categorical, axis=1)[:, :, None], self.vocabulary)
-            width = len(categorical) * self.categories
-            features.append(tf.reshape(tf.cast(found, tf.float32), [-1, width]))
-        return tf.concat(features, axis=1)
+        fitted = {name: getattr(self, name) for name in VARIABLES if hasattr(self, name)}
+        settings = {name: getattr(self, name) for name in _OPTIONS}
+        return column_features.compute(inputs, columns=self.columns, **settings, **fitted)
 
     @property
     def is_fitted(self) -> bool:
@@ -98,13 +87,14 @@ class _Columns:
 
     def adapt(self: Any, rows: NDArray[np.float32]) -> None:
         """Fits the variables to encoded rows."""
-        if numeric := self._positions(False):
+        numeric, categorical = self._positions(False), self._positions(True)
+        if numeric:
             values = np.ma.masked_equal(rows[:, numeric], MISSING).astype(np.float64)
             spread = values.std(axis=0).filled(0).astype(np.float32)
             self.centre.assign(values.mean(axis=0).filled(0).astype(np.float32))
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
             self.has_gaps.assign(np.ma.getmaskarray(values).any(axis=0).astype(np.float32))
-        if categorical := self._positions(True):
+        if categorical:
             self.vocabulary.assign(np.stack([self._commonest(rows[:, i]) for i in categorical]))
 
     def get_config(self) -> dict[str, Any]:
@@ -112,7 +102,7 @@ class _Columns:
         return {
             **super().get_config(),  # type: ignore[misc]
             "columns": [list(column) for column in self.columns],
-            **{name: getattr(self, name) for name in ("categories", "standardise", "flag_missing")},
+            **{name: getattr(self, name) for name in _OPTIONS},
         }
 
     def _positions(self, categorical: bool) -> list[int]:

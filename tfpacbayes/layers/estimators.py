@@ -22,17 +22,6 @@ from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.noise import Noise
 from tfpacbayes.layers.shortcuts import Form, Scatter
 
-# The ordinary layer that each stands for.
-PLAIN_KINDS = {
-    "Convolution1DFlipout": "Conv1D",
-    "Convolution1DReparameterization": "Conv1D",
-    "Convolution2DFlipout": "Conv2D",
-    "Convolution2DReparameterization": "Conv2D",
-    "DenseFlipout": "Dense",
-    "DenseLocalReparameterization": "Dense",
-    "DenseReparameterization": "Dense",
-    "EmbeddingReparameterization": "Embedding",
-}
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 # Without it the square root has no gradient on an all-zero row.
 _VARIANCE_FLOOR = 1e-16

@@ -27,19 +27,31 @@ _FLOOR = 1e-3
 Array = NDArray[np.float64]
 
 
+def image_shape(input_shape: tf.TensorShape) -> tuple[int, int, int]:
+    """The height, the width and the channels of the images in a batch."""
+    shape = tuple(input_shape)[1:]
+    if len(shape) not in (2, 3) or None in shape:
+        raise ValueError(
+            "Wavelets expects examples of a fixed shape (height, width) or (height, width, "
+            f"channels), received {shape}. Put a Reshape layer before it."
+        )
+    return shape[0], shape[1], shape[2] if len(shape) == 3 else 1
+
+
 def feature_count(channels: int, wavelengths: Sequence[float], cells: int) -> int:
     """The length of one image's features."""
     return channels * cells**2 * (1 + _ORIENTATIONS * len(wavelengths))
 
 
-def working_floats(image_shape: Sequence[int], wavelengths: Sequence[float]) -> int:
+def working_floats(shape: Sequence[int], wavelengths: Sequence[float]) -> int:
     """About how many floats one image occupies on its way."""
-    return sum(2 * _ORIENTATIONS * math.prod(image_shape) // _stride(w) ** 2 for w in wavelengths)
+    return sum(2 * _ORIENTATIONS * math.prod(shape) // _stride(w) ** 2 for w in wavelengths)
 
 
-def transform(images: tf.Tensor, wavelengths: Sequence[float], cells: int) -> tf.Tensor:
-    """Maps [batch, height, width, channels] to features with a root mean square of 1."""
-    _, height, width, channels = images.shape
+def compute(images: tf.Tensor, *, wavelengths: Sequence[float], cells: int) -> tf.Tensor:
+    """Maps a batch of images to features with a root mean square of 1."""
+    height, width, channels = image_shape(images.shape)
+    images = tf.reshape(tf.cast(images, tf.float32), [-1, height, width, channels])
     brightest = tf.reduce_max(tf.abs(images), axis=[1, 2, 3], keepdims=True)
     images = tf.math.divide_no_nan(images, brightest)
     # For RGB, this gives brightness and two opponent colours.
@@ -92,10 +104,10 @@ def _morlet_wavelets(wavelength: float) -> NDArray[np.complex128]:
     return np.asarray(_WAVELET_GAIN * envelope * (waves - (envelope * waves).sum(axis=(0, 1))))
 
 
-def _pool(maps: tf.Tensor, image_shape: tuple[int, int], stride: int, cells: int) -> tf.Tensor:
+def _pool(maps: tf.Tensor, sides: tuple[int, int], stride: int, cells: int) -> tf.Tensor:
     """Gaussian averages around the centres of a grid, as [batch, cell, map]."""
     _, rows, columns, depth = maps.shape
-    down, across = (_float32(_windows(size, stride, cells)) for size in image_shape)
+    down, across = (_float32(_windows(size, stride, cells)) for size in sides)
     maps = down @ tf.reshape(maps, [-1, rows, columns * depth])
     maps = across @ tf.reshape(maps, [-1, columns, depth])
     return tf.reshape(maps, [-1, cells**2, depth])

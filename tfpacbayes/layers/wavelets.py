@@ -46,17 +46,16 @@ class _Wavelets:
         self.wavelengths = tuple(map(float, wavelengths))
         self.cells = int(cells)
 
-    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         """One flat vector for each image."""
-        channels = _image_shape(input_shape)[2]
+        channels = wavelet_transform.image_shape(input_shape)[2]
         count = wavelet_transform.feature_count(channels, self.wavelengths, self.cells)
         return input_shape[0], count
 
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The features of each image."""
-        images = tf.reshape(tf.cast(inputs, tf.float32), [-1, *_image_shape(inputs.shape)])
-        return wavelet_transform.transform(images, self.wavelengths, self.cells)
+        return wavelet_transform.compute(inputs, wavelengths=self.wavelengths, cells=self.cells)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -86,13 +85,3 @@ class Wavelets(_Wavelets, keras.layers.Layer):
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
 class TfKerasWavelets(_Wavelets, tf_keras.layers.Layer):
     """`tfpacbayes.Wavelets` for a `tf_keras` model."""
-
-
-def _image_shape(input_shape: Any) -> tuple[int, int, int]:
-    shape = tuple(input_shape)[1:]
-    if len(shape) not in (2, 3) or None in shape:
-        raise ValueError(
-            "Wavelets expects examples of a fixed shape (height, width) or (height, width, "
-            f"channels), received {shape}. Put a Reshape layer before it."
-        )
-    return shape[0], shape[1], shape[2] if len(shape) == 3 else 1

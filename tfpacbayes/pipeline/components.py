@@ -5,6 +5,8 @@ Each takes its inputs and any folder to fill, and returns its record.
 
 from __future__ import annotations
 
+import itertools
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ import tf_keras
 
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
-from tfpacbayes.certification.classifier import ROWS_PER_FORWARD_PASS
+from tfpacbayes.certification.measures import Error
+from tfpacbayes.certification.measuring import tally
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import artifacts
@@ -26,6 +29,7 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.export import export
 from tfpacbayes.serving.load import read_export
+from tfpacbayes.serving.served_labels import served_labeller
 from tfpacbayes.serving.verify import verify
 from tfpacbayes.training import from_options
 from tfpacbayes.tuning import accounting, trials
@@ -141,17 +145,15 @@ def certify(
 
 def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> dict[str, Any]:
     """The error of the graph that is served. Nothing is decided by it."""
-    saved_model = tf.saved_model.load(str(exported.path))
-    signature, examples = saved_model.signatures["seeded"], test.arrays()
-    _, network, certificate = read_export(exported.path)
-    sample = network.sample(examples.x, examples.y)
-    passes = 1 if certificate.deterministic else min(30, -(-_TEST_DRAWS // len(examples.y)))
-    wrong: list[Any] = []
-    for _ in range(passes):
-        for x, y in sample.batches():
-            for start in range(0, len(y), ROWS_PER_FORWARD_PASS):
-                rows = slice(start, start + ROWS_PER_FORWARD_PASS)
-                inputs = interface.as_arguments(x[rows], network.schema)
-                served = signature(**inputs, seed=tf.constant([0, len(wrong)]))
-                wrong.append(interface.class_ids(served) != y[rows])
-    return {"error": float(np.concatenate(wrong).mean()), "count": len(examples.y)}
+    saved_model, examples = tf.saved_model.load(str(exported.path)), test.arrays()
+    _, claim = read_export(exported.path)
+    calls = itertools.count()
+
+    def seeded(**inputs: tf.Tensor) -> interface.Tensors:
+        return dict(saved_model.signatures["seeded"](**inputs, seed=tf.constant([0, next(calls)])))
+
+    count = len(examples.y)
+    passes = 1 if claim.certificate.deterministic else min(30, math.ceil(_TEST_DRAWS / count))
+    labeller = served_labeller(seeded, claim.network.schema, passes)
+    batches = claim.network.sample(examples.x, examples.y).batches()
+    return {"error": tally(Error(), labeller, batches).mean, "count": count}

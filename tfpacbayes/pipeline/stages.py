@@ -12,7 +12,6 @@ from typing import Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.statement import baseline_warnings
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
@@ -145,7 +144,7 @@ def run(
         )
         warnings += [
             *statistics.record["warnings"],
-            *baseline_warnings(exported.certificate, statistics.record["class_counts"]),
+            *exported.certificate.baseline_warnings(statistics.record["class_counts"]),
             *_other_certificates(exported),
         ]
         findings = artifacts.Findings(

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.draw import posterior_of
 from tfpacbayes.complexity.estimate import ComplexityEstimate
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving import manifest
-from tfpacbayes.serving.evidence import mismatches
+from tfpacbayes.serving.claims.by_theorem import CLAIMS
 from tfpacbayes.serving.signatures import build_module
 from tfpacbayes.storage import staged_folder
 
 
 def export(
-    model: Any,
+    model: KerasModel,
     certificate: Certificate,
     path: str | os.PathLike[str],
     *,
@@ -31,9 +29,13 @@ def export(
 
     The folder appears whole or not at all.
 
+    ```python
+    export(model, certify(model, x, y), "saved_models/mine")
+    ```
+
     Args:
         model: The model as it was when it was certified, or the network from `certify_draw`.
-        certificate: What `certify` or `certify_draw` returned for it.
+        certificate: What one of the `certify` functions returned for it.
         path: A new or empty folder.
         overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
         estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
@@ -43,22 +45,22 @@ def export(
         CertificationError: The model has changed since its certificate.
         FileExistsError: Something is in the way.
     """
-    if type(certificate) is not Certificate:
+    if not isinstance(certificate, Certificate):
         raise CertificationError(
             f"Expected the Certificate from certify, received {type(certificate).__name__}. "
-            "An export needs a bound on the error; an estimate can go beside it, as `estimate=`."
+            "An export needs a bound; an estimate can go beside it, as `estimate=`."
         )
     if estimate is not None and not isinstance(estimate, ComplexityEstimate):
         raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
-    seed = certificate.draw_seed
-    network = audit(model) if seed is None else posterior_of(model, seed)
-    if found := mismatches(network, certificate):
+    claim = CLAIMS[certificate.theorem].about(model, certificate)
+    found = claim.mismatches()
+    if found:
         raise CertificationError(
             f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
         )
-    module, signatures = build_module(network, certificate)
+    module, signatures = build_module(claim)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         try:
@@ -69,7 +71,7 @@ def export(
         (folder / manifest.CERTIFICATE).write_bytes(certificate.to_json().encode())
         if estimate is not None:
             (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
-        manifest.write_manifest(folder, network)
+        manifest.write_manifest(folder, claim.network)
 
 
 def check_destination(
@@ -91,7 +93,8 @@ def check_destination(
             f"{destination} already holds an export. Choose another path, or pass {option}."
         )
     entries = {entry.relative_to(destination).as_posix() for entry in destination.rglob("*")}
-    if others := sorted(entries - manifest.CONTENTS):
+    others = sorted(entries - manifest.CONTENTS)
+    if others:
         raise FileExistsError(
             f"{destination} holds {', '.join(others[:5])} beside its export. Move that away, "
             "or choose another path."

@@ -13,6 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.data import columns, packing
+from tfpacbayes.data.category_codes import category_codes, cells_for
 from tfpacbayes.data.schema import Schema
 
 Tensors = Mapping[str, tf.Tensor]
@@ -55,7 +56,7 @@ def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor:
     if not schema.columns:
         return packing.packed(arguments, schema.inputs) if schema.inputs else arguments[0]
     encoded = [
-        columns.category_codes(cells)
+        category_codes(cells)
         if column.categorical
         else tf.where(tf.math.is_nan(cells), columns.MISSING, cells)
         for column, cells in zip(schema.columns, arguments, strict=True)
@@ -68,7 +69,7 @@ def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
     parts: list[Any] = [rows]
     if schema.columns:
         parts = [
-            columns.cells_for(values)
+            cells_for(values)
             if column.categorical
             else np.where(values == columns.MISSING, np.float32("nan"), values)
             for column, values in zip(schema.columns, rows.T, strict=True)

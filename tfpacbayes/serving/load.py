@@ -4,46 +4,47 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.draw import drawn_model
-from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.serving import manifest
-from tfpacbayes.serving.evidence import mismatches
+from tfpacbayes.serving.claims.by_theorem import CLAIMS
+from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.signatures import checkpoint_key
-from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
 
 _SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
 
 
-def load(path: str | os.PathLike[str]) -> tuple[Any, Certificate]:
+def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     """Returns an export's model and certificate, after checking that they belong together.
 
     The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
     For an export of `certify_draw` it is the plain Keras 3 network.
 
+    ```python
+    model, certificate = load("saved_models/mine")
+    ```
+
+    Args:
+        path: The export's folder.
+
     Raises:
         CertificationError: The export is missing, damaged or from a newer format.
     """
-    model, network, certificate = read_export(Path(path).expanduser())
-    if certificate.draw_seed is not None:
-        return drawn_model(network, certificate.draw_seed), certificate
-    model.candidates = certificate.candidates
-    model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
-    return model, certificate
+    stored, claim = read_export(Path(path).expanduser())
+    return claim.as_model(stored), claim.certificate
 
 
-def read_export(folder: Path) -> tuple[BayesianModel, Network, Certificate]:
-    """Returns the stored posterior, as a model and audited, and the certificate that it matches."""
+def read_export(folder: Path) -> tuple[BayesianModel, Claim]:
+    """Returns the stored model, and the claim about it, once their evidence agrees."""
     if not (folder / "assets.extra").is_dir():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise CertificationError(
@@ -60,10 +61,11 @@ def read_export(folder: Path) -> tuple[BayesianModel, Network, Certificate]:
         raise manifest.damaged(folder, f"{error.filename} is missing") from error
     except _SIGNS_OF_DAMAGE as error:
         raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
-    network = audit(model)
-    if found := mismatches(network, certificate):
+    claim = CLAIMS[certificate.theorem](audit(model), certificate)
+    found = claim.mismatches()
+    if found:
         raise manifest.damaged(folder, "; ".join(found))
-    return model, network, certificate
+    return model, claim
 
 
 def _read_model(folder: Path) -> BayesianModel:

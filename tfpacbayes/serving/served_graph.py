@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,10 +17,11 @@ from tfpacbayes.certification.network import Network
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.layers.columns import NO_CATEGORY
+from tfpacbayes.layers.column_features import NO_CATEGORY
 from tfpacbayes.serving import interface
+from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.interface import Tensors
-from tfpacbayes.serving.signatures import build_module
+from tfpacbayes.serving.signatures import Signature, build_module
 
 _PROBES_PER_SCALE = 8
 _PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)
@@ -32,11 +32,13 @@ _FALSE_ALARM = 1e-9
 
 
 def graph_mismatches(
-    served: Mapping[str, Any], network: Network, certificate: Certificate, examples: Inputs | None
+    served: Mapping[str, Signature], claim: Claim, examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
-    _module, expected = build_module(network, certificate)
-    if missing := sorted(set(expected) - set(served)):
+    network, certificate = claim.network, claim.certificate
+    _module, expected = build_module(claim)
+    missing = sorted(set(expected) - set(served))
+    if missing:
         yield f"it lacks the signatures {', '.join(missing)}"
         return
     if Certificate.from_json(served["certificate"]()["certificate"].numpy()) != certificate:
@@ -48,15 +50,26 @@ def graph_mismatches(
     x = interface.as_arguments(rows, schema)
     x = {name: _with_plain_text(values) for name, values in x.items()}
     seed = tf.constant(rng.integers(-(2**31), 2**31, 2, np.int32))
-    for name, arguments in (("mean", x), ("seeded", {**x, "seed": seed})):
+    repeatable = {"mean": x, "seeded": {**x, "seed": seed}}
+    if certificate.deterministic:
+        repeatable["serving_default"] = x
+    for name, arguments in repeatable.items():
         if not _agree(served[name](**arguments), expected[name](**arguments), schema):
             yield f"its signature {name!r} computes another function"
+    if not certificate.deterministic:
+        yield from _noise_mismatches(
+            served["serving_default"], expected["serving_default"], x, schema
+        )
 
-    # The default signature draws its own seed, so only its distribution can be compared.
-    row, column = _most_variable(expected["serving_default"], x)
+
+def _noise_mismatches(
+    served: Signature, expected: Signature, x: Tensors, schema: Schema
+) -> Iterator[str]:
+    """The default signature draws its own seed, so only its distribution can be compared."""
+    row, column = _most_variable(expected, x)
     repeated = {name: tf.gather(values, [row] * _REPEATS) for name, values in x.items()}
-    reference = _probabilities(expected["serving_default"], repeated)[:, column]
-    outputs = [served["serving_default"](**repeated) for _ in range(2)]
+    reference = _probabilities(expected, repeated)[:, column]
+    outputs = [served(**repeated) for _ in range(2)]
     drawn, again = (output["probabilities"].numpy()[:, column] for output in outputs)
     if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0], schema)):
         yield "its signature 'serving_default' is not the certified classifier"
@@ -71,7 +84,8 @@ def _probes(network: Network, rng: np.random.Generator) -> Inputs:
     shape = (_PROBES_PER_SCALE, *blueprint.input_shape)
     scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
     probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
-    if columns := network.schema.columns:
+    columns = network.schema.columns
+    if columns:
         fitted = network.weights[blueprint.nodes[0].layer]
         categorical = np.array([column.categorical for column in columns])
         if not categorical.all():
@@ -91,7 +105,7 @@ def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
     return tf.concat([["a", " NA "], values[2:]], 0) if values.dtype == tf.string else values
 
 
-def _most_variable(signature: Any, x: Tensors) -> tuple[int, int]:
+def _most_variable(signature: Signature, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
     drawn = np.nan_to_num([_probabilities(signature, x) for _ in range(_TRIAL_DRAWS)])
     deviations = np.abs(drawn - np.median(drawn, axis=0))
@@ -105,7 +119,7 @@ def _varies_widely(values: NDArray[np.float32]) -> bool:
     return bool(np.mean(np.abs(values - np.median(values)) > _ROUNDING) > 0.1)
 
 
-def _probabilities(signature: Any, x: Tensors) -> NDArray[np.float32]:
+def _probabilities(signature: Signature, x: Tensors) -> NDArray[np.float32]:
     return np.asarray(signature(**x)["probabilities"])
 
 

@@ -17,18 +17,18 @@ import tf_keras
 
 from tfpacbayes import code_identity
 from tfpacbayes.bounds.priors import Gaussian, Prior
-from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.certification.census import refuse_many_copies, take_census
 from tfpacbayes.checks import check_count
 from tfpacbayes.data import packing
-from tfpacbayes.data.class_names import checked_names
+from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Inputs, Labels, Sample
 from tfpacbayes.data.split import PriorSplit, random_mask
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph import allow_list, building, heads
 from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.readers.tables import frames
@@ -113,7 +113,7 @@ def learn_prior(
     seed = resolve_seed(seed)
     source = checked_trace(net, public_weights, learns_prior=True)
     names = checked_names(class_names, source.classes)
-    names = names or packing.names_among(x, y, source.classes)
+    names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
     sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes)
     split, prior_x, prior_y = _split(
@@ -181,9 +181,9 @@ def _split(
 
 
 def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf_keras.Model:
-    copy = source.blueprint.build()
+    copy = building.build(source.blueprint)
     if public_weights:
-        source.blueprint.assign(copy, source.weights())
+        building.assign(source.blueprint, copy, source.weights())
     x = x[:: math.ceil(x.size / _VALUES_FOR_STATISTICS)]
     for index, (spec, original) in enumerate(
         zip(source.blueprint.layers, source.layers, strict=True)

@@ -11,13 +11,13 @@ import tf_keras
 
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data import packing
-from tfpacbayes.data.class_names import checked_names
+from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED
-from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph import allow_list, building, heads
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.tracing import trace
@@ -165,7 +165,7 @@ class BayesianModel(tf_keras.Model):
     def learn_class_names(self, x: Any, y: Any) -> None:
         """Takes the classes' names from labels that are text, unless it has names already."""
         if self.class_names is None:
-            self.class_names = packing.names_among(x, y, max(2, self.output_shape[-1]))
+            self.class_names = names_among(x, y, max(2, self.output_shape[-1]))
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
@@ -271,8 +271,8 @@ class BayesianModel(tf_keras.Model):
 
 def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
     """Builds a blueprint with the given variables. Only the posterior is left trainable."""
-    model: BayesianModel = blueprint.build(BayesianModel)
-    blueprint.assign(model, weights)
+    model: BayesianModel = building.build(blueprint, BayesianModel)
+    building.assign(blueprint, model, weights)
     for spec, values in zip(blueprint.layers, weights, strict=True):
         if values and not allow_list.is_bayesian(spec.kind):
             model.get_layer(spec.name).trainable = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfpacbayes.bounds.theorems import MIN_SAMPLE_SIZE
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.sample import Inputs, Labels, Sample
 from tfpacbayes.data.split import random_mask

@@ -18,8 +18,8 @@ from keras_tuner.engine.trial import TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.certify import measure
-from tfpacbayes.certification.request import Request
+from tfpacbayes.certification.case import Case
+from tfpacbayes.certification.certify import measure_draws
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.seeds import derive_seed
@@ -208,17 +208,17 @@ class Search(BaseTuner):
             trials.inherit(Path(self.get_trial_dir(hp.values["tuner/trial_id"])), folder)
         merged = {"verbose": max(0, self._verbose - 1), **merged}
         fitting.train(model, x, y, merged, folder / trials.CHECKPOINTS, design)
-        request = self._request(model, x, y, candidates)
-        if request.network.design() != design:
+        case = self._case(model, x, y, candidates)
+        if case.network.design() != design:
             raise CertificationError(
                 "Training changed the prior's design, so the priors cannot be counted. Make the "
                 "whole prior in `build`."
             )
-        scored = measure(
-            request, _DRAWS_FOR_A_SCORE, derive_seed(self._seed, "score", trial.trial_id)
+        evidence = measure_draws(
+            case, _DRAWS_FOR_A_SCORE, derive_seed(self._seed, "score", trial.trial_id)
         )
         trials.save_model(model, folder)
-        return scored
+        return case.certificate(evidence)
 
     def _built(
         self, hp: Any, options: Mapping[str, Any]
@@ -240,13 +240,13 @@ class Search(BaseTuner):
         """Builds the default model, so that mistakes show before any trial. Returns its space."""
         hp = kt.HyperParameters()
         model, choices, merged = self._built(hp, options)
-        request = self._request(model, x, y, candidates=1)
-        split = request.network.split
+        case = self._case(model, x, y, candidates=1)
+        split = case.network.split
         directories.claim(
             self._folder,
             {
-                "data": [request.census.digest, split and split.to_config()],
-                "network and prior": request.network.design(),
+                "data": [case.census.digest, split and split.to_config()],
+                "network and prior": case.network.design(),
                 "search space": hp.get_config()["space"],
                 "code": [self._build, self._training],
                 "training": [model.optimizer, getattr(model, "loss", None), merged],
@@ -260,9 +260,9 @@ class Search(BaseTuner):
         trials.write_choices(Path(self.get_trial_dir("defaults")), choices)
         return hp
 
-    def _request(self, model: BayesianModel, x: Any, y: Any, candidates: int) -> Request:
+    def _case(self, model: BayesianModel, x: Any, y: Any, candidates: int) -> Case:
         model.learn_class_names(x, y)
-        return Request(
+        return Case(
             model,
             x,
             y,

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfpacbayes.data import spool
-from tfpacbayes.data.columns import MISSING, Column, category_codes
+from tfpacbayes.data.category_codes import category_codes
+from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data

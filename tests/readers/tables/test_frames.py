@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tfpacbayes.data.columns import MISSING, Column, category_codes
+from tfpacbayes.data.category_codes import category_codes
+from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data

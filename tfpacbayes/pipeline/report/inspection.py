@@ -10,7 +10,7 @@ from tfpacbayes.bounds.priors import SpikeAndSlab, prior_from_config
 from tfpacbayes.certification.network import Network
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING, scan_prior_scales
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.plain_network import plain_network
+from tfpacbayes.graph.building import plain_network
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.report.records import (
     Histogram,
@@ -31,7 +31,7 @@ _SCAN_STDDEVS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> Inspection:
     """The record of an `Analysis`."""
-    _, network, _ = read_export(exported.path)
+    network = read_export(exported.path)[1].network
     histograms: dict[str, Histograms] = {}
     sparsity: dict[str, LayerSparsity] = {}
     for spec, values in zip(network.blueprint.layers, network.weights, strict=True):

@@ -50,13 +50,13 @@ def render(findings: Findings, name: str, warnings: Sequence[str]) -> str:
     history: dict[str, list[float]] = findings.trained.record["history"]
     scan, holdout = inspection["scan"], certificate.holdout_bound
     if certificate.vacuous:
-        warnings = [statement.vacuous_warning(certificate), *warnings]
+        warnings = [certificate.vacuous_warning(), *warnings]
     return _TEMPLATES.get_template("report.html").render(
         name=name,
-        claim=statement.claim(certificate),
+        claim=certificate.claim(),
         gate=findings.blessing.record,
         warnings=warnings,
-        evidence=statement.evidence(certificate),
+        evidence=certificate.figures(),
         assumptions=certificate.assumptions,
         breakdown=_breakdown(certificate),
         comparison=_comparison(certificate, tested),

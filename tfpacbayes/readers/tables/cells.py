@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import columns
+from tfpacbayes.data.category_codes import category_codes
 
 # Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
 Cells = Sequence[str] | NDArray[np.number]
@@ -81,7 +82,7 @@ def encode_categories(cells: Cells) -> NDArray[np.float32]:
     places: dict[str, int] = {}
     order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
     distinct = [cell.strip().encode("utf-8", "backslashreplace") for cell in places]
-    return columns.category_codes(distinct).numpy()[order]
+    return category_codes(distinct).numpy()[order]
 
 
 def as_text(cells: Cells) -> Sequence[str]:

@@ -7,14 +7,14 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, DivergedError
@@ -22,18 +22,19 @@ from tfpacbayes.graph import allow_list, heads
 from tfpacbayes.graph.blueprint import Weights
 from tfpacbayes.graph.provenance import weights_digest
 
+_Graph: TypeAlias = tf.types.experimental.ConcreteFunction
 ROWS_PER_FORWARD_PASS = 512
 _FLOATS_OF_FEATURES = 2**24
 # At most one, as it holds a copy of a model's variables.
-_idle: dict[str, Classifier] = {}
+_idle: dict[str, TracedSampler] = {}
 
 
-class Classifier:
-    """Predicts labels. Get one from `classifier_of`."""
+class TracedSampler:
+    """Predicts labels. Get one from `traced_sampler`."""
 
     def __init__(self, network: Network) -> None:
         self._sampler, self._head = Sampler(network), network.blueprint.head
-        self._x = tf.TensorSpec([None, *network.blueprint.input_shape])
+        self._x = self._sampler.x_spec
         self.max_times = self._sampler.max_times
         self.assign = self._sampler.assign
 
@@ -45,8 +46,8 @@ class Classifier:
         """For each example, its label with the means of each posterior as the weights."""
         floats = self._stem.structured_outputs.shape[1:].num_elements()
         blocks = []
-        for block in _split(x, max(1, _FLOATS_OF_FEATURES // floats)):
-            features = [_run(self._stem, part) for part in _split(block, ROWS_PER_FORWARD_PASS)]
+        for block in split_rows(x, max(1, _FLOATS_OF_FEATURES // floats)):
+            features = [_run(self._stem, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:
                 self.assign(weights)
@@ -55,18 +56,18 @@ class Classifier:
         return np.concatenate(blocks)
 
     @functools.cached_property
-    def _sample(self) -> Any:
+    def _sample(self) -> _Graph:
         def sample(x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return self._labels(self._sampler.sample(x, seed, times))
 
         return _traced(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
 
     @functools.cached_property
-    def _stem(self) -> Any:
+    def _stem(self) -> _Graph:
         return _traced(self._sampler.stem, self._x)
 
     @functools.cached_property
-    def _mean(self) -> Any:
+    def _mean(self) -> _Graph:
         features = tf.TensorSpec(self._stem.structured_outputs.shape)
         return _traced(lambda h: self._labels(self._sampler.mean(h, after_stem=True)), features)
 
@@ -76,14 +77,14 @@ class Classifier:
 
 
 @contextlib.contextmanager
-def classifier_of(network: Network) -> Iterator[Classifier]:
-    """Lends a classifier with this network's variables. No other thread gets it meanwhile."""
+def traced_sampler(network: Network) -> Iterator[TracedSampler]:
+    """Lends a sampler with this network's variables. No other thread gets it meanwhile."""
     key = _all_but_the_posterior(network)
-    classifier = _idle.pop(key, None) or Classifier(network)
+    sampler = _idle.pop(key, None) or TracedSampler(network)
     _idle.clear()
-    classifier.assign(network.weights)
-    yield classifier
-    _idle[key] = classifier
+    sampler.assign(network.weights)
+    yield sampler
+    _idle[key] = sampler
 
 
 def _all_but_the_posterior(network: Network) -> str:
@@ -96,19 +97,21 @@ def _all_but_the_posterior(network: Network) -> str:
     return json_digest([architecture, weights_digest(constants, posterior=False)])
 
 
-def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+def _traced(function: Callable[..., object], *specs: tf.TensorSpec) -> _Graph:
     return tf.function(function, specs, autograph=False).get_concrete_function()
 
 
-def _split(x: Inputs, rows: int) -> list[Inputs]:
+def split_rows(x: Inputs, rows: int) -> list[Inputs]:
+    """Cuts a batch into parts of at most so many rows."""
     return np.split(x, range(rows, len(x), rows))
 
 
-def _run(graph: Any, *arguments: Any) -> Any:
+def _run(graph: _Graph, *arguments: object) -> tf.Tensor:
     try:
         return graph(*arguments)
     except tf.errors.InvalidArgumentError as error:
-        if not (found := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)):
+        found = re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)
+        if not found:
             raise
         raise CertificationError(
             f"An Embedding of {found[2]} tokens was given the token {found[1]}. Number the tokens "
@@ -116,7 +119,7 @@ def _run(graph: Any, *arguments: Any) -> Any:
         ) from None
 
 
-def _checked(graph: Any, *arguments: Any) -> NDArray[np.int64]:
+def _checked(graph: _Graph, *arguments: object) -> NDArray[np.int64]:
     labels, finite = _run(graph, *arguments)
     if not finite:
         raise DivergedError(

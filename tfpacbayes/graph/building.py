@@ -1,19 +1,49 @@
-"""Builds an ordinary Keras 3 model from a Bayesian blueprint and one value for each weight."""
+"""Builds a blueprint as a model of either Keras. Certification has no need of this."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import keras
+import tf_keras
 
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
-from tfpacbayes.layers.estimators import PLAIN_KINDS
+from tfpacbayes.layers import estimators
+from tfpacbayes.layers.columns import Columns, TfKerasColumns
+from tfpacbayes.layers.input_part import InputPart
+from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
+
+# The classes of our own layers, by kind.
+_FOR_KERAS_3 = {"Columns": Columns, "Wavelets": Wavelets}
+_FOR_TF_KERAS = {
+    "Columns": TfKerasColumns,
+    "InputPart": InputPart,
+    "Wavelets": TfKerasWavelets,
+    **{kind: getattr(estimators, kind) for kind in allow_list.PLAIN_KINDS},
+}
+
+
+def build(blueprint: Blueprint, model_class: type[tf_keras.Model] = tf_keras.Model) -> Any:
+    """Returns a new `tf_keras` model with freshly initialised weights."""
+    layers = [
+        allow_list.create(spec.kind, spec.settings, spec.name, _FOR_TF_KERAS.get(spec.kind))
+        for spec in blueprint.layers
+    ]
+    name = unused_name("x", {spec.name for spec in blueprint.layers})
+    x = tf_keras.Input(blueprint.input_shape, name=name, dtype="float32")
+    return model_class(x, blueprint.run(x, lambda index, inputs: layers[index](inputs)))
+
+
+def assign(blueprint: Blueprint, model: tf_keras.Model, weights: Weights) -> None:
+    """Sets the given variables of a model that `build` made."""
+    for spec, values in zip(blueprint.layers, weights, strict=True):
+        allow_list.assign(model.get_layer(spec.name), values)
 
 
 def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
-    """Returns the network in which each Bayesian layer has its means as its weights."""
+    """Returns the Keras 3 network in which each Bayesian layer has its means as its weights."""
     names = {spec.name for spec in blueprint.layers}
     several = blueprint.schema().inputs
     inputs = [
@@ -24,7 +54,7 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
         i: _layer(spec) for i, spec in enumerate(blueprint.layers) if spec.kind != "InputPart"
     }
 
-    def apply(index: int, h: Any) -> Any:
+    def apply(index: int, h: keras.KerasTensor) -> keras.KerasTensor:
         if index in layers:
             return layers[index](h)
         return inputs[blueprint.layers[index].settings["index"]]
@@ -39,7 +69,7 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
 
 
 def _layer(spec: LayerSpec) -> keras.Layer:
-    kind = PLAIN_KINDS.get(spec.kind, spec.kind)
+    kind = allow_list.PLAIN_KINDS.get(spec.kind, spec.kind)
     settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
     if kind == "LeakyReLU":
         settings = {"negative_slope": settings["alpha"]}
@@ -50,9 +80,10 @@ def _layer(spec: LayerSpec) -> keras.Layer:
                 "Give it one axis."
             )
         settings["axis"] = settings["axis"][0]
-    return allow_list.KERAS_3_CLASSES[kind](**settings, **allow_list.fixed_options(kind, spec.name))
+    cls = _FOR_KERAS_3.get(kind) or getattr(keras.layers, kind)
+    return cls(**settings, **allow_list.fixed_options(kind, spec.name))
 
 
-def _tuples(value: Any) -> Any:
+def _tuples(value: object) -> Any:
     """Keras 3 insists on tuples in places, and JSON has only lists."""
     return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""One file for each theorem: its formula, and the evidence that it needs."""

@@ -1,0 +1,97 @@
+"""The exact binomial bound on a network that was fixed before it met the examples."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.checks import check_count, check_rate
+
+_ROUND_UP = 1 + 1e-10  # Well above the error of SciPy's quantile.
+# Where examples can be forfeited, this share of delta is kept for each of two rates.
+_SHARE_FOR_FORFEITS = 0.01
+
+
+def clopper_pearson(mistakes: int, n: int, delta: float) -> float:
+    """The error rate at which so few mistakes in n independent examples have probability delta."""
+    from scipy import special  # Slow to import, and reading a certificate must be quick.
+
+    if mistakes >= n:
+        return 1.0
+    rate = float(special.betainccinv(mistakes + 1, n - mistakes, delta)) * _ROUND_UP
+    return rate if 0 < rate < 1 else 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Binomial(Evidence):
+    """The evidence about a fixed network, on examples that it never saw.
+
+    Attributes:
+        empirical_error: Its mistakes and the forfeits, divided by `sample_size`.
+        may_forfeit: Whether a copy of a training example is forfeited, rather than refused or
+            declared natural. That is settled before the examples are read.
+        forfeits: How many such copies there were. `sample_size` leaves them out.
+    """
+
+    theorem = "binomial"
+
+    empirical_error: float
+    may_forfeit: bool = False
+    forfeits: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_rate("empirical_error", self.empirical_error)
+        check_count("forfeits", self.forfeits, minimum=0)
+        if self.mistakes < 0 or (self.forfeits and not self.may_forfeit):
+            raise ValueError(f"This evidence cannot have {self.forfeits} forfeit(s).")
+
+    @property
+    def predictor(self) -> str:
+        return "deterministic"
+
+    @property
+    def mistakes(self) -> int:
+        """The network's own mistakes."""
+        if self.empirical_error == 1:  # The share is capped there.
+            return self.sample_size
+        return math.ceil(self.empirical_error * self.sample_size - 1e-6) - self.forfeits
+
+    def bound_on_sample(self, delta: float) -> float:
+        return self.empirical_error
+
+    def bound(self, delta: float) -> float:
+        delta *= math.exp(-self.selection_nats)
+        kept = _SHARE_FOR_FORFEITS * delta if self.may_forfeit else 0.0
+        if not self.forfeits:
+            return clopper_pearson(self.mistakes, self.sample_size, delta - 2 * kept)
+        # The network has seen the forfeits, so they and its mistakes are not one binomial count.
+        copied = clopper_pearson(self.forfeits, self.sample_size + self.forfeits, kept)
+        wrong = clopper_pearson(self.mistakes, self.sample_size, kept)
+        return min(1.0, copied + (1 - copied) * wrong)
+
+    def scope(self) -> str:
+        return "for this one deterministic network"
+
+    def figures(self, delta: float) -> dict[str, str]:
+        return {
+            "Observed error": f"{self.empirical_error:.2%} exactly",
+            "Selection cost": f"{self.selection_nats:,.1f} nats",
+            "Theorem": "Exact binomial, on held-out examples (Clopper and Pearson 1934)",
+        }
+
+    def why_vacuous(self, delta: float, classes: int) -> str:
+        if self.empirical_error >= 0.75 * self.guessing(classes):
+            return (
+                f"the model errs on {self.empirical_error:.1%} of these examples. Check the "
+                "labels, the order of the classes and the scaling of the inputs."
+            )
+        return f"{self.sample_size:,} examples are too few for this error and confidence."
+
+    def running_totals(self, delta: float) -> dict[str, float]:
+        return {
+            "Observed error": self.empirical_error,
+            "Finite sample": dataclasses.replace(self, selection_nats=0.0).bound(delta),
+            "Selection": self.bound(delta),
+        }

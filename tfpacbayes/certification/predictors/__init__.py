@@ -1,0 +1,1 @@
+"""What a certificate can be about. One object is measured, served and verified."""

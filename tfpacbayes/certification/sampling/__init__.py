@@ -1,0 +1,1 @@
+"""Runs a network with an independent draw of all its weights for each example."""

@@ -1,0 +1,149 @@
+"""The operations of layers whose weights are independent Gaussians."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.certification.sampling.operations import Rows, Tensors
+from tfpacbayes.graph.blueprint import LayerSpec
+
+
+class Dense:
+    """A kernel on the last axis. `uses` says how often one prediction calls the layer."""
+
+    def __init__(
+        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], uses: int
+    ) -> None:
+        self.variables = {role: tf.Variable(value, False) for role, value in values.items()}
+        self._settings, self._uses = spec.settings, uses
+        self._activation = tf_keras.activations.get(spec.settings.get("activation", "linear"))
+        self._kernel, self._bias = self.variables["kernel_mean"], self.variables.get("bias_mean")
+        self._fan_in = math.prod(self._kernel.shape[:-1])
+
+    def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
+        outputs = self._linear(inputs, weights.get("kernel_mean", self._kernel))
+        if self._bias is not None:
+            outputs += weights.get("bias_mean", self._bias)
+        return self._activation(outputs)
+
+    def scales(self) -> Tensors:
+        names = ("kernel",) if self._bias is None else ("kernel", "bias")
+        return {name: tf.exp(self.variables[f"{name}_log_stddev"]) for name in names}
+
+    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+        def draw(inputs: Rows) -> Rows:
+            if self._outputs_are_independent(inputs.values.shape[1:]):
+                return Rows(self._activation(self._draw_outputs(inputs, scales, seeds[0])))
+            return Rows(self._activation(self._draw_weights(inputs.repeated(), scales, seeds)))
+
+        return draw
+
+    def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
+        if self._outputs_are_independent(input_shape):
+            return math.prod(output_shape)
+        patches_and_kernel = self._fan_in * (math.prod(output_shape[:-1]) + output_shape[-1])
+        return math.prod(output_shape) + patches_and_kernel
+
+    def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return inputs @ kernel if inputs.shape.rank == 2 else tf.tensordot(inputs, kernel, 1)
+
+    def _patches(self, inputs: tf.Tensor) -> tf.Tensor:
+        """For each position of the output, the values under the kernel."""
+        return inputs
+
+    def _outputs_are_independent(self, input_shape: Sequence[int]) -> bool:
+        """Whether each weight meets each example only once."""
+        return len(input_shape) == 1 and self._uses == 1
+
+    def _draw_outputs(self, inputs: Rows, scales: Tensors, seed: tf.Tensor) -> tf.Tensor:
+        """Draws each row's outputs from the Gaussian that its own weights would give."""
+        mean = tf.matmul(inputs.values, self._kernel)
+        variance = tf.matmul(tf.square(inputs.values), tf.square(scales["kernel"]))
+        if self._bias is not None:
+            mean = tf.nn.bias_add(mean, self._bias)
+            variance = tf.nn.bias_add(variance, tf.square(scales["bias"]))
+        mean, stddev = (Rows(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance)))
+        return mean + stddev * _normal(tf.shape(mean), seed)
+
+    def _draw_weights(self, inputs: tf.Tensor, scales: Tensors, seeds: tf.Tensor) -> tf.Tensor:
+        """Draws a kernel and a bias for each row, and applies them at all of its positions."""
+        inputs = self._patches(inputs)
+        rows, positions = tf.shape(inputs)[0], tuple(inputs.shape[1:-1])
+        units = self._kernel.shape[-1]
+        kernels = self._kernel + scales["kernel"] * _normal([rows, *self._kernel.shape], seeds[0])
+        outputs = tf.matmul(
+            tf.reshape(inputs, [rows, math.prod(positions), self._fan_in]),
+            tf.reshape(kernels, [rows, self._fan_in, units]),
+        )
+        if self._bias is not None:
+            outputs += self._bias + scales["bias"] * _normal([rows, 1, units], seeds[1])
+        return tf.reshape(outputs, [rows, *positions, units])
+
+
+class Convolution(Dense):
+    """A kernel that slides over an image or a sequence."""
+
+    def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        inputs, padding = self._padded(inputs)
+        strides, rates = self._settings["strides"], self._settings["dilation_rate"]
+        return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
+
+    def _patches(self, inputs: tf.Tensor) -> tf.Tensor:
+        inputs, padding = self._padded(inputs)
+        windows = [self._settings[name] for name in ("kernel_size", "strides", "dilation_rate")]
+        if inputs.shape.rank == 3:  # A sequence is an image of one row.
+            sizes = [[1, 1, *window, 1] for window in windows]
+            return tf.image.extract_patches(inputs[:, None], *sizes, padding=padding)[:, 0]
+        sizes = [[1, *window, 1] for window in windows]
+        return tf.image.extract_patches(inputs, *sizes, padding=padding)
+
+    def _padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
+        """The inputs, and the padding that TensorFlow's operations must still add."""
+        if self._settings["padding"] != "causal":
+            return inputs, self._settings["padding"].upper()
+        before = self._settings["dilation_rate"][0] * (self._settings["kernel_size"][0] - 1)
+        return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
+
+
+class Embedding(Dense):
+    """A table of vectors. Only those that a row looks up are drawn, and each only once."""
+
+    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+        tokens_in_all, width = self._kernel.shape
+        # A key stands for one row's draw of one token.
+        keys, noise, use = tf.zeros([0], tf.int64), tf.zeros([0, width]), 0
+
+        def draw(rows: Rows) -> Rows:
+            nonlocal keys, noise, use
+            inputs, known, use = rows.repeated(), tf.size(keys), use + 1
+            tokens = tf.cast(tf.reshape(inputs, [-1, math.prod(inputs.shape[1:])]), tf.int64)
+            wanted = tf.range(tf.shape(tokens, tf.int64)[0])[:, None] * tokens_in_all + tokens
+            # Keys stay in the order of their first appearance, so known ones keep their places.
+            keys, places = tf.unique(tf.concat([keys, tf.reshape(wanted, [-1])], 0))
+            seed = tf.random.experimental.stateless_fold_in(seeds[0], use, alg="philox")
+            noise = tf.concat([noise, _normal([tf.size(keys) - known, width], seed)], 0)
+            mean = self._linear(inputs, self._kernel)
+            drawn = tf.reshape(tf.gather(noise, places[known:]), tf.shape(mean))
+            return Rows(mean + self._linear(inputs, scales["kernel"]) * drawn)
+
+        return draw
+
+    def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
+        return 4 * math.prod(output_shape) * self._uses
+
+    def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.gather(kernel, tf.cast(inputs, tf.int32))
+
+
+# By the ordinary layer that a Bayesian one stands for.
+OPERATIONS = {"Dense": Dense, "Conv1D": Convolution, "Conv2D": Convolution, "Embedding": Embedding}
+
+
+def _normal(shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_normal(shape, seed, alg="philox")

@@ -1,0 +1,1 @@
+"""For each theorem: what an export serves, and how its evidence is checked again."""

@@ -1,0 +1,33 @@
+"""The claim about a linear model's negative log-likelihood."""
+
+from __future__ import annotations
+
+from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.certify_linear_nll import mean_nll_bound, terms_of
+from tfpacbayes.certification.predictors.projected import Projected
+from tfpacbayes.certification.predictors.randomised import Randomised
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving.claims.claim import Claim, Served
+
+_ROUNDING = 1e-6  # Of float32's exp on another processor.
+
+
+class AlquierClaim(Claim):
+    """Its observed loss has a closed form, so it is computed again and not sampled."""
+
+    def predictor(self) -> Randomised:
+        if self.certificate.projected:
+            return Projected(self.network, self.certificate.radius)
+        return Randomised(self.network)
+
+    def terms(self) -> dict[str, float]:
+        return terms_of(self.network, self.certificate.candidates)
+
+    def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
+        stated = self.certificate
+        loss = mean_nll_bound(self.network, census, stated.radius, projected=stated.projected)
+        if loss > stated.empirical_loss * (1 + _ROUNDING):
+            raise CertificationError(
+                f"The stored model's loss on the certified data is up to {loss:.6g}, not "
+                f"{stated.empirical_loss:.6g}. Do not rely on this certificate: certify it again."
+            )

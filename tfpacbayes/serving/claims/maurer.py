@@ -1,0 +1,41 @@
+"""The claim about a randomised classifier, or a vote."""
+
+from __future__ import annotations
+
+import math
+import secrets
+
+from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.predictors.randomised import Randomised
+from tfpacbayes.certification.predictors.vote import Vote
+from tfpacbayes.certification.selection import selection_nats
+from tfpacbayes.serving.claims.claim import Claim, Served
+
+
+class MaurerClaim(Claim):
+    """Its KL and its selection cost follow from the stored variables."""
+
+    def predictor(self) -> Randomised:
+        votes = self.certificate.votes
+        return Randomised(self.network) if votes == 1 else Vote(self.network, votes)
+
+    def terms(self) -> dict[str, float]:
+        stated = self.certificate
+        return {
+            "kl": math.fsum(self.network.kl_by_layer().values()),
+            "selection_nats": selection_nats(
+                self.network,
+                candidates=stated.candidates,
+                prior_fixed=stated.prior_fixed,
+                forfeits=stated.forfeits,
+            ),
+        }
+
+    def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
+        if self.certificate.votes == 1:
+            super().check_observation(census, served, progress)
+            return
+        # The evidence is about single draws, which the served vote hides.
+        passes = self.certificate.draws // self.certificate.sample_size
+        with self.predictor().labeller(passes, secrets.randbits(64)) as single_draws:
+            super().check_observation(census, lambda _: single_draws, progress)

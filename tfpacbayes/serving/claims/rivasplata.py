@@ -1,0 +1,42 @@
+"""The claim about one network, drawn from the posterior."""
+
+from __future__ import annotations
+
+import math
+
+import keras
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.drawn_model import drawn_model, posterior_of
+from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.selection import selection_nats
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.training.model import BayesianModel
+
+
+class RivasplataClaim(Claim):
+    """The export stores the posterior, so that anyone can repeat the draw."""
+
+    @classmethod
+    def about(cls, model: KerasModel, certificate: Certificate) -> Claim:
+        return cls(posterior_of(model, certificate.draw_seed), certificate)
+
+    def predictor(self) -> Fixed:
+        return Fixed.drawn(self.network, self.certificate.draw_seed)
+
+    def terms(self) -> dict[str, float]:
+        stated = self.certificate
+        return {
+            "kl": math.fsum(self.predictor().log_ratios.values()),
+            "selection_nats": selection_nats(
+                self.network,
+                candidates=stated.candidates,
+                prior_fixed=stated.prior_fixed,
+                tries=stated.tries,
+                forfeits=stated.forfeits,
+            ),
+        }
+
+    def as_model(self, stored: BayesianModel) -> keras.Model:
+        return drawn_model(self.network, self.certificate.draw_seed)
