@@ -40,7 +40,10 @@ setup(
         "lazy_loader>=0.4",
         "matplotlib>=3.8",
         "numpy>=1.26",
+        "openpyxl>=3.1",
+        "pandas>=2.1",
         "pillow>=10.1",
+        "pyarrow>=14.0.1",  # Earlier ones could run code from a file.
         "scikit-learn>=1.4",
         "scipy>=1.11",
         # TensorFlow Probability imports distutils, which only setuptools provides from 3.12 on.
@@ -64,7 +67,6 @@ setup(
             "mpmath",
             # New releases of the checkers bring new rules, so they are raised on purpose.
             "mypy~=2.5.0",
-            "pandas",
             "psutil",
             "pytest>=8",
             "pytest-xdist",

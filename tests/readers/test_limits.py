@@ -18,7 +18,7 @@ from tfpacbayes.data import spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.sources import read_data
-from tfpacbayes.readers.tables import csv_files
+from tfpacbayes.readers.tables import headers
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(0, 256, (4, 6, 3), np.uint8)
@@ -113,7 +113,7 @@ def test_too_many_classes_are_refused(tmp_path, monkeypatch):
 
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 2**12)
-    monkeypatch.setattr(csv_files, "_BATCH_BYTES", 2**16)
+    monkeypatch.setattr(headers, "_BATCH_BYTES", 2**16)
     rows = (f"{i}.{'0' * 400},{i % 2}\n" for i in range(5000))
     path = write(tmp_path, "a.csv", "".join(["x,y\n", *rows]).encode())
     with memory_below(path.stat().st_size / 2):

@@ -79,8 +79,8 @@ def test_the_name_is_usable_as_a_folder_name(tmp_path, monkeypatch, folder, name
         ("a.doc", f"type that is not read.*{ACCEPTED}"),
         ("images", f"holds no IDX files and no images.*{ACCEPTED}"),
         (".", "Give one file, such as .*a.csv"),
-        ("a.XLSX", "Save the sheet as CSV"),
-        ("a.parquet", "Load it with pandas"),
+        ("a.XLS", "Save the sheet as CSV"),
+        ("a.feather", "Load it with pandas"),
         ("a.pkl", "pickle can run any code"),
         ("a.npy", "numpy.savez"),
         ("a.tar.gz", "Unpack it"),
@@ -90,7 +90,7 @@ def test_the_name_is_usable_as_a_folder_name(tmp_path, monkeypatch, folder, name
 )
 def test_anything_else_is_told_what_to_do(tmp_path, monkeypatch, name, message):
     monkeypatch.chdir(tmp_path)
-    for suffix in ("doc", "csv", "XLSX", "parquet", "pkl", "npy", "tar.gz"):
+    for suffix in ("doc", "csv", "XLS", "feather", "pkl", "npy", "tar.gz"):
         Path(f"a.{suffix}").touch()
     Path("images/cats").mkdir(parents=True)
     os.mkfifo("pipe.csv")

@@ -4,7 +4,7 @@ import pytest
 
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
-from tfpacbayes.readers.tables import csv_files
+from tfpacbayes.readers.tables import headers
 
 X = np.arange(10.0).reshape(5, 2)
 Y = np.array([np.nan, 1, 0, np.nan, 1])
@@ -12,7 +12,7 @@ Y = np.array([np.nan, 1, 0, np.nan, 1])
 
 @pytest.fixture(params=["file", "frame", "arrays", "one-hot arrays"])
 def data(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_files, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(headers, "_BATCH_BYTES", 1)
     if request.param == "file":
         (tmp_path / "a.csv").write_text("a,b,y\noops,1,\n2,3,1\n\n4,5,0\n6,7,N/A\n8,9,1\n")
         return tmp_path / "a.csv"

@@ -10,7 +10,8 @@ import numpy as np
 
 def file_title(path: Path) -> str:
     """Returns the name of the data set in a file: "wine" for wine.csv.gz."""
-    return folder_name(Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)
+    is_packed = path.name.lower().endswith((".gz", ".csv.zip", ".tsv.zip"))
+    return folder_name(Path(path.stem).stem if is_packed else path.stem)
 
 
 def folder_name(text: str) -> str:

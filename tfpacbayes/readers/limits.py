@@ -11,6 +11,7 @@ from tfpacbayes.errors import DataError
 MAX_COLUMNS = 100_000
 MAX_ROW_CHARACTERS = 2**22
 MAX_CELL_CHARACTERS = 2**17  # The default of the csv module.
+MAX_SHEET_ROWS = 2**20  # The limit of Excel.
 MAX_CLASSES = 100_000
 MAX_ARRAYS = 1_000
 MAX_ROW_VALUES = 2**24
@@ -19,6 +20,8 @@ MAX_FILES = 10_000_000
 MAX_COMPRESSION_RATIO = 500
 # Small files may shrink by any ratio, as unpacking them costs little.
 MAX_BYTES_AT_ANY_RATIO = 2**26
+# A nearly blank scan shrinks as much as a bomb does. An A3 page at 600 dpi has 70 million pixels.
+MAX_PIXELS_AT_ANY_RATIO = 80_000_000
 
 
 def check_ratio(unpacked: int, packed: int, what: object) -> None:
@@ -27,6 +30,15 @@ def check_ratio(unpacked: int, packed: int, what: object) -> None:
         raise DataError(
             f"{what} has {packed:,} bytes that unpack to at least {unpacked:,}, past the limit of "
             f"{MAX_COMPRESSION_RATIO} times as many. If it is not damaged, save it uncompressed."
+        )
+
+
+def check_cell(characters: int, what: object) -> None:
+    """Refuses a cell that is too long to be a value."""
+    if characters > MAX_CELL_CHARACTERS:
+        raise DataError(
+            f"{what} has a cell past the limit of {MAX_CELL_CHARACTERS:,} characters. Shorten "
+            "it, or remove its column."
         )
 
 

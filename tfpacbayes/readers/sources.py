@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterable
@@ -16,26 +17,40 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import labels
+from tfpacbayes.readers import archives, describe, labels
 from tfpacbayes.readers.arrays import idx, npz
 from tfpacbayes.readers.images import folders
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import csv_files, frames
+from tfpacbayes.readers.tables import csv_files, frames, parquet_files, workbooks
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TFDS = "tfds:"
-_TABLES = (".csv", ".tsv", ".tab", ".txt")
+_TABLE_READERS = {
+    (
+        ".csv",
+        ".tsv",
+        ".tab",
+        ".txt",
+        ".csv.gz",
+        ".tsv.gz",
+        ".tab.gz",
+        ".txt.gz",
+    ): csv_files.read_csv,
+    (".xlsx", ".xlsm"): workbooks.read_workbook,
+    (".parquet", ".pq"): parquet_files.read_parquet,
+}
 _ACCEPTED = (
-    "Give a .csv, .tsv or .npz file, a folder with a folder of images for each class, 'digits', "
+    "Give a .csv, .tsv, .xlsx, .parquet or .npz file, a folder with a folder of images for each "
+    "class, a .zip of one table or one such folder, 'digits', "
     "'tfds:NAME' (such as tfds:mnist), or a folder of IDX files named like "
     "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
 )
 _SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
 _REMEDIES = {
-    ".xlsx .xlsm .xls .ods .numbers": "Save the sheet as CSV.",
-    ".parquet .feather .arrow .orc .json .jsonl .ndjson .xml .arff .dta .sav .db .sqlite": (
+    ".xls .xlsb .ods .numbers": "Save the sheet as CSV or .xlsx.",
+    ".feather .arrow .orc .json .jsonl .ndjson .xml .arff .dta .sav .db .sqlite": (
         "Load it with pandas, and pass the DataFrame or save it with to_csv(index=False)."
     ),
     ".pkl .pickle .joblib .pt .pth": (
@@ -43,7 +58,7 @@ _REMEDIES = {
         f"or with {_SAVE_ARRAYS}."
     ),
     ".npy .h5 .hdf5 .mat": f"Save the inputs and the labels together: {_SAVE_ARRAYS}.",
-    ".zip .tar .tgz .gz .bz2 .xz .zst .7z .rar": "Unpack it, and give the file or folder inside.",
+    ".tar .tgz .gz .bz2 .xz .zst .7z .rar": "Unpack it, and give the file or folder inside.",
     ".jpg .jpeg .png": "Give the folder that holds a folder of images for each class.",
     ".data .dat": "If it is a table with a header, rename it to end in .csv.",
 }
@@ -61,9 +76,10 @@ def read_data(
     """Reads a classification data set. Nothing is fitted to it, and no stored code is run.
 
     Args:
-        name: A CSV, TSV or .npz file, a folder of images by class or of IDX files, a pandas
-            DataFrame, "digits" for scikit-learn's bundled digits, or "tfds:NAME" for a data set
-            of tensorflow-datasets. A path object is always a file or a folder.
+        name: A CSV, TSV, .xlsx, .parquet or .npz file, a folder of images by class or of IDX
+            files, a .zip of one table or one such folder, a pandas DataFrame, "digits" for
+            scikit-learn's bundled digits, or "tfds:NAME" for a data set of tensorflow-datasets.
+            A path object is always a file or a folder.
         label: The column or array that holds the labels, unless it has a usual name.
         categorical: Columns that hold categories, even if they look like numbers.
         ignore: Columns or arrays to leave out.
@@ -135,10 +151,13 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Sour
 def _read_file(path: Path, options: Options) -> Source:
     if not path.is_file():
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
-    if path.name.lower().removesuffix(".gz").endswith(_TABLES):
-        _refuse_options(options, "a table", "label", "categorical", "ignore")
-        return csv_files.read_csv(path, options)
+    for suffixes, read_table in _TABLE_READERS.items():
+        if path.name.lower().endswith(suffixes):
+            _refuse_options(options, "a table", "label", "categorical", "ignore")
+            return read_table(path, options)
     suffix = path.suffix.lower()
+    if suffix == ".zip":
+        return _read_archive(path, options)
     if suffix == ".npz":
         _refuse_options(options, "an .npz file", "label", "ignore", "inputs")
         return npz.read_npz(path, options)
@@ -154,11 +173,49 @@ def _read_folder(path: Path, options: Options) -> Source:
         return _renumbered(idx.read_idx_folder(path), options.schema)
     listing = folders.list_folder(path)
     if not listing.images:
-        files = (file for file in listing.others if file.lower().endswith((".csv", ".tsv", ".npz")))
-        remedy = next((f"Give one file, such as {file}." for file in files), _ACCEPTED)
+        files = _data_files(listing)
+        remedy = f"Give one file, such as {files[0]}." if files else _ACCEPTED
         raise DataError(f"{path} holds no IDX files and no images. {remedy}")
     _refuse_options(options, "a folder of images")
     return folders.read_image_folder(path, listing, options.schema)
+
+
+def _read_archive(path: Path, options: Options) -> Source:
+    with archives.unpacked(path) as folder:
+        # Messages name the archive, and not the temporary folder.
+        try:
+            source = _read_unpacked(folder, options)
+        except DataError as error:
+            raise DataError(str(error).replace(str(folder), str(path))) from error
+    warnings = tuple(warning.replace(str(folder), str(path)) for warning in source.warnings)
+    return dataclasses.replace(source, name=describe.file_title(path), warnings=warnings)
+
+
+def _read_unpacked(folder: Path, options: Options) -> Source:
+    """Reads the images if they are in several folders, and otherwise the only table."""
+    listing = folders.list_folder(folder)
+    tables = [file for file in _data_files(listing) if not file.lower().endswith(".npz")]
+    if not tables or len({image.folders for image in listing.images}) > 1:
+        return _read_folder(folder, options)
+    # Beside a table of another type, a .txt file is a description.
+    tables = [file for file in tables if not file.lower().endswith(".txt")] or tables
+    if len(tables) > 1:
+        raise DataError(
+            f"{folder} holds several tables: {listed(os.path.relpath(t, folder) for t in tables)}. "
+            "Unpack it, and give the one that you want."
+        )
+    source = _read_file(Path(tables[0]), options)
+    others = [*listing.others, *(image.path for image in listing.images)]
+    others.remove(tables[0])
+    skipped = folders.skipped_warnings(folder, others, "the rest of the archive")
+    return dataclasses.replace(source, warnings=(*source.warnings, *skipped))
+
+
+def _data_files(listing: folders.Listing) -> list[str]:
+    """The tables and .npz files in a folder, with the .txt files last."""
+    suffixes = (".npz", *itertools.chain.from_iterable(_TABLE_READERS))
+    files = [file for file in listing.others if file.lower().endswith(suffixes)]
+    return sorted(files, key=lambda file: file.lower().endswith(".txt"))
 
 
 def _refuse_options(options: Options, what: str, *allowed: str) -> None:

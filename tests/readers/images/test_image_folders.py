@@ -1,6 +1,9 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from tfpacbayes.data import spool
 from tfpacbayes.data.schema import Schema
@@ -138,3 +141,63 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "data/a/up").symlink_to(tmp_path / "data")
     with pytest.raises(DataError, match="the same folder"):
         read_data(tmp_path / "data")
+
+
+XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp", "jpg"])
+def test_an_xmp_orientation_counts_as_an_exif_one(tmp_path, suffix):
+    info, exif = PngImagePlugin.PngInfo(), Image.Exif()
+    info.add_itxt("XML:com.adobe.xmp", XMP.decode())
+    exif[ExifTags.Base.Orientation] = 6
+    names = f"a/1.{suffix}", f"b/1.{suffix}"
+    by_xmp = read_data(write(tmp_path / "xmp", *names, xmp=XMP, pnginfo=info, tiffinfo={700: XMP}))
+    by_exif = read_data(write(tmp_path / "exif", *names, exif=exif))
+    assert by_xmp.image_shape == (6, 4, 3)
+    np.testing.assert_array_equal(by_xmp.train.x, by_exif.train.x)
+
+
+def write_colour_16(root, pixels, clear=None):
+    """Pillow cannot write this kind of PNG file."""
+    chunks = {b"IHDR": struct.pack(">IIBBBBB", len(pixels), 1, 16, 2, 0, 0, 0)}
+    if clear:
+        chunks[b"tRNS"] = struct.pack(">3H", *clear)
+    chunks |= {b"IDAT": zlib.compress(b"\0" + np.array(pixels, ">u2").tobytes()), b"IEND": b""}
+    content = b"\x89PNG\r\n\x1a\n"
+    for name, data in chunks.items():
+        content += struct.pack(">I", len(data)) + name + data
+        content += struct.pack(">I", zlib.crc32(name + data))
+    for label in "ab":
+        (root / label).mkdir(parents=True)
+        (root / label / "1.png").write_bytes(content)
+    return root
+
+
+def test_clear_pixels_of_16_bits_become_white(tmp_path):
+    grey = Image.fromarray(np.array([[4096, 4097, 0]], np.uint16))
+    source = read_data(write(tmp_path / "g", "a/1.png", "b/1.png", image=grey, transparency=4096))
+    assert source.train.x[0].ravel().tolist() == [255, 16, 0]
+    folder = write_colour_16(tmp_path / "c", [(4096, 0, 0), (0, 0, 0)], clear=(4096, 0, 0))
+    assert read_data(folder).train.x[0, 0].tolist() == [[255, 255, 255], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("kind", ["png", "tif", "colour"])
+def test_16_bit_images_that_come_out_dark_are_warned_of(tmp_path, kind, bits):
+    if kind == "colour":
+        write_colour_16(tmp_path, [(0, 2**bits - 1, 9)])
+    else:
+        image = Image.fromarray(np.array([[0, 2**bits - 1]], np.uint16))
+        write(tmp_path, f"a/1.{kind}", f"b/1.{kind}", image=image)
+    found = [f"at most {bits} bits" in warning for warning in read_data(tmp_path).warnings]
+    assert found == ([] if bits == 16 else [True])
+
+
+def test_a_nearly_blank_scan_is_no_bomb(tmp_path):
+    page = Image.new("1", (4200, 4200), 1)
+    page.paste(0, (0, 0, 2100, 4200))
+    write(tmp_path, "a/1.png", image=page)
+    assert max(2**26, 500 * (tmp_path / "a/1.png").stat().st_size) < 4 * 4200**2
+    source = read_data(write(tmp_path, "b/1.png", "b/2.png"))
+    assert source.train.x[0, 0, [0, -1], 0].tolist() == [0, 255]

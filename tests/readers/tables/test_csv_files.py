@@ -13,7 +13,7 @@ from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
-from tfpacbayes.readers.tables import csv_files
+from tfpacbayes.readers.tables import headers
 
 CLEAN = "age,size,price,label\n31,1.5,1200.25,thé\n-4,,0.125,café\n57,2.25,33000,thé\n"
 X = np.array([[31, 1.5, 1200.25], [-4, MISSING, 0.125], [57, 2.25, 33000]], np.float32)
@@ -120,7 +120,7 @@ def test_numbers_survive_any_spelling(read, rows, separator, mark, encoding, quo
         ("a;y\n1,5;0\n2.5;1\n", r"points, as '2\.5' in row 3, with decimal commas, as '1,5'"),
         (table(a=[1, 2, 3, 4, "1_0"]), "column 'a', .* '1_0' in row 6 .* --categorical=a"),
         (table(a=[*range(15), *["unknown"] * 15]), "'unknown' in row 17"),
-        (table(a=["$1", "$2"]), "'\\$1' in row 2 is not a plain number"),
+        (table(a=["$1", "€2"]), "'€2' in row 3 is not like them"),
         (table(a=["(1)", "(2)", 3]), "not a plain number"),
         (table(a=[1, "-Inf"]), "'-Inf' in row 3, which is infinite"),
         (table(a=[*range(9), "4e38"]), "'4e38' in row 11, which is infinite or beyond float32"),
@@ -172,7 +172,7 @@ def test_categories_are_hashed_as_an_export_hashes_them(read):
 def test_a_rows_encoding_owes_nothing_to_the_others_or_to_the_batches(read, monkeypatch):
     a, b = [f"{i}.5" if i % 7 else "" for i in range(40)], [f"c{i % 5}" for i in range(40)]
     whole = read(table(a=a, b=b)).train.x
-    monkeypatch.setattr(csv_files, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(headers, "_BATCH_BYTES", 2000)
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 50)
     part = read(table(a=a[:10:-1], b=b[:10:-1])).train.x
     assert isinstance(part, np.memmap)
@@ -225,7 +225,7 @@ def test_options_that_do_not_fit_the_file_are_refused(read, options, message):
         (table(a=[1, 2], b=["", ""]), "column 'b', has no values"),
         (table(town=["Oslo", "OSLO", "Bonn"]), "Unicode form: 'OSLO', 'Oslo'."),
         (table(doors=[2, 3, 4, "5more"]), "though it holds mostly numbers"),
-        (table(mass=[f"{i % 15} kg" for i in range(30)]), "quantities or dates"),
+        (table(mass=[f"Room {i % 15}" for i in range(30)]), "quantities or dates"),
     ],
     ids=lambda value: value[:24],
 )
@@ -237,3 +237,37 @@ def test_warnings(read, content, warning):
 def test_ordinary_columns_are_not_warned_of(read):
     content = table(price=[i * 7919 % 10007 for i in range(30)], flag=[i % 2 for i in range(30)])
     assert read(content).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "note", ["Dear Ann, hello\nsee you", "Paid on May 5, 2024\nthanks", "a\nb, c\nd", "one\r\ntwo"]
+)
+@pytest.mark.parametrize("order", [("note", "label"), ("label", "note")])
+def test_a_cell_may_hold_separators_and_line_breaks(read, note, order):
+    columns = {"note": [note, "late", "ok", "ok"], "label": [0, 1, 1, 0]}
+    source = read(table(**{name: columns[name] for name in order}))
+    assert (source.train.y.tolist(), source.warnings) == ([0, 1, 1, 0], ())
+    assert source.train.x[0, 0] == category_codes([note]).numpy()[0]
+
+
+def test_rows_of_text_between_stray_quotes_are_never_lost_in_silence(read):
+    with pytest.raises(DataError, match="row 2, column 1, opens a quote"):
+        read('note,label\n"big,a\nsmall,b\n5",b\nok,a\n')
+    (warning,) = read('note,label\n"big,c\n5",b\nok,a\n').warnings
+    assert "row 2, column 1, is read as one cell of 2 lines" in warning
+
+
+@pytest.mark.parametrize(("separator", "inner"), ["\t,", "\t;", ";,", ",|", "|,"])
+@pytest.mark.parametrize("title", ["", "Films\n"])
+def test_cells_may_hold_other_separators(read, separator, inner, title):
+    rows = [f"p{inner}q{inner}r{i % 3}{separator}{i % 2}\n" for i in range(12)]
+    source = read("".join([title, f"tags{separator}label\n", *rows]))
+    assert (source.columns, len(source.train.y)) == ((("tags", True),), 12)
+
+
+@pytest.mark.parametrize(("separator", "mark"), ["\t.", "|.", ";,"])
+def test_three_decimals_in_every_cell_are_decimals(read, separator, mark):
+    content = "x;y\n1.250;0\n;1\n-12.000;1\n".replace(";", separator).replace(".", mark)
+    source = read(content)
+    assert source.train.x[:, 0].tolist() == [1.25, MISSING, -12]
+    assert "three decimals" in source.warnings[0]

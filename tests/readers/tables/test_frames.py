@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from tfpacbayes.data.category_codes import category_codes
@@ -8,8 +9,6 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.readers.tables.frames import encode_frame, frame_columns
-
-pd = pytest.importorskip("pandas")
 
 DAYS = pd.to_datetime(["2024-01-02", None, "2024-03-04", "2024-01-02"])
 NUMERIC = {
@@ -21,15 +20,17 @@ NUMERIC = {
     "bool": [True, False, True, True],
     "gappy bool": [True, None, False, True],
     "digits": ["1", " 2.5", "n/a", None],
+    "price": ["$1", "-$2.50", None, "$4"],
+    "day": DAYS,
+    "time": DAYS + pd.to_timedelta([0, 0, 1500, 1000], unit="ms"),
+    "zoned": DAYS.tz_localize("UTC"),
+    "span": DAYS - DAYS[2],
 }
 CATEGORICAL = {
     "text": ["a", None, " b, c", "?"],
     "string": pd.array(["a", pd.NA, "é", "a"], "string"),
     "mixed": [1, "x", 2.0, pd.NA],
-    "day": DAYS,
-    "time": DAYS + pd.to_timedelta([0, 0, 1500, 1000], unit="ms"),
-    "zoned": DAYS.tz_localize("UTC"),
-    "span": DAYS - DAYS[2],
+    "uneven span": pd.to_timedelta([0, 1, None, 30], unit="h"),
     "declared": pd.Series([1, np.nan, 3, 1]).astype("category"),
 }
 
@@ -43,7 +44,8 @@ def test_a_frame_and_its_csv_file_agree(tmp_path, monkeypatch):
     saved = read_data(tmp_path / "a.csv", categorical=["declared"])
     source = read_data(frame)
     columns = tuple(Column(name, name in CATEGORICAL) for name in features)
-    assert frame_columns(features) == source.columns == saved.columns == columns
+    with pytest.warns(UserWarning, match="a model or an export takes them"):
+        assert frame_columns(features) == source.columns == saved.columns == columns
     np.testing.assert_array_equal(source.train.x, saved.train.x, strict=True)
     np.testing.assert_array_equal(encode_frame(features, columns), saved.train.x, strict=True)
     assert source.train.y.tolist() == saved.train.y.tolist() == [1, 0, 1, 1]

@@ -21,6 +21,7 @@ from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits
 from tfpacbayes.readers.arrays import streams
+from tfpacbayes.readers.damage import COPY_AGAIN
 
 _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(
@@ -29,7 +30,6 @@ _NAME = re.compile(
 )
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_DIMENSIONS = 32  # The limit of NumPy 1.
-_REMEDY = streams.COPY_AGAIN
 
 # The files for each (split, kind), such as ("train", "images").
 _Files = dict[tuple[str, str], list[Path]]
@@ -87,7 +87,7 @@ def read_idx(path: Path) -> np.ndarray:
                 return _read_array(unpacked, path, size, packed=True)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(
-                f"{path} is a truncated or damaged gzip file ({error}). {_REMEDY}"
+                f"{path} is a truncated or damaged gzip file ({error}). {COPY_AGAIN}"
             ) from error
 
 
@@ -168,18 +168,18 @@ def _describe(x: np.ndarray) -> str:
 def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype, tuple[int, ...]]:
     magic = stream.read(4)
     if len(magic) < 4:
-        raise DataError(f"{path} is truncated: it ends inside its header. {_REMEDY}")
+        raise DataError(f"{path} is truncated: it ends inside its header. {COPY_AGAIN}")
     if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_DIMENSIONS:
         raise DataError(
             f"{path} is not an IDX file: it starts with {magic!r}, where IDX has two zero bytes, "
-            f"a type code and the number of dimensions. {_REMEDY}"
+            f"a type code and the number of dimensions. {COPY_AGAIN}"
         )
     sizes = stream.read(4 * magic[3])
     if len(sizes) < 4 * magic[3]:
-        raise DataError(f"{path} is truncated: it ends inside its header. {_REMEDY}")
+        raise DataError(f"{path} is truncated: it ends inside its header. {COPY_AGAIN}")
     shape = struct.unpack(f">{magic[3]}I", sizes)
     if 0 in shape:
-        raise DataError(f"{path} holds no values: its header gives the shape {shape}. {_REMEDY}")
+        raise DataError(f"{path} holds no values: its header gives the shape {shape}. {COPY_AGAIN}")
     return np.dtype(_DTYPES[magic[2]]), shape
 
 

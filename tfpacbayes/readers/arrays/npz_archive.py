@@ -17,7 +17,9 @@ from tfpacbayes.data.text import quote, tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.arrays import streams
+from tfpacbayes.readers.damage import COPY_AGAIN, damage_reported
 
+_EXPECTED = "from numpy.savez"
 _MAX_HEADER_BYTES = 2**14
 _MAX_DIMENSIONS = 32  # The limit of NumPy 1.
 
@@ -54,15 +56,13 @@ class StoredArray:
         if size != stored:
             has = "fewer" if stored < size else "more"
             raise streams.wrong_size(self.what, self.dtype, self.shape, has)
-        with _damage_reported(self.what), self.archive.open(self.entry) as stream:
+        with damage_reported(self.what, _EXPECTED), self.archive.open(self.entry) as stream:
             stream.read(self.offset)
             flat = streams.read_values(
                 stream, self.dtype, self.shape, self.what, stored=self.entry.compress_size
             )
         if self.dtype.kind == "U" and flat.view(np.uint32).max() > 0x10FFFF:
-            raise DataError(
-                f"{self.what} is damaged: its text is not Unicode. {streams.COPY_AGAIN}"
-            )
+            raise DataError(f"{self.what} is damaged: its text is not Unicode. {COPY_AGAIN}")
         return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
 
 
@@ -70,7 +70,7 @@ class StoredArray:
 def open_archive(path: Path) -> Iterator[list[StoredArray]]:
     """Yields the arrays of an archive, in the order in which they were saved."""
     with path.open("rb") as file:
-        with _damage_reported(str(path)):
+        with damage_reported(path, _EXPECTED):
             archive = zipfile.ZipFile(file)
         entries = [
             entry
@@ -85,8 +85,7 @@ def open_archive(path: Path) -> Iterator[list[StoredArray]]:
         # This also catches entries that share their bytes.
         if sum(entry.compress_size for entry in entries) > path.stat().st_size:
             raise DataError(
-                f"{path} is truncated or damaged: it lists more bytes than it has. "
-                f"{streams.COPY_AGAIN}"
+                f"{path} is truncated or damaged: it lists more bytes than it has. {COPY_AGAIN}"
             )
         limits.check_ratio(sum(entry.file_size for entry in entries), path.stat().st_size, path)
         yield [_read_header(path, archive, entry) for entry in entries]
@@ -98,7 +97,7 @@ def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -
     # zipfile unpacks the other methods without a bound on memory.
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise DataError(f"{what} is not compressed as NumPy does it. Save it with numpy.savez.")
-    with _damage_reported(what), archive.open(entry) as stream, warnings.catch_warnings():
+    with damage_reported(what, _EXPECTED), archive.open(entry) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of headers that Python 2 wrote.
         start = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
         if np.lib.format.read_magic(start) == (1, 0):
@@ -109,16 +108,3 @@ def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -
             raise ValueError("its shape is impossible")
     shape = tuple(map(int, shape))
     return StoredArray(name, what, dtype, shape, fortran_order, archive, entry, start.tell())
-
-
-@contextlib.contextmanager
-def _damage_reported(what: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy's parser raise a dozen kinds.
-        raise DataError(
-            f"{what} is truncated, damaged or not from numpy.savez "
-            f"({str(error)[:100] or type(error).__name__}). {streams.COPY_AGAIN}"
-        ) from error

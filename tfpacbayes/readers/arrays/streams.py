@@ -11,8 +11,8 @@ import numpy as np
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
+from tfpacbayes.readers.damage import COPY_AGAIN
 
-COPY_AGAIN = "Download or copy the file again."
 MAX_DEFLATE_RATIO = 1032  # The limit of the format.
 BATCH_BYTES = 2**20
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 import os
 from collections.abc import Sequence
@@ -97,7 +96,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     shape = decoding.choose_shape(paths[0], schema.input_shape)
     limits.check_row_values(math.prod(shape), "The model")
     limits.require_disk(count * math.prod(shape), root)
-    changes: collections.Counter[str] = collections.Counter()
+    changes = decoding.Changes()
     xs = [decoding.read_images(split, shape, changes) for split in paths]
     if schema.input_shape is not None:
         xs = [x.reshape(len(x), *schema.input_shape) for x in xs]
@@ -105,17 +104,13 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     used = {path for split in paths for path in split}
     unused = [file.path for file in listing.images if file.path not in used]
     warnings = [
-        *_skipped(root, listing.others, "empty folders and files that are not images"),
-        *_skipped(root, unused, "images outside the class folders of the training and test splits"),
+        *skipped_warnings(root, listing.others, "empty folders and files that are not images"),
+        *skipped_warnings(
+            root, unused, "images outside the class folders of the training and test splits"
+        ),
         *classes.warnings(ys[0]),
+        *changes.warnings(count, shape),
     ]
-    if changes["resized"]:
-        warnings.append(
-            f"Resized {changes['resized']:,} of {count:,} images to a width of {shape[1]} and a "
-            f"height of {shape[0]} pixels. The export takes pixels of that size."
-        )
-    if changes["animated"]:
-        warnings.append(f"Read only the first frame of {changes['animated']:,} of the images.")
     return Source(
         name=describe.folder_name(root.resolve().name),
         train=Examples(xs[0], ys[0]),
@@ -185,6 +180,7 @@ def _class_numbers(files: list[_Entry], classes: Classes) -> NDArray[np.int64]:
     return np.array([known[file.folders[0]] for file in files], np.int64)
 
 
-def _skipped(root: Path, paths: Sequence[str], what: str) -> list[str]:
+def skipped_warnings(root: Path, paths: Sequence[str], what: str) -> list[str]:
+    """Names the first few of the `paths` that were not read, if there are any."""
     shown = listed((path.removeprefix(f"{root}{os.sep}") for path in paths), 4)
     return [f"Skipped {what}: {shown}."] if paths else []

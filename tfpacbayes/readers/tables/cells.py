@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import columns
 from tfpacbayes.data.category_codes import category_codes
+from tfpacbayes.data.text import quote
 
 # Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
 Cells = Sequence[str] | NDArray[np.number]
+Encoder = Callable[[Cells], NDArray[np.float32]]
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _GROUPING = " \u00a0\u2009\u202f'’"
@@ -28,6 +31,24 @@ _GRAMMARS = {
 }
 _NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE {mark}]") for mark in ("", ".", ",")}
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
+
+
+class PlacedCell(NamedTuple):
+    """A cell, and the number by which the user knows its row."""
+
+    row: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{quote(self.text.strip())} in row {self.row}"
+
+
+def distinct_values(cells: Sequence[str], rows: Sequence[int]) -> list[PlacedCell]:
+    """Each text that does not mean "missing", where it first appears."""
+    first_rows: dict[str, int] = {}
+    for cell, row in zip(cells, rows, strict=True):
+        first_rows.setdefault(cell, row)
+    return [PlacedCell(row, cell) for cell, row in first_rows.items() if not is_missing(cell)]
 
 
 def is_missing(cell: str) -> bool:

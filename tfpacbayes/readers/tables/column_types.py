@@ -3,41 +3,45 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tfpacbayes.data.text import listed, quote
+from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.names import spelled_alike
 from tfpacbayes.readers.tables import cells
-from tfpacbayes.readers.tables.cells import Cells
+from tfpacbayes.readers.tables.cells import Cells, PlacedCell
 
 _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
 _WORDS_KEPT = 64
+_HAS_NUMBER = re.compile(r"(^|\s)[-+−(<>~]?\d")
 _OVERFLOW = 2.0**128 - 2.0**103  # From here on, float32 rounds to infinity.
 
 
-class _Cell(NamedTuple):
-    row: int
-    text: str
-
-    def __str__(self) -> str:
-        return f"{quote(self.text.strip())} in row {self.row}"
-
-
 class ColumnSurvey:
-    """Looks through one column in batches. `what` names it, and `remedy` makes it categorical."""
+    """Looks through one column in batches. `what` names it, and `remedy` ends a refusal."""
 
     def __init__(self, what: str, remedy: str) -> None:
         self._what, self._remedy = what, remedy
         self._counts: collections.Counter[str] = collections.Counter()
         # The first cell of each kind. "." and "," are numbers that only that mark explains.
-        self._first: dict[str, _Cell] = {}
+        self._first: dict[str, PlacedCell] = {}
         self._numbers: set[float] = set()
         self._words: set[str] = set()
+        self._unclear_counts: collections.Counter[str] = collections.Counter()
+
+    @property
+    def count(self) -> int:
+        """How many cells are not missing."""
+        return self._counts.total()
+
+    def some_words(self) -> list[str]:
+        """The first few distinct cells that are neither plain numbers nor true or false."""
+        adorned = [self._first["adorned"].text] if "adorned" in self._first else []
+        return [*self._words, *adorned]
 
     @property
     def marks(self) -> set[str]:
@@ -76,7 +80,7 @@ class ColumnSurvey:
                     "them."
                 )
             ]
-        if len(self._words) >= _MANY_VALUES and all(word[0].isdigit() for word in self._words):
+        if len(self._words) >= _MANY_VALUES and all(map(_HAS_NUMBER.search, self._words)):
             return [
                 (
                     f"{self._what} is read as categories, such as {self._first['word']}. If those "
@@ -94,15 +98,14 @@ class ColumnSurvey:
             ]
         return []
 
-    def check_numbers(self, *, required: bool) -> None:
-        """Refuses a column that cannot be read as numbers, which a model may have `required`."""
+    def check_numbers(self) -> None:
+        """Refuses a column that cannot be read as numbers."""
         strays = [self._first[kind] for kind in ("word", "adorned") if kind in self._first]
         if strays:
             stray = min(strays)
             raise DataError(
                 f"{self._what} holds numbers, but {stray} is not a plain number. Correct the cell, "
-                "or empty it if the value is missing. "
-                + ("The model takes numbers here." if required else self._remedy)
+                f"or empty it if the value is missing. {self._remedy}"
             )
         if "huge" in self._first:
             raise DataError(
@@ -115,15 +118,24 @@ class ColumnSurvey:
                 f"as {self._first[',']}. Write all its numbers in one way."
             )
 
-    def decimal_mark(self, elsewhere: set[str], *, comma_separated: bool) -> str:
-        """The column's mark, given those that the file's other numbers prove."""
+    def decimal_mark(self, elsewhere: set[str], separator: str) -> tuple[str, list[str]]:
+        """The column's mark and any warning, given the marks that the other columns prove."""
         unclear = self._first.get("unclear,") or self._first.get("unclear.")
         if self.marks or not unclear:
-            return min(self.marks, default=".")
+            return min(self.marks, default="."), []
+        shown = "," if "unclear," in self._first else "."
         # Where commas part the cells, a bare 1.234 is itself evidence of decimal points.
-        marks = elsewhere | ({"."} if comma_separated and "unclear," not in self._first else set())
+        marks = elsewhere | ({"."} if separator == "," and shown == "." else set())
         if len(marks) == 1:
-            return min(marks)
+            return min(marks), []
+        # A fixed format such as %.3f gives every number the mark. Grouping spares those below 1000.
+        usual = "," if separator == ";" else "."
+        if shown == usual and self._unclear_counts[shown] == self._counts["number"]:
+            warning = (
+                f"{self._what} is read as numbers with three decimals, such as {unclear}. If that "
+                "mark sets off thousands, remove it."
+            )
+            return shown, [warning]
         raise DataError(
             f"{self._what} has {unclear}, and the file does not show whether that mark sets off "
             "decimals or thousands. Remove the marks if they mean thousands. If they mean "
@@ -135,9 +147,11 @@ class ColumnSurvey:
             kinds = [] if cells.is_missing(cell) else self._kinds(cell)
             for kind in kinds:
                 if kind not in self._first:
-                    self._first[kind] = _Cell(rows[batch.index(cell)], cell)
+                    self._first[kind] = PlacedCell(rows[batch.index(cell)], cell)
             if kinds:
                 self._counts[kinds[0]] += count
+                if kinds[-1].startswith("unclear"):
+                    self._unclear_counts[kinds[-1].removeprefix("unclear")] += count
 
     def _kinds(self, cell: str) -> list[str]:
         """What a cell counts as, and then what else it shows."""

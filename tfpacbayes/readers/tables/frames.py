@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import table_reader
 from tfpacbayes.readers.tables.cells import Cells
+from tfpacbayes.readers.tables.column_formats import find_formats
 from tfpacbayes.readers.tables.table import Batch, Table
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ _MIN_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
 def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
     """The names and types of a DataFrame's columns, all of which are features.
 
+    It warns of each column of dates or quantities, and says what numbers they become.
+
     Raises:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
@@ -38,7 +42,11 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
     types: dict[int, bool | None] = dict.fromkeys(table.data_positions())
     for position in types.keys() & table.declared_categorical:
         types[position] = True
-    return table_reader.survey(table, types).columns
+    formats, _ = find_formats(table, types)
+    for found in formats:
+        if found.has_notation:
+            warnings.warn(" ".join(found.warnings), stacklevel=2)
+    return tuple(found.column for found in formats)
 
 
 def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float32]:
@@ -48,9 +56,8 @@ def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.f
         DataError: If a column is absent, or a cell does not suit its column's type.
     """
     table = _as_table(frame)
-    return table_reader.encode(
-        table, table_reader.survey(table, table_reader.required_types(table, columns))
-    )
+    formats, row_count = find_formats(table, table_reader.required_types(table, columns))
+    return table_reader.encode(table, formats, row_count)
 
 
 def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
@@ -63,6 +70,26 @@ def read_frame(frame: pd.DataFrame, options: Options) -> Source:
     return table_reader.read_table(_as_table(frame, skip_empty_rows=True), "table", options)
 
 
+def batch_rows(width: int) -> int:
+    """How many rows of so many columns to take at once."""
+    return max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(1, width))
+
+
+def batches_of(
+    parts: Iterable[pd.DataFrame], positions: Sequence[int], *, skip_empty_rows: bool
+) -> Iterator[Batch]:
+    """The cells at some positions, from the consecutive parts of a table."""
+    start = 0
+    for part in parts:
+        rows = np.arange(start, start + len(part))
+        start += len(part)
+        if skip_empty_rows:
+            kept = ~part.isna().to_numpy(bool).all(axis=1)
+            part, rows = part.iloc[kept], rows[kept]
+        if len(rows):
+            yield rows.tolist(), [_cells(part.iloc[:, position]) for position in positions]
+
+
 def _as_table(frame: pd.DataFrame, *, skip_empty_rows: bool = False) -> Table:
     if frame.columns.nlevels > 1:
         raise DataError("The DataFrame has several levels of column names. Flatten them to one.")
@@ -71,15 +98,9 @@ def _as_table(frame: pd.DataFrame, *, skip_empty_rows: bool = False) -> Table:
         raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        step = max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(1, len(header)))
-        for start in range(0, len(frame), step):
-            part = frame.iloc[start : start + step]
-            rows = np.arange(start, start + len(part))
-            if skip_empty_rows:
-                kept = ~part.isna().to_numpy(bool).all(axis=1)
-                part, rows = part.iloc[kept], rows[kept]
-            if len(rows):
-                yield rows.tolist(), [_cells(part.iloc[:, position]) for position in positions]
+        step = batch_rows(len(header))
+        parts = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
+        return batches_of(parts, positions, skip_empty_rows=skip_empty_rows)
 
     return Table(
         "The DataFrame",

@@ -17,6 +17,8 @@ from tfpacbayes.readers.tables.cells import Cells
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")  # What pandas calls its index on reading it back.
 
+# A row's number, as a spreadsheet would show it, and its cells.
+Row = tuple[int, list[str]]
 # The numbers by which the user knows some rows, and their cells in each of the columns asked for.
 Batch = tuple[Sequence[int], list[Cells]]
 
@@ -29,7 +31,7 @@ class Table:
         title: What messages call it.
         header: The name of each column, or "" for one that has none and is never read.
         batches: Reads the columns at the given positions, from the first row to the last.
-        comma_separated: Whether 1.234 has a decimal point unless something says otherwise.
+        separator: What parts the cells in a file. It hints at the decimal mark.
         declared_categorical: The positions of the columns that the table itself calls categorical.
         categorical_remedy: How to make the column whose name fills the braces categorical.
         warnings: What was noticed so far. Reading may add to it.
@@ -38,7 +40,7 @@ class Table:
     title: str
     header: Sequence[str]
     batches: Callable[[Sequence[int]], Iterator[Batch]]
-    comma_separated: bool = True
+    separator: str = ","
     declared_categorical: frozenset[int] = frozenset()
     categorical_remedy: str = "If the column holds categories, pass --categorical={}."
     warnings: list[str] = dataclasses.field(default_factory=list)

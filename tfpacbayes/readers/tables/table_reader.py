@@ -1,12 +1,10 @@
-"""Reads a table in two passes: one checks every cell and finds the types, and one encodes.
+"""Reads a table in passes: first every cell is checked and the formats are found, then encoded.
 
-Nothing is fitted. Given the types of the columns, a row's encoding depends on that row alone.
+Nothing is fitted. Given the formats of the columns, a row's encoding depends on that row alone.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,21 +18,11 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names
 from tfpacbayes.readers.labels import Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, table_warnings
-from tfpacbayes.readers.tables.column_types import ColumnSurvey
+from tfpacbayes.readers.tables import table_warnings
+from tfpacbayes.readers.tables.column_formats import ColumnFormat, find_formats
 from tfpacbayes.readers.tables.table import Table
 
 LABEL_NAMES = ("label", "class", "target", "y")
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """How to encode a table: the features, with the position and the decimal mark of each."""
-
-    columns: tuple[Column, ...]
-    positions: Sequence[int]
-    marks: Sequence[str]
-    rows: int
 
 
 def read_table(table: Table, name: str, options: Options) -> Source:
@@ -44,28 +32,29 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     if options.skip_unlabelled:  # First, since whatever else such a row holds does not matter.
         table, skipped = _without_unlabelled(table, label, options.schema.class_names)
     labels = Labels(table.describe_column(label))
-    layout = survey(table, types, (label, labels))
-    if not layout.rows:
+    formats, row_count = find_formats(table, types, (label, labels))
+    if not row_count:
         raise DataError(f"{table.title} has a header, but no rows. Check that it is complete.")
-    if options.schema.columns is not None:  # In the model's own spelling.
-        layout = dataclasses.replace(layout, columns=tuple(options.schema.columns))
     classes = labels.classes(options.schema.class_names)
     y = labels.numbers(classes)
-    x = encode(table, layout)
-    warnings = [*skipped_rows_warnings(skipped), *table.warnings, *classes.warnings(y)]
+    x = encode(table, formats, row_count)
+    warnings = [*skipped_rows_warnings(skipped), *table.warnings]
+    warnings += [warning for found in formats for warning in found.warnings]
+    warnings += classes.warnings(y)
     if options.schema.columns is None:
         if table.saved_indexes():
             warnings.append(
                 f"Left out {listed(table.saved_indexes())}, an index that pandas saved."
             )
-        warnings += table_warnings.suspect_columns(x, y, layout.columns)
+        warnings += table_warnings.suspect_columns(table, formats, x, y)
     return Source(
         name=name,
         train=Examples(x, y),
         test=None,
         image_shape=None,
         value_range=None,
-        columns=layout.columns,
+        # A model's own spelling of the names is kept.
+        columns=tuple(options.schema.columns or (found.column for found in formats)),
         warnings=table_warnings.shortened(warnings),
         skipped_unlabelled=skipped,
         **classes.source_fields(),
@@ -87,58 +76,15 @@ def required_types(table: Table, columns: Sequence[Column]) -> dict[int, bool | 
     return types
 
 
-def survey(
-    table: Table, types: dict[int, bool | None], label: tuple[int, Labels] | None = None
-) -> Layout:
-    """Checks the columns at the keys of `types`, and settles those whose type is None."""
-    if not types:
-        raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
-    surveys = {
-        position: ColumnSurvey(
-            table.describe_column(position),
-            table.categorical_remedy.format(shlex.quote(table.header[position][:200])),
-        )
-        for position, categorical in types.items()
-        if not categorical
-    }
-    count = 0
-    for rows, batch in table.batches([*surveys, label[0]] if label else [*surveys]):
-        count += len(rows)
-        for column, part in zip(surveys.values(), batch, strict=False):
-            column.add(part, rows)
-        if label:
-            label[1].add(batch[-1], rows)
-    numeric = {}
-    for position, column in surveys.items():
-        required = types[position] is not None
-        if required or not column.is_categorical():
-            column.check_numbers(required=required)
-            numeric[position] = column
-        if not required:
-            table.warnings.extend(column.warnings())
-    proved = {mark for column in numeric.values() for mark in column.marks}
-    marks = {
-        position: column.decimal_mark(proved, comma_separated=table.comma_separated)
-        for position, column in numeric.items()
-    }
-    columns = tuple(Column(table.header[position], position not in numeric) for position in types)
-    return Layout(columns, list(types), [marks.get(position, "") for position in types], count)
-
-
-def encode(table: Table, layout: Layout) -> NDArray[np.float32]:
-    """The features of a surveyed table, as float32 of shape [rows, columns]."""
-    limits.require_disk(4 * layout.rows * len(layout.columns), table.title)
-    spool = Spool((len(layout.columns),), np.float32)
-    for _, batch in table.batches(layout.positions):
-        encoded = [
-            cells.encode_categories(part)
-            if column.categorical
-            else cells.encode_numbers(part, mark)
-            for part, column, mark in zip(batch, layout.columns, layout.marks, strict=True)
-        ]
+def encode(table: Table, formats: Sequence[ColumnFormat], row_count: int) -> NDArray[np.float32]:
+    """The features of a table, as float32 of shape [rows, columns]."""
+    limits.require_disk(4 * row_count * len(formats), table.title)
+    spool = Spool((len(formats),), np.float32)
+    for _, batch in table.batches([found.position for found in formats]):
+        encoded = [found.encode(part) for found, part in zip(formats, batch, strict=True)]
         spool.append(np.stack(encoded, axis=1))
     x = spool.array()
-    if len(x) != layout.rows:
+    if len(x) != row_count:
         raise DataError(f"{table.title} changed while it was read. Try again once it is complete.")
     return x
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,11 +12,10 @@ from typing import BinaryIO, cast
 
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.arrays.streams import BATCH_BYTES, COPY_AGAIN
+from tfpacbayes.readers.arrays.streams import BATCH_BYTES
+from tfpacbayes.readers.damage import COPY_AGAIN
 from tfpacbayes.readers.tables import text_encoding
-
-# A row's number, as a spreadsheet would show it, and its cells.
-Row = tuple[int, list[str]]
+from tfpacbayes.readers.tables.table import Row
 
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
 
@@ -47,14 +45,13 @@ class TextFile:
 
     def rows(self, separator: str) -> Iterator[Row]:
         """Yields the rows that are not wholly empty."""
-        number, characters, separators, lines, ended = 1, 0, 0, 0, False
+        number, characters, separators, ended = 1, 0, 0, False
 
         def lines_within_limits() -> Iterator[str]:
-            nonlocal characters, separators, lines, ended
+            nonlocal characters, separators, ended
             for line in self._lines():
                 characters += len(line)
                 separators += line.count(separator)
-                lines += 1
                 if separators >= limits.MAX_COLUMNS or characters > limits.MAX_ROW_CHARACTERS:
                     raise self._too_long(number)
                 yield line
@@ -65,32 +62,20 @@ class TextFile:
             for row in csv.reader(
                 lines_within_limits(), delimiter=separator, skipinitialspace=True
             ):
-                if ended or lines > 1:
-                    self._check_quotes(number, row, separator, ended)
+                if ended:
+                    raise DataError(
+                        f"{self.path}, row {number}, column {len(row)}, opens a quote that runs on "
+                        "to the end of the file. Close the quote, and check that the file is "
+                        "complete."
+                    )
                 if "".join(row).strip():
                     yield number, row
-                number, characters, separators, lines = number + 1, 0, 0, 0
+                number, characters, separators = number + 1, 0, 0
         except csv.Error as error:
             raise DataError(
                 f"{self.path}, row {number}, has a cell past the limit of "
                 f"{limits.MAX_CELL_CHARACTERS:,} characters. Look for a quote that is not closed."
             ) from error
-
-    def _check_quotes(self, number: int, row: list[str], separator: str, ended: bool) -> None:
-        """Refuses a quoted cell that has swallowed rows, which would be lost without a word."""
-        if ended:
-            raise DataError(
-                f"{self.path}, row {number}, column {len(row)}, opens a quote that runs on to the "
-                "end of the file. Close the quote, and check that the file is complete."
-            )
-        for column, cell in enumerate(row, 1):
-            found = [line.count(separator) for line in re.split("\r\n?|\n", cell)]
-            as_rows = [len(row) - column, *[len(row) - 1] * (len(found) - 2), column - 1]
-            if len(row) > 1 and found == as_rows:
-                raise DataError(
-                    f"{self.path}, row {number}, column {column}, opens a quote that seems to run "
-                    "on over other rows. Close the quote, or take the line breaks out of the cell."
-                )
 
     def _too_long(self, number: int) -> DataError:
         return DataError(

@@ -1,0 +1,166 @@
+"""Settles how each column of a table is written, and so how its cells become float32."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from tfpacbayes.data.columns import Column
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.labels import Labels
+from tfpacbayes.readers.tables import cells, dates, quantities
+from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers.tables.column_types import ColumnSurvey
+from tfpacbayes.readers.tables.table import Table
+
+# For the position of each feature: whether it is categorical, or None if that is to be found out.
+Types = Mapping[int, bool | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnFormat:
+    """How one feature is read.
+
+    Attributes:
+        column: Its name and type.
+        position: Where it is in the table.
+        encode: Turns its cells into float32, each by itself.
+        warnings: What the user should know about that.
+        has_notation: Whether it holds dates or quantities.
+    """
+
+    column: Column
+    position: int
+    encode: cells.Encoder
+    warnings: Sequence[str] = ()
+    has_notation: bool = False
+
+
+class NotationSurvey(Protocol):
+    """Looks through a column whose text may stand for numbers, as dates and prices do.
+
+    Attributes:
+        kind: What such cells are called.
+        count: How many cells are of that kind.
+        example: The first of them.
+        misfit: A cell that keeps the column from being read so.
+    """
+
+    kind: str
+    count: int
+    example: PlacedCell | None
+
+    @property
+    def misfit(self) -> PlacedCell | None: ...
+
+    def add(self, batch: Cells, rows: Sequence[int]) -> None:
+        """Takes cells, and the numbers by which the user knows their rows."""
+
+    def settle(self, marks: set[str], separator: str) -> tuple[cells.Encoder, list[str]]:
+        """The encoder and what to tell the user, given the table's decimal marks and separator."""
+
+
+def find_formats(
+    table: Table, types: Types, label: tuple[int, Labels] | None = None
+) -> tuple[list[ColumnFormat], int]:
+    """Checks every cell of the features, and returns their formats and the number of rows.
+
+    Args:
+        table: What to read.
+        types: The features.
+        label: The position of the label, and what gathers its cells on the way.
+    """
+    if not types:
+        raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
+    surveys = {
+        position: ColumnSurvey(table.describe_column(position), _remedy(table, position, types))
+        for position, categorical in types.items()
+        if not categorical
+    }
+    row_count = _look_through(table, {**surveys, label[0]: label[1]} if label else surveys)
+    notations = _survey_notations(table, surveys, types)
+    fitting = {position: found for position, found in notations.items() if not found.misfit}
+
+    numeric = {}
+    for position, survey in surveys.items():
+        required = types[position] is False
+        if position not in fitting and (required or not survey.is_categorical()):
+            if position in notations:
+                raise DataError(_misfit_message(table, position, notations[position], types))
+            survey.check_numbers()
+            numeric[position] = survey
+    marks = {mark for survey in numeric.values() for mark in survey.marks}
+
+    formats = []
+    for position in types:
+        encode: cells.Encoder = cells.encode_categories
+        warnings = surveys[position].warnings() if types[position] is None else []
+        if position in fitting:
+            encode, warnings = fitting[position].settle(marks, table.separator)
+        elif position in numeric:
+            mark, doubts = numeric[position].decimal_mark(marks, table.separator)
+            encode = functools.partial(cells.encode_numbers, mark=mark)
+            warnings += doubts
+        elif position in notations:
+            warnings = [_misfit_warning(table, position, notations[position])]
+        column = Column(table.header[position], encode is cells.encode_categories)
+        formats.append(ColumnFormat(column, position, encode, warnings, position in fitting))
+    return formats, row_count
+
+
+def _look_through(
+    table: Table, takers: Mapping[int, ColumnSurvey | NotationSurvey | Labels]
+) -> int:
+    """Hands each column's cells to what is at its position, and counts the rows."""
+    count = 0
+    for rows, batch in table.batches(list(takers)):
+        count += len(rows)
+        for taker, part in zip(takers.values(), batch, strict=True):
+            taker.add(part, rows)
+    return count
+
+
+def _survey_notations(
+    table: Table, surveys: Mapping[int, ColumnSurvey], types: Types
+) -> dict[int, NotationSurvey]:
+    """Looks again at columns with dates or quantities. Returns those that hold little else."""
+    found: dict[int, NotationSurvey] = {}
+    for position, survey in surveys.items():
+        words = survey.some_words()
+        what, remedy = table.describe_column(position), _remedy(table, position, types)
+        if words and 2 * sum(bool(dates.readings(word)) for word in words) >= len(words):
+            found[position] = dates.DateSurvey(what, remedy)
+        elif words and 2 * sum(bool(quantities.split(word)) for word in words) >= len(words):
+            found[position] = quantities.QuantitySurvey(what, remedy)
+    if found:
+        _look_through(table, found)
+    return {
+        position: notation
+        for position, notation in found.items()
+        if notation.count and (not notation.misfit or 2 * notation.count >= surveys[position].count)
+    }
+
+
+def _remedy(table: Table, position: int, types: Types) -> str:
+    if types[position] is False:
+        return "The model takes numbers here."
+    return table.categorical_remedy.format(shlex.quote(table.header[position][:200]))
+
+
+def _misfit_message(table: Table, position: int, notation: NotationSurvey, types: Types) -> str:
+    return (
+        f"{table.describe_column(position)} holds {notation.kind}, such as {notation.example}, but "
+        f"{notation.misfit} is not like them. Write it in the same way, or empty it if the value "
+        f"is missing. {_remedy(table, position, types)}"
+    )
+
+
+def _misfit_warning(table: Table, position: int, notation: NotationSurvey) -> str:
+    return (
+        f"{table.describe_column(position)} is read as categories, and not as {notation.kind}, "
+        f"because {notation.misfit} is not like {notation.example}. If those are quantities or "
+        "dates, write them all in one way."
+    )

@@ -1,0 +1,152 @@
+"""Reads a column of dates, in any usual spelling, as days since 1970."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.tables import cells
+from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+
+Order = Literal["day first", "month first"]
+
+_ORDERS: tuple[Order, ...] = ("day first", "month first")
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_FIRST_SHORT_YEAR = 1969  # As in POSIX, 69 is 1969 and 68 is 2068.
+
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_MONTH_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_TIME = (
+    r"(?:(?:t|,? | at )(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<zone_sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?"
+)
+_SPELLINGS = [
+    re.compile(_WEEKDAY + date + _TIME)
+    for date in (
+        r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{3,9})(?P=mark)(?P<day>\d\d?)",
+        # Only with these marks may either the day or the month come first.
+        rf"(?P<first>\d\d?)(?P<mark>[-/])(?P<next>\d\d?)(?P=mark){_YEAR}",
+        r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",  # 1.2.10 is a version number.
+        rf"{_DAY}(?:[-/ ]| of )?{_MONTH_NAME},?[-/ ]?{_YEAR}",
+        rf"{_MONTH_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
+    )
+]
+
+
+class DateSurvey:
+    """Looks through a column that may hold dates. It is a `column_formats.NotationSurvey`."""
+
+    kind = "dates"
+
+    def __init__(self, what: str, remedy: str) -> None:
+        self._what, self._remedy = what, remedy
+        self.count = 0
+        self.example: PlacedCell | None = None
+        self.misfit: PlacedCell | None = None
+        self._ambiguous: PlacedCell | None = None
+        self._proofs: dict[Order, PlacedCell] = {}  # Dates that exist in one order alone.
+
+    def add(self, batch: Cells, rows: Sequence[int]) -> None:
+        texts = cells.as_text(batch)
+        counts = collections.Counter(texts)
+        for cell in cells.distinct_values(texts, rows):
+            found = readings(cell.text)
+            if not found:
+                self.misfit = self.misfit or cell
+                continue
+            self.count += counts[cell.text]
+            self.example = self.example or cell
+            if len(found) == 1:
+                self._proofs.setdefault(next(iter(found)), cell)
+            elif len(set(found.values())) > 1:
+                self._ambiguous = self._ambiguous or cell
+
+    def settle(self, marks: set[str], separator: str) -> tuple[cells.Encoder, list[str]]:
+        order = self._order()
+
+        def days(cell: str) -> float:
+            moment = readings(cell).get(order)
+            return np.nan if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
+
+        def encode(batch: Cells) -> NDArray[np.float32]:
+            texts = cells.as_text(batch)
+            values = {cell: days(cell) for cell in set(texts)}
+            return cells.encode_numbers(np.array([values[cell] for cell in texts]), ".")
+
+        assert self.example
+        text = self.example.text
+        notice = (
+            f"{self._what} is read as dates, and a model or an export takes them as days since "
+            f"1970-01-01: {self.example} is {readings(text)[order].date()}, and becomes "
+            f"{days(text):.8g}."
+        )
+        return encode, [notice]
+
+    def _order(self) -> Order:
+        advice = f"Write the dates as year-month-day, such as 2024-03-01. {self._remedy}"
+        if len(self._proofs) == 2:
+            raise DataError(
+                f"{self._what} mixes dates that have the day first, as {self._proofs['day first']}"
+                f", with ones that have the month first, as {self._proofs['month first']}. {advice}"
+            )
+        if self._ambiguous and not self._proofs:
+            raise DataError(
+                f"{self._what} has the date {self._ambiguous}, which is ambiguous: nothing in the "
+                f"column shows whether the day or the month comes first. {advice}"
+            )
+        return next(iter(self._proofs), "day first")
+
+
+def readings(cell: str) -> dict[Order, datetime.datetime]:
+    """The moment that a cell names in each order in which it names one. Zones become UTC."""
+    cell = " ".join(cell.lower().split())
+    matches = (spelling.fullmatch(cell) for spelling in _SPELLINGS)
+    match = next(filter(None, matches), None)
+    if match is None:
+        return {}
+    parts = match.groupdict(default="")
+    if "first" not in parts:
+        moment = _moment(parts, parts["day"], parts["month"])
+        return dict.fromkeys(_ORDERS, moment) if moment else {}
+    first, second = parts["first"], parts["next"]
+    moments = _moment(parts, first, second), _moment(parts, second, first)
+    return {order: moment for order, moment in zip(_ORDERS, moments, strict=True) if moment}
+
+
+def _moment(parts: dict[str, str], day: str, month: str) -> datetime.datetime | None:
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year = _FIRST_SHORT_YEAR + (year - _FIRST_SHORT_YEAR) % 100
+    hour = int(parts["hour"] or 0)
+    if parts["half"]:
+        hour = hour % 12 + (12 if parts["half"] == "p" else 0)
+    seconds = float(parts["second"].replace(",", ".") or 0)
+    zone = 60 * int(parts["zone_hours"] or 0) + int(parts["zone_minutes"] or 0)
+    minutes = int(parts["minute"] or 0) + (zone if parts["zone_sign"] == "-" else -zone)
+    try:
+        start = datetime.datetime(year, _month_number(month), int(day), hour)
+        return start + datetime.timedelta(minutes=minutes, seconds=seconds)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _month_number(month: str) -> int:
+    """From 1 to 12 for a month's name or its beginning, and 0 for any other word."""
+    if month.isdigit():
+        return int(month)
+    return next((i for i, name in enumerate(_MONTHS, 1) if name.startswith(month)), 0)

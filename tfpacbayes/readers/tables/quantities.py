@@ -1,0 +1,150 @@
+"""Reads a column of numbers that all have one currency, percent sign or unit."""
+
+from __future__ import annotations
+
+import collections
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.readers.tables import cells
+from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers.tables.column_types import ColumnSurvey
+
+_CURRENCIES = re.compile(
+    "AED|ARS|AUD|BDT|BGN|BRL|BTC|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|"
+    "JPY|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|"
+    "ZAR|KR|RS|RP|FR|ZŁ|KČ"
+)
+# Any word that follows a number after a space is a unit. Elsewhere only these are, because
+# "A12", "3b" and "Room 5" are names.
+_KNOWN_UNITS = re.compile(
+    "(?i:[kcmµμn]m|[kmµμ]g|[cdm]l|[kmgt]b|[kmg]?hz|[km]wh?|[hkm]pa|ms|sec|min|hrs?|yrs?|lbs?|oz|"
+    "ft|in|mi|mph|rpm|bpm|ppm|kcal|mmhg|psi|bar|db|px|cc|hp|m2|m3|sqft|(?:day|week|month|year)s?)"
+    "|[gmlLshVWk]"
+)
+_UNIT_SIGNS = re.compile("[%‰°℃℉²³]|[a-zA-Z]/[a-zA-Z]")
+_POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹", "USD", "GBP")  # In $1,200 the comma is no decimal.
+_QUANTITY = re.compile(
+    r"(?P<sign>[-+]?) ?(?P<before>[^-+\d (),.]{1,4}\.?)?(?P<gap_before> ?)"
+    r"(?P<number>[-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)"
+    r"(?P<gap_after> ?)(?P<after>[^-+\d (),.][^-+\d (),]{0,19}[23]?)?"
+)
+_WHOLE_DAYS = re.compile(r"days \+?00:00:00$")  # pandas writes "5 days" so beside other spans.
+_IN_BRACKETS = re.compile(r"([^\d(]*)\(([^-+()]+)\)([^\d)]*)")
+
+
+class Quantity(NamedTuple):
+    """A number as a cell spells it, with its sign, and the unit, which is "" if there is none."""
+
+    number: str
+    unit: str
+
+
+class QuantitySurvey:
+    """Looks through a column that may hold quantities. It is a `column_formats.NotationSurvey`."""
+
+    kind = "numbers with one unit"
+
+    def __init__(self, what: str, remedy: str) -> None:
+        self._what = what
+        self._numbers = ColumnSurvey(what, remedy)
+        self.count = 0
+        self.example: PlacedCell | None = None
+        self._unit = ""
+        self._foreign: PlacedCell | None = None  # No quantity, or one in another unit.
+        self._bare: PlacedCell | None = None
+
+    @property
+    def misfit(self) -> PlacedCell | None:
+        # Beside $5, a 7 is dollars. Beside 5% or 5 k, it could be a hundred times more or less.
+        return self._foreign or (None if _is_currency(self._unit) else self._bare)
+
+    def add(self, batch: Cells, rows: Sequence[int]) -> None:
+        texts = cells.as_text(batch)
+        counts = collections.Counter(texts)
+        numbers = {}
+        for cell in cells.distinct_values(texts, rows):
+            quantity = split(cell.text)
+            if quantity is None:
+                self._foreign = self._foreign or cell
+                continue
+            numbers[cell.text] = quantity.number
+            if quantity.unit:
+                self.count += counts[cell.text]
+                self.example, self._unit = self.example or cell, self._unit or quantity.unit
+                if quantity.unit != self._unit:
+                    self._foreign = self._foreign or cell
+            elif cells.number(quantity.number, ".") != 0:
+                self._bare = self._bare or cell
+        self._numbers.add([numbers.get(cell, "") for cell in texts], rows)
+
+    def settle(self, marks: set[str], separator: str) -> tuple[cells.Encoder, list[str]]:
+        self._numbers.check_numbers()
+        if not marks and self._unit in _POINT_CURRENCIES and separator != ";":
+            marks = {"."}
+        mark, warnings = self._numbers.decimal_mark(marks, separator)
+
+        def encode(batch: Cells) -> NDArray[np.float32]:
+            texts = cells.as_text(batch)
+            numbers = {cell: (split(cell) or Quantity("", "")).number for cell in set(texts)}
+            return cells.encode_numbers([numbers[cell] for cell in texts], mark)
+
+        assert self.example
+        notice = (
+            f"{self._what} is read as numbers, and a model or an export takes them without the "
+            f"unit {self._unit!r}: {self.example} becomes {encode([self.example.text])[0]:.7g}."
+        )
+        return encode, [notice, *warnings]
+
+
+def split(cell: str) -> Quantity | None:
+    """The number and the unit in a cell such as -$5, ($5), USD 5, 5% or 5 kg, or just 5."""
+    cell = " ".join(cell.replace("−", "-").split())
+    cell = _WHOLE_DAYS.sub("days", cell)
+    bracketed = _IN_BRACKETS.fullmatch(cell)
+    match = _QUANTITY.fullmatch("-" + "".join(bracketed.groups()) if bracketed else cell)
+    if match is None:
+        return None
+    before, after = match["before"] or "", match["after"] or ""
+    if before and not _may_stand_before(before, spaced=bool(match["gap_before"])):
+        return None
+    if after and not _may_stand_after(after, spaced=bool(match["gap_after"])):
+        return None
+    number = match["sign"] + match["number"]
+    unit = " ".join(_usual_spelling(part) for part in (before, after) if part)
+    # Accountants put debts in brackets, but a bare (5) may be a footnote.
+    if not cells.is_number(number) or (bracketed and not (_is_currency(unit) or unit == "%")):
+        return None
+    return Quantity(number, unit)
+
+
+def _may_stand_before(word: str, *, spaced: bool) -> bool:
+    is_unit = spaced and len(word) > 1 and bool(_KNOWN_UNITS.fullmatch(word))
+    is_currency = _is_currency(word) and (spaced or not word.isalpha() or len(word) == 3)
+    return is_unit or is_currency or word == "%"
+
+
+def _may_stand_after(word: str, *, spaced: bool) -> bool:
+    if spaced and word[0].isalpha():
+        return True
+    return _is_currency(word) or bool(_KNOWN_UNITS.fullmatch(word) or _UNIT_SIGNS.search(word))
+
+
+def _is_currency(unit: str) -> bool:
+    has_sign = " " not in unit and any(unicodedata.category(letter) == "Sc" for letter in unit)
+    return has_sign or bool(_CURRENCIES.fullmatch(unit.upper().removesuffix(".")))
+
+
+def _usual_spelling(unit: str) -> str:
+    """Makes "1 Year" and "2 years" agree. In a short unit, as in mW and MW, case matters."""
+    unit = unit.removesuffix(".")
+    if _CURRENCIES.fullmatch(unit.upper()):
+        return unit.upper()
+    if unit.isalpha() and len(unit) > 2 and unit[1:].islower():
+        return unit.lower().removesuffix("s")
+    return unit

@@ -1,0 +1,89 @@
+"""Reads the one sheet of an Excel workbook, with openpyxl."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from tfpacbayes.data.source import Source
+from tfpacbayes.data.text import listed
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers import archives, describe, limits
+from tfpacbayes.readers.damage import damage_reported
+from tfpacbayes.readers.options import Options
+from tfpacbayes.readers.tables import headers, table_reader
+from tfpacbayes.readers.tables.table import Row
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
+
+_EXPECTED = "an .xlsx workbook without a password"
+
+
+def read_workbook(path: Path, options: Options) -> Source:
+    """Reads a sheet as the CSV file of its values. A formula gives its saved result."""
+    archives.check_archive(path, _EXPECTED)
+    # Parsing a sheet is slow, and a table is read several times.
+    with tempfile.TemporaryFile("w+", encoding="ascii") as copy:
+        width, notes = _copy_sheet(path, copy)
+
+        def rows() -> Iterator[Row]:
+            copy.seek(0)
+            for line in copy:
+                number, row = json.loads(line)
+                yield number, row + [""] * (width - len(row))
+
+        table = headers.table_under_header(path, rows, ",", options)
+        table.warnings.extend(notes)
+        return table_reader.read_table(table, describe.file_title(path), options)
+
+
+def _copy_sheet(path: Path, copy: IO[str]) -> tuple[int, list[str]]:
+    """Writes a line of JSON for each row. Returns the greatest width, and any warnings."""
+    import openpyxl  # Slow to import, and needed only here.
+
+    with path.open("rb") as file, damage_reported(path, _EXPECTED), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        with contextlib.closing(book):
+            filled = [sheet for sheet in book.worksheets if next(_rows(path, sheet), None)]
+            visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
+            if not visible:
+                raise DataError(f"{path} is empty. Check that it was saved completely.")
+            if len(visible) > 1:
+                raise DataError(
+                    f"{path} has several sheets with data: {listed(s.title for s in visible)}. "
+                    "Hide the others, or save the one that you want in a file of its own."
+                )
+            width = 0
+            for number, row in _rows(path, visible[0]):
+                width = max(width, len(row))
+                limits.check_ratio(number * width, path.stat().st_size, path)
+                copy.write(json.dumps([number, row]) + "\n")
+    hidden = [sheet.title for sheet in filled if sheet not in visible]
+    return width, [f"Skipped the hidden sheets {listed(hidden, 5)}."] if hidden else []
+
+
+def _rows(path: Path, sheet: Worksheet) -> Iterator[Row]:
+    """The rows that are not wholly empty, as text."""
+    sheet.reset_dimensions()  # Some programs state too small a size, which would drop rows.
+    packed, unpacked = path.stat().st_size, 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if number > limits.MAX_SHEET_ROWS:
+            raise DataError(
+                f"{path} is past the limit of {limits.MAX_SHEET_ROWS:,} rows. Save it as CSV."
+            )
+        row = ["" if value is None else str(value) for value in values]
+        limits.check_cell(max(map(len, row), default=0), f"{path}, row {number},")
+        # Cells can share one long string, which the archive's own sizes do not show.
+        unpacked += 4 * len(row) + sum(map(len, row))
+        limits.check_ratio(unpacked, packed, path)
+        while row and not row[-1].strip():
+            row.pop()
+        if row:
+            yield number, row
