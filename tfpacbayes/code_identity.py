@@ -11,11 +11,16 @@ import inspect
 import numbers
 import textwrap
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TypeAlias
+
+Json: TypeAlias = "bool | float | str | list[Json] | dict[str, Json] | None"
 
 
-def identity(value: Any, _callers: tuple[Any, ...] = ()) -> Any:
-    """Plain data, Keras objects and functions by content; anything else only by its type."""
+def identity(value: object, _callers: tuple[object, ...] = ()) -> Json:
+    """Plain data, Keras objects and functions by content; anything else only by its type.
+
+    `_callers` holds the values that contain this one, so that a circle ends.
+    """
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, numbers.Real):
@@ -54,7 +59,7 @@ def _bytecode(code: CodeType) -> str:
     return f"{code.co_code.hex()} {code.co_names} {constants}"
 
 
-def _constants(function: FunctionType) -> dict[str, Any]:
+def _constants(function: FunctionType) -> dict[str, object]:
     """Its defaults, and the constants and neighbouring functions that it reads."""
     reads = {name: function.__globals__.get(name) for name in sorted(_names(function.__code__))}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -77,7 +82,7 @@ def _names(code: CodeType) -> set[str]:
     return own.union(*nested)
 
 
-def _unnamed(config: Any) -> Any:
+def _unnamed(config: object) -> object:
     """Keras numbers the names differently each time."""
     if isinstance(config, dict):
         return {key: _unnamed(item) for key, item in config.items() if key != "name"}

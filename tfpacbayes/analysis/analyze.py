@@ -7,15 +7,16 @@ import math
 import pathlib
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tfpacbayes import complexity
 from tfpacbayes.analysis.plots import plot_lambdas, plot_scales
+from tfpacbayes.analysis.report import NetworkReport, Report, Scale
 from tfpacbayes.complexity import checks
 from tfpacbayes.complexity.architectures import build
 from tfpacbayes.data.source import Source
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.model_file import load_network
 from tfpacbayes.readers.sources import read_data
 
@@ -37,11 +38,15 @@ def analyze(
 ) -> str:
     """Writes analysis.json, scales.png and lambdas.png under `out`, and returns a summary.
 
+    ```python
+    print(analyze("mnist", pathlib.Path("runs/analysis"), architectures=["linear", "mlp2"]))
+    ```
+
     Args:
         data: A name for `read_data`, or its result.
         out: The folder for the results.
         seed: Fixes the sample of examples, the initial weights and the draws.
-        architectures: Names from `modeling.architectures.NAMES`. With neither these nor a model,
+        architectures: Names from `complexity.architectures.NAMES`. With neither these nor a model,
             linear, mlp2 and mlp4 are compared.
         model: A Keras 3 `.keras` file, which is loaded in safe mode.
         centered: Centre the Gaussian prior on each network's own weights instead of zero.
@@ -56,8 +61,8 @@ def analyze(
     rng = np.random.default_rng(checks.count("seed", seed, 0))
     examples, draws = checks.count("examples", examples, 2), checks.count("draws", draws, 2)
     source = data if isinstance(data, Source) else read_data(data)
-    m = len(source.train.y)
-    rows = rng.permutation(m)[:examples]
+    sample_size = len(source.train.y)
+    rows = rng.permutation(sample_size)[:examples]
     divisor = 1.0 if raw else source.value_range or 1.0
     x, y = source.train.x[rows].astype(np.float32) / divisor, source.train.y[rows]
     x = x.reshape(len(x), *(source.image_shape or x.shape[1:]))
@@ -72,10 +77,10 @@ def analyze(
     out = pathlib.Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
-    report: dict[str, Any] = {
+    report: Report = {
         "format_version": FORMAT_VERSION,
         "data": source.name,
-        "sample_size": m,
+        "sample_size": sample_size,
         "examples": len(x),
         "input_divisor": divisor,
         "draws": draws,
@@ -85,12 +90,12 @@ def analyze(
     }
     for name, net in nets.items():
         scan = complexity.scan_prior_scales(
-            net, inputs[name], y, draws=draws, sample_size=m, centered=centered, seed=seed
+            net, inputs[name], y, draws=draws, sample_size=sample_size, centered=centered, seed=seed
         )
         with warnings.catch_warnings():
             # The JSON and the plots mark each dominated estimate.
             warnings.simplefilter("ignore", complexity.DominantDrawWarning)
-            report["networks"][name] = {"parameters": int(net.count_params()), **_describe(scan, m)}
+            report["networks"][name] = _describe(scan, sample_size, int(net.count_params()))
     text = json.dumps(report, indent=1, allow_nan=False)
     (out / "analysis.json").write_text(text + "\n", encoding="utf-8")
     plot_scales(report, out / "scales.png")
@@ -98,7 +103,7 @@ def analyze(
     return _summary(report, out)
 
 
-def _shaped_for(net: Any, x: np.ndarray, source: Source) -> np.ndarray:
+def _shaped_for(net: KerasModel, x: np.ndarray, source: Source) -> np.ndarray:
     """Flat rows for a model that takes them, and images for one that takes those."""
     declared = getattr(net, "inputs", None)
     if not declared or None in declared[0].shape[1:]:
@@ -112,18 +117,18 @@ def _shaped_for(net: Any, x: np.ndarray, source: Source) -> np.ndarray:
     return x.reshape(len(x), *shape)
 
 
-def _describe(scan: complexity.ScaleScan, m: int) -> dict[str, Any]:
+def _describe(scan: complexity.ScaleScan, sample_size: int, parameters: int) -> NetworkReport:
     scales = []
     for stddev, draws, sensitivity, regime in zip(
         scan.stddevs, scan.draws, scan.sensitivities, scan.regimes, strict=True
     ):
-        scale: dict[str, Any] = {"stddev": stddev, "regime": regime, "overflow": draws is None}
+        scale: Scale = {"stddev": stddev, "regime": regime, "overflow": draws is None}
         if draws is not None:
             scale |= {
                 "sensitivity": sensitivity,
                 "mean_loss": float(draws.mean_losses.mean()),
                 "mean_squared_gradient_norm": float(draws.mean_squared_gradient_norms.mean()),
-                "estimate": json.loads(draws.direct(math.sqrt(m)).to_json()),
+                "estimate": json.loads(draws.direct(math.sqrt(sample_size)).to_json()),
             }
         scales.append(scale)
 
@@ -131,9 +136,10 @@ def _describe(scan: complexity.ScaleScan, m: int) -> dict[str, Any]:
     middle = np.log(scan.suggested_range or scan.stddevs).mean()
     measured = [(s, d) for s, d in zip(scan.stddevs, scan.draws, strict=True) if d is not None]
     stddev, chosen = min(measured, key=lambda pair: abs(math.log(pair[0]) - middle))
-    curve = [chosen.direct(lam) for lam in np.geomspace(1, m, 20)]
+    curve = [chosen.direct(lam) for lam in np.geomspace(1, sample_size, 20)]
     fit = complexity.fit_sub_gamma(curve)
     return {
+        "parameters": parameters,
         "suggested_range": scan.suggested_range,
         "scales": scales,
         "lambdas": {
@@ -144,7 +150,7 @@ def _describe(scan: complexity.ScaleScan, m: int) -> dict[str, Any]:
     }
 
 
-def _summary(report: dict[str, Any], out: pathlib.Path) -> str:
+def _summary(report: Report, out: pathlib.Path) -> str:
     centre = "each network's weights" if report["centered"] else "zero"
     divisor = report["input_divisor"]
     scaling = "unscaled" if divisor == 1 else f"divided by {divisor:g}"

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import pathlib
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from tfpacbayes.analysis.report import Estimate, Report
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING
 
 
-def plot_scales(report: dict[str, Any], path: pathlib.Path) -> None:
+def plot_scales(report: Report, path: pathlib.Path) -> None:
     """The sensitivity, the mean loss and the estimate of C, each against the prior's scale."""
     figure = Figure(figsize=(12, 3.9), layout="constrained")
     figure.suptitle(f"Prior scales on {report['data']}: estimates, not certificates")
@@ -36,7 +38,7 @@ def plot_scales(report: dict[str, Any], path: pathlib.Path) -> None:
     figure.savefig(path, dpi=80)
 
 
-def plot_lambdas(report: dict[str, Any], path: pathlib.Path) -> None:
+def plot_lambdas(report: Report, path: pathlib.Path) -> None:
     """The estimate of C against lambda, with its sub-gamma fit."""
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
@@ -54,14 +56,14 @@ def plot_lambdas(report: dict[str, Any], path: pathlib.Path) -> None:
     figure.savefig(path, dpi=80)
 
 
-def _plot_estimates(axes: Any, x: Any, estimates: list[dict[str, Any]], colour: str) -> None:
+def _plot_estimates(axes: Axes, x: ArrayLike, estimates: list[Estimate], colour: str) -> None:
     values = [float(estimate["value"]) for estimate in estimates]
     faces = ["white" if estimate["dominated"] else colour for estimate in estimates]
     axes.plot(x, values, colour, linewidth=1)
     axes.scatter(x, values, s=18, facecolors=faces, edgecolors=colour, zorder=3)
 
 
-def _finish(axes: Any, label: str) -> None:
+def _finish(axes: Axes, label: str) -> None:
     axes.set(xlabel=label, xscale="log")
     if axes.dataLim.ymax > 0:  # A constant network has nothing to show on a log axis.
         axes.set_yscale("log", nonpositive="mask")

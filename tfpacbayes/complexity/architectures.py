@@ -6,10 +6,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import keras
 import numpy as np
+from keras.initializers import Initializer
+
+from tfpacbayes.checks import check_count
 
 __all__ = ["NAMES", "build", "cnn", "linear", "mlp", "resnet18"]
 
@@ -19,7 +21,17 @@ _FITTED_WIDTHS = {2: 160, 3: 112, 4: 95, 5: 84}
 
 
 def linear(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> keras.Model:
-    """Multinomial logistic regression. `input_shape` is the shape of one example."""
+    """Multinomial logistic regression.
+
+    ```python
+    net = linear((28, 28), classes=10)
+    ```
+
+    Args:
+        input_shape: The shape of one example.
+        classes: The number of logits.
+        seed: Fixes the initial weights.
+    """
     inputs = _input(input_shape, classes)
     return _classifier(inputs, inputs, classes, _initializers(seed), "linear")
 
@@ -34,6 +46,10 @@ def mlp(
 ) -> keras.Model:
     """A ReLU network of `depth` dense layers, whose hidden layers share one width.
 
+    ```python
+    net = mlp((28, 28), classes=10, depth=3, parameters=50_000)
+    ```
+
     Args:
         input_shape: The shape of one example.
         classes: The number of logits.
@@ -43,9 +59,9 @@ def mlp(
         seed: Fixes the initial weights.
     """
     inputs = _input(input_shape, classes)
-    _require_at_least("depth", depth, 2)
+    check_count("depth", depth, minimum=2)
     if parameters is not None:
-        _require_at_least("parameters", parameters, 1)
+        check_count("parameters", parameters, minimum=1)
         width = _nearest_width(math.prod(input_shape), classes, depth, parameters)
     elif depth in _FITTED_WIDTHS:
         width = _FITTED_WIDTHS[depth]
@@ -61,10 +77,22 @@ def mlp(
 def cnn(
     input_shape: Sequence[int], classes: int, *, depth: int = 2, filters: int = 32, seed: int = 0
 ) -> keras.Model:
-    """`depth` 3x3 ReLU convolutions, each followed by 2x2 max pooling, then one dense layer."""
+    """`depth` 3x3 ReLU convolutions, each followed by 2x2 max pooling, then one dense layer.
+
+    ```python
+    net = cnn((28, 28), classes=10, depth=3)
+    ```
+
+    Args:
+        input_shape: The shape of one image, with any channels last.
+        classes: The number of logits.
+        depth: The number of convolutions.
+        filters: The channels of each.
+        seed: Fixes the initial weights.
+    """
     inputs = _input(input_shape, classes)
-    _require_at_least("depth", depth, 1)
-    _require_at_least("filters", filters, 1)
+    check_count("depth", depth, minimum=1)
+    check_count("filters", filters, minimum=1)
     initializers = _initializers(seed)
     x = _as_image(inputs)
     for _ in range(depth):
@@ -87,6 +115,10 @@ def resnet18(
 ) -> keras.Model:
     """ResNet-18 (He et al. 2016) with the 3x3 stem that is usual for CIFAR-10.
 
+    ```python
+    net = resnet18((32, 32, 3), classes=10, batch_norm=False)
+    ```
+
     Args:
         input_shape: The shape of one image, channels last.
         classes: The number of logits.
@@ -96,10 +128,10 @@ def resnet18(
         seed: Fixes the initial weights.
     """
     inputs = _input(input_shape, classes)
-    _require_at_least("filters", filters, 1)
+    check_count("filters", filters, minimum=1)
     initializers = _initializers(seed, keras.initializers.HeNormal)
 
-    def convolve(x: Any, channels: int, size: int, stride: int) -> Any:
+    def convolve(x: keras.KerasTensor, channels: int, size: int, stride: int) -> keras.KerasTensor:
         x = keras.layers.Conv2D(
             channels,
             size,
@@ -137,18 +169,29 @@ NAMES = tuple(_BUILDERS)
 
 
 def build(name: str, input_shape: Sequence[int], classes: int, *, seed: int = 0) -> keras.Model:
-    """The architecture called `name`, one of `NAMES`, at its default size."""
+    """The architecture called `name`, at its default size.
+
+    ```python
+    net = build("mlp2", (28, 28), classes=10)
+    ```
+
+    Args:
+        name: One of `NAMES`.
+        input_shape: The shape of one example.
+        classes: The number of logits.
+        seed: Fixes the initial weights.
+    """
     if name not in _BUILDERS:
         raise ValueError(f"Unknown architecture {name!r}: expected one of {', '.join(NAMES)}.")
     return _BUILDERS[name](input_shape, classes, seed=seed)
 
 
-def _input(input_shape: Sequence[int], classes: int) -> Any:
-    _require_at_least("classes", classes, 2)
+def _input(input_shape: Sequence[int], classes: int) -> keras.KerasTensor:
+    check_count("classes", classes, minimum=2)
     return keras.Input(tuple(input_shape))
 
 
-def _as_image(inputs: Any) -> Any:
+def _as_image(inputs: keras.KerasTensor) -> keras.KerasTensor:
     shape = tuple(inputs.shape[1:])
     if len(shape) not in (2, 3):
         raise ValueError(
@@ -159,7 +202,11 @@ def _as_image(inputs: Any) -> Any:
 
 
 def _classifier(
-    inputs: Any, features: Any, classes: int, initializers: Iterator[Any], name: str
+    inputs: keras.KerasTensor,
+    features: keras.KerasTensor,
+    classes: int,
+    initializers: Iterator[Initializer],
+    name: str,
 ) -> keras.Model:
     if len(features.shape) != 2:
         features = keras.layers.Flatten()(features)
@@ -167,7 +214,9 @@ def _classifier(
     return keras.Model(inputs, logits, name=name)
 
 
-def _initializers(seed: int, kind: Any = keras.initializers.GlorotUniform) -> Iterator[Any]:
+def _initializers(
+    seed: int, kind: type[Initializer] = keras.initializers.GlorotUniform
+) -> Iterator[Initializer]:
     """One initialiser per kernel: with a shared seed, kernels of one shape would start equal."""
     rng = np.random.default_rng(seed)
     while True:
@@ -179,10 +228,3 @@ def _nearest_width(features: int, classes: int, depth: int, parameters: int) -> 
     slope = features + classes + depth - 1
     rest = max(parameters - classes, 0)
     return max(1, round(2 * rest / (slope + math.sqrt(slope**2 + 4 * (depth - 2) * rest))))
-
-
-def _require_at_least(name: str, value: int, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(
-            f"Expected {name} to be an integer of at least {least}, received {value!r}."
-        )

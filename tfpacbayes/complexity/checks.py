@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfpacbayes.checks import check_count
 
@@ -13,7 +13,7 @@ from tfpacbayes.checks import check_count
 _LARGEST = 1e50
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     """Returns `value` as a float, or raises ValueError."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ValueError(f"Expected {name} to be a positive number, received {value!r}.")
@@ -22,13 +22,13 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: int, least: int = 1) -> int:
     """Returns `value` as an int, or raises ValueError."""
     check_count(name, value, minimum=least)
     return int(value)
 
 
-def inputs(x: Any) -> np.ndarray:
+def inputs(x: ArrayLike) -> np.ndarray:
     """Returns `x` as one array of finite numbers, without a copy where that is possible."""
     if isinstance(x, dict) or hasattr(x, "element_spec"):
         raise TypeError(
@@ -50,7 +50,7 @@ def inputs(x: Any) -> np.ndarray:
     return array
 
 
-def labels(y: Any, examples: int, classes: int) -> np.ndarray:
+def labels(y: ArrayLike, examples: int, classes: int) -> np.ndarray:
     """Returns integer or one-hot labels as class indices."""
     array = np.asarray(y)
     expected = f"Expected integer labels from 0 to {classes - 1}, or one-hot rows of {classes}"

@@ -8,29 +8,23 @@ with the flipped kernel.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
 
 import tensorflow as tf
+
+from tfpacbayes.complexity import keras_internals
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel, KerasVariable
 
 # Below this, TensorFlow's gradient is about as fast.
 _FEWEST_CHANNELS = 64
 
 
-@contextlib.contextmanager
-def fast_input_gradients(net: Any) -> Iterator[None]:
+def fast_input_gradients(net: KerasModel) -> contextlib.AbstractContextManager[None]:
     """Within this context, the suitable convolutions of `net` have no gradient for their kernel."""
-    layers = [layer for layer in net._flatten_layers() if _is_suitable(layer)]
-    try:
-        for layer in layers:
-            vars(layer)["convolution_op"] = _convolve
-        yield
-    finally:
-        for layer in layers:
-            vars(layer).pop("convolution_op", None)
+    layers = [layer for layer in keras_internals.all_layers(net) if _is_suitable(layer)]
+    return keras_internals.replacing("convolution_op", layers, lambda layer: _convolve)
 
 
-def _is_suitable(layer: Any) -> bool:
+def _is_suitable(layer: KerasLayer) -> bool:
     kind = type(layer)  # A subclass may convolve in its own way.
     return (
         kind.__name__ == "Conv2D"
@@ -44,12 +38,12 @@ def _is_suitable(layer: Any) -> bool:
     )
 
 
-def _convolve(inputs: Any, kernel: Any) -> Any:
+def _convolve(inputs: tf.Tensor, kernel: KerasVariable) -> tf.Tensor:
     kernel = tf.cast(tf.convert_to_tensor(kernel), inputs.dtype)
 
     @tf.custom_gradient
-    def convolve(x: Any) -> Any:
-        def gradient(upstream: Any) -> Any:
+    def convolve(x: tf.Tensor) -> tuple[tf.Tensor, keras_internals.Method]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
             flipped = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
             return tf.nn.conv2d(upstream, flipped, 1, "SAME")
 

@@ -29,7 +29,13 @@ class PriorDraws:
 
     Every estimate has the form log mean_w exp(exponent(w)) over the draws w, and warns with
     `DominantDrawWarning` when one draw carries most of that mean. Below, m is `sample_size`,
-    G is the squared input-gradient norm, and E averages over the examples.
+    G is the squared input-gradient norm, and E averages over the examples. Each method
+    takes `lam`, the lambda of Alquier's theorem.
+
+    ```python
+    draws = draw_from_prior(net, x, y, prior=Gaussian(0.1))
+    print(draws.direct(lam=100))
+    ```
 
     Attributes:
         mean_losses: E[loss], for each draw.

@@ -6,7 +6,6 @@ import dataclasses
 import json
 import math
 import numbers
-from typing import Any
 
 FORMAT_VERSION = 1
 
@@ -47,6 +46,11 @@ class ComplexityEstimate:
 
     Use it to compare architectures and prior scales. It guarantees nothing about any model.
 
+    ```python
+    estimate = draw_from_prior(net, x, y, prior=Gaussian(0.1)).direct(lam=100)
+    print(estimate.value, estimate.standard_error)
+    ```
+
     Attributes:
         method: "direct", "theorem_2", "theorem_2_repaired", "corollary_1", "corollary_1_exact"
             or "corollary_2".
@@ -74,24 +78,24 @@ class ComplexityEstimate:
     def __post_init__(self) -> None:
         for name, kind in (("method", str), ("prior", str), ("loss", str), ("dominated", bool)):
             if not isinstance(getattr(self, name), kind):
-                raise self._bad(name, f"a {kind.__name__}")
+                raise self._invalid(name, f"a {kind.__name__}")
         if self.method not in _METHODS:
-            raise self._bad("method", f"one of {', '.join(_METHODS)}")
+            raise self._invalid("method", f"one of {', '.join(_METHODS)}")
         for name in ("value", "standard_error", "lam"):
             number = getattr(self, name)
             real = isinstance(number, numbers.Real) and not isinstance(number, bool)
             if not (real and number >= 0):
-                raise self._bad(name, "a number that is not negative")
+                raise self._invalid(name, "a number that is not negative")
             object.__setattr__(self, name, float(number))
         if not 0 < self.lam < math.inf:
-            raise self._bad("lam", "positive and finite")
+            raise self._invalid("lam", "positive and finite")
         for name, least in (("sample_size", 1), ("draws", 0)):
             count = getattr(self, name)
             if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < least:
-                raise self._bad(name, f"an integer of at least {least}")
+                raise self._invalid(name, f"an integer of at least {least}")
             object.__setattr__(self, name, int(count))
 
-    def _bad(self, name: str, expected: str) -> ValueError:
+    def _invalid(self, name: str, expected: str) -> ValueError:
         return ValueError(f"Expected {name} to be {expected}, received {getattr(self, name)!r}.")
 
     def __str__(self) -> str:
@@ -125,7 +129,7 @@ class ComplexityEstimate:
     def from_json(cls, text: str | bytes) -> ComplexityEstimate:
         """Reads what `to_json` wrote, and raises ValueError for anything else."""
         try:
-            record: Any = json.loads(text)
+            record = json.loads(text)
         except ValueError as error:
             raise ValueError(f"Expected the JSON of a complexity estimate: {error}.") from error
         if not isinstance(record, dict) or record.get("kind") != _KIND:
@@ -136,7 +140,8 @@ class ComplexityEstimate:
                 f"{record.get('format_version')!r}. A newer file needs a newer tfpacbayes."
             )
         names = [field.name for field in dataclasses.fields(cls)]
-        if missing := [name for name in names if name not in record]:
+        missing = [name for name in names if name not in record]
+        if missing:
             raise ValueError(f"The estimate lacks {', '.join(missing)}: compute it again.")
         for name in ("value", "standard_error"):
             if record[name] == "inf":

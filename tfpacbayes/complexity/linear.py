@@ -24,6 +24,10 @@ def corollary_1(
     eq. 17 integrates exactly to -(classes features / 2) log(1 - 4u). Each is infinite once its
     logarithm has no value. Both omit the variation between classes, so the true C can be larger.
 
+    ```python
+    print(corollary_1(100, sample_size=60_000, stddev=0.1, classes=10, features=784))
+    ```
+
     Args:
         lam: The lambda of Alquier's theorem.
         sample_size: The size m of the training set.

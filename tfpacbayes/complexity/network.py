@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+
+from tfpacbayes.graph.keras_types import KerasModel, KerasVariable
 
 _REMOVE_ACTIVATION = "Remove its last activation, so that it returns one logit per class."
 
@@ -19,18 +21,15 @@ class TracingError(ValueError):
     ag_pass_through = True
 
 
-def prepare(net: Any, x: np.ndarray) -> tf.TensorSpec:
+def prepare(net: KerasModel, x: np.ndarray) -> tf.TensorSpec:
     """Builds `net` if it is not built, and returns the description of a batch of its inputs."""
     if not hasattr(type(net), "trainable_weights"):
         raise TypeError(f"Expected a Keras 3 or tf_keras model, received {type(net).__name__}.")
-    if hasattr(type(net), "stateless_call"):  # Only Keras 3 has it.
-        import keras
-
-        if keras.backend.backend() != "tensorflow":
-            raise ValueError(
-                f"Keras runs on {keras.backend.backend()}, and gradients are taken with "
-                "TensorFlow. Start Python with KERAS_BACKEND=tensorflow."
-            )
+    if isinstance(net, keras.Layer) and keras.backend.backend() != "tensorflow":
+        raise ValueError(
+            f"Keras runs on {keras.backend.backend()}, and gradients are taken with "
+            "TensorFlow. Start Python with KERAS_BACKEND=tensorflow."
+        )
     declared = getattr(net, "inputs", None) or []
     if len(declared) > 1:
         raise ValueError(
@@ -48,7 +47,7 @@ def prepare(net: Any, x: np.ndarray) -> tf.TensorSpec:
     return tf.TensorSpec((None, *x.shape[1:]), dtype)
 
 
-def logits(net: Any, x: Any) -> Any:
+def logits(net: KerasModel, x: tf.Tensor) -> tf.Tensor:
     """Traces `net` in inference mode. A final softmax or sigmoid is bypassed, to lose no digits."""
     output = net(x, training=False)
     if isinstance(output, list | tuple) and len(output) == 1:
@@ -98,7 +97,7 @@ def check_logits(first: np.ndarray, second: np.ndarray) -> None:
 
 
 @contextlib.contextmanager
-def restoring(variables: Iterable[Any]) -> Iterator[None]:
+def restoring(variables: Iterable[KerasVariable]) -> Iterator[None]:
     """Gives the variables their values back on exit, also after an error."""
     saved = [(variable, np.array(variable.numpy())) for variable in variables]
     try:

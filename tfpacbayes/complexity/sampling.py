@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.complexity import checks, curves, network
 from tfpacbayes.complexity.draws import Draw, PriorDraws
 from tfpacbayes.complexity.gradient_norms import Probe
 from tfpacbayes.complexity.weights import WeightSampler, check_drawable
+from tfpacbayes.graph.keras_types import KerasModel
 
 _CALIBRATION_EXAMPLES = 256
 
 
 def draw_from_prior(
-    net: Any,
-    x: Any,
-    y: Any,
+    net: KerasModel,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     prior: Prior,
     draws: int = 50,
@@ -34,6 +34,11 @@ def draw_from_prior(
     The network holds the draws while this runs, and has its own weights back afterwards. Frozen
     layers, and the scale and shift of normalisation layers, are not drawn. Batch normalisation
     takes its statistics from 256 of the examples after each draw.
+
+    ```python
+    draws = draw_from_prior(net, x[:2000], y[:2000], prior=Gaussian(0.1), sample_size=len(x))
+    print(draws.direct(lam=100))
+    ```
 
     Args:
         net: A Keras 3 or tf_keras classifier, as for `squared_gradient_norms`.
@@ -70,9 +75,9 @@ class PriorSampler:
 
     def __init__(
         self,
-        net: Any,
-        x: Any,
-        y: Any,
+        net: KerasModel,
+        x: ArrayLike,
+        y: ArrayLike,
         *,
         draws: int,
         sample_size: int | None,
@@ -84,12 +89,15 @@ class PriorSampler:
     ) -> None:
         self.x = x = checks.inputs(x)
         self._draws, self._seed = checks.count("draws", draws, 2), checks.count("seed", seed, 0)
-        self._m = len(x) if sample_size is None else checks.count("sample_size", sample_size)
+        self._sample_size = (
+            len(x) if sample_size is None else checks.count("sample_size", sample_size)
+        )
         self._net, self._loss, self._centered, self._repaired = net, loss, centered, repaired
         self._probe = Probe(net, x, loss=loss, batch_size=batch_size, project=repaired)
         y = checks.labels(y, len(x), self._probe.classes)
         rows = np.random.default_rng(seed).permutation(len(x))[:_CALIBRATION_EXAMPLES]
         self._weights = WeightSampler(net, self._probe.batch(x[rows]), centered=centered)
+        # The inputs, labels and covariance factor of each class, or else all examples at once.
         self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = [(x, y, None)]
         if repaired:
             members = [(x[y == label], y[y == label]) for label in np.unique(y)]
@@ -104,7 +112,9 @@ class PriorSampler:
                 if index == 0:
                     self._probe.check(self.x)
                 summaries.append(self._summarise())
-        return PriorDraws(summaries, sample_size=self._m, prior=description, loss=self._loss)
+        return PriorDraws(
+            summaries, sample_size=self._sample_size, prior=description, loss=self._loss
+        )
 
     def _summarise(self) -> Draw:
         groups = [self._probe.measure(*group) for group in self._groups]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior
 from tfpacbayes.complexity.draws import PriorDraws
 from tfpacbayes.complexity.gradient_norms import NonFiniteError
 from tfpacbayes.complexity.sampling import PriorSampler
+from tfpacbayes.graph.keras_types import KerasModel
 
 # A rule of thumb: two decades either side of 0.1, about what the usual initialisers give.
 VANISHING, EXPLODING = 1e-3, 10.0
@@ -38,10 +39,7 @@ class ScaleScan:
     @property
     def regimes(self) -> tuple[str, ...]:
         """By sensitivity: "vanishing" below 0.001, "exploding" above 10, otherwise "usable"."""
-        return tuple(
-            "vanishing" if s < VANISHING else "exploding" if s > EXPLODING else "usable"
-            for s in self.sensitivities
-        )
+        return tuple(map(_regime, self.sensitivities))
 
     @property
     def suggested_range(self) -> tuple[float, float] | None:
@@ -50,6 +48,7 @@ class ScaleScan:
         y = np.log(np.clip(self.sensitivities, 1e-300, 1e300))
         usable = [x[i] for i, regime in enumerate(self.regimes) if regime == "usable"]
         for level in np.log([VANISHING, EXPLODING]):
+            # Wherever the sensitivity crosses this level between two scales.
             for i in np.flatnonzero((y[:-1] > level) != (y[1:] > level)):
                 usable.append(x[i] + (x[i + 1] - x[i]) * (level - y[i]) / (y[i + 1] - y[i]))
         if not usable:
@@ -81,9 +80,9 @@ class ScaleScan:
 
 
 def scan_prior_scales(
-    net: Any,
-    x: Any,
-    y: Any,
+    net: KerasModel,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     prior: Prior | None = None,
     stddevs: Iterable[float] | None = None,
@@ -97,6 +96,12 @@ def scan_prior_scales(
     """Measures `net` under priors of several scales, and suggests a range to tune over.
 
     Each scale is measured as by `draw_from_prior` with `repaired=False`, and with the same noise.
+
+    ```python
+    scan = scan_prior_scales(net, x, y)
+    print(scan)
+    print(scan.suggested_range)
+    ```
 
     Args:
         net: A Keras 3 or tf_keras classifier.
@@ -147,6 +152,12 @@ def scan_prior_scales(
         for r in results
     )
     return ScaleScan(stddevs=scales, draws=tuple(results), sensitivities=sensitivities)
+
+
+def _regime(sensitivity: float) -> str:
+    if sensitivity < VANISHING:
+        return "vanishing"
+    return "exploding" if sensitivity > EXPLODING else "usable"
 
 
 def _with_scale(family: Prior, stddev: float) -> Prior:

@@ -37,6 +37,11 @@ class SubGammaFit:
 def fit_sub_gamma(estimates: Iterable[ComplexityEstimate]) -> SubGammaFit:
     """Of the sub-gamma curves on or above all `estimates`, returns the one with the least slack.
 
+    ```python
+    curve = fit_sub_gamma([draws.direct(lam) for lam in (1, 10, 100)])
+    print(curve.v, curve.c, curve(50))
+    ```
+
     Args:
         estimates: One method's finite estimates for one prior, at two or more values of lambda.
     """
@@ -49,7 +54,8 @@ def fit_sub_gamma(estimates: Iterable[ComplexityEstimate]) -> SubGammaFit:
         raise ValueError(
             "The estimates differ in method, prior, loss or sample size. Fit each alone."
         )
-    if infinite := [point.lam for point in points if math.isinf(point.value)]:
+    infinite = [point.lam for point in points if math.isinf(point.value)]
+    if infinite:
         raise ValueError(
             f"The estimate at lam = {min(infinite):g} is infinite. Fit below that lam."
         )

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior
+from tfpacbayes.complexity import keras_internals
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel, KerasVariable
 
 # By name, because Keras 3 and tf_keras each have their own classes.
 _NORMALISATIONS = {
@@ -37,9 +39,8 @@ class WeightSampler:
     set to those of `calibration`, and then stay fixed, so examples do not affect each other.
     """
 
-    def __init__(self, net: Any, calibration: Any, *, centered: bool) -> None:
-        # Neither Keras has a public list that reaches into custom layers.
-        layers = list(net._flatten_layers())
+    def __init__(self, net: KerasModel, calibration: tf.Tensor, *, centered: bool) -> None:
+        layers = keras_internals.all_layers(net)
         kept = {id(v) for layer in layers if _is(layer, _NORMALISATIONS) for v in layer.weights}
         self._variables = [v for v in net.trainable_weights if id(v) not in kept]
         if not self._variables:
@@ -53,7 +54,9 @@ class WeightSampler:
             if getattr(layer, "kernel", None) is not None
             for variable in (layer.kernel, getattr(layer, "bias", None))
         }
-        fitted = [x for x in layers if _is(x, {"BatchNormalization"}) and x.trainable]
+        fitted = [
+            layer for layer in layers if _is(layer, {"BatchNormalization"}) and layer.trainable
+        ]
         self._calibrate = _trace_calibration(net, fitted, calibration) if fitted else lambda: None
 
     def draw(self, prior: Prior, rng: np.random.Generator) -> None:
@@ -71,7 +74,7 @@ class WeightSampler:
             variable.assign(np.asarray(centre + stddev * noise, dtype))
         self._calibrate()
 
-    def _fan_in(self, variable: Any) -> int:
+    def _fan_in(self, variable: KerasVariable) -> int:
         if id(variable) not in self._fan_ins:
             raise ValueError(
                 f"SpikeAndSlab scales its slab by a layer's fan-in, and "
@@ -81,37 +84,32 @@ class WeightSampler:
         return self._fan_ins[id(variable)]
 
 
-def _is(layer: Any, names: set[str]) -> bool:
+def _is(layer: KerasLayer, names: set[str]) -> bool:
     return any(cls.__name__ in names for cls in type(layer).__mro__)
 
 
-def _trace_calibration(net: Any, layers: list[Any], batch: Any) -> Callable[[], Any]:
+def _trace_calibration(
+    net: KerasModel, layers: list[KerasLayer], batch: tf.Tensor
+) -> Callable[[], object]:
     """One inference pass in which each of `layers` first adopts the statistics of its input.
 
     A training pass would switch dropout on too, and move the statistics only by their momentum.
     """
 
-    def adopting(layer: Any) -> Callable[..., Any]:
+    def adopting(layer: KerasLayer) -> keras_internals.Method:
         original = layer.call
 
-        def call(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(inputs: tf.Tensor, *args: object, **kwargs: object) -> tf.Tensor:
             rank = len(inputs.shape)
             channels = [axis % rank for axis in tf.nest.flatten(layer.axis)]
             others = [axis for axis in range(rank) if axis not in channels]
-            moments = tf.nn.moments(tf.cast(inputs, layer.variable_dtype), others)
-            for variable, value in zip(
-                (layer.moving_mean, layer.moving_variance), moments, strict=True
-            ):
-                variable.assign(tf.reshape(value, variable.shape))
+            mean, variance = tf.nn.moments(tf.cast(inputs, layer.variable_dtype), others)
+            layer.moving_mean.assign(tf.reshape(mean, layer.moving_mean.shape))
+            layer.moving_variance.assign(tf.reshape(variance, layer.moving_variance.shape))
             return original(inputs, *args, **kwargs)
 
         return call
 
-    try:
-        for layer in layers:
-            vars(layer)["call"] = adopting(layer)
+    with keras_internals.replacing("call", layers, adopting):
         traced = tf.function(lambda x: net(x, training=False)).get_concrete_function(batch)
-    finally:
-        for layer in layers:
-            vars(layer).pop("call", None)
     return lambda: traced(batch)

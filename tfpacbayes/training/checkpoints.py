@@ -5,12 +5,12 @@ from __future__ import annotations
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
 from tfpacbayes import storage
+from tfpacbayes.training.fit_arguments import Callback, Inputs
 
 FORMAT_VERSION = 1
 _STATE = "checkpoint.json"
@@ -21,12 +21,16 @@ def resumable_fit(
     model: tf_keras.Model,
     folder: Path,
     identity: str,
-    *data: Any,
+    *data: Inputs,
     epochs: int,
-    callbacks: Sequence[Any] | None = None,
-    **options: Any,
+    callbacks: Sequence[Callback] | None = None,
+    **options: object,
 ) -> History:
     """Like `fit`, going on from the last epoch saved in `folder`. Returns every epoch's logs.
+
+    ```python
+    history = resumable_fit(model, Path("runs/checkpoints"), "first try", x, y, epochs=20)
+    ```
 
     Args:
         model: A compiled model.
@@ -83,16 +87,16 @@ class _Saver(tf_keras.callbacks.Callback):
                 self.model.optimizer.build(self.model.trainable_variables)
         self._variables.read(str(self._folder / state["variables"] / "variables")).expect_partial()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, object] | None = None) -> None:
         self.epoch = epoch + 1
-        for name, value in logs.items():
+        for name, value in (logs or {}).items():
             if isinstance(value, int | float):
                 self.history.setdefault(name, []).append(float(value))
         # The last epoch is saved only after Keras and the callbacks have finished the weights.
         if self.epoch < self.params["epochs"] and not self.model.stop_training:
             self._save()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: object = None) -> None:
         self.stopped = bool(self.model.stop_training)
         self._save()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import Provenance, unvouched_variables, weights_digest
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.seeds import derive_seed, resolve_seed
@@ -39,7 +39,7 @@ _REPLACEMENTS = {
 
 
 def convert(
-    net: Any,
+    net: KerasModel,
     *,
     prior: Prior | None = None,
     estimator: str = "local",
@@ -83,12 +83,16 @@ def convert(
     return model
 
 
-def checked_trace(net: Any, public_weights: bool, *, learns_prior: bool) -> Trace:
+def checked_trace(net: KerasModel, public_weights: bool, *, learns_prior: bool) -> Trace:
     """Traces a network that can be converted. A frozen part of it loses its training noise."""
     source = trace(net)
-    if violations := source.violations + _unconvertible(net, source, public_weights, learns_prior):
+    violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
+    if violations:
         raise CertificationError(*violations)
-    if left_out := [a.name for a in source.layers if type(a).__name__ in allow_list.LEFT_OUT]:
+    left_out = [
+        layer.name for layer in source.layers if type(layer).__name__ in allow_list.LEFT_OUT
+    ]
+    if left_out:
         warnings.warn(
             f"The layers {', '.join(left_out)} act only in training, and are left out. To augment, "
             "pass augment= to learn_prior, or fit on an augmented dataset.",
@@ -114,7 +118,9 @@ def check_options(prior: Prior | None, estimator: str) -> Prior:
     return prior
 
 
-def _unconvertible(net: Any, source: Trace, public_weights: bool, learns_prior: bool) -> list[str]:
+def _unconvertible(
+    net: KerasModel, source: Trace, public_weights: bool, learns_prior: bool
+) -> list[str]:
     """Lists the variables of `net` that could be neither random nor vouched for."""
     if isinstance(net, BayesianModel):
         return ["The model is already converted. Train it as it is, or convert the original."]
@@ -143,8 +149,8 @@ def _unconvertible(net: Any, source: Trace, public_weights: bool, learns_prior: 
         elif not public_weights and not (learns_prior and layer.trainable):
             unvouched.append(unvouched_variables(label(layer)))
     found += unvouched[:_MOST_LISTED]
-    if more := unvouched[_MOST_LISTED:]:
-        found.append(f"The same holds for {len(more)} more layers.")
+    if len(unvouched) > _MOST_LISTED:
+        found.append(f"The same holds for {len(unvouched) - _MOST_LISTED} more layers.")
     if not random_layers and not source.violations:
         found.append(
             "The model has no trainable Dense, Conv1D, Conv2D or Embedding layer. Add one."
@@ -180,7 +186,7 @@ def make_bayesian(
             "given_centre": centred,
         }
         specs.append(LayerSpec(spec.name, _REPLACEMENTS[method][spec.kind], settings))
-        roles = ["mean", "centre"] if centred else [] if is_seeded(prior) else ["mean"]
+        roles = _roles_to_copy(prior, centred)
         weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
     if vouched:
@@ -189,7 +195,14 @@ def make_bayesian(
     return model
 
 
-def _still_learning(spec: LayerSpec, layer: Any) -> LayerSpec:
+def _roles_to_copy(prior: Prior, centred: bool) -> list[str]:
+    """Which variables of a Bayesian layer start at the weights of the plain one."""
+    if centred:
+        return ["mean", "centre"]
+    return [] if is_seeded(prior) else ["mean"]
+
+
+def _still_learning(spec: LayerSpec, layer: KerasLayer) -> LayerSpec:
     """A trace freezes a mixture's learned scales, but the copy must go on learning them."""
     if not (allow_list.is_bayesian(spec.kind) and layer.learns_mixture):
         return spec
@@ -197,5 +210,5 @@ def _still_learning(spec: LayerSpec, layer: Any) -> LayerSpec:
     return dataclasses.replace(spec, settings={**spec.settings, "prior": prior})
 
 
-def _becomes_random(spec: LayerSpec, layer: Any) -> bool:
+def _becomes_random(spec: LayerSpec, layer: KerasLayer) -> bool:
     return spec.kind in _REPARAMETERIZED and bool(layer.trainable)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
+from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.stem import Stem
 
 FEATURES = "outputs of the stem"  # The key under which a model takes those for its inputs.
 _DEFAULT_BATCH_SIZE = 32  # As in Keras.
 
 
-def batches(x: NDArray[Any], y: NDArray[Any], size: int, seed: int | None) -> tf.data.Dataset:
+def batches(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.data.Dataset:
     """Batches in a new order for each epoch, or with no seed in the given order."""
     if is_large(x):
         return _streamed(x, y, size, seed)
@@ -29,12 +28,17 @@ def batches(x: NDArray[Any], y: NDArray[Any], size: int, seed: int | None) -> tf
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
 
 
-def fed(arguments: dict[str, Any], stem: Stem | None) -> dict[str, Any]:
-    """The arguments of `fit`, with the stem's outputs for an array, and streamed if large."""
+def streamed_if_large(arguments: Arguments) -> Arguments:
+    """The arguments of `fit`, with datasets in place of arrays that are too large to copy."""
+    return _as_datasets(arguments) if is_large(arguments["x"]) else arguments
+
+
+def with_stem_outputs(arguments: Arguments, stem: Stem) -> Arguments:
+    """The arguments of `fit`, with the stem's outputs in place of an array, where that pays."""
     x = arguments["x"]
-    features = stem.features(x) if stem and isinstance(x, np.ndarray | tf.Tensor) else None
+    features = stem.features(x) if isinstance(x, np.ndarray | tf.Tensor) else None
     if features is None:
-        return _as_datasets(arguments) if is_large(x) else arguments
+        return arguments
     if not is_large(features):
         return {**arguments, "x": {FEATURES: features}}
     streams = _as_datasets({**arguments, "x": features})
@@ -44,7 +48,7 @@ def fed(arguments: dict[str, Any], stem: Stem | None) -> dict[str, Any]:
     return streams
 
 
-def _as_datasets(arguments: dict[str, Any]) -> dict[str, Any]:
+def _as_datasets(arguments: Arguments) -> Arguments:
     """The same arguments of `fit`, with datasets for the arrays, which Keras would copy whole."""
     arguments = dict(arguments)
     x, y = arguments["x"], np.asarray(arguments.pop("y"))
@@ -57,10 +61,10 @@ def _as_datasets(arguments: dict[str, Any]) -> dict[str, Any]:
     return {**arguments, "x": dataset.repeat() if arguments.get("steps_per_epoch") else dataset}
 
 
-def _streamed(x: NDArray[Any], y: NDArray[Any], size: int, seed: int | None) -> tf.data.Dataset:
+def _streamed(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.data.Dataset:
     rng = np.random.default_rng(seed)
 
-    def read() -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def read() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         order = np.arange(len(y)) if seed is None else rng.permutation(len(y))
         for start in range(0, len(y), size):
             rows = np.sort(order[start : start + size])

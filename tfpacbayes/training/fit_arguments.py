@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
+import keras
 import tensorflow as tf
 import tf_keras
+from numpy.typing import ArrayLike
 
 from tfpacbayes.data import packing, tf_data
 from tfpacbayes.data.sample import Sample, is_dataset
@@ -17,21 +19,30 @@ from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import keras_3
 
+Arguments = dict[str, Any]  # Those of `fit` or `evaluate`, by name.
+# Arrays, a DataFrame, a list or dict of arrays for several inputs, or a dataset.
+Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | tf.data.Dataset
+Labels: TypeAlias = ArrayLike | None
+Callback: TypeAlias = keras.callbacks.Callback | tf_keras.callbacks.Callback
 
-def named(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+
+def by_name(
+    method: Callable[..., object], args: tuple[object, ...], kwargs: Arguments
+) -> Arguments:
     """The arguments of a call of one of Keras's methods, by name."""
     arguments = inspect.signature(method).bind(None, *args, **kwargs).arguments
     others = arguments.pop("kwargs", {})
     return {name: value for name, value in {**arguments, **others}.items() if name != "self"}
 
 
-def prepared(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+def prepared(arguments: Arguments, schema: Schema) -> Arguments:
     """The arguments of `fit` or `evaluate`, as a tf_keras model with one input takes them."""
     x, y = packing.as_examples(
         frames.encoded(arguments.get("x"), schema), arguments.get("y"), schema
     )
     changed = {"x": x, "y": y, "callbacks": keras_3.adapted(arguments.get("callbacks"))}
-    if is_dataset(held_out := arguments.get("validation_data")):
+    held_out = arguments.get("validation_data")
+    if is_dataset(held_out):
         changed["validation_data"] = packing.as_rows(held_out, schema)
     elif isinstance(held_out, list | tuple) and len(held_out) == 2:
         changed["validation_data"] = packing.as_examples(
@@ -40,18 +51,16 @@ def prepared(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     return {**arguments, **changed}
 
 
-def refuse_weights(arguments: Mapping[str, Any]) -> None:
+def refuse_weights(arguments: Arguments) -> None:
     """Refuses sample and class weights."""
     if any(arguments.get(name) is not None for name in ("sample_weight", "class_weight")):
         raise CertificationError(SAMPLE_WEIGHTS_REFUSED)
 
 
-def count_examples(
-    arguments: Mapping[str, Any], input_shape: tuple[int, ...], classes: int
-) -> int | None:
+def count_examples(arguments: Arguments, input_shape: tuple[int, ...], classes: int) -> int | None:
     """Counts and checks the examples that `fit` trains on, or returns None if it cannot."""
 
-    def count(x: Any, y: Any) -> int:
+    def count(x: Inputs, y: Labels) -> int:
         sample = Sample(x, y, input_shape=input_shape, classes=classes, soft_labels=True)
         return sum(len(labels) for _, labels in sample.batches())
 

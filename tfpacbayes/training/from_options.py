@@ -10,9 +10,11 @@ from typing import Any
 import tf_keras
 
 from tfpacbayes.training.checkpoints import History, resumable_fit
+from tfpacbayes.training.fit_arguments import Inputs, Labels
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 
+Options = Mapping[str, Any]  # Arguments of `compile` and `fit`, by name.
 _COMPILE = ("optimizer", "loss", "metrics", "steps_per_execution", "jit_compile", "run_eagerly")
 # These would train on other examples than are certified, or fight the checkpoints.
 _RESERVED = {"self", "x", "y", "initial_epoch", "sample_weight", "class_weight"}
@@ -25,14 +27,15 @@ def check_options(options: object) -> None:
     """Raises TypeError unless `options` holds only arguments of `compile` and `fit`."""
     if not isinstance(options, Mapping):
         raise TypeError(f"Expected a dict of arguments for compile and fit, received {options!r}.")
-    if unknown := sorted(set(options) - {*_COMPILE, *_FIT}):
+    unknown = sorted(set(options) - {*_COMPILE, *_FIT})
+    if unknown:
         raise TypeError(
             f"Unknown training options {unknown}. Use any of: {', '.join(_COMPILE + _FIT)}."
         )
 
 
 def train(
-    model: BayesianModel, x: Any, y: Any, options: Mapping[str, Any], folder: Path, identity: str
+    model: BayesianModel, x: Inputs, y: Labels, options: Options, folder: Path, identity: str
 ) -> History:
     """Trains with checkpoints in `folder`. A compiled model keeps what `options` leaves open."""
     check_options(options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import tensorflow as tf
 import tf_keras
@@ -31,6 +31,11 @@ class PacBayesLoss(tf_keras.losses.Loss):
 
     `fit` then logs `error` (of the batches so far), `kl_over_n`, and `bound_estimate`, which
     only `certify` can turn into a guarantee.
+
+    ```python
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=20)
+    ```
 
     Args:
         objective: "kl" is the bound that certificates use, differentiated implicitly and
@@ -107,7 +112,7 @@ class PacBayesLoss(tf_keras.losses.Loss):
             "of a model from tfpacbayes.convert, which also accepts tfpacbayes.layers."
         )
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         """Returns the arguments."""
         names = (
             "objective",
@@ -134,9 +139,8 @@ def _eased_near_chance(
     posterior for many epochs. Until it has escaped, KL/n weighs about a quarter of the risk.
     """
     wrong = tf.argmax(log_probabilities, axis=1) != tf.argmax(targets, axis=1)
-    guessing = tf.reduce_mean(tf.cast(wrong, tf.float32)) > _NEAR_CHANCE * (
-        1 - 1 / targets.shape[1]
-    )
+    error_by_chance = 1 - 1 / targets.shape[1]
+    guessing = tf.reduce_mean(tf.cast(wrong, tf.float32)) > _NEAR_CHANCE * error_by_chance
     value = tf.stop_gradient(kl)
     weight = tf.where(guessing, tf.minimum(tf.sqrt((value + 1) / (2 * n)), 1), 1)
     return value + weight * (kl - value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,6 @@ import tf_keras
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.columns import Column
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
@@ -23,10 +23,9 @@ from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
-from tfpacbayes.layers.columns import TfKerasColumns
-from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import feeding, fit_arguments, keras_3
+from tfpacbayes.training.fit_arguments import Arguments, Inputs, Labels
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.training.speed.fused_step import FusedStep
@@ -42,7 +41,15 @@ class BayesianModel(tf_keras.Model):
     """A functional `tf_keras` model that knows its KL and how many examples it trains on.
 
     Compiled with `PacBayesLoss` it minimises a bound. With any other loss it adds KL/n, which
-    for cross-entropy is variational inference.
+    for cross-entropy is variational inference. `convert` and `learn_prior` make one; its
+    methods take the arguments of Keras's.
+
+    ```python
+    model = convert(net)
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=20)
+    print(certify(model, x, y))
+    ```
     """
 
     provenance: Provenance | None = None
@@ -53,7 +60,7 @@ class BayesianModel(tf_keras.Model):
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
     _class_names = "null"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> tf.Tensor:
+    def __call__(self, *args: Inputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
         x = args[0] if args else None
         with noise.one_draw():
@@ -61,8 +68,8 @@ class BayesianModel(tf_keras.Model):
                 return self._stem.finish(x[feeding.FEATURES], kwargs.get("training"))
             if is_frame(x):
                 args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
-            elif isinstance(x, dict | list | tuple) and (inputs := self.schema.inputs):
-                args = (packing.packed(x, inputs), *args[1:])
+            elif isinstance(x, dict | list | tuple) and self.schema.inputs:
+                args = (packing.packed(x, self.schema.inputs), *args[1:])
             return super().__call__(*args, **kwargs)
 
     @property
@@ -78,23 +85,21 @@ class BayesianModel(tf_keras.Model):
     @property
     def schema(self) -> Schema:
         """What the model takes and returns."""
-        inputs = next((a.inputs for a in self.layers if isinstance(a, InputPart)), None)
-        columns = next((a.columns for a in self.layers if isinstance(a, TfKerasColumns)), None)
-        return Schema(
-            input_shape=self.input_shape[1:],
-            inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),
-            columns=columns and tuple(Column(*column) for column in columns),
-            class_names=self.class_names,
-        )
+        return self._blueprint.schema(self.class_names)
+
+    @functools.cached_property
+    def _blueprint(self) -> Blueprint:
+        with tf.init_scope():  # Tracing reads variables, and this may first run in a tf.function.
+            return trace(self).blueprint
 
     @property
-    def metrics(self) -> list[Any]:
+    def metrics(self) -> list[tf_keras.metrics.Metric]:
         """The loss, the error, KL/n and the estimated bound, then the user's own metrics."""
         if self._monitor is None:
             return list(super().metrics)
         return [*self._monitor.metrics, *(m for m in super().metrics if m.name != "loss")]
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Inputs) -> Any:
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
         return frames.encoded(x, self.schema)
 
@@ -104,7 +109,7 @@ class BayesianModel(tf_keras.Model):
         # Rounding can take a KL of zero below it.
         return total + tf.stop_gradient(tf.nn.relu(-total))
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
+    def compile(self, *args: object, **kwargs: object) -> None:
         """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
         super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
         given = self._compile_config.config
@@ -124,51 +129,56 @@ class BayesianModel(tf_keras.Model):
         self._fixed_sample_size = loss.sample_size or (split.rest_size if split else None)
         self._monitor.sample_size.assign(self._fixed_sample_size or 0)
 
-    def fit(self, *args: Any, **kwargs: Any) -> tf_keras.callbacks.History:
+    def fit(self, *args: object, **kwargs: object) -> tf_keras.callbacks.History:
         """As in Keras, after one pass that counts the examples and checks them.
 
         For arrays, the outputs of costly fixed first layers are computed once for all epochs.
         """
-        arguments = fit_arguments.named(tf_keras.Model.fit, args, kwargs)
+        arguments = fit_arguments.by_name(tf_keras.Model.fit, args, kwargs)
         self._compiled_monitor()
         self.learn_class_names(arguments.get("x"), arguments.get("y"))
         arguments = fit_arguments.prepared(arguments, self.schema)
         self._count(arguments)
-        needs_inputs = getattr(self.loss, "gradient_penalty", 0)
-        arguments = feeding.fed(arguments, None if needs_inputs else self._stem)
+        if not getattr(self.loss, "gradient_penalty", 0):  # A penalty needs the inputs themselves.
+            arguments = feeding.with_stem_outputs(arguments, self._stem)
+        arguments = feeding.streamed_if_large(arguments)
         if self._steps_per_call is None:
             return super().fit(**arguments)
         with self._steps_per_call.fitting(self, arguments.get("callbacks")) as callbacks:
             return super().fit(**{**arguments, "callbacks": callbacks})
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, *args: object, **kwargs: object) -> Any:
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
-        arguments = fit_arguments.named(tf_keras.Model.evaluate, args, kwargs)
+        arguments = fit_arguments.by_name(tf_keras.Model.evaluate, args, kwargs)
         if not arguments.get("_use_cached_eval_dataset"):  # Otherwise `fit` has prepared them.
             arguments = fit_arguments.prepared(arguments, self.schema)
         if not self._compiled_monitor().sample_size.numpy():
             self._count(arguments)
         return super().evaluate(**arguments)
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, x: Inputs, *args: object, **kwargs: object) -> Any:
         """As in Keras. It also takes a DataFrame."""
         rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
         return super().predict(rows, *args, **kwargs)
 
-    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def train_on_batch(self, x: Inputs, y: Labels = None, *args: object, **kwargs: object) -> Any:
         """As in Keras. n must be known from `fit`, or from the loss."""
         self._require_sample_size(self._compiled_monitor().sample_size.numpy())
         return super().train_on_batch(
             *packing.as_examples(self.encode(x), y, self.schema), *args, **kwargs
         )
 
-    def learn_class_names(self, x: Any, y: Any) -> None:
+    def learn_class_names(self, x: Inputs, y: Labels) -> None:
         """Takes the classes' names from labels that are text, unless it has names already."""
         if self.class_names is None:
             self.class_names = names_among(x, y, max(2, self.output_shape[-1]))
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
+        self,
+        x: tf.Tensor = None,
+        y: tf.Tensor = None,
+        y_pred: tf.Tensor = None,
+        sample_weight: object = None,
     ) -> tf.Tensor:
         """The objective. A bound is not linear in the KL, so Keras must not add `self.losses`."""
         if sample_weight is not None:
@@ -188,12 +198,12 @@ class BayesianModel(tf_keras.Model):
         monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
         return loss / replicas
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def train_step(self, data: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         """As in Keras."""
         with shortcuts.lend(FusedStep()):
             return dict(super().train_step(data))
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def test_step(self, data: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         """As in Keras, without the logs that describe the training sample."""
         logs = super().test_step(data)
         return {name: value for name, value in logs.items() if name not in TRAINING_ONLY}
@@ -209,7 +219,7 @@ class BayesianModel(tf_keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BayesianModel:
+    def from_config(cls, config: dict[str, Any], custom_objects: object = None) -> BayesianModel:
         """Undoes `get_config`."""
         check_format_version(config, "model", _CONFIG_VERSION)
         model: BayesianModel = super().from_config(config, custom_objects)
@@ -234,7 +244,7 @@ class BayesianModel(tf_keras.Model):
             raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
         return self._monitor
 
-    def _count(self, arguments: dict[str, Any]) -> None:
+    def _count(self, arguments: Arguments) -> None:
         monitor = self._compiled_monitor()
         fit_arguments.refuse_weights(arguments)
         if getattr(self.loss, "sample_size", None) and is_dataset(arguments.get("x")):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 import tf_keras
@@ -43,7 +42,7 @@ class Monitor:
 
 
 class _Latest(tf_keras.metrics.Mean):
-    def update_state(self, values: tf.Tensor, sample_weight: Any = None) -> None:
+    def update_state(self, values: tf.Tensor, sample_weight: object = None) -> None:
         self.total.assign(values)
         self.count.assign(1.0)
 

@@ -30,6 +30,7 @@ def alquier(risk: tf.Tensor, kl: tf.Tensor, lam: tf.Tensor, delta: float) -> tf.
 
 def stretched_maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
     """-log(1 - Maurer's bound). It has the same minimum, and a gradient where the bound is 1."""
+    # Clips the value, and keeps the gradient.
     risk += tf.stop_gradient(tf.clip_by_value(risk, _RISK_MARGIN, 1 - _RISK_MARGIN) - risk)
     return _stretched_kl_inverse(risk, _complexity(kl, n, delta))
 
@@ -51,6 +52,7 @@ def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
 
 
 def _solve(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The root u, and its derivatives with respect to q and to c."""
     target = c - q * tf.math.log(q) - (1 - q) * tf.math.log1p(-q)
     # Both starts are above the root. kl is convex in u, so Newton's method descends to it.
     relaxed = q + tf.sqrt(2 * q * c) + 2 * c

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tf_keras
 
@@ -21,6 +20,12 @@ class SlabSchedule(tf_keras.callbacks.Callback):
     Widths are in the units of `SpikeAndSlab.slab_stddev`, and the defaults are MacAulay's.
     Only the last width defines the certified prior, so the schedule costs the bound nothing.
     `fit` logs the width as `slab_stddev`.
+
+    ```python
+    model = convert(net, prior=SpikeAndSlab())
+    model.compile(optimizer="adam", loss=PacBayesLoss())
+    model.fit(x, y, epochs=20, callbacks=[SlabSchedule()])
+    ```
 
     Args:
         start: The width at first.
@@ -49,13 +54,13 @@ class SlabSchedule(tf_keras.callbacks.Callback):
         self.shape = shape
         self._supports_tf_logs = True  # Otherwise Keras copies the logs to the host each batch.
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         """Returns the arguments."""
         return {name: getattr(self, name) for name in ("start", "end", "switch_step", "shape")}
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: object = None) -> None:
         """Finds the layers that have a slab."""
-        self._layers: list[Any] = [
+        self._layers: list[tf_keras.layers.Layer] = [
             layer
             for layer in self.model.submodules
             if isinstance(layer, BayesianLayer) and isinstance(layer.prior, SpikeAndSlab)
@@ -71,12 +76,12 @@ class SlabSchedule(tf_keras.callbacks.Callback):
             )
         self._progress: float | None = None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         """Reads the optimiser's step, so that a resumed run goes on where it was."""
         self._epoch = epoch
         self._first_step = int(self.model.optimizer.iterations)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         """Sets the width for the coming step."""
         if self.switch_step is not None:
             progress = (self._first_step + batch) / self.switch_step
@@ -85,15 +90,17 @@ class SlabSchedule(tf_keras.callbacks.Callback):
             progress = 2 * (self._epoch + within_epoch) / self.params["epochs"]
         if progress >= 1:
             progress = 1.0
+        elif self.shape == "step":
+            progress = 0.0
         else:
-            progress = 0.0 if self.shape == "step" else (1 - math.cos(math.pi * progress)) / 2
+            progress = (1 - math.cos(math.pi * progress)) / 2
         if progress != self._progress:
             self._progress = progress
             for layer in self._layers:
                 end = self.end or layer.prior.slab_stddev
                 layer.slab_stddev.assign(self.start ** (1 - progress) * end**progress)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
         """Logs the width."""
         if logs is not None:
             logs["slab_stddev"] = float(self._layers[0].slab_stddev.numpy())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +25,7 @@ class Stem:
         self._blueprint, self._layers = source.blueprint, source.layers
         self._length = self._blueprint.stem_length(self._varies)
 
-    def features(self, x: Any) -> NDArray[np.float32] | None:
+    def features(self, x: np.ndarray | tf.Tensor) -> NDArray[np.float32] | None:
         """The stem's outputs for an array, or None if keeping them would not pay."""
         used = (
             self._blueprint.layers[node.layer] for node in self._blueprint.nodes[: self._length]
