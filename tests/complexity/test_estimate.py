@@ -72,4 +72,5 @@ def test_reading_an_estimate_needs_no_tensorflow():
 
 
 def test_every_public_name_loads():
-    assert [getattr(complexity, name).__name__ for name in complexity.__all__] == complexity.__all__
+    names = [getattr(complexity, name).__name__ for name in complexity.__all__]
+    assert [name.rpartition(".")[2] for name in names] == complexity.__all__

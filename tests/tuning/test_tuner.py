@@ -70,7 +70,7 @@ def test_the_winner_pays_for_the_space_and_is_measured_afresh(finished, tmp_path
 
 def test_a_finished_search_neither_trains_nor_measures_again(finished, monkeypatch):
     folder, certificate = finished
-    monkeypatch.setattr(search.fitting, "train", pytest.fail)
+    monkeypatch.setattr(search.from_options, "train", pytest.fail)
     monkeypatch.setattr("tfpacbayes.tuning.tuner.certify", pytest.fail)
     again = tuner(folder, max_trials=3, candidates=5).search(X[::-1], Y[::-1], epochs=2)
     assert again == certificate

@@ -10,7 +10,8 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes import storage
-from tfpacbayes.training.fit_arguments import Callback, Inputs
+from tfpacbayes.data.given import GivenInputs
+from tfpacbayes.training.fit_arguments import Callback
 
 FORMAT_VERSION = 1
 _STATE = "checkpoint.json"
@@ -21,7 +22,7 @@ def resumable_fit(
     model: tf_keras.Model,
     folder: Path,
     identity: str,
-    *data: Inputs,
+    *data: GivenInputs,
     epochs: int,
     callbacks: Sequence[Callback] | None = None,
     **options: object,

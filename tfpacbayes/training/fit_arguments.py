@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 import tf_keras
-from numpy.typing import ArrayLike
 
 from tfpacbayes.data import packing, tf_data
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
@@ -20,9 +20,6 @@ from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import keras_3
 
 Arguments = dict[str, Any]  # Those of `fit` or `evaluate`, by name.
-# Arrays, a DataFrame, a list or dict of arrays for several inputs, or a dataset.
-Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | tf.data.Dataset
-Labels: TypeAlias = ArrayLike | None
 Callback: TypeAlias = keras.callbacks.Callback | tf_keras.callbacks.Callback
 
 
@@ -60,7 +57,7 @@ def refuse_weights(arguments: Arguments) -> None:
 def count_examples(arguments: Arguments, input_shape: tuple[int, ...], classes: int) -> int | None:
     """Counts and checks the examples that `fit` trains on, or returns None if it cannot."""
 
-    def count(x: Inputs, y: Labels) -> int:
+    def count(x: GivenInputs, y: GivenLabels) -> int:
         sample = Sample(x, y, input_shape=input_shape, classes=classes, soft_labels=True)
         return sum(len(labels) for _, labels in sample.batches())
 

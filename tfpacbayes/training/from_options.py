@@ -9,8 +9,8 @@ from typing import Any
 
 import tf_keras
 
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.training.checkpoints import History, resumable_fit
-from tfpacbayes.training.fit_arguments import Inputs, Labels
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 
@@ -35,7 +35,12 @@ def check_options(options: object) -> None:
 
 
 def train(
-    model: BayesianModel, x: Inputs, y: Labels, options: Options, folder: Path, identity: str
+    model: BayesianModel,
+    x: GivenInputs,
+    y: GivenLabels,
+    options: Options,
+    folder: Path,
+    identity: str,
 ) -> History:
     """Trains with checkpoints in `folder`. A compiled model keeps what `options` leaves open."""
     check_options(options)

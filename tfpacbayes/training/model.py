@@ -13,6 +13,7 @@ import tf_keras
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
@@ -25,7 +26,7 @@ from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training import feeding, fit_arguments, keras_3
-from tfpacbayes.training.fit_arguments import Arguments, Inputs, Labels
+from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.training.speed.fused_step import FusedStep
@@ -60,7 +61,7 @@ class BayesianModel(tf_keras.Model):
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
     _class_names = "null"
 
-    def __call__(self, *args: Inputs, **kwargs: bool | None) -> tf.Tensor:
+    def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
         x = args[0] if args else None
         with noise.one_draw():
@@ -99,7 +100,7 @@ class BayesianModel(tf_keras.Model):
             return list(super().metrics)
         return [*self._monitor.metrics, *(m for m in super().metrics if m.name != "loss")]
 
-    def encode(self, x: Inputs) -> Any:
+    def encode(self, x: GivenInputs) -> Any:
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
         return frames.encoded(x, self.schema)
 
@@ -156,19 +157,21 @@ class BayesianModel(tf_keras.Model):
             self._count(arguments)
         return super().evaluate(**arguments)
 
-    def predict(self, x: Inputs, *args: object, **kwargs: object) -> Any:
+    def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
         """As in Keras. It also takes a DataFrame."""
         rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
         return super().predict(rows, *args, **kwargs)
 
-    def train_on_batch(self, x: Inputs, y: Labels = None, *args: object, **kwargs: object) -> Any:
+    def train_on_batch(
+        self, x: GivenInputs, y: GivenLabels = None, *args: object, **kwargs: object
+    ) -> Any:
         """As in Keras. n must be known from `fit`, or from the loss."""
         self._require_sample_size(self._compiled_monitor().sample_size.numpy())
         return super().train_on_batch(
             *packing.as_examples(self.encode(x), y, self.schema), *args, **kwargs
         )
 
-    def learn_class_names(self, x: Inputs, y: Labels) -> None:
+    def learn_class_names(self, x: GivenInputs, y: GivenLabels) -> None:
         """Takes the classes' names from labels that are text, unless it has names already."""
         if self.class_names is None:
             self.class_names = names_among(x, y, max(2, self.output_shape[-1]))

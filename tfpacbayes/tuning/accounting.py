@@ -11,13 +11,16 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 import keras_tuner as kt
+from keras_tuner.engine.hyperparameters import HyperParameter
 
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.tuning.spaces import SCALES
 
+Result = TypeVar("Result")
+Value = str | float | bool  # Of a hyperparameter.
 TRAINING = "training"
 _HYPERBAND = "tuner"
 
@@ -31,15 +34,18 @@ class Choices:
         domains: For each of them, by its name and conditions: its definition and its size.
     """
 
-    values: dict[str, Any]
+    values: dict[str, Value]
     domains: dict[str, tuple[str, int]]
 
 
-def ask_build(build: Callable[[Any], Any], hp: Any) -> tuple[Any, Choices]:
+def ask_build(
+    build: Callable[[kt.HyperParameters], Result], hp: kt.HyperParameters
+) -> tuple[Result, Choices]:
     """Calls `build` without the values that only training may see. Adds its space to `hp`."""
     view = for_build(hp)
     result = build(view)
-    if taken := [entry.name for entry in view.space if _is_reserved(entry.name)]:
+    taken = [entry.name for entry in view.space if _is_reserved(entry.name)]
+    if taken:
         raise CertificationError(f"`build` uses the reserved names {taken}. Use another scope.")
     hp.merge(view, overwrite=False)
     paid = [entry for entry in view.space if SCALES not in entry.name.split("/")[:-1]]
@@ -49,19 +55,21 @@ def ask_build(build: Callable[[Any], Any], hp: Any) -> tuple[Any, Choices]:
     )
 
 
-def for_build(hp: Any) -> Any:
+def for_build(hp: kt.HyperParameters) -> kt.HyperParameters:
     """The values of `hp` that may define the prior."""
     return hyperparameters({k: v for k, v in hp.values.items() if not _is_reserved(k)})
 
 
 class _ForTraining(kt.HyperParameters):
-    def get(self, name: str) -> Any:
+    def get(self, name: str) -> Value:
         """Also finds what `build` chose, which lies outside the scope."""
         ours = f"{TRAINING}/{name}" in self.values
         return self.values[name] if name in self.values and not ours else super().get(name)
 
 
-def ask_training(training: Callable[[Any], Any], hp: Any) -> Any:
+def ask_training(
+    training: Callable[[kt.HyperParameters], Result], hp: kt.HyperParameters
+) -> Result:
     """Calls `training`, whose hyperparameters get a scope of their own. Adds its space to `hp`."""
     view = _ForTraining()
     view.values = dict(hp.values)
@@ -71,7 +79,7 @@ def ask_training(training: Callable[[Any], Any], hp: Any) -> Any:
     return result
 
 
-def size(entry: Any) -> int:
+def size(entry: HyperParameter) -> int:
     """The number of values that a hyperparameter can take.
 
     Raises:
@@ -93,7 +101,7 @@ def size(entry: Any) -> int:
     else:
         count = math.floor(math.log(entry.max_value / entry.min_value, entry.step) + 1e-7) + 1
     on_grid = entry.prob_to_value(entry.value_to_prob(entry.default)) == entry.default
-    return int(count + (not on_grid))
+    return int(count if on_grid else count + 1)
 
 
 def candidates(trials: Iterable[tuple[Choices, str | None]]) -> int:
@@ -121,7 +129,7 @@ def candidates(trials: Iterable[tuple[Choices, str | None]]) -> int:
     return math.prod(count for _, count in domains.values())
 
 
-def hyperparameters(values: Mapping[str, Any]) -> Any:
+def hyperparameters(values: Mapping[str, Value]) -> kt.HyperParameters:
     """Hyperparameters that answer with these values, and otherwise with their defaults."""
     hp = kt.HyperParameters()
     hp.values = dict(values)
@@ -132,11 +140,11 @@ def _is_reserved(name: str) -> bool:
     return name.startswith((f"{TRAINING}/", f"{_HYPERBAND}/"))
 
 
-def _identity(entry: Any) -> str:
+def _identity(entry: HyperParameter) -> str:
     conditions = (f" if {c.name} in {list(c.values)}" for c in entry.conditions)
     return repr(entry.name) + "".join(conditions)
 
 
-def _definition(entry: Any) -> str:
+def _definition(entry: HyperParameter) -> str:
     config = {k: v for k, v in entry.get_config().items() if k not in ("name", "conditions")}
     return json.dumps(config, sort_keys=True)

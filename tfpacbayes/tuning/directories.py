@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -33,8 +32,12 @@ def prepare(folder: Path, *, overwrite: bool) -> None:
         )
     if overwrite and folder.exists():
         with owned(folder):
+            # The record goes last, so that a half-deleted folder is still known for a search.
             for path in sorted(folder.glob("[!.]*"), key=lambda path: path.name == FILE):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
 
 
 @contextlib.contextmanager
@@ -51,7 +54,7 @@ def owned(folder: Path) -> Iterator[None]:
         yield
 
 
-def claim(folder: Path, settings: Mapping[str, Any], *, candidates: int) -> None:
+def claim(folder: Path, settings: Mapping[str, object], *, candidates: int) -> None:
     """Records the settings, or refuses a folder that records others."""
     digests = {name: json_digest(identity(value)) for name, value in settings.items()}
     if not (folder / FILE).exists():
@@ -59,7 +62,8 @@ def claim(folder: Path, settings: Mapping[str, Any], *, candidates: int) -> None
             folder / FILE, {**digests, "candidates": candidates}, version=FORMAT_VERSION
         )
     stored = storage.read_record(folder / FILE, newest=FORMAT_VERSION)
-    if changed := [name for name in digests if stored.get(name) != digests[name]]:
+    changed = [name for name in digests if stored.get(name) != digests[name]]
+    if changed:
         raise CertificationError(
             f"{folder} holds a search that differs in its {' and '.join(changed)}, so its scores "
             "do not apply. Choose another directory, or pass overwrite=True to discard it."

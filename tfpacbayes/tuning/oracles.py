@@ -12,6 +12,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from sklearn.exceptions import ConvergenceWarning
 
 from tfpacbayes import storage
+from tfpacbayes.tuning.accounting import Value
 
 FORMAT_VERSION = 1
 OBJECTIVE = "bound"
@@ -70,7 +71,9 @@ class _Grid(_Durable, kt.oracles.GridSearchOracle):
         return {"status": status, "values": None}
 
 
-def create(name: str, folder: Path, *, max_trials: int | None, max_epochs: int, seed: int) -> Any:
+def create(
+    name: str, folder: Path, *, max_trials: int | None, max_epochs: int, seed: int
+) -> kt.Oracle:
     """Returns the oracle called `name`, which keeps its state in `folder`."""
     options = {
         "objective": kt.Objective(OBJECTIVE, "min"),
@@ -90,7 +93,7 @@ def create(name: str, folder: Path, *, max_trials: int | None, max_epochs: int, 
     return oracle
 
 
-def _tried(oracle: Any, values: dict[str, Any]) -> bool:
+def _tried(oracle: kt.Oracle, values: dict[str, Value]) -> bool:
     """A trial ran with the default of any hyperparameter that was found only later."""
     defaults = {entry.name: entry.default for entry in oracle.hyperparameters.space}
     return any(
@@ -99,7 +102,10 @@ def _tried(oracle: Any, values: dict[str, Any]) -> bool:
     )
 
 
-def _grid(hp: Any, index: int, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _grid(
+    hp: kt.HyperParameters, index: int, values: dict[str, Value]
+) -> Iterator[dict[str, Value]]:
+    """Every way to complete `values` from hyperparameter number `index` on, defaults first."""
     if index == len(hp.space):
         yield values
         return

@@ -1,11 +1,9 @@
-"""Runs the trials of a search, scores each by its bound, and counts what the winner must pay."""
+"""Drives keras-tuner through the trials of a search, and counts what the winner must pay."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +12,19 @@ import keras_tuner as kt
 import tensorflow as tf
 import tf_keras
 from keras_tuner.engine.base_tuner import BaseTuner
-from keras_tuner.engine.trial import TrialStatus
+from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.case import Case
-from tfpacbayes.certification.certify import measure_draws
 from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training import from_options as fitting
+from tfpacbayes.training import from_options
+from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting, directories, oracles, trials
+from tfpacbayes.tuning.experiment import BuildFunction, Experiment, TrainingFunction
 
-_DRAWS_FOR_A_SCORE = 30_000
 _DEFAULT_MAX_TRIALS = 10
 
 
@@ -40,10 +37,10 @@ class Search(BaseTuner):
 
     def __init__(
         self,
-        build: Callable[[Any], BayesianModel],
+        build: BuildFunction,
         *,
         directory: str | os.PathLike[str],
-        training: Callable[[Any], Mapping[str, Any]] | None = None,
+        training: TrainingFunction | None = None,
         oracle: str = "bayesian",
         max_trials: int | None = None,
         max_epochs: int | None = None,
@@ -60,10 +57,15 @@ class Search(BaseTuner):
         check_count("seed", seed, minimum=0)
         if max_trials is None and oracle in ("random", "bayesian"):
             max_trials = _DEFAULT_MAX_TRIALS
-        self._build, self._training = build, training or _no_options
-        self._strategy = distribution_strategy or tf.distribute.get_strategy()
-        self._declared, self._seed, self._delta = int(candidates), int(seed), float(delta)
-        self._natural_duplicates = bool(natural_duplicates)
+        self._experiment = Experiment(
+            build=build,
+            training=training or _no_options,
+            strategy=distribution_strategy or tf.distribute.get_strategy(),
+            seed=int(seed),
+            delta=float(delta),
+            natural_duplicates=bool(natural_duplicates),
+        )
+        self._declared = int(candidates)
         self._oracle_settings = [oracle, max_epochs]
         self._folder = Path(directory).expanduser().resolve()
         self._verbose = 1
@@ -74,7 +76,7 @@ class Search(BaseTuner):
                 self._folder,
                 max_trials=max_trials,
                 max_epochs=max_epochs or 1,
-                seed=self._seed,
+                seed=self._experiment.seed,
             ),
             directory=str(self._folder.parent),
             project_name=self._folder.name,
@@ -88,7 +90,7 @@ class Search(BaseTuner):
         return declared * accounting.candidates(trials.read_choices(self._folder))
 
     def search(
-        self, x: Any, y: Any = None, *, verbose: int = 1, **options: Any
+        self, x: GivenInputs, y: GivenLabels = None, *, verbose: int = 1, **options: object
     ) -> Certificate | None:
         """Runs the trials that are still missing.
 
@@ -105,25 +107,25 @@ class Search(BaseTuner):
             CertificationError: All trials failed, the space cannot be counted, a model cannot be
                 certified, or the directory holds another search.
         """
-        fitting.check_options(options)
+        from_options.check_options(options)
         self._verbose = verbose
-        with contextlib.nullcontext() if self._is_worker() else directories.owned(self._folder):
+        if self._is_worker():
+            self._claim(x, y, options)
+            self._run_missing_trials(x, y, options)
+            return None
+        with directories.owned(self._folder):
             space = self._claim(x, y, options)
             self.reload()
-            if not self._is_worker():
-                self.oracle.update_space(space)
-            try:
-                super().search(x, y, options)
-            except _AbortError as abort:
-                raise abort.__cause__ or abort from None
-            if not self._is_worker():
-                for trial in self._failed():
-                    trial.message = trials.read_failure(Path(self.get_trial_dir(trial.trial_id)))
-                self.save()
-                return self._conclude(self._completed(1)[0], x, y)
-        return None
+            self.oracle.update_space(space)
+            self._run_missing_trials(x, y, options)
+            for trial in self._failed():
+                trial.message = trials.read_failure(self._folder_of(trial.trial_id))
+            self.save()
+            return self._conclude(self._completed(1)[0], x, y)
 
-    def run_trial(self, trial: Any, x: Any, y: Any, options: Mapping[str, Any]) -> dict[str, float]:
+    def run_trial(
+        self, trial: Trial, x: GivenInputs, y: GivenLabels, options: Options
+    ) -> dict[str, float]:
         """Builds, trains and scores one model."""
         try:
             scored = self._train_and_score(trial, x, y, options)
@@ -142,23 +144,23 @@ class Search(BaseTuner):
         if self._is_worker():
             time.sleep(0.1)  # keras-tuner's idle workers would ask the chief without a pause.
 
-    def on_trial_end(self, trial: Any) -> None:
+    def on_trial_end(self, trial: Trial) -> None:
         if trial.message:
-            trials.write_failure(Path(self.get_trial_dir(trial.trial_id)), trial.message)
+            trials.write_failure(self._folder_of(trial.trial_id), trial.message)
         scored = trial if trial.message else self.oracle.get_trial(trial.trial_id)
         super().on_trial_end(trial)
         if self._verbose:
             print(trials.line(scored), flush=True)
 
-    def load_model(self, trial: Any) -> BayesianModel:
+    def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model. It remembers what its certificate must pay."""
-        model = trials.load_model(Path(self.get_trial_dir(trial.trial_id)), delta=self._delta)
+        model = trials.load_model(self._folder_of(trial.trial_id), delta=self._experiment.delta)
         model.candidates *= self.candidates
         return model
 
-    def build(self, hp: Any) -> BayesianModel:
+    def build(self, hp: kt.HyperParameters) -> BayesianModel:
         """An untrained model for a trial's hyperparameters. It remembers the search's price."""
-        model, _, _ = self._built(hp.copy(), {})
+        model = self._experiment.built(hp.copy(), {}).model
         model.candidates *= self.candidates
         return model
 
@@ -166,7 +168,7 @@ class Search(BaseTuner):
         """The trained models with the smallest bounds, best first."""
         return [self.load_model(trial) for trial in self._completed(num_models)]
 
-    def get_best_hyperparameters(self, num_trials: int = 1) -> list[Any]:
+    def get_best_hyperparameters(self, num_trials: int = 1) -> list[kt.HyperParameters]:
         """The hyperparameters with the smallest bounds, best first.
 
         Pass them to this tuner's `build`. A model from your own function would not know that it
@@ -192,55 +194,39 @@ class Search(BaseTuner):
         if not self._is_worker() and self.oracle.state_path.exists():
             self.oracle.reload()
 
-    def _conclude(self, winner: Any, x: Any, y: Any) -> Certificate | None:
+    def _conclude(self, winner: Trial, x: GivenInputs, y: GivenLabels) -> Certificate | None:
         return None
 
+    def _run_missing_trials(self, x: GivenInputs, y: GivenLabels, options: Options) -> None:
+        try:
+            super().search(x, y, options)
+        except _AbortError as abort:
+            raise abort.__cause__ or abort from None
+
     def _train_and_score(
-        self, trial: Any, x: Any, y: Any, options: Mapping[str, Any]
+        self, trial: Trial, x: GivenInputs, y: GivenLabels, shared_options: Options
     ) -> Certificate:
-        hp, folder = trial.hyperparameters, Path(self.get_trial_dir(trial.trial_id))
-        model, choices, merged = self._built(hp, options)
+        hp, folder = trial.hyperparameters, self._folder_of(trial.trial_id)
+        model, choices, options = self._experiment.built(hp, shared_options)
         trials.write_choices(folder, choices)  # Its ranges count even if the audit fails.
         design = audit(model).design()
         trials.write_choices(folder, choices, design)
         candidates = self.candidates
-        if "tuner/trial_id" in hp.values:
-            trials.inherit(Path(self.get_trial_dir(hp.values["tuner/trial_id"])), folder)
-        merged = {"verbose": max(0, self._verbose - 1), **merged}
-        fitting.train(model, x, y, merged, folder / trials.CHECKPOINTS, design)
-        case = self._case(model, x, y, candidates)
-        if case.network.design() != design:
-            raise CertificationError(
-                "Training changed the prior's design, so the priors cannot be counted. Make the "
-                "whole prior in `build`."
-            )
-        evidence = measure_draws(
-            case, _DRAWS_FOR_A_SCORE, derive_seed(self._seed, "score", trial.trial_id)
-        )
+        if "tuner/trial_id" in hp.values:  # Hyperband goes on from an earlier trial.
+            trials.inherit(self._folder_of(hp.values["tuner/trial_id"]), folder)
+        options = {"verbose": max(0, self._verbose - 1), **options}
+        from_options.train(model, x, y, options, folder / trials.CHECKPOINTS, design)
+        case = self._experiment.case(model, x, y, candidates)
+        score = self._experiment.score(case, design, trial.trial_id)
         trials.save_model(model, folder)
-        return case.certificate(evidence)
+        return score
 
-    def _built(
-        self, hp: Any, options: Mapping[str, Any]
-    ) -> tuple[BayesianModel, accounting.Choices, dict[str, Any]]:
-        # With the same seeds each time, the prior depends on the hyperparameters alone.
-        keras.utils.set_random_seed(self._seed)
-        tf_keras.utils.set_random_seed(self._seed)
-        with self._strategy.scope():
-            model, choices = accounting.ask_build(self._build, hp)
-            merged = _merged(options, accounting.ask_training(self._training, hp), hp)
-        if not isinstance(model, BayesianModel):
-            raise CertificationError(
-                "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
-                f"received {type(model).__name__}."
-            )
-        return model, choices, merged
-
-    def _claim(self, x: Any, y: Any, options: Mapping[str, Any]) -> Any:
+    def _claim(self, x: GivenInputs, y: GivenLabels, options: Options) -> kt.HyperParameters:
         """Builds the default model, so that mistakes show before any trial. Returns its space."""
         hp = kt.HyperParameters()
-        model, choices, merged = self._built(hp, options)
-        case = self._case(model, x, y, candidates=1)
+        experiment = self._experiment
+        model, choices, merged = experiment.built(hp, options)
+        case = experiment.case(model, x, y, candidates=1)
         split = case.network.split
         directories.claim(
             self._folder,
@@ -248,51 +234,43 @@ class Search(BaseTuner):
                 "data": [case.census.digest, split and split.to_config()],
                 "network and prior": case.network.design(),
                 "search space": hp.get_config()["space"],
-                "code": [self._build, self._training],
+                "code": [experiment.build, experiment.training],
                 "training": [model.optimizer, getattr(model, "loss", None), merged],
                 "oracle": self._oracle_settings,
-                "seed": self._seed,
-                "declarations": [self._delta, self._declared, self._natural_duplicates],
+                "seed": experiment.seed,
+                "declarations": [experiment.delta, self._declared, experiment.natural_duplicates],
             },
             candidates=self._declared,
         )
         # The oracle draws from the ranges that this build asked for.
-        trials.write_choices(Path(self.get_trial_dir("defaults")), choices)
+        trials.write_choices(self._folder_of("defaults"), choices)
         return hp
 
-    def _case(self, model: BayesianModel, x: Any, y: Any, candidates: int) -> Case:
-        model.learn_class_names(x, y)
-        return Case(
-            model,
-            x,
-            y,
-            delta=self._delta,
-            candidates=candidates,
-            prior_fixed=False,
-            natural_duplicates=self._natural_duplicates,
-        )
+    def _folder_of(self, trial_id: str) -> Path:
+        return Path(self.get_trial_dir(trial_id))
 
-    def _completed(self, count: int) -> list[Any]:
+    def _completed(self, count: int) -> list[Trial]:
         best = [t for t in self.oracle.get_best_trials(count) if t.status == TrialStatus.COMPLETED]
         if best:
             return best
-        if failed := self._failed():
+        failed = self._failed()
+        if failed:
             raise CertificationError(
                 f"All {len(failed)} trials failed. Correct the cause and start again; a Tuner "
                 f"needs overwrite=True for that. The last one ended with:\n{failed[-1].message}"
             )
         raise CertificationError(f"No trial in {self._folder} has finished. Call search first.")
 
-    def _failed(self) -> list[Any]:
+    def _failed(self) -> list[Trial]:
         return [t for t in self.oracle.trials.values() if t.status == TrialStatus.FAILED]
 
 
-def _no_options(hp: Any) -> dict[str, Any]:
+def _no_options(hp: kt.HyperParameters) -> Options:
     return {}
 
 
 def _check_arguments(
-    build: Any, oracle: str, max_trials: int | None, max_epochs: int | None
+    build: object, oracle: str, max_trials: int | None, max_epochs: int | None
 ) -> None:
     if not callable(build) or isinstance(build, keras.Model | tf_keras.Model):
         raise TypeError(f"Expected a function build(hp), received {type(build).__name__}.")
@@ -303,16 +281,3 @@ def _check_arguments(
     for name, value in (("max_trials", max_trials), ("max_epochs", max_epochs)):
         if value is not None:
             check_count(name, value, minimum=1)
-
-
-def _merged(options: Mapping[str, Any], chosen: Any, hp: Any) -> dict[str, Any]:
-    """The trial's own options take precedence, and Hyperband's epochs over both."""
-    fitting.check_options(chosen)
-    callbacks = [*(options.get("callbacks") or ()), *(chosen.get("callbacks") or ())]
-    merged = {**options, **chosen, "callbacks": callbacks}
-    if "tuner/epochs" in hp.values:
-        merged["epochs"] = hp.values["tuner/epochs"]
-    shared: Any = options.get("optimizer")
-    if "optimizer" not in chosen and hasattr(shared, "get_config"):
-        merged["optimizer"] = type(shared).from_config(shared.get_config())  # One for each trial.
-    return merged

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
+
+import keras_tuner as kt
 
 from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
 from tfpacbayes.checks import check_count
@@ -19,20 +20,42 @@ SCALES = "prior_scales"
 Range = float | list[float] | tuple[float, float]
 
 
-def gaussian(hp: Any, *, stddev: Range = (0.0025, 0.16)) -> Gaussian:
-    """For `build`: a Gaussian prior with one standard deviation for all weights."""
+def gaussian(hp: kt.HyperParameters, *, stddev: Range = (0.0025, 0.16)) -> Gaussian:
+    """For `build`: a Gaussian prior with one standard deviation for all weights.
+
+    ```python
+    def build(hp):
+        return convert(make_net(), prior=gaussian(hp, stddev=(0.01, 0.08)))
+    ```
+
+    Args:
+        hp: The hyperparameters.
+        stddev: The values to search.
+    """
     with hp.name_scope(SCALES):
         return Gaussian(_search(hp, "stddev", stddev))
 
 
 def spike_and_slab(
-    hp: Any,
+    hp: kt.HyperParameters,
     *,
     slab_weight: Range = (0.0025, 0.16),
     spike_stddev: Range = (0.01, 0.08),
     slab_stddev: Range = (2, 16),
 ) -> SpikeAndSlab:
-    """For `build`: a spike-and-slab prior. `slab_weight` is 1 - `spike_weight`."""
+    """For `build`: a spike-and-slab prior.
+
+    ```python
+    def build(hp):
+        return convert(make_net(), prior=spike_and_slab(hp, slab_stddev=[4, 8]))
+    ```
+
+    Args:
+        hp: The hyperparameters.
+        slab_weight: The values to search for 1 - `spike_weight`.
+        spike_stddev: Those for the spike's standard deviation.
+        slab_stddev: Those for the slab's width, in the units of `SpikeAndSlab`.
+    """
     with hp.name_scope(SCALES):
         return SpikeAndSlab(
             spike_weight=1 - _search(hp, "slab_weight", slab_weight),
@@ -42,7 +65,7 @@ def spike_and_slab(
 
 
 def slab_schedule(
-    hp: Any,
+    hp: kt.HyperParameters,
     *,
     steps: int,
     start: Range = (0.25, 4),
@@ -51,6 +74,11 @@ def slab_schedule(
     shape: str | list[str] | None = None,
 ) -> SlabSchedule:
     """For `training`: a `SlabSchedule`.
+
+    ```python
+    def training(hp):
+        return {"callbacks": [slab_schedule(hp, steps=2000)]}
+    ```
 
     Args:
         hp: The hyperparameters.
@@ -71,7 +99,7 @@ def slab_schedule(
     )
 
 
-def _search(hp: Any, name: str, values: Range) -> float:
+def _search(hp: kt.HyperParameters, name: str, values: Range) -> float:
     if isinstance(values, numbers.Real):
         return float(values)
     if isinstance(values, list) and values:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tf_keras
+from keras_tuner.engine.trial import Trial
 
 from tfpacbayes import storage
 from tfpacbayes.training.loss import PacBayesLoss
@@ -51,7 +52,9 @@ def save_model(model: BayesianModel, folder: Path) -> None:
 
 def load_model(folder: Path, *, delta: float) -> BayesianModel:
     """Undoes `save_model`. The loss and the optimiser are the defaults, as after `load`."""
-    model: Any = tf_keras.models.load_model(folder / _MODEL, compile=False, safe_mode=True)
+    model: BayesianModel = tf_keras.models.load_model(
+        folder / _MODEL, compile=False, safe_mode=True
+    )
     model.compile(optimizer="adam", loss=PacBayesLoss(delta=delta))
     return model
 
@@ -66,7 +69,7 @@ def read_failure(folder: Path) -> str:
     return (folder / _FAILURE).read_text("utf-8")
 
 
-def result(trial: Any) -> dict[str, Any]:
+def result(trial: Trial) -> dict[str, Any]:
     """A trial of keras-tuner's as plain data."""
     names = (OBJECTIVE, "error", "kl_over_n")
     scores = {n: float(trial.metrics.get_last_value(n)) for n in names if trial.metrics.exists(n)}
@@ -79,7 +82,7 @@ def result(trial: Any) -> dict[str, Any]:
     }
 
 
-def line(trial: Any) -> str:
+def line(trial: Trial) -> str:
     """A trial in words."""
     found = result(trial)
     values = ", ".join(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from keras_tuner.engine.trial import Trial
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.certify import certify
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.tuning.search import Search
 
@@ -45,7 +46,7 @@ class Tuner(Search):
         overwrite: Whether to discard an earlier search in `directory`.
     """
 
-    def _conclude(self, winner: Any, x: Any, y: Any) -> Certificate:
+    def _conclude(self, winner: Trial, x: GivenInputs, y: GivenLabels) -> Certificate:
         """Measures the winner with noise that took no part in choosing it, and only once."""
         model = self.load_model(winner)
         stored = self._folder / f"trial_{winner.trial_id}" / "certificate.json"
@@ -57,9 +58,9 @@ class Tuner(Search):
             model,
             x,
             y,
-            delta=self._delta,
-            natural_duplicates=self._natural_duplicates,
-            seed=derive_seed(self._seed, "winner", winner.trial_id),
+            delta=self._experiment.delta,
+            natural_duplicates=self._experiment.natural_duplicates,
+            seed=derive_seed(self._experiment.seed, "winner", winner.trial_id),
             progress=None if self._verbose else False,
         )
         storage.write_file(stored, certificate.to_json().encode())

@@ -1,0 +1,99 @@
+"""What every trial of a search does: build a model, train it, and score it by its bound."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import keras
+import keras_tuner as kt
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.case import Case
+from tfpacbayes.certification.certify import measure_draws
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training import from_options
+from tfpacbayes.training.from_options import Options
+from tfpacbayes.training.model import BayesianModel
+from tfpacbayes.tuning import accounting
+
+BuildFunction: TypeAlias = Callable[[kt.HyperParameters], BayesianModel]
+TrainingFunction: TypeAlias = Callable[[kt.HyperParameters], Options]
+_DRAWS_FOR_A_SCORE = 30_000
+
+
+class Built(NamedTuple):
+    """An untrained model, what `build` chose for it, and its options for `compile` and `fit`."""
+
+    model: BayesianModel
+    choices: accounting.Choices
+    options: Options
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """The user's two functions, and the settings that all trials share. `Tuner` describes them."""
+
+    build: BuildFunction
+    training: TrainingFunction
+    strategy: tf.distribute.Strategy
+    seed: int
+    delta: float
+    natural_duplicates: bool
+
+    def built(self, hp: kt.HyperParameters, shared_options: Options) -> Built:
+        """Calls the user's functions with one trial's hyperparameters."""
+        # With the same seeds each time, the prior depends on the hyperparameters alone.
+        keras.utils.set_random_seed(self.seed)
+        tf_keras.utils.set_random_seed(self.seed)
+        with self.strategy.scope():
+            model, choices = accounting.ask_build(self.build, hp)
+            options = _merged(shared_options, accounting.ask_training(self.training, hp), hp)
+        if not isinstance(model, BayesianModel):
+            raise CertificationError(
+                "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
+                f"received {type(model).__name__}."
+            )
+        return Built(model, choices, options)
+
+    def case(self, model: BayesianModel, x: GivenInputs, y: GivenLabels, candidates: int) -> Case:
+        """Audits a model and its data, as `certify` would."""
+        model.learn_class_names(x, y)
+        return Case(
+            model,
+            x,
+            y,
+            delta=self.delta,
+            candidates=candidates,
+            prior_fixed=False,
+            natural_duplicates=self.natural_duplicates,
+        )
+
+    def score(self, case: Case, design: str, trial_id: str) -> Certificate:
+        """A trained model's bound, from few draws. `design` is what it had before training."""
+        if case.network.design() != design:
+            raise CertificationError(
+                "Training changed the prior's design, so the priors cannot be counted. Make the "
+                "whole prior in `build`."
+            )
+        seed = derive_seed(self.seed, "score", trial_id)
+        return case.certificate(measure_draws(case, _DRAWS_FOR_A_SCORE, seed))
+
+
+def _merged(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:
+    """The trial's own options take precedence, and Hyperband's epochs over both."""
+    from_options.check_options(chosen)
+    callbacks = [*(shared.get("callbacks") or ()), *(chosen.get("callbacks") or ())]
+    merged = {**shared, **chosen, "callbacks": callbacks}
+    if "tuner/epochs" in hp.values:
+        merged["epochs"] = hp.values["tuner/epochs"]
+    optimizer = shared.get("optimizer", "")
+    if "optimizer" not in chosen and hasattr(optimizer, "get_config"):
+        # An optimiser has a state, so each trial needs its own.
+        merged["optimizer"] = type(optimizer).from_config(optimizer.get_config())
+    return merged
