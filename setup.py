@@ -26,7 +26,7 @@ setup(
     license="Apache-2.0",
     license_files=["LICENSE"],
     packages=find_packages(include=["tfpacbayes", "tfpacbayes.*"]),
-    package_data={"": ["py.typed", "*.pyi", "templates/*"]},
+    package_data={"": ["py.typed", "*.pyi", "*.json", "templates/*"]},
     python_requires=">=3.10,<3.14",
     install_requires=[
         "absl-py>=1.0",

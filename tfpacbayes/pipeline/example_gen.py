@@ -60,7 +60,7 @@ def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None =
     if found is None:
         return _by_content(read())
     name, files = found
-    digest = json_digest([files, dict(options), model and vars(model)])
+    digest = json_digest([files, dict(options), model and [model.digest, model.public_weights]])
     return Data(name, dict.fromkeys(_SPLITS, digest), read)
 
 

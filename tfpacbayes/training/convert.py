@@ -165,10 +165,16 @@ def make_bayesian(
     seed: int,
     public_weights: bool,
     split: PriorSplit | None,
+    *,
+    trained_on_split: bool = True,
 ) -> BayesianModel:
-    """Converts a checked network. Its weights centre the prior if something vouches for them."""
+    """Converts a checked network. Its weights centre the prior if something vouches for them.
+
+    Without `trained_on_split`, the split vouches for the deterministic layers alone.
+    """
     vouched = public_weights or split is not None
-    centred = vouched and not (isinstance(prior, Gaussian) and prior.zero_mean)
+    has_centre = public_weights or (split is not None and trained_on_split)
+    centred = has_centre and not (isinstance(prior, Gaussian) and prior.zero_mean)
     specs, weights = [], []
     for index, (spec, values) in enumerate(
         zip(source.blueprint.layers, source.weights(), strict=True)

@@ -1,57 +1,74 @@
-"""The recipe of `tfpacbayes run --model`: the default one, around a network from a file."""
+"""The network of `tfpacbayes run --model`, and the layers that suit the data to it."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.recipes.default_recipe import CANDIDATES, DefaultRecipe, wavelet_designs
+from tfpacbayes.pipeline.recipes.default_recipe import CANDIDATES, DefaultRecipe
+from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.recipe import Job
+
+if TYPE_CHECKING:
+    import keras
+
+    from tfpacbayes.graph.blueprint import Blueprint
 
 # A network that starts with one of these takes raw values.
 _SCALES_ITS_INPUTS = ("Rescaling", "Embedding", "Wavelets", "Columns")
 
 
-class OwnModelRecipe(DefaultRecipe):
-    """Its methods import TensorFlow themselves, so that a run with nothing to do stays quick."""
+@dataclasses.dataclass(frozen=True)
+class OwnModel:
+    """The user's network in a .keras file. Its methods import TensorFlow themselves.
 
-    def __init__(self, path: Path, *, public_weights: bool) -> None:
-        if not path.is_file():
-            raise ValueError(f"There is no file {path}. Write one with net.save('net.keras').")
-        self.path, self.digest = str(path.resolve()), file_digest(path)
-        self.public_weights = public_weights
+    Attributes:
+        path: The file.
+        digest: Of its bytes, so that a change in them is noticed.
+        public_weights: Declares that its weights owe nothing to the data.
+    """
+
+    path: str
+    digest: str
+    public_weights: bool
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], public_weights: bool) -> OwnModel:
+        """Describes a file, without opening the network in it."""
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
+        return cls(str(file.resolve()), file_digest(file), bool(public_weights))
 
     def schema(self) -> Schema:
         """What the network takes. It refuses a network that could not be certified."""
         return self._load()[1].schema()
 
-    def network(self, hp: Any, job: Job) -> tuple[Any, str]:
+    def network(self, source: Source) -> keras.Model:
+        """The network, behind whatever layers make it take the data as it is stored."""
+        net, blueprint = self._load()
         import keras
 
-        net, blueprint = self._load()
         if blueprint.schema().inputs or blueprint.schema().columns:
-            return net, "own"
-        x = h = keras.Input(job.source.train.x.shape[1:])
-        for layer in self._preprocessing(job.source, blueprint):
+            return net
+        x = h = keras.Input(source.train.x.shape[1:])
+        for layer in self._preprocessing(source, blueprint):
             h = layer(h)
-        return keras.Model(x, net(h)), "own"
+        return keras.Model(x, net(h))
 
-    def build(self, hp: Any, job: Job) -> Any:
-        model = super().build(hp, job)
-        if any(type(layer).__name__.endswith("Wavelets") for layer in model.layers):
-            model.candidates *= wavelet_designs(job.source)
-        return model
+    def has_wavelets(self) -> bool:
+        """Whether any of its layers is `Wavelets`."""
+        return any(spec.kind == "Wavelets" for spec in self._load()[1].layers)
 
-    def candidates(self, source: Source) -> int:
-        return CANDIDATES
-
-    def _load(self) -> tuple[Any, Any]:
+    def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()
         from tfpacbayes.graph.model_file import load_network
         from tfpacbayes.training.convert import checked_trace
@@ -59,7 +76,7 @@ class OwnModelRecipe(DefaultRecipe):
         net = load_network(Path(self.path))
         return net, checked_trace(net, self.public_weights, learns_prior=True).blueprint
 
-    def _preprocessing(self, source: Source, blueprint: Any) -> list[Any]:
+    def _preprocessing(self, source: Source, blueprint: Blueprint) -> list[keras.Layer]:
         """The layers that turn the data, as it is stored, into what the network takes."""
         from keras import layers
 
@@ -72,7 +89,8 @@ class OwnModelRecipe(DefaultRecipe):
                 f"The model takes examples of shape {shape}, but the data's have shape {stored}. "
                 f"{remedy}, or change the model's Input."
             )
-        if text := [column.name for column in source.columns or () if column.categorical]:
+        text = [column.name for column in source.columns or () if column.categorical]
+        if text:
             raise DataError(
                 f"The columns {text[:10]} hold categories, but the model takes numbers. Start it "
                 "with tfpacbayes.Columns, or leave them out with --ignore."
@@ -86,7 +104,25 @@ class OwnModelRecipe(DefaultRecipe):
         return found if stored == shape else [*found, layers.Reshape(shape)]
 
 
-def _takes_raw_values(blueprint: Any) -> bool:
+class OwnModelRecipe(DefaultRecipe):
+    """The default recipe, around the user's network."""
+
+    def __init__(self, path: Path, *, public_weights: bool) -> None:
+        self.own = OwnModel.of(path, public_weights)
+        self.digest, self.public_weights = self.own.digest, public_weights
+
+    def schema(self) -> Schema:
+        return self.own.schema()
+
+    def network(self, hp: Any, job: Job) -> tuple[Any, str]:
+        return self.own.network(job.source), "own"
+
+    def candidates(self, source: Source) -> int:
+        designs = wavelet_designs(source)
+        return CANDIDATES * (designs if designs > 1 and self.own.has_wavelets() else 1)
+
+
+def _takes_raw_values(blueprint: Blueprint) -> bool:
     for node in blueprint.nodes:
         kind = blueprint.layers[node.layer].kind
         if kind in _SCALES_ITS_INPUTS or kind.endswith("Normalization"):

@@ -1,0 +1,39 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tfpacbayes as pb
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.pipeline.recipes import design_data
+from tfpacbayes.pipeline.recipes.data_free import DataFree
+
+
+def source(x):
+    shape = (*x.shape[1:], 1)[:3] if x.ndim > 2 else None
+    return Source("any", Examples(x, np.zeros(len(x), np.int64)), None, 2, shape, None)
+
+
+def as_jpeg(image):
+    stored = io.BytesIO()
+    Image.fromarray(image).resize((40, 40)).save(stored, "JPEG", quality=50)
+    return np.asarray(Image.open(stored).convert("RGB"))
+
+
+@pytest.mark.slow
+def test_mnist_is_recognised_in_other_forms(shared_folder):
+    train = pb.read_data(str(shared_folder / "data" / "mnist")).train
+    x, y = train.x.reshape(-1, 28, 28), train.y
+    forms = [x[::-1], x[:300] / 127.5 - 1, x[(y == 3) | (y == 8)], x[:999].reshape(-1, 784)]
+    for form in [*forms, np.stack([as_jpeg(image) for image in x[:300]])]:
+        assert design_data.recognise(source(form)) == "MNIST"
+    assert DataFree().candidates(source(x)) == 2**58
+    assert DataFree().candidates(source(x.transpose(0, 2, 1))) == 1
+
+
+@pytest.mark.parametrize("shape", [(28, 28), (32, 32, 3), (784,), (3, 40), (9,)])
+def test_other_data_of_the_same_shape_pays_nothing(shape):
+    noise = np.random.default_rng(0).integers(0, 256, (200, *shape), np.uint8)
+    for x in (noise, noise > 220, 0 * noise):
+        assert design_data.wavelet_designs(source(x)) == 1

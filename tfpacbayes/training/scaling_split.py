@@ -1,0 +1,166 @@
+"""Fits a network's scaling on a tenth of the rows, for a prior that sees no labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.data import packing
+from tfpacbayes.data.sample import Inputs, Labels
+from tfpacbayes.graph import allow_list, building
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tracing import Trace, trace
+from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.seeds import derive_seed, seeded_initialisation
+from tfpacbayes.training.convert import checked_trace, make_bayesian
+from tfpacbayes.training.learned_prior import _split
+from tfpacbayes.training.model import BayesianModel
+from tfpacbayes.training.warm_start import mean_network
+
+FRACTION = 0.1
+_MOST_ROWS = 4096  # Enough for means, variances and the commoner categories.
+_ROWS_PER_CALL = 64
+_ROUNDING = 1e-13  # The share of a mean square that float64 sums can get wrong.
+# The length of a typical row after `principal_axes`, and of its constant. Noise of this size in
+# the logits makes the training loss a close stand-in for the error.
+_LENGTH = 8.0
+_CONSTANT = 2.0
+_RANDOM_KINDS = ("Dense", "Conv1D", "Conv2D", "Embedding")
+
+
+def convert_with_scaling(
+    net: KerasModel,
+    x: Inputs,
+    y: Labels,
+    *,
+    prior: Prior,
+    principal_axes: str | None = None,
+    public_weights: bool = False,
+    natural_duplicates: bool = False,
+    seed: int = 0,
+) -> BayesianModel:
+    """Like `convert`, for a network that may hold `Columns` and normalisation layers.
+
+    If it does, a seeded tenth of the rows fits them, and a certificate does not count those rows.
+    The prior's centre is never trained: it is seeded, zero or public, as for `convert`.
+
+    ```python
+    model = convert_with_scaling(net, x, y, prior=Gaussian())
+    ```
+
+    Args:
+        net: As for `learn_prior`. Its weights are ignored, unless they are declared public.
+        x: All the training inputs.
+        y: Their labels. They only help to record which rows were set aside.
+        prior: The prior of the layers that become Bayesian.
+        principal_axes: The name of a Dense layer with one unit more than it has inputs. It is
+            fitted and frozen too: it centres its inputs, turns them to their principal axes, and
+            adds a constant. A diagonal posterior follows such uncorrelated features at less KL.
+        public_weights: As for `convert`.
+        natural_duplicates: As for `learn_prior`.
+        seed: Fixes the split, the prior's centre and the weights' noise.
+    """
+    source = checked_trace(net, public_weights, learns_prior=True)
+    to_fit = _layers_to_fit(source, principal_axes, public_weights)
+    copy = _initialised_copy(source, public_weights, seed)
+    if not to_fit:
+        return make_bayesian(trace(copy), prior, "local", seed, public_weights, split=None)
+
+    sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes)
+    split, rows, _ = _split(sample, FRACTION, derive_seed(seed, "split"), natural_duplicates)
+    rows = np.asarray(rows[:: math.ceil(len(rows) / _MOST_ROWS)])
+    for name in to_fit:
+        copy.get_layer(name).trainable = False
+    # Statistics further in must be those of the network that the posterior starts from.
+    start = make_bayesian(trace(copy), prior, "local", seed, public_weights, split=None)
+    copy = mean_network(start)
+    for name in to_fit:
+        layer = copy.get_layer(name)
+        _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
+    return make_bayesian(
+        trace(copy), prior, "local", seed, public_weights, split, trained_on_split=False
+    )
+
+
+def _layers_to_fit(source: Trace, principal_axes: str | None, public_weights: bool) -> list[str]:
+    """The deterministic layers whose variables nothing vouches for yet, from the input on."""
+    names = []
+    for spec, layer in zip(source.blueprint.layers, source.layers, strict=True):
+        is_deterministic = spec.kind not in _RANDOM_KINDS or spec.name == principal_axes
+        is_public = public_weights and (spec.kind != "Columns" or layer.is_fitted)
+        if is_deterministic and allow_list.variables_of(layer) and not is_public:
+            names.append(spec.name)
+    return names
+
+
+def _initialised_copy(source: Trace, public_weights: bool, seed: int) -> tf_keras.Model:
+    copy = building.build(source.blueprint)
+    if public_weights:
+        building.assign(source.blueprint, copy, source.weights())
+    for index, spec in enumerate(source.blueprint.layers):
+        layer = copy.get_layer(spec.name)
+        layer.trainable = source.layers[index].trainable
+        for role, variable in allow_list.variables_of(layer).items():
+            if role.endswith("kernel") and not public_weights:
+                start_seed = derive_seed(seed, "start", index, role)
+                variable.assign(seeded_initialisation(variable.shape, start_seed))
+    return copy
+
+
+def _inputs_of(
+    model: tf_keras.Model, layer: tf_keras.layers.Layer, rows: Inputs
+) -> Iterator[NDArray[np.float32]]:
+    """What the layer receives, in batches, since all of a convolution's maps may not fit."""
+    before = tf_keras.Model(model.input, layer.get_input_at(0))
+    for start in range(0, len(rows), _ROWS_PER_CALL):
+        yield before(tf.constant(rows[start : start + _ROWS_PER_CALL])).numpy()
+
+
+def _fit(
+    layer: tf_keras.layers.Layer, batches: Iterator[NDArray[np.float32]], *, is_principal_axes: bool
+) -> None:
+    """A layer without statistics, such as LayerNormalization, keeps its initial values."""
+    if is_principal_axes:
+        layer.set_weights(_principal_axes(np.concatenate(list(batches))))
+    elif isinstance(layer, TfKerasColumns):
+        layer.adapt(np.concatenate(list(batches)))
+    elif isinstance(layer, tf_keras.layers.BatchNormalization):
+        _assign_moments(layer.moving_mean, layer.moving_variance, batches, layer.axis)
+    elif isinstance(layer, tf_keras.layers.Normalization):
+        _assign_moments(layer.adapt_mean, layer.adapt_variance, batches, layer.axis)
+        layer.finalize_state()
+
+
+def _assign_moments(
+    mean: tf.Variable,
+    variance: tf.Variable,
+    batches: Iterator[NDArray[np.float32]],
+    kept_axes: Sequence[int],
+) -> None:
+    count, total, squares = 0, np.zeros(()), np.zeros(())
+    for batch in batches:
+        kept = {axis % batch.ndim for axis in kept_axes}
+        others = tuple(axis for axis in range(batch.ndim) if axis not in kept)
+        count += math.prod(batch.shape[axis] for axis in others)
+        total = total + batch.sum(axis=others, dtype=np.float64)
+        squares = squares + np.square(batch, dtype=np.float64).sum(axis=others)
+    spread = squares / count - (total / count) ** 2
+    # A feature that is constant in these rows would make any other value of it enormous.
+    spread = np.where(spread > _ROUNDING * squares / count, spread, 1)
+    mean.assign(np.reshape(total / count, mean.shape))
+    variance.assign(np.reshape(spread, variance.shape))
+
+
+def _principal_axes(features: NDArray[np.float32]) -> list[NDArray[np.float64]]:
+    """The kernel and the bias of a Dense layer."""
+    mean = features.mean(axis=0, dtype=np.float64)
+    centred = features - mean
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    axes *= _LENGTH / (math.sqrt(variances.sum()) or 1)
+    return [np.pad(axes, [(0, 0), (0, 1)]), np.append(-mean @ axes, _CONSTANT)]
