@@ -56,20 +56,20 @@ def test_a_cut_file_is_refused(tmp_path, suffix):
         read_data(path)
 
 
-def test_titles_and_hidden_sheets_are_skipped(tmp_path):
+def test_titles_notes_and_hidden_sheets_are_skipped(tmp_path):
     rows = [["Sales"], [], ["a", "label"], [1, "x"], [], [2, "y"]]
-    source = read_data(workbook(tmp_path, hidden=[[1]], data=rows))
+    source = read_data(workbook(tmp_path, hidden=rows, notes=[["By", "Ann"]], data=rows))
     assert source.train.x.tolist() == [[1], [2]]
-    header, hidden = source.warnings
+    header, sheets = source.warnings
     assert "The header is row 3" in header
-    assert "hidden sheets 'hidden'" in hidden
+    assert sheets == "Read the sheet 'data', and skipped 'hidden', 'notes'."
 
 
 @pytest.mark.parametrize(
     ("sheets", "message"),
     [
         ({}, "is empty"),
-        ({"one": [["a", "y"]], "two": [["b"]]}, "several sheets with data: 'one', 'two'"),
+        ({"one": [["a", "y"]], "two": [["b", "y"]]}, "several sheets with data: 'one', 'two'"),
         ({"one": [["a", "y"], *[[1, 0]] * 5, [], ["#DIV/0!", 1]]}, "'#DIV/0!' in row 8"),
         ({"one": [["a", "y"], *[{"XFD": 1}] * 99]}, "500 times"),
     ],

@@ -1,4 +1,4 @@
-"""Reads the one sheet of an Excel workbook, with openpyxl."""
+"""Reads the table in an Excel workbook, with openpyxl."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.text import listed
+from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import archives, describe, limits
 from tfpacbayes.readers.damage import damage_reported
@@ -30,7 +30,7 @@ def read_workbook(path: Path, options: Options) -> Source:
     archives.check_archive(path, _EXPECTED)
     # Parsing a sheet is slow, and a table is read several times.
     with tempfile.TemporaryFile("w+", encoding="ascii") as copy:
-        width, notes = _copy_sheet(path, copy)
+        width, notes = _copy_sheet(path, copy, options)
 
         def rows() -> Iterator[Row]:
             copy.seek(0)
@@ -43,7 +43,7 @@ def read_workbook(path: Path, options: Options) -> Source:
         return table_reader.read_table(table, describe.file_title(path), options)
 
 
-def _copy_sheet(path: Path, copy: IO[str]) -> tuple[int, list[str]]:
+def _copy_sheet(path: Path, copy: IO[str], options: Options) -> tuple[int, list[str]]:
     """Writes a line of JSON for each row. Returns the greatest width, and any warnings."""
     import openpyxl  # Slow to import, and needed only here.
 
@@ -52,21 +52,35 @@ def _copy_sheet(path: Path, copy: IO[str]) -> tuple[int, list[str]]:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with contextlib.closing(book):
             filled = [sheet for sheet in book.worksheets if next(_rows(path, sheet), None)]
-            visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
-            if not visible:
-                raise DataError(f"{path} is empty. Check that it was saved completely.")
-            if len(visible) > 1:
-                raise DataError(
-                    f"{path} has several sheets with data: {listed(s.title for s in visible)}. "
-                    "Hide the others, or save the one that you want in a file of its own."
-                )
+            chosen = _choose_sheet(path, filled, options)
             width = 0
-            for number, row in _rows(path, visible[0]):
+            for number, row in _rows(path, chosen):
                 width = max(width, len(row))
                 limits.check_ratio(number * width, path.stat().st_size, path)
                 copy.write(json.dumps([number, row]) + "\n")
-    hidden = [sheet.title for sheet in filled if sheet not in visible]
-    return width, [f"Skipped the hidden sheets {listed(hidden, 5)}."] if hidden else []
+    others = [sheet.title for sheet in filled if sheet is not chosen]
+    warning = f"Read the sheet {quote(chosen.title)}, and skipped {listed(others, 5)}."
+    return width, [warning] if others else []
+
+
+def _choose_sheet(path: Path, filled: list[Worksheet], options: Options) -> Worksheet:
+    """The only visible sheet, or else the only one with a header that names the label."""
+    visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
+    if not visible:
+        raise DataError(f"{path} is empty. Check that it was saved completely.")
+    if len(visible) == 1:
+        return visible[0]
+    wanted = headers.wanted_names(options)
+    tables = []
+    for sheet in visible:
+        if headers.names_a_column(headers.head_of(_rows(path, sheet)), wanted):
+            tables.append(sheet)
+    if len(tables) != 1:
+        raise DataError(
+            f"{path} has several sheets with data: {listed(sheet.title for sheet in visible)}. "
+            "Hide the others, or save the one that you want in a file of its own."
+        )
+    return tables[0]
 
 
 def _rows(path: Path, sheet: Worksheet) -> Iterator[Row]:
