@@ -44,7 +44,7 @@ setup(
         "pandas>=2.1",
         "pillow>=10.1",
         "pyarrow>=14.0.1",  # Earlier ones could run code from a file.
-        "scikit-learn>=1.4",
+        "scikit-learn>=1.7",
         "scipy>=1.11",
         # TensorFlow Probability imports distutils, which only setuptools provides from 3.12 on.
         "setuptools>=68; python_version >= '3.12'",
@@ -56,6 +56,7 @@ setup(
         "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-probability>=0.25,<0.26",
         f"tf-keras{TENSORFLOW}",  # Each release requires the TensorFlow of its own minor version.
+        "threadpoolctl",
         "tqdm",
     ],
     extras_require={

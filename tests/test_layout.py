@@ -8,7 +8,7 @@ import tfpacbayes
 
 PACKAGE = Path(tfpacbayes.__file__).parent
 # New theorems, measures and layers may raise this, up to 6,000.
-MOST_LINES = 5000
+MOST_LINES = 5200
 
 
 def lines_of(module):

@@ -21,6 +21,7 @@ from tfpacbayes.bounds.priors import prior_to_config
 from tfpacbayes.graph import remedies
 from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
 from tfpacbayes.layers import activations, column_features, input_part, wavelet_transform
+from tfpacbayes.layers.tables import computations
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +100,13 @@ _OWN = {
         column_features.compute,
     ),
     "InputPart": _Entry(("inputs", "index"), (), input_part.compute),
+    "RadialBasis": _Entry(("units", "power"), ("scale", "centres"), computations.radial_basis),
+    "RobustScaling": _Entry(
+        ("units",), computations.SCALING_VARIABLES, computations.robust_scaling
+    ),
+    "Trees": _Entry(
+        ("units", "nodes", "depth"), ("roots", *computations.NODE_VARIABLES), computations.trees
+    ),
     "Wavelets": _Entry(("wavelengths", "cells"), (), wavelet_transform.compute),
 }
 # The Bayesian layers, and the ordinary layer that each stands for.

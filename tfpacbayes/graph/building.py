@@ -13,13 +13,23 @@ from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_nam
 from tfpacbayes.layers import estimators
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
+from tfpacbayes.layers.tables import keras_layers as for_tables
 from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
 
 # The classes of our own layers, by kind.
-_FOR_KERAS_3 = {"Columns": Columns, "Wavelets": Wavelets}
+_FOR_KERAS_3 = {
+    "Columns": Columns,
+    "RadialBasis": for_tables.RadialBasis,
+    "RobustScaling": for_tables.RobustScaling,
+    "Trees": for_tables.Trees,
+    "Wavelets": Wavelets,
+}
 _FOR_TF_KERAS = {
     "Columns": TfKerasColumns,
     "InputPart": InputPart,
+    "RadialBasis": for_tables.TfKerasRadialBasis,
+    "RobustScaling": for_tables.TfKerasRobustScaling,
+    "Trees": for_tables.TfKerasTrees,
     "Wavelets": TfKerasWavelets,
     **{kind: getattr(estimators, kind) for kind in allow_list.PLAIN_KINDS},
 }

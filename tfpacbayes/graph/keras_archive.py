@@ -25,7 +25,10 @@ _MODULES = re.compile(
     r"keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
     r"|optimizers|optimizers\.schedules|losses|metrics|src\.models\.functional|src\.ops\.\w+))?"
 )
-_OURS = {"tfpacbayes>Columns", "tfpacbayes>Wavelets"}
+_OURS = {
+    f"tfpacbayes>{name}"
+    for name in ("Columns", "RadialBasis", "RobustScaling", "Trees", "Wavelets")
+}
 _VALUES = {"__keras_tensor__", "__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"}
 # These run a program, or read a file that the configuration names.
 _ACTIVE = re.compile(

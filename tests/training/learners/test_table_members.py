@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.training.learners.tables import linear
+from tfpacbayes.training.learners.tables.blend import fit_blend
+from tfpacbayes.training.learners.tables.boosting import fit_boosting
+from tfpacbayes.training.learners.tables.features import Features
+from tfpacbayes.training.learners.tables.kernel import fit_kernel
+from tfpacbayes.training.learners.tables.networks import fit_networks
+from tfpacbayes.training.learners.tables.perceptron import Perceptron, Settings, Weights
+from tfpacbayes.training.learners.tables.problem import Fold, Problem
+
+COLUMNS = [Column("constant", False), Column("a", False), Column("b", False), Column("c", True)]
+
+
+def table(rows, classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows)
+    # Neighbouring floats put a tree's threshold between two values that float32 cannot part.
+    close = 1 + np.finfo(np.float32).eps * (y + rng.integers(3, size=rows))
+    x = np.column_stack([np.ones(rows), close, rng.normal(y), rng.integers(3, size=rows)])
+    x[::7, 2] = MISSING
+    return x.astype(np.float32), y
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("fit", [linear.fit_linear, fit_kernel, fit_networks, fit_boosting])
+def test_the_layers_give_the_scores_that_were_validated(fit, classes):
+    x, y = table(80, classes)
+    problem = Problem(Features(x, COLUMNS), y, seed=0, rough=True)
+    # With one fold that trains on every row, the validated model is the one that is attached.
+    problem.folds = [Fold(np.arange(80), np.arange(80))]
+    member = fit(problem)
+    network = tf_keras.Model(problem.features.inputs, member.attach())
+    np.testing.assert_allclose(network(x), member.scores, atol=2e-3)
+    assert np.mean(member.scores.argmax(axis=1) == y) > 0.65
+
+
+def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 500)).astype(np.float32), rng.integers(2, size=60)
+    member = fit_kernel(Problem(Features(x, None), y, seed=0))
+    assert np.mean(member.scores.argmax(axis=1) != y) > 0.3
+
+
+def test_logistic_regression_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=200)
+    x = rng.normal(y[:, None], size=(200, 4)).astype(np.float32)
+    weights = linear._solve(x, np.eye(3, dtype=np.float32)[y], 4.0, np.zeros((5, 3), np.float32))
+    expected = LogisticRegression(C=1 / 4).fit(x, y).predict_proba(x)
+    np.testing.assert_allclose(softmax(x @ weights[:-1] + weights[-1], 1), expected, atol=0.02)
+
+
+def test_the_perceptrons_gradients_are_tensorflows():
+    rng = np.random.default_rng(0)
+    network = Perceptron(3, 2, Settings(units=5, batch_size=4, steps=1, dropout=0), rng)
+    network.weights.gates[:] = [0.5, 2, -1]
+    x, targets = rng.normal(size=(4, 3)).astype(np.float32), np.eye(2, dtype="f")[[0, 1, 1, 0]]
+    network.differentiate(x, targets)
+    w = Weights(*map(tf.Variable, network.weights))
+    with tf.GradientTape() as tape:
+        hidden = tf.nn.relu((x * w.gates) @ w.kernel_1 + w.bias_1)
+        logits = tf.nn.relu(hidden @ w.kernel_2 + w.bias_2) @ w.kernel_3 + w.bias_3
+        loss = tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+    for found, expected in zip(network.gradients, tape.gradient(loss, w), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_blend_finds_the_true_logits_among_its_members():
+    rng = np.random.default_rng(0)
+    logits, noise = rng.normal(0, 2, (2, 4000, 3))
+    labels = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
+    np.testing.assert_allclose(fit_blend([logits / 2, noise], labels).weights, [2, 0], atol=0.1)
+
+
+def test_one_wild_value_does_not_flatten_its_column():
+    x = np.linspace(0, 1, 300, dtype=np.float32)[:, None]
+    x[-1] = 3e38
+    assert np.std(Features(x, None).scaled[:-1]) > 0.5

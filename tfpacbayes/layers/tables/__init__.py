@@ -1,0 +1,1 @@
+"""Frozen layers that hold the default learner's models for tables."""

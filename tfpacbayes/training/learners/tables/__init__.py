@@ -1,0 +1,1 @@
+"""The default learner for tables and flat arrays: a blend of four kinds of model."""

@@ -1,0 +1,128 @@
+"""Turns rows into the features that every member reads, in NumPy and as frozen layers alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.data.columns import Column
+from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.layers.tables.keras_layers import TfKerasRobustScaling
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+_MOST_CATEGORIES = 512
+_WIDEST_ONE_HOT = 4096
+_MOST_ONE_HOT_KEPT = 768
+_MOST_ONE_HOT_CELLS = 30_000_000
+_CELLS_FOR_STATISTICS = 4_000_000
+_ROWS_AT_ONCE = 2048
+_TWO_VALUED_GAP = 1.5  # Standardising a rare category would make it drown the other features.
+_SMALLEST_SPREAD = 1e-30
+
+
+class Tensors(NamedTuple):
+    """The network's symbolic features. `raw` has all of them, and `scaled` only those kept."""
+
+    raw: tf.Tensor
+    scaled: tf.Tensor
+
+
+class Features:
+    """The frozen start of the network, fitted to some rows, and its outputs on them.
+
+    Attributes:
+        inputs: The network's input.
+        tensors: What the members' layers are attached to.
+        kept: The positions in `tensors.raw` of the features that are used.
+        raw: Those features of each row: imputed numbers, flags and one-hot categories.
+        scaled: The same, robustly scaled.
+        is_table: Whether the features came from columns, and so have different units.
+    """
+
+    def __init__(self, x: Floats, columns: Sequence[Column] | None) -> None:
+        self.is_table = bool(columns)
+        some = max(2000, _CELLS_FOR_STATISTICS // math.prod(x.shape[1:]))
+        self.inputs = tf_keras.Input(x.shape[1:])
+        first = _columns_layer(x[:some], columns) if columns else tf_keras.layers.Flatten()
+        first.trainable = False
+        raw = first(self.inputs)
+        first_one_hot = raw.shape[1]
+        if columns:
+            first.adapt(x[:some])
+            first_one_hot = 2 * sum(not column.categorical for column in columns)
+        parts = np.array_split(x, math.ceil(len(x) / _ROWS_AT_ONCE))
+        self.kept = _useful_features(first, parts, first_one_hot)
+        scaling = TfKerasRobustScaling(units=len(self.kept), trainable=False)
+        self.tensors = Tensors(raw, scaling(raw))
+        self.raw: Floats = np.concatenate([first(part).numpy()[:, self.kept] for part in parts])
+        scaling.set_weights([self.kept, *_scaling_statistics(self.raw[:some])])
+        self.scaled: Floats = np.concatenate([scaling(first(part)).numpy() for part in parts])
+
+
+def frozen_dense(
+    inputs: tf.Tensor, kernel: Floats, bias: Floats, activation: str | None = None
+) -> tf.Tensor:
+    """Applies a Dense layer that has these weights and never trains."""
+    layer = tf_keras.layers.Dense(
+        len(bias), activation, kernel_initializer="zeros", trainable=False
+    )
+    outputs = layer(inputs)
+    layer.set_weights([kernel, bias])
+    return outputs
+
+
+def _columns_layer(x: Floats, columns: Sequence[Column]) -> TfKerasColumns:
+    repeated = []
+    for position, column in enumerate(columns):
+        if column.categorical:
+            counts = np.unique(x[:, position], return_counts=True)[1]
+            repeated.append(int(np.sum(counts > 1)))
+    affordable = min(_MOST_CATEGORIES, max(8, _WIDEST_ONE_HOT // max(1, len(repeated))))
+    categories = min(affordable, max([1, *repeated]))
+    return TfKerasColumns(columns, categories=categories, standardise=False)
+
+
+def _useful_features(
+    first: tf_keras.layers.Layer, parts: list[Floats], first_one_hot: int
+) -> Indices:
+    """The features that vary, without the rarest categories."""
+    first_row = first(parts[0][:1]).numpy()
+    varies = np.zeros(first_row.size, bool)
+    counts = np.zeros(first_row.size - first_one_hot, int)
+    for part in parts:
+        raw = first(part).numpy()
+        varies |= np.any(raw != first_row, axis=0)
+        counts += np.count_nonzero(raw[:, first_one_hot:], axis=0)
+    room = min(_MOST_ONE_HOT_KEPT, _MOST_ONE_HOT_CELLS // sum(map(len, parts)))
+    commonest_first = np.argsort(-counts, kind="stable")
+    varies[first_one_hot + commonest_first[room:]] = False
+    varies[first_one_hot:] &= counts > 1
+    return np.flatnonzero(varies) if varies.any() else np.array([0])
+
+
+def _scaling_statistics(raw: Floats) -> list[NDArray[np.float64]]:
+    """The centre, spread, offset and scale of `RobustScaling`."""
+    values = raw.astype(np.float64)
+    low, centre, high = np.quantile(values, [0.01, 0.5, 0.99], axis=0)
+    centre = centre.astype(np.float32).astype(np.float64)
+    # The mean deviation, unlike the quartiles, is not zero for a column that is mostly zero.
+    spread = np.abs(np.clip(values, low, high) - centre).mean(axis=0)
+    spread = np.where(spread > 0, spread, np.abs(values - centre).mean(axis=0))
+    spread = np.where(spread > _SMALLEST_SPREAD, spread, 1)
+    warped = np.arcsinh(np.clip((values - centre) / spread, -1e6, 1e6))
+    size = np.where(is_two_valued(raw), np.ptp(warped, axis=0) / _TWO_VALUED_GAP, warped.std(0))
+    return [centre, spread, warped.mean(axis=0), 1 / np.where(size > 1e-6, size, 1)]
+
+
+def is_two_valued(features: Floats) -> NDArray[np.bool_]:
+    """Whether each feature takes at most two values."""
+    is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))
+    return np.all(is_extreme, axis=0)

@@ -1,0 +1,133 @@
+"""Sizes the training side, fits the members on it, and joins them into one network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tf_keras
+from threadpoolctl import threadpool_limits
+
+from tfpacbayes.data.columns import Column
+from tfpacbayes.training.learners.learned import Learned, Trial
+from tfpacbayes.training.learners.learning_curve import grow_training_side
+from tfpacbayes.training.learners.tables.blend import Blend, calibrated_loss, fit_blend
+from tfpacbayes.training.learners.tables.boosting import fit_boosting
+from tfpacbayes.training.learners.tables.features import Features
+from tfpacbayes.training.learners.tables.kernel import fit_kernel
+from tfpacbayes.training.learners.tables.linear import fit_linear
+from tfpacbayes.training.learners.tables.networks import fit_networks
+from tfpacbayes.training.learners.tables.problem import Member, Problem
+from tfpacbayes.training.training_side import TrainingSide
+
+# In the order in which trials visit them.
+_MEMBERS = {
+    "networks": fit_networks,
+    "boosting": fit_boosting,
+    "kernel": fit_kernel,
+    "linear": fit_linear,
+}
+_MOST_ROWS = 250_000
+_MOST_CELLS = 25_000_000
+_SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
+
+
+def learn_table(
+    side: TrainingSide,
+    *,
+    input_shape: Sequence[int],
+    columns: Sequence[Column] | None,
+    classes: int,
+    delta: float,
+    trials: int = 0,
+    seed: int = 0,
+) -> Learned:
+    """Learns a blend of MLPs, boosted trees, a kernel machine and a linear model.
+
+    ```python
+    learned = learn_table(side, input_shape=(64,), columns=None, classes=10, delta=0.05)
+    ```
+
+    Args:
+        side: The examples. As many are taken as should give the tightest binomial bound.
+        input_shape: The shape of one example, which is flattened.
+        columns: The table's columns, or None for a plain array.
+        classes: The number of classes.
+        delta: The probability that the bound may fail.
+        trials: How many random settings of the members to try, besides the defaults.
+        seed: Fixes the result.
+
+    Returns:
+        A network that gives logits, and is frozen except for its last layer.
+    """
+
+    def pose(rows: int, *, rough: bool = False) -> Problem:
+        x, y = side.take(rows)
+        return Problem(Features(x, columns), y, seed=seed % 2**32, rough=rough)
+
+    def estimate_error(rows: int) -> float:
+        problem = pose(rows, rough=True)
+        members = [fit_networks(problem), fit_boosting(problem)]
+        scores = [member.scores for member in members if member]
+        return _error(fit_blend(scores, problem.validation_labels).logits(scores), problem)
+
+    # The matrices are too small for threads to pay, and their number would change the rounding.
+    with threadpool_limits(1):
+        most = min(_MOST_ROWS, _MOST_CELLS // math.prod(input_shape))
+        history = grow_training_side(side, estimate_error, delta=delta, most=most)
+        problem = pose(side.size)
+        members, tried = _fit_members(problem, trials)
+        scores = [member.scores for member in members.values()]
+        blend = fit_blend(scores, problem.validation_labels)
+        network = _assemble(problem, list(members.values()), blend, classes)
+    weights: dict[str, str | float] = dict(zip(members, blend.weights.tolist(), strict=True))
+    error = _error(blend.logits(scores), problem)
+    tried.append(Trial(id="blend", values=weights, error=error, failure=None))
+    return Learned(network, tried, history)
+
+
+def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list[Trial]]:
+    """The best member of each kind, and a record of all."""
+    best: dict[str, Member] = {}
+    tried: list[Trial] = []
+
+    def loss(member: Member) -> float:
+        return calibrated_loss(member.scores, problem.validation_labels)
+
+    def attempt(kind: str, name: str, rng: np.random.Generator | None) -> None:
+        member = _MEMBERS[kind](problem, rng)
+        if member:
+            error = _error(member.scores, problem)
+            tried.append(Trial(id=name, values=member.settings, error=error, failure=None))
+            best[kind] = min(best.get(kind, member), member, key=loss)
+
+    for kind in _MEMBERS:
+        attempt(kind, kind, None)
+    kinds = list(best)
+    for trial in range(trials):
+        kind = kinds[trial % len(kinds)]
+        attempt(kind, f"{kind} {trial + 1}", np.random.default_rng([problem.seed, trial + 1]))
+    return best, tried
+
+
+def _assemble(
+    problem: Problem, members: list[Member], blend: Blend, classes: int
+) -> tf_keras.Model:
+    used = np.flatnonzero(blend.weights >= _SMALLEST_SHARE * blend.weights.sum())
+    outputs = [members[index].attach() for index in used]
+    joined = tf_keras.layers.Concatenate(trainable=False)(outputs) if used[1:].size else outputs[0]
+    # The logits of the classes that were seen sum to zero, so one of them beats every other class.
+    centring = np.eye(problem.classes) - 1 / problem.classes
+    kernel = np.zeros((len(used) * problem.classes, classes))
+    kernel[:, problem.seen_classes] = np.kron(blend.weights[used, None], centring)
+    bias = np.full(classes, -math.log(1 + problem.rows))
+    bias[problem.seen_classes] = blend.bias @ centring
+    last = tf_keras.layers.Dense(classes, kernel_initializer="zeros")
+    network = tf_keras.Model(problem.features.inputs, last(joined))
+    last.set_weights([kernel, bias])
+    return network
+
+
+def _error(scores: np.ndarray, problem: Problem) -> float:
+    return float(np.mean(scores.argmax(axis=1) != problem.validation_labels))

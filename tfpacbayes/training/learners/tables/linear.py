@@ -1,0 +1,66 @@
+"""Logistic regression, with its penalty chosen on the folds."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from tfpacbayes.training.learners.tables.blend import log_loss
+from tfpacbayes.training.learners.tables.features import Floats, frozen_dense
+from tfpacbayes.training.learners.tables.problem import Member, Problem
+
+_PENALTIES = (500, 100, 20, 4, 0.8, 0.15, 0.03)
+_MOST_WORK = 20_000_000  # Rows × classes × features, for one step.
+_FEWEST_ROWS = 2000
+_SMALLEST_LOG = -30  # Smaller probabilities would be denormal numbers, which are slow.
+
+
+def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Member:
+    """Lowers the penalty until the validation loss rises, and averages the folds' weights.
+
+    Args:
+        problem: The rows.
+        rng: If given, it draws the one penalty to try.
+    """
+    scaled = problem.features.scaled
+    width = scaled.shape[1]
+    most_rows = max(_FEWEST_ROWS, _MOST_WORK // (problem.classes * (width + 50)))
+    penalties = _PENALTIES if rng is None else (10 ** rng.uniform(-2, 3),)
+    weights = np.zeros((len(problem.folds), width + 1, problem.classes), np.float32)
+    fits: list[tuple[float, float, Floats, Floats]] = []
+    for penalty in penalties:
+        parts = []
+        for index, fold in enumerate(problem.folds):
+            rows = fold.train[:most_rows]
+            weights[index] = _solve(scaled[rows], problem.one_hot(rows), penalty, weights[index])
+            parts.append(scaled[fold.validation] @ weights[index, :-1] + weights[index, -1])
+        scores = np.concatenate(parts)
+        loss = log_loss(scores, problem.validation_labels)
+        if fits and loss > fits[-1][0]:
+            break
+        fits.append((loss, penalty, scores, weights.mean(axis=0)))
+    _, penalty, scores, mean = fits[-1]
+    return Member(
+        {"penalty": penalty},
+        scores,
+        lambda: frozen_dense(problem.features.tensors.scaled, mean[:-1], mean[-1]),
+    )
+
+
+def _solve(x: Floats, targets: Floats, penalty: float, start: Floats) -> Floats:
+    """The kernel, with the bias as its last row. scikit-learn would drop a fold's absent class."""
+
+    def loss_and_gradient(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        weights = flat.reshape(start.shape).astype(np.float32)
+        log_probabilities = log_softmax(x @ weights[:-1] + weights[-1], axis=1)
+        residuals = np.exp(np.maximum(log_probabilities, _SMALLEST_LOG)) - targets
+        pull = np.vstack([penalty * weights[:-1], 0.01 * weights[-1]])
+        loss = np.sum(pull * weights) / 2 - np.sum(log_probabilities * targets, dtype=float)
+        gradient = np.vstack([x.T @ residuals, residuals.sum(axis=0)]) + pull
+        return loss / len(x), gradient.ravel().astype(float) / len(x)
+
+    options = {"maxiter": 40, "ftol": 1e-5}
+    found = minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(start.shape)
