@@ -5,11 +5,13 @@ from . import pipeline as pipeline
 from . import tuning as tuning
 from .bounds.certificate import Certificate as Certificate
 from .bounds.certificate import LinearNllCertificate as LinearNllCertificate
+from .bounds.planning import examples_needed as examples_needed
 from .bounds.priors import Gaussian as Gaussian
 from .bounds.priors import SpikeAndSlab as SpikeAndSlab
 from .certification.certify import certify as certify
 from .certification.certify_draw import certify_draw as certify_draw
 from .certification.certify_linear_nll import certify_linear_nll as certify_linear_nll
+from .certification.holdout.certify_holdout import certify_holdout as certify_holdout
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError
 from .errors import DataError as DataError

@@ -175,7 +175,7 @@ def _verify(path: str) -> str:
     from tfpacbayes.serving.verify import verify
 
     if _FLAGS.data:
-        network = read_export(Path(path).expanduser())[1].network
+        network = read_export(Path(path).expanduser()).network
         names = network.class_names or tuple(map(str, range(network.classes)))
         schema = dataclasses.replace(network.schema, class_names=names)
         source = read_data(_FLAGS.data, label=_FLAGS.label, ignore=_FLAGS.ignore, schema=schema)

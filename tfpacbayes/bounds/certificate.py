@@ -42,6 +42,7 @@ class Certificate:
         delta_share: The share of `delta` that this bound spends. Other methods had the rest.
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
+        interface: From `certify_holdout`: how the model was called, and its classes' names.
     """
 
     _USUAL_THEOREM: ClassVar[str] = "maurer"
@@ -56,6 +57,7 @@ class Certificate:
     natural_duplicates: bool = False
     delta_share: float = 1.0
     holdout_bound: float | None = None
+    interface: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
 
     def __init__(self, *, evidence: Evidence | None = None, **fields: Any) -> None:
         for field in dataclasses.fields(self)[1:]:

@@ -9,6 +9,8 @@ ABOUT_THE_DATA = (
     "New data comes from the same distribution.",
     "The classes and any preprocessing were fixed without these examples.",
 )
+NOT_PICKED = "This certificate was not picked as the best of several."
+ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
 NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
 
@@ -22,8 +24,8 @@ def assumptions(
     found = [
         *ABOUT_THE_DATA,
         chosen(design, candidates),
-        "This certificate was not picked as the best of several.",
-        "Pseudo-random floating-point draws behave like independent Gaussian ones.",
+        NOT_PICKED,
+        ABOUT_THE_DRAWS,
     ]
     if network.class_names or network.schema.columns:
         found.append(

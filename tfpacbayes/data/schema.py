@@ -3,10 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.data.columns import Column
 
 NamedShapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class Text(Protocol):
+    """Turns the texts of the inputs `names` into numbers along one more axis, and back."""
+
+    names: frozenset[str]
+
+    def encode(self, texts: ArrayLike) -> NDArray[np.float32]: ...
+
+    def decode(self, codes: NDArray[np.float32]) -> NDArray[np.object_]: ...
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,12 +32,14 @@ class Schema:
         inputs: For several inputs, the name and the shape of each. A row holds them flattened.
         columns: For a table, what each value of a row is.
         class_names: The labels, in the order of the model's outputs, if they are names.
+        text: If some inputs hold text, what stands for it in a row.
     """
 
     input_shape: tuple[int, ...] | None = None
     inputs: NamedShapes | None = None
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
+    text: Text | None = None
 
 
 def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:

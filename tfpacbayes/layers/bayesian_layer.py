@@ -25,7 +25,7 @@ from tfpacbayes.bounds.priors import (
 )
 from tfpacbayes.layers import divergences, shortcuts
 from tfpacbayes.layers.activations import activation_name
-from tfpacbayes.layers.noise import Noise
+from tfpacbayes.layers.noise import Noise, is_at_centre
 from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_centre
 
 # Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
@@ -152,8 +152,11 @@ class BayesianLayer(tf_keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """Applies the layer with freshly drawn weights, in training and in inference alike."""
-        noise = self._new_noise()
-        return self._sample_outputs(tf.cast(inputs, tf.float32), noise)
+        inputs = tf.cast(inputs, tf.float32)
+        if is_at_centre():
+            outputs = self.apply_kernel(inputs, self.kernel_centre)
+            return self.activation(outputs + self.bias_centre if self.use_bias else outputs)
+        return self._sample_outputs(inputs, self._new_noise())
 
     def kl(self) -> tf.Tensor:
         """The differentiable KL of the kernel and the bias, in float32."""

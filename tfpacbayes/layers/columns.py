@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
@@ -78,6 +79,10 @@ class _Columns:
         fitted = {name: getattr(self, name) for name in VARIABLES if hasattr(self, name)}
         settings = {name: getattr(self, name) for name in _OPTIONS}
         return column_features.compute(inputs, columns=self.columns, **settings, **fitted)
+
+    def encode(self, x: GivenInputs) -> GivenInputs:
+        """A DataFrame as the rows that this layer takes. Any other `x` is left as it is."""
+        return frames.encode_frame(x, self.columns) if is_frame(x) else x
 
     @property
     def is_fitted(self) -> bool:

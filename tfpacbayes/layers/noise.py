@@ -14,6 +14,24 @@ _STEPS: contextvars.ContextVar[dict[int, tf.Tensor] | None] = contextvars.Contex
 )
 
 
+_AT_CENTRE = contextvars.ContextVar("at_centre", default=False)
+
+
+@contextlib.contextmanager
+def at_centre(active: bool) -> Iterator[None]:
+    """Inside this block, if it is active, layers draw nothing and use their prior's centre."""
+    token = _AT_CENTRE.set(active)
+    try:
+        yield
+    finally:
+        _AT_CENTRE.reset(token)
+
+
+def is_at_centre() -> bool:
+    """Whether an `at_centre` block is active."""
+    return _AT_CENTRE.get()
+
+
 @contextlib.contextmanager
 def one_draw() -> Iterator[None]:
     """Inside this block, a layer that is called twice uses the same weights both times."""

@@ -146,7 +146,7 @@ def certify(
 def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> dict[str, Any]:
     """The error of the graph that is served. Nothing is decided by it."""
     saved_model, examples = tf.saved_model.load(str(exported.path)), test.arrays()
-    _, claim = read_export(exported.path)
+    claim = read_export(exported.path)
     calls = itertools.count()
 
     def seeded(**inputs: tf.Tensor) -> interface.Tensors:

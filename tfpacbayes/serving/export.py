@@ -13,6 +13,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS
+from tfpacbayes.serving.claims.opaque import OpaqueClaim
 from tfpacbayes.serving.signatures import build_module
 from tfpacbayes.storage import staged_folder
 
@@ -54,7 +55,8 @@ def export(
         raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
-    claim = CLAIMS[certificate.theorem].about(model, certificate)
+    kind = OpaqueClaim if certificate.interface else CLAIMS[certificate.theorem]
+    claim = kind.about(model, certificate)
     found = claim.mismatches()
     if found:
         raise CertificationError(
@@ -93,7 +95,7 @@ def check_destination(
             f"{destination} already holds an export. Choose another path, or pass {option}."
         )
     entries = {entry.relative_to(destination).as_posix() for entry in destination.rglob("*")}
-    others = sorted(entries - manifest.CONTENTS)
+    others = sorted(entries - manifest.contents(destination))
     if others:
         raise FileExistsError(
             f"{destination} holds {', '.join(others[:5])} beside its export. Move that away, "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data import columns, packing
 from tfpacbayes.data.category_codes import category_codes, cells_for
 from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.unpacking import parts_of
 
 Tensors = Mapping[str, tf.Tensor]
 _RESERVED = {"seed", "self", *keyword.kwlist}
@@ -26,7 +26,11 @@ def input_specs(schema: Schema) -> list[tf.TensorSpec]:
     if schema.columns:
         kinds = [([], tf.string if column.categorical else tf.float32) for column in schema.columns]
     else:
-        kinds = [(shape, tf.float32) for _, shape in schema.inputs or [("x", schema.input_shape)]]
+        texts = schema.text.names if schema.text else ()
+        kinds = [
+            (shape[:-1], tf.string) if name in texts else (shape, tf.float32)
+            for name, shape in schema.inputs or [("x", schema.input_shape or ())]
+        ]
     return [
         tf.TensorSpec([None, *shape], dtype, name)
         for (shape, dtype), name in zip(kinds, argument_names(schema), strict=True)
@@ -51,8 +55,10 @@ def argument_names(schema: Schema) -> dict[str, str]:
     return found
 
 
-def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor:
+def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor | list[tf.Tensor]:
     """The rows that the network takes, as the readers would have encoded them."""
+    if schema.text:  # A row cannot hold the text itself, which such a network needs.
+        return list(arguments)
     if not schema.columns:
         return packing.packed(arguments, schema.inputs) if schema.inputs else arguments[0]
     encoded = [
@@ -66,7 +72,7 @@ def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor:
 
 def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
     """Undoes `as_rows`."""
-    parts: list[Any] = [rows]
+    parts: list[Any] = parts_of(rows, schema)
     if schema.columns:
         parts = [
             cells_for(values)
@@ -74,10 +80,6 @@ def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
             else np.where(values == columns.MISSING, np.float32("nan"), values)
             for column, values in zip(schema.columns, rows.T, strict=True)
         ]
-    elif schema.inputs:
-        shapes = [shape for _, shape in schema.inputs]
-        flat = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes])[:-1], axis=1)
-        parts = [part.reshape(-1, *shape) for part, shape in zip(flat, shapes, strict=True)]
     return dict(zip(argument_names(schema), map(tf.constant, parts), strict=True))
 
 

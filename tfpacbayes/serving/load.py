@@ -1,22 +1,28 @@
-"""Reads an export back. It runs none of the stored graph."""
+"""Reads an export back."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.holdout.model_interface import ModelInterface
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.opaque import OpaqueGraph
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS
 from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claims.opaque import OpaqueClaim
 from tfpacbayes.serving.signatures import checkpoint_key
 from tfpacbayes.training.model import BayesianModel, build_model
 
@@ -27,7 +33,9 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     """Returns an export's model and certificate, after checking that they belong together.
 
     The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
-    For an export of `certify_draw` it is the plain Keras 3 network.
+    For an export of `certify_draw` it is the plain Keras 3 network. None of the stored graph is
+    run, except for an export of `certify_holdout`: that holds nothing else, so its model only
+    predicts, and should be loaded only if you would run its maker's code.
 
     ```python
     model, certificate = load("saved_models/mine")
@@ -39,12 +47,12 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     Raises:
         CertificationError: The export is missing, damaged or from a newer format.
     """
-    stored, claim = read_export(Path(path).expanduser())
-    return claim.as_model(stored), claim.certificate
+    claim = read_export(Path(path).expanduser())
+    return claim.as_model(), claim.certificate
 
 
-def read_export(folder: Path) -> tuple[BayesianModel, Claim]:
-    """Returns the stored model, and the claim about it, once their evidence agrees."""
+def read_export(folder: Path) -> Claim[Any]:
+    """Returns the stored network and its certificate, once their evidence agrees."""
     if not (folder / "assets.extra").is_dir():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise CertificationError(
@@ -54,22 +62,38 @@ def read_export(folder: Path) -> tuple[BayesianModel, Claim]:
     manifest.check_path(folder)
     try:
         certificate = Certificate.from_json((folder / manifest.CERTIFICATE).read_bytes())
-        model = _read_model(folder)
+        description = manifest.read_manifest(folder)
+        claim: Claim[Any]
+        if certificate.interface:
+            interface = ModelInterface.from_config(certificate.interface)
+            claim = OpaqueClaim(_read_opaque(folder, description, interface), certificate)
+        else:
+            claim = CLAIMS[certificate.theorem](
+                audit(_read_model(folder, description)), certificate
+            )
     except CertificationError:
         raise
     except FileNotFoundError as error:
         raise manifest.damaged(folder, f"{error.filename} is missing") from error
     except _SIGNS_OF_DAMAGE as error:
         raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
-    claim = CLAIMS[certificate.theorem](audit(model), certificate)
     found = claim.mismatches()
     if found:
         raise manifest.damaged(folder, "; ".join(found))
-    return model, claim
+    return claim
 
 
-def _read_model(folder: Path) -> BayesianModel:
-    description = manifest.read_manifest(folder)
+def _read_opaque(
+    folder: Path, description: Mapping[str, Any], interface: ModelInterface
+) -> OpaqueNetwork:
+    stored = tf.saved_model.load(str(folder))
+    # Empty lists are not stored.
+    variables, resources = (list(getattr(stored, name, ())) for name in ("weights", "resources"))
+    graph = OpaqueGraph(stored.functions[0], variables, resources, **description["opaque"])
+    return OpaqueNetwork(graph, interface)
+
+
+def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
     blueprint = Blueprint.from_config(description["blueprint"])
     reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
     weights = [

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
 
 from tfpacbayes.bounds.records import check_format_version
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving.interface import argument_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CERTIFICATE = "assets.extra/certificate.json"
 MANIFEST = "assets.extra/model.json"
 ESTIMATE = "assets.extra/complexity_estimate.json"
@@ -22,18 +24,17 @@ _DIGESTED = (
     "variables/variables.index",
     "variables/variables.data-00000-of-00001",
 )
-CONTENTS = {*_DIGESTED, MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
+_OTHER_CONTENTS = {MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
-def write_manifest(folder: Path, network: Network) -> None:
+def write_manifest(folder: Path, network: Network | OpaqueNetwork) -> None:
     """Describes the model, and the files that are already in `folder`."""
+    assets = sorted(f"assets/{path.name}" for path in (folder / "assets").glob("*"))
     manifest = {
-        "format_version": FORMAT_VERSION,
-        "blueprint": network.blueprint.to_config(),
-        "provenance": network.provenance and network.provenance.to_config(),
+        **_description(network),
         "class_names": network.class_names,
         "arguments": argument_names(network.schema),
-        "files": {name: file_digest(folder / name) for name in _DIGESTED},
+        "files": {name: file_digest(folder / name) for name in (*_DIGESTED, *assets)},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")
 
@@ -42,10 +43,20 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     """Returns the manifest of an export whose files are all as they were written."""
     manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     check_format_version(manifest, "export", FORMAT_VERSION)
-    changed = [name for name in _DIGESTED if file_digest(folder / name) != manifest["files"][name]]
+    stored = manifest["files"]
+    names = [*_DIGESTED, *(name for name in stored if Path(name).parent == Path("assets"))]
+    changed = [name for name in names if file_digest(folder / name) != stored[name]]
     if changed:
         raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
     return manifest
+
+
+def contents(folder: Path) -> set[str]:
+    """The files and folders that belong to the export in `folder`."""
+    found = {*_DIGESTED, *_OTHER_CONTENTS}
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # It may be damaged.
+        found.update(json.loads((folder / MANIFEST).read_bytes())["files"])
+    return found
 
 
 def check_path(folder: Path) -> None:
@@ -63,3 +74,16 @@ def damaged(folder: Path, cause: object) -> CertificationError:
         f"The export at {folder} is damaged: {cause}. Copy it again from its source, or export "
         "the model again."
     )
+
+
+def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
+    """The network, in the oldest format that can hold it."""
+    if isinstance(network, OpaqueNetwork):
+        graph = network.graph
+        opaque = {"digest": graph.digest, "head": graph.head, "classes": graph.classes}
+        return {"format_version": 2, "opaque": opaque}
+    return {
+        "format_version": 1,
+        "blueprint": network.blueprint.to_config(),
+        "provenance": network.provenance and network.provenance.to_config(),
+    }

@@ -7,24 +7,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.network import Network
-from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.layers.column_features import NO_CATEGORY
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.interface import Tensors
 from tfpacbayes.serving.signatures import Signature, build_module
 
-_PROBES_PER_SCALE = 8
-_PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)
 _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
 _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal the mean network.
 _REPEATS = 1024
@@ -32,7 +28,7 @@ _FALSE_ALARM = 1e-9
 
 
 def graph_mismatches(
-    served: Mapping[str, Signature], claim: Claim, examples: Inputs | None
+    served: Mapping[str, Signature], claim: Claim[Any], examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
     network, certificate = claim.network, claim.certificate
@@ -45,10 +41,13 @@ def graph_mismatches(
         yield "its graph serves another certificate"
 
     rng, schema = np.random.default_rng(0), network.schema
-    probes = _probes(network, rng)
+    probes = claim.probes(rng)
     rows = probes if examples is None else np.concatenate([probes, examples])
+    if not len(rows):
+        return
     x = interface.as_arguments(rows, schema)
-    x = {name: _with_plain_text(values) for name, values in x.items()}
+    if schema.columns:
+        x = {name: _with_plain_text(values) for name, values in x.items()}
     seed = tf.constant(rng.integers(-(2**31), 2**31, 2, np.int32))
     repeatable = {"mean": x, "seeded": {**x, "seed": seed}}
     if certificate.deterministic:
@@ -75,29 +74,6 @@ def _noise_mismatches(
         yield "its signature 'serving_default' is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield "its signature 'serving_default' repeats its noise"
-
-
-def _probes(network: Network, rng: np.random.Generator) -> Inputs:
-    """Noise at several scales, that every Embedding can look up and that suits a table."""
-    blueprint = network.blueprint
-    tokens = min(spec.settings.get("input_dim", math.inf) for spec in blueprint.layers)
-    shape = (_PROBES_PER_SCALE, *blueprint.input_shape)
-    scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
-    probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
-    columns = network.schema.columns
-    if columns:
-        fitted = network.weights[blueprint.nodes[0].layer]
-        categorical = np.array([column.categorical for column in columns])
-        if not categorical.all():
-            probes[:, ~categorical] = fitted["centre"] + fitted["spread"] * rng.normal(
-                size=(len(probes), len(fitted["centre"]))
-            )
-        for position, codes in zip(
-            np.flatnonzero(categorical), fitted.get("vocabulary", ()), strict=True
-        ):
-            probes[:, position] = rng.choice([*codes[codes != NO_CATEGORY], 0], len(probes))
-        probes[-1] = MISSING
-    return probes
 
 
 def _with_plain_text(values: tf.Tensor) -> tf.Tensor:

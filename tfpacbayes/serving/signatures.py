@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -15,7 +15,7 @@ from tfpacbayes.serving.claims.claim import Claim
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
-def build_module(claim: Claim) -> tuple[tf.Module, dict[str, Signature]]:
+def build_module(claim: Claim[Any]) -> tuple[tf.Module, dict[str, Signature]]:
     """Returns the module to save, and its signatures by name."""
     graph, schema = claim.predictor().graph(), claim.network.schema
     module = tf.Module()

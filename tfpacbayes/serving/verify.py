@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -53,7 +54,7 @@ def verify(
     if x is None and y is not None:
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
-    _, claim = read_export(folder)
+    claim = read_export(folder)
     census = None if x is None else _certified_census(claim, x, y)
     examples = next(census.batches()).x[:_EXAMPLES_AS_PROBES] if census else None
     try:
@@ -75,7 +76,7 @@ def verify(
     return claim.certificate
 
 
-def _certified_census(claim: Claim, x: GivenInputs, y: GivenLabels) -> Census:
+def _certified_census(claim: Claim[Any], x: GivenInputs, y: GivenLabels) -> Census:
     network, certificate = claim.network, claim.certificate
     sample = network.sample(frames.encoded(x, network.schema), y)
     census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)

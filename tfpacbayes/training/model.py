@@ -56,6 +56,8 @@ class BayesianModel(tf_keras.Model):
     provenance: Provenance | None = None
     # How many designs this one is known to be chosen from. Its certificates pay for them.
     candidates: int = 1
+    # Set for a model whose hold-out certificate is about its prior's centre, until it is trained.
+    predicts_at_centre: bool = False
     _monitor: Monitor | None = None
     _stem: Stem
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
@@ -64,7 +66,8 @@ class BayesianModel(tf_keras.Model):
     def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
         x = args[0] if args else None
-        with noise.one_draw():
+        at_centre = self.predicts_at_centre and not kwargs.get("training")
+        with noise.one_draw(), noise.at_centre(at_centre):
             if isinstance(x, dict) and feeding.FEATURES in x:
                 return self._stem.finish(x[feeding.FEATURES], kwargs.get("training"))
             if is_frame(x):
@@ -140,6 +143,7 @@ class BayesianModel(tf_keras.Model):
         self.learn_class_names(arguments.get("x"), arguments.get("y"))
         arguments = fit_arguments.prepared(arguments, self.schema)
         self._count(arguments)
+        self._leave_the_centre()
         if not getattr(self.loss, "gradient_penalty", 0):  # A penalty needs the inputs themselves.
             arguments = feeding.with_stem_outputs(arguments, self._stem)
         arguments = feeding.streamed_if_large(arguments)
@@ -167,6 +171,7 @@ class BayesianModel(tf_keras.Model):
     ) -> Any:
         """As in Keras. n must be known from `fit`, or from the loss."""
         self._require_sample_size(self._compiled_monitor().sample_size.numpy())
+        self._leave_the_centre()
         return super().train_on_batch(
             *packing.as_examples(self.encode(x), y, self.schema), *args, **kwargs
         )
@@ -219,6 +224,7 @@ class BayesianModel(tf_keras.Model):
             "provenance": self.provenance and self.provenance.to_config(),
             "candidates": self.candidates,
             "class_names": self.class_names,
+            "predicts_at_centre": self.predicts_at_centre,
         }
 
     @classmethod
@@ -229,6 +235,7 @@ class BayesianModel(tf_keras.Model):
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
         model.candidates = config["candidates"]
         model.class_names = config.get("class_names")
+        model.predicts_at_centre = config.get("predicts_at_centre", False)
         return model
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -241,6 +248,11 @@ class BayesianModel(tf_keras.Model):
         """True on one GPU. On a CPU our own kernels are quicker, and several replicas fail."""
         distributed = self.distribute_strategy.num_replicas_in_sync > 1
         return bool(tf.config.list_logical_devices("GPU")) and not (distributed or self.run_eagerly)
+
+    def _leave_the_centre(self) -> None:
+        if self.predicts_at_centre:
+            self.predicts_at_centre = False
+            self.predict_function = self.test_function = None  # They were traced at the centre.
 
     def _compiled_monitor(self) -> Monitor:
         if self._monitor is None:

@@ -31,7 +31,7 @@ _SCAN_STDDEVS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> Inspection:
     """The record of an `Analysis`."""
-    network = read_export(exported.path)[1].network
+    network = read_export(exported.path).network
     histograms: dict[str, Histograms] = {}
     sparsity: dict[str, LayerSparsity] = {}
     for spec, values in zip(network.blueprint.layers, network.weights, strict=True):

@@ -7,12 +7,13 @@ from tfpacbayes.certification.certify_linear_nll import mean_nll_bound, terms_of
 from tfpacbayes.certification.predictors.projected import Projected
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.serving.claims.claim import Claim, Served
+from tfpacbayes.serving.claims.bayesian import BayesianClaim
+from tfpacbayes.serving.claims.claim import Served
 
 _ROUNDING = 1e-6  # Of float32's exp on another processor.
 
 
-class AlquierClaim(Claim):
+class AlquierClaim(BayesianClaim):
     """Its observed loss has a closed form, so it is computed again and not sampled."""
 
     def predictor(self) -> Randomised:

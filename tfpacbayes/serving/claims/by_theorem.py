@@ -1,13 +1,15 @@
-"""Which claim belongs to which theorem."""
+"""Which claim belongs to which theorem, for a network with a posterior."""
 
 from __future__ import annotations
 
 from tfpacbayes.serving.claims.alquier import AlquierClaim
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claims.bayesian import BayesianClaim
+from tfpacbayes.serving.claims.binomial import BinomialClaim
 from tfpacbayes.serving.claims.maurer import MaurerClaim
 from tfpacbayes.serving.claims.rivasplata import RivasplataClaim
 
-CLAIMS: dict[str, type[Claim]] = {
+CLAIMS: dict[str, type[BayesianClaim]] = {
+    "binomial": BinomialClaim,
     "alquier": AlquierClaim,
     "maurer": MaurerClaim,
     "rivasplata": RivasplataClaim,

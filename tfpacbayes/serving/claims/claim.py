@@ -6,20 +6,23 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.maurer import chernoff
-from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.measures import Error
 from tfpacbayes.certification.measuring import Labeller, tally, with_progress
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors.predictor import Predictor
+from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.training.loss import PacBayesLoss
-from tfpacbayes.training.model import BayesianModel
 
+AnyNetwork = TypeVar("AnyNetwork", Network, OpaqueNetwork)
 # From a number of passes to the predictions of the stored graph.
 Served = Callable[[int], Labeller]
 
@@ -33,16 +36,16 @@ _TERM_NAMES = {"kl": "KL", "selection_nats": "selection cost"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Claim(abc.ABC):
-    """A subclass needs `predictor` and `terms`. The other methods suit a bound on the error."""
+class Claim(abc.ABC, Generic[AnyNetwork]):
+    """What `export`, `load` and `verify` need to know of a theorem."""
 
-    network: Network
+    network: AnyNetwork
     certificate: Certificate
 
     @classmethod
-    def about(cls, model: KerasModel, certificate: Certificate) -> Claim:
+    @abc.abstractmethod
+    def about(cls, model: KerasModel, certificate: Certificate) -> Claim[AnyNetwork]:
         """The claim about a model that is to be exported."""
-        return cls(audit(model), certificate)
 
     @abc.abstractmethod
     def predictor(self) -> Predictor:
@@ -52,11 +55,13 @@ class Claim(abc.ABC):
     def terms(self) -> dict[str, float]:
         """The fields of the evidence that follow from the network, computed again."""
 
-    def as_model(self, stored: BayesianModel) -> KerasModel:
-        """What `load` returns, given the model that the export's variables make."""
-        stored.candidates = self.certificate.candidates
-        stored.compile(optimizer="adam", loss=PacBayesLoss(delta=self.certificate.delta))
-        return stored
+    @abc.abstractmethod
+    def as_model(self) -> KerasModel:
+        """What `load` returns."""
+
+    @abc.abstractmethod
+    def probes(self, rng: np.random.Generator) -> Inputs:
+        """Made-up rows on which to compare two graphs of the network."""
 
     def mismatches(self) -> list[str]:
         """Lists what differs between the two, as far as that shows without the data."""

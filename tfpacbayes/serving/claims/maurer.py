@@ -9,10 +9,11 @@ from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.certification.predictors.vote import Vote
 from tfpacbayes.certification.selection import selection_nats
-from tfpacbayes.serving.claims.claim import Claim, Served
+from tfpacbayes.serving.claims.bayesian import BayesianClaim
+from tfpacbayes.serving.claims.claim import Served
 
 
-class MaurerClaim(Claim):
+class MaurerClaim(BayesianClaim):
     """Its KL and its selection cost follow from the stored variables."""
 
     def predictor(self) -> Randomised:

@@ -8,18 +8,19 @@ import keras
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.drawn_model import drawn_model, posterior_of
+from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.fixed import Fixed
 from tfpacbayes.certification.selection import selection_nats
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.serving.claims.bayesian import BayesianClaim
 from tfpacbayes.serving.claims.claim import Claim
-from tfpacbayes.training.model import BayesianModel
 
 
-class RivasplataClaim(Claim):
+class RivasplataClaim(BayesianClaim):
     """The export stores the posterior, so that anyone can repeat the draw."""
 
     @classmethod
-    def about(cls, model: KerasModel, certificate: Certificate) -> Claim:
+    def about(cls, model: KerasModel, certificate: Certificate) -> Claim[Network]:
         return cls(posterior_of(model, certificate.draw_seed), certificate)
 
     def predictor(self) -> Fixed:
@@ -38,5 +39,5 @@ class RivasplataClaim(Claim):
             ),
         }
 
-    def as_model(self, stored: BayesianModel) -> keras.Model:
+    def as_model(self) -> keras.Model:
         return drawn_model(self.network, self.certificate.draw_seed)

@@ -1,0 +1,91 @@
+"""How many examples a bound would take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from scipy import stats
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.flat_fields import evidence_from
+from tfpacbayes.bounds.theorems.binomial import clopper_pearson
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
+from tfpacbayes.checks import check_delta
+
+_MOST_EXAMPLES = 10**10
+
+
+def examples_needed(
+    expected_error: float, bound: float, *, delta: float = 0.05, probability: float = 0.5
+) -> int:
+    """How many unseen examples to label, for `certify_holdout` to reach a bound.
+
+    Decide the number first. Adding examples until the bound is met is not covered by `delta`.
+
+    ```python
+    examples_needed(expected_error=0.02, bound=0.03)  # 846
+    ```
+
+    Args:
+        expected_error: What you believe the model's true error to be.
+        bound: The error bound that you want.
+        delta: The probability that the bound may fail.
+        probability: How likely the bound should be reached, if your belief is right. The default
+            allows for the expected number of mistakes; 0.9 also allows for bad luck.
+
+    Raises:
+        ValueError: No number of examples would do.
+    """
+    check_delta(delta)
+    if not 0 <= expected_error < bound < 1:
+        raise ValueError(
+            f"Expected 0 <= expected_error < bound < 1, such as 0.02 and 0.03, received "
+            f"{expected_error!r} and {bound!r}. No bound can be below the model's own error."
+        )
+    if not 0.5 <= probability < 1:
+        raise ValueError(f"Expected a probability from 0.5 to below 1, received {probability!r}.")
+
+    def size_for(mistakes: int) -> int | None:
+        return _least(lambda n: clopper_pearson(mistakes, n, delta) <= bound, MIN_SAMPLE_SIZE)
+
+    def allows_enough(mistakes: int) -> bool:
+        size = size_for(mistakes)
+        if size is None:
+            return True
+        likely = stats.binom.ppf(probability, size, expected_error)
+        return bool(mistakes >= max(likely, size * expected_error))
+
+    size = size_for(_least(allows_enough, 0) or 0)
+    if size is None:
+        raise ValueError(
+            f"That would take more than {_MOST_EXAMPLES:,} examples. Choose a larger bound."
+        )
+    return size
+
+
+def counted_examples_for(certificate: Certificate, bound: float) -> int | None:
+    """The sample size at which the same observed error and KL would give `bound`, if any does."""
+    passes = certificate.draws // certificate.sample_size
+    forfeit_rate = certificate.forfeits / certificate.sample_size
+
+    def reaches(size: int) -> bool:
+        forfeits = math.floor(size * forfeit_rate)
+        counts = {"sample_size": size, "draws": size * passes, "forfeits": forfeits}
+        larger = evidence_from(counts, certificate.evidence)
+        return larger.error_bound(certificate.spent_delta) <= bound
+
+    return _least(reaches, certificate.sample_size + 1)
+
+
+def _least(holds: Callable[[int], bool], start: int) -> int | None:
+    """By bisection, the first number from `start` on for which something holds."""
+    low, high = start - 1, start
+    while not holds(high):
+        if high > _MOST_EXAMPLES:
+            return None
+        low, high = high, 2 * high + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high

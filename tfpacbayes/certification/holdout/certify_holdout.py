@@ -1,0 +1,214 @@
+"""Issues a certificate for any trained Keras model, from examples that it never saw."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import keras
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems.binomial import Binomial
+from tfpacbayes.certification import assumptions
+from tfpacbayes.certification.case import refusing_bad_options
+from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.holdout.independence import check_independence
+from tfpacbayes.certification.holdout.model_interface import ModelInterface, find_interface
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.overlap import fingerprints_of, refuse_overlap
+from tfpacbayes.certification.measures import Error
+from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.predictors.opaque import Opaque
+from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.data import tf_data
+from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.columns import Column
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.provenance import Converted
+
+TrainingData: TypeAlias = "tuple[GivenInputs, GivenLabels] | tf.data.Dataset"
+
+
+def certify_holdout(
+    net: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
+    *,
+    delta: float = 0.05,
+    training_data: TrainingData | None = None,
+    class_names: Sequence[str] | None = None,
+    columns: Sequence[tuple[str, bool]] | None = None,
+    candidates: int = 1,
+    natural_duplicates: bool = False,
+    progress: bool | None = None,
+) -> Certificate:
+    """Bounds the error of a trained model, exactly as it is, by the exact binomial bound.
+
+    The examples must have had no part in making the model: not in its training, its early
+    stopping, its preprocessing, or the choice of this model over another.
+
+    ```python
+    certificate = certify_holdout(net, x_test, y_test, training_data=(x_train, y_train))
+    export(net, certificate, "saved_models/mine")
+    ```
+
+    Args:
+        net: A trained classifier from Keras 3 or tf_keras, with any layers. It gives a score for
+            each class, or ends in `Dense(1)` or one sigmoid.
+        x: The held-out inputs, as `net` takes them, or a finite `tf.data.Dataset` of (inputs,
+            labels). They hold numbers or text, and all examples have one shape.
+        y: Integer, one-hot or text labels, unless `x` is a dataset.
+        delta: The probability that the bound fails.
+        training_data: The pair `(x, y)`, or the dataset, that `net` was trained on. An example
+            that is in both is then refused.
+        class_names: The labels, in the order of the outputs. By default, text labels are sorted.
+        columns: If `x` is a table, `read_data`'s `columns`. An export then takes them by name.
+        candidates: How many models these examples have been used to compare.
+        natural_duplicates: Declares that equal examples arose independently, so that each counts
+            and some may equal a training example.
+        progress: Whether to show a progress bar. By default, only in a terminal or a notebook.
+
+    Raises:
+        CertificationError: A prediction depends on chance or on its batch, the model has seen an
+            example, or something else cannot be accounted for.
+    """
+    with refusing_bad_options():
+        check_delta(delta)
+        check_count("candidates", candidates, minimum=1)
+    candidates = int(candidates)
+    network = _traced(net, x, y, class_names, columns)
+    sample = _sample(net, network, x, y)
+    census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    _refuse_seen_examples(net, network, sample, training_data, census.natural_duplicates)
+    predictor = Opaque(network)
+    check_independence(predictor.outputs, next(census.batches()).x)
+    with predictor.labeller(passes=1, seed=0) as labeller:
+        mistakes = tally(Error(), labeller, with_progress(census, 1, progress)).losses.sum()
+    certificate = Certificate(
+        evidence=Binomial(
+            sample_size=census.size,
+            selection_nats=math.log(candidates),
+            empirical_error=census.counted_error(mistakes, passes=1),
+        ),
+        delta=float(delta),
+        classes=network.classes,
+        assumptions=_assumptions(network.interface, candidates, census.natural_duplicates),
+        hashes=network.hashes(census.digest),
+        candidates=candidates,
+        natural_duplicates=census.natural_duplicates,
+        interface=network.interface.to_config(),
+    )
+    for text in certificate.baseline_warnings(census.class_counts):
+        warnings.warn(text, stacklevel=2)
+    return certificate
+
+
+def _traced(
+    net: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels,
+    class_names: Sequence[str] | None,
+    columns: Sequence[tuple[str, bool]] | None,
+) -> OpaqueNetwork:
+    if not isinstance(net, keras.Model | tf_keras.Model) or not net.built:
+        raise CertificationError(
+            f"Expected a trained model from Keras 3 or tf_keras, received a {type(net).__name__} "
+            "that is none. Train it first, or load one with keras.saving.load_model."
+        )
+    if isinstance(net, Converted) and not getattr(net, "predicts_at_centre", False):
+        raise CertificationError(
+            "This model is Bayesian, so its predictions depend on chance. Use certify, or "
+            "certify_draw for one plain network."
+        )
+    interface = find_interface(net, x)
+    if columns is not None and interface.columns is None:
+        interface = dataclasses.replace(interface, columns=_numeric_columns(columns, interface))
+    network = OpaqueNetwork.of(net, interface)
+    if OpaqueNetwork.of(net, interface).graph.digest != network.graph.digest:
+        raise CertificationError(
+            "The model's predictions depend on chance: its Python code computes something else "
+            "each time that it is called. Keep random numbers and counters out of `call`."
+        )
+    if class_names is None:
+        class_names = getattr(net, "class_names", None)
+    names = checked_names(class_names, network.classes) or names_among(x, y, network.classes)
+    return OpaqueNetwork(network.graph, dataclasses.replace(interface, class_names=names))
+
+
+def _numeric_columns(
+    columns: Sequence[tuple[str, bool]], interface: ModelInterface
+) -> tuple[Column, ...]:
+    categorical = [name for name, holds_categories in columns if holds_categories]
+    if categorical:
+        raise CertificationError(
+            f"The columns {categorical[:10]} hold categories, but the model takes numbers. Encode "
+            "them as you did for training, or leave them out with --ignore."
+        )
+    shapes = [item.shape for item in interface.inputs]
+    if interface.structure != "one" or shapes != [(len(columns),)]:
+        raise CertificationError(
+            f"The model takes inputs of shape {', '.join(map(str, shapes))}, but the table has "
+            f"{len(columns)} columns besides its label. Leave some out with --ignore, or give "
+            "arrays in an .npz file."
+        )
+    return tuple(Column(name, False) for name, _ in columns)
+
+
+def _sample(net: KerasModel, network: OpaqueNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
+    for layer in net.layers:
+        if allow_list.kind_of(layer) == "Columns":
+            x = layer.encode(x)
+    return network.sample(x, y)
+
+
+def _refuse_seen_examples(
+    net: KerasModel,
+    network: OpaqueNetwork,
+    held_out: Sample,
+    training_data: TrainingData | None,
+    natural_duplicates: bool,
+) -> None:
+    split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
+    if split:
+        examples = fingerprints_of(held_out, with_labels=True)
+        refuse_overlap(examples, split.fingerprints, natural_duplicates=natural_duplicates)
+    if training_data is None:
+        return
+    if is_dataset(training_data):
+        violations = tf_data.violations(training_data)
+        if violations:
+            raise CertificationError("training_data cannot show an overlap.", *violations)
+        training_data = (training_data, None)
+    if not isinstance(training_data, tuple | list) or len(training_data) != 2:
+        raise CertificationError("Expected training_data to be a pair (x, y), or a dataset.")
+    refuse_overlap(
+        fingerprints_of(held_out, with_labels=False),
+        fingerprints_of(_sample(net, network, *training_data), with_labels=False),
+        natural_duplicates=natural_duplicates,
+    )
+
+
+def _assumptions(
+    interface: ModelInterface, candidates: int, natural_duplicates: bool
+) -> tuple[str, ...]:
+    found = [
+        *assumptions.ABOUT_THE_DATA,
+        "The model never saw these examples: not in training, early stopping or tuning.",
+        "No other model was tried on these examples, and their number was fixed in advance.",
+    ]
+    if candidates > 1:
+        found[-1] = f"At most {candidates:,} models were tried on these examples."
+    if any(item.dtype == "float64" for item in interface.inputs):
+        found.append("Inputs are rounded to float32, as the export takes them.")
+    if natural_duplicates:
+        found.append(assumptions.NATURAL_DUPLICATES)
+    return tuple(found)

@@ -1,0 +1,124 @@
+"""Any Keras classifier as certification sees it: rows in, classes out, and digests."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.certification.holdout.model_interface import ModelInterface
+from tfpacbayes.data import packing, text_codes
+from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.digests import json_digest
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.opaque import OpaqueGraph, trace_opaque
+from tfpacbayes.layers import input_part
+
+
+@dataclasses.dataclass(frozen=True)
+class OpaqueNetwork:
+    """It offers what `Network` does for counting, exporting and verifying."""
+
+    graph: OpaqueGraph
+    interface: ModelInterface
+    split = None  # Nothing records which examples it has seen.
+
+    @classmethod
+    def of(cls, model: KerasModel, interface: ModelInterface) -> OpaqueNetwork:
+        """Traces a model. It takes float32 for every number, as each export does."""
+
+        def pack(*batches: tf.Tensor) -> Any:
+            typed = {
+                item.name: batch if item.dtype == "string" else tf.cast(batch, item.dtype)
+                for item, batch in zip(interface.inputs, batches, strict=True)
+            }
+            if interface.structure == "dict":
+                return typed
+            return list(typed.values()) if interface.structure == "list" else typed["x"]
+
+        specs = [
+            tf.TensorSpec([None, *item.shape], tf.string if item.dtype == "string" else tf.float32)
+            for item in interface.inputs
+        ]
+        return cls(trace_opaque(model, pack, specs), interface)
+
+    @property
+    def classes(self) -> int:
+        """The number of classes."""
+        return self.graph.classes
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The labels in the order of the outputs, if they are names."""
+        return self.interface.class_names
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """The rows that stand for its inputs."""
+        inputs = self.interface.inputs
+        texts = [item.name for item in inputs if item.dtype == "string"]
+        shapes = tuple(
+            (name, (*shape, text_codes.WIDTH) if name in texts else shape)
+            for name, shape, _ in inputs
+        )
+        several = self.interface.structure != "one"
+        packed_size = sum(int(np.prod(shape)) for _, shape in shapes)
+        return Schema(
+            input_shape=(packed_size,) if several else shapes[0][1],
+            inputs=shapes if several else None,
+            columns=self.interface.columns,
+            class_names=self.class_names,
+            text=text_codes.TextCodes(texts) if texts else None,
+        )
+
+    def hashes(self, data: str) -> Hashes:
+        """Digests of the graph with its interface, and of the variables. There is no prior."""
+        architecture = [self.graph.digest, self.graph.head, self.interface.to_config()]
+        return Hashes(
+            json_digest(architecture), json_digest(None), self.graph.variables_digest(), data
+        )
+
+    def sample(self, x: GivenInputs, y: GivenLabels) -> Sample:
+        """Examples as this network takes them."""
+        if self.schema.text and is_dataset(x):
+            x = x.map(lambda inputs, *rest: (self._with_codes(inputs), *rest))
+        elif self.schema.text:
+            x = self._with_codes(x)
+        return packing.as_sample(x, y, self.schema, self.classes)
+
+    def outputs(self, x: tf.Tensor | Sequence[tf.Tensor]) -> tf.Tensor:
+        """The model's outputs for rows, or, if it takes text, for a batch of each input."""
+        inputs = self.schema.inputs
+        if isinstance(x, Sequence):
+            batches = list(x)
+        elif inputs:
+            batches = [input_part.compute(x, inputs=inputs, index=i) for i in range(len(inputs))]
+        else:
+            batches = [tf.where(x == MISSING, np.nan, x) if self.interface.columns else x]
+        return tf.nest.flatten(self.graph.function(*batches))[0]
+
+    def _with_codes(self, x: Any) -> Any:
+        """The same inputs, with codes in place of the texts."""
+        text, names = self.schema.text, [item.name for item in self.interface.inputs]
+        assert text is not None
+
+        def coded(part: Any) -> Any:
+            if not tf.is_symbolic_tensor(part):
+                return text.encode(part)
+            codes = tf.numpy_function(text.encode, [part], tf.float32)
+            return tf.ensure_shape(codes, part.shape.concatenate([text_codes.WIDTH]))
+
+        if not self.schema.inputs:
+            return coded(x)
+        if packing.is_frame(x):
+            x = {str(name): x[name] for name in x.columns}
+        parts = x if isinstance(x, Mapping) else dict(zip(names, x, strict=False))
+        return {name: coded(part) if name in text.names else part for name, part in parts.items()}

@@ -1,0 +1,46 @@
+"""Refuses held-out examples that the model was trained on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfpacbayes.bounds.theorems.binomial import clopper_pearson
+from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
+from tfpacbayes.data.sample import Sample
+from tfpacbayes.errors import CertificationError
+
+_FALSE_ALARM = 1e-6
+
+
+def fingerprints_of(sample: Sample, *, with_labels: bool) -> Fingerprints:
+    """Identifies each example, or else its inputs alone."""
+    found = [np.empty(0, np.uint64)]
+    for batch in sample.batches():
+        found.append(fingerprints(batch.x, batch.y if with_labels else np.zeros_like(batch.y)))
+    return np.concatenate(found)
+
+
+def refuse_overlap(
+    held_out: Fingerprints, trained_on: Fingerprints, *, natural_duplicates: bool
+) -> None:
+    """Raises CertificationError if both hold an example, and that is no declared coincidence."""
+    overlap = int(np.isin(held_out, trained_on).sum())
+    if not overlap:
+        return
+    found = f"{overlap:,} of the {len(held_out):,} examples overlap with the training data"
+    if not natural_duplicates:
+        raise CertificationError(
+            f"{found}, so the model has seen them. Certify on examples that were set aside before "
+            "training. If independent examples can be equal, as with a few discrete features, pass "
+            "natural_duplicates=True (in the shell, --natural_duplicates)."
+        )
+    # A new example meets an equal one by chance about as often as a training example does.
+    _, counts = np.unique(trained_on, return_counts=True)
+    with_a_twin = int(counts[counts > 1].sum())
+    by_chance = clopper_pearson(with_a_twin, len(trained_on), _FALSE_ALARM)
+    if 1 - clopper_pearson(len(held_out) - overlap, len(held_out), _FALSE_ALARM) > by_chance:
+        raise CertificationError(
+            f"{found}. That is too many for natural duplicates, as only {with_a_twin:,} of the "
+            f"{len(trained_on):,} training examples equal another. Certify on examples that were "
+            "set aside before training."
+        )

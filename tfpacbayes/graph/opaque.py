@@ -1,0 +1,158 @@
+"""Any Keras model in inference, as one graph that is digested but not taken apart."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.digests import json_digest
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.blueprint import Head
+from tfpacbayes.graph.fixedness import check_fixed, operations_behind
+from tfpacbayes.graph.graph_digest import graph_digest
+from tfpacbayes.graph.keras_types import KerasModel
+
+_RESHAPING = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "EnsureShape")
+_LINEAR = ("MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "AddV2")
+
+
+@dataclasses.dataclass(frozen=True)
+class OpaqueGraph:
+    """A traced model.
+
+    Attributes:
+        function: From a batch of each input to one row of outputs for each example.
+        variables: All that its outputs depend on.
+        resources: What else must be stored with it, such as vocabularies.
+        digest: Of all that defines it, except the values of the variables.
+        head: What the outputs are.
+        classes: The number of classes.
+    """
+
+    function: tf.types.experimental.ConcreteFunction
+    variables: Sequence[tf.Variable]
+    resources: Sequence[object]
+    digest: str
+    head: Head
+    classes: int
+
+    def variables_digest(self) -> str:
+        """The SHA-256 of the variables as they are now."""
+        return json_digest([_tensor_digest(variable) for variable in self.variables])
+
+
+def trace_opaque(
+    model: KerasModel, pack: Callable[..., Any], specs: Sequence[tf.TensorSpec]
+) -> OpaqueGraph:
+    """Traces `model(pack(*inputs), training=False)`. It runs nothing, and changes nothing.
+
+    Raises:
+        CertificationError: The graph is not one fixed classifier.
+    """
+
+    def outputs(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        found = tf.nest.flatten(model(pack(*inputs), training=False))
+        return [tf.cast(t[:, None] if t.shape.rank == 1 else t, tf.float32) for t in found]
+
+    try:
+        # Keras converts the code of users' own layers itself, if that is allowed here.
+        function = tf.function(outputs).get_concrete_function(*specs)
+    except Exception as error:  # The model's own code can raise anything.
+        raise CertificationError(
+            f"The model cannot be traced by TensorFlow on inputs like {list(specs)}: "
+            f"{str(error).strip()[-600:]}\nPass the examples as you would to its predict()."
+        ) from error
+    check_fixed(function)
+    units = _units(function.outputs)
+    tables = _tables(model, function)
+    constants = [tensor for tensor in function.captured_inputs if tensor.dtype != tf.resource]
+    digest = json_digest(
+        [
+            graph_digest(function.graph.as_graph_def()),
+            [*map(_tensor_digest, constants)],
+            [*map(_table_digest, tables)],
+        ]
+    )
+    head = _head(function.outputs[0], units)
+    needed = operations_behind(function.outputs)
+    read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
+    variables = [variable for variable in function.variables if id(variable.handle) in read]
+    idle = [variable for variable in function.variables if id(variable.handle) not in read]
+    return OpaqueGraph(function, variables, [*tables, *idle], digest, head, max(2, units))
+
+
+def _units(outputs: Sequence[tf.Tensor]) -> int:
+    shapes = [output.shape for output in outputs]
+    if len(shapes) != 1 or shapes[0].rank != 2 or not shapes[0][1]:
+        raise CertificationError(
+            f"Expected one output with a value for each class, received the shapes {shapes}. Keep "
+            "the output for the classes, and end it with a Dense layer on a flat input."
+        )
+    return int(shapes[0][1])
+
+
+def _head(output: tf.Tensor, units: int) -> Head:
+    """Read from the graph, because the threshold must not depend on the examples."""
+    while output.op.type in _RESHAPING or _only_adds_an_axis(output.op):
+        output = output.op.inputs[0]
+    if units > 1:
+        return "softmax" if output.op.type == "Softmax" else "logits"
+    if output.op.type == "Sigmoid":
+        return "sigmoid"
+    if output.op.type in _LINEAR:
+        return "logits"
+    raise CertificationError(
+        "It is unclear whether the single output is a logit or a probability. End the model with "
+        "Dense(1) or Dense(1, activation='sigmoid'), or give it one output for each class."
+    )
+
+
+def _only_adds_an_axis(operation: tf.Operation) -> bool:
+    """Or drops one, as `outputs[:, 0]` does."""
+    if operation.type != "StridedSlice":
+        return False
+    sizes = [
+        tensor.shape[1:].num_elements() for tensor in (operation.inputs[0], *operation.outputs)
+    ]
+    return bool(sizes[0] == sizes[1])
+
+
+def _tables(model: KerasModel, function: tf.types.experimental.ConcreteFunction) -> list[object]:
+    """The resources other than variables that the function reads, in its order."""
+    variables = {id(variable.handle) for variable in function.variables}
+    handles = [
+        tensor
+        for tensor in function.captured_inputs
+        if tensor.dtype == tf.resource and id(tensor) not in variables
+    ]
+    if not handles:
+        return []
+    owners = {
+        id(part.resource_handle): part
+        for part in tf.train.TrackableView(model).descendants()
+        if isinstance(part, tf.saved_model.experimental.TrackableResource)
+    }
+    if any(id(handle) not in owners for handle in handles):
+        raise CertificationError(
+            "The model reads a table that none of its layers holds, so it cannot be exported. "
+            "Make the table an attribute of the layer that uses it."
+        )
+    return [owners[id(handle)] for handle in handles]
+
+
+def _table_digest(table: Any) -> object:
+    if not hasattr(table, "export"):  # A tokeniser, say, which is made once and never changes.
+        return type(table).__name__
+    keys, values = (tensor.numpy().tolist() for tensor in table.export())
+    return json_digest(sorted(map(repr, zip(keys, values, strict=True))))
+
+
+def _tensor_digest(tensor: tf.Tensor | tf.Variable) -> str:
+    values = np.asarray(tensor.numpy())
+    content = repr(values.tolist()).encode() if tensor.dtype == tf.string else values.tobytes()
+    return f"{tensor.dtype.name}{list(values.shape)}{hashlib.sha256(content).hexdigest()}"

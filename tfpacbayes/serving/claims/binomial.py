@@ -1,0 +1,32 @@
+"""The hold-out claim about the network that a learned prior is centred on."""
+
+from __future__ import annotations
+
+import math
+
+from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.serving.claims.bayesian import BayesianClaim
+
+
+class BinomialClaim(BayesianClaim):
+    """The export keeps the prior and its split, so the loaded model can go on training."""
+
+    def predictor(self) -> Fixed:
+        return Fixed.at_centre(self.network)
+
+    def terms(self) -> dict[str, float]:
+        return {
+            "selection_nats": math.log(self.certificate.candidates),
+            "may_forfeit": not self.certificate.natural_duplicates,
+        }
+
+    def mismatches(self) -> list[str]:
+        if self.network.split is None:
+            return ["nothing records which examples it has seen"]
+        return super().mismatches()
+
+    def as_model(self) -> KerasModel:
+        model = super().as_model()
+        model.predicts_at_centre = True
+        return model
