@@ -9,7 +9,7 @@ export TFPACBAYES_SHARED
 .PHONY: run test lint install
 
 run: install
-	$(BIN)/tfpacbayes run --data=digits --overwrite
+	$(BIN)/tfpacbayes run --data=digits --method=all --overwrite
 
 test: install
 	$(BIN)/python -m pytest -n 2 $(PYTEST_ARGS)

@@ -10,8 +10,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import tfpacbayes as pb
-from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.recipes.default_network import default_network
 
 
 def command(*arguments, cwd=None):
@@ -23,11 +21,11 @@ def command(*arguments, cwd=None):
 def test_run_and_verify_on_digits(tmp_path):
     result = command("run", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    stages = "ExampleGen ExampleGen Validator Tuner Trainer Certifier Analyzer Evaluator Reporter"
+    stages = "ExampleGen Validator Tuner Trainer Certifier Evaluator Reporter"
     assert result.stderr.splitlines() == [f"Running {name}" for name in stages.split()]
     export = tmp_path / "runs" / "digits" / "model"
     certificate = pb.verify(export, *load_digits(return_X_y=True))
-    assert certificate.error_bound <= 0.12
+    assert certificate.error_bound <= 0.04
     assert result.stdout.startswith(str(certificate))
 
     program = [sys.executable, "-X", "importtime", "-m", "tfpacbayes.cli", "run"]
@@ -78,16 +76,6 @@ def test_analyze(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "image_shape", "value_range"),
-    [((28, 28), (28, 28, 1), 255), ((13, 200, 3), (13, 200, 3), None), ((4,), None, None)],
-)
-def test_the_default_network_fits_any_source(shape, image_shape, value_range):
-    examples = Examples(np.zeros((2, *shape)), np.arange(2))
-    net = default_network(Source("any", examples, None, 5, image_shape, value_range))
-    assert net(examples.x).shape == (2, 5)
-
-
-@pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         ([], 2, "Expected one of the commands"),
@@ -98,6 +86,10 @@ def test_the_default_network_fits_any_source(shape, image_shape, value_range):
         (["run", "--data="], 2, "--data is empty"),
         (["run", "--max_error=5"], 2, "0.05 for 5%"),
         (["run", "--trials=-1"], 2, "trials"),
+        (["run", "--method=svm"], 2, "spike-and-slab"),
+        (["certify"], 2, "one .keras file"),
+        (["certify", "net.keras"], 2, "needs --data"),
+        (["certify", "net.keras", "--data=digits"], 1, "no file net.keras"),
         (["verify"], 2, "folder of one export"),
         (["verify", "model", "--out=x"], 2, "does not take --out"),
         (["run", "--data=absent"], 1, "no data set, file or folder called 'absent'"),

@@ -1,17 +1,23 @@
 """Trains classifiers with a certified bound on their error, and checks such certificates.
 
 Usage:
-  tfpacbayes run [--data=DATA] [--label=COLUMN] [--categorical=A,B] [--ignore=A,B]
-                 [--model=FILE] [--public_weights] [--out=DIR] [--trials=N]
-                 [--max_error=E] [--seed=N] [--overwrite] [--natural_duplicates]
-      Searches, trains and certifies, and writes DIR/report.html. If the bound is good enough,
-      pushes the SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
-  tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B]
+  tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights]
+                 [--trials=N] [--seed=N] [READING] [PUSHING]
+      Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
+      SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
+  tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
+                 [READING] [PUSHING]
+      The same for a model that is trained already, from examples that it never saw.
+  tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B] [--skip_unlabelled]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
                      [--model=FILE] [--raw] [--centered]
       Scans prior scales for vanishing and exploding gradients, with plots in DIR/analysis.
       Its figures are estimates, not certificates.
+
+READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelled]
+           [--natural_duplicates]
+PUSHING is [--out=DIR] [--max_error=E] [--overwrite]
 
 Exit status: 0 done, 1 refused or failed, 2 bad usage.
 """
@@ -32,6 +38,8 @@ from absl import app, flags
 from tfpacbayes import __version__, pipeline
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.recipes.methods import SHARES
+from tfpacbayes.pipeline.trained_model.stages import certify
 from tfpacbayes.readers.sources import read_data
 
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
@@ -40,13 +48,28 @@ _OURS = {"flag_values": _FLAGS}
 flags.DEFINE_string(
     "data",
     None,
-    "A CSV, TSV or .npz file, a folder of images by class or of IDX files, 'tfds:NAME', or "
-    "'digits' (bundled with scikit-learn; the default of run and analyze).",
+    "A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images by class or of IDX files, "
+    "'tfds:NAME', or 'digits' (from scikit-learn; the default of run and analyze).",
     **_OURS,
 )
 flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
 flags.DEFINE_list("categorical", [], "Columns whose numbers are categories.", **_OURS)
 flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
+flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
+flags.DEFINE_enum(
+    "method",
+    "best",
+    list(SHARES),
+    "holdout, learned, data-free or spike-and-slab; best (the default) runs the first two and all "
+    "runs all four, and they export the tightest.",
+    **_OURS,
+)
+flags.DEFINE_string(
+    "train_data", None, "What the model was trained on, so that an overlap is refused.", **_OURS
+)
+flags.DEFINE_list(
+    "class_names", [], "The labels in the order of the model's outputs; by default sorted.", **_OURS
+)
 flags.DEFINE_string(
     "model", None, "A Keras 3 .keras file of your network; for analyze, it gives logits.", **_OURS
 )
@@ -60,14 +83,12 @@ flags.DEFINE_string("out", None, "Where to write; by default runs/NAME, after th
 flags.DEFINE_integer(
     "seed",
     0,
-    "Fixes the whole run. Trying seeds and keeping the best bound is not covered by delta.",
+    "Fixes the whole run. In one folder, the bound pays for each seed that was tried.",
     lower_bound=0,
     upper_bound=2**31 - 1,
     **_OURS,
 )
-flags.DEFINE_integer(
-    "trials", 0, "Search this many models, and pay for it in the bound.", lower_bound=0, **_OURS
-)
+flags.DEFINE_integer("trials", 0, "Try this many settings for each method.", lower_bound=0, **_OURS)
 flags.DEFINE_float(
     "max_error", None, "Push only if the error bound is at most this, such as 0.05.", **_OURS
 )
@@ -83,15 +104,18 @@ flags.DEFINE_list(
 flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
 flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
-_RUN_FLAGS = (
-    "label", "categorical", "ignore", "model", "public_weights", "out", "trials", "max_error",
-    "seed", "overwrite", "natural_duplicates",
+_SHARED_FLAGS = (
+    "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "max_error",
+    "overwrite",
 )  # fmt: skip
-# For each command, how many arguments it takes and which flags.
+_RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
+_CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
+# For each command, what its one argument is, if it takes one, and which flags it takes.
 _COMMANDS = {
-    "run": (0, {"data", *_RUN_FLAGS}),
-    "verify": (1, {"data", "label", "ignore"}),
-    "analyze": (0, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
+    "run": (None, {"data", *_RUN_FLAGS}),
+    "certify": ("one .keras file", {"data", *_CERTIFY_FLAGS}),
+    "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled"}),
+    "analyze": (None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
 
@@ -109,7 +133,12 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
     quiet.silence()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    commands: dict[str, Callable[..., str]] = {"run": _run, "verify": _verify, "analyze": _analyze}
+    commands: dict[str, Callable[..., str]] = {
+        "run": _run,
+        "certify": _certify,
+        "verify": _verify,
+        "analyze": _analyze,
+    }
     try:
         # Libraries print too; standard output is for the summary alone.
         with contextlib.redirect_stdout(sys.stderr):
@@ -134,9 +163,9 @@ def _parse(argv: list[str]) -> list[str]:
     if not words or words[0] not in _COMMANDS:
         received = f", received {words[0]!r}" if words else ""
         raise app.UsageError(f"Expected one of the commands {', '.join(_COMMANDS)}{received}.")
-    count, allowed = _COMMANDS[words[0]]
-    if len(words) - 1 != count:
-        wanted = "the folder of one export" if count else "only flags"
+    argument, allowed = _COMMANDS[words[0]]
+    if len(words) != (2 if argument else 1):
+        wanted = argument or "only flags"
         raise app.UsageError(f"{words[0]} takes {wanted}, received {words[1:] or 'nothing'}.")
     for name in _FLAGS:
         if _FLAGS[name].present and name not in allowed:
@@ -147,6 +176,8 @@ def _parse(argv: list[str]) -> list[str]:
         raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
     if words[0] == "verify" and (_FLAGS.label or _FLAGS.ignore) and not _FLAGS.data:
         raise app.UsageError("--label and --ignore are about --data, which is absent.")
+    if words[0] == "certify" and not _FLAGS.data:
+        raise app.UsageError("certify needs --data: examples that the model never saw.")
     if _FLAGS.max_error is not None and not 0 < _FLAGS.max_error <= 1:
         raise app.UsageError(
             f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
@@ -163,7 +194,15 @@ def _help() -> str:
 
 def _run() -> str:
     options = {name: _FLAGS[name].value for name in _RUN_FLAGS}
-    result = pipeline.run(_FLAGS.data or "digits", **options)
+    return _summary(pipeline.run(_FLAGS.data or "digits", **options))
+
+
+def _certify(model: str) -> str:
+    options = {name: _FLAGS[name].value for name in _CERTIFY_FLAGS}
+    return _summary(certify(model, _FLAGS.data, **options))
+
+
+def _summary(result: pipeline.Result) -> str:
     if result.pushed is None:
         raise _NotPushedError(str(result), f"Not pushed. {result.reason}")
     return str(result)
@@ -175,18 +214,26 @@ def _verify(path: str) -> str:
     from tfpacbayes.serving.verify import verify
 
     if _FLAGS.data:
-        network = read_export(Path(path).expanduser()).network
+        claim = read_export(Path(path).expanduser())
+        network = claim.network
         names = network.class_names or tuple(map(str, range(network.classes)))
         schema = dataclasses.replace(network.schema, class_names=names)
-        source = read_data(_FLAGS.data, label=_FLAGS.label, ignore=_FLAGS.ignore, schema=schema)
-        examples = source.train
+        source = read_data(
+            _FLAGS.data,
+            label=_FLAGS.label,
+            ignore=_FLAGS.ignore,
+            skip_unlabelled=_FLAGS.skip_unlabelled,
+            schema=schema,
+        )
+        # As in `certify`, a model that was trained elsewhere has seen the training split.
+        examples = source.test if source.test and claim.certificate.interface else source.train
         certificate = verify(path, examples.x, examples.y)
         data = "The examples are those certified, and the error was measured again."
     else:
         certificate = verify(path)
         data = "The observed error and the count of examples were not checked: pass --data."
     model = (
-        "Verified: the KL and the bound follow from the stored variables, which the graph serves."
+        "Verified: the bound follows from its evidence, which is about the model that is served."
     )
     return f"{certificate}\n\n{model}\n{data}"
 

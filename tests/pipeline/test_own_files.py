@@ -10,15 +10,14 @@ from PIL import Image
 import tfpacbayes as pb
 from helpers import main
 from tfpacbayes.pipeline import components, example_gen
-from tfpacbayes.pipeline.recipes import default_recipe
-from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
-from tfpacbayes.pipeline.recipes.recipe import Job
+from tfpacbayes.pipeline.recipes.own_model import OwnModel
+from tfpacbayes.training.learners import own_network
 
 
 @pytest.fixture(autouse=True)
 def _quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(default_recipe, "_MAX_EPOCHS", 8)
+    monkeypatch.setattr(own_network, "_MAX_EPOCHS", 8)
     monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")
 
 
@@ -72,10 +71,7 @@ def test_many_declared_duplicates_are_warned_of():
 
 
 def front_of(source, tmp_path, public_weights=False):
-    recipe = OwnModelRecipe(tmp_path / "net.keras", public_weights=public_weights)
-    options = dict.fromkeys(("folder", "is_trial", "natural_duplicates", "seed", "verbose"))
-    net, _ = recipe.network(None, Job(source=source, **options))
-    return net.layers[1:-1]
+    return OwnModel.of(tmp_path / "net.keras", public_weights).network(source).layers[1:-1]
 
 
 def test_inputs_are_scaled_only_for_a_model_that_does_not_do_so(tmp_path):

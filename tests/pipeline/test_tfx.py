@@ -16,7 +16,8 @@ from small_recipe import Small
 from tfpacbayes import storage
 from tfpacbayes.digests import folder_digests
 from tfpacbayes.errors import DataError
-from tfpacbayes.pipeline import components, stages, tfx
+from tfpacbayes.pipeline import components, exporting, shared_stages, stages, tfx
+from tfpacbayes.pipeline.recipes.methods import Method
 from tfpacbayes.pipeline.tfx import run_fn
 
 ROWS = [{"b": [0.5, 1.5], "a": [7], "y": [0]}, {"b": [2.5, 3.5], "a": [8], "y": [1.0]}]
@@ -71,12 +72,12 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tfx")
     args = fn_args(folder, table(*blobs(600)), table(*blobs(50, 1)), max_error=1, delta=0.1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "DefaultRecipe", Quick)
+        patch.setattr(stages, "methods_of", lambda *_: [Method("quick", 1.0, Quick(), Quick(), 0)])
         # Other tests cover these, which take most of the time.
-        patch.setattr(components, "verify", lambda _: None)
+        patch.setattr(exporting, "verify", lambda _: None)
         patch.setattr(components, "_TEST_DRAWS", 1)
-        patch.setattr(stages, "_inspect", lambda *_: {})
-        patch.setattr(stages, "_report", lambda runner, *_: runner.out / "report.html")
+        patch.setattr(stages, "_analysed", lambda *_: None)
+        patch.setattr(shared_stages, "_report", lambda runner, *_: runner.out / "report.html")
         run_fn(args)
         yield args
 

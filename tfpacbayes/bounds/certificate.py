@@ -121,7 +121,9 @@ class Certificate:
         """What the bound follows from, in words."""
         rows = {"Examples counted": f"{self.sample_size:,}"}
         if self.forfeits:
-            rows["Copies"] = f"{self.forfeits:,} of the prior's examples, counted as mistakes"
+            rows["Copies"] = (
+                f"{self.forfeits:,} of the training side's examples, counted as mistakes"
+            )
         if self.delta_share < 1:
             rows["Share of delta"] = f"{self.delta_share:g}; other methods had the rest"
         return rows | self.evidence.figures(self.spent_delta)

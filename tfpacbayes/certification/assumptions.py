@@ -10,7 +10,7 @@ ABOUT_THE_DATA = (
     "The classes and any preprocessing were fixed without these examples.",
 )
 NOT_PICKED = "This certificate was not picked as the best of several."
-ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
+_ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
 NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
 
@@ -21,12 +21,15 @@ def assumptions(
     design = "The architecture, the kind of prior and its seed"
     if network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
-    found = [
-        *ABOUT_THE_DATA,
-        chosen(design, candidates),
-        NOT_PICKED,
-        ABOUT_THE_DRAWS,
-    ]
+    usual = (*ABOUT_THE_DATA, chosen(design, candidates), NOT_PICKED, _ABOUT_THE_DRAWS)
+    return usual + particular(network, "The prior", prior_fixed, natural_duplicates)
+
+
+def particular(
+    network: Network, learner: str, prior_fixed: bool, natural_duplicates: bool
+) -> tuple[str, ...]:
+    """What this network and the user's declarations add. `learner` is what saw its split."""
+    found = []
     if network.class_names or network.schema.columns:
         found.append(
             "Whatever format was read from these examples (the classes, the columns' types, the "
@@ -34,7 +37,7 @@ def assumptions(
         )
     if network.split:
         found.append(
-            f"The prior learned from {len(network.split.fingerprints):,} other examples alone; "
+            f"{learner} learned from {len(network.split.fingerprints):,} other examples alone; "
             "they are not counted."
         )
     found += [

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 
@@ -22,23 +22,32 @@ _SMALL = 2**26
 _WEIGHTS = "model.weights.h5"
 _SAVE = "Save it with Keras 3: net.save('net.keras')."
 _MODULES = re.compile(
-    r"keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
-    r"|optimizers|optimizers\.schedules|losses|metrics|src\.models\.functional|src\.ops\.\w+))?"
+    r"(tf_)?keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
+    r"|optimizers|optimizers\.schedules|losses|metrics|src\.(models|engine)\.functional|src\.ops\.\w+))?"
 )
 _OURS = {
     f"tfpacbayes>{name}"
     for name in ("Columns", "RadialBasis", "RobustScaling", "Trees", "Wavelets")
 }
 _VALUES = {"__keras_tensor__", "__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"}
+_ARITHMETIC = ("__operators__.add", "math.add", "math.subtract", "math.multiply", "math.truediv")
 # These run a program, or read a file that the configuration names.
 _ACTIVE = re.compile(
-    r"Lambda|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
+    r".*Lambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|ClassMethod|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
 )
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, RuntimeError, TypeError)
 
 
-def check_archive(path: Path) -> tuple[dict[str, Any], int]:
-    """Returns the file's configuration, without `compile`'s, and the number of weights in it.
+class Archive(NamedTuple):
+    """A checked file: its configuration without `compile`'s, and the number of weights in it."""
+
+    config: dict[str, Any]
+    values: int
+    is_keras_2: bool
+
+
+def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
+    """Reads a file of Keras 3, or with `also_keras_2` one of tf_keras too.
 
     Raises:
         ValueError: With the cause and the remedy.
@@ -62,7 +71,8 @@ def check_archive(path: Path) -> tuple[dict[str, Any], int]:
         raise ValueError(
             f"{path} is truncated or damaged ({str(error)[:200]}). Copy it again. {_SAVE}"
         ) from error
-    if version.startswith("2."):
+    is_keras_2 = version.startswith("2.")
+    if is_keras_2 and not also_keras_2:
         raise ValueError(
             f"{path} is from Keras 2. Load it with tf_keras, and convert it in Python."
         )
@@ -72,7 +82,7 @@ def check_archive(path: Path) -> tuple[dict[str, Any], int]:
             "Use Keras's standard layers, such as Rescaling in place of a Lambda, and give "
             "activations by name. Or load the model yourself, and use the Python API."
         )
-    return config, values
+    return Archive(config, values, is_keras_2)
 
 
 class _RefusalError(ValueError):
@@ -88,7 +98,8 @@ def _check_sizes(path: Path, archive: zipfile.ZipFile) -> None:
                 f"{member.filename[:100]} in {path} claims {member.file_size:,} bytes, above the "
                 f"limit of {limit:,}. If the model really is that large, convert it in Python."
             )
-    if others := set(archive.namelist()) - {_WEIGHTS, "config.json", "metadata.json"}:
+    others = set(archive.namelist()) - {_WEIGHTS, "config.json", "metadata.json"}
+    if others:
         raise _RefusalError(
             f"{path} holds {min(others)[:100]}, which standard layers do not need. {_SAVE}"
         )
@@ -131,6 +142,10 @@ def _foreign_objects(config: Any) -> Iterator[str]:
 
 def _is_passive(item: dict[str, Any]) -> bool:
     name, module, registered = (item.get(k) for k in ("class_name", "module", "registered_name"))
+    if name == "TFOpLambda":  # Keras 2's wrapper can call any function of TensorFlow.
+        return (
+            isinstance(item.get("config"), dict) and item["config"].get("function") in _ARITHMETIC
+        )
     if name in _VALUES or (registered in _OURS and str(module).startswith("tfpacbayes.")):
         return True
     if name == "function":

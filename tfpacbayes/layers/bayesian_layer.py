@@ -207,6 +207,13 @@ class BayesianLayer(tf_keras.layers.Layer):
             return dataclasses.replace(self.prior, slab_stddev=slab_stddev)
         return self.prior
 
+    def return_to_prior(self) -> None:
+        """Undoes all training of a layer whose prior has a centre."""
+        for part in self.parts:
+            mean, log_stddev = self.mean_and_log_stddev(part)
+            mean.assign(getattr(self, f"{part}_centre"))
+            log_stddev.assign(tf.fill(mean.shape, math.log(self._initial_stddev(self.fan_in))))
+
     def get_config(self) -> dict[str, Any]:
         """Plain JSON. The stock layers store marshalled functions, which cannot be reloaded."""
         return {

@@ -4,6 +4,7 @@ Nothing here imports TensorFlow until a stage has to run.
 """
 
 from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
-from tfpacbayes.pipeline.stages import Result, run
+from tfpacbayes.pipeline.result import Result
+from tfpacbayes.pipeline.stages import run
 
 __all__ = ["Job", "Recipe", "Result", "run"]

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data import spool
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
-from tfpacbayes.pipeline.runner import Artifact
+from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
+
+LEARNER = "learner.json"
 
 
 class Examples(Artifact):
@@ -45,6 +48,7 @@ class Examples(Artifact):
             record["labels_are_names"],
             columns and tuple(Column(*column) for column in columns),
             inputs and tuple((name, tuple(shape)) for name, shape in inputs),
+            skipped_unlabelled=record["skipped_unlabelled"],
         )
 
 
@@ -59,9 +63,19 @@ class Hyperparameters(Artifact):
 class Model(Artifact):
     """A trained model in model.keras, with its checkpoints and its `history`."""
 
+    @property
+    def learner(self) -> dict[str, Any] | None:
+        """If a default learner made it: its `trials`, its `history`, and its side's `size`."""
+        path = self.folder / LEARNER
+        return storage.read_record(path, newest=FORMAT_VERSION) if path.exists() else None
+
 
 class Export(Artifact):
-    """A verified export in model/. The record has its `error_bound` and a digest of the `data`."""
+    """A verified export in model/, and each method's certificate in certificates/.
+
+    The record has the export's `method` and `error_bound`, a digest of the `data`, all the
+    `methods` in order, and the `sparsity` of any with a spike-and-slab prior.
+    """
 
     @property
     def path(self) -> Path:
@@ -72,6 +86,16 @@ class Export(Artifact):
     def certificate(self) -> Certificate:
         """Its certificate."""
         return Certificate.from_json((self.path / "assets.extra" / "certificate.json").read_bytes())
+
+    @property
+    def certificates(self) -> dict[str, Certificate]:
+        """The certificate of each method that was tried. They hold together."""
+        return {
+            name: Certificate.from_json(
+                (self.folder / "certificates" / f"{name}.json").read_bytes()
+            )
+            for name in self.record["methods"]
+        }
 
 
 class TestError(Artifact):
@@ -91,13 +115,12 @@ class Report(Artifact):
 
 
 class Findings(NamedTuple):
-    """All that the report is made from."""
+    """What the stages before the gate have made. `certify` runs only some of them."""
 
     examples: Examples
     statistics: Statistics
-    chosen: Hyperparameters
-    trained: Model
+    chosen: Hyperparameters | None
+    trained: Model | None
     exported: Export
     tested: TestError | None
-    analysis: Analysis
-    blessing: Blessing
+    analysis: Analysis | None

@@ -5,9 +5,11 @@ Each takes its inputs and any folder to fill, and returns its record.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings, filterwarnings
@@ -17,20 +19,25 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.assumptions import NOT_PICKED
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.measures import Error
 from tfpacbayes.certification.measuring import tally
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
+from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.pipeline import artifacts
-from tfpacbayes.pipeline.recipes.recipe import Plan
+from tfpacbayes.pipeline.exporting import write_export
+from tfpacbayes.pipeline.recipes.methods import Contender
+from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe
+from tfpacbayes.pipeline.report.records import LayerSparsity
+from tfpacbayes.pipeline.report.sparsity import sparsity_of
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface, manifest
-from tfpacbayes.serving.export import export
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.served_labels import served_labeller
-from tfpacbayes.serving.verify import verify
 from tfpacbayes.training import from_options
 from tfpacbayes.tuning import accounting, trials
 from tfpacbayes.tuning.search import Search
@@ -53,7 +60,8 @@ def validate(
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
     counts = np.array(census.class_counts)
     warnings = _about_copies(census)
-    if empty := int((counts == 0).sum()):
+    empty = int((counts == 0).sum())
+    if empty:
         warnings.append(f"{empty:,} of the {source.classes:,} classes have no training example.")
     if census.size < _FEW_EXAMPLES:
         warnings.append(f"With only {census.size:,} examples, any bound will be loose.")
@@ -65,7 +73,7 @@ def _about_copies(census: Census) -> list[str]:
     if census.copies and not census.natural_duplicates:
         return [
             (
-                f"{found} They are not counted, and each that the prior has seen counts as a "
+                f"{found} They are not counted, and each that training has seen counts as a "
                 "mistake. If they arose independently, --natural_duplicates gives a tighter bound."
             )
         ]
@@ -74,14 +82,16 @@ def _about_copies(census: Census) -> list[str]:
     return []
 
 
-def tune(plan: Plan, max_trials: int, candidates: int, folder: Path) -> dict[str, Any]:
+def tune(
+    plan: Plan, recipe: Recipe, max_trials: int, candidates: int, folder: Path
+) -> dict[str, Any]:
     """Searches the recipe's hyperparameters, or leaves them at their defaults."""
     job = plan.job(folder, is_trial=True)
     if not max_trials:
         return {"values": {}, "candidates": candidates, "trials": []}
     search = Search(
-        lambda hp: plan.recipe.build(hp, job),
-        training=lambda hp: plan.recipe.training(hp, job),
+        lambda hp: recipe.build(hp, job),
+        training=lambda hp: recipe.training(hp, job),
         directory=folder / "search",
         max_trials=max_trials,
         delta=plan.delta,
@@ -99,17 +109,19 @@ def tune(plan: Plan, max_trials: int, candidates: int, folder: Path) -> dict[str
     return {"values": values, "candidates": search.candidates, "trials": search.results()}
 
 
-def train(plan: Plan, chosen: artifacts.Hyperparameters, folder: Path) -> dict[str, Any]:
+def train(
+    plan: Plan, recipe: Recipe, chosen: artifacts.Hyperparameters, folder: Path
+) -> dict[str, Any]:
     """Trains the chosen model in full, from its last checkpoint if there is one."""
     job = plan.job(folder, is_trial=False)
     hp = accounting.hyperparameters(chosen.record["values"])
     keras.utils.set_random_seed(plan.seed)
     tf_keras.utils.set_random_seed(plan.seed)
-    model = plan.recipe.build(accounting.for_build(hp), job)
+    model = recipe.build(accounting.for_build(hp), job)
     if job.source.labels_are_names:
         model.class_names = job.source.class_names
     design = audit(model).design()
-    options = accounting.ask_training(lambda view: plan.recipe.training(view, job), hp)
+    options = accounting.ask_training(lambda view: recipe.training(view, job), hp)
     from_options.check_options(options)
     x, y = job.source.train.x, job.source.train.y
     checkpoints = folder / f"posterior-{design[:8]}"
@@ -120,17 +132,25 @@ def train(plan: Plan, chosen: artifacts.Hyperparameters, folder: Path) -> dict[s
     return {"history": history}
 
 
-def certify(
-    plan: Plan, chosen: artifacts.Hyperparameters, trained: artifacts.Model, folder: Path
-) -> dict[str, Any]:
-    """Certifies with fresh draws, exports, and checks the export as a stranger would."""
-    model = trials.load_model(trained.folder, delta=plan.delta)
-    # On the model, it holds even if a recipe forgets to pass the options on.
-    model.candidates *= chosen.record["candidates"]
+def certify(plan: Plan, contenders: Sequence[Contender], runs: int, folder: Path) -> dict[str, Any]:
+    """Certifies each method with fresh draws, and exports the one with the tightest bound."""
+    certified = {}
+    sparsity: dict[str, LayerSparsity] = {}
+    for method, chosen, trained in contenders:
+        model = trials.load_model(trained.folder, delta=plan.delta)
+        # On the model, it holds even if a recipe forgets to pass the options on.
+        model.candidates *= chosen.record["candidates"] * runs
+        served, certificate = _certified(plan, method.recipe, model)
+        certified[method.name] = served, with_share(certificate, method.share, len(contenders))
+        sparsity |= sparsity_of(audit(model))
+    return {**write_export(certified, plan.examples, folder), "sparsity": sparsity}
+
+
+def _certified(plan: Plan, recipe: Recipe, model: KerasModel) -> tuple[KerasModel, Certificate]:
     examples = plan.examples.arrays()
     with catch_warnings():
         filterwarnings("ignore", "The bound of")  # The summary will say so.
-        served, certificate = plan.recipe.certify(
+        return recipe.certify(
             model,
             examples.x,
             examples.y,
@@ -138,9 +158,15 @@ def certify(
             natural_duplicates=plan.natural_duplicates,
             seed=derive_seed(plan.seed, "certifier"),
         )
-    export(served, certificate, folder / "model")
-    verify(folder / "model")
-    return {"error_bound": certificate.error_bound, "data": plan.examples.digest}
+
+
+def with_share(certificate: Certificate, share: float, methods: int) -> Certificate:
+    """The same evidence, when it may spend only a share of delta."""
+    if methods == 1:
+        return certificate
+    among = f"This certificate was picked among {methods} methods that share delta, and no others."
+    assumed = tuple(among if text == NOT_PICKED else text for text in certificate.assumptions)
+    return dataclasses.replace(certificate, delta_share=share, assumptions=assumed)
 
 
 def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,14 +18,24 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.artifacts import Examples
-from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
 from tfpacbayes.pipeline.runner import Runner
 from tfpacbayes.readers import describe
 from tfpacbayes.readers.arrays import idx
 from tfpacbayes.readers.images import folders
 from tfpacbayes.readers.sources import read_data
 
+if TYPE_CHECKING:
+    import pandas
+
+GivenData: TypeAlias = "str | os.PathLike[str] | Source | pandas.DataFrame"
 _SPLITS = ("train", "test")
+
+
+class HasSchema(Protocol):
+    """A model in a file. Its attributes tell one file from another."""
+
+    def schema(self) -> Schema:
+        """What it takes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +47,17 @@ class Data:
     read: Callable[[], Source]
 
 
-def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None = None) -> Data:
+def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None = None) -> Data:
     """Reads the data only if its files cannot stand for it, since reading may take long.
 
     Args:
         data: A `Source`, or what `read_data` takes.
-        options: Its arguments `label`, `categorical` and `ignore`.
+        options: Its arguments `label`, `categorical`, `ignore` and `skip_unlabelled`.
         model: What the examples must suit.
     """
     if isinstance(data, Source):
         if any(options.values()):
-            raise ValueError("A Source is read already: leave out label, categorical and ignore.")
+            raise ValueError("A Source is read already: leave out the options of read_data.")
         return _by_content(data)
 
     @functools.cache
@@ -56,11 +66,11 @@ def locate(data: Any, options: Mapping[str, Any], model: OwnModelRecipe | None =
             quiet.import_tensorflow()
         return read_data(data, **options, schema=model.schema() if model else Schema())
 
-    found = _tfds_files(data, read) if _is_tfds(data) else _files(data)
+    found = _tfds_files(str(data), read) if _is_tfds(data) else _files(data)
     if found is None:
         return _by_content(read())
     name, files = found
-    digest = json_digest([files, dict(options), model and [model.digest, model.public_weights]])
+    digest = json_digest([files, dict(options), model and {**vars(model), "path": None}])
     return Data(name, dict.fromkeys(_SPLITS, digest), read)
 
 
@@ -84,11 +94,11 @@ def _by_content(source: Source) -> Data:
     return Data(source.name, {split: _digest(source, split) for split in _SPLITS}, lambda: source)
 
 
-def _is_tfds(data: Any) -> bool:
+def _is_tfds(data: GivenData) -> bool:
     return isinstance(data, str) and data.startswith("tfds:")
 
 
-def _files(data: Any) -> tuple[str, Any] | None:
+def _files(data: GivenData) -> tuple[str, Any] | None:
     """The name of a file or a folder, and the digests of its content."""
     if not isinstance(data, str | os.PathLike) or data in ("", "digits"):
         return None
@@ -128,12 +138,14 @@ def _description(source: Source, split: str) -> dict[str, Any]:
         "labels_are_names": source.labels_are_names,
         "columns": source.columns,
         "inputs": source.inputs,
+        "skipped_unlabelled": source.skipped_unlabelled,
     }
 
 
 def _digest(source: Source, split: str) -> str:
     digest = hashlib.sha256(repr([_description(source, split), source.warnings]).encode())
-    if examples := getattr(source, split):
+    examples = getattr(source, split)
+    if examples:
         for array in (examples.x, examples.y):
             digest.update(f"{array.dtype.str}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
@@ -141,7 +153,8 @@ def _digest(source: Source, split: str) -> str:
 
 
 def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
-    if examples := getattr(source, split):
+    examples = getattr(source, split)
+    if examples:
         np.save(folder / "x.npy", examples.x, allow_pickle=False)
         np.save(folder / "y.npy", examples.y, allow_pickle=False)
     # No model depends on the test split's record, so a new warning trains nothing again.

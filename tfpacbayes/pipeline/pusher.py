@@ -1,29 +1,14 @@
-"""Evaluator and Pusher: the gate, and the folders that a server reads."""
+"""Pusher: the folders that a server reads."""
 
 from __future__ import annotations
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 from tfpacbayes import storage
-from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.digests import folder_digests
 from tfpacbayes.pipeline import artifacts, quiet
 from tfpacbayes.pipeline.runner import Runner
-
-
-def evaluate(exported: artifacts.Export, max_error: float | None) -> dict[str, Any]:
-    """The record of a `Blessing`. Only the bound counts, never the test error."""
-    bound = exported.certificate.error_bound
-    if max_error is None:
-        return {"passed": True, "reason": "No limit was set on the error bound."}
-    passed = bound <= max_error
-    verdict = "within" if passed else "above"
-    reason = (
-        f"The error bound of {percent_up(bound)} is {verdict} the limit of {max_error * 100:g}%."
-    )
-    return {"passed": passed, "reason": reason}
 
 
 def check_destination(out: Path, *, overwrite: bool) -> None:
@@ -49,10 +34,13 @@ def push(runner: Runner, exported: artifacts.Export) -> Path:
     version = versions[-1] if reused else runner.out / "serving" / str(number)
     for destination in (version, runner.out / "model"):
         if folder_digests(destination) != files:
-            with storage.staged_folder(
-                destination, replace=destination != version, scratch=runner.scratch
-            ) as copy:
-                shutil.copytree(exported.path, copy, dirs_exist_ok=True)
+            try:
+                with storage.staged_folder(
+                    destination, replace=destination != version, scratch=runner.scratch
+                ) as copy:
+                    shutil.copytree(exported.path, copy, dirs_exist_ok=True)
+            except OSError as error:
+                raise runner.stopped("Pusher", error) from error
     runner.log(
         {"stage": "Pusher", "export": exported.digest, "version": version.name, "reused": reused}
     )

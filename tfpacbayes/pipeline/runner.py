@@ -34,12 +34,6 @@ class Artifact:
         """What the stage returned."""
         return storage.read_record(self.folder / _RECORD, newest=FORMAT_VERSION)
 
-    def siblings(self) -> Iterator[dict[str, Any]]:
-        """The readable records of everything that this stage has finished, in any run."""
-        for manifest in self.folder.parent.glob(f"*/{_MANIFEST}"):
-            with contextlib.suppress(OSError, ValueError):
-                yield storage.read_record(manifest.with_name(_RECORD), newest=FORMAT_VERSION)
-
 
 Output = TypeVar("Output", bound=Artifact)
 
@@ -48,7 +42,7 @@ class Runner:
     """The stages of one run. `open_run` makes one."""
 
     def __init__(self, out: Path, code: str, announce: Callable[[str], None]) -> None:
-        self.out, self._code, self._announce = out, code, announce
+        self.out, self.code, self._announce = out, code, announce
         self.scratch = out / "artifacts" / ".scratch"
         started = datetime.datetime.now(datetime.timezone.utc)
         self.lineage = out / "lineage" / f"{started:%Y-%m-%dT%H-%M-%S.%fZ}.json"
@@ -63,6 +57,7 @@ class Runner:
         settings: Mapping[str, Any] | None = None,
         *,
         resumes: bool = False,
+        purpose: str = "",
     ) -> Output:
         """Returns the stage's output, calling `make` only if no intact one is stored.
 
@@ -73,9 +68,10 @@ class Runner:
             inputs: The artifacts that `make` reads.
             settings: All else that it depends on, in plain JSON.
             resumes: Whether `make` goes on from what an interrupted call left in its folder.
+            purpose: Tells it from other stages of this name, as progress is shown.
         """
         started = time.perf_counter()
-        key = json_digest([self._code, settings, [item.digest for item in inputs]])[:16]
+        key = json_digest([self.code, settings, [item.digest for item in inputs]])[:16]
         folder = self.out / "artifacts" / name / key
         origin = {
             "stage": name,
@@ -85,23 +81,40 @@ class Runner:
         files = _intact_files(folder)
         reused = files is not None
         if files is None:
-            self._announce(f"Running {name}")
+            if not self._stages or self._stages[-1]["stage"] != name or self._stages[-1]["reused"]:
+                self._announce(f"Running {name}{f' for {purpose}' if purpose else ''}")
             try:
                 files = _produce(folder, make, {"type": kind.__name__, **origin}, resumes)
             except OSError as error:
-                raise OSError(
-                    f"{name} stopped: {error}\nCheck the space and the permissions in {self.out}, "
-                    "then run the same command. It goes on from here."
-                ) from error
+                raise self.stopped(name, error) from error
         output = kind(folder, json_digest(files))
         seconds = round(time.perf_counter() - started, 3)
         self.log({**origin, "output": self._describe(output), "reused": reused, "seconds": seconds})
         return output
 
+    def finished(self, name: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        """The origin and the record of everything that a stage has finished here, in any run."""
+        for manifest in (self.out / "artifacts" / name).glob(f"*/{_MANIFEST}"):
+            with contextlib.suppress(OSError, ValueError):
+                origin, record = (
+                    storage.read_record(path, newest=FORMAT_VERSION)
+                    for path in (manifest, manifest.with_name(_RECORD))
+                )
+                yield origin, record
+
+    def stopped(self, name: str, error: OSError) -> OSError:
+        """The error for a stage that could not read or write."""
+        # A failed copy of a folder lists the source, the destination and the cause for each file.
+        cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error
+        return OSError(
+            f"{name} stopped: {cause}\nCheck the space and the permissions in {self.out}, "
+            "then run the same command. It goes on from here."
+        )
+
     def log(self, entry: Mapping[str, Any]) -> None:
         """Adds a stage to the run's lineage."""
         self._stages.append(dict(entry))
-        record = {"tfpacbayes": __version__, "code": self._code, "stages": self._stages}
+        record = {"tfpacbayes": __version__, "code": self.code, "stages": self._stages}
         storage.write_record(self.lineage, record, version=FORMAT_VERSION)
 
     def _describe(self, artifact: Artifact) -> dict[str, str]:

@@ -1,71 +1,30 @@
-"""The pipeline: which stage reads what."""
+"""What `tfpacbayes run` does: which stage reads what."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from collections.abc import Sequence
 
-from tfpacbayes import storage
-from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.data.source import Source
-from tfpacbayes.digests import file_digest, json_digest
-from tfpacbayes.pipeline import artifacts, example_gen, pusher, quiet
-from tfpacbayes.pipeline.recipes.default_recipe import DefaultRecipe
-from tfpacbayes.pipeline.recipes.own_model import OwnModelRecipe
+from tfpacbayes.pipeline import artifacts, example_gen, gate, quiet
+from tfpacbayes.pipeline.attempts import Attempts
+from tfpacbayes.pipeline.recipes.methods import Contender, Method, methods_of
+from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe, describe
-from tfpacbayes.pipeline.runner import Runner, open_run
-
-_REPORT = "report.html"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Result:
-    """What a run has made. `print` gives the summary.
-
-    Attributes:
-        certificate: The certificate of `export`.
-        test_error: The served classifier's error on the test set, if there is one.
-        export: The SavedModel in the cache, whether or not it passed the gate.
-        training: The Trainer's folder, which was the recipe's `job.folder`.
-        pushed: The numbered version that holds it, or None if it did not pass.
-        reason: Why it passed or not.
-        report: report.html.
-        warnings: What the user should know about the data and the folder.
-    """
-
-    certificate: Certificate
-    test_error: float | None
-    export: Path
-    training: Path
-    pushed: Path | None
-    reason: str
-    report: Path
-    warnings: tuple[str, ...]
-
-    def __str__(self) -> str:
-        lines = [str(self.certificate), "", *(f"Warning: {text}" for text in self.warnings)]
-        if self.test_error is not None:
-            lines.append(f"For comparison, the error on the test set is {self.test_error:.2%}.")
-        if self.pushed:
-            lines.append(f"Pushed to {self.report.with_name('model')} and {self.pushed}")
-        else:
-            lines.append(f"Not pushed; the export is in {self.export}")
-        return "\n".join([*lines, f"Report: {self.report}"])
+from tfpacbayes.pipeline.result import Result
+from tfpacbayes.pipeline.runner import Runner
+from tfpacbayes.pipeline.shared_stages import components, finished, started, validated
 
 
 def run(
-    data: str | os.PathLike[str] | Source | Any,
+    data: example_gen.GivenData,
     recipe: Recipe | None = None,
     *,
+    method: str = "best",
     label: str | None = None,
     categorical: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    skip_unlabelled: bool = False,
     model: str | os.PathLike[str] | None = None,
     public_weights: bool = False,
     out: str | os.PathLike[str] | None = None,
@@ -80,127 +39,130 @@ def run(
 
     A repeated call runs only the stages that a change affects, and resumes an interrupted one.
 
+    ```python
+    result = run("cancer.csv", label="diagnosis", max_error=0.1)
+    print(result)
+    ```
+
     Args:
         data: As for `tfpacbayes run --data`, or a DataFrame.
-        recipe: By default, that of `tfpacbayes run`.
+        recipe: Your own way to make a model, in place of a `method`.
+        method: "holdout", "learned", "data-free" or "spike-and-slab". "best" runs the first two
+            and "all" all four, with `delta` shared, and exports the one with the tightest bound.
         label: As for `read_data`.
         categorical: As for `read_data`.
         ignore: As for `read_data`.
-        model: A .keras file whose network takes the place of the default recipe's.
+        skip_unlabelled: As for `read_data`.
+        model: A .keras file whose network takes the place of the method's own.
         public_weights: Declares that its weights owe nothing to this data. Otherwise it is
             trained afresh.
         out: The folder; by default runs/NAME, after the data.
-        trials: The size of a Bayesian search over the recipe's hyperparameters, or 0 for none.
+        trials: How many settings to try, or 0 for no search.
         max_error: The largest error bound that is pushed.
         delta: The probability that the bound fails.
         natural_duplicates: As for `certify`.
         seed: Fixes the whole run.
         overwrite: Whether to replace an export in `out/model` that no run has put there.
     """
-    if model is not None and recipe is not None:
-        raise ValueError("A recipe builds its own model. Pass either `recipe` or `model`.")
-    if public_weights and model is None:
-        raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
-    own = None
-    if model is not None:
-        own = OwnModelRecipe(Path(os.path.expanduser(model)), public_weights=bool(public_weights))
-    recipe = (own or DefaultRecipe()) if recipe is None else recipe
-    if not isinstance(recipe, Recipe):
-        raise TypeError(f"Expected an instance of a subclass of Recipe, received {recipe!r}.")
     check_count("trials", trials, minimum=0)
     check_count("seed", seed, minimum=0)
     check_delta(delta)
-    if max_error is not None and not 0 < max_error <= 1:
-        raise ValueError(f"Expected max_error above 0 and at most 1, received {max_error!r}.")
-    described = describe(recipe)
-    options = {"label": label, "categorical": categorical, "ignore": ignore}
-    located = example_gen.locate(data, options, own)
-    folder = Path("runs", located.name) if out is None else Path(os.path.expanduser(out))
-    if not folder.exists():
-        located.read()  # Nothing is cached, and a refusal should leave no folder behind.
-
-    with open_run(folder, code=_package_digest(), announce=_announce) as runner:
-        pusher.check_destination(folder, overwrite=overwrite)
-        train, test, warnings = example_gen.example_gen(runner, located)
-        plan = Plan(recipe, train, float(delta), bool(natural_duplicates), int(seed))
-        statistics = runner.stage(
-            "Validator",
-            artifacts.Statistics,
-            lambda to: _components().validate(train, plan.natural_duplicates, to),
-            [train],
-            {"natural_duplicates": plan.natural_duplicates},
-        )
-        chosen, trained, exported = _make_model(runner, plan, described, int(trials))
-        tested = _test(runner, exported, test)
-        analysis = runner.stage(
-            "Analyzer", artifacts.Analysis, lambda to: _inspect(exported, train), [exported, train]
-        )
-        blessing = runner.stage(
-            "Evaluator",
-            artifacts.Blessing,
-            lambda _: pusher.evaluate(exported, max_error),
-            [exported],
-            {"max_error": max_error and float(max_error)},
-        )
-        warnings += [
-            *statistics.record["warnings"],
-            *exported.certificate.baseline_warnings(statistics.record["class_counts"]),
-            *_other_certificates(exported),
-        ]
-        findings = artifacts.Findings(
-            train, statistics, chosen, trained, exported, tested, analysis, blessing
-        )
-        report = _report(runner, findings, located.name, warnings)
-        return Result(
-            certificate=exported.certificate,
-            test_error=tested.record["error"] if tested else None,
-            export=exported.path,
-            training=trained.folder,
-            pushed=pusher.push(runner, exported) if blessing.record["passed"] else None,
-            reason=blessing.record["reason"],
-            report=report,
-            warnings=tuple(warnings),
-        )
-
-
-def _make_model(
-    runner: Runner, plan: Plan, recipe: dict[str, Any], trials: int
-) -> tuple[artifacts.Hyperparameters, artifacts.Model, artifacts.Export]:
-    settings = {
-        "recipe": recipe,
-        "delta": plan.delta,
-        "natural_duplicates": plan.natural_duplicates,
-        "seed": plan.seed,
+    gate.check_limit(max_error)
+    if public_weights and model is None:
+        raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
+    own = None if model is None else OwnModel.of(model, public_weights)
+    methods = _methods(recipe, method, own, int(trials), float(delta))
+    described = [[way.name, way.share, way.trials, describe(way.recipe)] for way in methods]
+    options = {
+        "label": label,
+        "categorical": categorical,
+        "ignore": ignore,
+        "skip_unlabelled": bool(skip_unlabelled),
     }
-    candidates = plan.recipe.candidates(plan.examples.source())
+    located = example_gen.locate(data, options, own)
+
+    with started(located, out, overwrite=overwrite) as runner:
+        train, test, warnings = example_gen.example_gen(runner, located)
+        plan = Plan(train, float(delta), bool(natural_duplicates), int(seed))
+        statistics = validated(runner, train, plan.natural_duplicates)
+        has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
+        contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
+        settings = {**plan.settings(), "methods": described}
+        attempts = Attempts(runner, train, statistics, settings)
+        attempts.record()
+        # A recipe of the user's says for itself what it pays for.
+        runs = attempts.count if recipe is None else 1
+        exported = _certified(runner, plan, list(contenders.values()), settings, runs)
+        winner = contenders[exported.record["method"]]
+        tested, analysis = _tested(runner, exported, test), _analysed(runner, exported, train)
+        return finished(
+            runner,
+            artifacts.Findings(
+                train, statistics, winner.chosen, winner.trained, exported, tested, analysis
+            ),
+            name=located.name,
+            max_error=max_error,
+            warnings=[*warnings, *attempts.warnings(paid=recipe is None)],
+        )
+
+
+def _methods(
+    recipe: Recipe | None, method: str, own: OwnModel | None, trials: int, delta: float
+) -> list[Method]:
+    if recipe is None:
+        return methods_of(method, own, trials, delta)
+    if own or method != "best":
+        raise ValueError("A recipe builds its own model. Pass `recipe`, or `model` and `method`.")
+    if not isinstance(recipe, Recipe):
+        raise TypeError(f"Expected an instance of a subclass of Recipe, received {recipe!r}.")
+    return [Method("recipe", 1.0, recipe, recipe, trials)]
+
+
+def _trained(runner: Runner, plan: Plan, method: Method, has_rivals: bool) -> Contender:
+    """The Tuner and the Trainer."""
+    recipe = method.trainer
+    settings = {"recipe": describe(recipe), **plan.settings()}
+    candidates = recipe.candidates(plan.examples.source())
     check_count("the recipe's candidates", candidates, minimum=1)
     chosen = runner.stage(
         "Tuner",
         artifacts.Hyperparameters,
-        lambda to: _components().tune(plan, trials, candidates, to),
+        lambda to: components().tune(plan, recipe, method.trials, candidates, to),
         [plan.examples],
-        {**settings, "trials": trials, "candidates": candidates},
+        {**settings, "trials": method.trials, "candidates": candidates},
         resumes=True,
+        purpose=method.name if has_rivals else "",
     )
     trained = runner.stage(
         "Trainer",
         artifacts.Model,
-        lambda to: _components().train(plan, chosen, to),
+        lambda to: components().train(plan, recipe, chosen, to),
         [plan.examples, chosen],
         {name: value for name, value in settings.items() if name != "delta"},
         resumes=True,
+        purpose=method.name if has_rivals else "",
     )
-    exported = runner.stage(
+    return Contender(method, chosen, trained)
+
+
+def _certified(
+    runner: Runner,
+    plan: Plan,
+    contenders: Sequence[Contender],
+    settings: dict[str, object],
+    runs: int,
+) -> artifacts.Export:
+    made = [artifact for way in contenders for artifact in (way.chosen, way.trained)]
+    return runner.stage(
         "Certifier",
         artifacts.Export,
-        lambda to: _components().certify(plan, chosen, trained, to),
-        [plan.examples, chosen, trained],
-        settings,
+        lambda to: components().certify(plan, contenders, runs, to),
+        [plan.examples, *made],
+        {**settings, "runs": runs},
     )
-    return chosen, trained, exported
 
 
-def _test(
+def _tested(
     runner: Runner, exported: artifacts.Export, test: artifacts.Examples
 ) -> artifacts.TestError | None:
     if not test.record["count"]:
@@ -208,57 +170,21 @@ def _test(
     return runner.stage(
         "Tester",
         artifacts.TestError,
-        lambda _: _components().measure_test_error(exported, test),
+        lambda _: components().measure_test_error(exported, test),
         [exported, test],
     )
 
 
-def _report(runner: Runner, findings: artifacts.Findings, name: str, warnings: list[str]) -> Path:
-    def make(folder: Path) -> dict[str, Any]:
-        from tfpacbayes.pipeline.report.page import render  # Imports Matplotlib.
+def _analysed(
+    runner: Runner, exported: artifacts.Export, train: artifacts.Examples
+) -> artifacts.Analysis | None:
+    if not exported.certificate.kl_by_layer:  # The bound is about no posterior.
+        return None
 
-        (folder / _REPORT).write_bytes(render(findings, name, warnings).encode())
-        return {}
+    def make(_: object) -> dict[str, object]:
+        quiet.import_tensorflow()
+        from tfpacbayes.pipeline.report.inspection import inspect
 
-    inputs = [artifact for artifact in findings if artifact]
-    report = runner.stage(
-        "Reporter", artifacts.Report, make, inputs, {"name": name, "warnings": warnings}
-    )
-    storage.write_file(runner.out / _REPORT, (report.folder / _REPORT).read_bytes())
-    return runner.out / _REPORT
+        return dict(inspect(exported, train))
 
-
-def _other_certificates(exported: artifacts.Export) -> list[str]:
-    """Running again until the gate opens is a search that no certificate pays for."""
-    ours = exported.record
-    bounds = {r["error_bound"] for r in exported.siblings() if r["data"] == ours["data"]}
-    if others := len(bounds - {ours["error_bound"]}):
-        warning = (
-            f"This folder holds {others} other certificate(s) on the same data. Each holds alone, "
-            "but keeping the best of them is not covered by delta; a search is."
-        )
-        return [warning]
-    return []
-
-
-def _components() -> ModuleType:
-    quiet.import_tensorflow()
-    from tfpacbayes.pipeline import components
-
-    return components
-
-
-def _inspect(exported: artifacts.Export, train: artifacts.Examples) -> Mapping[str, Any]:
-    quiet.import_tensorflow()
-    from tfpacbayes.pipeline.report.inspection import inspect
-
-    return inspect(exported, train)
-
-
-def _package_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return json_digest([file_digest(path) for path in sources])
-
-
-def _announce(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    return runner.stage("Analyzer", artifacts.Analysis, make, [exported, train])

@@ -2,51 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import keras
-import numpy as np
 import tensorflow as tf
-import tf_keras
 
-from tfpacbayes import code_identity
 from tfpacbayes.bounds.priors import Gaussian, Prior
-from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.certification.census import refuse_many_copies, take_census
 from tfpacbayes.checks import check_count
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.fingerprints import fingerprints
-from tfpacbayes.data.sample import Inputs, Labels, Sample
-from tfpacbayes.data.split import PriorSplit, random_mask
-from tfpacbayes.data.spool import Spool
-from tfpacbayes.digests import json_digest
-from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.graph import allow_list, building, heads
-from tfpacbayes.graph.provenance import weights_digest
-from tfpacbayes.graph.tracing import Trace, trace
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_initialisation
-from tfpacbayes.training import feeding
-from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.training.stem import Stem
-
-# Of a larger split, evenly spaced rows are enough for means and vocabularies.
-_VALUES_FOR_STATISTICS = 2**26
+from tfpacbayes.training.plain_training import PlainTraining
+from tfpacbayes.training.splitting import split_off
 
 
 def learn_prior(
-    net: Any,
-    x: Any,
-    y: Any = None,
+    net: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
     *,
     fraction: float = 0.5,
     prior: Prior | None = None,
@@ -116,96 +98,20 @@ def learn_prior(
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
     sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes)
-    split, prior_x, prior_y = _split(
+    split, prior_x, prior_y = split_off(
         sample, fraction, derive_seed(seed, "split"), bool(natural_duplicates)
     )
-    copy = _fresh_copy(source, prior_x, public_weights, seed)
-    steps = epochs * math.ceil(len(prior_y) / batch_size)
-    described_augment = code_identity.identity(augment)
-    learner, stem = copy, Stem(trace(copy))
-    if augment is None and (features := stem.features(prior_x)) is not None:
-        prior_x, inputs = features, tf_keras.Input(features.shape[1:])
-        learner = tf_keras.Model(inputs, stem.finish(inputs))
-    learner.compile(
-        tf_keras.optimizers.Adam(tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)),
-        loss=_cross_entropy(source),
+    training = PlainTraining(
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        public_weights=public_weights,
+        seed=seed,
+        augment=augment,
+        verbose=verbose,
     )
-    batches = feeding.batches(prior_x, prior_y, batch_size, derive_seed(seed, "order"))
-    if augment is not None:
-        if isinstance(augment, keras.Layer | tf_keras.layers.Layer):
-            augment = functools.partial(augment, training=True)  # Or noise layers do nothing.
-        batches = batches.map(lambda x, y: (augment(x), y)).prefetch(1)
-    if checkpoints is None:
-        learner.fit(batches, epochs=epochs, verbose=verbose)
-    else:
-        # Weights from another split could have seen the examples that this one leaves to certify.
-        settings = [epochs, batch_size, float(learning_rate), described_augment, seed]
-        settings += [layer.trainable for layer in source.layers]
-        start = public_weights and weights_digest(source.weights(), posterior=False)
-        identity = json_digest([split.to_config(), source.blueprint.unnamed(), start, settings])
-        resumable_fit(learner, Path(checkpoints), identity, batches, epochs=epochs, verbose=verbose)
-    trained = trace(copy)
-    if not all(np.isfinite(v).all() for values in trained.weights() for v in values.values()):
-        raise DivergedError(
-            "The prior's training diverged to NaN. Lower learning_rate, and scale the inputs."
-        )
-    model = make_bayesian(trained, prior, estimator, seed, public_weights, split)
+    folder = None if checkpoints is None else Path(checkpoints)
+    copy = training.trained_copy(source, prior_x, prior_y, folder, split.to_config())
+    model = make_bayesian(trace(copy), prior, estimator, seed, public_weights, split)
     model.class_names = names
     return model
-
-
-def _split(
-    sample: Sample, fraction: float, seed: int, natural_duplicates: bool
-) -> tuple[PriorSplit, Inputs, Labels]:
-    census = take_census(sample, None, natural_duplicates=True)
-    prior_size = round(census.rows * fraction)
-    if prior_size < 1 or census.rows - prior_size < MIN_SAMPLE_SIZE:
-        raise CertificationError(
-            f"Too few examples: fraction={fraction} leaves {prior_size} for the prior and "
-            f"{census.rows - prior_size} for the certificate, which needs {MIN_SAMPLE_SIZE}. "
-            "Change the fraction, or use more data."
-        )
-    if not natural_duplicates:
-        refuse_many_copies(census.rows, census.rows - census.copies)
-    for_prior = random_mask(census.rows, prior_size, seed)
-    prints, inputs, labels = [], Spool(sample.input_shape, np.float32), []
-    start = 0
-    for x, y in census.batches():
-        chosen = for_prior[start : start + len(y)]
-        start += len(y)
-        prints.append(fingerprints(x, y))
-        inputs.append(x[chosen])
-        labels.append(y[chosen])
-    split = PriorSplit.of(np.concatenate(prints), for_prior, natural_duplicates)
-    return split, inputs.array(), np.concatenate(labels)
-
-
-def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf_keras.Model:
-    copy = building.build(source.blueprint)
-    if public_weights:
-        building.assign(source.blueprint, copy, source.weights())
-    x = x[:: math.ceil(x.size / _VALUES_FOR_STATISTICS)]
-    for index, (spec, original) in enumerate(
-        zip(source.blueprint.layers, source.layers, strict=True)
-    ):
-        layer = copy.get_layer(spec.name)
-        layer.trainable = original.trainable
-        if spec.kind == "Columns" and not layer.is_fitted:
-            layer.adapt(x)
-        elif public_weights:
-            continue
-        elif (kernel := allow_list.variables_of(layer).get("kernel")) is not None:
-            kernel.assign(seeded_initialisation(kernel.shape, derive_seed(seed, "start", index)))
-        elif spec.kind == "Normalization" and layer.input_mean is None:
-            before = tf_keras.Model(copy.input, layer.get_input_at(0))
-            layer.adapt(before.predict(x, batch_size=1024, verbose=0), batch_size=1024)
-    return copy
-
-
-def _cross_entropy(source: Trace) -> Any:
-    def cross_entropy(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        log_probabilities = heads.log_probabilities(outputs, source.blueprint.head)
-        targets = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), source.classes)
-        return -tf.reduce_sum(targets * log_probabilities, axis=1)
-
-    return cross_entropy

@@ -19,8 +19,8 @@ from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
-from tfpacbayes.training.learned_prior import _split
 from tfpacbayes.training.model import BayesianModel
+from tfpacbayes.training.splitting import split_off
 from tfpacbayes.training.warm_start import mean_network
 
 FRACTION = 0.1
@@ -73,7 +73,7 @@ def convert_with_scaling(
         return make_bayesian(trace(copy), prior, "local", seed, public_weights, split=None)
 
     sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes)
-    split, rows, _ = _split(sample, FRACTION, derive_seed(seed, "split"), natural_duplicates)
+    split, rows, _ = split_off(sample, FRACTION, derive_seed(seed, "split"), natural_duplicates)
     rows = np.asarray(rows[:: math.ceil(len(rows) / _MOST_ROWS)])
     for name in to_fit:
         copy.get_layer(name).trainable = False

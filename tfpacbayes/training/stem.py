@@ -12,7 +12,16 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.graph.allow_list import TRAINING_NOISE
 from tfpacbayes.graph.tracing import Trace
 
-_COSTLY = ("Wavelets", "Conv1D", "Conv2D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
+_COSTLY = (
+    "Wavelets",
+    "Conv1D",
+    "Conv2D",
+    "DepthwiseConv2D",
+    "SeparableConv2D",
+    "Dense",
+    "Trees",
+    "RadialBasis",
+)
 # Beyond 2 GiB, features are kept only if they are no larger than the inputs.
 _MAX_FLOATS = 2**29
 _ROWS_PER_CALL = 128

@@ -6,8 +6,9 @@ import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_count
+from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Inputs, Labels, Sample
-from tfpacbayes.data.split import random_mask
+from tfpacbayes.data.split import PriorSplit, random_mask
 from tfpacbayes.data.spool import Spool
 
 _BYTES_AT_ONCE = 2**24
@@ -49,3 +50,9 @@ class TrainingSide:
         for part in np.array_split(order, 1 + in_file_order.nbytes // _BYTES_AT_ONCE):
             shuffled.append(in_file_order[part])
         return shuffled.array(), np.concatenate(labels)[order]
+
+    def split(self, natural_duplicates: bool) -> PriorSplit:
+        """Records that the examples taken so far were seen, and the others were not."""
+        prints = [fingerprints(batch.x, batch.y) for batch in self._sample.batches()]
+        seen = random_mask(self.total, self.size, self._seed)
+        return PriorSplit.of(np.concatenate(prints), seen, natural_duplicates)

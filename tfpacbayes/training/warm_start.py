@@ -18,8 +18,8 @@ from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
-from tfpacbayes.training.learned_prior import _cross_entropy
 from tfpacbayes.training.model import BayesianModel
+from tfpacbayes.training.plain_training import cross_entropy_of
 from tfpacbayes.training.stem import Stem
 
 
@@ -66,7 +66,9 @@ def warm_start(
         learner = tf_keras.Model(inputs, stem.finish(inputs))
     steps = epochs * math.ceil(len(y) / batch_size)
     rate = tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)
-    learner.compile(tf_keras.optimizers.Adam(rate), _cross_entropy(source), steps_per_execution=16)
+    learner.compile(
+        tf_keras.optimizers.Adam(rate), cross_entropy_of(source), steps_per_execution=16
+    )
     start = weights_digest(source.weights(), posterior=False)
     identity = json_digest([start, len(y), epochs, batch_size, learning_rate, seed])
     batches = feeding.batches(x, y, batch_size, derive_seed(seed, "warm start"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.assumptions import ABOUT_THE_DRAWS
+from tfpacbayes.certification import assumptions
 from tfpacbayes.certification.case import Case
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
@@ -34,5 +34,10 @@ def certify_centre(
     if case.network.split is None:
         raise CertificationError("Expected a model whose prior was learned on a split.")
     certificate = case.certificate(case.evidence_about_the_centre())
-    assumed = tuple(text for text in certificate.assumptions if text != ABOUT_THE_DRAWS)
+    assumed = (
+        *assumptions.ABOUT_THE_DATA,
+        assumptions.chosen("The learner and its settings", case.candidates),
+        assumptions.NOT_PICKED,
+        *assumptions.particular(case.network, "The network", False, certificate.natural_duplicates),
+    )
     return dataclasses.replace(certificate, assumptions=assumed)

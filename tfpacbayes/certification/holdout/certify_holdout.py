@@ -21,9 +21,9 @@ from tfpacbayes.certification.holdout.independence import check_independence
 from tfpacbayes.certification.holdout.model_interface import ModelInterface, find_interface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.overlap import fingerprints_of, refuse_overlap
+from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.certification.measures import Error
 from tfpacbayes.certification.measuring import tally, with_progress
-from tfpacbayes.certification.predictors.opaque import Opaque
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import checked_names, names_among
@@ -154,7 +154,7 @@ def _numeric_columns(
             "them as you did for training, or leave them out with --ignore."
         )
     shapes = [item.shape for item in interface.inputs]
-    if interface.structure != "one" or shapes != [(len(columns),)]:
+    if len(shapes) != 1 or math.prod(shapes[0]) != len(columns):
         raise CertificationError(
             f"The model takes inputs of shape {', '.join(map(str, shapes))}, but the table has "
             f"{len(columns)} columns besides its label. Leave some out with --ignore, or give "

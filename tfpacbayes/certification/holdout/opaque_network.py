@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.records import Hashes
@@ -69,12 +69,13 @@ class OpaqueNetwork:
             (name, (*shape, text_codes.WIDTH) if name in texts else shape)
             for name, shape, _ in inputs
         )
-        several = self.interface.structure != "one"
-        packed_size = sum(int(np.prod(shape)) for _, shape in shapes)
+        columns = self.interface.columns
+        several = self.interface.structure != "one" and not columns
+        packed_size = sum(math.prod(shape) for _, shape in shapes)
         return Schema(
-            input_shape=(packed_size,) if several else shapes[0][1],
+            input_shape=(packed_size,) if several or columns else shapes[0][1],
             inputs=shapes if several else None,
-            columns=self.interface.columns,
+            columns=columns,
             class_names=self.class_names,
             text=text_codes.TextCodes(texts) if texts else None,
         )
@@ -101,8 +102,11 @@ class OpaqueNetwork:
             batches = list(x)
         elif inputs:
             batches = [input_part.compute(x, inputs=inputs, index=i) for i in range(len(inputs))]
+        elif self.interface.columns:
+            cells = tf.where(x == MISSING, math.nan, x)
+            batches = [tf.reshape(cells, [-1, *self.interface.inputs[0].shape])]
         else:
-            batches = [tf.where(x == MISSING, np.nan, x) if self.interface.columns else x]
+            batches = [x]
         return tf.nest.flatten(self.graph.function(*batches))[0]
 
     def _with_codes(self, x: Any) -> Any:

@@ -6,16 +6,13 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
-from tfpacbayes.errors import DataError
+from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.recipes.default_recipe import CANDIDATES, DefaultRecipe
-from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
-from tfpacbayes.pipeline.recipes.recipe import Job
 
 if TYPE_CHECKING:
     import keras
@@ -24,6 +21,10 @@ if TYPE_CHECKING:
 
 # A network that starts with one of these takes raw values.
 _SCALES_ITS_INPUTS = ("Rescaling", "Embedding", "Wavelets", "Columns")
+_TRAINED_ELSEWHERE = (
+    "So `run` cannot train this network. Train it yourself, and `tfpacbayes certify` takes it as "
+    "it is, with examples that it never saw."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +75,10 @@ class OwnModel:
         from tfpacbayes.training.convert import checked_trace
 
         net = load_network(Path(self.path))
-        return net, checked_trace(net, self.public_weights, learns_prior=True).blueprint
+        try:
+            return net, checked_trace(net, self.public_weights, learns_prior=True).blueprint
+        except CertificationError as error:
+            raise CertificationError(*error.violations, _TRAINED_ELSEWHERE) from None
 
     def _preprocessing(self, source: Source, blueprint: Blueprint) -> list[keras.Layer]:
         """The layers that turn the data, as it is stored, into what the network takes."""
@@ -102,24 +106,6 @@ class OwnModel:
         elif scale and source.value_range:
             found.append(layers.Rescaling(1 / source.value_range))
         return found if stored == shape else [*found, layers.Reshape(shape)]
-
-
-class OwnModelRecipe(DefaultRecipe):
-    """The default recipe, around the user's network."""
-
-    def __init__(self, path: Path, *, public_weights: bool) -> None:
-        self.own = OwnModel.of(path, public_weights)
-        self.digest, self.public_weights = self.own.digest, public_weights
-
-    def schema(self) -> Schema:
-        return self.own.schema()
-
-    def network(self, hp: Any, job: Job) -> tuple[Any, str]:
-        return self.own.network(job.source), "own"
-
-    def candidates(self, source: Source) -> int:
-        designs = wavelet_designs(source)
-        return CANDIDATES * (designs if designs > 1 and self.own.has_wavelets() else 1)
 
 
 def _takes_raw_values(blueprint: Blueprint) -> bool:

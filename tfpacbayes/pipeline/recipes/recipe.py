@@ -7,13 +7,20 @@ import inspect
 import numbers
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.code_identity import identity
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.pipeline.artifacts import Examples
+
+if TYPE_CHECKING:
+    from keras_tuner import HyperParameters
+
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.training.model import BayesianModel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,13 +49,20 @@ class Recipe:
 
     Stages are cached by the recipe's attributes and by the file that defines it. They do not
     notice a change in any other file of yours.
+
+    ```python
+    class Linear(Recipe):
+        def build(self, hp, job):
+            net = keras.Sequential([keras.Input((64,)), keras.layers.Dense(job.source.classes)])
+            return convert(net, seed=job.seed)
+    ```
     """
 
-    def build(self, hp: Any, job: Job) -> Any:
+    def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
         """Returns a model from `convert` or `learn_prior`, as `build` does for `Tuner`."""
         raise NotImplementedError(f"{type(self).__name__} needs a method build(self, hp, job).")
 
-    def training(self, hp: Any, job: Job) -> dict[str, Any]:
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, Any]:
         """Returns arguments for `compile` and `fit`, as `training` does for `Tuner`."""
         return {"epochs": 20, "batch_size": 128}
 
@@ -56,7 +70,9 @@ class Recipe:
         """The size of the family that the data helped to choose this recipe from."""
         return 1
 
-    def certify(self, model: Any, x: Any, y: Any, **options: Any) -> tuple[Any, Certificate]:
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
         """Returns what to export. Override it for `certify_draw` or a vote; pass on `options`."""
         from tfpacbayes.certification.certify import certify
 
@@ -67,11 +83,14 @@ class Recipe:
 class Plan:
     """What the stages that make a model share."""
 
-    recipe: Recipe
     examples: Examples
     delta: float
     natural_duplicates: bool
     seed: int
+
+    def settings(self) -> dict[str, object]:
+        """All but the examples, in plain JSON."""
+        return {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
 
     def job(self, folder: Path, *, is_trial: bool) -> Job:
         """What the recipe gets to see."""
@@ -111,7 +130,7 @@ def _file_digest(cls: type) -> str | None:
         return None
 
 
-def _is_described(value: Any) -> bool:
+def _is_described(value: object) -> bool:
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict | list | tuple):

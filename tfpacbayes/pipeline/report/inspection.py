@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from tfpacbayes.bounds.priors import SpikeAndSlab, prior_from_config
 from tfpacbayes.certification.network import Network
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING, scan_prior_scales
-from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.report.records import (
     Histogram,
     Histograms,
     Inspection,
-    LayerSparsity,
     Scan,
     Unavailable,
 )
-from tfpacbayes.pipeline.report.sparsity import on_spike
 from tfpacbayes.serving.load import read_export
 
 _BINS = 60
@@ -33,31 +27,13 @@ def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> Inspect
     """The record of an `Analysis`."""
     network = read_export(exported.path).network
     histograms: dict[str, Histograms] = {}
-    sparsity: dict[str, LayerSparsity] = {}
-    for spec, values in zip(network.blueprint.layers, network.weights, strict=True):
-        if not allow_list.is_bayesian(spec.kind):
-            continue
-        means, log_stddevs = values["kernel_mean"], values["kernel_log_stddev"]
-        histograms[spec.name] = {
-            "means": _histogram(means),
-            "log10_stddevs": _histogram(log_stddevs / np.log(10)),
+    for layer in network.random_layers():
+        kernel = layer.tensors["kernel"]
+        histograms[layer.name] = {
+            "means": _histogram(kernel.mean),
+            "log10_stddevs": _histogram(kernel.log_stddev / np.log(10)),
         }
-        prior = prior_from_config(spec.settings["prior"])
-        if isinstance(prior, SpikeAndSlab):
-            offsets = means - values.get("kernel_centre", 0)
-            sparsity[spec.name] = _sparsity(prior, offsets, np.exp(log_stddevs))
-    return {"histograms": histograms, "sparsity": sparsity, "scan": _scan(network, examples)}
-
-
-def _sparsity(prior: SpikeAndSlab, offsets: np.ndarray, stddevs: np.ndarray) -> LayerSparsity:
-    fan_in = math.prod(offsets.shape[:-1])
-    _, (spike_stddev, slab_stddev) = prior.components(fan_in)
-    return {
-        "weights": offsets.size,
-        "on_spike": int(on_spike(prior, offsets, stddevs, fan_in).sum()),
-        "spike_stddev": spike_stddev,
-        "slab_stddev": slab_stddev,
-    }
+    return {"histograms": histograms, "scan": _scan(network, examples)}
 
 
 def _histogram(values: np.ndarray) -> Histogram:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import jinja2
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.breakdown import breakdown
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.pipeline.artifacts import Findings
-from tfpacbayes.pipeline.report import plots
+from tfpacbayes.pipeline.artifacts import Blessing, Findings
+from tfpacbayes.pipeline.report import comparison, plots
 from tfpacbayes.pipeline.report.records import Inspection, TestError, Trial
 
 _MAX_CLASSES = 100
@@ -35,49 +35,85 @@ class Bar(NamedTuple):
     start: float = 0.0
 
 
-def render(findings: Findings, name: str, warnings: Sequence[str]) -> str:
+def render(findings: Findings, blessing: Blessing, name: str, warnings: Sequence[str]) -> str:
     """Returns report.html, one page that needs no other file.
 
     Args:
         findings: What the pipeline's stages have made.
+        blessing: The gate's verdict.
         name: The data set's name.
         warnings: Shown under the verdict.
     """
-    certificate = findings.exported.certificate
-    inspection = cast(Inspection, findings.analysis.record)
+    exported = findings.exported
+    certificate, certificates = exported.certificate, exported.certificates
     tested = cast(TestError, findings.tested.record) if findings.tested else None
-    trials: list[Trial] = findings.chosen.record["trials"]
-    history: dict[str, list[float]] = findings.trained.record["history"]
-    scan, holdout = inspection["scan"], certificate.holdout_bound
+    holdout = certificate.holdout_bound
     if certificate.vacuous:
         warnings = [certificate.vacuous_warning(), *warnings]
     return _TEMPLATES.get_template("report.html").render(
         name=name,
         claim=certificate.claim(),
-        gate=findings.blessing.record,
+        gate=blessing.record,
         warnings=warnings,
         evidence=certificate.figures(),
         assumptions=certificate.assumptions,
+        method_headings=comparison.HEADINGS,
+        methods=comparison.rows(certificates),
+        about_methods=comparison.caption(certificates, exported.record["method"]),
         breakdown=_breakdown(certificate),
         comparison=_comparison(certificate, tested),
         tested=tested,
         about_holdout=None if holdout is None else statement.comparison(holdout),
-        curves=plots.curves(history) if history else None,
-        divergences=[Bar(layer, f"{kl:,.2f} nats", kl) for layer, kl in certificate.kl_by_layer],
-        deterministic=certificate.deterministic,
-        histograms={
-            layer: plots.histograms(found) for layer, found in inspection["histograms"].items()
-        },
-        sparsity=inspection["sparsity"],
-        trials=sorted(trials, key=lambda trial: trial.get("bound", math.inf)),
-        hyperparameters=_hyperparameter_labels(trials),
-        scan=scan,
-        scan_plot=None if "unavailable" in scan else plots.scan(scan),
+        learner=_learner(findings),
+        posterior=_posterior(findings),
+        sparsity=exported.record.get("sparsity"),
+        search=_search(findings.chosen.record["trials"] if findings.chosen else [], "bound"),
         classes=_classes(
             findings.statistics.record["class_counts"], findings.examples.record["class_names"]
         ),
         max_classes=_MAX_CLASSES,
     )
+
+
+def _learner(findings: Findings) -> dict[str, object] | None:
+    """How a default learner found the network, on the training side."""
+    found = findings.trained.learner if findings.trained else None
+    if found is None:
+        return None
+    history = found["history"]
+    curve = zip(history.get("rows", ()), history.get("validation_error", ()), strict=True)
+    return {
+        "size": found["size"],
+        "total": findings.examples.record["count"],
+        "curve": [_error(f"{rows:,.0f} examples", error) for rows, error in curve],
+        "search": _search(found["trials"], "error"),
+    }
+
+
+def _posterior(findings: Findings) -> dict[str, object] | None:
+    """The sections about a posterior, if the certificate is about one."""
+    if findings.analysis is None or findings.trained is None:
+        return None
+    certificate, inspection = (
+        findings.exported.certificate,
+        cast(Inspection, findings.analysis.record),
+    )
+    history, scan = findings.trained.record["history"], inspection["scan"]
+    return {
+        "curves": plots.curves(history) if history else None,
+        "divergences": [Bar(name, f"{kl:,.2f} nats", kl) for name, kl in certificate.kl_by_layer],
+        "is_one_draw": certificate.deterministic,
+        "histograms": {
+            layer: plots.histograms(found) for layer, found in inspection["histograms"].items()
+        },
+        "scan": scan,
+        "scan_plot": None if "unavailable" in scan else plots.scan(scan),
+    }
+
+
+def _search(trials: Sequence[Trial], score: Literal["bound", "error"]) -> dict[str, object]:
+    ranked = sorted(trials, key=lambda trial: trial.get(score, math.inf))
+    return {"trials": ranked, "hyperparameters": _hyperparameter_labels(trials)}
 
 
 def _bound(name: str, bound: float) -> Bar:

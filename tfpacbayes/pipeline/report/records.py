@@ -48,7 +48,6 @@ class Inspection(TypedDict):
     """The Analyzer's record. Layers go by their names."""
 
     histograms: dict[str, Histograms]
-    sparsity: dict[str, LayerSparsity]
     scan: Scan | Unavailable
 
 

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds.divergences import gaussian_kl
 from tfpacbayes.bounds.priors import SpikeAndSlab
+from tfpacbayes.certification.network import Network
+from tfpacbayes.pipeline.report.records import LayerSparsity
 
 
 def on_spike(
@@ -28,3 +30,20 @@ def on_spike(
     spike = math.log(spike_weight) - gaussian_kl(offset, stddev, 0, spike_stddev)
     slab = math.log(slab_weight) - gaussian_kl(offset, stddev, 0, slab_stddev)
     return spike > slab
+
+
+def sparsity_of(network: Network) -> dict[str, LayerSparsity]:
+    """Each kernel under a spike-and-slab prior, by its layer's name."""
+    found: dict[str, LayerSparsity] = {}
+    for layer in network.random_layers():
+        kernel = layer.tensors["kernel"]
+        if isinstance(kernel.prior, SpikeAndSlab):
+            _, (spike_stddev, slab_stddev) = kernel.prior.components(kernel.fan_in)
+            switched_off = on_spike(kernel.prior, kernel.offset, kernel.stddev, kernel.fan_in)
+            found[layer.name] = {
+                "weights": kernel.mean.size,
+                "on_spike": int(switched_off.sum()),
+                "spike_stddev": spike_stddev,
+                "slab_stddev": slab_stddev,
+            }
+    return found

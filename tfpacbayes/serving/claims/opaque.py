@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.predictors.opaque import Opaque
+from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel

@@ -1,0 +1,72 @@
+"""Counts how often a folder has certified the same rows.
+
+Trying again until the gate opens is a search, and the binomial bound has no slack for one. The
+count lies outside the cache, so that freeing space does not reset it.
+"""
+
+from __future__ import annotations
+
+from tfpacbayes import storage
+from tfpacbayes.digests import json_digest
+from tfpacbayes.pipeline import artifacts
+from tfpacbayes.pipeline.runner import Runner
+
+FORMAT_VERSION = 1
+_FILE = "attempts.json"
+
+
+class Attempts:
+    """The different runs on one set of rows, this one included.
+
+    Args:
+        runner: The run.
+        examples: Its data.
+        statistics: The Validator's findings on it.
+        settings: All else that its certificate depends on, in plain JSON.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        examples: artifacts.Examples,
+        statistics: artifacts.Statistics,
+        settings: object,
+    ) -> None:
+        self._path = runner.out / _FILE
+        # The size of each class survives reordering the rows and leaving out columns.
+        self._rows = json_digest(sorted(statistics.record["class_counts"]))
+        self._by_rows: dict[str, list[str]] = {}
+        if self._path.exists():
+            self._by_rows = storage.read_record(self._path, newest=FORMAT_VERSION)["attempts"]
+        this = json_digest([runner.code, examples.digest, settings])
+        earlier = self._by_rows.get(self._rows, [])
+        self._all = sorted({this, *earlier, *_unlisted(runner, self._rows)})
+        self.count = len(self._all)
+
+    def record(self) -> None:
+        """Call it before this run's certificate can be seen."""
+        attempts = {**self._by_rows, self._rows: self._all}
+        storage.write_record(self._path, {"attempts": attempts}, version=FORMAT_VERSION)
+
+    def warnings(self, *, paid: bool) -> list[str]:
+        """Says that there were others, and whether the certificate has `paid` for them."""
+        if self.count == 1:
+            return []
+        found = f"This folder has made {self.count - 1} other certificate(s) on the same rows."
+        if paid:
+            return [f"{found} The bound pays for all {self.count} as candidates."]
+        return [f"{found} Each holds alone, but keeping the best is not covered by delta."]
+
+
+def _unlisted(runner: Runner, rows: str) -> list[str]:
+    """The certificates in the cache from a release that kept no count."""
+    same_rows = {
+        origin["inputs"][0]["digest"]
+        for origin, record in runner.finished("Validator")
+        if json_digest(sorted(record["class_counts"])) == rows
+    }
+    return [
+        repr(record["error_bound"])
+        for _, record in runner.finished("Certifier")
+        if "methods" not in record and record["data"] in same_rows
+    ]

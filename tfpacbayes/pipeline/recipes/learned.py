@@ -1,0 +1,92 @@
+"""`--method=learned`: a prior centred on a trained network, and a posterior that stays near it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+from tfpacbayes import storage
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.priors import Gaussian
+from tfpacbayes.data.source import Source
+from tfpacbayes.pipeline.artifacts import LEARNER
+from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
+from tfpacbayes.pipeline.recipes.own_model import OwnModel
+from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
+from tfpacbayes.pipeline.runner import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from keras_tuner import HyperParameters
+
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.training.model import BayesianModel
+
+# It was set before any data was seen, and is never searched, so it costs nothing.
+_PRIOR = Gaussian(0.003)
+_LEARNING_RATE = 1e-4
+_MAX_EPOCHS = 10
+# Large data sets get fewer epochs and larger batches.
+_EXAMPLES_SEEN = 100_000
+_SMALL_DATA = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearnedRecipe(Recipe):
+    """Its methods import TensorFlow themselves, so that a run with nothing to do stays quick.
+
+    Every choice is made on the training side, where it is free.
+
+    Attributes:
+        own: The user's network, in place of a default learner's.
+        trials: How many more settings the learner compares.
+        delta: What the learner expects the bound to spend, when it sizes the training side.
+    """
+
+    own: OwnModel | None = None
+    trials: int = 0
+    delta: float = 0.05
+
+    def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
+        from tfpacbayes.data.sample import Sample
+        from tfpacbayes.graph.tracing import trace
+        from tfpacbayes.pipeline.recipes.default_learner import learn
+        from tfpacbayes.seeds import derive_seed
+        from tfpacbayes.training.convert import make_bayesian
+        from tfpacbayes.training.training_side import TrainingSide
+
+        x, y = job.source.train.x, job.source.train.y
+        sample = Sample(x, y, input_shape=x.shape[1:], classes=job.source.classes)
+        side = TrainingSide(sample, len(y), derive_seed(job.seed, "split"))
+        learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
+        found = {"trials": learned.trials, "history": learned.history, "size": side.size}
+        storage.write_record(job.folder / LEARNER, found, version=FORMAT_VERSION)
+        public_weights = bool(self.own and self.own.public_weights)
+        split = side.split(job.natural_duplicates)
+        return make_bayesian(
+            trace(learned.network), _PRIOR, "local", job.seed, public_weights, split
+        )
+
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
+        from tf_keras import optimizers
+
+        count = len(job.source.train.y)
+        batch_size = 32 if count < _SMALL_DATA else 128
+        epochs = min(_MAX_EPOCHS, math.ceil(_EXAMPLES_SEEN / count))
+        steps = epochs * math.ceil(count / batch_size)
+        return {
+            "optimizer": optimizers.Adam(optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)),
+            "steps_per_execution": 16,
+            "epochs": epochs,
+            "batch_size": batch_size,
+        }
+
+    def candidates(self, source: Source) -> int:
+        designs = wavelet_designs(source) if self.own else 1  # A default learner avoids the cost.
+        return designs if self.own and designs > 1 and self.own.has_wavelets() else 1
+
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        return super().certify(model, x, y, prior_fixed=True, **options)

@@ -1,0 +1,105 @@
+"""The stages of `tfpacbayes certify`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfpacbayes.checks import check_delta
+from tfpacbayes.pipeline import artifacts, example_gen, gate
+from tfpacbayes.pipeline.attempts import Attempts
+from tfpacbayes.pipeline.result import Result
+from tfpacbayes.pipeline.shared_stages import finished, started, validated
+from tfpacbayes.pipeline.trained_model.model_file import TrainedModel
+
+
+def certify(
+    model: str | os.PathLike[str],
+    data: example_gen.GivenData,
+    *,
+    train_data: example_gen.GivenData | None = None,
+    label: str | None = None,
+    categorical: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    skip_unlabelled: bool = False,
+    class_names: Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None,
+    max_error: float | None = None,
+    delta: float = 0.05,
+    natural_duplicates: bool = False,
+    overwrite: bool = False,
+) -> Result:
+    """Certifies a trained model as it is, and pushes it if its bound is good enough.
+
+    Args:
+        model: Its .keras file.
+        data: Examples that it never saw. If they have a test split, only that is certified on,
+            and the rest is taken for training data.
+        train_data: What it was trained on, so that an overlap can be refused.
+        label: As for `read_data`.
+        categorical: As for `read_data`.
+        ignore: As for `read_data`.
+        skip_unlabelled: As for `read_data`.
+        class_names: The labels in the order of its outputs; by default they are sorted.
+        out: As for `run`.
+        max_error: As for `run`.
+        delta: As for `run`.
+        natural_duplicates: As for `certify_holdout`.
+        overwrite: As for `run`.
+    """
+    check_delta(delta)
+    gate.check_limit(max_error)
+    trained = TrainedModel.of(model, class_names)
+    options = {
+        "label": label,
+        "categorical": categorical,
+        "ignore": ignore,
+        "skip_unlabelled": bool(skip_unlabelled),
+    }
+    located = example_gen.locate(data, options, trained)
+    training = None if train_data is None else example_gen.locate(train_data, options, trained)
+    declared = {"delta": float(delta), "natural_duplicates": bool(natural_duplicates)}
+
+    with started(located, out, overwrite=overwrite) as runner:
+        held_out, test, warnings = example_gen.example_gen(runner, located)
+        seen = None
+        if test.record["count"]:
+            seen, held_out = held_out, test
+            warnings.append(
+                f"The data has a test split, so only its {test.record['count']:,} examples are "
+                "counted: the model may have been trained on the others."
+            )
+        if training:
+            seen, _, _ = example_gen.example_gen(runner, training)
+        statistics = validated(runner, held_out, bool(natural_duplicates))
+        # The declarations and the training data change no prediction, so they make no new attempt.
+        attempts = Attempts(runner, held_out, statistics, [trained.digest, trained.class_names])
+
+        def make(folder: Path) -> dict[str, object]:
+            certified = trained.certify(
+                held_out.source(),
+                seen.source() if seen else None,
+                delta=float(delta),
+                candidates=attempts.count,
+                natural_duplicates=bool(natural_duplicates),
+            )
+            attempts.record()
+            from tfpacbayes.pipeline.exporting import write_export
+
+            return write_export({"holdout": certified}, held_out, folder)
+
+        exported = runner.stage(
+            "Certifier",
+            artifacts.Export,
+            make,
+            [held_out, seen] if seen else [held_out],
+            {"model": vars(trained), "runs": attempts.count, **declared},
+        )
+        return finished(
+            runner,
+            artifacts.Findings(held_out, statistics, None, None, exported, None, None),
+            name=located.name,
+            max_error=max_error,
+            warnings=[*warnings, *attempts.warnings(paid=True)],
+        )
