@@ -16,13 +16,13 @@ from scipy.special import betaincinv
 from tfpacbayes.training.training_side import TrainingSide
 
 _MEASURED_SHARES = (0.1, 0.25, 0.5)
-_LARGEST_SHARE = 0.9
+_LARGEST_SHARE = 0.85
 _FEWEST_FOR_A_CURVE = 100
 # Error falls like a power of the size. Before any measurement the exponent is taken to be about
-# 0.06 / √error, since a large error is usually noise, which more examples do not cure.
-_USUAL_SLOPE = 0.06
+# 0.07 / √error, since a large error is usually noise, which more examples do not cure.
+_USUAL_SLOPE = 0.07
 _SLOPE_STDDEV = 0.2
-_STEEPEST = 1.2
+_FLATTEST, _STEEPEST = 0.05, 1.2
 
 
 def grow_training_side(
@@ -61,7 +61,8 @@ def grow_training_side(
     best = limit
     for share in _MEASURED_SHARES:
         size = int(share * side.total)
-        if size >= best:
+        # One more measurement is worth a few examples more than the forecast asks for.
+        if size > min(limit, 1.2 * best):
             break
         sizes.append(size)
         errors.append(float(estimate_error(size)))
@@ -87,6 +88,6 @@ def _forecast(
     trust = (_SLOPE_STDDEV + usual / 2) ** -2
     fall = -np.sum(precisions * log_sizes * np.log(errors))
     slope = (fall + trust * usual) / (np.sum(precisions * log_sizes**2) + trust)
-    # Curves flatten, so one that is flat already is continued at half of its slope.
-    slope = np.clip(slope * min(1, 0.5 + abs(slope)), 0.03, _STEEPEST)
+    # Curves flatten, so one that is flat already is continued at a part of its slope.
+    slope = np.clip(slope * min(1, 0.7 + abs(slope)), _FLATTEST, _STEEPEST)
     return errors[-1] * (candidates / sizes[-1]) ** -slope

@@ -60,7 +60,7 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
             max_depth=_DEEPEST,
             max_bins=63 if problem.rows < 2000 else 255,
             early_stopping=True,
-            n_iter_no_change=15,
+            n_iter_no_change=12,
             random_state=(problem.seed + index) % 2**32,
         )
         model.fit(x[fold.train], labels[fold.train], X_val=x[known], y_val=labels[known])
@@ -79,9 +79,7 @@ def _settings(problem: Problem, rng: np.random.Generator | None) -> dict[str, fl
     trees = min(max(150, problem.rows / 6), most_trees, _MOST_WORK / tree_work)
     rounds = max(_FEWEST_ROUNDS, int(trees / trees_in_a_round))
     leaves = math.sqrt(problem.rows) / 4
-    rate = min(0.25, max(0.08, 10 / rounds))
-    if problem.rough:
-        rounds, rate = rounds // 3, 0.3
+    rate = min(0.25, max(0.1, 10 / rounds))
     settings = {
         "max_iter": rounds,
         "learning_rate": rate,
@@ -123,7 +121,7 @@ def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
     bias = np.zeros(problem.classes, np.float32)
     for booster in boosters:
         raised, start = _output_classes(booster, problem.classes)
-        baseline, rounds = _read_private_trees(booster.model, features.raw[:64, booster.features])
+        baseline, rounds = _read_private_trees(booster.model, features.raw[:16, booster.features])
         start[raised] += baseline
         bias += start / len(boosters)
         for trees in rounds:

@@ -29,7 +29,7 @@ _MEMBERS = {
     "linear": fit_linear,
 }
 _MOST_ROWS = 250_000
-_MOST_CELLS = 25_000_000
+_MOST_CELLS = 20_000_000
 _SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
 
 
@@ -68,9 +68,7 @@ def learn_table(
 
     def estimate_error(rows: int) -> float:
         problem = pose(rows, rough=True)
-        members = [fit_networks(problem), fit_boosting(problem)]
-        scores = [member.scores for member in members if member]
-        return _error(fit_blend(scores, problem.validation_labels).logits(scores), problem)
+        return _error(fit_networks(problem).scores, problem)
 
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):

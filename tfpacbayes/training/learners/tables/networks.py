@@ -97,7 +97,8 @@ def fit_networks(problem: Problem, rng: np.random.Generator | None = None) -> Me
             while network.steps_done < stop:
                 rows = next(stream)
                 targets = (1 - _LABEL_SMOOTHING) * problem.one_hot(rows)
-                network.step(ramps.append(scaled[rows]), targets + _LABEL_SMOOTHING / len(truth.T))
+                targets += _LABEL_SMOOTHING / problem.classes
+                network.step(ramps.append(scaled[rows]), targets)
         members.append(_checkpoint(problem, ramps, networks, settings._asdict() | {"steps": stop}))
         losses.append(np.sum((softmax(members[-1].scores, axis=1) - truth) ** 2))
         if np.argmin(losses) < len(losses) - _PATIENCE:
