@@ -90,3 +90,49 @@ def test_every_class_that_both_have_is_carried_over(family):
             carried.append(name)
             assert type(keras_3.translated(original)) is getattr(getattr(tf_keras, family), name)
     assert len(carried) >= 10
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: k.metrics.AUC(curve="PR", name="prc"),
+        lambda k: k.metrics.Recall(name="no_errors"),
+        lambda k: k.metrics.SensitivityAtSpecificity(0.9, name="sensitivity"),
+        lambda k: k.metrics.BinaryIoU(name="overlap"),
+        lambda k: k.metrics.MeanSquaredError(name="inaccuracy"),
+        lambda k: "mse",
+        lambda k: "cosine_similarity",
+    ],
+)
+def test_a_monitor_has_the_direction_that_keras_3_gives_it(make):
+    y, outputs = np.float32([[0], [1]]), keras.ops.array([[0.2], [0.7]])
+    plain = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid")])
+    plain.compile(loss="mse", metrics=[make(keras)])
+    name = list(plain.compute_metrics(None, y, outputs))[-1]
+    model = pb.convert(plain)
+    model.compile("adam", pb.PacBayesLoss(), metrics=[make(keras)])
+    model.compute_metrics(None, y, outputs, None)
+
+    def prefers_more(driven, wrap):
+        stop = keras.callbacks.EarlyStopping(f"val_{name}")
+        stop.set_model(driven)
+        wrap(stop).on_epoch_end(0, {f"val_{name}": 0.5})
+        return bool(stop.monitor_op(2.0, 1.0))
+
+    expected = prefers_more(plain, lambda stop: stop)
+    assert prefers_more(model, lambda stop: keras_3.adapted(stop)[0]) == expected
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pb.convert(mlp()),
+        lambda: pb.layers.DenseFlipout(3),
+        lambda: pb.layers.Convolution1DFlipout(3, 1),
+        lambda: pb.layers.Columns([(name, False) for name in "abcd"]),
+        pb.layers.Wavelets,
+    ],
+)
+def test_a_call_on_a_keras_3_input_gives_the_cause_and_the_remedy(make):
+    with pytest.raises(TypeError, match=r"input from Keras 3.*convert it last"):
+        make()(keras.Input((4,)))

@@ -18,7 +18,7 @@ _RANDOM_OP = re.compile(r"Random(?!.*Shuffle)|TruncatedNormal|Multinomial|Sample
 
 def batches(dataset: tf.data.Dataset, input_shape: tuple[int, ...], size: int) -> Iterator[Batch]:
     """Yields about `size` examples at a time, however the dataset is batched."""
-    if not _is_batched(dataset, input_shape):
+    if not is_batched(dataset, input_shape):
         dataset = dataset.batch(size)
     pending: list[Batch] = []
     count = 0
@@ -66,7 +66,8 @@ def _joins_a_source_to_itself(concatenation: Step) -> bool:
     return bool(shared) and not any(step.selects for step in own)
 
 
-def _is_batched(dataset: tf.data.Dataset, input_shape: tuple[int, ...]) -> bool:
+def is_batched(dataset: tf.data.Dataset, input_shape: tuple[int, ...]) -> bool:
+    """Whether a dataset of (inputs, labels) holds batches, rather than single examples."""
     spec = dataset.element_spec
     if isinstance(spec, tuple) and len(spec) == 3:
         raise CertificationError(SAMPLE_WEIGHTS_REFUSED)

@@ -26,13 +26,14 @@ from tfpacbayes.bounds.priors import (
 from tfpacbayes.layers import divergences, shortcuts
 from tfpacbayes.layers.activations import activation_name
 from tfpacbayes.layers.noise import Noise, is_at_centre
+from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_centre
 
 # Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
 _INITIAL_RELATIVE_STDDEV = 0.25
 
 
-class BayesianLayer(tf_keras.layers.Layer):
+class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     """Gives a TFP layer a Gaussian bias, a prior in plain JSON and reproducible noise.
 
     The kernel and the bias each have the variables `<part>_mean` and `<part>_log_stddev`, and

@@ -17,6 +17,7 @@ from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
+from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 from tfpacbayes.readers.tables import frames
 
 if TYPE_CHECKING:
@@ -141,5 +142,5 @@ class Columns(_Columns, keras.layers.Layer):
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
-class TfKerasColumns(_Columns, tf_keras.layers.Layer):
+class TfKerasColumns(_Columns, TfKerasOnly, tf_keras.layers.Layer):
     """`tfpacbayes.Columns` for a `tf_keras` model."""

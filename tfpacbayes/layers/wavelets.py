@@ -13,6 +13,7 @@ import tf_keras
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 from tfpacbayes.checks import check_count
 from tfpacbayes.layers import wavelet_transform
+from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
 _WAVELENGTHS = (2.5, 128)
 _MAX_BANDS = 8
@@ -83,5 +84,5 @@ class Wavelets(_Wavelets, keras.layers.Layer):
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
-class TfKerasWavelets(_Wavelets, tf_keras.layers.Layer):
+class TfKerasWavelets(_Wavelets, TfKerasOnly, tf_keras.layers.Layer):
     """`tfpacbayes.Wavelets` for a `tf_keras` model."""

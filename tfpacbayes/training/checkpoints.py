@@ -11,7 +11,7 @@ import tf_keras
 
 from tfpacbayes import storage
 from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.training.fit_arguments import Callback
+from tfpacbayes.training.fit_arguments import Callback, as_list
 
 FORMAT_VERSION = 1
 _STATE = "checkpoint.json"
@@ -24,7 +24,7 @@ def resumable_fit(
     identity: str,
     *data: GivenInputs,
     epochs: int,
-    callbacks: Sequence[Callback] | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
     **options: object,
 ) -> History:
     """Like `fit`, going on from the last epoch saved in `folder`. Returns every epoch's logs.
@@ -47,7 +47,7 @@ def resumable_fit(
         saver.restore()
         if saver.epoch < epochs and not saver.stopped:
             board = tf_keras.callbacks.TensorBoard(str(folder / "logs"), write_graph=False)
-            callbacks = [*(callbacks or ()), board, saver]
+            callbacks = [*as_list(callbacks), board, saver]
             model.fit(
                 *data, epochs=epochs, initial_epoch=saver.epoch, callbacks=callbacks, **options
             )

@@ -12,9 +12,9 @@ from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.stem import Stem
+from tfpacbayes.training.streams import DEFAULT_BATCH_SIZE
 
 FEATURES = "outputs of the stem"  # The key under which a model takes those for its inputs.
-_DEFAULT_BATCH_SIZE = 32  # As in Keras.
 
 
 def batches(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.data.Dataset:
@@ -52,7 +52,7 @@ def _as_datasets(arguments: Arguments) -> Arguments:
     """The same arguments of `fit`, with datasets for the arrays, which Keras would copy whole."""
     arguments = dict(arguments)
     x, y = arguments["x"], np.asarray(arguments.pop("y"))
-    size = arguments.pop("batch_size", None) or _DEFAULT_BATCH_SIZE
+    size = arguments.pop("batch_size", None) or DEFAULT_BATCH_SIZE
     end = math.floor(len(y) * (1 - (arguments.pop("validation_split", None) or 0)))
     if end < len(y) and arguments.get("validation_data") is None:
         arguments["validation_data"] = batches(x[end:], y[end:], size, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import keras
@@ -17,7 +17,7 @@ from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.training import keras_3
+from tfpacbayes.training import keras_3, streams
 
 Arguments = dict[str, Any]  # Those of `fit` or `evaluate`, by name.
 Callback: TypeAlias = keras.callbacks.Callback | tf_keras.callbacks.Callback
@@ -34,18 +34,23 @@ def by_name(
 
 def prepared(arguments: Arguments, schema: Schema) -> Arguments:
     """The arguments of `fit` or `evaluate`, as a tf_keras model with one input takes them."""
-    x, y = packing.as_examples(
-        frames.encoded(arguments.get("x"), schema), arguments.get("y"), schema
-    )
-    changed = {"x": x, "y": y, "callbacks": keras_3.adapted(arguments.get("callbacks"))}
+    changed: Arguments = {"callbacks": keras_3.adapted(arguments.get("callbacks"))}
+    x, batch_size = arguments.get("x"), arguments.get("batch_size")
+    changed["x"], changed["y"] = _prepared_examples(x, arguments.get("y"), schema, batch_size)
+    if isinstance(x, keras.utils.PyDataset) and x.num_batches is not None:
+        changed["workers"] = arguments.get("workers", x.workers)  # They are threads here.
     held_out = arguments.get("validation_data")
-    if is_dataset(held_out):
-        changed["validation_data"] = packing.as_rows(held_out, schema)
+    batch_size = arguments.get("validation_batch_size") or batch_size
+    if is_dataset(held_out) or streams.is_stream(held_out):
+        changed["validation_data"], _ = _prepared_examples(held_out, None, schema, batch_size)
     elif isinstance(held_out, list | tuple) and len(held_out) == 2:
-        changed["validation_data"] = packing.as_examples(
-            frames.encoded(held_out[0], schema), held_out[1], schema
-        )
+        changed["validation_data"] = _prepared_examples(held_out[0], held_out[1], schema, None)
     return {**arguments, **changed}
+
+
+def as_list(callbacks: Callback | Iterable[Callback] | None) -> list[Callback]:
+    """Keras also takes a single callback outside a list."""
+    return [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
 
 
 def refuse_weights(arguments: Arguments) -> None:
@@ -63,14 +68,27 @@ def count_examples(arguments: Arguments, input_shape: tuple[int, ...], classes: 
 
     x: Any = arguments.get("x")
     y = arguments.get("y")
+    steps = arguments.get("steps_per_epoch") or arguments.get("steps")
+    # Where the length is unknown, an epoch is one pass, by Keras's convention.
     if is_dataset(x):
-        steps = arguments.get("steps_per_epoch") or arguments.get("steps")
         if steps and not tf_data.has_known_length(x):
-            return count(x.take(steps), y)  # By Keras's convention, an epoch is one pass.
+            return count(x.take(steps), y)
         return None if x.cardinality() == tf.data.INFINITE_CARDINALITY else count(x, y)
-    if isinstance(x, tf_keras.utils.Sequence):
-        batches = (x[index] for index in range(len(x)))
-        return sum(count(*batch) if len(batch) == 2 else count(batch, None) for batch in batches)
+    if isinstance(x, streams.GeneratedBatches):
+        return x.count_ahead(steps, lambda batch: count(*batch)) if steps else None
+    if isinstance(x, streams.IndexedBatches):
+        return sum(count(*x[index]) for index in range(len(x)))
     if y is None and not hasattr(x, "shape"):
         return None
     return math.floor(count(x, y) * (1 - (arguments.get("validation_split") or 0)))
+
+
+def _prepared_examples(
+    x: GivenInputs | streams.Stream, y: GivenLabels, schema: Schema, batch_size: int | None
+) -> tuple[object, GivenLabels]:
+    if streams.is_stream(x):
+        return streams.prepared_stream(x, schema), y
+    if is_dataset(x):
+        return streams.prepared_dataset(x, schema, batch_size), y
+    rows, labels = packing.as_examples(frames.encoded(x, schema), y, schema)
+    return streams.in_shape(rows, schema), labels

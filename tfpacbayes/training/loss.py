@@ -49,7 +49,7 @@ class PacBayesLoss(tf_keras.losses.Loss):
         gradient_penalty: Adds this multiple of the mean squared norm of the cross-entropy's
             gradient with respect to the model's input. Each step then differentiates twice.
         delta: The bound's probability of failure.
-        sample_size: n, for data that `fit` cannot count, such as a generator.
+        sample_size: n, for data that `fit` cannot count, such as an endless dataset.
         name: The name of the loss.
     """
 

@@ -24,8 +24,9 @@ from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
+from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.training import feeding, fit_arguments, keras_3
+from tfpacbayes.training import feeding, fit_arguments, keras_3, one_unit, streams
 from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
@@ -65,6 +66,7 @@ class BayesianModel(tf_keras.Model):
 
     def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
+        refuse_keras_3_tensors(self, [args, kwargs])
         x = args[0] if args else None
         at_centre = self.predicts_at_centre and not kwargs.get("training")
         with noise.one_draw(), noise.at_centre(at_centre):
@@ -85,6 +87,22 @@ class BayesianModel(tf_keras.Model):
     @class_names.setter
     def class_names(self, names: Sequence[str] | None) -> None:
         self._class_names = json.dumps(checked_names(names, max(2, self.output_shape[-1])))
+
+    @property
+    def trainable(self) -> bool:
+        """As in Keras, except that setting it never thaws a layer whose weights the KL leaves out.
+
+        Keras itself sets it when it loads a model from a folder.
+        """
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        frozen = [layer for layer in self.layers if layer.weights and not layer.trainable]
+        tf_keras.Model.trainable.fset(self, value)
+        for layer in frozen:
+            if not isinstance(layer, BayesianLayer):
+                layer.trainable = False
 
     @property
     def schema(self) -> Schema:
@@ -162,7 +180,9 @@ class BayesianModel(tf_keras.Model):
         return super().evaluate(**arguments)
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
-        """As in Keras. It also takes a DataFrame."""
+        """As in Keras. It also takes a DataFrame, and a PyDataset of Keras 3."""
+        if streams.is_stream(x):
+            x = streams.prepared_stream(x, self.schema, labelled=False)
         rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
         return super().predict(rows, *args, **kwargs)
 
@@ -200,11 +220,25 @@ class BayesianModel(tf_keras.Model):
             if self.loss.gradient_penalty:
                 loss += self.loss.gradient_penalty * self._mean_squared_gradient_norm(x, targets)
         else:
-            loss = self.compiled_loss(tf.convert_to_tensor(y), y_pred) * replicas
+            labels = one_unit.labels(targets) if y_pred.shape[1] == 1 else self._with_width(y)
+            loss = self.compiled_loss(labels, y_pred) * replicas
             loss += kl / tf.cast(monitor.sample_size, tf.float32)
         mistakes = heads.predicted_labels(y_pred, self._head) != tf.argmax(targets, axis=1)
         monitor.update(loss, tf.cast(mistakes, tf.float32), kl)
         return loss / replicas
+
+    def compute_metrics(
+        self, x: tf.Tensor, y: tf.Tensor, y_pred: tf.Tensor, sample_weight: object
+    ) -> dict[str, tf.Tensor]:
+        """As in Keras. A single output may be a logit, and its labels may be one-hot."""
+        if y_pred.shape[1] > 1:
+            return super().compute_metrics(x, self._with_width(y), y_pred, sample_weight)
+        targets = self._one_hot(y)
+        if not self.compiled_metrics.built:
+            self.compiled_metrics.build(y_pred, one_unit.labels(targets))
+        for metric in self.compiled_metrics.metrics:
+            metric.update_state(*one_unit.metric_arguments(metric, targets, y_pred, self._head))
+        return self.get_metrics_result()
 
     def train_step(self, data: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         """As in Keras."""
@@ -262,7 +296,8 @@ class BayesianModel(tf_keras.Model):
     def _count(self, arguments: Arguments) -> None:
         monitor = self._compiled_monitor()
         fit_arguments.refuse_weights(arguments)
-        if getattr(self.loss, "sample_size", None) and is_dataset(arguments.get("x")):
+        x = arguments.get("x")
+        if getattr(self.loss, "sample_size", None) and (is_dataset(x) or streams.is_stream(x)):
             return  # Spares a pass over a stream that may be long, or readable only once.
         count = fit_arguments.count_examples(arguments, self.input_shape[1:], self._classes)
         self._require_sample_size(self._fixed_sample_size or count)
@@ -273,8 +308,8 @@ class BayesianModel(tf_keras.Model):
         if not size:
             raise ValueError(
                 "The bound needs the number of training examples, and there are none to count. "
-                "Fit on arrays or a finite dataset, pass steps_per_epoch with an endless one, or "
-                "use PacBayesLoss(sample_size=...)."
+                "Fit on arrays or a finite dataset, pass steps_per_epoch with a generator or an "
+                "endless dataset, or use PacBayesLoss(sample_size=...)."
             )
 
     def _mean_squared_gradient_norm(self, x: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
@@ -287,11 +322,21 @@ class BayesianModel(tf_keras.Model):
         gradients = tape.gradient(total, x, unconnected_gradients="zero")  # Tokens have none.
         return tf.reduce_sum(tf.square(gradients)) / tf.cast(tf.shape(x)[0], x.dtype)
 
-    def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
+    def _with_width(self, y: tf.Tensor) -> tf.Tensor:
+        """Keras keeps only the rank of a stream's labels. There, two axes mean one-hot."""
         y = tf.convert_to_tensor(y)
+        width_is_unknown = y.shape.rank == 2 and y.shape[1] is None
+        return tf.ensure_shape(y, [None, self._classes]) if width_is_unknown else y
+
+    def _one_hot(self, y: tf.Tensor) -> tf.Tensor:
+        y = self._with_width(y)
         if y.shape.rank == 2 and y.shape[1] == self._classes:
             return tf.cast(y, tf.float32)
         return tf.one_hot(tf.cast(tf.reshape(y, [-1]), tf.int32), self._classes)
+
+
+# The .h5 and JSON formats name a model by its class alone.
+tf_keras.saving.get_custom_objects().setdefault(BayesianModel.__name__, BayesianModel)
 
 
 def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:

@@ -14,7 +14,7 @@ TRAINING_ONLY = ("kl_over_n", "bound_estimate")
 
 
 class Monitor:
-    """The metrics of a compiled model, and n. Keras does not track it, so nothing here is saved."""
+    """The metrics of a compiled model, and n. `compile` makes it anew for a loaded model."""
 
     def __init__(self, delta: float) -> None:
         self._delta = delta
@@ -41,15 +41,20 @@ class Monitor:
         return tf.cast(objectives.maurer(error, kl_over_n * n, n, self._delta), tf.float32)
 
 
+# A model that is saved to a folder lists its metrics, so Keras must be able to make them again.
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
 class _Latest(tf_keras.metrics.Mean):
     def update_state(self, values: tf.Tensor, sample_weight: object = None) -> None:
         self.total.assign(values)
         self.count.assign(1.0)
 
 
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
 class _Derived(tf_keras.metrics.Metric):
-    def __init__(self, name: str, compute: Callable[[], tf.Tensor]) -> None:
-        super().__init__(name)
+    def __init__(
+        self, name: str, compute: Callable[[], tf.Tensor] = float, dtype: str | None = None
+    ) -> None:
+        super().__init__(name, dtype)
         self._compute = compute
 
     def update_state(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -18,6 +19,7 @@ from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import from_options
+from tfpacbayes.training.fit_arguments import Callback, as_list
 from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
@@ -88,7 +90,10 @@ class Experiment:
 def _merged(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:
     """The trial's own options take precedence, and Hyperband's epochs over both."""
     from_options.check_options(chosen)
-    callbacks = [*(shared.get("callbacks") or ()), *(chosen.get("callbacks") or ())]
+    callbacks = [
+        *map(_own_copy, as_list(shared.get("callbacks"))),
+        *as_list(chosen.get("callbacks")),
+    ]
     merged = {**shared, **chosen, "callbacks": callbacks}
     if "tuner/epochs" in hp.values:
         merged["epochs"] = hp.values["tuner/epochs"]
@@ -97,3 +102,12 @@ def _merged(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options
         # An optimiser has a state, so each trial needs its own.
         merged["optimizer"] = type(optimizer).from_config(optimizer.get_config())
     return merged
+
+
+def _own_copy(callback: Callback) -> Callback:
+    """A callback has a state, such as the best loss so far, which no other trial may inherit."""
+    earlier_model = getattr(callback, "model", None)
+    try:
+        return copy.deepcopy(callback, memo={id(earlier_model): None})
+    except TypeError:  # It holds something that cannot be copied, such as an open file.
+        return copy.copy(callback)

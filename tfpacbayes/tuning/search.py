@@ -98,7 +98,8 @@ class Search(BaseTuner):
             x: The training inputs, or a finite, batched `tf.data.Dataset` of (inputs, labels).
             y: Their labels, unless `x` is a dataset.
             verbose: 1 prints a line for each trial; 2 and 3 add the output of `fit`.
-            **options: Arguments of `compile` and `fit` for all trials, such as `epochs`.
+            **options: Arguments of `compile` and `fit` for all trials, such as `epochs`. Each
+                trial gets its own copies of the optimiser and the callbacks.
 
         Returns:
             From a `Tuner`, the certificate of `get_best_models()[0]`; but None in a worker.

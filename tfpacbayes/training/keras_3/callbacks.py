@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 import keras
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.training.keras_3 import directions
 from tfpacbayes.training.keras_3.translation import refusal
 
 # These reach into the internals of a Keras 3 model.
@@ -17,7 +16,6 @@ _CALLBACKS = {
     keras.callbacks.ProgbarLogger: "tf_keras.callbacks.ProgbarLogger",
     keras.callbacks.SwapEMAWeights: "the optimiser's ema_overwrite_frequency",
 }
-_MODES = {"min": "loss|error|entropy|bound|kl_", "max": "acc|auc|precision|recall|f1_|fbeta|io_u"}
 _HOOKS = [name for name in vars(tf_keras.callbacks.Callback) if name.startswith("on_")]
 
 
@@ -41,12 +39,23 @@ class _Adapter(tf_keras.callbacks.Callback):
                 raise refusal(callback, remedy)
         self.set_model, self.set_params = callback.set_model, callback.set_params
         self._callback = callback
-        # Keras 3 asks its own metrics for their direction, and these are tf_keras's.
-        if getattr(callback, "mode", None) == "auto":
-            monitor = str(getattr(callback, "monitor", ""))
-            callback.mode = next((m for m in _MODES if re.search(_MODES[m], monitor)), "auto")
         for hook in _HOOKS:
-            setattr(self, hook, getattr(callback, hook))
+            if hook not in vars(_Adapter):
+                setattr(self, hook, getattr(callback, hook))
+
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
+        self._choose_mode()
+        self._callback.on_train_batch_end(batch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        self._choose_mode()
+        self._callback.on_epoch_end(epoch, logs)
+
+    def _choose_mode(self) -> None:
+        """This must wait for the first step, which builds the model's metrics."""
+        callback = self._callback
+        if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
+            callback.mode = directions.mode_for(str(callback.monitor), callback.model)
 
     def _implements_train_batch_hooks(self) -> bool:
         return self._overrides("on_batch_", "on_train_batch_")
