@@ -27,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 )
             _compute(paths, flags)
         if "report" in flags.stages:
-            for path in (tables.write(flags.out), *figures.write(flags.out)):
+            written = tables.write(flags.out, flags.tables or flags.out / "tables.md")
+            for path in (written, *figures.write(flags.out)):
                 print("Wrote", path)
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -93,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--fashion", metavar="FOLDER", help="Fashion-MNIST's IDX files")
     add("--cifar10", metavar="TAR", help="CIFAR-10 as {train,test}/CLASS/*.jpg in a tar")
     add("--out", type=pathlib.Path, default=pathlib.Path("runs/adi"), help="default: runs/adi")
+    add("--tables", type=pathlib.Path, metavar="FILE", help="default: tables.md in --out")
     add("--stages", nargs="+", choices=_STAGES, default=_STAGES)
     add("--architectures", nargs="+", choices=names, default=names, metavar="NAME",
         help=", ".join(names))  # fmt: skip

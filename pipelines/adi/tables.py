@@ -25,6 +25,10 @@ _METHODS = {
     "corollary_2": "Corollary 2",
 }
 _MISSING = "–"
+_ORIGIN = (
+    "`python -m pipelines.adi --stages report` writes this file, so do not edit it. "
+    "docs/adi-results.md has the commands, and says how the paper's tables are read."
+)
 _LEGEND = (
     "Every C is an estimate. The paper's value is in brackets, † marks an estimate that one draw "
     f"dominates, and {_MISSING} a cell that was not run. Losses are averaged over the posterior, "
@@ -32,15 +36,12 @@ _LEGEND = (
 )
 
 
-def write(out: pathlib.Path) -> pathlib.Path:
-    """Writes tables.md from whatever cells are finished."""
+def write(out: pathlib.Path, destination: pathlib.Path) -> pathlib.Path:
+    """Writes the Markdown file from whatever cells are finished in `out`."""
     prior, trained = store.read_cells(out / "prior"), store.read_cells(out / "training")
     if not prior and not trained:
         raise ValueError(f"{out} holds no results. Run the stages prior and train first.")
-    parts = [
-        "# Adi et al. (2020), recomputed",
-        _LEGEND,
-    ]
+    parts = ["# Adi et al. (2020), recomputed", _ORIGIN, _LEGEND]
     for title, dataset, names in (
         ("Table 1", "mnist", paper.MLPS),
         ("Table 2", "fashion", paper.MLPS),
@@ -49,8 +50,8 @@ def write(out: pathlib.Path) -> pathlib.Path:
         parts += [f"## {title}: {TITLES[dataset]}", _main_table(dataset, names, prior, trained)]
     parts += [f"## The formulas at σ = {paper.FAVOURITE_STDDEV}, λ = √m", _formulas(prior)]
     parts += ["## What was run", _settings(prior, trained)]
-    write_file(out / "tables.md", ("\n\n".join(parts) + "\n").encode())
-    return out / "tables.md"
+    write_file(destination, ("\n\n".join(parts) + "\n").encode())
+    return destination
 
 
 def _main_table(

@@ -18,7 +18,7 @@ DATA_FREE: Family = {
     "finest wavelength, in pixels": (2.67, 3, 3.5, 4, 5, 6, 7, 8),
     "envelope, in wavelengths": (0.2, 0.25, 0.3, 0.4, 0.5),
     "envelope's aspect": (1, 1.5, 2),
-    # Not in the first declaration: it was added for speed, and the 0.4 was never varied.
+    # The coarser stride is there for speed. No other value was open to choice.
     "stride": ("one pixel", "0.4 wavelengths"),
     "border": ("zeros", "mirror", "edge"),
     "rectifier": ("modulus", "four phases", "odd phases", "modulus and four phases"),

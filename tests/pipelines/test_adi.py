@@ -26,6 +26,10 @@ def toy_data(shape=(4, 4)):
     return datasets.Dataset(*((x / np.float32(255) - 0.5, y.astype(np.int32)) for x, y in splits))
 
 
+def outline(markdown):
+    return [paragraph.splitlines()[0] for paragraph in markdown.read_text("utf-8").split("\n\n")]
+
+
 @pytest.fixture
 def idx_folder(tmp_path):
     for prefix, count in (("train", 256), ("t10k", 40)):
@@ -48,6 +52,11 @@ def test_a_run_writes_its_report_and_a_second_one_resumes(idx_folder, monkeypatc
 
     monkeypatch.setattr(experiments, "_build", pytest.fail)
     assert main([*flags, "--stages", "prior", "train"]) == 0
+
+    # The committed tables have the text and the columns that the pipeline writes.
+    assert main([*flags, "--stages", "report", "--tables", str(out / "other.md")]) == 0
+    committed = pathlib.Path(paper.__file__).with_name("tables.md")
+    assert outline(committed) == outline(out / "other.md")
 
 
 def test_a_cell_is_recomputed_when_its_settings_change(tmp_path):
