@@ -1,78 +1,265 @@
-"""The examples in the docs run, and their links lead somewhere."""
+"""The examples in the docs run, and what the pages name exists.
 
+Every `python` and `sh` block runs, in the order of its page. The one exception is a block whose
+first line starts with "# Needs": its syntax, commands and flags are checked instead.
+"""
+
+import argparse
+import ast
+import functools
 import inspect
+import os
+import pkgutil
 import re
+import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
-import tf_keras
+from absl import app, flags
 
 import tfpacbayes as pb
-from helpers import main
+from tfpacbayes import cli
+from tfpacbayes.bounds import flat_fields
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+# The pages of one story share their variables and their folder, and so their cached runs.
+STORIES = {
+    "start": ["first-certificate", "README", "exports", "scale-out", "methods", "pipeline"],
+    "trained": ["trained-model"],
+    "own": ["own-model"],
+    "training": ["training"],
+    "tuning": ["tuning"],
+    "linear": ["linear-nll"],
+    "analysis": ["gradient-norms"],
+    "reference": ["data", "command-line", "results"],
+    "seams": ["architecture"],
+}
 
 
-def run_examples(*pages):
-    names = {"__name__": "example"}
-    for page in pages:
-        text = (ROOT / page).read_text("utf-8")
-        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
-    return names
+class Block(NamedTuple):
+    page: str
+    language: str
+    code: str
+
+    @property
+    def runs(self):
+        return self.language != "text" and not self.code.startswith("# Needs ")
 
 
-def test_the_examples_of_the_analysis_print_an_estimate(capsys):
-    run_examples("docs/gradient-norms.md")
-    assert "not a certificate" in capsys.readouterr().out
+def read(page):
+    return PAGES[page].read_text("utf-8")
+
+
+def blocks_of(*pages):
+    fenced = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.S | re.M)
+    return [Block(page, *found) for page in pages for found in fenced.findall(read(page))]
+
+
+def commands_of(block):
+    lines = block.code.replace("\\\n", " ").splitlines()
+    return list(filter(None, (shlex.split(line, comments=True) for line in lines)))
+
+
+def test_no_example_is_left_out():
+    told = {page for pages in STORIES.values() for page in pages}
+    assert sum(read(page).count("```") for page in PAGES) == 2 * len(blocks_of(*PAGES))
+    for block in blocks_of(*PAGES):
+        assert block.language in ("python", "sh", "text"), block
+        assert block.page in told or not block.runs, f"Add {block.page} to STORIES."
+        if block.language == "text":  # Output and formulas only.
+            assert not re.search(r"^(\$|tfpacbayes|python|import) |\bpb\.", block.code, re.M), block
+
+
+def run_command(words):
+    assert words[0] == "tfpacbayes", "Start this block with '# Needs', and say what."
+    with mock.patch.object(cli.quiet, "silence"), pytest.raises(SystemExit) as stopped:
+        cli.main(words)
+    assert stopped.value.code == 0, words
 
 
 @pytest.fixture
-def useful(tmp_path, monkeypatch, capsys):
-    """Runs pages whose examples must print useful certificates, and returns their variables."""
+def tell(tmp_path, monkeypatch, capsys):
+    """Runs the examples of a story, and returns their variables and what they printed."""
     monkeypatch.chdir(tmp_path)
-    tf_keras.utils.set_random_seed(0)
+    Path("saved_models").mkdir()
+    Path("saved_models/mnist").symlink_to(ROOT / "saved_models" / "mnist")
 
-    def run(*pages):
-        names, printed = run_examples(*pages), capsys.readouterr().out
-        assert "With probability at least 95%" in printed
-        assert "vacuous" not in printed
-        return names
+    def run(story):
+        names = {"__name__": __name__}
+        for block in blocks_of(*STORIES[story]):
+            if block.runs and block.language == "python":
+                exec(compile(block.code, block.page, "exec"), names)
+            elif block.runs:
+                for words in commands_of(block):
+                    run_command(words)
+        printed = capsys.readouterr().out
+        assert "The bound is vacuous" not in printed
+        return names, printed
 
     return run
 
 
-@pytest.mark.parametrize("page", ["training", "linear-nll", "tuning", "pipeline"])
-def test_the_guides(page, useful):
-    useful(f"docs/{page}.md")
-
-
-def test_the_readme_and_the_pages_that_go_on_from_it(useful):
-    names = useful("README.md", "docs/exports.md", "docs/scale-out.md")
-    assert np.mean(names["outputs"]["label"] == names["y"]) > 0.9
-
-
-def test_a_csv_file_gives_an_export_that_takes_its_columns(useful):
-    names = useful("docs/data.md")
-    assert names["result"].certificate.error_bound <= 0.2
+@pytest.mark.slow
+def test_the_first_certificate_and_the_pages_that_go_on_from_it(tell):
+    names, printed = tell("start")
     assert np.mean(names["predictions"].numpy().astype(str) == names["labels"]) > 0.9
-    assert "measured again" in main("verify", "runs/cancer/model", "--data=cancer.csv")
+    assert "measured again" in printed
+    assert np.mean(names["outputs"]["label"] == names["y"]) > 0.9
+    assert names["result"].certificate.error_bound < 0.1
+    assert not any("other certificate" in warning for warning in names["result"].warnings)
+    (shown,) = (block.code for block in blocks_of("first-certificate") if block.language == "text")
+    assert without_figures(shown) in without_figures(printed)
 
 
-def test_a_keras_file_gives_a_verified_export_and_keras_3_still_trains(useful):
-    names = useful("docs/own-model.md")
+def without_figures(text):
+    return " ".join(re.sub(r"[\d.,]+", "", text).split())
+
+
+@pytest.mark.slow
+def test_a_trained_model_gets_one_bound_from_python_and_the_shell(tell):
+    names, _ = tell("trained")
+    assert pb.verify("runs/mine/model").error_bound == names["certificate"].error_bound < 0.15
+    assert f"bound=0.03)  # {pb.examples_needed(0.02, 0.03)}\n" in read("trained-model")
+
+
+@pytest.mark.slow
+def test_a_keras_file_gives_a_verified_export_and_keras_3_still_trains(tell):
+    names, _ = tell("own")
     assert pb.verify("runs/own/model").error_bound < 0.15
     assert names["teacher"].history.history["loss"][-1] < 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("story", ["training", "tuning", "linear"])
+def test_a_guide_prints_a_useful_certificate(story, tell):
+    _, printed = tell(story)
+    assert "With probability at least 95%" in printed
+
+
+@pytest.mark.slow
+def test_the_analysis_prints_an_estimate(tell):
+    _, printed = tell("analysis")
+    assert "Estimate of C(lambda, p), not a certificate" in printed
+    assert Path("runs/digits/analysis/scales.png").exists()
+
+
+@pytest.mark.slow
+def test_the_reference_pages(tell):
+    names, printed = tell("reference")
+    assert list(names["days"]) == list(pb.read_data(names["sales"]).train.x[:, 1]) == [19783, 19784]
+    assert "Usage:" in printed
+    assert "Verified" in printed
+
+
+def test_the_new_theorem_and_measure_fit_their_seams(tell, monkeypatch):
+    names, _ = tell("seams")
+    assert names["missed"].mean == 0.5
+    assert names["clipped"].numpy().tolist() == [[-2, 1]]
+    monkeypatch.setitem(flat_fields.THEOREMS, "hoeffding", names["Hoeffding"])
+    rest = stored_certificate("mnist")
+    certificate = pb.Certificate(
+        evidence=names["hoeffding"], delta=0.05, classes=2, assumptions=(), hashes=rest.hashes
+    )
+    assert "at most 6.88%" in str(pb.Certificate.from_json(certificate.to_json()))
+
+
+class ParsedError(Exception):
+    """Stops a program once it has accepted its flags."""
+
+
+def parse_flags_of(module, arguments, monkeypatch):
+    own = flags.FlagValues()  # Two programs may define the same flag.
+    parse_args = argparse.ArgumentParser.parse_args
+
+    def parse_with_absl(_):
+        own(sys.argv)
+        raise ParsedError
+
+    def parse_with_argparse(parser, *given):
+        parse_args(parser, *given)
+        raise ParsedError
+
+    with monkeypatch.context() as patch:
+        for name in ("DEFINE_enum", "DEFINE_integer", "DEFINE_string"):
+            patch.setattr(flags, name, functools.partial(getattr(flags, name), flag_values=own))
+        patch.setattr(app, "run", parse_with_absl)
+        patch.setattr(argparse.ArgumentParser, "parse_args", parse_with_argparse)
+        patch.setattr(sys, "argv", [module, *arguments])
+        patch.setitem(sys.modules, "tfx", mock.Mock())
+        with pytest.raises(ParsedError):
+            runpy.run_module(module, run_name="__main__")
+
+
+def check_command(words, monkeypatch):
+    program, *arguments = words
+    if program == "tfpacbayes":
+        cli._parse(words)
+    elif words[:2] == ["python", "-m"]:
+        parse_flags_of(words[2], words[3:], monkeypatch)
+    elif program == "make":
+        assert re.search(f"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.M), words
+    elif "=" not in program and program not in ("for", "done", "export", "wait"):
+        assert os.access(ROOT / program, os.X_OK), words
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+@pytest.mark.parametrize(
+    "block",
+    [block for block in blocks_of(*PAGES) if not block.runs and block.language != "text"],
+    ids=lambda block: block.page,
+)
+def test_an_example_that_cannot_run_here(block, monkeypatch):
+    if block.language == "python":
+        ast.parse(block.code)
+        for name in re.findall(r"tfpacbayes[\w.]*", block.code):
+            pkgutil.resolve_name(name)
+    else:
+        subprocess.run(["bash", "-n"], input=block.code, text=True, check=True)
+        for words in commands_of(block):
+            check_command(words, monkeypatch)
+
+
 def test_the_reference_has_every_public_name_with_its_real_options():
-    text = (ROOT / "docs/api.md").read_text("utf-8")
+    text = read("api")
     modules = (pb, pb.bounds, pb.complexity, pb.pipeline, pb.tuning)
-    assert all(f"`{name}" in text for module in modules for name in module.__all__)
+    assert [name for module in modules for name in module.__all__ if f"`{name}" not in text] == []
     for name, arguments in re.findall(r"`(\w+)\(([^)]*=[^)]*)\)`", text):
         parameters = inspect.signature(getattr(pb, name)).parameters
         assert set(re.findall(r"(\w+)=", arguments)) <= set(parameters), name
+
+
+def test_the_reference_gives_each_command_its_real_flags():
+    rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("command-line"), re.M)
+    for command, (_, allowed) in cli._COMMANDS.items():
+        assert {flag for flag, users in rows if command in users or users == "all"} == allowed
+
+
+def stored_certificate(name):
+    path = ROOT / "saved_models" / name / "assets.extra" / "certificate.json"
+    return pb.Certificate.from_json(path.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
+def test_the_records_are_the_stored_exports_bounds(name):
+    bound = np.ceil(stored_certificate(name).error_bound * 10**4) / 10**4
+    assert all(f"**{bound:.4f}**" in read(page) for page in ("README", "results"))
+
+
+def test_the_architecture_names_real_files():
+    for path in re.findall(r"`([\w/]+(?:/|\.py))`", read("architecture")):
+        assert (ROOT / path).exists() or (ROOT / "tfpacbayes" / path).exists(), path
+
+
+def test_the_index_lists_every_page():
+    assert {*re.findall(r"\(([\w-]+)\.md\)", read("index")), "index", "README"} == set(PAGES)
 
 
 def anchors(page):
@@ -80,11 +267,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links(page):
-    for path, anchor in re.findall(
-        r"(?<!\")\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
-    ):
-        target = page.parent / path if path else page
+    for path, anchor in re.findall(r"(?<!\")\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        target = PAGES[page].parent / path if path else PAGES[page]
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
