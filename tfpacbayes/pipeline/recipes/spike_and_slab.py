@@ -28,8 +28,8 @@ class _Scales(NamedTuple):
     slab_stddev: float
 
 
-# Near the paper's, for a network that may be as wide and deep as its own.
-_FOR_OWN_NETWORKS = _Scales(slab_weight=0.01, spike_stddev=0.03, slab_stddev=4.0)
+# The paper's, with a wider spike: a narrow one pushes many weights onto the costly slab.
+_FOR_OWN_NETWORKS = _Scales(slab_weight=0.01, spike_stddev=0.08, slab_stddev=4.0)
 _SMALL_NETWORKS_SPIKE = 0.1
 _WEIGHTS_ON_THE_SLAB = 20
 _SLAB_WEIGHTS = (0.0001, 0.05)

@@ -32,10 +32,11 @@ _SHARE_FOR_CONVOLUTIONS = 0.75
 # These cap the time and the memory.
 _MOST_VALUES_TAKEN = 2**30
 _MOST_VALUES_KEPT = 2**27
-_PIXELS_TO_SEE = 200_000_000
+_GREY_PIXELS_TO_SEE = 105_000_000
+_COLOUR_PIXELS_TO_SEE = 210_000_000  # Photographs take longer to learn.
 _WAVELET_EXAMPLES_TO_SEE = 600_000
 
-_PILOT_LENGTH, _TRIAL_LENGTH = 0.06, 0.3  # As shares of a full training.
+_PILOT_LENGTH, _TRIAL_LENGTH = 0.12, 0.3  # As shares of a full training.
 _ROWS_FOR_A_PILOT = 6000
 _ROWS_FOR_THE_SCALE = 200
 _VALIDATION_SHARE = 0.2
@@ -109,10 +110,11 @@ def learn_images(
 def _on_pixels(side: TrainingSide, front: tf_keras.Sequential, classes: int, rows: int) -> Task:
     _, height, width, channels = front.output_shape
     x, labels = side.take(min(rows, _MOST_VALUES_KEPT // (height * width * channels)))
+    pixels_to_see = _GREY_PIXELS_TO_SEE if channels == 1 else _COLOUR_PIXELS_TO_SEE
     return Task(
         make_body=networks.convolutional,
         learning_rate=5e-3,
-        examples_to_see=_PIXELS_TO_SEE // (height * width),
+        examples_to_see=pixels_to_see // (height * width),
         classes=classes,
         features=outputs(front, x.reshape(-1, *front.input_shape[1:])),
         labels=labels,
