@@ -66,7 +66,9 @@ def test_the_stored_certificate_has_the_promised_fields(original):
 def test_the_signatures(certified, original):
     saved_model = tf.saved_model.load(original)
     signatures = saved_model.signatures
-    assert set(signatures) == {"serving_default", "seeded", "mean", "certificate"}
+    assert set(signatures) == {
+        *("serving_default", "seeded", "mean", "certificate", "seeded_rows", "certificate_rows")
+    }
     mean = signatures["mean"](x=tf.constant(X))
     np.testing.assert_allclose(
         mean["probabilities"], softmax(mean_outputs(certified[0], X), 1), 1e-3
@@ -75,6 +77,22 @@ def test_the_signatures(certified, original):
     same_row = signatures["serving_default"](x=tf.zeros((2, 4)))["probabilities"]
     assert not np.array_equal(same_row[0], same_row[1])
     assert signatures["serving_default"](x=tf.zeros((0, 4)))["probabilities"].shape == (0, 3)
+
+
+def test_the_forms_for_tensorflow_serving_take_one_batch_dimension(certified, original):
+    saved_model = tf.saved_model.load(original)
+    signatures = saved_model.signatures
+    for name in ("serving_default", "seeded_rows", "certificate_rows"):
+        specs = signatures[name].structured_input_signature[1].values()
+        assert {spec.shape[0] for spec in (*specs, *signatures[name].outputs)} == {None}
+    texts = signatures["certificate_rows"](request=tf.constant([0, 0]))["certificate"].numpy()
+    assert [pb.Certificate.from_json(text) for text in texts] == [certified[1]] * 2
+
+    x, seeds = tf.constant(X[[0, 0, 1]]), tf.constant([[1, 2], [3, 4], [5, 6]])
+    together = signatures["seeded_rows"](x=x, seed=seeds)["probabilities"].numpy()
+    alone = signatures["seeded"](x=x[2:], seed=seeds[2])["probabilities"].numpy()
+    np.testing.assert_array_equal(together[2:], alone)
+    assert not np.array_equal(together[0], together[1])
 
 
 def test_a_single_sigmoid_serves_two_probabilities(tmp_path):

@@ -19,7 +19,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.interface import Tensors
-from tfpacbayes.serving.signatures import Signature, build_module
+from tfpacbayes.serving.signatures import ALWAYS, Signature, build_module
 
 _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
 _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal the mean network.
@@ -33,12 +33,16 @@ def graph_mismatches(
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
     network, certificate = claim.network, claim.certificate
     _module, expected = build_module(claim)
-    missing = sorted(set(expected) - set(served))
+    missing = sorted(set(ALWAYS) - set(served))
     if missing:
         yield f"it lacks the signatures {', '.join(missing)}"
         return
     if Certificate.from_json(served["certificate"]()["certificate"].numpy()) != certificate:
         yield "its graph serves another certificate"
+    if "certificate_rows" in served:
+        (text,) = served["certificate_rows"](request=tf.constant([0]))["certificate"].numpy()
+        if Certificate.from_json(text) != certificate:
+            yield "its signature 'certificate_rows' serves another certificate"
 
     rng, schema = np.random.default_rng(0), network.schema
     probes = claim.probes(rng)
@@ -50,6 +54,9 @@ def graph_mismatches(
         x = {name: _with_plain_text(values) for name, values in x.items()}
     seed = tf.constant(rng.integers(-(2**31), 2**31, 2, np.int32))
     repeatable = {"mean": x, "seeded": {**x, "seed": seed}}
+    if "seeded_rows" in served:
+        seeds = rng.integers(-(2**31), 2**31, (len(rows), 2), np.int32)
+        repeatable["seeded_rows"] = {**x, "seed": tf.constant(seeds)}
     if certificate.deterministic:
         repeatable["serving_default"] = x
     for name, arguments in repeatable.items():

@@ -1,7 +1,8 @@
-"""The module inside an export: its variables and its four signatures."""
+"""The module inside an export: its variables and its signatures."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,46 +14,77 @@ from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
+# Every export has these. Later ones also have a form of the last two for TensorFlow Serving.
+ALWAYS = ("serving_default", "mean", "seeded", "certificate")
+_SEED = tf.TensorSpec([2], tf.int32, "seed")
+_SEED_FOR_EACH_ROW = tf.TensorSpec([None, 2], tf.int32, "seed")
+_REQUEST = tf.TensorSpec([None], tf.int32, "request")
+# Never under XLA, which gives other numbers for the same seed.
+_function = functools.partial(tf.function, autograph=False, jit_compile=False)
 
 
 def build_module(claim: Claim[Any]) -> tuple[tf.Module, dict[str, Signature]]:
     """Returns the module to save, and its signatures by name."""
     graph, schema = claim.predictor().graph(), claim.network.schema
+    deterministic = claim.certificate.deterministic
     module = tf.Module()
     for name, variables in graph.variables.items():
         setattr(module, name, variables)
+    # As functions, these are traced and stored once, however many signatures call them.
+    as_rows = _function(functools.partial(interface.as_rows, schema=schema))
+    predict = _function(graph.predict)
+
+    def serving_default(x: tf.Tensor) -> Outputs:
+        return dict(predict(x, tf.zeros([2], tf.int32) if deterministic else _fresh_seed()))
+
+    def seeded_rows(x: tf.Tensor, seeds: tf.Tensor) -> Outputs:
+        return serving_default(x) if deterministic else _row_by_row(predict, x, seeds)
 
     def certificate() -> Outputs:
         return {"certificate": tf.constant(claim.certificate.to_json())}
 
-    def serving_default(x: tf.Tensor) -> Outputs:
-        seed = tf.zeros([2], tf.int32) if claim.certificate.deterministic else _fresh_seed()
-        return graph.predict(x, seed)
+    def certificate_rows(request: tf.Tensor) -> Outputs:
+        return {"certificate": tf.fill(tf.shape(request), certificate()["certificate"])}
 
-    seed_spec = tf.TensorSpec([2], tf.int32, "seed")
+    signature = functools.partial(_signature, schema, as_rows)
     return module, {
-        "serving_default": _signature("serving_default", serving_default, schema),
-        "seeded": _signature("seeded", graph.predict, schema, seed_spec),
-        "mean": _signature("mean", graph.mean, schema),
-        "certificate": tf.function(certificate, [], autograph=False).get_concrete_function(),
+        "serving_default": signature("serving_default", serving_default),
+        "mean": signature("mean", graph.mean),
+        "seeded": signature("seeded", predict, _SEED),
+        "seeded_rows": signature("seeded_rows", seeded_rows, _SEED_FOR_EACH_ROW),
+        "certificate": _function(certificate).get_concrete_function(),
+        "certificate_rows": _function(certificate_rows).get_concrete_function(_REQUEST),
     }
 
 
 def _signature(
-    name: str, predict: Callable[..., Outputs], schema: Schema, *others: tf.TensorSpec
+    schema: Schema,
+    as_rows: Callable[..., tf.Tensor],
+    name: str,
+    predict: Callable[..., Outputs],
+    *others: tf.TensorSpec,
 ) -> Signature:
     """Gives `predict` the inputs and the outputs that callers know."""
     specs = interface.input_specs(schema)
 
     def signature(**arguments: tf.Tensor) -> interface.Tensors:
-        rows = interface.as_rows([arguments[spec.name] for spec in specs], schema)
+        rows = as_rows([arguments[spec.name] for spec in specs])
         outputs = predict(rows, *(arguments[spec.name] for spec in others))
         return interface.named_outputs(outputs, schema)
 
     signature.__name__ = name
-    # Never under XLA, which gives other numbers for the same seed.
-    function = tf.function(signature, autograph=False, jit_compile=False)
-    return function.get_concrete_function(**{spec.name: spec for spec in (*specs, *others)})
+    arguments = {spec.name: spec for spec in (*specs, *others)}
+    return _function(signature).get_concrete_function(**arguments)
+
+
+def _row_by_row(predict: Callable[..., Outputs], x: tf.Tensor, seeds: tf.Tensor) -> Outputs:
+    """A row's draw then depends on its own seed alone, however a server batches requests."""
+
+    def one(row: tf.Tensor) -> Outputs:
+        return {name: values[0] for name, values in predict(x[row : row + 1], seeds[row]).items()}
+
+    types = {"label": tf.int64, "probabilities": tf.float32}
+    return dict(tf.map_fn(one, tf.range(tf.shape(x)[0]), fn_output_signature=types))
 
 
 def checkpoint_key(layer: int, role: str) -> str:

@@ -271,3 +271,11 @@ def test_three_decimals_in_every_cell_are_decimals(read, separator, mark):
     source = read(content)
     assert source.train.x[:, 0].tolist() == [1.25, MISSING, -12]
     assert "three decimals" in source.warnings[0]
+
+
+@pytest.mark.parametrize("plain_rows", [0, 5000])
+def test_lines_in_utf_8_and_in_windows_1252_may_alternate(read, plain_rows):
+    start = "town,label\nKöln,0\n".encode() + b"Bonn,1\n" * plain_rows
+    source = read(start + "Köln,1\n".encode("cp1252"))
+    assert source.train.x[0, 0] == source.train.x[-1, 0] == category_codes(["Köln"]).numpy()[0]
+    assert f"Line {plain_rows + 3} is not UTF-8" in " ".join(source.warnings)

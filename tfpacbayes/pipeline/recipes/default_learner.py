@@ -9,6 +9,7 @@ from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
+from tfpacbayes.training.learners.images import learn_images
 from tfpacbayes.training.learners.learned import Learned
 from tfpacbayes.training.learners.own_network import learn_own_network
 from tfpacbayes.training.learners.tables.learn import learn_table
@@ -31,8 +32,6 @@ def learn(
             verbose=job.verbose,
         )
     if source.image_shape and gets_wavelets(source):
-        from tfpacbayes.training.learners.images import learn_images
-
         return learn_images(
             side,
             input_shape=shape,

@@ -9,7 +9,8 @@ from typing import BinaryIO
 import charset_normalizer
 
 WINDOWS = "cp1252"
-_ENCODINGS = ["utf_8", WINDOWS, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+BYTEWISE = ("utf_8", WINDOWS)
+_ENCODINGS = [*BYTEWISE, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _BLOCK_BYTES = 2**14
 # After these two bytes, neither UTF-8 nor UTF-16 is in the middle of a character.
 _END_OF_CHARACTER = re.compile(rb"[^\xd8-\xdb][\x00-\x7f]")

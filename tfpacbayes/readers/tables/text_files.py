@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,13 +19,14 @@ from tfpacbayes.readers.tables import text_encoding
 from tfpacbayes.readers.tables.table import Row
 
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # How "surrogateescape" keeps such a byte.
 
 
 class TextFile:
     """A file whose rows can be read again and again.
 
     Attributes:
-        windows_line: In a file in Windows-1252, the first line read that was not plain ASCII.
+        windows_line: The first line read that was not UTF-8, and was taken for Windows-1252.
     """
 
     def __init__(self, path: Path) -> None:
@@ -100,9 +102,12 @@ class TextFile:
             ) from error
 
     def _lines(self) -> Iterator[str]:
+        # Files that were appended to mix UTF-8 and Windows-1252, so each line may be either.
+        is_bytewise = self._encoding in text_encoding.BYTEWISE
+        codec = ("utf_8", "surrogateescape") if is_bytewise else (str(self._encoding), "strict")
         number = 0
         try:
-            with io.TextIOWrapper(self._open(), self._encoding, newline="") as file:
+            with io.TextIOWrapper(self._open(), *codec, newline="") as file:
                 for line in iter(lambda: file.readline(limits.MAX_ROW_CHARACTERS + 1), ""):
                     number += 1
                     if "\0" in line:
@@ -112,8 +117,9 @@ class TextFile:
                         )
                     if len(line) > limits.MAX_ROW_CHARACTERS:
                         raise self._too_long(number)
-                    if self._encoding == text_encoding.WINDOWS and not line.isascii():
+                    if not line.isascii() and _NOT_UTF_8.search(line):
                         self.windows_line = self.windows_line or number
+                        line = line.encode(*codec).decode(text_encoding.WINDOWS)
                     yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             raise self._not_decodable(max(number, 1)) from error
@@ -121,6 +127,6 @@ class TextFile:
     def _not_decodable(self, line: int | None = None) -> DataError:
         place = f", from about line {line}" if line else ""
         return DataError(
-            f"{self.path} is truncated, mixes encodings, or is not UTF-8, UTF-16 or Windows-1252"
+            f"{self.path} is truncated, or is not UTF-8, UTF-16 or Windows-1252"
             f"{place}. {_SAVE_AGAIN}"
         )
