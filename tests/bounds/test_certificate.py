@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import math
+import pickle
 import re
 import subprocess
 import sys
@@ -117,3 +118,11 @@ def test_reading_a_certificate_does_not_import_tensorflow():
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.strip() == str(CERTIFICATE)
+
+
+def test_the_evidence_shows_as_flat_fields():
+    fields = dataclasses.asdict(CERTIFICATE)
+    assert (fields["kl"], fields["sample_size"], fields["delta"]) == (7740.0, 60_000, 0.05)
+    assert pickle.loads(pickle.dumps(CERTIFICATE)) == CERTIFICATE
+    with pytest.raises(TypeError, match="no field 'nats'"):
+        dataclasses.replace(CERTIFICATE, nats=0)

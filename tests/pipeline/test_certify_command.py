@@ -1,5 +1,8 @@
 """`tfpacbayes certify`, on a model that was trained elsewhere."""
 
+import json
+import zipfile
+
 import keras
 import numpy as np
 import pandas as pd
@@ -65,6 +68,10 @@ def test_of_data_with_a_test_split_only_that_is_counted():
     assert "`tfpacbayes certify` takes it" in main("run", "--data=data.npz", "--model=net.keras")
     np.savez("leak.npz", x_train=x[:201], y_train=Y[:201], x_test=x[200:], y_test=Y[200:])
     assert "1 of the 100 examples overlap" in main("certify", "net.keras", "--data=leak.npz")
+    np.savez("fitted.npz", x_train=x[:200], y_train=Y[:200], x_val=x[200:], y_val=Y[200:])
+    assert "a validation split" in main("certify", "net.keras", "--data=fitted.npz")
+    with_training = ("certify", "net.keras", "--data=data.npz", "--train_data=fitted.npz")
+    assert "100 of the 100 examples overlap" in main(*with_training)
 
 
 def test_what_cannot_be_accounted_for_is_refused():
@@ -75,6 +82,8 @@ def test_what_cannot_be_accounted_for_is_refused():
     save_table("held.csv", X, Y)
     save_table("train.csv", X[:50], Y[:50])
     assert "50 of the 300 examples overlap" in certify("--train_data=train.csv")
+    pd.read_csv("train.csv")[[*"dcba", "kind"]].to_csv("train.csv", index=False)
+    assert "overlap would not show" in certify("--train_data=train.csv")
     assert "3 columns besides its label" in certify("--ignore=d")
     save_table("held.csv", X[Y > 0], Y[Y > 0])
     assert "--class_names" in certify()
@@ -88,6 +97,39 @@ def test_code_in_a_file_is_never_run(k):
     k.Sequential([k.Input((4,)), k.layers.Lambda(lambda x: x[:, :3])]).save("net.keras")
     save_table("held.csv", X, Y)
     assert "would run code" in main("certify", "net.keras", "--data=held.csv", "--label=kind")
+
+
+def rewrite_config(change):
+    with zipfile.ZipFile("net.keras") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    config = json.loads(files["config.json"])
+    change(config["config"]["layers"][1])
+    with zipfile.ZipFile("net.keras", "w") as archive:
+        for name, content in {**files, "config.json": json.dumps(config)}.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize("registered", [None, "tfpacbayes>TfKerasColumns"])
+def test_a_file_cannot_name_one_of_pythons_functions(registered):
+    def print_a_marker(layer):
+        function = {"class_name": "function", "module": "builtins", "config": "print"}
+        layer["config"]["activation"] = {**function, "registered_name": registered}
+        layer["inbound_nodes"] = [[["_CONSTANT_VALUE", -1, "MARKER", {}]]]
+
+    x = tf_keras.Input((4,))
+    tf_keras.Model(x, tf_keras.layers.Activation("relu")(x)).save("net.keras")
+    rewrite_config(print_a_marker)
+    save_table("held.csv", X, Y)
+    output = main("certify", "net.keras", "--data=held.csv", "--label=kind")
+    assert "would run code" in output
+    assert "MARKER" not in output
+
+
+def test_a_keras_2_file_cannot_claim_more_weights_than_it_holds():
+    save_nearest_mean(tf_keras)
+    rewrite_config(lambda layer: layer["config"].update(units=10**9))
+    save_table("held.csv", X, Y)
+    assert "more weights than" in main("certify", "net.keras", "--data=held.csv", "--label=kind")
 
 
 def test_keras_2_may_add_tensors_but_call_no_other_function():

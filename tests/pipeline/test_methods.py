@@ -13,6 +13,7 @@ from scipy import stats
 
 import tfpacbayes as pb
 from helpers import blobs
+from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline import gate
@@ -49,7 +50,7 @@ def test_the_default_shares_delta_and_exports_the_tighter(best):
     assert holdout.hashes.prior == learned.hashes.prior
     for text in (str(best), best.report.read_text("utf-8")):
         assert "hold together" in text
-        assert f"{learned.error_bound:.1%}"[:-2] in text
+        assert percent_up(learned.error_bound) in text
         assert "3 without one were skipped" in " ".join(text.split())
     assert pb.verify(best.pushed, FRAME, LABELS) == holdout
 
@@ -64,6 +65,7 @@ def test_the_loaded_model_predicts_what_was_certified_until_it_is_trained(best, 
 
     model, certificate = pb.load(best.pushed)
     assert (certificate.kl, certificate.votes, certificate.draw_seed) == (0, 1, None)
+    assert 0 < certificate.holdout_bound <= certificate.error_bound
     model.save(tmp_path / "copy.keras")
     for same in (model, tf_keras.models.load_model(tmp_path / "copy.keras")):
         logits = same.predict(FRAME, verbose=0)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import statement
-from tfpacbayes.bounds.flat_fields import NAMES, evidence_from, flat_fields
+from tfpacbayes.bounds.flat_fields import NAMES, FlatFields, evidence_from, flat_fields
 from tfpacbayes.bounds.records import Hashes, check_format_version
 from tfpacbayes.bounds.theorems import alquier
 from tfpacbayes.bounds.theorems.evidence import Evidence
@@ -24,7 +24,7 @@ FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, init=False)
-class Certificate:
+class Certificate(FlatFields):
     """With probability at least 1 - `delta`, the error on new data is at most `error_bound`.
 
     `certify` makes one, and `print` states it in words. The bound is always derived from the
@@ -60,25 +60,21 @@ class Certificate:
     interface: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
 
     def __init__(self, *, evidence: Evidence | None = None, **fields: Any) -> None:
-        for field in dataclasses.fields(self)[1:]:
+        for field in dataclasses.fields(self):
+            if field.name in NAMES or field.name == "evidence":
+                continue
             if field.name not in fields and field.default is dataclasses.MISSING:
                 raise TypeError(f"{field.name!r} is missing")
-            object.__setattr__(self, field.name, fields.pop(field.name, field.default))
+            vars(self)[field.name] = fields.pop(field.name, field.default)
         if evidence is None:
             fields.setdefault("theorem", self._USUAL_THEOREM)
-        object.__setattr__(self, "evidence", evidence_from(fields, evidence))
+        evidence = evidence_from(fields, evidence)
+        vars(self).update(flat_fields(evidence), evidence=evidence)
         check_delta(self.delta)
         check_count("classes", self.classes, minimum=2)
         check_count("candidates", self.candidates, minimum=1)
         if not 0 < self.delta_share <= 1:
             raise ValueError(f"Expected delta_share in (0, 1], got {self.delta_share}.")
-
-    def __getattr__(self, name: str) -> Any:
-        # While a copy is being made, there is no evidence yet.
-        fields = flat_fields(self.evidence) if "evidence" in vars(self) else {}
-        if name not in fields:
-            raise AttributeError(f"This certificate has no attribute {name!r}.")
-        return fields[name]
 
     @property
     def spent_delta(self) -> float:
@@ -153,7 +149,7 @@ class Certificate:
         if self.vacuous:
             paragraphs.append(statement.wrap(self.vacuous_warning()))
         paragraphs.append(statement.table(self.figures()))
-        if self.holdout_bound is not None:
+        if self.holdout_bound is not None and self.kl_by_layer:
             paragraphs.append(statement.wrap(statement.comparison(self.holdout_bound)))
         assumed = [statement.wrap(text, "  - ") for text in self.assumptions]
         return "\n\n".join([*paragraphs, "\n".join(["This assumes that:", *assumed])])
@@ -197,10 +193,18 @@ class Certificate:
         return certificate
 
 
+@dataclasses.dataclass(frozen=True, init=False, kw_only=True)
 class LinearNllCertificate(Certificate):
     """With probability 1 - `delta`, the expected NLL on new data is at most `loss_bound`."""
 
     _USUAL_THEOREM = "alquier"
+
+    empirical_loss: float
+    prior_stddev: float
+    parameters: int
+    radius: float
+    projected: bool
+    use_bias: bool
 
     @property
     def loss_bound(self) -> float:

@@ -43,6 +43,8 @@ class Source:
             `x` holds them flattened, one after another.
         warnings: What the user should know about how the data was read.
         skipped_unlabelled: How many training rows were left out because they have no label.
+        skipped_in_test: The same for the test rows.
+        test_is_validation: Whether `test` is what the source calls its validation split.
     """
 
     name: str
@@ -57,3 +59,5 @@ class Source:
     inputs: NamedShapes | None = None
     warnings: tuple[str, ...] = ()
     skipped_unlabelled: int = 0
+    skipped_in_test: int = 0
+    test_is_validation: bool = False

@@ -19,7 +19,7 @@ _RANDOM_OP = re.compile(r"Random(?!.*Shuffle)|TruncatedNormal|Multinomial|Sample
 def batches(dataset: tf.data.Dataset, input_shape: tuple[int, ...], size: int) -> Iterator[Batch]:
     """Yields about `size` examples at a time, however the dataset is batched."""
     if not is_batched(dataset, input_shape):
-        dataset = dataset.batch(size)
+        dataset = dataset.batch(size if _has_fixed_shapes(dataset) else 1)
     pending: list[Batch] = []
     count = 0
     for x, y in dataset.as_numpy_iterator():
@@ -30,6 +30,10 @@ def batches(dataset: tf.data.Dataset, input_shape: tuple[int, ...], size: int) -
             pending, count = [], 0
     if count:
         yield _joined(pending)
+
+
+def _has_fixed_shapes(dataset: tf.data.Dataset) -> bool:
+    return all(spec.shape.is_fully_defined() for spec in dataset.element_spec)
 
 
 def has_known_length(dataset: tf.data.Dataset) -> bool:

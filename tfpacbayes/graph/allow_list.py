@@ -248,6 +248,11 @@ def assign(layer: tf_keras.layers.Layer, values: Mapping[str, NDArray[np.float32
     layer.finalize_state()  # Normalization caches its statistics.
 
 
+def is_fixed_layer_of_ours(kind: str) -> bool:
+    """Whether this package defines layers of this kind, without a posterior."""
+    return kind in _OWN
+
+
 def is_bayesian(kind: str) -> bool:
     """Whether layers of this kind have a posterior."""
     return kind in PLAIN_KINDS

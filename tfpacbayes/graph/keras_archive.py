@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import keras
+
+from tfpacbayes.graph import allow_list
 
 MAX_WEIGHT_BYTES = 2**33
 MAX_CONFIG_BYTES = 2**25
@@ -23,14 +26,19 @@ _WEIGHTS = "model.weights.h5"
 _SAVE = "Save it with Keras 3: net.save('net.keras')."
 _MODULES = re.compile(
     r"(tf_)?keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
-    r"|optimizers|optimizers\.schedules|losses|metrics|src\.(models|engine)\.functional|src\.ops\.\w+))?"
+    r"|mixed_precision|optimizers|optimizers\.schedules|losses|metrics|src\.(models|engine)\.functional|src\.ops\.\w+))?"
 )
-_OURS = {
-    f"tfpacbayes>{name}"
-    for name in ("Columns", "RadialBasis", "RobustScaling", "Trees", "Wavelets")
-}
 _VALUES = {"__keras_tensor__", "__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"}
-_ARITHMETIC = ("__operators__.add", "math.add", "math.subtract", "math.multiply", "math.truediv")
+_MODULES_OF_ACTIVATIONS = re.compile(r"builtins|(tf_)?keras\.activations")
+_ACTIVATIONS = [
+    name
+    for name in dir(keras.activations)
+    if name not in ("get", "serialize", "deserialize") and not name.startswith("_")
+]
+_OPERATORS = (
+    "__operators__.add", "__operators__.getitem", "math.add", "math.subtract", "math.multiply",
+    "math.truediv",
+)  # fmt: skip
 # These run a program, or read a file that the configuration names.
 _ACTIVE = re.compile(
     r".*Lambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|ClassMethod|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
@@ -142,20 +150,19 @@ def _foreign_objects(config: Any) -> Iterator[str]:
 
 def _is_passive(item: dict[str, Any]) -> bool:
     name, module, registered = (item.get(k) for k in ("class_name", "module", "registered_name"))
-    if name == "TFOpLambda":  # Keras 2's wrapper can call any function of TensorFlow.
-        return (
-            isinstance(item.get("config"), dict) and item["config"].get("function") in _ARITHMETIC
-        )
-    if name in _VALUES or (registered in _OURS and str(module).startswith("tfpacbayes.")):
+    settings, module = item.get("config"), str(module)
+    if not isinstance(name, str):
+        return False
+    if name in _VALUES:
         return True
-    if name == "function":
-        name = item.get("config")
-        if module == "builtins":  # Keras looks the name up among the activations or the losses.
-            return isinstance(name, str) and name.isidentifier()
-    return (
-        isinstance(name, str)
-        and name.isidentifier()
-        and not _ACTIVE.fullmatch(name)
-        and registered in (None, name, "function")
-        and bool(_MODULES.fullmatch(str(module)))
-    )
+    if name == "function":  # Keras would find any other name among Python's own functions.
+        is_activation = settings in _ACTIVATIONS and registered in (None, "function", settings)
+        return is_activation and bool(_MODULES_OF_ACTIVATIONS.fullmatch(module))
+    if registered == f"tfpacbayes>{name}":
+        is_a_layer = allow_list.is_fixed_layer_of_ours(name.removeprefix("TfKeras"))
+        return is_a_layer and module.startswith("tfpacbayes.")
+    if name in ("TFOpLambda", "SlicingOpLambda"):  # These can call any function of TensorFlow.
+        is_harmless = isinstance(settings, dict) and settings.get("function") in _OPERATORS
+    else:
+        is_harmless = name.isidentifier() and not _ACTIVE.fullmatch(name)
+    return is_harmless and registered in (None, name) and bool(_MODULES.fullmatch(module))

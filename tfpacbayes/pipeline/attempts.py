@@ -54,7 +54,11 @@ class Attempts:
             return []
         found = f"This folder has made {self.count - 1} other certificate(s) on the same rows."
         if paid:
-            return [f"{found} The bound pays for all {self.count} as candidates."]
+            warning = (
+                f"{found} The bound pays for all {self.count} as candidates. That covers a number "
+                "of tries that was fixed in advance, but not wholly trying until one passes."
+            )
+            return [warning]
         return [f"{found} Each holds alone, but keeping the best is not covered by delta."]
 
 

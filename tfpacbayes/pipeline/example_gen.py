@@ -138,7 +138,10 @@ def _description(source: Source, split: str) -> dict[str, Any]:
         "labels_are_names": source.labels_are_names,
         "columns": source.columns,
         "inputs": source.inputs,
-        "skipped_unlabelled": source.skipped_unlabelled,
+        "skipped_unlabelled": source.skipped_in_test
+        if split == "test"
+        else source.skipped_unlabelled,
+        "is_validation": split == "test" and source.test_is_validation,
     }
 
 

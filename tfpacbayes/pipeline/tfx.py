@@ -6,9 +6,9 @@ import importlib
 import numbers
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tfpacbayes import storage
 from tfpacbayes.checks import check_count
@@ -28,7 +28,7 @@ except ModuleNotFoundError as error:
         "before any import of TFX, or start Python with TF_USE_LEGACY_KERAS=1."
     ) from error
 
-_RUN_OPTIONS = ("trials", "max_error", "delta", "natural_duplicates", "seed")
+_RUN_OPTIONS = ("method", "trials", "max_error", "delta", "natural_duplicates", "seed")
 _KEYS = ("label", "features", "classes", *_RUN_OPTIONS)
 _TRANSFORMED = (
     "Examples from Transform are refused: its statistics and vocabularies are fitted on the "
@@ -37,14 +37,28 @@ _TRANSFORMED = (
 )
 
 
-def run_fn(fn_args: Any) -> None:
+class FnArgs(Protocol):
+    """What is read of TFX's class of this name."""
+
+    train_files: Sequence[str] | None
+    eval_files: Sequence[str] | None
+    model_run_dir: str
+    serving_model_dir: str
+    transform_graph_path: str | None
+    custom_config: Mapping[str, Any] | None
+
+
+def run_fn(fn_args: FnArgs) -> None:
     """Trains and certifies on the training split, and exports the model if its bound passes.
 
     Use it as `Trainer(run_fn="tfpacbayes.pipeline.tfx.run_fn", custom_config={"label": ...})`.
     `custom_config` may also hold `features` (the inputs, in order; by default all but the label,
-    sorted), `classes`, and `trials`, `max_error`, `delta`, `natural_duplicates` and `seed` as for
-    `run`. The run's folder is `tfpacbayes` in `model_run_dir`; its columns.json names the columns
-    of the served input.
+    sorted), `classes`, and `method`, `trials`, `max_error`, `delta`, `natural_duplicates` and
+    `seed` as for `run`. The run's folder is `tfpacbayes` in `model_run_dir`; its columns.json names
+    the columns of the served input.
+
+    Args:
+        fn_args: What the Trainer passes.
 
     Raises:
         ValueError: A setting or an input of Trainer is refused.
@@ -76,7 +90,8 @@ def run_fn(fn_args: Any) -> None:
 
 
 def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    if unknown := [key for key in given or {} if key not in _KEYS]:
+    unknown = [key for key in given or {} if key not in _KEYS]
+    if unknown:
         raise ValueError(f"custom_config has unknown keys {unknown}. It takes {', '.join(_KEYS)}.")
     config = {key: value for key, value in (given or {}).items() if value is not None}
 
@@ -103,7 +118,7 @@ def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return config
 
 
-def _refuse_other_inputs(fn_args: Any) -> None:
+def _refuse_other_inputs(fn_args: FnArgs) -> None:
     if fn_args.transform_graph_path:
         raise ValueError(_TRANSFORMED)
     for name in ("base_model", "hyperparameters"):
@@ -123,7 +138,7 @@ def _local_path(path: str) -> Path:
     return Path(path).absolute()
 
 
-def _read_data(fn_args: Any, reader: tf_example.TableReader, classes: int | None) -> Source:
+def _read_data(fn_args: FnArgs, reader: tf_example.TableReader, classes: int | None) -> Source:
     files = tf_example.find_files(fn_args.train_files or ())
     # Transform's name for its files gives them away when its graph is not connected.
     if any(Path(file).name.startswith("transformed_examples") for file in files):

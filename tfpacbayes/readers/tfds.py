@@ -39,20 +39,21 @@ def read_tfds(name: str) -> Source:
     train = _read_split(builder, "train", inputs, title)
     if train is None:
         raise DataError(f"The train split of {title} has examples without a label. {_REMEDY}")
-    test = None
-    for split in ("test", "validation"):
-        if test is None and split in splits:
-            test = _read_split(builder, split, inputs, title)
+    test = _read_split(builder, "test", inputs, title) if "test" in splits else None
+    validation = None
+    if test is None and "validation" in splits:
+        validation = _read_split(builder, "validation", inputs, title)
 
     config = builder.builder_config
     return Source(
         name=describe.folder_name(f"{builder.name}-{config.name}" if config else builder.name),
         train=train,
-        test=test,
+        test=test or validation,
         classes=labels.num_classes,
         image_shape=describe.image_shape(train.x.shape[1:]),
         value_range=describe.value_range(train.x.dtype),
         class_names=tuple(labels.names),
+        test_is_validation=validation is not None,
     )
 
 

@@ -17,7 +17,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.graph.opaque import OpaqueGraph
+from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS

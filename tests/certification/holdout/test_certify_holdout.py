@@ -146,6 +146,8 @@ def test_text_and_numbers_in_a_frame(k, tmp_path):
     outputs = served(net, certificate, tmp_path / "a", **tensors)
     np.testing.assert_allclose(outputs["probabilities"], net(tensors), atol=1e-6)
     assert pb.verify(tmp_path / "a", frame, Y[:60]) == certificate
+    loaded = pb.load(tmp_path / "a")[0].predict(frame, verbose=0)
+    np.testing.assert_allclose(loaded, net(tensors), atol=1e-6)
     words.set_vocabulary(["bad", "good"])
     with refused("its architecture differs"):
         pb.export(net, certificate, tmp_path / "b")
@@ -168,6 +170,11 @@ class Counting(keras.layers.Layer):
         return x + float(Counting.calls)
 
 
+def fills_one_gap(x):
+    """Only the last example is affected."""
+    return tf.where(x == X[-1, 0], tf.reduce_mean(x, 0), x)
+
+
 def in_python(x):
     return tf.ensure_shape(tf.numpy_function(np.abs, [x], tf.float32), x.shape)
 
@@ -185,6 +192,7 @@ def step(function):
         (lambda: step(lambda x: x - tf.reduce_mean(x, 0)), "others in its batch"),
         (lambda: step(lambda x: x / tf.reduce_max(x)), "others in its batch"),
         (lambda: step(lambda x: x + tf.roll(x, 1, 0) - x[:1]), "others in its batch"),
+        (lambda: step(fills_one_gap), "others in its batch"),
         (lambda: step(in_python), "into Python"),
         (lambda: step(tf.math.log), "NaN"),
     ],
@@ -209,6 +217,57 @@ def test_overlap_with_the_training_data_is_refused():
         pb.certify_holdout(net, X, Y, training_data=(X, Y), natural_duplicates=True)
     coarse = np.sign(train[0]), train[1]
     assert pb.certify_holdout(net, np.sign(X), Y, training_data=coarse, natural_duplicates=True)
+
+
+def test_frames_with_their_columns_in_another_order_could_hide_an_overlap():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    with refused("order of those"):
+        pb.certify_holdout(nearest_mean(), frame, Y, training_data=(frame[list("dcba")], Y))
+
+
+class Compiled(keras.Model):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.built = inner, True
+
+    @tf.function
+    def call(self, x):
+        return self.inner(x)
+
+
+def blend(activation, units=1, join=lambda a, b: 0.5 * a + 0.5 * b):
+    x = keras.Input((4,))
+    return keras.Model(x, join(*(keras.layers.Dense(units, activation)(x) for _ in range(2))))
+
+
+@pytest.mark.parametrize(
+    ("net", "threshold"),
+    [
+        (lambda: mlp(units=1), 0),
+        (lambda: blend(None), 0),
+        (lambda: blend("sigmoid"), 0.5),
+        (lambda: Compiled(mlp(keras=keras, units=1, activation="sigmoid")), 0.5),
+    ],
+)
+def test_a_single_output_has_the_threshold_that_its_graph_implies(net, threshold):
+    net = net()
+    certificate = pb.certify_holdout(net, X, Y > 0)
+    assert certificate.empirical_error == np.mean((np.ravel(net(X)) > threshold) != (Y > 0))
+    assert ("above a half" in " ".join(certificate.assumptions)) == bool(threshold)
+
+
+@pytest.mark.slow
+def test_a_blend_of_softmaxes_is_served_as_it_is(tmp_path):
+    net = blend("softmax", units=3, join=lambda a, b: keras.layers.Average()([a, b]))
+    outputs = served(net, pb.certify_holdout(net, X, Y), tmp_path, x=tf.constant(X))
+    np.testing.assert_allclose(outputs["probabilities"], net(X), atol=1e-6)
+
+
+def test_numbers_as_names_need_labels_as_text():
+    with refused("as text"):
+        pb.certify_holdout(nearest_mean(), X, 2 - Y, class_names=[2, 1, 0])
+    named = pb.certify_holdout(nearest_mean(), X, (2 - Y).astype(str), class_names=[2, 1, 0])
+    assert named.empirical_error < 0.1
 
 
 def test_class_names_set_the_order_of_the_outputs():

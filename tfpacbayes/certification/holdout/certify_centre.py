@@ -40,4 +40,6 @@ def certify_centre(
         assumptions.NOT_PICKED,
         *assumptions.particular(case.network, "The network", False, certificate.natural_duplicates),
     )
-    return dataclasses.replace(certificate, assumptions=assumed)
+    return dataclasses.replace(
+        certificate, assumptions=assumed, holdout_bound=certificate.error_bound
+    )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 import tf_keras
 
@@ -17,8 +18,11 @@ from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.certification import assumptions
 from tfpacbayes.certification.case import refusing_bad_options
 from tfpacbayes.certification.census import take_census
-from tfpacbayes.certification.holdout.independence import check_independence
-from tfpacbayes.certification.holdout.model_interface import ModelInterface, find_interface
+from tfpacbayes.certification.holdout.model_interface import (
+    ModelInterface,
+    columns_of,
+    find_interface,
+)
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.overlap import fingerprints_of, refuse_overlap
 from tfpacbayes.certification.holdout.predictor import Opaque
@@ -26,9 +30,11 @@ from tfpacbayes.certification.measures import Error
 from tfpacbayes.certification.measuring import tally, with_progress
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
+from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.packing import has_text_labels, is_frame, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
@@ -88,10 +94,14 @@ def certify_holdout(
     network = _traced(net, x, y, class_names, columns)
     sample = _sample(net, network, x, y)
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
-    _refuse_seen_examples(net, network, sample, training_data, census.natural_duplicates)
-    predictor = Opaque(network)
-    check_independence(predictor.outputs, next(census.batches()).x)
-    with predictor.labeller(passes=1, seed=0) as labeller:
+    _refuse_own_split(net, sample, census.natural_duplicates)
+    if training_data is not None:
+        refuse_overlap(
+            fingerprints_of(sample, with_labels=False),
+            fingerprints_of(_training_sample(net, network, training_data, x), with_labels=False),
+            natural_duplicates=census.natural_duplicates,
+        )
+    with Opaque(network).labeller(passes=1, seed=0) as labeller:
         mistakes = tally(Error(), labeller, with_progress(census, 1, progress)).losses.sum()
     certificate = Certificate(
         evidence=Binomial(
@@ -101,7 +111,7 @@ def certify_holdout(
         ),
         delta=float(delta),
         classes=network.classes,
-        assumptions=_assumptions(network.interface, candidates, census.natural_duplicates),
+        assumptions=_assumptions(network, candidates, census.natural_duplicates),
         hashes=network.hashes(census.digest),
         candidates=candidates,
         natural_duplicates=census.natural_duplicates,
@@ -141,7 +151,21 @@ def _traced(
     if class_names is None:
         class_names = getattr(net, "class_names", None)
     names = checked_names(class_names, network.classes) or names_among(x, y, network.classes)
+    _refuse_ambiguous_labels(names, x, y)
     return OpaqueNetwork(network.graph, dataclasses.replace(interface, class_names=names))
+
+
+def _refuse_ambiguous_labels(names: Sequence[str] | None, x: GivenInputs, y: GivenLabels) -> None:
+    """Where the classes are named by other numbers, a 1 may be a name or a position."""
+    if names is None or list(names) == [str(position) for position in range(len(names))]:
+        return
+    are_text = has_text_labels(x) if is_dataset(x) else is_text(y)
+    is_one_hot = np.asarray(y).shape[1:] == (len(names),)
+    if all(as_number(name) is not None for name in names) and not (are_text or is_one_hot):
+        raise CertificationError(
+            "The classes are named by numbers, so a numeric label could mean a name or an "
+            "output's position. Pass the labels as text, such as y.astype(str)."
+        )
 
 
 def _numeric_columns(
@@ -170,35 +194,37 @@ def _sample(net: KerasModel, network: OpaqueNetwork, x: GivenInputs, y: GivenLab
     return network.sample(x, y)
 
 
-def _refuse_seen_examples(
-    net: KerasModel,
-    network: OpaqueNetwork,
-    held_out: Sample,
-    training_data: TrainingData | None,
-    natural_duplicates: bool,
-) -> None:
+def _refuse_own_split(net: KerasModel, held_out: Sample, natural_duplicates: bool) -> None:
+    """A model from `load` remembers what it was trained on."""
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
     if split:
         examples = fingerprints_of(held_out, with_labels=True)
         refuse_overlap(examples, split.fingerprints, natural_duplicates=natural_duplicates)
-    if training_data is None:
-        return
+
+
+def _training_sample(
+    net: KerasModel, network: OpaqueNetwork, training_data: TrainingData, held_out: GivenInputs
+) -> Sample:
+    """The training inputs. Their labels are not compared, so they may be of any kind."""
     if is_dataset(training_data):
         violations = tf_data.violations(training_data)
         if violations:
             raise CertificationError("training_data cannot show an overlap.", *violations)
-        training_data = (training_data, None)
+        return _sample(net, network, training_data, None)
     if not isinstance(training_data, tuple | list) or len(training_data) != 2:
         raise CertificationError("Expected training_data to be a pair (x, y), or a dataset.")
-    refuse_overlap(
-        fingerprints_of(held_out, with_labels=False),
-        fingerprints_of(_sample(net, network, *training_data), with_labels=False),
-        natural_duplicates=natural_duplicates,
-    )
+    x, y = training_data
+    by_position = not (network.schema.inputs or columns_of(net))
+    if by_position and is_frame(x) and is_frame(held_out) and list(x) != list(held_out):
+        raise CertificationError(
+            "The training and the held-out DataFrames differ in their columns, or in the order of "
+            "those, and the model reads them by position. Pass x[x_train.columns]."
+        )
+    return _sample(net, network, x, np.zeros(np.asarray(y).shape[:1], np.int64))
 
 
 def _assumptions(
-    interface: ModelInterface, candidates: int, natural_duplicates: bool
+    network: OpaqueNetwork, candidates: int, natural_duplicates: bool
 ) -> tuple[str, ...]:
     found = [
         *assumptions.ABOUT_THE_DATA,
@@ -207,8 +233,11 @@ def _assumptions(
     ]
     if candidates > 1:
         found[-1] = f"At most {candidates:,} models were tried on these examples."
-    if any(item.dtype == "float64" for item in interface.inputs):
+    if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
+    if network.graph.function.outputs[0].shape[1] == 1:
+        threshold = "a half" if network.graph.head == "sigmoid" else "zero"
+        found.append(f"The second class is predicted where the output is above {threshold}.")
     if natural_duplicates:
         found.append(assumptions.NATURAL_DUPLICATES)
     return tuple(found)

@@ -7,37 +7,42 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.certification.sampling.traced import split_rows
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 
-_TOGETHER = 128
-_ALONE = 32
-# Kernels for different batch sizes round differently. This is relative to an example's outputs.
-_ROUNDING = 1e-3
+Outputs = Callable[[Inputs], NDArray[np.float32]]
+
+# Nothing says how much memory an example needs, so the batches are small.
+_FIRST_BATCHES, _SECOND_BATCHES = 128, 37
+_ALONE = 8
 
 
-def check_independence(outputs: Callable[[Inputs], NDArray[np.float32]], x: Inputs) -> None:
-    """Predicts some examples together, again, in another order and alone.
+def checked_outputs(outputs: Outputs, x: Inputs, rounding: float) -> NDArray[np.float32]:
+    """Predicts every example twice, in different company, and a few alone.
+
+    Args:
+        outputs: The model, on one batch.
+        x: The examples.
+        rounding: By what share outputs may differ, as kernels for other sizes round differently.
 
     Raises:
-        CertificationError: The results differ.
+        CertificationError: The results differ by more.
     """
-    x = x[np.random.default_rng(0).permutation(len(x))[:_TOGETHER]]
-    together = outputs(x)
-    if _differ(together, outputs(x)):
-        raise CertificationError(
-            "The model's predictions depend on chance: the same batch gave other outputs the "
-            "second time. Switch off its noise in inference."
-        )
-    alone = np.concatenate([outputs(example[None]) for example in x[:_ALONE]])
-    if _differ(together[:_ALONE], alone) or _differ(together, outputs(x[::-1])[::-1]):
-        raise CertificationError(
-            "The model's prediction for an example depends on the others in its batch, so no "
-            "bound holds for other batches. Look for a mean, a maximum or a softmax over axis 0, "
-            "or a normalisation layer that is called with training=True."
-        )
+    first = _in_batches(outputs, x, _FIRST_BATCHES)
+    scale = np.maximum(np.abs(first).max(axis=1, keepdims=True), np.abs(first).mean())
+    order = np.random.default_rng(0).permutation(len(x))
+    for rows, size in ((order, _SECOND_BATCHES), (order[:_ALONE], 1)):
+        again = _in_batches(outputs, x[rows], size)
+        if (np.abs(again - first[rows]) > rounding * scale[rows]).any():
+            raise CertificationError(
+                "The model's prediction for an example depends on the others in its batch, or on "
+                "chance, so no bound holds for new batches. Look for a mean, a maximum or a "
+                "softmax over axis 0, and for text that is padded to the longest in its batch "
+                "without a mask."
+            )
+    return first
 
 
-def _differ(a: NDArray[np.float32], b: NDArray[np.float32]) -> bool:
-    scale = np.maximum(np.abs(a).max(axis=1, keepdims=True), np.abs(a).mean())
-    return bool((np.abs(a - b) > _ROUNDING * scale).any())
+def _in_batches(outputs: Outputs, x: Inputs, size: int) -> NDArray[np.float32]:
+    return np.concatenate([outputs(batch) for batch in split_rows(x, size)])

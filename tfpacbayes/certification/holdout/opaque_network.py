@@ -19,7 +19,7 @@ from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.graph.opaque import OpaqueGraph, trace_opaque
+from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph, trace_opaque
 from tfpacbayes.layers import input_part
 
 

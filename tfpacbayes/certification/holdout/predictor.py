@@ -10,17 +10,18 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.measures import Predictions
 from tfpacbayes.certification.measuring import Labeller
 from tfpacbayes.certification.predictors.predictor import Graph
-from tfpacbayes.certification.sampling.traced import split_rows
 from tfpacbayes.data import unpacking
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import heads
 
-_ROWS_PER_CALL = 128  # Nothing says how much memory a row needs.
+# Generous for float32 and a GPU's TF32, and for 16 bits.
+_ROUNDING, _ROUNDING_IN_16_BITS = 5e-3, 5e-2
 _EXACT_INTEGERS = 2**24
 
 
@@ -59,7 +60,7 @@ class Opaque:
     @contextlib.contextmanager
     def labeller(self, passes: int, seed: int) -> Iterator[Labeller]:
         def labels(x: Inputs) -> list[Predictions]:
-            outputs = np.concatenate([self.outputs(part) for part in split_rows(x, _ROWS_PER_CALL)])
+            outputs = checked_outputs(self.outputs, x, self._rounding())
             found = heads.predicted_labels(tf.constant(outputs), self.network.graph.head)
             return [np.asarray(found)[:, None]] * passes
 
@@ -80,3 +81,8 @@ class Opaque:
                 "resources": list(traced.resources),
             },
         )
+
+    def _rounding(self) -> float:
+        operations = self.network.graph.function.graph.get_operations()
+        types = {tensor.dtype for operation in operations for tensor in operation.outputs}
+        return _ROUNDING_IN_16_BITS if types & {tf.float16, tf.bfloat16} else _ROUNDING

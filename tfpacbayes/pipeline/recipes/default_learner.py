@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import tf_keras
 
 from tfpacbayes.data.schema import NamedShapes
-from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.pipeline.recipes.design_data import recognise
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
@@ -14,6 +17,8 @@ from tfpacbayes.training.learners.learned import Learned
 from tfpacbayes.training.learners.own_network import learn_own_network
 from tfpacbayes.training.learners.tables.learn import learn_table
 from tfpacbayes.training.training_side import TrainingSide
+
+_EXAMPLES_TO_RECOGNISE = 1000
 
 
 def learn(
@@ -38,7 +43,7 @@ def learn(
             image_shape=source.image_shape,
             value_range=source.value_range,
             classes=source.classes,
-            wavelets_are_free=wavelet_designs(source) == 1,
+            wavelets_are_free=not _is_design_data(side, source),
             delta=delta,
             trials=trials,
             seed=job.seed,
@@ -57,6 +62,13 @@ def learn(
     if source.inputs is None:
         return learned
     return Learned(_with_inputs(learned.network, source.inputs), learned.trials, learned.history)
+
+
+def _is_design_data(side: TrainingSide, source: Source) -> bool:
+    """This chooses the learner, so it too may look only at the training side."""
+    count = min(side.total // 4, side.largest, _EXAMPLES_TO_RECOGNISE)
+    taken = Examples(*side.take(max(1, count)))
+    return recognise(dataclasses.replace(source, train=taken)) is not None
 
 
 def _with_inputs(network: tf_keras.Model, shapes: NamedShapes) -> tf_keras.Model:

@@ -47,7 +47,7 @@ def render(findings: Findings, blessing: Blessing, name: str, warnings: Sequence
     exported = findings.exported
     certificate, certificates = exported.certificate, exported.certificates
     tested = cast(TestError, findings.tested.record) if findings.tested else None
-    holdout = certificate.holdout_bound
+    holdout = certificate.holdout_bound if certificate.kl_by_layer else None
     if certificate.vacuous:
         warnings = [certificate.vacuous_warning(), *warnings]
     return _TEMPLATES.get_template("report.html").render(
@@ -138,7 +138,7 @@ def _comparison(certificate: Certificate, tested: TestError | None) -> list[Bar]
     if tested:
         bars.append(_error("Test error", tested["error"]))
     bars.append(_error("Observed error", certificate.empirical_error))
-    if certificate.holdout_bound is not None:
+    if certificate.holdout_bound is not None and certificate.kl_by_layer:
         bars.append(_bound("Hold-out bound", certificate.holdout_bound))
     return bars
 

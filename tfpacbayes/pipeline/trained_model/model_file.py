@@ -21,6 +21,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
 
 if TYPE_CHECKING:
+    from tfpacbayes.data.given import GivenInputs
     from tfpacbayes.graph.keras_types import KerasModel
 
 
@@ -64,7 +65,7 @@ class TrainedModel:
     def certify(
         self,
         held_out: Source,
-        trained_on: Source | None,
+        trained_on: Sequence[Source],
         *,
         delta: float,
         candidates: int,
@@ -77,13 +78,12 @@ class TrainedModel:
         if held_out.columns and not self.schema().columns:
             _refuse_missing_cells(held_out)
         y, class_names = _labels(held_out, _classes(net))
-        # Only the inputs are compared, so the labels of the training data need not be known.
-        training = trained_on and (_inputs(trained_on), np.zeros_like(trained_on.train.y))
+        training = _training_data(trained_on, held_out) if trained_on else None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The bound of")  # The summary will say so.
             return net, certify_holdout(
                 net,
-                _inputs(held_out),
+                _inputs(held_out.train.x, held_out),
                 y,
                 delta=delta,
                 training_data=training,
@@ -113,19 +113,34 @@ def _classes(net: KerasModel) -> int:
     return max(2, shape[-1] or 0) if len(shape) > 1 else 2
 
 
-def _inputs(source: Source) -> object:
-    """The examples as the model takes them."""
+def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenInputs, np.ndarray]:
+    """All that the model has seen. Only the inputs are compared, so the labels are all zero."""
+    for source in sources:
+        form = (source.columns, source.inputs, source.train.x.shape[1:])
+        if form != (held_out.columns, held_out.inputs, held_out.train.x.shape[1:]):
+            raise DataError(
+                "The training data and --data differ in their columns, in the order of those, or "
+                "in their shape, so an overlap would not show. Save both as the model takes them."
+            )
+    arrays = [source.train.x for source in sources]
+    x = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return _inputs(x, held_out), np.zeros(len(x), np.int64)
+
+
+def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
+    """Rows as the model takes them."""
     from tfpacbayes.data.unpacking import parts_of
 
-    x = source.train.x
     return parts_of(x, Schema(inputs=source.inputs)) if source.inputs else x
 
 
 def _labels(source: Source, classes: int) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """The number of each example's output, and the outputs' names, if the labels are names."""
+    """Each example's label, and the outputs' names if the labels are names."""
     y, names = source.train.y, source.class_names if source.labels_are_names else None
-    if names is None or len(names) == classes:
-        return y, names
+    if names is None:
+        return y, None
+    if len(names) == classes:
+        return np.array(names)[y], names
     if all(name.isdecimal() and int(name) < classes for name in names):
         return np.array([int(name) for name in names])[y], None  # Some classes do not occur.
     raise DataError(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfpacbayes.checks import check_delta
+from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts, example_gen, gate
 from tfpacbayes.pipeline.attempts import Attempts
 from tfpacbayes.pipeline.result import Result
@@ -63,15 +64,23 @@ def certify(
 
     with started(located, out, overwrite=overwrite) as runner:
         held_out, test, warnings = example_gen.example_gen(runner, located)
-        seen = None
+        seen = []
+        if test.record["is_validation"]:
+            raise DataError(
+                "The data has a validation split and no test split. A model that was stopped early "
+                "or tuned on those examples has seen them. Give examples that had no part in "
+                "making it; if that is true of this split, give it alone as --data."
+            )
         if test.record["count"]:
-            seen, held_out = held_out, test
+            seen.append(held_out)
+            held_out = test
             warnings.append(
                 f"The data has a test split, so only its {test.record['count']:,} examples are "
                 "counted: the model may have been trained on the others."
             )
         if training:
-            seen, _, _ = example_gen.example_gen(runner, training)
+            trained_on, rest, _ = example_gen.example_gen(runner, training)
+            seen += [trained_on, rest] if rest.record["is_validation"] else [trained_on]
         statistics = validated(runner, held_out, bool(natural_duplicates))
         # The declarations and the training data change no prediction, so they make no new attempt.
         attempts = Attempts(runner, held_out, statistics, [trained.digest, trained.class_names])
@@ -79,7 +88,7 @@ def certify(
         def make(folder: Path) -> dict[str, object]:
             certified = trained.certify(
                 held_out.source(),
-                seen.source() if seen else None,
+                [split.source() for split in seen],
                 delta=float(delta),
                 candidates=attempts.count,
                 natural_duplicates=bool(natural_duplicates),
@@ -93,7 +102,7 @@ def certify(
             "Certifier",
             artifacts.Export,
             make,
-            [held_out, seen] if seen else [held_out],
+            [held_out, *seen],
             {"model": vars(trained), "runs": attempts.count, **declared},
         )
         return finished(

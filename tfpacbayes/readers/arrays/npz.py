@@ -69,6 +69,8 @@ def read_npz(path: Path, options: Options) -> Source:
         inputs=inputs,
         warnings=tuple(warnings),
         skipped_unlabelled=skipped[0],
+        skipped_in_test=sum(skipped[1:]),
+        test_is_validation=bool(test and names.split_of(test[-1].name)[0] == "validation"),
         **classes.source_fields(),
     )
 

@@ -78,7 +78,8 @@ def list_folder(root: Path) -> Listing:
 
 def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     """Reads the training images, and the test or validation images if they have classes."""
-    splits = _find_splits(root, _unwrapped(listing.images))
+    by_name = _find_splits(root, _unwrapped(listing.images))
+    splits = list(by_name.values())
     for file in (file for split in splits for file in split):
         if file.path.lower().endswith(_UNREADABLE):
             raise DataError(f"{file.path} is in a format that is not read. Convert it to PNG.")
@@ -118,6 +119,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
         image_shape=shape,
         value_range=255.0,
         warnings=tuple(warnings),
+        test_is_validation="validation" in by_name,
         **classes.source_fields(),
     )
 
@@ -148,8 +150,8 @@ def _has_classes(files: list[_Entry]) -> bool:
     return 2 * sum(bool(file.folders) for file in files) > len(files)
 
 
-def _find_splits(root: Path, files: list[_Entry]) -> list[list[_Entry]]:
-    """The training files, and then any test files. Each one's first folder is its class."""
+def _find_splits(root: Path, files: list[_Entry]) -> dict[str, list[_Entry]]:
+    """The training files, and any test or validation files. A first folder is a class."""
     groups = _by_top_folder(files)
     splits: dict[str | None, list[str]] = {}
     for name in groups:
@@ -161,15 +163,15 @@ def _find_splits(root: Path, files: list[_Entry]) -> list[list[_Entry]]:
                 f"{root} has the splits {listed(groups)}, but no training split with a "
                 f"folder for each class. {_LAYOUT}"
             )
-        return [files]
+        return {"train": files}
     if splits.keys() <= {"train", None} or any(len(splits[s]) > 1 for s in splits if s):
         raise DataError(
             f"It is unclear whether the folders {listed(groups, 10)} in {root} are classes "
             "or splits. Give the path of the training folder, or rename it if it is a class."
         )
-    chosen = [groups[splits[s][0]] for s in ("train", "test", "validation") if s in splits]
-    labelled = [_unwrapped(split) for split in chosen if _has_classes(split)]
-    return labelled[:2]
+    chosen = {s: groups[splits[s][0]] for s in ("train", "test", "validation") if s in splits}
+    labelled = [name for name, split in chosen.items() if _has_classes(split)]
+    return {name: _unwrapped(chosen[name]) for name in labelled[:2]}
 
 
 def _class_numbers(files: list[_Entry], classes: Classes) -> NDArray[np.int64]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import cast
+
+from tfpacbayes.bounds.theorems.alquier import Alquier
 from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.certify_linear_nll import mean_nll_bound, terms_of
 from tfpacbayes.certification.predictors.projected import Projected
@@ -17,15 +20,16 @@ class AlquierClaim(BayesianClaim):
     """Its observed loss has a closed form, so it is computed again and not sampled."""
 
     def predictor(self) -> Randomised:
-        if self.certificate.projected:
-            return Projected(self.network, self.certificate.radius)
+        stated = cast(Alquier, self.certificate.evidence)
+        if stated.projected:
+            return Projected(self.network, stated.radius)
         return Randomised(self.network)
 
     def terms(self) -> dict[str, float]:
         return terms_of(self.network, self.certificate.candidates)
 
     def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
-        stated = self.certificate
+        stated = cast(Alquier, self.certificate.evidence)
         loss = mean_nll_bound(self.network, census, stated.radius, projected=stated.projected)
         if loss > stated.empirical_loss * (1 + _ROUNDING):
             raise CertificationError(

@@ -12,9 +12,13 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.predictor import Opaque
+from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.given import GivenInputs
+from tfpacbayes.data.packing import is_frame
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claims.claim import Claim
 
 _PROBES = 8
@@ -60,6 +64,16 @@ class StoredModel(keras.Model):
         self.built = True
         interface = network.interface
         self.class_names = interface.class_names
+
+    def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> np.ndarray:
+        """As in Keras. It also takes a DataFrame, as `certify_holdout` does."""
+        schema = self.network().schema
+        if is_frame(x) and schema.columns:
+            x = frames.encode_frame(x, schema.columns)
+            x = np.where(x == MISSING, np.nan, x)
+        elif is_frame(x) and schema.inputs:
+            x = {name: tf.constant(x[name].tolist()) for name, _ in schema.inputs}
+        return np.asarray(super().predict(x, *args, **kwargs))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         network = self.network()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import keras
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.drawn_model import drawn_model, posterior_of
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.fixed import Fixed
@@ -21,10 +23,10 @@ class RivasplataClaim(BayesianClaim):
 
     @classmethod
     def about(cls, model: KerasModel, certificate: Certificate) -> Claim[Network]:
-        return cls(posterior_of(model, certificate.draw_seed), certificate)
+        return cls(posterior_of(model, _seed_of(certificate)), certificate)
 
     def predictor(self) -> Fixed:
-        return Fixed.drawn(self.network, self.certificate.draw_seed)
+        return Fixed.drawn(self.network, _seed_of(self.certificate))
 
     def terms(self) -> dict[str, float]:
         stated = self.certificate
@@ -40,4 +42,8 @@ class RivasplataClaim(BayesianClaim):
         }
 
     def as_model(self) -> keras.Model:
-        return drawn_model(self.network, self.certificate.draw_seed)
+        return drawn_model(self.network, _seed_of(self.certificate))
+
+
+def _seed_of(certificate: Certificate) -> int:
+    return cast(Rivasplata, certificate.evidence).draw_seed

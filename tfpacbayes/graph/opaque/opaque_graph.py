@@ -13,12 +13,10 @@ import tensorflow as tf
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
-from tfpacbayes.graph.fixedness import check_fixed, operations_behind
-from tfpacbayes.graph.graph_digest import graph_digest
 from tfpacbayes.graph.keras_types import KerasModel
-
-_RESHAPING = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "EnsureShape")
-_LINEAR = ("MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "AddV2")
+from tfpacbayes.graph.opaque.fixedness import check_fixed, operations_behind
+from tfpacbayes.graph.opaque.graph_digest import graph_digest
+from tfpacbayes.graph.opaque.head import head_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +76,7 @@ def trace_opaque(
             [*map(_table_digest, tables)],
         ]
     )
-    head = _head(function.outputs[0], units)
+    head = head_of(function, units)
     needed = operations_behind(function.outputs)
     read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
     variables = [variable for variable in function.variables if id(variable.handle) in read]
@@ -94,32 +92,6 @@ def _units(outputs: Sequence[tf.Tensor]) -> int:
             "the output for the classes, and end it with a Dense layer on a flat input."
         )
     return int(shapes[0][1])
-
-
-def _head(output: tf.Tensor, units: int) -> Head:
-    """Read from the graph, because the threshold must not depend on the examples."""
-    while output.op.type in _RESHAPING or _only_adds_an_axis(output.op):
-        output = output.op.inputs[0]
-    if units > 1:
-        return "softmax" if output.op.type == "Softmax" else "logits"
-    if output.op.type == "Sigmoid":
-        return "sigmoid"
-    if output.op.type in _LINEAR:
-        return "logits"
-    raise CertificationError(
-        "It is unclear whether the single output is a logit or a probability. End the model with "
-        "Dense(1) or Dense(1, activation='sigmoid'), or give it one output for each class."
-    )
-
-
-def _only_adds_an_axis(operation: tf.Operation) -> bool:
-    """Or drops one, as `outputs[:, 0]` does."""
-    if operation.type != "StridedSlice":
-        return False
-    sizes = [
-        tensor.shape[1:].num_elements() for tensor in (operation.inputs[0], *operation.outputs)
-    ]
-    return bool(sizes[0] == sizes[1])
 
 
 def _tables(model: KerasModel, function: tf.types.experimental.ConcreteFunction) -> list[object]:
