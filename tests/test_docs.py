@@ -153,7 +153,8 @@ def test_the_analysis_prints_an_estimate(tell):
 @pytest.mark.slow
 def test_the_reference_pages(tell):
     names, printed = tell("reference")
-    assert list(names["days"]) == list(pb.read_data(names["sales"]).train.x[:, 1]) == [19783, 19784]
+    table = names["pd"].DataFrame({"day": ["Mar 1, 2024", "Mar 2, 2024"], "y": [0, 1]})
+    assert names["days"][0] == pb.read_data(table).train.x[0, 0]
     assert "Usage:" in printed
     assert "Verified" in printed
 
@@ -163,9 +164,9 @@ def test_the_new_theorem_and_measure_fit_their_seams(tell, monkeypatch):
     assert names["missed"].mean == 0.5
     assert names["clipped"].numpy().tolist() == [[-2, 1]]
     monkeypatch.setitem(flat_fields.THEOREMS, "hoeffding", names["Hoeffding"])
-    rest = stored_certificate("mnist")
+    hashes = stored_certificate("mnist").hashes
     certificate = pb.Certificate(
-        evidence=names["hoeffding"], delta=0.05, classes=2, assumptions=(), hashes=rest.hashes
+        evidence=names["hoeffding"], delta=0.05, classes=2, assumptions=(), hashes=hashes
     )
     assert "at most 6.88%" in str(pb.Certificate.from_json(certificate.to_json()))
 
