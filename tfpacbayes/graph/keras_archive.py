@@ -26,8 +26,8 @@ _WEIGHTS = "model.weights.h5"
 _SAVE = "Save it with Keras 3: net.save('net.keras')."
 _MODULES = re.compile(
     r"(tf_)?keras(\.(layers|models|initializers|regularizers|constraints|dtype_policies|activations"
-    r"|mixed_precision|optimizers|optimizers\.schedules|losses|metrics|src\.(models|engine)\.functional|src\.ops\.\w+"
-    r"|src\.layers\.core\.tf_op_layer))?"
+    r"|mixed_precision|optimizers|optimizers\.schedules|losses|metrics"
+    r"|src\.(models|engine)\.functional|src\.ops\.\w+|src\.layers\.core\.tf_op_layer))?"
 )
 _VALUES = {"__keras_tensor__", "__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"}
 _MODULES_OF_ACTIVATIONS = re.compile(r"builtins|(tf_)?keras\.activations")
