@@ -6,13 +6,16 @@ BIN := $(VENV)/bin
 TFPACBAYES_SHARED ?= $(wildcard ../shared)
 export TFPACBAYES_SHARED
 
-.PHONY: run test lint install
+.PHONY: run test quick lint install
 
 run: install
 	$(BIN)/tfpacbayes run --data=digits --method=all --overwrite
 
 test: install
 	$(BIN)/python -m pytest -n 2 $(PYTEST_ARGS)
+
+quick: install
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -78,6 +78,13 @@ def test_the_loaded_model_predicts_what_was_certified_until_it_is_trained(best, 
     assert pb.certify(model, FRAME, LABELS, draws=1).sample_size == certificate.sample_size
 
 
+def test_an_export_that_holds_training_examples_says_so(best):
+    description = json.loads((best.pushed / "assets.extra" / "model.json").read_text())
+    layers = description["blueprint"]["layers"]
+    (count,) = [layer["settings"]["units"] for layer in layers if layer["kind"] == "RadialBasis"]
+    assert f"{count} training examples, which can be read back" in " ".join(best.warnings)
+
+
 def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     def prior_of(x, y):
         source = Source("blobs", Examples(x, y), None, 3, None, None)

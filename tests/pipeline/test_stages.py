@@ -106,13 +106,14 @@ def test_a_failed_push_serves_nothing_half_written_and_is_completed_later(out, m
     def copy_and_fail(source, destination, **_):
         shutil.copy(source / "saved_model.pb", destination)
         assert not list((out / "serving").iterdir())
-        raise OSError(errno.ENOSPC, "No space left on device")
+        cause = OSError(errno.ENOSPC, "No space left on device")
+        raise shutil.Error([(source, destination, str(cause))])
 
     for name in ("serving/1", "model"):
         shutil.rmtree(out / name)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "copytree", copy_and_fail)
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(OSError, match=r"Pusher stopped: [^(]*No space.*\nCheck the space"):
             run(out)
     assert not list((out / "serving").iterdir())
     assert pb.load(run(out).pushed)

@@ -74,7 +74,8 @@ class Export(Artifact):
     """A verified export in model/, and each method's certificate in certificates/.
 
     The record has the export's `method` and `error_bound`, a digest of the `data`, all the
-    `methods` in order, and the `sparsity` of any with a spike-and-slab prior.
+    `methods` in order, the `sparsity` of any with a spike-and-slab prior, and the number of
+    `stored_examples` that can be read back from the export.
     """
 
     @property

@@ -135,6 +135,7 @@ def train(
 def certify(plan: Plan, contenders: Sequence[Contender], runs: int, folder: Path) -> dict[str, Any]:
     """Certifies each method with fresh draws, and exports the one with the tightest bound."""
     certified = {}
+    stored_examples = {}
     sparsity: dict[str, LayerSparsity] = {}
     for method, chosen, trained in contenders:
         model = trials.load_model(trained.folder, delta=plan.delta)
@@ -142,8 +143,12 @@ def certify(plan: Plan, contenders: Sequence[Contender], runs: int, folder: Path
         model.candidates *= chosen.record["candidates"] * runs
         served, certificate = _certified(plan, method.recipe, model)
         certified[method.name] = served, with_share(certificate, method.share, len(contenders))
-        sparsity |= sparsity_of(audit(model))
-    return {**write_export(certified, plan.examples, folder), "sparsity": sparsity}
+        network = audit(model)
+        sparsity |= sparsity_of(network)
+        kernels = [spec for spec in network.blueprint.layers if spec.kind == "RadialBasis"]
+        stored_examples[method.name] = sum(spec.settings["units"] for spec in kernels)
+    record = write_export(certified, plan.examples, folder)
+    return {**record, "sparsity": sparsity, "stored_examples": stored_examples[record["method"]]}
 
 
 def _certified(plan: Plan, recipe: Recipe, model: KerasModel) -> tuple[KerasModel, Certificate]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
@@ -18,7 +19,7 @@ def write_export(
     certified: Mapping[str, tuple[KerasModel, Certificate]],
     examples: artifacts.Examples,
     folder: Path,
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """Fills the folder of an `Export` from each method's model and certificate."""
     skipped = examples.record["skipped_unlabelled"]
     certificates = {name: _about_skipped(found, skipped) for name, (_, found) in certified.items()}

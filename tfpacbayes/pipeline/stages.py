@@ -102,7 +102,11 @@ def run(
             ),
             name=located.name,
             max_error=max_error,
-            warnings=[*warnings, *attempts.warnings(paid=recipe is None)],
+            warnings=[
+                *warnings,
+                *attempts.warnings(paid=recipe is None),
+                *_about_privacy(exported),
+            ],
         )
 
 
@@ -188,3 +192,14 @@ def _analysed(
         return dict(inspect(exported, train))
 
     return runner.stage("Analyzer", artifacts.Analysis, make, [exported, train])
+
+
+def _about_privacy(exported: artifacts.Export) -> list[str]:
+    count = exported.record["stored_examples"]
+    if not count:
+        return []
+    warning = (
+        f"The model compares each input with {count:,} training examples, which can be read back "
+        "from the export. If they are private, guard it as you do the data, or use --model."
+    )
+    return [warning]
