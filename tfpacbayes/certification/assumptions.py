@@ -22,7 +22,8 @@ def assumptions(
     if network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
     usual = (*ABOUT_THE_DATA, chosen(design, candidates), NOT_PICKED, _ABOUT_THE_DRAWS)
-    return usual + particular(network, "The prior", prior_fixed, natural_duplicates)
+    learner = "The prior" if network.has_given_centre else "The scaling"
+    return usual + particular(network, learner, prior_fixed, natural_duplicates)
 
 
 def particular(

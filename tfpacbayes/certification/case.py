@@ -105,8 +105,7 @@ class Case:
         for text in certificate.baseline_warnings(self.census.class_counts):
             warnings.warn(text, stacklevel=3)
         # A split that fitted only the scaling has left no trained centre to compare with.
-        layers = self.network.blueprint.layers
-        if not (self.network.split and any(spec.settings.get("given_centre") for spec in layers)):
+        if not (self.network.split and self.network.has_given_centre):
             return certificate
         evidence = self.evidence_about_the_centre()
         # A comparison is no guarantee, so it keeps no delta for forfeits that did not occur.

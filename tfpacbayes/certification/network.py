@@ -48,6 +48,11 @@ class Network:
         return self.provenance.split if self.provenance else None
 
     @property
+    def has_given_centre(self) -> bool:
+        """Whether the prior is centred on trained or public weights."""
+        return any(spec.settings.get("given_centre") for spec in self.blueprint.layers)
+
+    @property
     def schema(self) -> Schema:
         """What the network takes and returns."""
         return self.blueprint.schema(self.class_names)

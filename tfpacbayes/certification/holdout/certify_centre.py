@@ -31,7 +31,7 @@ def certify_centre(
         prior_fixed=False,
         natural_duplicates=natural_duplicates,
     )
-    if case.network.split is None:
+    if not (case.network.split and case.network.has_given_centre):
         raise CertificationError("Expected a model whose prior was learned on a split.")
     certificate = case.certificate(case.evidence_about_the_centre())
     assumed = (

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # It was set before any data was seen, and is never searched, so it costs nothing.
 _PRIOR = Gaussian(0.003)
+# The default convolutions were tried on the same data as the wavelets, in fewer forms than this.
+_CONVOLUTION_DESIGNS = 16
 _LEARNING_RATE = 1e-4
 _MAX_EPOCHS = 10
 # Large data sets get fewer epochs and larger batches.
@@ -83,8 +85,12 @@ class LearnedRecipe(Recipe):
         }
 
     def candidates(self, source: Source) -> int:
-        designs = wavelet_designs(source) if self.own else 1  # A default learner avoids the cost.
-        return designs if self.own and designs > 1 and self.own.has_wavelets() else 1
+        designs = wavelet_designs(source)
+        if designs == 1:
+            return 1
+        if self.own is None:  # On this data, the default learner does without wavelets.
+            return _CONVOLUTION_DESIGNS
+        return designs if self.own.has_wavelets() else 1
 
     def certify(
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
