@@ -41,6 +41,8 @@ STORIES = {
     "reference": ["data", "command-line", "results"],
     "seams": ["architecture"],
 }
+# Of commands that start so, only the shell's syntax is checked.
+NOT_OURS = ("for", "done", "export", "wait", "curl", "tensorflow_model_server")
 
 
 class Block(NamedTuple):
@@ -112,6 +114,8 @@ def test_the_first_certificate_and_the_pages_that_go_on_from_it(tell):
     assert np.mean(names["predictions"].numpy().astype(str) == names["labels"]) > 0.9
     assert "measured again" in printed
     assert np.mean(names["outputs"]["label"] == names["y"]) > 0.9
+    arguments = names["served"].signatures["serving_default"].structured_input_signature[1]
+    assert set(names["rows"][0]) == set(arguments)
     assert names["result"].certificate.error_bound < 0.1
     assert not any("other certificate" in warning for warning in names["result"].warnings)
     (shown,) = (block.code for block in blocks_of("first-certificate") if block.language == "text")
@@ -206,7 +210,7 @@ def check_command(words, monkeypatch):
         parse_flags_of(words[2], words[3:], monkeypatch)
     elif program == "make":
         assert re.search(f"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.M), words
-    elif "=" not in program and program not in ("for", "done", "export", "wait"):
+    elif "=" not in program and program not in NOT_OURS:
         assert os.access(ROOT / program, os.X_OK), words
 
 
