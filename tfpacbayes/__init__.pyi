@@ -23,8 +23,8 @@ from .serving.export import export as export
 from .serving.load import load as load
 from .serving.verify import verify as verify
 from .training.convert import convert as convert
-from .training.learned_prior import learn_prior as learn_prior
 from .training.loss import PacBayesLoss as PacBayesLoss
+from .training.priors.learned_prior import learn_prior as learn_prior
 from .training.schedules import SlabSchedule as SlabSchedule
 from .tuning.tuner import Tuner as Tuner
 

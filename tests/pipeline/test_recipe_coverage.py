@@ -20,7 +20,7 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.pipeline.components import with_share
 from tfpacbayes.pipeline.recipes.methods import SHARES
 from tfpacbayes.training.learners.learning_curve import grow_training_side
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 DELTA, ROWS, FEATURES, SAMPLES = 0.3, 240, 40, 300
 pytestmark = pytest.mark.slow

@@ -8,8 +8,8 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training.scaling_split import convert_with_scaling
-from tfpacbayes.training.warm_start import mean_network, warm_start
+from tfpacbayes.training.priors.scaling_split import convert_with_scaling
+from tfpacbayes.training.priors.warm_start import mean_network, warm_start
 
 RNG = np.random.default_rng(0)
 X = np.c_[RNG.normal(5, 3, (200, 2)) @ [[1, 1], [0, 1]], RNG.integers(0, 4, 200)].astype("f4")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.data import tf_data
+from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints
 from tfpacbayes.data.sample import Batch, Sample
 from tfpacbayes.data.split import PriorSplit, Remover

@@ -78,7 +78,7 @@ class Sample:
 
     def _raw_batches(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if self.dataset is not None:
-            from tfpacbayes.data import tf_data
+            from tfpacbayes.data.datasets import tf_data
 
             yield from tf_data.batches(self.dataset, self.input_shape, self._batch_size)
             return

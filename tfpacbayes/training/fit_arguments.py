@@ -11,7 +11,8 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.data import packing, tf_data
+from tfpacbayes.data import packing
+from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Schema

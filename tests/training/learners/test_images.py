@@ -6,7 +6,7 @@ from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training import checkpoints
 from tfpacbayes.training.learners import image_augmentation, image_training, images
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(0, 2, 400)

@@ -7,7 +7,7 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.learners.tables.learn import learn_table
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 pytestmark = pytest.mark.slow
 COLUMNS = [Column("a", False), Column("b", False), Column("kind", True), Column("id", True)]

@@ -16,7 +16,7 @@ from tfpacbayes.training.learners.images import learn_images
 from tfpacbayes.training.learners.learned import Learned
 from tfpacbayes.training.learners.own_network import learn_own_network
 from tfpacbayes.training.learners.tables.learn import learn_table
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 _EXAMPLES_TO_RECOGNISE = 1000
 

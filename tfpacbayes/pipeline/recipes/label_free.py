@@ -57,7 +57,7 @@ class LabelFreeRecipe(Recipe):
     ) -> BayesianModel:
         """The untrained model, with its scaling fitted. The options are `small_network`'s."""
         from tfpacbayes.pipeline.recipes.small_networks import small_network
-        from tfpacbayes.training.scaling_split import convert_with_scaling
+        from tfpacbayes.training.priors.scaling_split import convert_with_scaling
 
         source = job.source
         if self.own:

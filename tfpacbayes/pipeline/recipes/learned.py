@@ -56,7 +56,7 @@ class LearnedRecipe(Recipe):
         from tfpacbayes.pipeline.recipes.default_learner import learn
         from tfpacbayes.seeds import derive_seed
         from tfpacbayes.training.convert import make_bayesian
-        from tfpacbayes.training.training_side import TrainingSide
+        from tfpacbayes.training.priors.training_side import TrainingSide
 
         x, y = job.source.train.x, job.source.train.y
         sample = Sample(x, y, input_shape=x.shape[1:], classes=job.source.classes)

@@ -53,7 +53,7 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
     """
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
-        from tfpacbayes.training.warm_start import warm_start
+        from tfpacbayes.training.priors.warm_start import warm_start
         from tfpacbayes.tuning.spaces import spike_and_slab
 
         source, budget = job.source, Budget.of(job)

@@ -24,7 +24,7 @@ from tfpacbayes.training.learners.image_networks import ImageShape, Settings
 from tfpacbayes.training.learners.image_training import Features, Task, outputs, train
 from tfpacbayes.training.learners.learned import Learned, Trial
 from tfpacbayes.training.learners.learning_curve import grow_training_side
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 # A learning curve of convolutions would cost as much as training them, and the best share is
 # flat around this.

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 _MEASURED_SHARES = (0.1, 0.25, 0.5)
 _LARGEST_SHARE = 0.85

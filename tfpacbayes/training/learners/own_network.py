@@ -17,8 +17,8 @@ from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.convert import checked_trace
 from tfpacbayes.training.learners.learned import Learned, Trial
-from tfpacbayes.training.plain_training import PlainTraining
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.plain_training import PlainTraining
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 # Measuring an arbitrary network's learning curve would cost several trainings, so this is fixed.
 _SHARE = 0.6

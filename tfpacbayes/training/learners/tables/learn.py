@@ -19,7 +19,7 @@ from tfpacbayes.training.learners.tables.kernel import fit_kernel
 from tfpacbayes.training.learners.tables.linear import fit_linear
 from tfpacbayes.training.learners.tables.networks import fit_networks
 from tfpacbayes.training.learners.tables.problem import Member, Problem
-from tfpacbayes.training.training_side import TrainingSide
+from tfpacbayes.training.priors.training_side import TrainingSide
 
 # In the order in which trials visit them.
 _MEMBERS = {

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.data.datasets.tf_data_internals import Step, steps_of
 from tfpacbayes.data.schema import fits
-from tfpacbayes.data.tf_data_internals import Step, steps_of
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 
 Batch = tuple[NDArray[Any], NDArray[Any]]

@@ -19,7 +19,7 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.training.plain_training import cross_entropy_of
+from tfpacbayes.training.priors.plain_training import cross_entropy_of
 from tfpacbayes.training.stem import Stem
 
 

@@ -20,8 +20,8 @@ from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.training.splitting import split_off
-from tfpacbayes.training.warm_start import mean_network
+from tfpacbayes.training.priors.splitting import split_off
+from tfpacbayes.training.priors.warm_start import mean_network
 
 FRACTION = 0.1
 _MOST_ROWS = 4096  # Enough for means, variances and the commoner categories.

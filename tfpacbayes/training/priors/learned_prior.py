@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.checks import check_count
 from tfpacbayes.data import packing
-from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.classes.order import checked_names, names_among
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.tracing import trace
@@ -21,8 +21,8 @@ from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.training.plain_training import PlainTraining
-from tfpacbayes.training.splitting import split_off
+from tfpacbayes.training.priors.plain_training import PlainTraining
+from tfpacbayes.training.priors.splitting import split_off
 
 
 def learn_prior(

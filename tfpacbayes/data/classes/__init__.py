@@ -1,0 +1,1 @@
+"""The names of classes, and their order."""

@@ -1,0 +1,1 @@
+"""Priors and starting points that come from examples, and the splits that keep them sound."""
