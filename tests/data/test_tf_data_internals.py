@@ -9,7 +9,7 @@ from helpers import blobs, dataset
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.errors import CertificationError
 
-REMEDY = "cannot read this version of TensorFlow.*Install the tested versions"
+REMEDY = "cannot read this version of TensorFlow.*Install tfpacbayes again"
 
 
 @pytest.fixture

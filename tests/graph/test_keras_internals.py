@@ -8,7 +8,7 @@ from helpers import mlp
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.tracing import trace
 
-REMEDY = "cannot read this version of Keras.*Install the tested versions"
+REMEDY = "cannot read this version of Keras.*Install tfpacbayes again"
 both_kerases = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfpacbayes.data.classes.order import class_names_of
+from tfpacbayes.data.class_order import class_names_of
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.labels import Labels
 

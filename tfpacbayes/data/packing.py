@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from tfpacbayes.data.classes.names import name_of
+from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import NamedShapes, Schema, fits

@@ -10,8 +10,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.classes.names import as_number, name_of
-from tfpacbayes.data.classes.order import as_list, in_order
+from tfpacbayes.data.class_names import as_number, name_of
+from tfpacbayes.data.class_order import as_list, in_order
 from tfpacbayes.data.columns import MISSING_MARKERS
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError

@@ -12,7 +12,7 @@ import tf_keras
 
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data import packing
-from tfpacbayes.data.classes.order import checked_names, names_among
+from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import is_frame
 from tfpacbayes.data.sample import is_dataset

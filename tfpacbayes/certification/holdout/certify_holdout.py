@@ -29,8 +29,8 @@ from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.certification.measures import Error
 from tfpacbayes.certification.measuring import tally, with_progress
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.data.classes.names import as_number
-from tfpacbayes.data.classes.order import checked_names, names_among
+from tfpacbayes.data.class_names import as_number
+from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels

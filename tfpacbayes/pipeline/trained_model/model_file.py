@@ -51,7 +51,7 @@ class TrainedModel:
         """What the readers must give it."""
         net = _loaded(self)
         from tfpacbayes.certification.holdout.model_interface import columns_of, declared_inputs
-        from tfpacbayes.data.classes.order import checked_names
+        from tfpacbayes.data.class_order import checked_names
 
         _, inputs = declared_inputs(net)
         fixed = all(None not in item.shape for item in inputs)

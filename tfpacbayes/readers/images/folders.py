@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.classes.names import name_of
-from tfpacbayes.data.classes.order import in_order
+from tfpacbayes.data.class_names import name_of
+from tfpacbayes.data.class_order import in_order
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import listed

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.checks import check_count
 from tfpacbayes.data import packing
-from tfpacbayes.data.classes.order import checked_names, names_among
+from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.tracing import trace

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.data.classes.names import as_number, name_of
+from tfpacbayes.data.class_names import as_number, name_of
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import is_dataset

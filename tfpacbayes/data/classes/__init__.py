@@ -1,1 +1,0 @@
-"""The names of classes, and their order."""
