@@ -47,6 +47,15 @@ def test_the_scales_go_on_learning_in_a_copy(model, tmp_path):
         assert any(weight is layer.mixture_logs for weight in layer.trainable_weights)
 
 
+def test_an_export_remembers_that_its_scales_were_learned(model, tmp_path):
+    pb.export(model, certify(model, *blobs()), tmp_path / "export")
+    loaded, _ = pb.load(tmp_path / "export")
+    loaded.save(tmp_path / "loaded.keras")
+    for copy in (loaded, tf_keras.models.load_model(tmp_path / "loaded.keras")):
+        with pytest.raises(pb.CertificationError, match="prior_fixed=True cannot hold"):
+            certify(copy, *blobs(), prior_fixed=True)
+
+
 def test_what_does_not_go_with_learned_scales(model):
     with pytest.raises(pb.CertificationError, match="learns its scales"):
         certify(model, *blobs(), prior_fixed=True)

@@ -234,3 +234,14 @@ def test_bad_options():
         pb.convert(mlp(), estimator="fast")
     with pytest.raises(TypeError, match="Expected prior"):
         pb.convert(mlp(), prior="gaussian")
+
+
+@both_kerases
+def test_public_weights_on_a_fitted_network_give_a_warning(k, recwarn):
+    net = mlp(keras=k)
+    net.compile("sgd", k.losses.SparseCategoricalCrossentropy(from_logits=True))
+    pb.convert(net, public_weights=True)
+    assert not [w for w in recwarn if "has been fitted" in str(w.message)]
+    net.train_on_batch(*blobs(8))
+    with pytest.warns(UserWarning, match="has been fitted"):
+        pb.convert(net, public_weights=True)

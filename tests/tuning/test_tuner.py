@@ -68,6 +68,14 @@ def test_the_winner_pays_for_the_space_and_is_measured_afresh(finished, tmp_path
     pb.export(best, certificate, tmp_path)
 
 
+def test_searched_scales_cannot_be_declared_fixed(finished):
+    reopened = tuner(finished[0])
+    rebuilt = reopened.build(reopened.get_best_hyperparameters()[0])
+    for model in (reopened.get_best_models()[0], rebuilt):
+        with pytest.raises(pb.CertificationError, match="a search chose them"):
+            pb.certify(model, X, Y, draws=1, prior_fixed=True)
+
+
 def test_a_finished_search_neither_trains_nor_measures_again(finished, monkeypatch):
     folder, certificate = finished
     monkeypatch.setattr(search.from_options, "train", pytest.fail)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from tfpacbayes.certification.network import Network
 
+_INDEPENDENT = (
+    "The examples are independent: none is an altered copy of another, they do not come in "
+    "groups such as several for one person, and they do not drift over time."
+)
 ABOUT_THE_DATA = (
-    "The examples are independent: none is an augmented or altered copy of another.",
+    _INDEPENDENT,
     "New data comes from the same distribution.",
     "The classes and any preprocessing were fixed without these examples.",
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -59,8 +60,15 @@ def audit(model: KerasModel) -> Network:
         _is_bayesian(layer) and spec.settings["prior"] != prior_to_config(layer.prior)
         for layer, spec in zip(source.layers, specs, strict=True)
     )
-    class_names = model.class_names if isinstance(model, Converted) else None
-    return Network(source.blueprint, weights, provenance, source.classes, scales_moved, class_names)
+    network = Network(source.blueprint, weights, provenance, source.classes, scales_moved)
+    if not isinstance(model, Converted):
+        return network
+    return dataclasses.replace(
+        network,
+        scales_moved=scales_moved or model.scales_moved,
+        class_names=model.class_names,
+        frame_columns=model.frame_columns,
+    )
 
 
 def _is_bayesian(layer: KerasLayer) -> bool:

@@ -39,8 +39,9 @@ class Network:
     weights: Weights
     provenance: Provenance | None
     classes: int
-    scales_moved: bool  # Whether a mixture's scales were learned, or left changed by a schedule.
+    scales_moved: bool  # Whether the prior's scales were learned, searched for or rescheduled.
     class_names: tuple[str, ...] | None = None
+    frame_columns: tuple[str, ...] | None = None
 
     @property
     def split(self) -> PriorSplit | None:
@@ -55,7 +56,7 @@ class Network:
     @property
     def schema(self) -> Schema:
         """What the network takes and returns."""
-        return self.blueprint.schema(self.class_names)
+        return self.blueprint.schema(self.class_names, self.frame_columns)
 
     def sample(self, x: GivenInputs, y: GivenLabels) -> Sample:
         """Examples as this network takes them."""

@@ -44,9 +44,9 @@ def _for_the_prior(network: Network, candidates: int, prior_fixed: bool) -> floa
             )
         if network.scales_moved:
             raise CertificationError(
-                "prior_fixed=True cannot hold, because the mixture learns its scales, or a "
-                "schedule left the slab at another width than the prior's. Leave the "
-                "declaration out, or end at the prior's own scales."
+                "prior_fixed=True cannot hold, because the mixture learns its scales, a search "
+                "chose them, or a schedule left the slab at another width than the prior's. "
+                "Leave the declaration out, or end at the prior's own scales."
             )
         return lattice.selection_nats(scales=0, candidates=candidates)
     if len(stated) > 1:

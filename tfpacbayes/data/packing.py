@@ -7,6 +7,7 @@ every example alone. A table's cells are the readers' business, and arrive here 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -53,7 +54,7 @@ def as_rows(x: GivenInputs, schema: Schema) -> Any:
         return _mapped(x, schema)
     if is_frame(x):
         if not schema.inputs:
-            return _numeric(x)
+            return _numeric(_by_name(x, schema.frame_columns))
         x = {str(name): x[name] for name in x.columns}
     if not isinstance(x, Mapping | list | tuple):
         return x
@@ -111,6 +112,29 @@ def _wrong_input(name: str, shape: tuple[int, ...], received: str) -> Certificat
         f"Expected the input {name!r} to hold numbers of shape {shape} for each example, received "
         f"{received}. Check the order of the inputs."
     )
+
+
+def frame_columns_of(x: GivenInputs, schema: Schema) -> tuple[str, ...] | None:
+    """The names for a model to remember, unless its layers know them or they tell nothing."""
+    if not is_frame(x) or schema.columns or schema.inputs or not x.columns.is_unique:
+        return None
+    return tuple(map(str, x.columns))
+
+
+def _by_name(frame: pandas.DataFrame, names: tuple[str, ...] | None) -> pandas.DataFrame:
+    given = [str(name) for name in frame.columns]
+    if names is None:
+        return frame
+    position = {name: index for index, name in enumerate(given)}
+    missing = [name for name in names if name not in position]
+    if not missing:
+        return frame.iloc[:, [position[name] for name in names]]
+    warnings.warn(
+        f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on, so "
+        "its columns are taken in their order. Name them as they were named in training.",
+        stacklevel=2,
+    )
+    return frame
 
 
 def _numeric(frame: pandas.DataFrame) -> Any:

@@ -32,6 +32,7 @@ class Schema:
         inputs: For several inputs, the name and the shape of each. A row holds them flattened.
         columns: For a table, what each value of a row is.
         class_names: The labels, in the order of the model's outputs, if they are names.
+        frame_columns: For one plain input, the columns of the DataFrame that it was fitted on.
         text: If some inputs hold text, what stands for it in a row.
     """
 
@@ -39,6 +40,7 @@ class Schema:
     inputs: NamedShapes | None = None
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
+    frame_columns: tuple[str, ...] | None = None
     text: Text | None = None
 
 

@@ -67,7 +67,11 @@ class Blueprint:
             return "softmax"
         return "sigmoid" if function == "sigmoid" else "logits"
 
-    def schema(self, class_names: tuple[str, ...] | None = None) -> Schema:
+    def schema(
+        self,
+        class_names: tuple[str, ...] | None = None,
+        frame_columns: tuple[str, ...] | None = None,
+    ) -> Schema:
         """What the network takes, as its first layers describe it."""
         settings = {spec.kind: spec.settings for spec in self.layers}
         inputs = settings.get("InputPart", {}).get("inputs")
@@ -77,6 +81,7 @@ class Blueprint:
             inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),
             columns=columns and tuple(Column(*column) for column in columns),
             class_names=class_names,
+            frame_columns=frame_columns,
         )
 
     def uses(self, layer: int) -> int:

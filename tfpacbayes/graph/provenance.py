@@ -55,8 +55,8 @@ def unvouched_variables(layer_label: str) -> str:
     return (
         f"{layer_label}: its weights or statistics are deterministic and may have seen the "
         "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
-        "own with learn_prior. If it was fitted on other data, pass public_weights=True (in the "
-        "shell, --public_weights)."
+        "own with learn_prior. If no weight of the whole network, not even of its head, has seen "
+        "this data, pass public_weights=True (in the shell, --public_weights)."
     )
 
 
@@ -67,6 +67,8 @@ class Converted(Protocol):
     provenance: Provenance | None
     candidates: int
     class_names: tuple[str, ...] | None
+    frame_columns: tuple[str, ...] | None
+    scales_moved: bool
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""

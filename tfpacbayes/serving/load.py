@@ -106,6 +106,8 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
     ]
     model = build_model(blueprint, weights)
     model.class_names = description.get("class_names")
+    model.frame_columns = description.get("frame_columns")
+    model.scales_moved = bool(description.get("scales_moved"))
     if description["provenance"]:
         model.provenance = Provenance.from_config(description["provenance"])
     return model

@@ -86,4 +86,6 @@ def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
         "format_version": 1,
         "blueprint": network.blueprint.to_config(),
         "provenance": network.provenance and network.provenance.to_config(),
+        "scales_moved": network.scales_moved,
+        "frame_columns": network.frame_columns,
     }

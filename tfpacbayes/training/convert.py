@@ -89,6 +89,13 @@ def checked_trace(net: KerasModel, public_weights: bool, *, learns_prior: bool) 
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
     if violations:
         raise CertificationError(*violations)
+    if public_weights and _was_fitted(net):
+        warnings.warn(
+            "The network has been fitted, and public_weights=True declares that none of its "
+            "weights saw the data that will be certified. If its head did, the certificate will "
+            "be false: put new, untrained layers on the frozen ones.",
+            stacklevel=3,
+        )
     left_out = [
         layer.name for layer in source.layers if type(layer).__name__ in allow_list.LEFT_OUT
     ]
@@ -107,6 +114,11 @@ def checked_trace(net: KerasModel, public_weights: bool, *, learns_prior: bool) 
     return dataclasses.replace(
         source, blueprint=dataclasses.replace(source.blueprint, layers=specs)
     )
+
+
+def _was_fitted(net: KerasModel) -> bool:
+    """A published network comes without an optimiser, so one that has taken steps is a sign."""
+    return int(getattr(getattr(net, "optimizer", None), "iterations", 0)) > 0
 
 
 def check_options(prior: Prior | None, estimator: str) -> Prior:

@@ -59,10 +59,13 @@ class BayesianModel(tf_keras.Model):
     candidates: int = 1
     # Set for a model whose hold-out certificate is about its prior's centre, until it is trained.
     predicts_at_centre: bool = False
+    # Whether the data chose the prior's scales before this copy was loaded or built.
+    scales_moved: bool = False
     _monitor: Monitor | None = None
     _stem: Stem
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
     _class_names = "null"
+    _frame_columns = "null"
 
     def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
@@ -89,6 +92,16 @@ class BayesianModel(tf_keras.Model):
         self._class_names = json.dumps(checked_names(names, max(2, self.output_shape[-1])))
 
     @property
+    def frame_columns(self) -> tuple[str, ...] | None:
+        """The columns of the first DataFrame that it was fitted on. Later ones are read by name."""
+        names = json.loads(self._frame_columns)
+        return names and tuple(names)
+
+    @frame_columns.setter
+    def frame_columns(self, names: Sequence[str] | None) -> None:
+        self._frame_columns = json.dumps(names)
+
+    @property
     def trainable(self) -> bool:
         """As in Keras, except that setting it never thaws a layer whose weights the KL leaves out.
 
@@ -107,7 +120,7 @@ class BayesianModel(tf_keras.Model):
     @property
     def schema(self) -> Schema:
         """What the model takes and returns."""
-        return self._blueprint.schema(self.class_names)
+        return self._blueprint.schema(self.class_names, self.frame_columns)
 
     @functools.cached_property
     def _blueprint(self) -> Blueprint:
@@ -159,6 +172,8 @@ class BayesianModel(tf_keras.Model):
         arguments = fit_arguments.by_name(tf_keras.Model.fit, args, kwargs)
         self._compiled_monitor()
         self.learn_class_names(arguments.get("x"), arguments.get("y"))
+        if self.frame_columns is None:
+            self.frame_columns = packing.frame_columns_of(arguments.get("x"), self.schema)
         arguments = fit_arguments.prepared(arguments, self.schema)
         self._count(arguments)
         self._leave_the_centre()
@@ -258,6 +273,8 @@ class BayesianModel(tf_keras.Model):
             "provenance": self.provenance and self.provenance.to_config(),
             "candidates": self.candidates,
             "class_names": self.class_names,
+            "frame_columns": self.frame_columns,
+            "scales_moved": self.scales_moved,
             "predicts_at_centre": self.predicts_at_centre,
         }
 
@@ -269,6 +286,8 @@ class BayesianModel(tf_keras.Model):
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
         model.candidates = config["candidates"]
         model.class_names = config.get("class_names")
+        model.frame_columns = config.get("frame_columns")
+        model.scales_moved = config.get("scales_moved", False)
         model.predicts_at_centre = config.get("predicts_at_centre", False)
         return model
 

@@ -48,11 +48,16 @@ def ask_build(
     if taken:
         raise CertificationError(f"`build` uses the reserved names {taken}. Use another scope.")
     hp.merge(view, overwrite=False)
-    paid = [entry for entry in view.space if SCALES not in entry.name.split("/")[:-1]]
+    paid = [entry for entry in view.space if not is_scale(entry.name)]
     return result, Choices(
         {entry.name: view.values.get(entry.name) for entry in paid},
         {_identity(entry): (_definition(entry), size(entry)) for entry in paid},
     )
+
+
+def is_scale(name: str) -> bool:
+    """Whether a hyperparameter is a scale of the prior, which the lattice pays for."""
+    return SCALES in name.split("/")[:-1] and not _is_reserved(name)
 
 
 def for_build(hp: kt.HyperParameters) -> kt.HyperParameters:

@@ -156,14 +156,12 @@ class Search(BaseTuner):
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model. It remembers what its certificate must pay."""
         model = trials.load_model(self._folder_of(trial.trial_id), delta=self._experiment.delta)
-        model.candidates *= self.candidates
-        return model
+        return self._priced(model, trial.hyperparameters)
 
     def build(self, hp: kt.HyperParameters) -> BayesianModel:
         """An untrained model for a trial's hyperparameters. It remembers the search's price."""
-        model = self._experiment.built(hp.copy(), {}).model
-        model.candidates *= self.candidates
-        return model
+        hp = hp.copy()
+        return self._priced(self._experiment.built(hp, {}).model, hp)
 
     def get_best_models(self, num_models: int = 1) -> list[BayesianModel]:
         """The trained models with the smallest bounds, best first."""
@@ -194,6 +192,11 @@ class Search(BaseTuner):
     def reload(self) -> None:
         if not self._is_worker() and self.oracle.state_path.exists():
             self.oracle.reload()
+
+    def _priced(self, model: BayesianModel, hp: kt.HyperParameters) -> BayesianModel:
+        model.candidates *= self.candidates
+        model.scales_moved |= any(map(accounting.is_scale, hp.values))
+        return model
 
     def _conclude(self, winner: Trial, x: GivenInputs, y: GivenLabels) -> Certificate | None:
         return None

@@ -1,5 +1,6 @@
 """Reads a `tf.data.Dataset`, and finds the steps that make it something other than a sample."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -48,7 +49,7 @@ def violations(dataset: tf.data.Dataset) -> list[str]:
         found.append("The dataset is endless. Certify on the examples before repeat().")
     elif any(step.repeats for step in steps):
         found.append("The dataset is repeated. Certify on the examples before repeat().")
-    if any(step.concatenates and _joins_a_source_to_itself(step) for step in steps):
+    if any(map(_joins_a_source_to_itself, steps)):
         found.append(
             "The dataset is repeated: it joins examples to altered copies of themselves. Augment "
             "for training only, and certify on the original examples."
@@ -63,11 +64,17 @@ def violations(dataset: tf.data.Dataset) -> list[str]:
     return found
 
 
-def _joins_a_source_to_itself(concatenation: Step) -> bool:
-    first, second = (source.lineage for source in concatenation.sources)
-    shared = {id(step.dataset) for step in first} & {id(step.dataset) for step in second}
-    own = [step for step in (*first, *second) if id(step.dataset) not in shared]
-    return bool(shared) and not any(step.selects for step in own)
+def _joins_a_source_to_itself(join: Step) -> bool:
+    """Whether one branch holds a whole source, and another holds more of the same examples."""
+    for pair in itertools.combinations(join.joined, 2):
+        shared = set.intersection(*({id(step.dataset) for step in one.lineage} for one in pair))
+        branches = [[s for s in one.lineage if id(s.dataset) not in shared] for one in pair]
+        is_whole = [not any(step.selects for step in branch) for branch in branches]
+        # Unaltered copies need no refusal here: their fingerprints give them away.
+        alters = any(step.op_types and not step.selects for own in branches for step in own)
+        if shared and ((alters and any(is_whole)) or (join.concatenates and all(is_whole))):
+            return True
+    return False
 
 
 def is_batched(dataset: tf.data.Dataset, input_shape: tuple[int, ...]) -> bool:

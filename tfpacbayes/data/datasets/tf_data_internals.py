@@ -21,6 +21,9 @@ class Step:
         selections = one.take(1), one.skip(1), one.shard(2, 0), one.filter(lambda _: True)
         self.selects = kind in map(type, selections)
         self.concatenates = kind is type(one.concatenate(one))
+        chooses = kind is type(tf.data.Dataset.choose_from_datasets([one, one], one))
+        # The sources whose elements it passes on. A choice's first source holds the turns.
+        self.joined = self.sources if self.concatenates else self.sources[1:] if chooses else []
         self.repeats = kind is type(one.repeat(2)) and int(dataset._count) != 1
 
 

@@ -31,6 +31,8 @@ class BayesianClaim(Claim[Network]):
     def as_model(self) -> KerasModel:
         model = build_model(self.network.blueprint, self.network.weights)
         model.class_names, model.provenance = self.network.class_names, self.network.provenance
+        model.frame_columns = self.network.frame_columns
+        model.scales_moved = self.network.scales_moved
         model.candidates = self.certificate.candidates
         model.compile(optimizer="adam", loss=PacBayesLoss(delta=self.certificate.delta))
         return model

@@ -114,4 +114,5 @@ def learn_prior(
     copy = training.trained_copy(source, prior_x, prior_y, folder, split.to_config())
     model = make_bayesian(trace(copy), prior, estimator, seed, public_weights, split)
     model.class_names = names
+    model.frame_columns = packing.frame_columns_of(x, schema)
     return model
