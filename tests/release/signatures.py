@@ -16,6 +16,11 @@ def _default(parameter):
     return re.sub(r" at 0x\w+", "", repr(parameter.default))
 
 
+def _set_fields(default):
+    """A record that has gained a field which is None is still the same default."""
+    return default and re.sub(r", \w+=None", "", default)
+
+
 def breaks(released, today):
     """The ways in which a call that suited the released parameters could now go wrong."""
     problems = []
@@ -33,7 +38,7 @@ def breaks(released, today):
             problems.append(f"{name} is now {new_kind}")
         if kind != "KEYWORD_ONLY" and new_place != place:
             problems.append(f"{name} has moved")
-        if default is not None and new_default != default:
+        if default is not None and _set_fields(new_default) != _set_fields(default):
             problems.append(f"{name} now defaults to {new_default}, not {default}")
     known = [name for name, _, _ in released]
     for name, kind, default in today:

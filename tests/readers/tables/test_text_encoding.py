@@ -1,6 +1,5 @@
 import pytest
 
-from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import text_encoding
 
@@ -20,8 +19,7 @@ def test_text_is_the_same_wherever_the_sample_ends(tmp_path, monkeypatch, encodi
         assert set(read_data(tmp_path / "a.csv").class_names) - {"a"} == set(labels)
 
 
-def test_another_encoding_further_down_is_refused(tmp_path):
+def test_a_line_in_another_encoding_further_down_is_read(tmp_path):
     content = ("x,y\n" + "1,thé\n" * 9000).encode() + "2,café\n".encode("cp1252")
     (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(DataError, match=r"mixes encodings.*from about line"):
-        read_data(tmp_path / "a.csv")
+    assert read_data(tmp_path / "a.csv").class_names == ("café", "thé")
