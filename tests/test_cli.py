@@ -11,6 +11,8 @@ from sklearn.datasets import load_digits
 
 import tfpacbayes as pb
 
+pytestmark = pytest.mark.slow
+
 
 def command(*arguments, cwd=None):
     environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}

@@ -12,6 +12,8 @@ from tfpacbayes.complexity import ComplexityEstimate
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"draws": 4, "examples": 300}
 
 

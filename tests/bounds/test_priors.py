@@ -26,6 +26,7 @@ def test_gaussian_kl_agrees_with_mpmath(mean, stddev, prior_mean, prior_stddev):
     assert kl == pytest.approx(exact, rel=1e-12, abs=1e-15)
 
 
+@pytest.mark.slow
 @given(means, scales, st.lists(scales, min_size=3, max_size=3))
 def test_the_mixture_bound_is_above_the_true_kl(mean, stddev, prior_stddevs):
     arguments = (mean, stddev, [0.5, 0.25, 0.25], prior_stddevs)

@@ -10,6 +10,8 @@ from scipy import stats
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mlp
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 SCALE = math.log(8100)
 

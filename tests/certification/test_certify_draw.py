@@ -15,6 +15,8 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.drawn_model import drawn_model
 from tfpacbayes.certification.predictors.fixed import Fixed
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 
 

@@ -10,6 +10,8 @@ from scipy import stats
 import tfpacbayes as pb
 from tfpacbayes.bounds.theorems import maurer
 
+pytestmark = pytest.mark.slow
+
 DELTA = 0.3
 SAMPLES = 200
 STDDEV = 0.05

@@ -8,6 +8,8 @@ import tfpacbayes as pb
 from helpers import blobs, certify, fit, mlp
 from tfpacbayes.bounds import lattice
 
+pytestmark = pytest.mark.slow
+
 START = {"spike_weight": 0.9, "spike_stddev": 0.002, "slab_stddev": 0.1}
 PRIOR = pb.SpikeAndSlab(**START, learn_scales=True)
 

@@ -15,6 +15,8 @@ from tf_keras import layers
 import tfpacbayes as pb
 from helpers import blobs, fit, mean_outputs
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 PRIOR = pb.Gaussian(0.5, zero_mean=True)
 

@@ -15,6 +15,8 @@ from tfpacbayes.certification import certify_draw
 from tfpacbayes.certification.predictors import randomised
 from tfpacbayes.certification.sampling import traced
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
     calls, sample = [], traced.TracedSampler.sample

@@ -60,6 +60,7 @@ def test_statistics_that_saw_the_data():
             certify(hand_built(layer), X, Y)
 
 
+@pytest.mark.slow
 def test_a_public_layer_that_was_then_fitted():
     model = pb.convert(mlp(layers.BatchNormalization(name="norm")), public_weights=True)
     assert "owe nothing" in " ".join(certify(model, X, Y).assumptions)
@@ -78,6 +79,7 @@ def test_a_centre_moved_to_the_posterior(model):
         certify(model, X, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "message"), [(np.nan, "NaN"), (np.inf, "NaN"), (-200, "collapsed"), (99, "exploded")]
 )
@@ -135,6 +137,7 @@ def changed(array, value):
     return array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
@@ -184,6 +187,7 @@ def jittered_in_python():
     return generated(lambda: [(X + rng.normal(size=X.shape), Y)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -216,6 +220,7 @@ def test_an_endless_stream_of_new_examples(model, monkeypatch):
         certify(model, generated(lambda: (blobs(seed=seed) for seed in itertools.count())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delta", [0, 1, -0.1, 5, np.nan, "0.05", None])
 def test_delta_outside_the_unit_interval(model, delta):
     with refused("delta strictly between 0 and 1"):

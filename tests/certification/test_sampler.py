@@ -13,6 +13,8 @@ from tfpacbayes.bounds.theorems import maurer
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampling.sampler import Sampler
 
+pytestmark = pytest.mark.slow
+
 ROWS = 5000  # More than two chunks.
 
 

@@ -11,6 +11,8 @@ from helpers import blobs, certify, mlp
 from tfpacbayes.bounds.vote import vote_factor
 from tfpacbayes.serving.served_graph import _varies_widely
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("votes", [3, 5, 11, 101, 1001])
 def test_the_factor_is_just_above_the_worst_case(votes):

@@ -30,11 +30,13 @@ def test_mlps_have_about_equal_parameter_counts():
         assert matched.count_params() == pytest.approx(50_000, rel=0.01)
 
 
+@pytest.mark.slow
 def test_resnet18_has_the_known_number_of_parameters():
     net = architectures.build("resnet18", (32, 32, 3), 10)
     assert sum(np.prod(v.shape) for v in net.trainable_weights) == 11_173_962
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skip", [True, False])
 @pytest.mark.parametrize("batch_norm", [True, False])
 def test_resnet_variants_drop_only_what_they_name(skip, batch_norm):

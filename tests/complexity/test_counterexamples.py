@@ -36,6 +36,7 @@ def test_a_constant_classifier_refutes_theorem_2(lam):
     assert true_c * (1 - 1e-5) <= draws.theorem_2_repaired(lam).value <= 1.05 * true_c
 
 
+@pytest.mark.slow
 def test_a_distant_mean_refutes_corollary_1():
     m, lam, stddev = 10_000, 100, 0.1
     x, y = fair_labels(100, 200)

@@ -169,6 +169,7 @@ def with_batch_norm(k):
     )
 
 
+@pytest.mark.slow
 @both_kerases
 def test_batch_norm_adopts_each_draw_and_the_network_comes_back(k):
     net = with_batch_norm(k)
@@ -204,6 +205,7 @@ def test_seeds_give_different_draws():
     assert len({*a.mean_losses, *b.mean_losses}) == 4
 
 
+@pytest.mark.slow
 def test_draws_do_not_retrace_or_keep_their_examples():
     calls = []
     counting = tf_keras.layers.Lambda(lambda x: calls.append(1) or x)

@@ -49,6 +49,7 @@ def test_hinge_matches_the_closed_form_of_a_linear_model(k):
     np.testing.assert_allclose(norms, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize("loss", ["nll", "hinge"])
 def test_a_cnn_matches_finite_differences(k, loss):
@@ -80,6 +81,7 @@ def test_a_cnn_matches_finite_differences(k, loss):
     np.testing.assert_allclose(squared_gradient_norms(net, x, y, loss=loss), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @both_kerases
 def test_wide_convolutions_match_tensorflow_and_stay_trainable(k):
     def wide(size, filters=64, **options):
@@ -102,6 +104,7 @@ def test_wide_convolutions_match_tensorflow_and_stay_trainable(k):
     assert all(gradient is not None for gradient in by_weight)
 
 
+@pytest.mark.slow
 @both_kerases
 def test_batch_normalisation_and_dropout_do_not_depend_on_the_batch(k):
     norm = k.layers.BatchNormalization(epsilon=1e-3)

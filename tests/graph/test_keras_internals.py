@@ -16,6 +16,7 @@ def rename(owner, name):
     vars(owner)["renamed"] = vars(owner).pop(name)
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize("end", ["inputs", "outputs"])
 def test_a_renamed_history_is_refused(library, end):

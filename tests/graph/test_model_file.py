@@ -15,6 +15,8 @@ from helpers import every_layer, mlp
 from tfpacbayes.graph.keras_archive import check_archive
 from tfpacbayes.graph.model_file import load_network
 
+pytestmark = pytest.mark.slow
+
 
 def own_loss(labels, outputs):
     return outputs

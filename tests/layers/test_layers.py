@@ -10,6 +10,8 @@ import tf_keras
 
 import tfpacbayes as pb
 
+pytestmark = pytest.mark.slow
+
 NAMES = [name for name in pb.layers.__all__ if name.startswith(("Dense", "Convolution"))]
 tfd = tfp.distributions
 

@@ -40,6 +40,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CASES)
 @pytest.mark.parametrize(("library", "prefix"), [(keras, ""), (tf_keras, "TfKeras")])
 def test_a_saved_layer_computes_its_formula(kind, library, prefix, tmp_path):

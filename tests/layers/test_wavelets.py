@@ -8,6 +8,8 @@ from scipy import fft, ndimage
 import tfpacbayes as pb
 from helpers import certify, fit, mean_outputs
 
+pytestmark = pytest.mark.slow
+
 
 def by_scipy(image, wavelengths, cells):
     """The transform of one image [height, width, channels], written as its definition reads."""

@@ -11,6 +11,8 @@ import pytest
 import tfpacbayes as pb
 from tfpacbayes.digests import folder_digests
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

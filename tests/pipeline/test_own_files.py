@@ -13,6 +13,8 @@ from tfpacbayes.pipeline import components, example_gen
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.training.learners import own_network
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _quick(tmp_path, monkeypatch):

@@ -7,6 +7,8 @@ import tfpacbayes as pb
 from helpers import mlp
 from small_recipe import SOURCE
 
+pytestmark = pytest.mark.slow
+
 
 class Sparse(pb.pipeline.Recipe):
     def build(self, hp, job):
@@ -19,7 +21,6 @@ class Sparse(pb.pipeline.Recipe):
         return {"epochs": 1, "batch_size": 600}
 
 
-@pytest.mark.slow
 def test_the_report_counts_the_weights_on_the_spike(tmp_path):
     page = pb.pipeline.run(SOURCE, Sparse(), out=tmp_path).report.read_text("utf-8")
     section = page[page.index("Weights on the spike") : page.index("<h2>Examples by class")]

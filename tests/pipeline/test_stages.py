@@ -14,6 +14,8 @@ from tfpacbayes.bounds.breakdown import breakdown
 from tfpacbayes.data.source import Examples
 from tfpacbayes.digests import folder_digests
 
+pytestmark = pytest.mark.slow
+
 
 def run(out, source=SOURCE, **options):
     return pb.pipeline.run(source, **{"recipe": Small(), "out": out, "trials": 2, **options})

@@ -20,6 +20,8 @@ from tfpacbayes.pipeline import components, exporting, shared_stages, stages, tf
 from tfpacbayes.pipeline.recipes.methods import Method
 from tfpacbayes.pipeline.tfx import run_fn
 
+pytestmark = pytest.mark.slow
+
 ROWS = [{"b": [0.5, 1.5], "a": [7], "y": [0]}, {"b": [2.5, 3.5], "a": [8], "y": [1.0]}]
 
 

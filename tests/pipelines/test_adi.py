@@ -13,6 +13,8 @@ from pipelines.adi.__main__ import main
 from tfpacbayes.complexity import architectures
 from tfpacbayes.errors import DataError
 
+pytestmark = pytest.mark.slow
+
 
 def blobs(count, shape=(4, 4)):
     rng = np.random.default_rng(count)

@@ -11,6 +11,8 @@ from pipelines.sparsity import share_on_spike
 from tfpacbayes.data.source import Examples
 from tfpacbayes.readers.sources import read_data
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_short_run_gives_the_table_the_figures_and_an_export(tmp_path):
     digits = read_data("digits")

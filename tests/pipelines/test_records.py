@@ -12,6 +12,8 @@ from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 
+pytestmark = pytest.mark.slow
+
 DIGITS = load_digits()
 SOURCE = Source("digits", Examples(DIGITS.images, DIGITS.target), None, 10, (8, 8, 1), 16.0)
 

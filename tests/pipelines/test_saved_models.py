@@ -8,6 +8,8 @@ import tfpacbayes as pb
 from tfpacbayes.certification.observed_error import measure_error
 from tfpacbayes.readers.sources import read_data
 
+pytestmark = pytest.mark.slow
+
 SAVED = Path(__file__).parents[2] / "saved_models"
 
 

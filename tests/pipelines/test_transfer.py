@@ -4,6 +4,8 @@ from sklearn.datasets import load_digits
 
 from pipelines import transfer
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_backbone_from_some_digits_serves_a_head_on_the_others(tmp_path, monkeypatch):
     monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")

@@ -97,6 +97,7 @@ HOSTILE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HOSTILE)
 def test_a_refusal_takes_little_memory(tmp_path, name):
     make, message = HOSTILE[name]
@@ -165,6 +166,7 @@ def check_mangled(folder, name, seed):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MANGLED)
 def test_a_mangled_file_is_read_or_refused(tmp_path, name):
     assert not all([check_mangled(tmp_path, name, seed) for seed in range(100)])  # noqa: C419

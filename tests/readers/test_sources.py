@@ -31,6 +31,7 @@ def test_digits():
     np.testing.assert_array_equal(source.train.y[:10], np.arange(10, dtype=np.int64), strict=True)
 
 
+@pytest.mark.slow
 def test_only_tfds_and_categories_import_tensorflow(tmp_path):
     (tmp_path / "table.csv").write_text("a,label\n1,cat\n2,dog\n")
     script = """

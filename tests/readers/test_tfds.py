@@ -116,6 +116,7 @@ def test_the_stock_builder_of_mnist_on_local_files(tmp_path, monkeypatch):
     assert (source.classes, source.labels_are_names) == (10, False)
 
 
+@pytest.mark.slow
 def test_a_prepared_data_set_needs_no_download_and_no_code(monkeypatch):
     with tfds.core.registered.skip_registration():
         builder = define({"train": ROWS})
@@ -216,6 +217,7 @@ def test_classes_are_matched_to_a_models_by_name():
     assert_holds(source.train, [(x, [2, 0, 1][y]) for x, y in ROWS])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["*.tfrecord*", "dataset_info.json"])
 @pytest.mark.parametrize("size", [0, 100])
 def test_damaged_files_are_refused(tmp_path, pattern, size):

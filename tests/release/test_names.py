@@ -16,6 +16,8 @@ import pytest
 from release import signatures
 from release.inputs import STORED
 
+pytestmark = pytest.mark.slow
+
 RELEASED = json.loads((STORED / "names.json").read_text())
 # The data and the model do not exist, so a command stops as soon as it has accepted its flags.
 VALUES = {
@@ -54,14 +56,12 @@ def command(*arguments, folder):
     return subprocess.run(words, capture_output=True, text=True, cwd=folder)
 
 
-@pytest.mark.slow
 def test_every_name_takes_its_released_arguments():
     problems = {name: problems_with(name, released) for name, released in RELEASED["names"].items()}
 
     assert {name: found for name, found in problems.items() if found} == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("module", RELEASED["exported"])
 def test_a_star_import_gives_the_released_names(module):
     namespace = {}
@@ -71,7 +71,6 @@ def test_a_star_import_gives_the_released_names(module):
     assert set(RELEASED["exported"][module]) - set(namespace) == set()
 
 
-@pytest.mark.slow
 def test_objects_keep_their_attributes(tmp_path):
     for name, instance in signatures.instances(tmp_path).items():
         # A property of a layer that is not built raises AttributeError, so look in dir first.
@@ -98,7 +97,6 @@ def test_the_comparison_allows_additions_and_nothing_else(today, count):
     assert len(signatures.breaks(released, signatures.parameters(today))) == count
 
 
-@pytest.mark.slow
 def test_the_help_names_every_command_and_flag(tmp_path):
     done = command("--help", folder=tmp_path)
 
@@ -108,7 +106,6 @@ def test_the_help_names_every_command_and_flag(tmp_path):
         assert set(flags) - set(re.findall(r"--(\w+)", done.stdout)) == set()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", RELEASED["flags"])
 def test_a_command_accepts_its_released_flags(name, tmp_path):
     words = [name, "absent"] if name == "verify" else [name]

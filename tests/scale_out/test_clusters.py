@@ -11,6 +11,8 @@ import pytest
 
 import tfpacbayes as pb
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

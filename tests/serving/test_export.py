@@ -13,6 +13,8 @@ import tfpacbayes as pb
 from helpers import blobs, certify, fit, mean_outputs, mlp
 from tfpacbayes.serving import manifest
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 
 SERVER = """

@@ -8,6 +8,8 @@ from sklearn.datasets import load_digits
 import tfpacbayes as pb
 from helpers import stored_inputs, stored_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "bound"), [("learned_prior", 0.104704), ("seeded_draw", 0.361735)]

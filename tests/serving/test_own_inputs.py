@@ -19,6 +19,8 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface
 from tfpacbayes.training import feeding, stem
 
+pytestmark = pytest.mark.slow
+
 FOR_PRIOR = random_mask(400, 200, derive_seed(0, "split"))
 
 

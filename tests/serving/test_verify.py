@@ -12,6 +12,8 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.serving import export as export_module
 from tfpacbayes.serving import manifest, signatures
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 FILES = [
     "saved_model.pb",

@@ -13,6 +13,7 @@ from tfpacbayes.graph.tracing import trace
 both_kerases = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "tf_keras"])
 
 
+@pytest.mark.slow
 @both_kerases
 def test_conversion_preserves_the_function_of_every_allowed_layer(k):
     net, x = every_layer(k), np.random.default_rng(1).normal(size=(5, 9, 8, 2)).astype(np.float32)
@@ -23,6 +24,7 @@ def test_conversion_preserves_the_function_of_every_allowed_layer(k):
     assert kinds | {"Embedding"} >= {*allow_list._STANDARD, "Wavelets"}
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize(
     ("units", "activation"), [(2, None), (2, "softmax"), (1, "sigmoid"), (1, None)]
@@ -89,6 +91,7 @@ def test_a_hand_built_model_keeps_its_layers():
     assert float(model.kl()) == pytest.approx(12 / 0.2**2 / 2, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_users_keras_3_model_is_untouched_and_still_trains():
     net, (x, y) = mlp(keras=keras, activation="softmax"), blobs()
     before = net.get_weights()
@@ -163,6 +166,7 @@ def through(*layers):
     )
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize(
     ("make", "message"),
@@ -218,6 +222,7 @@ def test_any_keras_3_name_converts():
     assert model.get_layer("my_layer").units == 2
 
 
+@pytest.mark.slow
 def test_the_default_data_format_does_not_change_the_function():
     net = every_layer(tf_keras)
     x = np.random.default_rng(1).normal(size=(2, 9, 8, 2)).astype(np.float32)

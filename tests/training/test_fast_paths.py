@@ -14,6 +14,8 @@ from tfpacbayes.layers import noise
 from tfpacbayes.training.speed import fusion, hashed_noise
 from tfpacbayes.training.speed.updates import fuse_updates
 
+pytestmark = pytest.mark.slow
+
 
 def moved(net, **options):
     model, rng = pb.convert(net, seed=0, **options), np.random.default_rng(0)

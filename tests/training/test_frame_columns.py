@@ -7,6 +7,8 @@ import tf_keras
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, mlp
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 FRAME = pd.DataFrame(X, columns=list("abcd"))
 REORDERED = FRAME[list("cabd")]

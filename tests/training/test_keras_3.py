@@ -9,6 +9,8 @@ import tfpacbayes as pb
 from helpers import blobs, mlp
 from tfpacbayes.training import keras_3
 
+pytestmark = pytest.mark.slow
+
 
 class Recorder(keras.callbacks.Callback):
     def on_train_begin(self, logs=None):

@@ -12,6 +12,7 @@ from helpers import blobs, mlp
 X, Y = blobs(classes=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
 @pytest.mark.parametrize("labels", [Y, np.eye(2)[Y]], ids=["numbers", "one-hot"])
 def test_the_metrics_agree_with_scikit_learn(activation, labels):

@@ -5,6 +5,8 @@ import tf_keras
 import tfpacbayes as pb
 from helpers import blobs, fit, mlp
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs(40)
 
 

@@ -10,6 +10,8 @@ from helpers import blobs, fit, learn_prior, mean_outputs
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training import stem
 
+pytestmark = pytest.mark.slow
+
 
 def frozen(units=5):
     return layers.Dense(units, "relu", trainable=False)

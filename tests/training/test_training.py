@@ -17,6 +17,8 @@ from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.graph import heads
 from tfpacbayes.training import objectives
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 
 

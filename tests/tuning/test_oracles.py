@@ -26,6 +26,7 @@ def run(oracle):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["grid", "random", "bayesian"])
 def test_an_oracle_resumes_goes_on_and_never_repeats_itself(name, tmp_path):
     first = run(start(name, tmp_path, 2))

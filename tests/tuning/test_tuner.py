@@ -11,6 +11,8 @@ import tfpacbayes as pb
 from helpers import blobs, mean_outputs
 from tfpacbayes.tuning import directories, search
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs(1000)
 
 
@@ -127,13 +129,15 @@ def test_priors_that_the_space_does_not_explain_are_fatal(tmp_path):
 
 
 def test_an_interrupted_trial_goes_on_from_its_last_epoch(tmp_path):
+    epochs = []  # Outside the callback, of which each trial gets a copy.
+
     class Stop(tf_keras.callbacks.Callback):
         def __init__(self, at=None):
             super().__init__()
-            self.at, self.epochs = at, []
+            self.at = at
 
         def on_epoch_begin(self, epoch, logs=None):
-            self.epochs.append(epoch)
+            epochs.append(epoch)
             if epoch == self.at:
                 raise OSError("The disk is full.")
 
@@ -159,9 +163,9 @@ def test_an_interrupted_trial_goes_on_from_its_last_epoch(tmp_path):
 
     with pytest.raises(OSError, match="disk is full"):
         run("broken", Stop(at=2))
-    resumed, history = run("broken", rest := Stop())
+    resumed, history = run("broken", Stop())
+    assert epochs == [0, 1, 2, 2, 3]
     unbroken, expected = run("unbroken", Stop())
-    assert rest.epochs == [2, 3]
     assert history == expected
     assert len(set(history["slab_stddev"])) == 4
     np.testing.assert_array_equal(mean_outputs(resumed, X), mean_outputs(unbroken, X))

@@ -15,6 +15,8 @@ from scipy import stats
 import tfpacbayes as pb
 from helpers import blobs, dataset, mlp
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 BOTH = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "tf_keras"])
 
@@ -69,7 +71,6 @@ def sequence_model(k):
     return k.Model(tokens, k.layers.Dense(1, "sigmoid")(k.layers.LSTM(3, dropout=0.5)(h)))
 
 
-@pytest.mark.slow
 @BOTH
 def test_attention_and_recurrence_are_served_verified_and_loaded(k, tmp_path):
     rng = np.random.default_rng(0)
@@ -97,7 +98,6 @@ class Thresholded(keras.Model):
         return self.dense(inputs["a"]) + self.shift * inputs["b"][:, None]
 
 
-@pytest.mark.slow
 def test_a_subclass_is_served_without_its_code_and_only_while_it_is_unchanged(tmp_path):
     net, x = Thresholded(), {"a": X, "b": X[:, 0]}
     expected = np.argmax(net(x), axis=1)
@@ -124,7 +124,6 @@ def test_a_subclass_is_served_without_its_code_and_only_while_it_is_unchanged(tm
         pb.export(net, certificate, tmp_path / "other")
 
 
-@pytest.mark.slow
 @BOTH
 def test_text_and_numbers_in_a_frame(k, tmp_path):
     rng = np.random.default_rng(0)
@@ -256,7 +255,6 @@ def test_a_single_output_has_the_threshold_that_its_graph_implies(net, threshold
     assert ("above a half" in " ".join(certificate.assumptions)) == bool(threshold)
 
 
-@pytest.mark.slow
 def test_a_blend_of_softmaxes_is_served_as_it_is(tmp_path):
     net = blend("softmax", units=3, join=lambda a, b: keras.layers.Average()([a, b]))
     outputs = served(net, pb.certify_holdout(net, X, Y), tmp_path, x=tf.constant(X))

@@ -13,6 +13,8 @@ from tfpacbayes.pipeline.recipes.recipe import Job
 from tfpacbayes.pipeline.recipes.spike_and_slab import SpikeAndSlabRecipe
 from tfpacbayes.tuning.accounting import hyperparameters
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = (Column("a", False), Column("b", False), Column("c", True))
 
 
@@ -28,7 +30,6 @@ def built(recipe, data, folder):
     return recipe.build(hyperparameters({}), Job(source=data, folder=folder, **options))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [DataFree(), SpikeAndSlabRecipe()])
 @pytest.mark.parametrize(
     ("data", "counted"),
@@ -46,7 +47,6 @@ def test_only_fitted_scaling_costs_rows(recipe, data, counted, tmp_path, monkeyp
     assert recipe.candidates(data) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [DataFree(), SpikeAndSlabRecipe()])
 def test_a_table_gets_a_useful_bound(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(label_free, "_MOST_EPOCHS", 8)
@@ -57,7 +57,6 @@ def test_a_table_gets_a_useful_bound(recipe, tmp_path, monkeypatch):
     assert certificate.error_bound < 0.25
 
 
-@pytest.mark.slow
 def test_the_users_network_pays_for_wavelets_only_on_design_data(tmp_path, monkeypatch):
     data = source((6, 6), image_shape=(6, 6, 1))
     fronts = {"plain": keras.layers.Flatten(), "wavelets": pb.Wavelets(cells=2)}

@@ -60,6 +60,7 @@ def test_values_are_big_endian_and_row_major(read_bytes):
     assert array.tolist() == [[1, 256], [-1, -32768]]
 
 
+@pytest.mark.slow
 @given(arrays, st.booleans())
 def test_every_type_round_trips(read_bytes, array, packed):
     result = read_bytes(encode(array, packed))
@@ -74,6 +75,7 @@ def test_a_file_cut_anywhere_is_refused(read_bytes, array, packed, data):
         read_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
 
 
+@pytest.mark.slow
 @given(arrays, st.binary(min_size=1, max_size=8), st.booleans())
 def test_extra_bytes_are_refused(read_bytes, array, extra, packed):
     content = encode(array) + extra
@@ -81,6 +83,7 @@ def test_extra_bytes_are_refused(read_bytes, array, extra, packed):
         read_bytes(gzip.compress(content) if packed else content)
 
 
+@pytest.mark.slow
 @given(arrays, st.data())
 def test_a_changed_byte_in_a_gzip_file_never_changes_the_values(read_bytes, array, data):
     content = bytearray(encode(array, packed=True))

@@ -273,6 +273,7 @@ def test_three_decimals_in_every_cell_are_decimals(read, separator, mark):
     assert "three decimals" in source.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain_rows", [0, 5000])
 def test_lines_in_utf_8_and_in_windows_1252_may_alternate(read, plain_rows):
     start = "town,label\nKöln,0\n".encode() + b"Bonn,1\n" * plain_rows

@@ -10,6 +10,7 @@ CASES = [(encoding, labels) for encoding in UNICODE for labels in WESTERN + OTHE
 CASES += [("cp1252", labels) for labels in WESTERN]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "labels"), CASES)
 def test_text_is_the_same_wherever_the_sample_ends(tmp_path, monkeypatch, encoding, labels):
     monkeypatch.setattr(text_encoding, "_BLOCK_BYTES", 64)

@@ -8,6 +8,8 @@ from tfpacbayes.training import checkpoints
 from tfpacbayes.training.learners import image_augmentation, image_training, images
 from tfpacbayes.training.priors.training_side import TrainingSide
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 Y = RNG.integers(0, 2, 400)
 
@@ -41,7 +43,6 @@ def tasks(monkeypatch):
     return trained
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("free", [False, True])
 def test_it_learns_labels_that_augmentation_would_spoil(free, tasks, tmp_path):
     x = bars([3, 10] if free else [6, 7])
@@ -56,7 +57,6 @@ def test_it_learns_labels_that_augmentation_would_spoil(free, tasks, tmp_path):
     assert [layer for layer in network.layers if layer.trainable] == network.layers[-1:]
 
 
-@pytest.mark.slow
 def test_a_killed_training_resumes_but_only_on_the_same_rows(tasks, tmp_path, monkeypatch):
     x, epochs = bars([3, 3]) + Y[:, None, None], []
     save = checkpoints._Saver._save

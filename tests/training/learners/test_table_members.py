@@ -28,6 +28,7 @@ def table(rows, classes):
     return x.astype(np.float32), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("fit", [linear.fit_linear, fit_kernel, fit_networks, fit_boosting])
 def test_the_layers_give_the_scores_that_were_validated(fit, classes):

@@ -11,6 +11,8 @@ from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs()
 
 

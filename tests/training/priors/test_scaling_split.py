@@ -11,6 +11,8 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.priors.scaling_split import convert_with_scaling
 from tfpacbayes.training.priors.warm_start import mean_network, warm_start
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = np.c_[RNG.normal(5, 3, (200, 2)) @ [[1, 1], [0, 1]], RNG.integers(0, 4, 200)].astype("f4")
 Y = (X[:, 0] > 5).astype(np.int64)
@@ -36,7 +38,6 @@ def converted(x, y, prior, folder):
     return model
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("prior", [pb.Gaussian(), pb.SpikeAndSlab()])
 def test_the_prior_owes_nothing_to_the_counted_rows_or_to_any_label(prior, tmp_path):
     model = converted(X, Y, prior, tmp_path / "first")
