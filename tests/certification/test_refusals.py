@@ -49,6 +49,7 @@ def test_a_variable_hidden_in_a_setting():
         certify(hand_built(layers.Rescaling(tf.Variable(1.0, trainable=False))), X, Y)
 
 
+@pytest.mark.slow
 def test_statistics_that_saw_the_data():
     adapted, batch_norm = (
         layers.Normalization(),
@@ -103,6 +104,7 @@ def test_every_violation_is_reported_at_once():
     assert all(map(str.__contains__, caught.value.violations, causes))
 
 
+@pytest.mark.slow
 def test_models_whose_own_predictions_are_another_classifier():
     local = pb.layers.DenseLocalReparameterization(2)
     with refused("drawing its outputs is not drawing its weights"):
@@ -214,6 +216,7 @@ def test_bad_datasets(model, make, message):
         certify(model, make())
 
 
+@pytest.mark.slow
 def test_an_endless_stream_of_new_examples(model, monkeypatch):
     monkeypatch.setattr(census, "_MAX_UNSTATED_LENGTH", 20_000)
     with refused("seems endless"):
@@ -227,6 +230,7 @@ def test_delta_outside_the_unit_interval(model, delta):
         certify(model, X, Y, delta=delta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"draws": 0}, {"candidates": 0}, {"candidates": 0.5}])
 def test_bad_counts(model, options):
     with refused("an integer of at least 1"):

@@ -9,6 +9,7 @@ def count(net, kind):
     return sum(isinstance(layer, kind) for layer in net.layers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n in architectures.NAMES if "resnet" not in n])
 def test_small_networks_have_their_depth_and_return_logits(name):
     net = architectures.build(name, (8, 8), 7)

@@ -40,6 +40,7 @@ def test_nll_matches_the_closed_form_of_a_linear_model(k):
     np.testing.assert_allclose(norms, closed_form(), rtol=1e-5)
 
 
+@pytest.mark.slow
 @both_kerases
 def test_hinge_matches_the_closed_form_of_a_linear_model(k):
     worst = (X @ W + B + 1 - np.eye(3)[Y]).argmax(axis=1)
@@ -115,6 +116,7 @@ def test_batch_normalisation_and_dropout_do_not_depend_on_the_batch(k):
         np.testing.assert_allclose(norms, closed_form(0.5), rtol=1e-5)
 
 
+@pytest.mark.slow
 @both_kerases
 def test_forced_batch_statistics_are_refused_and_leave_no_trace(k):
     class Forced(k.layers.BatchNormalization):
@@ -134,6 +136,7 @@ def test_a_random_network_is_refused():
         squared_gradient_norms(linear(tf_keras, before=[noise]), X, Y)
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize("as_layer", [False, True])
 def test_a_final_softmax_gives_the_answer_of_its_logits(k, as_layer):
@@ -143,6 +146,7 @@ def test_a_final_softmax_gives_the_answer_of_its_logits(k, as_layer):
     np.testing.assert_allclose(norms, closed_form(40), rtol=1e-3, atol=1e-20)
 
 
+@pytest.mark.slow
 @both_kerases
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
 def test_one_unit_is_logistic_regression(k, activation):
@@ -188,6 +192,7 @@ def test_nan_weights_are_an_error(loss):
         squared_gradient_norms(linear(keras, scale=np.nan), X, Y, loss=loss)
 
 
+@pytest.mark.slow
 def test_labels_and_inputs_may_take_several_forms():
     net, whole = linear(keras), np.abs(X * 9).astype(np.uint8)
     expected = squared_gradient_norms(net, whole.astype(np.float64), Y)
@@ -199,6 +204,7 @@ def test_labels_and_inputs_may_take_several_forms():
         np.testing.assert_array_equal(squared_gradient_norms(net, x, y), expected)
 
 
+@pytest.mark.slow
 @both_kerases
 def test_an_unbuilt_subclassed_model_is_built(k):
     class Net(k.Model):
@@ -214,6 +220,7 @@ def test_an_unbuilt_subclassed_model_is_built(k):
     assert squared_gradient_norms(k.Sequential([k.layers.Dense(3)]), X, Y).shape == (23,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

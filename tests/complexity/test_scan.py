@@ -12,6 +12,7 @@ RNG = np.random.default_rng(0)
 X, Y = RNG.normal(0, 0.5, size=(200, 100)).astype(np.float32), RNG.integers(10, size=200)
 
 
+@pytest.mark.slow
 def test_a_linear_model_starts_where_theory_says():
     # Near zero the softmax is uniform, so G = features * stddev^2 * (1 - 1/classes).
     net = architectures.linear((100,), 10)
@@ -23,6 +24,7 @@ def test_a_linear_model_starts_where_theory_says():
     np.testing.assert_equal(net.get_weights(), before)
 
 
+@pytest.mark.slow
 def test_each_scale_equals_its_own_draws():
     net, options = architectures.linear((100,), 10), {"draws": 3, "loss": "hinge", "seed": 4}
     for family, member in (
@@ -35,6 +37,7 @@ def test_each_scale_equals_its_own_draws():
         assert scan.draws[1].direct(1) == alone.direct(1)
 
 
+@pytest.mark.slow
 def test_overflow_counts_as_exploding():
     net = architectures.mlp((100,), 10, depth=14, parameters=20_000)
     scan = scan_prior_scales(net, X, Y, stddevs=[0.01, 999], draws=2)

@@ -17,6 +17,7 @@ def examples():
     return dataset(*blobs(10))
 
 
+@pytest.mark.slow
 def test_the_names_of_the_classes_do_not_matter(examples, request):
     repeated, doubled = examples.repeat(2), examples.concatenate(examples)
     rejoined = examples.take(5).concatenate(examples.skip(5))

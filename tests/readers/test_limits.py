@@ -112,6 +112,7 @@ def test_too_many_classes_are_refused(tmp_path, monkeypatch):
         read_data(write(tmp_path, "a.csv", b"x,y\n1,a\n1,b\n1,c\n"))
 
 
+@pytest.mark.slow
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 2**12)
     monkeypatch.setattr(headers, "_BATCH_BYTES", 2**16)

@@ -80,6 +80,7 @@ def assert_holds(examples, rows):
     assert found == sorted((np.asarray(x).tolist(), y) for x, y in rows)
 
 
+@pytest.mark.slow
 def test_a_data_set_is_prepared_in_the_data_dir_and_read(tmp_path, monkeypatch):
     monkeypatch.setattr("tfpacbayes.readers.tfds._BATCH_BYTES", 150)  # Three rows a batch.
     builder = define({"train": ROWS[:8], "test": ROWS[8:], "validation": ROWS[:1]})
@@ -92,6 +93,7 @@ def test_a_data_set_is_prepared_in_the_data_dir_and_read(tmp_path, monkeypatch):
     assert (tmp_path / builder.name / "1.0.0").is_dir()
 
 
+@pytest.mark.slow
 def test_the_stock_builder_of_mnist_on_local_files(tmp_path, monkeypatch):
     """The files are tiny stand-ins, so the builder is told their sizes and checksums."""
     mnist = importlib.import_module("tensorflow_datasets.image_classification.mnist")
@@ -128,6 +130,7 @@ def test_a_prepared_data_set_needs_no_download_and_no_code(monkeypatch):
     assert first.test is None
 
 
+@pytest.mark.slow
 def test_validation_stands_in_for_a_test_split_without_labels():
     source = read(define({"train": ROWS[:8], "test": UNLABELLED, "validation": ROWS[8:]}))
     assert_holds(source.test, ROWS[8:])
@@ -210,6 +213,7 @@ def test_a_large_data_set_is_mapped_from_disk_if_there_is_room(monkeypatch):
         read(builder)
 
 
+@pytest.mark.slow
 def test_classes_are_matched_to_a_models_by_name():
     builder = define({"train": ROWS}, y=tfds.features.ClassLabel(names=["c", "a", "b"]))
     assert not read(builder).labels_are_names

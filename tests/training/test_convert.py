@@ -35,6 +35,7 @@ def test_every_head_trains(k, units, activation):
     assert fit(model, x, y)["error"][-1] < 0.15
 
 
+@pytest.mark.slow
 def test_where_the_posterior_starts():
     net = mlp()
     kernel = net.get_layer("hidden").kernel.numpy()
@@ -57,6 +58,7 @@ def test_the_seeded_centre_never_changes():
     assert centre[0, :2].tobytes().hex() == "c9c76cbf66106fbe"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "convolution", "on_images", "flat"),
     [

@@ -23,6 +23,7 @@ def callbacks_of_a_trial(shared, own=None):
     return experiment.built(kt.HyperParameters(), {"callbacks": shared}).options["callbacks"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 def test_each_trial_gets_its_own_copy_even_of_a_single_callback(library):
     shared, own = library.callbacks.History(), library.callbacks.History()

@@ -68,6 +68,7 @@ def test_every_type_round_trips(read_bytes, array, packed):
     assert result.flags.writeable
 
 
+@pytest.mark.slow
 @given(arrays, st.booleans(), st.data())
 def test_a_file_cut_anywhere_is_refused(read_bytes, array, packed, data):
     content = encode(array, packed)
@@ -241,6 +242,7 @@ def test_shape_and_range_come_from_the_format(tmp_path, shape, dtype, image_shap
     assert (source.image_shape, source.value_range) == (image_shape, value_range)
 
 
+@pytest.mark.slow
 def test_mnist(shared_folder):
     source = read_data(shared_folder / "data" / "mnist")
     assert (source.name, source.classes, source.image_shape) == ("mnist", 10, (28, 28, 1))

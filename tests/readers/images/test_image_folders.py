@@ -194,6 +194,7 @@ def test_16_bit_images_that_come_out_dark_are_warned_of(tmp_path, kind, bits):
     assert found == ([] if bits == 16 else [True])
 
 
+@pytest.mark.slow
 def test_a_nearly_blank_scan_is_no_bomb(tmp_path):
     page = Image.new("1", (4200, 4200), 1)
     page.paste(0, (0, 0, 2100, 4200))

@@ -79,6 +79,7 @@ def test_messy_files_give_the_same_as_the_clean_one(read, form):
     assert (source.name, source.classes) == ("my-table", 2)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     rows=st.lists(st.tuples(*[st.floats(width=32, allow_infinity=False)] * 2), max_size=5),
@@ -239,6 +240,7 @@ def test_ordinary_columns_are_not_warned_of(read):
     assert read(content).warnings == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "note", ["Dear Ann, hello\nsee you", "Paid on May 5, 2024\nthanks", "a\nb, c\nd", "one\r\ntwo"]
 )
@@ -257,6 +259,7 @@ def test_rows_of_text_between_stray_quotes_are_never_lost_in_silence(read):
     assert "row 2, column 1, is read as one cell of 2 lines" in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("separator", "inner"), ["\t,", "\t;", ";,", ",|", "|,"])
 @pytest.mark.parametrize("title", ["", "Films\n"])
 def test_cells_may_hold_other_separators(read, separator, inner, title):

@@ -65,6 +65,7 @@ def test_titles_notes_and_hidden_sheets_are_skipped(tmp_path):
     assert sheets == "Read the sheet 'data', and skipped 'hidden', 'notes'."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sheets", "message"),
     [

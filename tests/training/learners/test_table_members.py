@@ -42,6 +42,7 @@ def test_the_layers_give_the_scores_that_were_validated(fit, classes):
     assert np.mean(member.scores.argmax(axis=1) == y) > 0.65
 
 
+@pytest.mark.slow
 def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(60, 500)).astype(np.float32), rng.integers(2, size=60)
