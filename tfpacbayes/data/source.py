@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.schema import NamedShapes
+
+MISSING_SLICE = "missing"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,22 +19,26 @@ class Examples:
 
     Attributes:
         x: The inputs as the source stores them, without scaling.
-        y: The class of each row, as int64.
+        y: The class of each row, as int64, or in a regression its value, as float32.
+        groups: The group of each row, as text, if a column was named for that.
+        slices: For each column that was named for slices, the slice of each row, as text.
     """
 
     x: np.ndarray
     y: np.ndarray
+    groups: np.ndarray | None = None
+    slices: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A classification data set. Large arrays are mapped from disk.
+    """A labelled data set. Large arrays are mapped from disk.
 
     Attributes:
         name: A short name that is usable as a folder name.
         train: The training examples.
         test: The test examples, if the source has labelled ones.
-        classes: The number of classes. Labels lie in `range(classes)`.
+        classes: The number of classes. Labels lie in `range(classes)`. It is 0 in a regression.
         image_shape: (height, width, channels), if the rows of `x` can be reshaped to images.
         value_range: The largest value that the format allows, or None if that is unknown. It is
             never measured from the data, so scaling by it tells a model nothing about them.
@@ -45,6 +52,7 @@ class Source:
         skipped_unlabelled: How many training rows were left out because they have no label.
         skipped_in_test: The same for the test rows.
         test_is_validation: Whether `test` is what the source calls its validation split.
+        group_column: The column or array that the examples' `groups` come from.
     """
 
     name: str
@@ -61,3 +69,4 @@ class Source:
     skipped_unlabelled: int = 0
     skipped_in_test: int = 0
     test_is_validation: bool = False
+    group_column: str | None = None

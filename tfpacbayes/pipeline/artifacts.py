@@ -19,16 +19,19 @@ LEARNER = "learner.json"
 
 
 class Examples(Artifact):
-    """One split as x.npy and y.npy. The record has its `count` and describes the source."""
+    """One split as .npy files. The record has its `count` and describes the source."""
 
     def arrays(self) -> Arrays:
-        """The inputs and the labels."""
-        paths = (self.folder / f"{name}.npy" for name in "xy")
+        """The inputs, the labels, and any groups and slices."""
+
+        def load(name: str) -> np.ndarray:
+            path = self.folder / f"{name}.npy"
+            return np.load(path, "r" if path.stat().st_size > spool.MAX_BYTES_IN_MEMORY else None)
+
+        record = self.record
+        slices = {name: load(f"slice-{i}") for i, name in enumerate(record.get("slices", ()))}
         return Arrays(
-            *(
-                np.load(p, "r" if p.stat().st_size > spool.MAX_BYTES_IN_MEMORY else None)
-                for p in paths
-            )
+            load("x"), load("y"), load("groups") if record.get("grouped") else None, slices
         )
 
     def source(self) -> Source:
@@ -49,6 +52,7 @@ class Examples(Artifact):
             columns and tuple(Column(*column) for column in columns),
             inputs and tuple((name, tuple(shape)) for name, shape in inputs),
             skipped_unlabelled=record["skipped_unlabelled"],
+            group_column=record.get("group_column"),
         )
 
 

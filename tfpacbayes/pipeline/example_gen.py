@@ -52,7 +52,7 @@ def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None 
 
     Args:
         data: A `Source`, or what `read_data` takes.
-        options: Its arguments `label`, `categorical`, `ignore` and `skip_unlabelled`.
+        options: Its arguments, other than `schema`.
         model: What the examples must suit.
     """
     if isinstance(data, Source):
@@ -142,23 +142,35 @@ def _description(source: Source, split: str) -> dict[str, Any]:
         if split == "test"
         else source.skipped_unlabelled,
         "is_validation": split == "test" and source.test_is_validation,
+        "grouped": bool(examples) and examples.groups is not None,
+        "group_column": source.group_column,
+        "slices": list(examples.slices) if examples else [],
     }
+
+
+def _arrays(source: Source, split: str) -> dict[str, np.ndarray]:
+    """The arrays of a split, by the names of their files."""
+    examples = getattr(source, split)
+    if not examples:
+        return {}
+    named = {f"slice-{number}": cells for number, cells in enumerate(examples.slices.values())}
+    if examples.groups is not None:
+        named["groups"] = examples.groups
+    # In a Source of the user's, they may be objects, which only pickle could store.
+    texts = {name: np.asarray(cells, str) for name, cells in named.items()}
+    return {"x": examples.x, "y": examples.y, **texts}
 
 
 def _digest(source: Source, split: str) -> str:
     digest = hashlib.sha256(repr([_description(source, split), source.warnings]).encode())
-    examples = getattr(source, split)
-    if examples:
-        for array in (examples.x, examples.y):
-            digest.update(f"{array.dtype.str}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).data)
+    for array in _arrays(source, split).values():
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 
 def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
-    examples = getattr(source, split)
-    if examples:
-        np.save(folder / "x.npy", examples.x, allow_pickle=False)
-        np.save(folder / "y.npy", examples.y, allow_pickle=False)
+    for name, array in _arrays(source, split).items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
     # No model depends on the test split's record, so a new warning trains nothing again.
     return {**_description(source, split), "warnings": source.warnings if split == "test" else []}

@@ -19,7 +19,7 @@ from tfpacbayes.readers import limits, names
 
 _FEW_CLASSES = 20  # Up to this many distinct numbers are believed to be classes.
 _COMMON = 10  # Beside a class of this many examples, a class of one stands out.
-_NOT_CLASSES = "Only classifiers are certified: choose another --label, or bin this one."
+_NOT_CLASSES = "To predict a number, pass --regression. Otherwise choose another --label."
 
 
 class _SourceFields(TypedDict):
@@ -66,6 +66,20 @@ class Classes:
                 "own, so check their spelling."
             )
         return found
+
+    def regression_hint(self) -> list[str]:
+        """Points out that the classes are many numbers, if they are."""
+        if len(self.names) <= _FEW_CLASSES or None in map(as_number, self.names):
+            return []
+        hint = (
+            f"The labels are {len(self.names):,} different numbers, from {self.names[0]} to "
+            f"{self.names[-1]}, and each is taken for a class, so a near miss counts as an error. "
+            "If they are amounts, pass --regression."
+        )
+        return [hint]
+
+
+NO_CLASSES = Classes((), are_names=False)  # Those of a regression.
 
 
 class Labels:

@@ -16,3 +16,6 @@ class Options:
     ignore: tuple[str, ...]
     schema: Schema
     skip_unlabelled: bool
+    group: str | None = None
+    slices: tuple[str, ...] = ()
+    regression: bool = False

@@ -48,6 +48,7 @@ _ACCEPTED = (
     "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
 )
 _SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
+_ARRAYS_FOR = {"group": "y=y, patient=patient", "slices": "y=y, site=site", "regression": "y=value"}
 _REMEDIES = {
     ".xls .xlsb .ods .numbers": "Save the sheet as CSV or .xlsx.",
     ".feather .arrow .orc .json .jsonl .ndjson .xml .arff .dta .sav .db .sqlite": (
@@ -71,9 +72,12 @@ def read_data(
     categorical: Iterable[str] = (),
     ignore: Iterable[str] = (),
     skip_unlabelled: bool = False,
+    group: str | None = None,
+    slices: Iterable[str] = (),
+    regression: bool = False,
     schema: Schema = Schema(),  # noqa: B008 (It is frozen.)
 ) -> Source:
-    """Reads a classification data set. Nothing is fitted to it, and no stored code is run.
+    """Reads a labelled data set. Nothing is fitted to it, and no stored code is run.
 
     Args:
         name: A CSV, TSV, .xlsx, .parquet or .npz file, a folder of images by class or of IDX
@@ -85,6 +89,11 @@ def read_data(
         ignore: Columns or arrays to leave out.
         skip_unlabelled: Whether to leave out the rows of a table or of arrays that have no label.
             Otherwise such a row is refused.
+        group: The column or array that says which rows belong together, such as those of one
+            patient. It is not a feature, unless the model of `schema` takes it.
+        slices: Columns or arrays within whose values the error is to be certified. They stay
+            features, unless they are in `ignore` too.
+        regression: Whether the label is a number to predict, and not a class.
         schema: What an existing model takes and returns. The reader follows it, and infers the
             rest.
 
@@ -100,8 +109,21 @@ def read_data(
         >>> source.train.x.shape, source.classes
         ((1797, 64), 10)
     """
-    label = None if label is None else str(label)
-    options = Options(label, _as_names(categorical), _as_names(ignore), schema, skip_unlabelled)
+    if regression and schema.class_names is not None:
+        raise DataError(
+            f"The model predicts the classes {listed(schema.class_names, 20)}, and not a number. "
+            "Leave out --regression."
+        )
+    options = Options(
+        label=None if label is None else str(label),
+        categorical=_as_names(categorical),
+        ignore=_as_names(ignore),
+        schema=schema,
+        skip_unlabelled=skip_unlabelled,
+        group=None if group is None else str(group),
+        slices=_as_names(slices),
+        regression=bool(regression),
+    )
     try:
         source = _read(name, options)
     except OSError as error:
@@ -222,6 +244,13 @@ def _refuse_options(options: Options, what: str, *allowed: str) -> None:
     for option in ("label", "categorical", "ignore"):
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
+    for option in ("group", "slices", "regression"):
+        if "label" not in allowed and getattr(options, option) not in (None, (), False):
+            raise DataError(
+                f"--{option} needs a column or an array to read, and {what} offers only images "
+                "and their classes. Save the examples in an .npz file, with an array for that: "
+                f"numpy.savez('data.npz', x=x, {_ARRAYS_FOR[option]})."
+            )
     if "inputs" not in allowed and options.schema.inputs is not None:
         raise DataError(
             f"The model takes the inputs {listed(name for name, _ in options.schema.inputs)}"
@@ -243,7 +272,7 @@ def _renumbered(source: Source, schema: Schema) -> Source:
         y = numbers[examples.y]
         if y.min() < 0:
             raise labels.unknown_label(own[examples.y[y.argmin()]], source.name, classes)
-        return Examples(examples.x, y)
+        return dataclasses.replace(examples, y=y)
 
     test = source.test and renumber(source.test)
     return dataclasses.replace(
@@ -261,7 +290,7 @@ def _reshaped(source: Source, shape: tuple[int, ...] | None) -> Source:
         return source
 
     def reshape(examples: Examples) -> Examples:
-        return Examples(examples.x.reshape(len(examples.x), *shape), examples.y)
+        return dataclasses.replace(examples, x=examples.x.reshape(len(examples.x), *shape))
 
     test = source.test and reshape(source.test)
     return dataclasses.replace(source, train=reshape(source.train), test=test)

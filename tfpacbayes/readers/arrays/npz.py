@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +17,10 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names
-from tfpacbayes.readers.arrays import npz_archive, streams
+from tfpacbayes.readers.annotations import Annotation, group_warnings
+from tfpacbayes.readers.arrays import npz_archive, npz_labels, streams
 from tfpacbayes.readers.arrays.npz_archive import StoredArray
-from tfpacbayes.readers.labels import Labels, skipped_rows_warnings
+from tfpacbayes.readers.labels import skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")
@@ -35,20 +37,23 @@ def read_npz(path: Path, options: Options) -> Source:
         test = _held_out_arrays(splits, roles)
         chosen = [train, test] if test else [train]
         _check_shapes(chosen)
-        labels = [_read_labels(split[-1]) for split in chosen]
-        kept = None
-        if options.skip_unlabelled:
-            kept = [split.drop_missing(schema.class_names) for split in labels]
-        width = math.prod(train[-1].shape[1:])
-        one_hot = [str(number) for number in range(width)] if width > 1 else None
-        classes = labels[0].classes(schema.class_names or one_hot)
-        ys = [split.numbers(classes) for split in labels]
+        read_labels = npz_labels.read_values if options.regression else npz_labels.read_classes
+        ys, classes, kept, label_warnings = read_labels([split[-1] for split in chosen], options)
         xs, columns = _read_inputs([split[:-1] for split in chosen], schema, kept)
+        examples = [
+            _annotated(
+                Examples(xs[i], ys[i]), splits, split[-1], kept[i] if kept else None, options
+            )
+            for i, split in enumerate(chosen)
+        ]
     used = {member.name for split in chosen for member in split}
-    ignored = {_role(name) for name in options.ignore}
+    ignored = {_role(name) for name in (*options.ignore, *options.slices, options.group or "")}
     unused = [m.name for m in members if m.name not in used and _role(m.name) not in ignored]
     skipped = [int((~rows).sum()) for rows in kept] if kept else [0]
-    warnings = [*skipped_rows_warnings(sum(skipped)), *classes.warnings(ys[0])]
+    warnings = [*skipped_rows_warnings(sum(skipped)), *label_warnings, *group_warnings(*examples)]
+    # Images are often numbered 0 to 99 by class, and tables seldom.
+    if schema.class_names is None and (classes.are_names or xs[0].ndim == 2):
+        warnings += classes.regression_hint() if math.prod(train[-1].shape[1:]) == 1 else []
     if unused:
         warnings.append(f"These arrays are not used: {listed(unused, 10)}.")
     inputs = schema.inputs
@@ -61,8 +66,8 @@ def read_npz(path: Path, options: Options) -> Source:
             )
     return Source(
         name=describe.file_title(path),
-        train=Examples(xs[0], ys[0]),
-        test=Examples(xs[1], ys[1]) if test else None,
+        train=examples[0],
+        test=examples[1] if test else None,
         image_shape=describe.image_shape(xs[0].shape[1:]),
         value_range=describe.value_range(xs[0].dtype),
         columns=columns,
@@ -71,6 +76,7 @@ def read_npz(path: Path, options: Options) -> Source:
         skipped_unlabelled=skipped[0],
         skipped_in_test=sum(skipped[1:]),
         test_is_validation=bool(test and names.split_of(test[-1].name)[0] == "validation"),
+        group_column=options.group and _title(splits["train"][_role(options.group)]),
         **classes.source_fields(),
     )
 
@@ -78,6 +84,38 @@ def read_npz(path: Path, options: Options) -> Source:
 def _role(name: str) -> str:
     """What an array is called in any split: "x" for X_train."""
     return names.fold(names.split_of(name.strip())[1])
+
+
+def _title(member: StoredArray) -> str:
+    """The same, as the file spells it."""
+    return names.split_of(member.name)[1]
+
+
+def _annotated(
+    examples: Examples,
+    splits: dict[str, dict[str, StoredArray]],
+    label: StoredArray,
+    kept: NDArray[np.bool_] | None,
+    options: Options,
+) -> Examples:
+    """Adds the groups and the slices of the split that `label` is in."""
+    split_name = names.split_of(label.name)[0] or "train"
+
+    def read(name: str, flag: str) -> Annotation:
+        member = splits[split_name].get(_role(name))
+        if member is None:
+            raise DataError(
+                f"{label.what} has no array {quote(name)} beside it, for {flag}. Add one for that "
+                f"split too, called {quote(f'{_role(name)}_{split_name}')}."
+            )
+        return npz_labels.read_annotation(member, label.shape[0], kept, flag)
+
+    slices = {
+        _title(splits["train"][_role(name)]): read(name, "--slices").slices()
+        for name in options.slices
+    }
+    groups = None if options.group is None else read(options.group, "--group").groups()
+    return dataclasses.replace(examples, groups=groups, slices=slices)
 
 
 def _by_split(path: Path, members: list[StoredArray]) -> dict[str, dict[str, StoredArray]]:
@@ -104,20 +142,29 @@ def _choose_arrays(path: Path, train: dict[str, StoredArray], options: Options) 
     finder = names.NameFinder(roles, path, "array")
     ignored = {finder.find(_role(name), "--ignore") for name in options.ignore}
     required = [finder.find(_role(name), "the model") for name, _ in options.schema.inputs or ()]
-    left = [i for i in range(len(roles)) if i not in ignored and i not in required]
+    group = None if options.group is None else finder.find(_role(options.group), "--group")
+    slices = {finder.find(_role(name), "--slices") for name in options.slices}
+    # Text cannot be an input, and a model takes only the arrays that it was trained on.
+    is_one_input = options.schema.input_shape is not None or options.schema.columns is not None
+    no_inputs = {i for i in slices if train[roles[i]].dtype.kind in "SU" or is_one_input}
+    left = [i for i in range(len(roles)) if i not in {*ignored, *required}]
+    unnamed = [i for i in left if i not in {group, *slices}]
     if options.label is not None:
         label = finder.find(_role(options.label), "--label")
-    elif roles == ["arr_0", "arr_1"] or (required and len(left) == 1):
-        label = left[-1] if left else 1
+    elif roles == ["arr_0", "arr_1"] or (required and len(unnamed) == 1):
+        label = unnamed[-1] if unnamed else 1
     else:
         label = finder.label_among(left, _LABEL_NAMES)
+    if label == group:
+        raise DataError(f"The array {quote(roles[label])} is the label, so --group cannot name it.")
     if label not in left or ignored & {*required}:
         raise DataError("--label, --ignore and the model's inputs must name different arrays.")
     rows = train[roles[label]].shape[:1]
     inputs = required or [
         i
         for i in left
-        if i != label and (train[roles[i]].shape[:1] == rows or roles[i] in _INPUT_NAMES)
+        if i not in {label, group, *no_inputs}
+        and (train[roles[i]].shape[:1] == rows or roles[i] in _INPUT_NAMES)
     ]
     if not inputs:
         shapes = ", ".join(f"{quote(m.name)} {m.shape}" for m in list(train.values())[:10])
@@ -157,28 +204,6 @@ def _check_shapes(splits: list[list[StoredArray]]) -> None:
                     f"{quote(trained.name)} has {trained.dtype} rows of shape "
                     f"{trained.shape[1:]}. Save both splits alike."
                 )
-
-
-def _read_labels(member: StoredArray) -> Labels:
-    width = math.prod(member.shape[1:])
-    expected = "Labels are one number or name for each example, or one-hot rows. Check --label."
-    if width > 1 and (
-        len(member.shape) > 2 or member.dtype.kind in "SU" or width > limits.MAX_CLASSES
-    ):
-        raise DataError(f"{member.what} has the shape {member.shape}. {expected}")
-    values, labels = member.read(), Labels(member.what)
-    for rows in streams.batches(values):
-        part = values[rows]
-        if width > 1:
-            valid = ((part == 1).sum(axis=1) == 1) & ((part == 0).sum(axis=1) == width - 1)
-            unlabelled = ((part == 0) | np.isnan(part)).all(axis=1)
-            if not (valid | unlabelled).all():
-                row = rows.start + (valid | unlabelled).argmin()
-                raise DataError(f"{member.what} is not one-hot in row {row}. {expected}")
-            part = np.where(unlabelled, np.nan, part.argmax(axis=1))
-        part = part.astype(np.uint8) if part.dtype == bool else part
-        labels.add(part, range(rows.start, rows.start + len(part)))
-    return labels
 
 
 def _read_inputs(

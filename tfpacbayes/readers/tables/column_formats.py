@@ -10,6 +10,7 @@ from typing import Protocol
 
 from tfpacbayes.data.columns import Column
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers import numeric_labels
 from tfpacbayes.readers.labels import Labels
 from tfpacbayes.readers.tables import cells, dates, quantities
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
@@ -64,7 +65,11 @@ class NotationSurvey(Protocol):
 
 
 def find_formats(
-    table: Table, types: Types, label: tuple[int, Labels] | None = None
+    table: Table,
+    types: Types,
+    label: tuple[int, Labels] | None = None,
+    *,
+    numeric_label: int | None = None,
 ) -> tuple[list[ColumnFormat], int]:
     """Checks every cell of the features, and returns their formats and the number of rows.
 
@@ -72,16 +77,21 @@ def find_formats(
         table: What to read.
         types: The features.
         label: The position of the label, and what gathers its cells on the way.
+        numeric_label: The position of a regression's label. Its format comes last.
     """
     if not types:
         raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
+    remedies = {position: _remedy(table, position, types) for position in types}
+    if numeric_label is not None:
+        types = {**types, numeric_label: False}
+        remedies[numeric_label] = numeric_labels.REMEDY
     surveys = {
-        position: ColumnSurvey(table.describe_column(position), _remedy(table, position, types))
+        position: ColumnSurvey(table.describe_column(position), remedies[position])
         for position, categorical in types.items()
         if not categorical
     }
     row_count = _look_through(table, {**surveys, label[0]: label[1]} if label else surveys)
-    notations = _survey_notations(table, surveys, types)
+    notations = _survey_notations(table, surveys, remedies)
     fitting = {position: found for position, found in notations.items() if not found.misfit}
 
     numeric = {}
@@ -89,7 +99,8 @@ def find_formats(
         required = types[position] is False
         if position not in fitting and (required or not survey.is_categorical()):
             if position in notations:
-                raise DataError(_misfit_message(table, position, notations[position], types))
+                misfit = _misfit_message(table, position, notations[position])
+                raise DataError(f"{misfit} {remedies[position]}")
             survey.check_numbers()
             numeric[position] = survey
     marks = {mark for survey in numeric.values() for mark in survey.marks}
@@ -124,13 +135,13 @@ def _look_through(
 
 
 def _survey_notations(
-    table: Table, surveys: Mapping[int, ColumnSurvey], types: Types
+    table: Table, surveys: Mapping[int, ColumnSurvey], remedies: Mapping[int, str]
 ) -> dict[int, NotationSurvey]:
     """Looks again at columns with dates or quantities. Returns those that hold little else."""
     found: dict[int, NotationSurvey] = {}
     for position, survey in surveys.items():
         words = survey.some_words()
-        what, remedy = table.describe_column(position), _remedy(table, position, types)
+        what, remedy = table.describe_column(position), remedies[position]
         if words and 2 * sum(bool(dates.readings(word)) for word in words) >= len(words):
             found[position] = dates.DateSurvey(what, remedy)
         elif words and 2 * sum(bool(quantities.split(word)) for word in words) >= len(words):
@@ -150,11 +161,11 @@ def _remedy(table: Table, position: int, types: Types) -> str:
     return table.categorical_remedy.format(shlex.quote(table.header[position][:200]))
 
 
-def _misfit_message(table: Table, position: int, notation: NotationSurvey, types: Types) -> str:
+def _misfit_message(table: Table, position: int, notation: NotationSurvey) -> str:
     return (
         f"{table.describe_column(position)} holds {notation.kind}, such as {notation.example}, but "
         f"{notation.misfit} is not like them. Write it in the same way, or empty it if the value "
-        f"is missing. {_remedy(table, position, types)}"
+        "is missing."
     )
 
 

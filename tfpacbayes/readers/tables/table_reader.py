@@ -6,41 +6,50 @@ Nothing is fitted. Given the formats of the columns, a row's encoding depends on
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import limits, names
-from tfpacbayes.readers.labels import Labels, skipped_rows_warnings
+from tfpacbayes.readers import limits, names, numeric_labels
+from tfpacbayes.readers.annotations import Annotation, group_warnings
+from tfpacbayes.readers.labels import NO_CLASSES, Classes, Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import table_warnings
+from tfpacbayes.readers.tables import cells, table_warnings
 from tfpacbayes.readers.tables.column_formats import ColumnFormat, find_formats
 from tfpacbayes.readers.tables.table import Table
 
 LABEL_NAMES = ("label", "class", "target", "y")
 
 
+class _Roles(NamedTuple):
+    """The positions of a table's columns, by what they are for."""
+
+    label: int
+    features: dict[int, bool | None]  # With their types, where those are given.
+    group: int | None
+    slices: list[int]
+
+
 def read_table(table: Table, name: str, options: Options) -> Source:
     """Reads a table that holds both the features and the label."""
-    label, types = _choose_columns(table, options)
+    roles = _choose_columns(table, options)
     skipped = 0
     if options.skip_unlabelled:  # First, since whatever else such a row holds does not matter.
-        table, skipped = _without_unlabelled(table, label, options.schema.class_names)
-    labels = Labels(table.describe_column(label))
-    formats, row_count = find_formats(table, types, (label, labels))
-    if not row_count:
-        raise DataError(f"{table.title} has a header, but no rows. Check that it is complete.")
-    classes = labels.classes(options.schema.class_names)
-    y = labels.numbers(classes)
-    x = encode(table, formats, row_count)
+        table, skipped = _without_unlabelled(table, roles.label, options)
+    read_labels = _read_values if options.regression else _read_classes
+    formats, y, classes, label_warnings = read_labels(table, roles, options.schema)
+    x = encode(table, formats, len(y))
+    examples = _annotated(table, roles, x, y)
     warnings = [*skipped_rows_warnings(skipped), *table.warnings]
     warnings += [warning for found in formats for warning in found.warnings]
-    warnings += classes.warnings(y)
+    warnings += [*label_warnings, *group_warnings(examples)]
     if options.schema.columns is None:
         if table.saved_indexes():
             warnings.append(
@@ -49,7 +58,7 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         warnings += table_warnings.suspect_columns(table, formats, x, y)
     return Source(
         name=name,
-        train=Examples(x, y),
+        train=examples,
         test=None,
         image_shape=None,
         value_range=None,
@@ -57,6 +66,7 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         columns=tuple(options.schema.columns or (found.column for found in formats)),
         warnings=table_warnings.shortened(warnings),
         skipped_unlabelled=skipped,
+        group_column=None if roles.group is None else table.header[roles.group],
         **classes.source_fields(),
     )
 
@@ -89,34 +99,85 @@ def encode(table: Table, formats: Sequence[ColumnFormat], row_count: int) -> NDA
     return x
 
 
-def _without_unlabelled(
-    table: Table, label: int, class_names: Sequence[str] | None
-) -> tuple[Table, int]:
+def _read_classes(
+    table: Table, roles: _Roles, schema: Schema
+) -> tuple[list[ColumnFormat], np.ndarray, Classes, list[str]]:
+    """The formats of the features, the labels, their classes, and warnings about those."""
+    labels = Labels(table.describe_column(roles.label))
+    formats, row_count = find_formats(table, roles.features, (roles.label, labels))
+    _require_rows(table, row_count)
+    classes = labels.classes(schema.class_names)
+    y = labels.numbers(classes)
+    hint = classes.regression_hint() if schema.class_names is None else []
+    return formats, y, classes, hint or classes.warnings(y)
+
+
+def _read_values(
+    table: Table, roles: _Roles, schema: Schema
+) -> tuple[list[ColumnFormat], np.ndarray, Classes, list[str]]:
+    """The same for a regression, whose label is written as any column of numbers may be."""
+    (*formats, label), row_count = find_formats(table, roles.features, numeric_label=roles.label)
+    _require_rows(table, row_count)
+    what, parts = table.describe_column(roles.label), []
+    for rows, (part,) in table.batches([roles.label]):
+        values = label.encode(part)
+        numeric_labels.check_values(np.where(values == MISSING, np.nan, values), rows, what)
+        parts.append(values)
+    y = np.concatenate(parts)
+    return formats, y, NO_CLASSES, [*label.warnings, *numeric_labels.check_spread(y, what, schema)]
+
+
+def _require_rows(table: Table, row_count: int) -> None:
+    if not row_count:
+        raise DataError(f"{table.title} has a header, but no rows. Check that it is complete.")
+
+
+def _annotated(table: Table, roles: _Roles, x: np.ndarray, y: np.ndarray) -> Examples:
+    """The examples, with their groups and slices."""
+    wanted = roles.slices if roles.group is None else [roles.group, *roles.slices]
+    found = {position: Annotation(table.describe_column(position)) for position in wanted}
+    for rows, batch in table.batches(list(found)) if found else ():
+        for annotation, part in zip(found.values(), batch, strict=True):
+            annotation.add(part, rows)
+    groups = None if roles.group is None else found[roles.group].groups()
+    return Examples(x, y, groups, {table.header[i]: found[i].slices() for i in roles.slices})
+
+
+def _without_unlabelled(table: Table, label: int, options: Options) -> tuple[Table, int]:
     """The rows that have a label, and the number of the others."""
-    labels = Labels(table.describe_column(label))
-    for rows, (part,) in table.batches([label]):
-        labels.add(part, rows)
-    kept = labels.drop_missing(class_names)
+    what = table.describe_column(label)
+    if options.regression:
+        texts = (cell for _, (part,) in table.batches([label]) for cell in cells.as_text(part))
+        kept = ~np.fromiter(map(cells.is_missing, texts), bool)
+        numeric_labels.check_any_labelled(kept, what)
+    else:
+        labels = Labels(what)
+        for rows, (part,) in table.batches([label]):
+            labels.add(part, rows)
+        kept = labels.drop_missing(options.schema.class_names)
     return table.only_rows(kept), int((~kept).sum())
 
 
-def _choose_columns(table: Table, options: Options) -> tuple[int, dict[int, bool | None]]:
-    """The label's position, and the features' with their types where those are given."""
+def _choose_columns(table: Table, options: Options) -> _Roles:
     finder = names.NameFinder(table.header, table.title, "column")
     ignored = {finder.find(name, "--ignore") for name in options.ignore}
     categorical = {finder.find(name, "--categorical") for name in options.categorical}
+    group = None if options.group is None else finder.find(options.group, "--group")
+    slices = [finder.find(name, "--slices") for name in options.slices]
     required = options.schema.columns
     types = required_types(table, required or ())
     taken = ignored | types.keys()
     left = [position for position in table.data_positions() if position not in taken]
+    unnamed = [position for position in left if position not in (group, *slices)]
     if options.label is not None:
         label = finder.find(options.label, "--label")
-    elif required is not None and len(left) == 1:
-        label = left[0]
+    elif required is not None and len(unnamed) == 1:
+        label = unnamed[0]
     else:
         label = finder.label_among(left, LABEL_NAMES)
     for clash, reason in (
         (ignored & {label}, "is the label, so --ignore cannot name it"),
+        ({label} & {group}, "is the label, so --group cannot name it"),
         (types.keys() & {label}, "is an input of the model, so --label cannot name it"),
         (types.keys() & ignored, "is an input of the model, so --ignore cannot name it"),
         (
@@ -128,5 +189,5 @@ def _choose_columns(table: Table, options: Options) -> tuple[int, dict[int, bool
             raise DataError(f"The column {quote(table.header[min(clash)])} {reason}.")
     if required is None:
         categorical |= table.declared_categorical
-        types = {i: True if i in categorical else None for i in left if i != label}
-    return label, types
+        types = {i: True if i in categorical else None for i in left if i not in (label, group)}
+    return _Roles(label, types, group, slices)

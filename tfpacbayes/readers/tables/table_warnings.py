@@ -1,4 +1,4 @@
-"""Points out columns that a classifier should probably not be given. It changes nothing."""
+"""Points out columns that a model should probably not be given. It changes nothing."""
 
 from __future__ import annotations
 
@@ -29,16 +29,17 @@ _LIKE_AN_IDENTIFIER = "looks like an identifier, as nearly every row has a value
 
 
 def suspect_columns(
-    table: Table, formats: Sequence[ColumnFormat], x: NDArray[np.float32], y: NDArray[np.int64]
+    table: Table, formats: Sequence[ColumnFormat], x: NDArray[np.float32], y: np.ndarray
 ) -> list[str]:
     """Warns of identifiers and of leaks of the label, as a sample of the rows shows them."""
     size = min(len(x), _SAMPLE_ROWS, _SAMPLE_VALUES // len(formats))
     rows = np.sort(np.random.default_rng(0).choice(len(x), size, replace=False))
-    x, classes = x[rows], np.unique(y[rows], return_inverse=True)[1]
+    x, y = x[rows], y[rows]
+    classes = np.unique(y, return_inverse=True)[1]
     long_integers = _long_integers(table, formats, x)
     warnings = []
     for found, values in zip(formats, x.T, strict=True):
-        finding = _leak(values, classes)
+        finding = _numeric_leak(values, y) if y.dtype.kind == "f" else _leak(values, classes)
         if not finding and found.position in long_integers:
             finding = _about_long_integers(found.column, long_integers[found.position])
         elif not finding and not found.has_notation:
@@ -84,6 +85,20 @@ def _leak(values: NDArray[np.float32], classes: NDArray[np.intp]) -> str | None:
             return (
                 "gives the label away by whether it is missing, as a copy of the label would. It "
                 "may have been filled in after the outcome was known"
+            )
+    return None
+
+
+def _numeric_leak(values: NDArray[np.float32], y: NDArray[np.float32]) -> str | None:
+    """Whether a column rises or falls with a regression's label in every row."""
+    known = values != MISSING
+    values, y = values[known], y[known]
+    if min(len(np.unique(values)), len(np.unique(y))) < _MIN_ROWS:
+        return None
+    for signed in (values, -values):
+        if (np.diff(y[np.lexsort((y, signed))]) >= 0).all():
+            return (
+                "is a copy of the label, or the label in other units, so a model need only read it"
             )
     return None
 
