@@ -6,23 +6,18 @@ import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
+from tfpacbayes.certification.copies import copies_among, refuse_repeated
 from tfpacbayes.data.datasets import tf_data
-from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints
-from tfpacbayes.data.sample import Batch, Sample
+from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints, in_groups
+from tfpacbayes.data.sample import Batch, Labels, Sample
 from tfpacbayes.data.split import PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
-# Real data sets hold a few equal rows. More than this share suggests repeating or oversampling.
-_MAX_SHARE_OF_COPIES = 0.05
 # A stream that does not state its length is taken to be endless beyond this.
 _MAX_UNSTATED_LENGTH = 10_000_000
-_REMEDY_FOR_COPIES = (
-    "Pass each example once, without repeat() or oversampling. If independent examples can be "
-    "equal, as with a few discrete features, pass natural_duplicates=True (in the shell, "
-    "--natural_duplicates)."
-)
 _NONE: Fingerprints = np.empty(0, np.uint64)
 
 
@@ -34,14 +29,16 @@ class Census:
         sample: The data as it was given.
         left_out: The prior's examples among them.
         rows: How many are measured.
-        size: How many count as n. A copy may be an accident or a coincidence; measuring it
-            without counting it is pessimistic in both cases.
+        size: How many count as n: the groups, or else the distinct rows. A copy may be an accident
+            or a coincidence; measuring it without counting it is pessimistic in both cases.
         digest: The digest of those measured.
         natural_duplicates: Whether copies were declared to be coincidences, and so count.
         forfeits: How many distinct ones equal an example of the prior's, without that
             declaration. They do not count as n, and each counts as one more mistake.
-        copies: How many of all the examples repeat another.
+        copies: How many of all the examples repeat another; with groups, one of another group.
         class_counts: How many of all the examples each class has.
+        forfeited: Those that count as mistakes. With groups, they are the rows of several groups.
+        kept: If groups or slices are given by position: which rows are measured.
     """
 
     sample: Sample
@@ -53,6 +50,8 @@ class Census:
     forfeits: int = 0
     copies: int = 0
     class_counts: tuple[int, ...] = ()
+    forfeited: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
+    kept: NDArray[np.bool_] | None = None
 
     def counted_error(self, mistakes: float, passes: int) -> float:
         """The error that a certificate states, given the mistakes made in so many passes."""
@@ -60,101 +59,131 @@ class Census:
 
     def batches(self) -> Iterator[Batch]:
         """Reads the examples again, and raises at the end if they were not the same."""
-        remover, seen, count = Remover(self.left_out), [_NONE], 0
+        remover, seen, read, count = Remover(self.left_out), [_NONE], 0, 0
         for batch in self.sample.batches():
             prints = fingerprints(batch.x, batch.y)
-            kept = remover.keep(prints)
+            kept = remover.keep(prints) if self.kept is None else self.kept[read:][: len(prints)]
+            read += len(prints)
+            if len(kept) < len(prints):
+                raise _changed()
             seen.append(prints[kept])
             count += len(seen[-1])
             if count > self.rows:
-                break
+                raise _changed()
             if kept.any():
-                yield batch.select(kept)
-        if digest(np.concatenate(seen)) != self.digest:
-            raise CertificationError(
-                "The data changed between two readings: it is randomly augmented or subsampled, "
-                "drops a shuffled remainder, or can be read only once. Certify on a fixed set of "
-                "the original examples."
-            )
+                yield Batch(batch.x[kept], batch.y[kept])
+        groups = None if self.sample.groups is None else self.sample.groups[self.kept]
+        if count < self.rows or digest(in_groups(np.concatenate(seen), groups)) != self.digest:
+            raise _changed()
 
 
 def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool) -> Census:
-    """Reads the sample once, keeping eight bytes of each example."""
+    """Reads the sample once, keeping a few bytes of each example."""
     natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
-    prints, counts = _read_fingerprints(sample, natural_duplicates)
-    distinct = np.unique(prints)
-    copies = len(prints) - len(distinct)
-    left_out = _NONE
-    if split and digest(prints) != split.rest_digest:
-        rest = prints[Remover(split.fingerprints).keep(prints)]
-        # Anything but the recorded rest could hide the prior's examples, slightly changed.
-        if digest(rest) != split.rest_digest or len(prints) - len(rest) != len(split.fingerprints):
-            raise CertificationError(_not_the_rest(prints, rest, split))
-        prints, distinct, left_out = rest, np.unique(rest), split.fingerprints
-    rows = size = len(prints)
-    forfeits = 0
-    if not natural_duplicates:
-        if split:  # It has passed the test for many copies as a whole.
-            forfeits = int(np.isin(distinct, split.fingerprints).sum())
-        else:
-            refuse_many_copies(rows, len(distinct))
-        size = len(distinct) - forfeits
-    census = Census(
-        sample, left_out, rows, size, digest(prints), natural_duplicates, forfeits, copies, counts
-    )
+    prints, labels = _read_fingerprints(sample, natural_duplicates)
+    sample.check_aligned(len(prints))
+    if not (natural_duplicates or split):  # A split has passed this test as a whole.
+        refuse_repeated(prints, labels, sample.groups)
+    kept = np.ones(len(prints), bool) if split is None else _outside(split, sample, prints)
+    rest, seen = prints[kept], split.fingerprints if split else _NONE
+    groups = None if sample.groups is None else sample.groups[kept]
+    if groups is not None:
+        seen = np.append(seen, copies_among(rest, groups))
+    forfeited = _NONE if natural_duplicates else np.intersect1d(rest, seen)
+    if groups is not None:
+        size, forfeits = len(np.unique(groups)), 0
+    else:
+        forfeits = len(forfeited)
+        size = len(rest) if natural_duplicates else len(np.unique(rest)) - forfeits
     if size < MIN_SAMPLE_SIZE:
         raise CertificationError(
-            f"Too few examples: {size} can be counted, and the theorem needs {MIN_SAMPLE_SIZE}. "
-            "A useful bound takes hundreds."
+            f"Too few {'examples' if groups is None else 'groups'}: {size} can be counted, and "
+            f"the theorem needs {MIN_SAMPLE_SIZE}. A useful bound takes hundreds."
         )
-    return census
+    counts = np.bincount(labels, minlength=sample.classes).tolist() if sample.classes else ()
+    return Census(
+        sample,
+        prints[~kept],
+        len(rest),
+        size,
+        digest(in_groups(rest, groups)),
+        natural_duplicates,
+        forfeits,
+        len(copies_among(prints, sample.groups)),
+        tuple(counts),
+        forfeited,
+        kept if groups is not None or sample.slices else None,
+    )
 
 
-def _read_fingerprints(
-    sample: Sample, natural_duplicates: bool
-) -> tuple[Fingerprints, tuple[int, ...]]:
+def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Fingerprints, Labels]:
+    """Each example's fingerprint and class. A regression has one class here."""
     may_be_endless = False
     if sample.dataset is not None:
         violations = tf_data.violations(sample.dataset)
         if violations:
             raise CertificationError(*violations)
         may_be_endless = not tf_data.has_known_length(sample.dataset)
-    parts, count, next_check = [_NONE], 0, 2**14
-    counts = np.zeros(sample.classes, np.int64)
+    parts, labels, count, next_check = [_NONE], [np.empty(0, np.int32)], 0, 2**14
     for x, y in sample.batches():
         parts.append(fingerprints(x, y))
+        labels.append(y.astype(np.int32) if sample.classes else np.zeros(len(y), np.int32))
         count += len(y)
-        counts += np.bincount(y, minlength=sample.classes)
         if may_be_endless and count > _MAX_UNSTATED_LENGTH:
             raise CertificationError(
                 f"The dataset seems endless: it has passed {_MAX_UNSTATED_LENGTH:,} examples. If "
                 "it does end, state its length with tf.data.experimental.assert_cardinality."
             )
-        if may_be_endless and not natural_duplicates and count >= next_check:
+        may_repeat = may_be_endless and not natural_duplicates and sample.groups is None
+        if may_repeat and count >= next_check:
             next_check *= 2
-            distinct = len(np.unique(np.concatenate(parts)))
-            if distinct < count / 2:
-                refuse_many_copies(count, distinct)
-    return np.concatenate(parts), tuple(counts.tolist())
+            if len(np.unique(np.concatenate(parts))) < count / 2:
+                refuse_repeated(np.concatenate(parts), np.concatenate(labels), None)
+    return np.concatenate(parts), np.concatenate(labels)
 
 
-def refuse_many_copies(rows: int, distinct: int) -> None:
-    """Raises CertificationError if more rows are copies than real data sets hold."""
-    if rows - distinct > _MAX_SHARE_OF_COPIES * rows:
+def _outside(split: PriorSplit, sample: Sample, prints: Fingerprints) -> NDArray[np.bool_]:
+    """Which rows are the recorded rest. Anything else could hide the prior's, slightly changed."""
+    if (sample.groups is None) == bool(split.rest_groups):
         raise CertificationError(
-            f"The data is repeated: {rows - distinct:,} of {rows:,} examples are copies. Copies "
-            f"are no evidence. {_REMEDY_FOR_COPIES}"
+            "The prior's examples were split off by group. Pass the same groups= here."
+            if split.rest_groups
+            else "The prior's examples were split off row by row, so it has seen most groups. "
+            "Pass groups= to learn_prior too, and train again."
         )
+    named = in_groups(prints, sample.groups)
+    kept = np.ones(len(prints), bool)
+    if digest(named) == split.rest_digest:
+        return kept
+    if sample.groups is not None:
+        kept = ~np.isin(sample.groups, split.groups)
+    else:
+        # Equal rows may differ in their slices, and the file's order must not choose among them.
+        order = np.lexsort([prints, *sample.slices.values()])
+        order = order[np.random.RandomState(0).permutation(len(order))]
+        kept[order] = Remover(split.fingerprints).keep(prints[order])
+    if digest(named[kept]) != split.rest_digest or (~kept).sum() != len(split.fingerprints):
+        raise CertificationError(_not_the_rest(prints, bool(kept.any()), split))
+    return kept
 
 
-def _not_the_rest(prints: Fingerprints, rest: Fingerprints, split: PriorSplit) -> str:
+def _not_the_rest(prints: Fingerprints, has_others: bool, split: PriorSplit) -> str:
     prior_size = len(split.fingerprints)
     overlap = int(np.isin(prints, split.fingerprints).sum())
-    if not overlap or (overlap == prior_size and len(rest)):
+    if not overlap or (overlap == prior_size and has_others):
         problem = "This is not the data that learn_prior split, so overlap cannot be ruled out"
     else:
         problem = f"{overlap:,} of these examples overlap with the prior's split of {prior_size:,}"
+    same = "preprocessing and groups" if split.rest_groups else "preprocessing"
     return (
         f"{problem}. Pass exactly the {prior_size + split.rest_size:,} examples that learn_prior "
-        "was given, in any order and with the same preprocessing; the prior's are left out for you."
+        f"was given, in any order and with the same {same}; the prior's are left out for you."
+    )
+
+
+def _changed() -> CertificationError:
+    return CertificationError(
+        "The data changed between two readings: it is randomly augmented or subsampled, drops a "
+        "shuffled remainder, or can be read only once. Certify on a fixed set of the original "
+        "examples."
     )

@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfpacbayes.data.class_names import name_of
-from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
+from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.sample import NO_CLASSES, Sample, is_dataset
 from tfpacbayes.data.schema import NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed
@@ -29,11 +30,6 @@ _Several = Mapping[str, Any] | Sequence[Any]
 _VALUES_PER_BATCH = 2**22
 
 
-def is_frame(x: object) -> TypeGuard[pandas.DataFrame]:
-    """Whether `x` is a DataFrame."""
-    return all(hasattr(type(x), name) for name in ("columns", "iloc", "isna"))
-
-
 def as_examples(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, Any]:
     """Returns `x` and `y` as `Sample` takes them. What is already so is returned as it is."""
     if is_dataset(x):
@@ -41,11 +37,15 @@ def as_examples(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, An
     return as_rows(x, schema), _as_numbers(y, schema.class_names)
 
 
-def as_sample(x: GivenInputs, y: GivenLabels, schema: Schema, classes: int) -> Sample:
+def as_sample(
+    x: GivenInputs, y: GivenLabels, schema: Schema, classes: int, groups: GroupIds | None = None
+) -> Sample:
     """The examples, for a model with this schema."""
+    if classes == NO_CLASSES and is_text(y):
+        raise CertificationError("A regression needs numbers as labels, but these are text.")
     x, y = as_examples(x, y, schema)
     shape = schema.input_shape or ()
-    return Sample(x, y, input_shape=shape, classes=classes, columns=schema.columns)
+    return Sample(x, y, input_shape=shape, classes=classes, columns=schema.columns, groups=groups)
 
 
 def as_rows(x: GivenInputs, schema: Schema) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column, are_codes
 from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.schema import fits
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 Inputs = NDArray[np.float32]
-Labels = NDArray[np.int64]
+Labels = NDArray[Any]  # Class numbers in int64, or for a regression values in float32.
+NO_CLASSES = 0  # The number of classes of a regression.
 
 _VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
 _MAX_BATCH_SIZE = 8192
@@ -31,10 +33,6 @@ class Batch(NamedTuple):
     x: Inputs
     y: Labels
 
-    def select(self, rows: NDArray[np.bool_]) -> Batch:
-        """Those of the examples that a mask chooses."""
-        return Batch(self.x[rows], self.y[rows])
-
 
 class Sample:
     """Examples for a model with the given input shape and number of classes.
@@ -43,9 +41,10 @@ class Sample:
         x: An array of inputs, or a `tf.data.Dataset` of (inputs, labels), batched or not.
         y: Integer or one-hot labels, or None with a dataset.
         input_shape: The shape of one input.
-        classes: The number of classes.
+        classes: The number of classes, or `NO_CLASSES` if the labels are values.
         soft_labels: Whether a row of labels may be any probability vector, as in training.
         columns: For a table, what each value of an input is.
+        groups: Each example's group, if the examples are not independent.
     """
 
     def __init__(
@@ -57,7 +56,10 @@ class Sample:
         classes: int,
         soft_labels: bool = False,
         columns: Sequence[Column] | None = None,
+        groups: GroupIds | None = None,
     ) -> None:
+        self.groups = groups
+        self.slices: Mapping[str, NDArray[np.str_]] = {}  # By name, the value for each example.
         self.input_shape = input_shape
         self.classes = classes
         self._soft_labels = soft_labels
@@ -68,6 +70,25 @@ class Sample:
             self._x, self._y = _as_arrays(x, y)
         elif y is not None:
             raise CertificationError("A dataset carries its own labels: leave out `y`.")
+
+    def check_aligned(self, examples: int) -> None:
+        """Refuses groups and slices that do not pair up with so many examples, by position."""
+        beside = {f"the slice {name!r}": values for name, values in self.slices.items()}
+        for what, values in {"the groups": self.groups, **beside}.items():
+            if values is None:
+                continue
+            if len(values) != examples:
+                raise CertificationError(
+                    f"There are {examples:,} examples, but {len(values):,} values for {what}."
+                )
+            if self.dataset is not None:
+                from tfpacbayes.data.datasets import tf_data
+
+                if tf_data.shuffles(self.dataset):
+                    raise CertificationError(
+                        f"The dataset is shuffled, so its examples no longer line up with {what}. "
+                        "Pass it as it was before shuffle()."
+                    )
 
     def batches(self) -> Iterator[Batch]:
         """Reads the examples once, as float32 inputs of the model's shape and class numbers."""
@@ -114,6 +135,8 @@ class Sample:
         return x
 
     def _checked_labels(self, y: NDArray[Any], seen: int) -> Labels:
+        if self.classes == NO_CLASSES:
+            return _checked_values(y, seen)
         if y.dtype.kind not in "biuf":
             raise CertificationError(
                 f"Expected integer or one-hot labels, received {y.dtype}. "
@@ -140,6 +163,19 @@ class Sample:
                 "Correct the labels, or the size of the last layer."
             )
         return np.asarray(labels, np.int64)
+
+
+def _checked_values(y: NDArray[Any], seen: int) -> Labels:
+    if y.dtype.kind not in "biuf" or y.size != len(y):
+        raise CertificationError(
+            f"Expected one number as each label, received {y.dtype} of shape {y.shape[1:]}."
+        )
+    with np.errstate(over="ignore"):
+        values = y.astype(np.float32).reshape(-1)
+    if not np.isfinite(values).all():
+        row = seen + np.isfinite(values).argmin()
+        raise CertificationError(f"The label of example {row} is NaN or infinite. Correct it.")
+    return values
 
 
 def is_dataset(x: object) -> TypeGuard[tf.data.Dataset]:

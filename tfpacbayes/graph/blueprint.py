@@ -14,7 +14,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph import allow_list
 
 Tensor = TypeVar("Tensor")
-Head = Literal["logits", "softmax", "sigmoid"]
+Head = Literal["logits", "softmax", "sigmoid", "value"]
 # For each layer, its variables by role.
 Weights = Sequence[Mapping[str, NDArray[np.float32]]]
 
@@ -45,6 +45,7 @@ class Blueprint:
     input_shape: tuple[int, ...]
     layers: tuple[LayerSpec, ...]
     nodes: tuple[Node, ...]
+    regression: bool = False  # Whether the one output is a value, and names no class.
 
     @property
     def last_layer(self) -> LayerSpec | None:
@@ -60,7 +61,9 @@ class Blueprint:
 
     @property
     def head(self) -> Head:
-        """What the outputs are: probabilities from a softmax or a sigmoid, or else scores."""
+        """What the outputs are: probabilities from a softmax or a sigmoid, scores, or a value."""
+        if self.regression:
+            return "value"
         spec = self.last_layer
         function = spec and spec.settings.get("activation", spec.kind.lower())
         if function == "softmax":
@@ -122,7 +125,10 @@ class Blueprint:
 
     def to_config(self) -> dict[str, Any]:
         """Describes the blueprint in plain JSON."""
-        return dataclasses.asdict(self)
+        config = dataclasses.asdict(self)
+        if not self.regression:  # The stored digests of classifiers were made without it.
+            del config["regression"]
+        return config
 
     def unnamed(self) -> dict[str, Any]:
         """`to_config` without the names of layers and inputs, which Keras numbers anew."""
@@ -140,6 +146,7 @@ class Blueprint:
             tuple(config["input_shape"]),
             tuple(LayerSpec(**layer) for layer in config["layers"]),
             tuple(Node(node["layer"], tuple(node["inputs"])) for node in config["nodes"]),
+            config.get("regression", False),
         )
 
 

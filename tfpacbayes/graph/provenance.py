@@ -69,6 +69,7 @@ class Converted(Protocol):
     class_names: tuple[str, ...] | None
     frame_columns: tuple[str, ...] | None
     scales_moved: bool
+    regression: bool
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""

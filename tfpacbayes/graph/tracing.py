@@ -10,10 +10,12 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, keras_internals, operations
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
 from tfpacbayes.graph.keras_internals import KerasTensor, Operation, origin
+from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.layers.input_part import InputPart
 
 _UNKNOWN = "unknown"
@@ -50,18 +52,29 @@ class Trace:
         ]
 
 
-def trace(model: Operation) -> Trace:
-    """Flattens a Sequential or functional model with one output, and refuses any other model."""
+def trace(model: Operation, *, regression: bool = False) -> Trace:
+    """Flattens a Sequential or functional model with one output, and refuses any other model.
+
+    A converted model knows whether it is a `regression`.
+    """
     _check_graph(model)
+    regression = regression or (isinstance(model, Converted) and model.regression)
     shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
     several = len(shapes) > 1
     tracer = _Tracer(_input_parts(model) if several else {})
     tracer.visit(model.outputs[0], {} if several else {_key(model.inputs[0]): 0})
     input_shape = (sum(map(math.prod, shapes)),) if several else shapes[0]
-    blueprint = Blueprint(input_shape, tuple(tracer.specs), tuple(tracer.nodes))
+    blueprint = Blueprint(input_shape, tuple(tracer.specs), tuple(tracer.nodes), regression)
     output_shape = tuple(model.outputs[0].shape[1:])
     units = output_shape[0] if len(output_shape) == 1 else None
     violations = list(dict.fromkeys(tracer.violations)) + _misplaced_readers(blueprint)
+    if regression:
+        if units != 1:
+            violations.append(
+                f"Expected one numeric output for a regression, received shape {output_shape}. "
+                "End the model with Dense(1)."
+            )
+        return Trace(blueprint, tracer.layers, tracer.input_ranks, NO_CLASSES, violations)
     last = blueprint.last_layer
     is_linear = last and last.kind.startswith("Dense") and last.settings["activation"] == "linear"
     if not units:

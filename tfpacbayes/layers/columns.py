@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import listed

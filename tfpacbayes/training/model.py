@@ -13,8 +13,7 @@ import tf_keras
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED
@@ -35,7 +34,7 @@ from tfpacbayes.training.speed.steps_per_call import SeveralStepsPerCall
 from tfpacbayes.training.speed.updates import fuse_updates
 from tfpacbayes.training.stem import Stem
 
-_CONFIG_VERSION = 1
+_CONFIG_VERSION = 2
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -61,6 +60,8 @@ class BayesianModel(tf_keras.Model):
     predicts_at_centre: bool = False
     # Whether the data chose the prior's scales before this copy was loaded or built.
     scales_moved: bool = False
+    # Whether the one output is a value, and names no class.
+    regression: bool = False
     _monitor: Monitor | None = None
     _stem: Stem
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
@@ -161,7 +162,7 @@ class BayesianModel(tf_keras.Model):
             self._monitor = Monitor(loss.delta)
         split = self.provenance and self.provenance.split
         # A certificate does not count the examples that the prior has seen.
-        self._fixed_sample_size = loss.sample_size or (split.rest_size if split else None)
+        self._fixed_sample_size = loss.sample_size or (split.rest_units if split else None)
         self._monitor.sample_size.assign(self._fixed_sample_size or 0)
 
     def fit(self, *args: object, **kwargs: object) -> tf_keras.callbacks.History:
@@ -267,9 +268,12 @@ class BayesianModel(tf_keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Keras's configuration, and what vouches for the prior."""
+        split = self.provenance and self.provenance.split
         return {
             **super().get_config(),
-            "format_version": _CONFIG_VERSION,
+            # The oldest format that can hold it.
+            "format_version": 2 if self.regression or (split and split.rest_groups) else 1,
+            "regression": self.regression,
             "provenance": self.provenance and self.provenance.to_config(),
             "candidates": self.candidates,
             "class_names": self.class_names,
@@ -285,6 +289,7 @@ class BayesianModel(tf_keras.Model):
         model: BayesianModel = super().from_config(config, custom_objects)
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
         model.candidates = config["candidates"]
+        model.regression = config.get("regression", False)
         model.class_names = config.get("class_names")
         model.frame_columns = config.get("frame_columns")
         model.scales_moved = config.get("scales_moved", False)
@@ -362,6 +367,7 @@ def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
     """Builds a blueprint with the given variables. Only the posterior is left trainable."""
     model: BayesianModel = building.build(blueprint, BayesianModel)
     building.assign(blueprint, model, weights)
+    model.regression = blueprint.regression
     for spec, values in zip(blueprint.layers, weights, strict=True):
         if values and not allow_list.is_bayesian(spec.kind):
             model.get_layer(spec.name).trainable = False

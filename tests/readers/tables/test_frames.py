@@ -4,7 +4,7 @@ import pytest
 
 from tfpacbayes.data.category_codes import category_codes
 from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import is_frame
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames

@@ -33,8 +33,8 @@ from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.datasets import tf_data
-from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.packing import has_text_labels, is_frame, is_text
+from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
+from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list

@@ -11,8 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.data.columns import Column
-from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list

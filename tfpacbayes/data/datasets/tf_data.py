@@ -42,6 +42,11 @@ def has_known_length(dataset: tf.data.Dataset) -> bool:
     return bool(dataset.cardinality() >= 0)
 
 
+def shuffles(dataset: tf.data.Dataset) -> bool:
+    """Whether any of its steps changes the order at random."""
+    return any(step.shuffles for step in steps_of(dataset))
+
+
 def violations(dataset: tf.data.Dataset) -> list[str]:
     """What the definition of a dataset shows to be wrong with it as a certification sample."""
     steps, found = steps_of(dataset), []

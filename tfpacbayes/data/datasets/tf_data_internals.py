@@ -20,6 +20,7 @@ class Step:
         one, kind = tf.data.Dataset.range(1), type(dataset)
         selections = one.take(1), one.skip(1), one.shard(2, 0), one.filter(lambda _: True)
         self.selects = kind in map(type, selections)
+        self.shuffles = kind is type(one.shuffle(1, seed=0))
         self.concatenates = kind is type(one.concatenate(one))
         chooses = kind is type(tf.data.Dataset.choose_from_datasets([one, one], one))
         # The sources whose elements it passes on. A choice's first source holds the turns.

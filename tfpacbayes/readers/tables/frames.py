@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.data.text import tidy

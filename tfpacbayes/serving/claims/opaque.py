@@ -13,8 +13,7 @@ from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.data.columns import MISSING
-from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.data.packing import is_frame
+from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel

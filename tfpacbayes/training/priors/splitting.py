@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.certification.census import refuse_many_copies, take_census
+from tfpacbayes.certification.census import take_census
 from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.groups import unit_numbers
 from tfpacbayes.data.sample import Inputs, Labels, Sample
 from tfpacbayes.data.split import PriorSplit, random_mask
 from tfpacbayes.data.spool import Spool
@@ -17,17 +18,20 @@ def split_off(
     sample: Sample, fraction: float, seed: int, natural_duplicates: bool
 ) -> tuple[PriorSplit, Inputs, Labels]:
     """The record of the split, and the prior's examples."""
-    census = take_census(sample, None, natural_duplicates=True)
-    prior_size = round(census.rows * fraction)
-    if prior_size < 1 or census.rows - prior_size < MIN_SAMPLE_SIZE:
+    census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    units = unit_numbers(sample.groups, census.rows)
+    total, grouped = int(units.max()) + 1, sample.groups is not None
+    prior_size = round(total * fraction)
+    if grouped:  # There may be few, and rounding should not be why they are refused.
+        prior_size = max(1, min(prior_size, total - MIN_SAMPLE_SIZE))
+    if prior_size < 1 or total - prior_size < MIN_SAMPLE_SIZE:
         raise CertificationError(
-            f"Too few examples: fraction={fraction} leaves {prior_size} for the prior and "
-            f"{census.rows - prior_size} for the certificate, which needs {MIN_SAMPLE_SIZE}. "
+            f"Too few {'groups' if grouped else 'examples'}: fraction={fraction} leaves "
+            f"{prior_size} for the prior and "
+            f"{total - prior_size} for the certificate, which needs {MIN_SAMPLE_SIZE}. "
             "Change the fraction, or use more data."
         )
-    if not natural_duplicates:
-        refuse_many_copies(census.rows, census.rows - census.copies)
-    for_prior = random_mask(census.rows, prior_size, seed)
+    for_prior = random_mask(total, prior_size, seed)[units]
     prints, inputs, labels = [], Spool(sample.input_shape, np.float32), []
     start = 0
     for x, y in census.batches():
@@ -36,5 +40,5 @@ def split_off(
         prints.append(fingerprints(x, y))
         inputs.append(x[chosen])
         labels.append(y[chosen])
-    split = PriorSplit.of(np.concatenate(prints), for_prior, natural_duplicates)
+    split = PriorSplit.of(np.concatenate(prints), for_prior, natural_duplicates, sample.groups)
     return split, inputs.array(), np.concatenate(labels)
