@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from typing import Literal
 
 
 def check_delta(delta: float) -> None:
@@ -20,6 +21,15 @@ def check_count(name: str, value: int, *, minimum: int) -> None:
         raise ValueError(
             f"Expected {name} to be an integer of at least {minimum}, received {value!r}."
         )
+
+
+def checked_public_weights(value: object) -> bool | Literal["frozen"]:
+    """Returns True, False or "frozen". Any other word would count as the widest declaration."""
+    if not isinstance(value, str):
+        return bool(value)
+    if value != "frozen":
+        raise ValueError(f'Expected public_weights to be True, False or "frozen", not {value!r}.')
+    return "frozen"
 
 
 def check_rate(name: str, value: float) -> None:

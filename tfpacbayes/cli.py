@@ -1,7 +1,7 @@
 """Trains classifiers with a certified bound on their error, and checks such certificates.
 
 Usage:
-  tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights]
+  tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
                  [--trials=N] [--seed=N] [READING] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
@@ -42,6 +42,12 @@ from tfpacbayes.pipeline.recipes.methods import SHARES
 from tfpacbayes.pipeline.trained_model.stages import certify
 from tfpacbayes.readers.sources import read_data
 
+
+class _BooleanOrFrozen(flags.BooleanParser):
+    def parse(self, argument: str | int) -> bool | str:  # type: ignore[override]
+        return "frozen" if argument == "frozen" else super().parse(argument)
+
+
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
 _FLAGS = flags.FlagValues()
 _OURS = {"flag_values": _FLAGS}
@@ -73,10 +79,13 @@ flags.DEFINE_list(
 flags.DEFINE_string(
     "model", None, "A Keras 3 .keras file of your network; for analyze, it gives logits.", **_OURS
 )
-flags.DEFINE_boolean(
+flags.DEFINE(
+    _BooleanOrFrozen(),
     "public_weights",
     False,
-    "Declare that the weights in --model owe nothing to this data, and keep them.",
+    "Declare that the weights in --model owe nothing to this data, and keep them. With =frozen, "
+    "only those of its frozen layers.",
+    boolean=True,
     **_OURS,
 )
 flags.DEFINE_string("out", None, "Where to write; by default runs/NAME, after the data.", **_OURS)

@@ -51,7 +51,10 @@ def particular(
         if spec.kind == "Normalization" and spec.settings["mean"] is not None
     ]
     if network.provenance and network.provenance.public_weights:
-        found.append("As declared, the original network's weights owe nothing to these examples.")
+        whose = "original network's"
+        if network.provenance.public_weights == "frozen":
+            whose = "frozen layers'"
+        found.append(f"As declared, the {whose} weights owe nothing to these examples.")
     if prior_fixed:
         found.append("As declared, the prior's scales were fixed without these examples.")
     if natural_duplicates:

@@ -53,6 +53,7 @@ class Archive(NamedTuple):
     config: dict[str, Any]
     values: int
     is_keras_2: bool
+    was_fitted: bool  # Whether it holds an optimiser that has taken steps.
 
 
 def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
@@ -73,6 +74,9 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             config = {**json.loads(archive.read("config.json")), "compile_config": None}
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
+                steps = file.get("optimizer/vars/0")
+                is_count = isinstance(steps, h5py.Dataset) and steps.shape == ()
+                was_fitted = is_count and bool(steps[()])
         foreign = sorted(set(_foreign_objects(config)))
     except _RefusalError:
         raise
@@ -91,7 +95,7 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             "Use Keras's standard layers, such as Rescaling in place of a Lambda, and give "
             "activations by name. Or load the model yourself, and use the Python API."
         )
-    return Archive(config, values, is_keras_2)
+    return Archive(config, values, is_keras_2, was_fitted)
 
 
 class _RefusalError(ValueError):

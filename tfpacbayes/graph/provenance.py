@@ -5,12 +5,15 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
+
+# Which of a network's weights are declared to be from other data: none, all, or the frozen ones.
+PublicWeights = bool | Literal["frozen"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Provenance:
     """
 
     digest: str
-    public_weights: bool
+    public_weights: PublicWeights
     split: PriorSplit | None
 
     def to_config(self) -> dict[str, Any]:
@@ -55,8 +58,9 @@ def unvouched_variables(layer_label: str) -> str:
     return (
         f"{layer_label}: its weights or statistics are deterministic and may have seen the "
         "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
-        "own with learn_prior. If no weight of the whole network, not even of its head, has seen "
-        "this data, pass public_weights=True (in the shell, --public_weights)."
+        'own with learn_prior. If the frozen layers never saw this data, public_weights="frozen" '
+        "(in the shell, --public_weights=frozen) keeps them and starts the others afresh. Pass "
+        "public_weights=True only if no weight at all has seen it, not even of the head."
     )
 
 

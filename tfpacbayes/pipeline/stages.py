@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.pipeline import artifacts, example_gen, gate, quiet
@@ -26,7 +27,7 @@ def run(
     ignore: Sequence[str] = (),
     skip_unlabelled: bool = False,
     model: str | os.PathLike[str] | None = None,
-    public_weights: bool = False,
+    public_weights: bool | Literal["frozen"] = False,
     out: str | os.PathLike[str] | None = None,
     trials: int = 0,
     max_error: float | None = None,
@@ -54,8 +55,8 @@ def run(
         ignore: As for `read_data`.
         skip_unlabelled: As for `read_data`.
         model: A .keras file whose network takes the place of the method's own.
-        public_weights: Declares that its weights owe nothing to this data. Otherwise it is
-            trained afresh.
+        public_weights: Declares that its weights owe nothing to this data; "frozen" declares it of
+            its frozen layers alone. All other layers are trained afresh.
         out: The folder; by default runs/NAME, after the data.
         trials: How many settings to try, or 0 for no search.
         max_error: The largest error bound that is pushed.
@@ -103,6 +104,7 @@ def run(
             name=located.name,
             max_error=max_error,
             warnings=[
+                *(own.warnings() if own else ()),
                 *warnings,
                 *attempts.warnings(paid=recipe is None),
                 *_about_privacy(exported),

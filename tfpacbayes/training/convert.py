@@ -9,15 +9,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
+from tfpacbayes.checks import checked_public_weights
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
-from tfpacbayes.graph.provenance import Provenance, unvouched_variables, weights_digest
+from tfpacbayes.graph.provenance import (
+    Provenance,
+    PublicWeights,
+    unvouched_variables,
+    weights_digest,
+)
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.model import BayesianModel, build_model
+from tfpacbayes.training.public_weights import is_public, warn_if_trained_here
 
 _MOST_LISTED = 3  # A frozen backbone has a hundred such layers.
 _REPARAMETERIZED = {
@@ -43,7 +50,7 @@ def convert(
     *,
     prior: Prior | None = None,
     estimator: str = "local",
-    public_weights: bool = False,
+    public_weights: PublicWeights = False,
     class_names: Sequence[str] | None = None,
     seed: int | None = None,
 ) -> BayesianModel:
@@ -64,7 +71,8 @@ def convert(
             Where "local" would describe another classifier, "reparameterization" is used.
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
             certified. They become the prior's centre (unless `zero_mean`), and frozen and
-            normalisation layers stay as they are. The certificate lists the declaration.
+            normalisation layers stay as they are. "frozen" declares it of the frozen layers alone,
+            and treats the others as if nothing were declared. The certificate lists either.
         class_names: The labels, in the order of the outputs, for an export to return. By default,
             labels that are text are sorted at the first `fit`.
         seed: Fixes the prior's centre and the weights' noise. By default it comes from
@@ -77,25 +85,20 @@ def convert(
         CertificationError: The result could never be certified. It lists every reason.
     """
     prior = check_options(prior, estimator)
+    public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=False)
+    warn_if_trained_here(net, source, public_weights)
     model = make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
     model.class_names = class_names
     return model
 
 
-def checked_trace(net: KerasModel, public_weights: bool, *, learns_prior: bool) -> Trace:
+def checked_trace(net: KerasModel, public_weights: PublicWeights, *, learns_prior: bool) -> Trace:
     """Traces a network that can be converted. A frozen part of it loses its training noise."""
     source = trace(net)
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
     if violations:
         raise CertificationError(*violations)
-    if public_weights and _was_fitted(net):
-        warnings.warn(
-            "The network has been fitted, and public_weights=True declares that none of its "
-            "weights saw the data that will be certified. If its head did, the certificate will "
-            "be false: put new, untrained layers on the frozen ones.",
-            stacklevel=3,
-        )
     left_out = [
         layer.name for layer in source.layers if type(layer).__name__ in allow_list.LEFT_OUT
     ]
@@ -116,11 +119,6 @@ def checked_trace(net: KerasModel, public_weights: bool, *, learns_prior: bool) 
     )
 
 
-def _was_fitted(net: KerasModel) -> bool:
-    """A published network comes without an optimiser, so one that has taken steps is a sign."""
-    return int(getattr(getattr(net, "optimizer", None), "iterations", 0)) > 0
-
-
 def check_options(prior: Prior | None, estimator: str) -> Prior:
     """Checks what `convert` and `learn_prior` share, and returns the prior."""
     if estimator not in _REPLACEMENTS:
@@ -131,7 +129,7 @@ def check_options(prior: Prior | None, estimator: str) -> Prior:
 
 
 def _unconvertible(
-    net: KerasModel, source: Trace, public_weights: bool, learns_prior: bool
+    net: KerasModel, source: Trace, public_weights: PublicWeights, learns_prior: bool
 ) -> list[str]:
     """Lists the variables of `net` that could be neither random nor vouched for."""
     if isinstance(net, BayesianModel):
@@ -158,8 +156,13 @@ def _unconvertible(
             found.append(
                 f"{label(layer)}: it is not fitted. Use learn_prior, and do not freeze it."
             )
-        elif not public_weights and not (learns_prior and layer.trainable):
+        elif not is_public(layer, public_weights) and not (learns_prior and layer.trainable):
             unvouched.append(unvouched_variables(label(layer)))
+    if public_weights == "frozen" and all(one.trainable for one in source.layers if one.weights):
+        found.append(
+            "Only the frozen layers are declared public, but none is frozen. Set trainable = False "
+            "on those that never saw this data, or declare nothing."
+        )
     found += unvouched[:_MOST_LISTED]
     if len(unvouched) > _MOST_LISTED:
         found.append(f"The same holds for {len(unvouched) - _MOST_LISTED} more layers.")
@@ -175,7 +178,7 @@ def make_bayesian(
     prior: Prior,
     estimator: str,
     seed: int,
-    public_weights: bool,
+    public_weights: PublicWeights,
     split: PriorSplit | None,
     *,
     trained_on_split: bool = True,
@@ -185,7 +188,7 @@ def make_bayesian(
     Without `trained_on_split`, the split vouches for the deterministic layers alone.
     """
     vouched = public_weights or split is not None
-    has_centre = public_weights or (split is not None and trained_on_split)
+    has_centre = public_weights is True or (split is not None and trained_on_split)
     centred = has_centre and not (isinstance(prior, Gaussian) and prior.zero_mean)
     specs, weights = [], []
     for index, (spec, values) in enumerate(

@@ -72,7 +72,7 @@ class LabelFreeRecipe(Recipe):
             source.train.y,
             prior=prior,
             principal_axes=axes,
-            public_weights=bool(self.own and self.own.public_weights),
+            public_weights=self.own.public_weights if self.own else False,
             natural_duplicates=job.natural_duplicates,
             seed=job.seed,
         )

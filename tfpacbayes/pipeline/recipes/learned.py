@@ -64,7 +64,7 @@ class LearnedRecipe(Recipe):
         learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
         storage.write_record(job.folder / LEARNER, found, version=FORMAT_VERSION)
-        public_weights = bool(self.own and self.own.public_weights)
+        public_weights = self.own.public_weights if self.own else False
         split = side.split(job.natural_duplicates)
         return make_bayesian(
             trace(learned.network), _PRIOR, "local", job.seed, public_weights, split

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfpacbayes.checks import checked_public_weights
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import keras
 
     from tfpacbayes.graph.blueprint import Blueprint
+    from tfpacbayes.graph.provenance import PublicWeights
 
 # A network that starts with one of these takes raw values.
 _SCALES_ITS_INPUTS = ("Rescaling", "Embedding", "Wavelets", "Columns")
@@ -34,20 +36,20 @@ class OwnModel:
     Attributes:
         path: The file.
         digest: Of its bytes, so that a change in them is noticed.
-        public_weights: Declares that its weights owe nothing to the data.
+        public_weights: Declares that its weights, or the "frozen" ones, owe nothing to the data.
     """
 
     path: str
     digest: str
-    public_weights: bool
+    public_weights: PublicWeights
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], public_weights: bool) -> OwnModel:
+    def of(cls, path: str | os.PathLike[str], public_weights: PublicWeights) -> OwnModel:
         """Describes a file, without opening the network in it."""
         file = Path(path).expanduser()
         if not file.is_file():
             raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
-        return cls(str(file.resolve()), file_digest(file), bool(public_weights))
+        return cls(str(file.resolve()), file_digest(file), checked_public_weights(public_weights))
 
     def schema(self) -> Schema:
         """What the network takes. It refuses a network that could not be certified."""
@@ -68,6 +70,17 @@ class OwnModel:
     def has_wavelets(self) -> bool:
         """Whether any of its layers is `Wavelets`."""
         return any(spec.kind == "Wavelets" for spec in self._load()[1].layers)
+
+    def warnings(self) -> list[str]:
+        """Signs in the file that not all of its weights are public, if that was declared."""
+        if self.public_weights is not True:
+            return []
+        net, _ = self._load()
+        from tfpacbayes.graph.keras_archive import check_archive
+        from tfpacbayes.graph.tracing import trace
+        from tfpacbayes.training.public_weights import doubts
+
+        return doubts(trace(net), was_fitted=check_archive(Path(self.path)).was_fitted)
 
     def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()

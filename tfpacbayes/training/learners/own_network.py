@@ -13,6 +13,7 @@ from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import heads
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.convert import checked_trace
@@ -34,7 +35,7 @@ def learn_own_network(
     side: TrainingSide,
     net: KerasModel,
     *,
-    public_weights: bool,
+    public_weights: PublicWeights,
     trials: int,
     seed: int,
     folder: Path,

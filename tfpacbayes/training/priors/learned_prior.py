@@ -11,11 +11,12 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfpacbayes.bounds.priors import Gaussian, Prior
-from tfpacbayes.checks import check_count
+from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import derive_seed, resolve_seed
@@ -23,6 +24,7 @@ from tfpacbayes.training.convert import check_options, checked_trace, make_bayes
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.splitting import split_off
+from tfpacbayes.training.public_weights import warn_if_trained_here
 
 
 def learn_prior(
@@ -37,7 +39,7 @@ def learn_prior(
     learning_rate: float = 3e-3,
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None,
     estimator: str = "local",
-    public_weights: bool = False,
+    public_weights: PublicWeights = False,
     natural_duplicates: bool = False,
     class_names: Sequence[str] | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
@@ -70,7 +72,8 @@ def learn_prior(
             layers. It must bring in nothing from the other examples.
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
-            then starts from them, and frozen layers keep them.
+            then starts from them, and frozen layers keep them. "frozen" declares it of the frozen
+            layers alone, and the others start afresh.
         natural_duplicates: Declares that equal examples arose independently. Without it, many
             are refused, and one that lies on both sides of the split counts as a mistake.
         class_names: As for `convert`.
@@ -93,7 +96,9 @@ def learn_prior(
     if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
         raise ValueError(f"Expected a positive learning_rate, received {learning_rate!r}.")
     seed = resolve_seed(seed)
+    public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=True)
+    warn_if_trained_here(net, source, public_weights)
     names = checked_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)

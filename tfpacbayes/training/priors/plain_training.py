@@ -17,12 +17,13 @@ from tfpacbayes import code_identity
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
-from tfpacbayes.graph import allow_list, building, heads
-from tfpacbayes.graph.provenance import weights_digest
+from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.public_weights import is_public, public_copy
 from tfpacbayes.training.stem import Stem
 
 # Of a larger split, evenly spaced rows are enough for means and vocabularies.
@@ -36,7 +37,7 @@ class PlainTraining:
     epochs: int
     batch_size: int
     learning_rate: float
-    public_weights: bool
+    public_weights: PublicWeights
     seed: int
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None
     verbose: int | str = 0
@@ -87,23 +88,24 @@ class PlainTraining:
         settings: list[object] = [self.epochs, self.batch_size, float(self.learning_rate)]
         settings += [code_identity.identity(self.augment), self.seed]
         settings += [layer.trainable for layer in source.layers]
+        if self.public_weights == "frozen":
+            settings.append(self.public_weights)
         start = self.public_weights and weights_digest(source.weights(), posterior=False)
         return json_digest([examples, source.blueprint.unnamed(), start, settings])
 
 
-def _fresh_copy(source: Trace, x: Inputs, public_weights: bool, seed: int) -> tf_keras.Model:
-    copy = building.build(source.blueprint)
-    if public_weights:
-        building.assign(source.blueprint, copy, source.weights())
+def _fresh_copy(
+    source: Trace, x: Inputs, public_weights: PublicWeights, seed: int
+) -> tf_keras.Model:
+    copy = public_copy(source, public_weights)
     x = x[:: math.ceil(x.size / _VALUES_FOR_STATISTICS)]
     for index, (spec, original) in enumerate(
         zip(source.blueprint.layers, source.layers, strict=True)
     ):
         layer = copy.get_layer(spec.name)
-        layer.trainable = original.trainable
         if spec.kind == "Columns" and not layer.is_fitted:
             layer.adapt(x)
-        elif public_weights:
+        elif is_public(original, public_weights):
             continue
         elif "kernel" in allow_list.variables_of(layer):
             kernel = allow_list.variables_of(layer)["kernel"]

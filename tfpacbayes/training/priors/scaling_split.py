@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.data import packing
 from tfpacbayes.data.sample import Inputs, Labels
-from tfpacbayes.graph import allow_list, building
+from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
@@ -22,6 +23,7 @@ from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.splitting import split_off
 from tfpacbayes.training.priors.warm_start import mean_network
+from tfpacbayes.training.public_weights import is_public, public_copy
 
 FRACTION = 0.1
 _MOST_ROWS = 4096  # Enough for means, variances and the commoner categories.
@@ -41,7 +43,7 @@ def convert_with_scaling(
     *,
     prior: Prior,
     principal_axes: str | None = None,
-    public_weights: bool = False,
+    public_weights: PublicWeights = False,
     natural_duplicates: bool = False,
     seed: int = 0,
 ) -> BayesianModel:
@@ -88,26 +90,25 @@ def convert_with_scaling(
     )
 
 
-def _layers_to_fit(source: Trace, principal_axes: str | None, public_weights: bool) -> list[str]:
+def _layers_to_fit(
+    source: Trace, principal_axes: str | None, public_weights: PublicWeights
+) -> list[str]:
     """The deterministic layers whose variables nothing vouches for yet, from the input on."""
     names = []
     for spec, layer in zip(source.blueprint.layers, source.layers, strict=True):
         is_deterministic = spec.kind not in _RANDOM_KINDS or spec.name == principal_axes
-        is_public = public_weights and (spec.kind != "Columns" or layer.is_fitted)
-        if is_deterministic and allow_list.variables_of(layer) and not is_public:
+        is_kept = is_public(layer, public_weights) and (spec.kind != "Columns" or layer.is_fitted)
+        if is_deterministic and allow_list.variables_of(layer) and not is_kept:
             names.append(spec.name)
     return names
 
 
-def _initialised_copy(source: Trace, public_weights: bool, seed: int) -> tf_keras.Model:
-    copy = building.build(source.blueprint)
-    if public_weights:
-        building.assign(source.blueprint, copy, source.weights())
+def _initialised_copy(source: Trace, public_weights: PublicWeights, seed: int) -> tf_keras.Model:
+    copy = public_copy(source, public_weights)
     for index, spec in enumerate(source.blueprint.layers):
         layer = copy.get_layer(spec.name)
-        layer.trainable = source.layers[index].trainable
         for role, variable in allow_list.variables_of(layer).items():
-            if role.endswith("kernel") and not public_weights:
+            if role.endswith("kernel") and not is_public(layer, public_weights):
                 start_seed = derive_seed(seed, "start", index, role)
                 variable.assign(seeded_initialisation(variable.shape, start_seed))
     return copy
