@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each worker gets a run of neighbouring tests, so that few fixtures are made twice.
+WORKERS := -n 2 --dist worksteal
 
 # Tests that need MNIST or the reference values look here, and are skipped without it.
 TFPACBAYES_SHARED ?= $(wildcard ../shared)
@@ -12,10 +14,10 @@ run: install
 	$(BIN)/tfpacbayes run --data=digits --method=all --overwrite
 
 test: install
-	$(BIN)/python -m pytest -n 2 $(PYTEST_ARGS)
+	$(BIN)/python -m pytest $(WORKERS) $(PYTEST_ARGS)
 
 quick: install
-	$(BIN)/python -m pytest -n 2 -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/python -m pytest $(WORKERS) -m "not slow" $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ setup(
             "mypy~=2.5.0",
             "psutil",
             "pytest>=8",
-            "pytest-xdist",
+            "pytest-xdist>=3.2",
             "ruff~=0.17.8",
         ],
     },

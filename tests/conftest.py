@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -28,6 +29,18 @@ def shared_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set TFPACBAYES_SHARED to a folder that holds data/mnist and reference/")
     return Path(folder).resolve()
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk through every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    if "tensorflow" in sys.modules:
+        from tensorflow.python.util import tf_stack
+
+        # Noting the stack behind each traced operation, for error messages, takes 6% of the time.
+        stack = tf_stack.extract_stack()
+        tf_stack.extract_stack = lambda stacklevel=1: stack
 
 
 def pytest_runtest_setup(item):

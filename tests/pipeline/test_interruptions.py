@@ -1,13 +1,12 @@
 import errno
 import json
-import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import processes
 import tfpacbayes as pb
 from tfpacbayes.digests import folder_digests
 
@@ -18,11 +17,7 @@ HERE = Path(__file__).parent
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
 def test_a_run_survives_kills_failed_writes_and_a_rival(tmp_path):
-    path = os.pathsep.join(map(str, (HERE.parent, HERE.parents[1])))
-    program = [sys.executable, HERE / "interruptions.py", tmp_path]
-    result = subprocess.run(
-        program, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True
-    )
+    result = processes.python(HERE / "interruptions.py", tmp_path)
     assert result.returncode == 0, result.stderr
     events = json.loads((tmp_path / "events.json").read_text())
     assert [status for _, status, _ in events] == [errno.ENOSPC, -signal.SIGKILL] * 8 + [0] * 3

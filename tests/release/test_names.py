@@ -8,11 +8,10 @@ import functools
 import importlib
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
+import processes
 from release import signatures
 from release.inputs import STORED
 
@@ -52,8 +51,7 @@ def problems_with(name, released):
 
 
 def command(*arguments, folder):
-    words = [sys.executable, "-m", "tfpacbayes.cli", *arguments]
-    return subprocess.run(words, capture_output=True, text=True, cwd=folder)
+    return processes.python("-m", "tfpacbayes.cli", *arguments, cwd=folder)
 
 
 def test_every_name_takes_its_released_arguments():

@@ -7,8 +7,6 @@ import dataclasses
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -16,6 +14,7 @@ import pandas as pd
 import pytest
 import tf_keras
 
+import processes
 import tfpacbayes as pb
 from release import inputs
 from release.inputs import STORED
@@ -36,12 +35,6 @@ def load_model(path):
     from tfpacbayes import convert  # noqa: F401  It registers the classes.
 
     return tf_keras.models.load_model(path)
-
-
-def python(*arguments):
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def assert_same_evidence(certificate, stored):
@@ -164,7 +157,9 @@ for path in sys.argv[1:]:
 """
     names = ["table", "several_inputs"]
 
-    printed = python("-c", program, *(STORED / "models" / f"{name}.keras" for name in names))
+    printed = processes.output(
+        "-c", program, *(STORED / "models" / f"{name}.keras" for name in names)
+    )
 
     stored = [expected("models")[name]["kl"] for name in names]
     assert [float(line) for line in printed.split()] == pytest.approx(stored, rel=0.01)
@@ -181,7 +176,7 @@ print(isinstance(keras.saving.load_model(sys.argv[2]).layers[0], Columns))
 """
     paths = [STORED / "models/plain_images.keras", STORED / "models/plain_table.keras"]
 
-    assert python("-c", program, *paths).split() == ["True", "True"]
+    assert processes.output("-c", program, *paths).split() == ["True", "True"]
 
 
 @pytest.mark.parametrize(
@@ -204,7 +199,7 @@ def test_the_command_runs_a_plain_network_with_columns(tmp_path, table_file):
     model = STORED / "models/plain_table.keras"
     flags = [f"--model={model}", f"--data={table_file}", "--label=size", f"--out={tmp_path}/run"]
 
-    python("-m", "tfpacbayes.cli", "run", *flags)
+    processes.output("-m", "tfpacbayes.cli", "run", *flags)
 
     assert pb.verify(tmp_path / "run/model").sample_size > 0
 

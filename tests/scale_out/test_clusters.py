@@ -3,12 +3,11 @@
 import json
 import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+import processes
 import tfpacbayes as pb
 
 pytestmark = pytest.mark.slow
@@ -24,22 +23,10 @@ def free_port():
 
 def run_together(role, folder, environments):
     shared = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-    shared["PYTHONPATH"] = os.pathsep.join(map(str, (HERE.parent, HERE.parents[1])))
     shared["TF_NUM_INTEROP_THREADS"] = "4"  # A collective operation waits in a thread.
-    logs = [folder / f"{index}.log" for index in range(len(environments))]
-    processes = []
-    try:
-        for log, environment in zip(logs, environments, strict=True):
-            with log.open("w") as file:
-                program = [sys.executable, HERE / "worker.py", role, folder]
-                processes.append(
-                    subprocess.Popen(program, env=shared | environment, stdout=file, stderr=file)
-                )
-        statuses = [process.wait(timeout=300) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert statuses == [0] * len(logs), [log.read_text()[-3000:] for log in logs]
+    each = [shared | environment for environment in environments]
+    done = processes.together(each, HERE / "worker.py", role, folder)
+    assert [one.returncode for one in done] == [0] * len(done), [one.stderr[-3000:] for one in done]
 
 
 def test_two_workers_train_one_posterior(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
+import processes
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, mean_outputs, mlp
 from tfpacbayes.serving import manifest
@@ -20,7 +21,7 @@ X, Y = blobs()
 SERVER = """
 import json, sys
 import tensorflow as tf
-x, y = json.load(sys.stdin)
+x, y = json.load(open(sys.argv[2]))
 x = tf.constant(x)
 model = tf.saved_model.load(sys.argv[1])
 served = model.signatures["serving_default"](x=x)
@@ -44,11 +45,10 @@ def test_servers_with_only_tensorflow_stay_below_the_bound_and_have_their_own_no
 ):
     tf.random.set_seed(0)  # It must not be baked into the graph.
     pb.export(*certified, tmp_path / "model")
-    test_set = json.dumps([part.tolist() for part in blobs(5000, seed=1)])
-    command = [sys.executable, "-c", SERVER, tmp_path / "model"]
-    first, second = (
-        json.loads(subprocess.check_output(command, input=test_set.encode())) for _ in "12"
-    )
+    (tmp_path / "test").write_text(json.dumps([part.tolist() for part in blobs(5000, seed=1)]))
+    command = ["-c", SERVER, tmp_path / "model", tmp_path / "test"]
+    first = json.loads(subprocess.check_output([sys.executable, *command]))
+    second = json.loads(processes.output(*command))
     assert first["imported"] == []
     assert first["error"] < first["certificate"]["error_bound"] == certified[1].error_bound < 0.4
     assert first["fresh"] != second["fresh"]

@@ -1,8 +1,5 @@
 """compile and fit under PacBayesLoss."""
 
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -12,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
+import processes
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.graph import heads
@@ -254,7 +252,7 @@ np.testing.assert_allclose(*steps, rtol=0.01)
 outputs = mirrored.run(tf.function(lambda: model(tf.ones((1, 2)))))
 assert not np.array_equal(*mirrored.experimental_local_results(outputs))
 """
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    result = processes.python("-c", program)
     assert result.returncode == 0, result.stderr
 
 

@@ -1,8 +1,6 @@
 """A certificate for any trained Keras model."""
 
 import dataclasses
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -12,6 +10,7 @@ import tensorflow as tf
 import tf_keras
 from scipy import stats
 
+import processes
 import tfpacbayes as pb
 from helpers import blobs, dataset, mlp
 
@@ -108,7 +107,7 @@ def test_a_subclass_is_served_without_its_code_and_only_while_it_is_unchanged(tm
         "import sys, tensorflow as tf; model = tf.saved_model.load(sys.argv[1]);"
         f"print(int(model.signatures['serving_default'](a={X[:1].tolist()}, b=[0.])['label'][0]))"
     )
-    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "model"])
+    output = processes.output("-c", program, tmp_path / "model")
     assert int(output) == expected[0]
 
     understated = dataclasses.replace(certificate, empirical_error=0.1)
