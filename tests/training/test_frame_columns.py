@@ -32,9 +32,19 @@ def test_order_and_other_columns_do_not_matter(model):
     assert certify(model, REORDERED, Y).hashes == certify(model, X, Y).hashes
 
 
-def test_other_names_give_a_warning(model):
+def test_a_name_may_differ_in_case(model):
+    assert accuracy(model, REORDERED.rename(columns={"a": "A "})) > 0.8
+
+
+def test_renamed_columns_are_taken_in_order_with_a_warning(model):
     with pytest.warns(UserWarning, match="lacks the columns .a."):
-        assert accuracy(model, FRAME.rename(columns={"a": "A"})) > 0.8
+        assert accuracy(model, FRAME.rename(columns={"a": "first"})) > 0.8
+
+
+@pytest.mark.parametrize("frame", [REORDERED.rename(columns={"a": "first"}), FRAME[list("bcd")]])
+def test_a_missing_name_is_refused_unless_the_others_are_in_place(model, frame):
+    with pytest.raises(pb.CertificationError, match="lacks the columns .a."):
+        accuracy(model, frame)
 
 
 def test_a_learned_prior_knows_them_before_any_fit():

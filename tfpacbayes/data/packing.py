@@ -19,7 +19,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import NO_CLASSES, Sample, is_dataset
 from tfpacbayes.data.schema import NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed
+from tfpacbayes.data.text import listed, tidy
 from tfpacbayes.errors import CertificationError
 
 if TYPE_CHECKING:
@@ -122,18 +122,22 @@ def frame_columns_of(x: GivenInputs, schema: Schema) -> tuple[str, ...] | None:
 
 
 def _by_name(frame: pandas.DataFrame, names: tuple[str, ...] | None) -> pandas.DataFrame:
-    given = [str(name) for name in frame.columns]
     if names is None:
         return frame
-    position = {name: index for index, name in enumerate(given)}
-    missing = [name for name in names if name not in position]
+    given = [str(name) for name in frame.columns]
+    exact = {name: index for index, name in enumerate(given)}
+    alike = {tidy(name).casefold(): exact[name] for name in sorted(exact.keys() - set(names))}
+    found = [exact[n] if n in exact else alike.pop(tidy(n).casefold(), None) for n in names]
+    missing = [name for name, index in zip(names, found, strict=True) if index is None]
     if not missing:
-        return frame.iloc[:, [position[name] for name in names]]
-    warnings.warn(
-        f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on, so "
-        "its columns are taken in their order. Name them as they were named in training.",
-        stacklevel=2,
-    )
+        return frame.iloc[:, found]
+    lack = f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on"
+    remedy = "Name them as they were named in training, or pass an array."
+    # Columns that were only renamed have always been taken in order. Numbers are no names.
+    moved = [i for i, at in enumerate(found) if at not in (None, i) and not names[i].isdigit()]
+    if moved or len(given) != len(names):
+        raise CertificationError(f"{lack}, and its others are not in their places. {remedy}")
+    warnings.warn(f"{lack}, so its columns are taken in their order. {remedy}", stacklevel=2)
     return frame
 
 
