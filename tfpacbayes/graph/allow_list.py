@@ -109,6 +109,8 @@ _OWN = {
     ),
     "Wavelets": _Entry(("wavelengths", "cells"), (), wavelet_transform.compute),
 }
+# Settings that a layer has only if they are not empty, so that older models keep their hashes.
+_OPTIONAL = {"Columns": ("spellings",)}
 # The Bayesian layers, and the ordinary layer that each stands for.
 PLAIN_KINDS = {
     "Convolution1DFlipout": "Conv1D",
@@ -183,6 +185,7 @@ def describe(layer: KerasLayer, input_rank: int) -> tuple[str, dict[str, Any]]:
     if getattr(layer, "input_dim", 0) > _MAX_TOKENS:
         raise ValueError(f"float32 inputs can number only {_MAX_TOKENS:,} tokens. Use fewer.")
     settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
+    settings |= {name: getattr(layer, name) for name in optional_of(kind) if getattr(layer, name)}
     axes: list[int] = [] if settings.get("axis") is None else np.ravel(settings["axis"]).tolist()
     if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
         raise ValueError(
@@ -200,7 +203,7 @@ def create(
 
     Stored settings can name no other class, argument or function.
     """
-    if kind not in _ENTRIES or set(settings) != set(_ENTRIES[kind].settings):
+    if kind not in _ENTRIES or set(settings) - {*optional_of(kind)} != {*settings_of(kind)}:
         raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
     if settings.get("activation", "linear") not in activations.NAMES:
         raise ValueError(f"Unknown activation {settings['activation']!r}.")
@@ -219,6 +222,11 @@ def fixed_options(kind: str, name: str) -> dict[str, str]:
 def settings_of(kind: str) -> tuple[str, ...]:
     """The settings that define a layer of this kind."""
     return _ENTRIES[kind].settings
+
+
+def optional_of(kind: str) -> tuple[str, ...]:
+    """The further settings that it may have."""
+    return _OPTIONAL.get(kind, ())
 
 
 def function_of(kind: str) -> Callable[..., tf.Tensor] | None:

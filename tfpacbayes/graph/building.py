@@ -81,6 +81,7 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
 def _layer(spec: LayerSpec) -> keras.Layer:
     kind = allow_list.PLAIN_KINDS.get(spec.kind, spec.kind)
     settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
+    settings |= {k: v for k, v in spec.settings.items() if k in allow_list.optional_of(kind)}
     if kind == "LeakyReLU":
         settings = {"negative_slope": settings["alpha"]}
     if kind == "BatchNormalization" and isinstance(settings["axis"], tuple):

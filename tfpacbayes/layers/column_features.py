@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import MISSING
 
@@ -20,6 +23,7 @@ def compute(
     categories: int,
     standardise: bool,
     flag_missing: bool,
+    spellings: str = "",
     **fitted: tf.Variable,
 ) -> tf.Tensor:
     """The numbers, then whether each was missing, then the one-hot categories."""
@@ -39,6 +43,26 @@ def compute(
             # A flag that training never raised would meet weights that learned nothing.
             features.append(tf.where(missing, fitted["has_gaps"], 0.0))
     if coded:
-        found = tf.equal(tf.gather(rows, coded, axis=1)[:, :, None], fitted["vocabulary"])
+        found = matches(tf.gather(rows, coded, axis=1), fitted["vocabulary"], spellings)
         features.append(tf.reshape(tf.cast(found, tf.float32), [-1, len(coded) * categories]))
     return tf.concat(features, axis=1)
+
+
+def matches(codes: tf.Tensor, vocabulary: tf.Tensor, spellings: str) -> tf.Tensor:
+    """For each row and categorical column, whether the cell is each category of the vocabulary."""
+    if spellings:
+        table = np.frombuffer(base64.b64decode(spellings), "<f4")
+        written, meant = map(tf.constant, table.reshape(2, vocabulary.shape[0], -1))
+        cells = tf.transpose(codes)
+        places = tf.minimum(tf.searchsorted(written, cells), written.shape[1] - 1)
+        is_listed = tf.equal(tf.gather(written, places, batch_dims=1), cells)
+        codes = tf.transpose(tf.where(is_listed, tf.gather(meant, places, batch_dims=1), cells))
+    return tf.equal(codes[:, :, None], vocabulary)
+
+
+def packed_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:
+    """The setting `spellings`, from each categorical column's sorted rows of (written, meant)."""
+    table = np.full((2, len(respellings), max(map(len, respellings))), -MISSING, "<f4")
+    for column, pairs in enumerate(respellings):
+        table[:, column, : len(pairs)] = pairs.T
+    return base64.b64encode(table.tobytes()).decode()

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.given import GivenInputs, is_frame
+from tfpacbayes.data.spellings import respellings
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
@@ -22,7 +23,7 @@ from tfpacbayes.readers.tables import frames
 if TYPE_CHECKING:
     import pandas
 
-_OPTIONS = ("categories", "standardise", "flag_missing")
+_OPTIONS = ("categories", "standardise", "flag_missing", "spellings")
 _FIRST_VALUES = (0, 1, 0, NO_CATEGORY)
 
 
@@ -36,6 +37,7 @@ class _Columns:
         categories: int = 32,
         standardise: bool = True,
         flag_missing: bool = True,
+        spellings: str = "",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -50,6 +52,7 @@ class _Columns:
         self.columns = tuple(Column(str(name), bool(kind)) for name, kind in columns)
         self.categories = int(categories)
         self.standardise, self.flag_missing = bool(standardise), bool(flag_missing)
+        self.spellings = spellings
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the variables, which change nothing until they are fitted."""
@@ -100,7 +103,7 @@ class _Columns:
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
             self.has_gaps.assign(np.ma.getmaskarray(values).any(axis=0).astype(np.float32))
         if categorical:
-            self.vocabulary.assign(np.stack([self._commonest(rows[:, i]) for i in categorical]))
+            self._adapt_categories(rows, categorical)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -112,6 +115,19 @@ class _Columns:
 
     def _positions(self, categorical: bool) -> list[int]:
         return [i for i, (_, kind) in enumerate(self.columns) if kind == categorical]
+
+    def _adapt_categories(self: Any, rows: NDArray[np.float32], positions: list[int]) -> None:
+        vocabulary = np.stack([self._commonest(rows[:, i]) for i in positions])
+        # An audit notices other rows by the variables, so the spellings never change without them.
+        if np.array_equal(vocabulary, self.vocabulary.numpy()):
+            return
+        self.vocabulary.assign(vocabulary)
+        self.spellings = column_features.packed_spellings(
+            [
+                respellings(self.columns[i].name, np.unique(rows[:, i]), kept[kept != NO_CATEGORY])
+                for i, kept in zip(positions, vocabulary, strict=True)
+            ]
+        )
 
     def _commonest(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
         distinct, counts = np.unique(codes, return_counts=True)
@@ -128,8 +144,9 @@ class Columns(_Columns, keras.layers.Layer):
     model = learn_prior(net, frame, labels)
     ```
 
-    A missing number becomes its column's mean, and a rare or new category becomes all zeros. The
-    model then takes DataFrames, and its export takes one input for each column.
+    A missing number becomes its column's mean, and a rare or new category becomes all zeros. A new
+    spelling of a category, such as 2134 for 02134, counts as that category. The model then takes
+    DataFrames, and its export takes one input for each column.
 
     Args:
         columns: A DataFrame of the features, of which only the names and types are read; or a
@@ -137,6 +154,7 @@ class Columns(_Columns, keras.layers.Layer):
         categories: How many of each column's commonest categories get a feature.
         standardise: Whether numbers get mean 0 and standard deviation 1, clipped to ±10.
         flag_missing: Whether each numeric column gets a second feature, for being missing.
+        spellings: Which new spellings stand for which categories. Fitting sets it.
     """
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.data import spool
+from tfpacbayes.data import spellings, spool
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
 
 LEARNER = "learner.json"
+SPELLINGS = "spellings.json"
 
 
 class Examples(Artifact):
@@ -36,6 +37,10 @@ class Examples(Artifact):
 
     def source(self) -> Source:
         """The split as a source of training examples. It has no name and no test set."""
+        if (self.folder / SPELLINGS).exists():
+            noted = storage.read_record(self.folder / SPELLINGS, newest=1)["pairs"]
+            for column, pairs in noted.items():
+                spellings.note_pairs(column, pairs)
         record = self.record
         shape, names, columns, inputs = (
             record[key] for key in ("image_shape", "class_names", "columns", "inputs")

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from tfpacbayes import storage
+from tfpacbayes.data import spellings
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
 from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.artifacts import Examples
+from tfpacbayes.pipeline.artifacts import SPELLINGS, Examples
 from tfpacbayes.pipeline.runner import Runner
 from tfpacbayes.readers import describe
 from tfpacbayes.readers.arrays import idx
@@ -172,5 +174,16 @@ def _digest(source: Source, split: str) -> str:
 def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
     for name, array in _arrays(source, split).items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
+    if split == "train" and source.columns:
+        # The stage that fits the categories may run in another process than this reader.
+        storage.write_record(folder / SPELLINGS, {"pairs": _spellings(source)}, version=1)
     # No model depends on the test split's record, so a new warning trains nothing again.
     return {**_description(source, split), "warnings": source.warnings if split == "test" else []}
+
+
+def _spellings(source: Source) -> dict[str, list[list[float]]]:
+    return {
+        name: spellings.noted_pairs(name, np.unique(source.train.x[:, position])).tolist()
+        for position, (name, categorical) in enumerate(source.columns or ())
+        if categorical
+    }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data import columns
+from tfpacbayes.data import columns, spellings
 from tfpacbayes.data.category_codes import category_codes
 from tfpacbayes.data.text import quote
 
@@ -98,12 +98,14 @@ def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float32]:
     return np.where(np.isnan(values), columns.MISSING, values).astype(np.float32)
 
 
-def encode_categories(cells: Cells) -> NDArray[np.float32]:
-    """Encodes any cells as categories. It imports TensorFlow."""
+def encode_categories(cells: Cells, column: str) -> NDArray[np.float32]:
+    """Encodes any cells of the column with this name as categories. It imports TensorFlow."""
     places: dict[str, int] = {}
     order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
-    distinct = [cell.strip().encode("utf-8", "backslashreplace") for cell in places]
-    return category_codes(distinct).numpy()[order]
+    texts = [cell.strip() for cell in places]
+    codes = category_codes([text.encode("utf-8", "backslashreplace") for text in texts]).numpy()
+    spellings.note_texts(column, texts, codes)
+    return codes[order]
 
 
 def as_text(cells: Cells) -> Sequence[str]:

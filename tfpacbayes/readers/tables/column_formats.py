@@ -107,7 +107,8 @@ def find_formats(
 
     formats = []
     for position in types:
-        encode: cells.Encoder = cells.encode_categories
+        name = table.header[position]
+        encode: cells.Encoder = functools.partial(cells.encode_categories, column=name)
         warnings = surveys[position].warnings() if types[position] is None else []
         if position in fitting:
             encode, warnings = fitting[position].settle(marks, table.separator)
@@ -117,7 +118,7 @@ def find_formats(
             warnings += doubts
         elif position in notations:
             warnings = [_misfit_warning(table, position, notations[position])]
-        column = Column(table.header[position], encode is cells.encode_categories)
+        column = Column(name, position not in fitting and position not in numeric)
         formats.append(ColumnFormat(column, position, encode, warnings, position in fitting))
     return formats, row_count
 
