@@ -181,7 +181,7 @@ def test_a_failed_export_leaves_the_old_one_and_nothing_else(
 ):
     before, rename = contents(exported.parent), Path.rename
 
-    def fail(path, target):
+    def fail(path, target, *_):
         if stage == "writing" or path.name == "new":
             raise OSError("No space left on device")
         return rename(path, target)

@@ -26,7 +26,9 @@ def write_export(
     for name, certificate in certificates.items():
         storage.write_file(folder / "certificates" / f"{name}.json", certificate.to_json().encode())
     tightest = min(certificates, key=lambda name: certificates[name].error_bound)
-    export(certified[tightest][0], certificates[tightest], folder / "model")
+    export(
+        certified[tightest][0], certificates[tightest], folder / "model", source=examples.source()
+    )
     verify(folder / "model")
     return {
         "method": tightest,

@@ -9,11 +9,13 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.complexity.estimate import ComplexityEstimate
+from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS
 from tfpacbayes.serving.claims.opaque import OpaqueClaim
+from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.signatures import build_module
 from tfpacbayes.storage import staged_folder
 
@@ -25,6 +27,7 @@ def export(
     *,
     overwrite: bool = False,
     estimate: ComplexityEstimate | None = None,
+    source: Source | None = None,
 ) -> None:
     """Writes a SavedModel that holds its certificate and loads with TensorFlow alone.
 
@@ -41,6 +44,8 @@ def export(
         overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
         estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
             certificate, and `verify` does not check it.
+        source: What `read_data` returned, if the model takes its examples as they are. The export
+            then records the range of their values, and takes files if they are images.
 
     Raises:
         CertificationError: The model has changed since its certificate.
@@ -62,7 +67,8 @@ def export(
         raise CertificationError(
             f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
         )
-    module, signatures = build_module(claim)
+    record = InputRecord.of(model, claim.network, source)
+    module, signatures = build_module(claim, record)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         try:
@@ -73,7 +79,7 @@ def export(
         (folder / manifest.CERTIFICATE).write_bytes(certificate.to_json().encode())
         if estimate is not None:
             (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
-        manifest.write_manifest(folder, claim.network)
+        manifest.write_manifest(folder, claim.network, record)
 
 
 def check_destination(

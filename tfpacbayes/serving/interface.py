@@ -17,6 +17,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.unpacking import parts_of
 
 Tensors = Mapping[str, tf.Tensor]
+UNKNOWN = "unknown_category"
 _RESERVED = {"seed", "self", *keyword.kwlist}
 
 
@@ -56,18 +57,42 @@ def argument_names(schema: Schema) -> dict[str, str]:
 
 
 def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor | list[tf.Tensor]:
-    """The rows that the network takes, as the readers would have encoded them."""
-    if schema.text:  # A row cannot hold the text itself, which such a network needs.
-        return list(arguments)
-    if not schema.columns:
-        return packing.packed(arguments, schema.inputs) if schema.inputs else arguments[0]
-    encoded = [
-        category_codes(cells)
-        if column.categorical
-        else tf.where(tf.math.is_nan(cells), columns.MISSING, cells)
-        for column, cells in zip(schema.columns, arguments, strict=True)
+    """The rows that the network takes, as the readers would have encoded them.
+
+    It fails on a wrong shape, which TensorFlow does not check in a signature.
+    """
+    if schema.columns:
+        return _table_rows(arguments, schema.columns)
+    checked = [
+        tf.ensure_shape(batch, spec.shape, name=f"shape_of_{spec.name}")
+        for batch, spec in zip(arguments, input_specs(schema), strict=True)
     ]
-    return tf.stack(encoded, axis=1)
+    if schema.text:  # A row cannot hold the text itself, which such a network needs.
+        lengths = tf.stack([tf.shape(batch)[0] for batch in checked])
+        same = tf.debugging.assert_equal(lengths, lengths[0], "Expected inputs of one length.")
+        with tf.control_dependencies([same]):
+            return [tf.identity(batch) for batch in checked]
+    return packing.packed(checked, schema.inputs) if schema.inputs else checked[0]
+
+
+def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column]) -> tf.Tensor:
+    """It takes the same few operations for any number of columns."""
+    numeric = [i for i, column in enumerate(table) if not column.categorical]
+    coded = [i for i, column in enumerate(table) if column.categorical]
+
+    def side_by_side(positions: list[int]) -> tf.Tensor:
+        cells = tf.stack([arguments[i] for i in positions], axis=1)
+        return tf.ensure_shape(cells, [None, len(positions)], name="one_vector_for_each_column")
+
+    parts = []
+    if numeric:
+        numbers = side_by_side(numeric)
+        parts.append(tf.where(tf.math.is_nan(numbers), columns.MISSING, numbers))
+    if coded:
+        parts.append(category_codes(side_by_side(coded)))
+    if len(parts) == 1:
+        return parts[0]
+    return tf.gather(tf.concat(parts, axis=1), np.argsort(numeric + coded), axis=1)
 
 
 def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:

@@ -12,6 +12,7 @@ from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import argument_names
 
 FORMAT_VERSION = 2
@@ -27,13 +28,14 @@ _DIGESTED = (
 _OTHER_CONTENTS = {MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
-def write_manifest(folder: Path, network: Network | OpaqueNetwork) -> None:
+def write_manifest(folder: Path, network: Network | OpaqueNetwork, record: InputRecord) -> None:
     """Describes the model, and the files that are already in `folder`."""
     assets = sorted(f"assets/{path.name}" for path in (folder / "assets").glob("*"))
     manifest = {
         **_description(network),
         "class_names": network.class_names,
         "arguments": argument_names(network.schema),
+        "inputs": record.to_config(network),
         "files": {name: file_digest(folder / name) for name in (*_DIGESTED, *assets)},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")
@@ -49,6 +51,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if changed:
         raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
     return manifest
+
+
+def read_input_record(folder: Path, network: Network | OpaqueNetwork) -> InputRecord:
+    """What the export of this network records about its inputs."""
+    try:
+        config = json.loads((folder / MANIFEST).read_bytes()).get("inputs", {})
+        return InputRecord.from_config(config, network)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise damaged(folder, f"{MANIFEST} is unreadable ({error})") from error
 
 
 def contents(folder: Path) -> set[str]:

@@ -5,9 +5,10 @@ It compares behaviour, because the operations in a graph differ between TensorFl
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -18,9 +19,12 @@ from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.images.probes import probe_files
+from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import Tensors
-from tfpacbayes.serving.signatures import ALWAYS, Signature, build_module
+from tfpacbayes.serving.signatures import ALWAYS, IMAGE_FILES, Signature, build_module
 
+_Call: TypeAlias = tuple[Signature, Tensors]
 _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
 _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal the mean network.
 _REPEATS = 1024
@@ -28,12 +32,13 @@ _FALSE_ALARM = 1e-9
 
 
 def graph_mismatches(
-    served: Mapping[str, Signature], claim: Claim[Any], examples: Inputs | None
+    served: Mapping[str, Signature], claim: Claim[Any], record: InputRecord, examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
     network, certificate = claim.network, claim.certificate
-    _module, expected = build_module(claim)
-    missing = sorted(set(ALWAYS) - set(served))
+    # Files are checked against the reader, which is what certification used.
+    _module, expected = build_module(claim, dataclasses.replace(record, image_shape=None))
+    missing = sorted({*ALWAYS, *([IMAGE_FILES] if record.image_shape else [])} - set(served))
     if missing:
         yield f"it lacks the signatures {', '.join(missing)}"
         return
@@ -45,6 +50,8 @@ def graph_mismatches(
             yield "its signature 'certificate_rows' serves another certificate"
 
     rng, schema = np.random.default_rng(0), network.schema
+    if IMAGE_FILES in served:
+        yield from _file_mismatches(served[IMAGE_FILES], expected["serving_default"], claim, record)
     probes = claim.probes(rng)
     rows = probes if examples is None else np.concatenate([probes, examples])
     if not len(rows):
@@ -63,24 +70,39 @@ def graph_mismatches(
         if not _agree(served[name](**arguments), expected[name](**arguments), schema):
             yield f"its signature {name!r} computes another function"
     if not certificate.deterministic:
-        yield from _noise_mismatches(
-            served["serving_default"], expected["serving_default"], x, schema
-        )
+        name = "serving_default"
+        yield from _noise_mismatches(name, (served[name], x), (expected[name], x), schema)
 
 
-def _noise_mismatches(
-    served: Signature, expected: Signature, x: Tensors, schema: Schema
+def _file_mismatches(
+    served: Signature, expected: Signature, claim: Claim[Any], record: InputRecord
 ) -> Iterator[str]:
-    """The default signature draws its own seed, so only its distribution can be compared."""
-    row, column = _most_variable(expected, x)
-    repeated = {name: tf.gather(values, [row] * _REPEATS) for name, values in x.items()}
-    reference = _probabilities(expected, repeated)[:, column]
-    outputs = [served(**repeated) for _ in range(2)]
-    drawn, again = (output["probabilities"].numpy()[:, column] for output in outputs)
-    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[0], schema)):
-        yield "its signature 'serving_default' is not the certified classifier"
+    if record.image_shape is None:
+        yield f"it has the signature {IMAGE_FILES!r}, but records no size of image"
+        return
+    schema = claim.network.schema
+    contents, pixels = probe_files(record.image_shape)
+    files = {"files": tf.constant(contents)}
+    x = interface.as_arguments(pixels.reshape(-1, *(schema.input_shape or ())), schema)
+    if not claim.certificate.deterministic:
+        yield from _noise_mismatches(IMAGE_FILES, (served, files), (expected, x), schema)
+    elif not _agree(served(**files), expected(**x), schema):
+        yield f"its signature {IMAGE_FILES!r} computes another function"
+
+
+def _noise_mismatches(name: str, served: _Call, expected: _Call, schema: Schema) -> Iterator[str]:
+    """A signature that draws its own seed can only be compared by its distribution."""
+    row, column = _most_variable(*expected)
+
+    def repeated(signature: Signature, x: Tensors) -> Tensors:
+        return signature(**{key: tf.gather(values, [row] * _REPEATS) for key, values in x.items()})
+
+    outputs = [repeated(*call) for call in (expected, served, served)]
+    reference, drawn, again = (np.asarray(output["probabilities"])[:, column] for output in outputs)
+    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[1], schema)):
+        yield f"its signature {name!r} is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
-        yield "its signature 'serving_default' repeats its noise"
+        yield f"its signature {name!r} repeats its noise"
 
 
 def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
@@ -109,7 +131,11 @@ def _probabilities(signature: Signature, x: Tensors) -> NDArray[np.float32]:
 def _agree(served: Tensors, expected: Tensors, schema: Schema) -> bool:
     ours, theirs = (np.asarray(outputs["probabilities"]) for outputs in (expected, served))
     close = ours.shape == theirs.shape and np.allclose(ours, theirs, 0, _ROUNDING, equal_nan=True)
-    return close and _labels_follow(served, schema)
+    # Older exports lack this output.
+    flags = interface.UNKNOWN not in served or np.array_equal(
+        served[interface.UNKNOWN], expected.get(interface.UNKNOWN, ())
+    )
+    return close and flags and _labels_follow(served, schema)
 
 
 def _labels_follow(outputs: Tensors, schema: Schema) -> bool:

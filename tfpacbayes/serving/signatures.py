@@ -10,12 +10,17 @@ import tensorflow as tf
 
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.heads import Outputs
+from tfpacbayes.readers.images.decoding import Shape
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.images import decoding
+from tfpacbayes.serving.input_record import InputRecord
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
 # Every export has these. Later ones also have a form of the last two for TensorFlow Serving.
 ALWAYS = ("serving_default", "mean", "seeded", "certificate")
+IMAGE_FILES = "image_files"
+_FILES = tf.TensorSpec([None], tf.string, "files")
 _SEED = tf.TensorSpec([2], tf.int32, "seed")
 _SEED_FOR_EACH_ROW = tf.TensorSpec([None, 2], tf.int32, "seed")
 _REQUEST = tf.TensorSpec([None], tf.int32, "request")
@@ -23,15 +28,14 @@ _REQUEST = tf.TensorSpec([None], tf.int32, "request")
 _function = functools.partial(tf.function, autograph=False, jit_compile=False)
 
 
-def build_module(claim: Claim[Any]) -> tuple[tf.Module, dict[str, Signature]]:
+def build_module(claim: Claim[Any], record: InputRecord) -> tuple[tf.Module, dict[str, Signature]]:
     """Returns the module to save, and its signatures by name."""
     graph, schema = claim.predictor().graph(), claim.network.schema
     deterministic = claim.certificate.deterministic
     module = tf.Module()
     for name, variables in graph.variables.items():
         setattr(module, name, variables)
-    # As functions, these are traced and stored once, however many signatures call them.
-    as_rows = _function(functools.partial(interface.as_rows, schema=schema))
+    # As a function, it is traced and stored once, however many signatures call it.
     predict = _function(graph.predict)
 
     def serving_default(x: tf.Tensor) -> Outputs:
@@ -46,8 +50,8 @@ def build_module(claim: Claim[Any]) -> tuple[tf.Module, dict[str, Signature]]:
     def certificate_rows(request: tf.Tensor) -> Outputs:
         return {"certificate": tf.fill(tf.shape(request), certificate()["certificate"])}
 
-    signature = functools.partial(_signature, schema, as_rows)
-    return module, {
+    signature = functools.partial(_signature, schema, record)
+    signatures = {
         "serving_default": signature("serving_default", serving_default),
         "mean": signature("mean", graph.mean),
         "seeded": signature("seeded", predict, _SEED),
@@ -55,11 +59,14 @@ def build_module(claim: Claim[Any]) -> tuple[tf.Module, dict[str, Signature]]:
         "certificate": _function(certificate).get_concrete_function(),
         "certificate_rows": _function(certificate_rows).get_concrete_function(_REQUEST),
     }
+    if record.image_shape:
+        signatures[IMAGE_FILES] = _files_signature(schema, record.image_shape, serving_default)
+    return module, signatures
 
 
 def _signature(
     schema: Schema,
-    as_rows: Callable[..., tf.Tensor],
+    record: InputRecord,
     name: str,
     predict: Callable[..., Outputs],
     *others: tf.TensorSpec,
@@ -68,22 +75,54 @@ def _signature(
     specs = interface.input_specs(schema)
 
     def signature(**arguments: tf.Tensor) -> interface.Tensors:
-        rows = as_rows([arguments[spec.name] for spec in specs])
-        outputs = predict(rows, *(arguments[spec.name] for spec in others))
-        return interface.named_outputs(outputs, schema)
+        rows = interface.as_rows([arguments[spec.name] for spec in specs], schema)
+        seeds = [_checked_seed(arguments[spec.name], spec, rows) for spec in others]
+        with tf.control_dependencies(seeds):  # Even where nothing reads them.
+            rows = tf.nest.map_structure(tf.identity, rows)
+        outputs = dict(interface.named_outputs(predict(rows, *seeds), schema))
+        if record.categories:
+            outputs[interface.UNKNOWN] = record.categories.unknown(rows, schema)
+        return outputs
 
     signature.__name__ = name
     arguments = {spec.name: spec for spec in (*specs, *others)}
     return _function(signature).get_concrete_function(**arguments)
 
 
-def _row_by_row(predict: Callable[..., Outputs], x: tf.Tensor, seeds: tf.Tensor) -> Outputs:
+def _checked_seed(
+    seed: tf.Tensor, spec: tf.TensorSpec, rows: tf.Tensor | list[tf.Tensor]
+) -> tf.Tensor:
+    seed = tf.ensure_shape(seed, spec.shape, name="shape_of_seed")
+    if spec is _SEED:
+        return seed
+    return tf.reshape(seed, [_count(rows), 2], name="one_seed_for_each_row")
+
+
+def _count(rows: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:
+    return tf.shape(tf.nest.flatten(rows)[0])[0]
+
+
+def _files_signature(
+    schema: Schema, shape: Shape, predict: Callable[[tf.Tensor], Outputs]
+) -> Signature:
+    def image_files(files: tf.Tensor) -> interface.Tensors:
+        pixels = decoding.pixels(tf.ensure_shape(files, [None], name="shape_of_files"), shape)
+        rows = tf.reshape(pixels, [-1, *(schema.input_shape or ())])
+        return interface.named_outputs(predict(rows), schema)
+
+    return _function(image_files).get_concrete_function(files=_FILES)
+
+
+def _row_by_row(
+    predict: tf.types.experimental.PolymorphicFunction, x: tf.Tensor, seeds: tf.Tensor
+) -> Outputs:
     """A row's draw then depends on its own seed alone, however a server batches requests."""
 
     def one(row: tf.Tensor) -> Outputs:
         return {name: values[0] for name, values in predict(x[row : row + 1], seeds[row]).items()}
 
-    types = {"label": tf.int64, "probabilities": tf.float32}
+    outputs = predict.get_concrete_function(x, tf.TensorSpec([2], tf.int32)).structured_outputs
+    types = {name: values.dtype for name, values in outputs.items()}
     return dict(tf.map_fn(one, tf.range(tf.shape(x)[0]), fn_output_signature=types))
 
 

@@ -16,7 +16,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.load import read_export
-from tfpacbayes.serving.manifest import damaged
+from tfpacbayes.serving.manifest import damaged, read_input_record
 from tfpacbayes.serving.served_graph import graph_mismatches
 from tfpacbayes.serving.served_labels import served_labeller
 
@@ -57,9 +57,10 @@ def verify(
     claim = read_export(folder)
     census = None if x is None else _certified_census(claim, x, y)
     examples = next(census.batches()).x[:_EXAMPLES_AS_PROBES] if census else None
+    record = read_input_record(folder, claim.network)
     try:
         saved_model = tf.saved_model.load(str(folder))
-        found = list(graph_mismatches(saved_model.signatures, claim, examples))
+        found = list(graph_mismatches(saved_model.signatures, claim, record, examples))
     except (tf.errors.OpError, OSError, ValueError, TypeError, LookupError) as error:
         if "determinism" in str(error):
             raise CertificationError(

@@ -1,0 +1,172 @@
+"""What an export records about its inputs, beside the network. It changes no prediction."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.network import Network
+from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.schema import Schema, fits
+from tfpacbayes.data.source import Source
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.layers import column_features
+from tfpacbayes.readers import describe
+from tfpacbayes.readers.arrays import streams
+from tfpacbayes.readers.images.decoding import Shape
+from tfpacbayes.serving.images.decoding import CHANNELS
+
+_PIXEL_RANGE = 255
+_MOST_RANGES = 4096  # A longer array has one range for all its values.
+
+
+class Categories(NamedTuple):
+    """The variable and the setting by which a `Columns` layer knows its categories."""
+
+    vocabulary: list[list[float]]
+    spellings: str
+
+    def unknown(self, rows: Inputs | tf.Tensor, schema: Schema) -> tf.Tensor:
+        """For each row and categorical column, whether the network has no feature for the cell."""
+        coded = [i for i, column in enumerate(schema.columns or ()) if column.categorical]
+        found = column_features.matches(
+            tf.gather(rows, coded, axis=1), tf.constant(self.vocabulary), self.spellings
+        )
+        return ~tf.reduce_any(found, axis=2)
+
+
+class Ranges(NamedTuple):
+    """The least and the greatest of each value of a row, or of all. None if all were missing."""
+
+    lowest: list[float | None]
+    highest: list[float | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class InputRecord:
+    """Each field is None where it does not apply, or is not known.
+
+    Attributes:
+        categories: For a table with categorical columns.
+        ranges: Of the data that was certified.
+        image_shape: If the network takes pixels from 0 to 255: (height, width, channels).
+    """
+
+    categories: Categories | None = None
+    ranges: Ranges | None = None
+    image_shape: Shape | None = None
+
+    @classmethod
+    def of(
+        cls, model: KerasModel, network: Network | OpaqueNetwork, source: Source | None
+    ) -> InputRecord:
+        """The record of a model that is to be exported, and of its data if that is given."""
+        schema = network.schema
+        if source is not None:
+            _check_source(source, schema)
+        return cls(
+            _of_network(network) if isinstance(network, Network) else _of_layers(model),
+            None if source is None or schema.text else _ranges(source.train.x, schema),
+            _image_shape(model, schema, source),
+        )
+
+    def to_config(self, network: Network | OpaqueNetwork) -> dict[str, Any]:
+        """Describes it in plain JSON, without what the network's own description holds."""
+        categories = None if isinstance(network, Network) else self.categories
+        return {
+            "categories": categories and categories._asdict(),
+            "ranges": self.ranges and self.ranges._asdict(),
+            "image_shape": self.image_shape,
+        }
+
+    @classmethod
+    def from_config(
+        cls, config: Mapping[str, Any], network: Network | OpaqueNetwork
+    ) -> InputRecord:
+        """Undoes `to_config`. The config of an older export is empty."""
+        stored, ranges, shape = map(config.get, ("categories", "ranges", "image_shape"))
+        categories = Categories(**stored) if stored else None
+        return cls(
+            _of_network(network) if isinstance(network, Network) else categories,
+            Ranges(**ranges) if ranges else None,
+            (shape[0], shape[1], shape[2]) if shape else None,
+        )
+
+
+def _of_network(network: Network) -> Categories | None:
+    blueprint = network.blueprint
+    for node in blueprint.nodes:
+        spec, values = blueprint.layers[node.layer], network.weights[node.layer]
+        if spec.kind == "Columns" and node.inputs == (0,) and "vocabulary" in values:
+            return Categories(values["vocabulary"].tolist(), spec.settings.get("spellings", ""))
+    return None
+
+
+def _of_layers(model: KerasModel) -> Categories | None:
+    for layer in model.layers:
+        if allow_list.kind_of(layer) == "Columns" and hasattr(layer, "vocabulary"):
+            return Categories(layer.vocabulary.numpy().tolist(), layer.spellings)
+    return None
+
+
+def _check_source(source: Source, schema: Schema) -> None:
+    if not isinstance(source, Source):
+        raise TypeError(f"Expected the Source from read_data, received {type(source).__name__}.")
+    shape = source.train.x.shape[1:]
+    if math.prod(shape) != math.prod(schema.input_shape or ()):
+        raise CertificationError(
+            f"The source has examples of shape {shape}, but the model takes {schema.input_shape}. "
+            "Pass the source only if the model takes its examples as they are."
+        )
+
+
+def _ranges(x: np.ndarray, schema: Schema) -> Ranges:
+    each = schema.columns or (len(schema.input_shape or ()) == 1 and x[0].size <= _MOST_RANGES)
+    width = x[0].size if each else 1
+    lowest, highest = np.full(width, np.inf), np.full(width, -np.inf)
+    for rows in streams.batches(x):
+        values = x[rows].astype(np.float32).reshape(-1, width)
+        present = np.isfinite(values) & (values != MISSING)
+        lowest = np.minimum(lowest, values.min(axis=0, where=present, initial=np.inf))
+        highest = np.maximum(highest, values.max(axis=0, where=present, initial=-np.inf))
+    if schema.columns:
+        coded = [column.categorical for column in schema.columns]
+        lowest[coded] = highest[coded] = np.nan
+    return Ranges(_listed(lowest), _listed(highest))
+
+
+def _listed(values: NDArray[np.float64]) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _image_shape(model: KerasModel, schema: Schema, source: Source | None) -> Shape | None:
+    """A model that takes other values than a file's pixels must not be offered files."""
+    if schema.columns or schema.inputs or schema.text:
+        return None
+    taken = schema.input_shape or ()
+    if source is not None:
+        shape = source.image_shape if source.value_range == _PIXEL_RANGE else None
+    else:
+        shape = describe.image_shape(taken) if _rescales_pixels(model) else None
+    if shape is None or shape[2] not in CHANNELS:
+        return None
+    return shape if len(taken) == 1 or fits(shape, taken) else None
+
+
+def _rescales_pixels(model: KerasModel) -> bool:
+    """Whether its first layer takes 0 to 255 to a range one or two wide."""
+    layers = (layer for layer in model.layers if type(layer).__name__ != "InputLayer")
+    first = next(layers, None)
+    if first is None or allow_list.kind_of(first) != "Rescaling":
+        return False
+    return any(np.allclose(np.multiply(first.scale, _PIXEL_RANGE), span, 0.01) for span in (1, 2))
