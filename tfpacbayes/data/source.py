@@ -22,12 +22,15 @@ class Examples:
         y: The class of each row, as int64, or in a regression its value, as float32.
         groups: The group of each row, as text, if a column was named for that.
         slices: For each column that was named for slices, the slice of each row, as text.
+        ignored: For columns that were left out, the rank of each row's value, or NaN. They serve
+            only to notice groups.
     """
 
     x: np.ndarray
     y: np.ndarray
     groups: np.ndarray | None = None
     slices: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    ignored: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

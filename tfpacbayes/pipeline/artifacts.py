@@ -65,6 +65,10 @@ class Statistics(Artifact):
     """The `class_counts` of examples that can be certified, and `warnings` about them."""
 
 
+class Doubts(Artifact):
+    """The `warnings` that the examples may not be independent, which would void the bound."""
+
+
 class Hyperparameters(Artifact):
     """The chosen `values`, the `candidates` that they cost, and the `trials` of any search."""
 
@@ -134,3 +138,4 @@ class Findings(NamedTuple):
     exported: Export
     tested: TestError | None
     analysis: Analysis | None
+    doubts: Doubts | None = None

@@ -165,7 +165,10 @@ def _arrays(source: Source, split: str) -> dict[str, np.ndarray]:
 
 def _digest(source: Source, split: str) -> str:
     digest = hashlib.sha256(repr([_description(source, split), source.warnings]).encode())
-    for array in _arrays(source, split).values():
+    examples = getattr(source, split)
+    ignored = examples.ignored if examples else {}
+    digest.update(repr(list(ignored)).encode())
+    for array in (*_arrays(source, split).values(), *ignored.values()):
         digest.update(f"{array.dtype.str}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -26,6 +26,8 @@ class Result:
         warnings: What the user should know about the data and the folder.
         method: The method whose model was exported.
         certificates: That of each method that was tried. They hold together, at one delta.
+        doubts: Those of the `warnings` that say that the rows may not be independent, and so that
+            the certificate may be false. The summary starts with them.
     """
 
     certificate: Certificate
@@ -38,12 +40,14 @@ class Result:
     warnings: tuple[str, ...]
     method: str = "recipe"
     certificates: Mapping[str, Certificate] = dataclasses.field(default_factory=dict, hash=False)
+    doubts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        lines = [str(self.certificate), ""]
+        lines = [f"Warning: {text}\n" for text in self.doubts]
+        lines += [str(self.certificate), ""]
         if len(self.certificates) > 1:
             lines += [comparison.as_text(self.certificates, self.method), ""]
-        lines += [f"Warning: {text}" for text in self.warnings]
+        lines += [f"Warning: {text}" for text in self.warnings if text not in self.doubts]
         if self.test_error is not None:
             lines.append(f"For comparison, the error on the test set is {self.test_error:.2%}.")
         if self.pushed:

@@ -42,7 +42,7 @@ class Runner:
     """The stages of one run. `open_run` makes one."""
 
     def __init__(self, out: Path, code: str, announce: Callable[[str], None]) -> None:
-        self.out, self.code, self._announce = out, code, announce
+        self.out, self.code, self.announce = out, code, announce
         self.scratch = out / "artifacts" / ".scratch"
         started = datetime.datetime.now(datetime.timezone.utc)
         self.lineage = out / "lineage" / f"{started:%Y-%m-%dT%H-%M-%S.%fZ}.json"
@@ -82,7 +82,7 @@ class Runner:
         reused = files is not None
         if files is None:
             if not self._stages or self._stages[-1]["stage"] != name or self._stages[-1]["reused"]:
-                self._announce(f"Running {name}{f' for {purpose}' if purpose else ''}")
+                self.announce(f"Running {name}{f' for {purpose}' if purpose else ''}")
             try:
                 files = _produce(folder, make, {"type": kind.__name__, **origin}, resumes)
             except OSError as error:

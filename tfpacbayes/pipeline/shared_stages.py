@@ -70,7 +70,9 @@ def finished(
         [exported],
         {"max_error": max_error and float(max_error)},
     )
+    doubts = findings.doubts.record["warnings"] if findings.doubts else []
     warnings = [
+        *doubts,
         *warnings,
         *statistics["warnings"],
         *certificate.baseline_warnings(statistics["class_counts"]),
@@ -85,6 +87,7 @@ def finished(
         reason=blessing.record["reason"],
         report=report,
         warnings=tuple(warnings),
+        doubts=tuple(doubts),
         method=exported.record["method"],
         certificates=exported.certificates,
     )

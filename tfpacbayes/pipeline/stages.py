@@ -9,6 +9,7 @@ from typing import Literal
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.pipeline import artifacts, example_gen, gate, quiet
 from tfpacbayes.pipeline.attempts import Attempts
+from tfpacbayes.pipeline.checks.stage import checked
 from tfpacbayes.pipeline.recipes.methods import Contender, Method, methods_of
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe, describe
@@ -86,6 +87,7 @@ def run(
         train, test, warnings = example_gen.example_gen(runner, located)
         plan = Plan(train, float(delta), bool(natural_duplicates), int(seed))
         statistics = validated(runner, train, plan.natural_duplicates)
+        doubts = checked(runner, located)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
         contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
         settings = {**plan.settings(), "methods": described}
@@ -99,7 +101,7 @@ def run(
         return finished(
             runner,
             artifacts.Findings(
-                train, statistics, winner.chosen, winner.trained, exported, tested, analysis
+                train, statistics, winner.chosen, winner.trained, exported, tested, analysis, doubts
             ),
             name=located.name,
             max_error=max_error,

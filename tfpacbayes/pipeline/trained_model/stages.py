@@ -10,6 +10,7 @@ from tfpacbayes.checks import check_delta
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts, example_gen, gate
 from tfpacbayes.pipeline.attempts import Attempts
+from tfpacbayes.pipeline.checks.stage import checked
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.shared_stages import finished, started, validated
 from tfpacbayes.pipeline.trained_model.model_file import TrainedModel
@@ -82,6 +83,7 @@ def certify(
             trained_on, rest, _ = example_gen.example_gen(runner, training)
             seen += [trained_on, rest] if rest.record["is_validation"] else [trained_on]
         statistics = validated(runner, held_out, bool(natural_duplicates))
+        doubts = checked(runner, located, "test" if test.record["count"] else "train")
         # The declarations and the training data change no prediction, so they make no new attempt.
         attempts = Attempts(runner, held_out, statistics, [trained.digest, trained.class_names])
 
@@ -107,7 +109,7 @@ def certify(
         )
         return finished(
             runner,
-            artifacts.Findings(held_out, statistics, None, None, exported, None, None),
+            artifacts.Findings(held_out, statistics, None, None, exported, None, None, doubts),
             name=located.name,
             max_error=max_error,
             warnings=[*warnings, *attempts.warnings(paid=True)],

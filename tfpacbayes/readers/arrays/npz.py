@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names
-from tfpacbayes.readers.annotations import Annotation, group_warnings
+from tfpacbayes.readers.annotations import MOST_IGNORED, Annotation, group_warnings
 from tfpacbayes.readers.arrays import npz_archive, npz_labels, streams
 from tfpacbayes.readers.arrays.npz_archive import StoredArray
 from tfpacbayes.readers.labels import skipped_rows_warnings
@@ -98,7 +99,7 @@ def _annotated(
     kept: NDArray[np.bool_] | None,
     options: Options,
 ) -> Examples:
-    """Adds the groups and the slices of the split that `label` is in."""
+    """Adds the groups, the slices and the ignored arrays of the split that `label` is in."""
     split_name = names.split_of(label.name)[0] or "train"
 
     def read(name: str, flag: str) -> Annotation:
@@ -115,7 +116,11 @@ def _annotated(
         for name in options.slices
     }
     groups = None if options.group is None else read(options.group, "--group").groups()
-    return dataclasses.replace(examples, groups=groups, slices=slices)
+    ignored = {}
+    for name in options.ignore[:MOST_IGNORED]:
+        with contextlib.suppress(DataError):  # An array may be left out because it cannot be read.
+            ignored[_title(splits["train"][_role(name)])] = read(name, "--ignore").ranks()
+    return dataclasses.replace(examples, groups=groups, slices=slices, ignored=ignored)
 
 
 def _by_split(path: Path, members: list[StoredArray]) -> dict[str, dict[str, StoredArray]]:

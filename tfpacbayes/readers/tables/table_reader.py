@@ -5,6 +5,7 @@ Nothing is fitted. Given the formats of the columns, a row's encoding depends on
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names, numeric_labels
-from tfpacbayes.readers.annotations import Annotation, group_warnings
+from tfpacbayes.readers.annotations import MOST_IGNORED, Annotation, group_warnings
 from tfpacbayes.readers.labels import NO_CLASSES, Classes, Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, table_warnings
@@ -35,6 +36,7 @@ class _Roles(NamedTuple):
     features: dict[int, bool | None]  # With their types, where those are given.
     group: int | None
     slices: list[int]
+    ignored: list[int]
 
 
 def read_table(table: Table, name: str, options: Options) -> Source:
@@ -135,12 +137,22 @@ def _require_rows(table: Table, row_count: int) -> None:
 def _annotated(table: Table, roles: _Roles, x: np.ndarray, y: np.ndarray) -> Examples:
     """The examples, with their groups and slices."""
     wanted = roles.slices if roles.group is None else [roles.group, *roles.slices]
-    found = {position: Annotation(table.describe_column(position)) for position in wanted}
+    found = _gathered(table, wanted)
+    groups = None if roles.group is None else found[roles.group].groups()
+    slices = {table.header[i]: found[i].slices() for i in roles.slices}
+    ignored = {}
+    with contextlib.suppress(DataError):  # A column may be left out because it cannot be read.
+        left_out = _gathered(table, roles.ignored[:MOST_IGNORED])
+        ignored = {table.header[i]: annotation.ranks() for i, annotation in left_out.items()}
+    return Examples(x, y, groups, slices, ignored)
+
+
+def _gathered(table: Table, positions: Sequence[int]) -> dict[int, Annotation]:
+    found = {position: Annotation(table.describe_column(position)) for position in positions}
     for rows, batch in table.batches(list(found)) if found else ():
         for annotation, part in zip(found.values(), batch, strict=True):
             annotation.add(part, rows)
-    groups = None if roles.group is None else found[roles.group].groups()
-    return Examples(x, y, groups, {table.header[i]: found[i].slices() for i in roles.slices})
+    return found
 
 
 def _without_unlabelled(table: Table, label: int, options: Options) -> tuple[Table, int]:
@@ -190,4 +202,4 @@ def _choose_columns(table: Table, options: Options) -> _Roles:
     if required is None:
         categorical |= table.declared_categorical
         types = {i: True if i in categorical else None for i in left if i not in (label, group)}
-    return _Roles(label, types, group, slices)
+    return _Roles(label, types, group, slices, sorted(i for i in ignored if i != group))

@@ -1,0 +1,87 @@
+"""Finds rows that are copies of each other once the columns that identify them are set aside."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.text import listed, quote
+from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
+from tfpacbayes.pipeline.checks.rows import Rows, numbered
+
+_MANY_COPIES = 0.05  # As for the copies that nothing hides.
+_FEWEST_ORIGINALS = 10
+_TRIALS = 7
+
+_Hashes = NDArray[np.uint64]
+
+
+class Copies(NamedTuple):
+    """The positions of the rows that remain without copies, and any warning about those."""
+
+    originals: NDArray[np.intp]
+    warning: str | None
+
+
+def find(rows: Rows, kinds: ColumnKinds) -> Copies:
+    """Takes equal rows for copies, unless the columns have so few values that they would meet."""
+    whole_rows = _hashes(rows, np.ones(len(rows.features), bool))
+    plain = _originals(rows, np.ones(len(rows.features), bool), whole_rows)
+    # Rows may be sorted by a column that was copied with them.
+    for aside in (kinds.unique | kinds.ordered, kinds.unique):
+        if aside.all() or not (aside.any() or rows.groups is not None):
+            continue
+        hashes = _hashes(rows, ~aside)
+        originals = _originals(rows, ~aside, hashes)
+        # Copies within a group are paid for already, and so are those that nothing hides.
+        accounted = whole_rows if rows.groups is None else _mixed(hashes + rows.groups.astype("u8"))
+        hidden = len(np.unique(accounted)) - len(originals)
+        if hidden >= _MANY_COPIES * len(rows):
+            return Copies(originals, _warning(rows, aside, hidden))
+    return Copies(plain, None)
+
+
+def _originals(rows: Rows, columns: NDArray[np.bool_], hashes: _Hashes) -> NDArray[np.intp]:
+    """The first of each set of equal rows, or all rows if those are equal by chance."""
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    if (counts > 1).sum() < _FEWEST_ORIGINALS:
+        return np.arange(len(rows))
+    # Where rows are equal by chance, many more are nearly equal. Beside true copies, few are.
+    distinct, random = rows.only(np.sort(firsts)), np.random.default_rng(0)
+    positions, nearly_equal = np.flatnonzero(columns), []
+    for _ in range(_TRIALS):
+        most = np.zeros_like(columns)
+        most[random.permutation(positions)[: 2 * len(positions) // 3]] = True
+        nearly_equal.append(1 - len(np.unique(_hashes(distinct, most))) / len(distinct))
+    by_chance = np.median(nearly_equal) >= (1 - len(firsts) / len(rows)) / 2
+    return np.arange(len(rows)) if by_chance else np.sort(firsts)
+
+
+def _hashes(rows: Rows, columns: NDArray[np.bool_]) -> _Hashes:
+    """Of each row's label, and its values in some columns."""
+    hashes = _mixed(numbered(rows.y).astype(np.uint64))
+    for index in np.flatnonzero(columns):
+        hashes = _mixed(hashes + rows.values[index].view(np.uint32))
+    return hashes
+
+
+def _mixed(words: _Hashes) -> _Hashes:
+    words = (words + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return words ^ (words >> np.uint64(29))
+
+
+def _warning(rows: Rows, aside: NDArray[np.bool_], hidden: int) -> str:
+    features = [rows.features[index] for index in np.flatnonzero(aside)]
+    found = f"{hidden / len(rows):.0%} of the rows are copies of others"
+    if rows.groups is not None:
+        found += f" with another {quote(rows.group_name or 'group')}"
+    if features:
+        found += f", apart from {listed((feature.name for feature in features), 5)}"
+    remedy = "Pass each original row once, without oversampling."
+    if rows.groups is None and len(features) <= 5 and all(f.has_flag for f in features):
+        flag = shlex.quote(",".join(feature.name for feature in features))
+        remedy += f" With --ignore={flag}, the copies are seen and not counted."
+    return f"{found}. Each is counted as new evidence, so the bound may be far too low. {remedy}"
