@@ -19,6 +19,7 @@ from tfpacbayes.certification.census import take_census
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.pipeline.components import with_share
 from tfpacbayes.pipeline.recipes.methods import SHARES
+from tfpacbayes.training.learners import forecasts
 from tfpacbayes.training.learners.learning_curve import grow_training_side
 from tfpacbayes.training.priors.training_side import TrainingSide
 
@@ -53,7 +54,8 @@ class Run:
 
         def validated(size):
             x, y = side.take(size)
-            return mistakes((2 * y[::2] - 1) @ x[::2], x[1::2], y[1::2]) / len(y[1::2])
+            wrong = mistakes((2 * y[::2] - 1) @ x[::2], x[1::2], y[1::2])
+            return forecasts.Binomial(wrong / len(y[1::2]))
 
         grow_training_side(side, validated, delta=DELTA)
         x, y = side.take(side.size)

@@ -6,14 +6,16 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.training.learners.aim import Aim
 from tfpacbayes.training.learners.tables import linear
 from tfpacbayes.training.learners.tables.blend import fit_blend
 from tfpacbayes.training.learners.tables.boosting import fit_boosting
+from tfpacbayes.training.learners.tables.class_problem import ClassProblem
 from tfpacbayes.training.learners.tables.features import Features
 from tfpacbayes.training.learners.tables.kernel import fit_kernel
 from tfpacbayes.training.learners.tables.networks import fit_networks
 from tfpacbayes.training.learners.tables.perceptron import Perceptron, Settings, Weights
-from tfpacbayes.training.learners.tables.problem import Fold, Problem
+from tfpacbayes.training.learners.tables.problem import Fold
 
 COLUMNS = [Column("constant", False), Column("a", False), Column("b", False), Column("c", True)]
 
@@ -33,7 +35,7 @@ def table(rows, classes):
 @pytest.mark.parametrize("fit", [linear.fit_linear, fit_kernel, fit_networks, fit_boosting])
 def test_the_layers_give_the_scores_that_were_validated(fit, classes):
     x, y = table(80, classes)
-    problem = Problem(Features(x, COLUMNS), y, seed=0, rough=True)
+    problem = ClassProblem(Features(x, COLUMNS), y, classes=classes, aim=Aim(), seed=0, rough=True)
     # With one fold that trains on every row, the validated model is the one that is attached.
     problem.folds = [Fold(np.arange(80), np.arange(80))]
     member = fit(problem)
@@ -46,7 +48,7 @@ def test_the_layers_give_the_scores_that_were_validated(fit, classes):
 def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(60, 500)).astype(np.float32), rng.integers(2, size=60)
-    member = fit_kernel(Problem(Features(x, None), y, seed=0))
+    member = fit_kernel(ClassProblem(Features(x, None), y, classes=2, aim=Aim(), seed=0))
     assert np.mean(member.scores.argmax(axis=1) != y) > 0.3
 
 
@@ -54,8 +56,9 @@ def test_logistic_regression_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=200)
     x = rng.normal(y[:, None], size=(200, 4)).astype(np.float32)
-    weights = linear._solve(x, np.eye(3, dtype=np.float32)[y], 4.0, np.zeros((5, 3), np.float32))
-    expected = LogisticRegression(C=1 / 4).fit(x, y).predict_proba(x)
+    counts, start = rng.uniform(0, 2, 200).astype(np.float32), np.zeros((5, 3), np.float32)
+    weights = linear._logistic(x, np.eye(3, dtype=np.float32)[y], counts, 4.0, start)
+    expected = LogisticRegression(C=1 / 4).fit(x, y, counts).predict_proba(x)
     np.testing.assert_allclose(softmax(x @ weights[:-1] + weights[-1], 1), expected, atol=0.02)
 
 

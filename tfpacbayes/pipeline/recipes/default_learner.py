@@ -6,8 +6,11 @@ import dataclasses
 
 import tf_keras
 
+from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import NamedShapes
 from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.pipeline.recipes.design_data import recognise
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
@@ -19,6 +22,8 @@ from tfpacbayes.training.learners.tables.learn import learn_table
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 _EXAMPLES_TO_RECOGNISE = 1000
+# The default convolutions were tried on the same data as the wavelets, in fewer forms than this.
+_CONVOLUTION_DESIGNS = 16
 
 
 def learn(
@@ -31,6 +36,9 @@ def learn(
             side,
             own.network(source),
             public_weights=own.public_weights,
+            regression=source.classes == NO_CLASSES,
+            aim=job.aim,
+            delta=delta,
             trials=trials,
             seed=job.seed,
             folder=job.folder / "learner",
@@ -45,6 +53,7 @@ def learn(
             classes=source.classes,
             wavelets_are_free=not _is_design_data(side, source),
             delta=delta,
+            aim=job.aim,
             trials=trials,
             seed=job.seed,
             folder=job.folder / "learner",
@@ -56,12 +65,27 @@ def learn(
         columns=source.columns,
         classes=source.classes,
         delta=delta,
+        aim=job.aim,
         trials=trials,
         seed=job.seed,
     )
     if source.inputs is None:
         return learned
     return Learned(_with_inputs(learned.network, source.inputs), learned.trials, learned.history)
+
+
+def designs_of(built: Blueprint, source: Source, *, is_own: bool) -> int:
+    """How many candidates a learned network costs, for what was designed on this data.
+
+    The learner was chosen by a look at the training side, and this looks at all rows. If only one
+    of the two recognises design data, it is believed.
+    """
+    kinds = {spec.kind for spec in built.layers}
+    recognised = recognise(source) is not None
+    if recognised and "Wavelets" in kinds:
+        return WAVELET_DESIGNS
+    # A default learner has convolutions only if it recognised the training side.
+    return _CONVOLUTION_DESIGNS if not is_own and (recognised or "Conv2D" in kinds) else 1
 
 
 def _is_design_data(side: TrainingSide, source: Source) -> bool:

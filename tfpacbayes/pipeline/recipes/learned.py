@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.priors import Gaussian
-from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.artifacts import LEARNER
-from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
 from tfpacbayes.pipeline.runner import FORMAT_VERSION
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
 
 # It was set before any data was seen, and is never searched, so it costs nothing.
 _PRIOR = Gaussian(0.003)
-# The default convolutions were tried on the same data as the wavelets, in fewer forms than this.
-_CONVOLUTION_DESIGNS = 16
 _LEARNING_RATE = 1e-4
 _MAX_EPOCHS = 10
 # Large data sets get fewer epochs and larger batches.
@@ -51,24 +47,27 @@ class LearnedRecipe(Recipe):
     delta: float = 0.05
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
-        from tfpacbayes.data.sample import Sample
+        from tfpacbayes.data.groups import group_ids
+        from tfpacbayes.data.sample import NO_CLASSES, Sample
         from tfpacbayes.graph.tracing import trace
-        from tfpacbayes.pipeline.recipes.default_learner import learn
+        from tfpacbayes.pipeline.recipes.default_learner import designs_of, learn
         from tfpacbayes.seeds import derive_seed
         from tfpacbayes.training.convert import make_bayesian
         from tfpacbayes.training.priors.training_side import TrainingSide
 
-        x, y = job.source.train.x, job.source.train.y
-        sample = Sample(x, y, input_shape=x.shape[1:], classes=job.source.classes)
+        train, classes = job.source.train, job.source.classes
+        x, y, groups = train.x, train.y, None if train.groups is None else group_ids(train.groups)
+        sample = Sample(x, y, input_shape=x.shape[1:], classes=classes, groups=groups)
         side = TrainingSide(sample, len(y), derive_seed(job.seed, "split"))
         learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
         storage.write_record(job.folder / LEARNER, found, version=FORMAT_VERSION)
         public_weights = self.own.public_weights if self.own else False
         split = side.split(job.natural_duplicates)
-        return make_bayesian(
-            trace(learned.network), _PRIOR, "local", job.seed, public_weights, split
-        )
+        traced = trace(learned.network, regression=classes == NO_CLASSES)
+        model = make_bayesian(traced, _PRIOR, "local", job.seed, public_weights, split)
+        model.candidates = designs_of(traced.blueprint, job.source, is_own=bool(self.own))
+        return model
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
         from tf_keras import optimizers
@@ -83,14 +82,6 @@ class LearnedRecipe(Recipe):
             "epochs": epochs,
             "batch_size": batch_size,
         }
-
-    def candidates(self, source: Source) -> int:
-        designs = wavelet_designs(source)
-        if designs == 1:
-            return 1
-        if self.own is None:  # On this data, the default learner does without wavelets.
-            return _CONVOLUTION_DESIGNS
-        return designs if self.own.has_wavelets() else 1
 
     def certify(
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any

@@ -14,6 +14,7 @@ from tfpacbayes.code_identity import identity
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.pipeline.artifacts import Examples
+from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -34,6 +35,7 @@ class Job:
         natural_duplicates: For `learn_prior`.
         seed: For `convert` and `learn_prior`.
         verbose: For `learn_prior`.
+        aim: What will be certified, which a learner may train for.
     """
 
     source: Source
@@ -42,6 +44,7 @@ class Job:
     natural_duplicates: bool
     seed: int
     verbose: int
+    aim: Aim = OVERALL_ERROR
 
 
 class Recipe:

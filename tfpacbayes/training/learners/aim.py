@@ -22,3 +22,6 @@ class Aim:
     abstains: bool = False
     tolerance: float | None = None
     miss_share: float = 0.1
+
+
+OVERALL_ERROR = Aim()

@@ -12,6 +12,7 @@ from tf_keras import layers
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.layers.wavelets import TfKerasWavelets
 from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.learners.values import Units
 
 ImageShape = tuple[int, int, int]
 # Larger images are averaged down to these sides, which caps the time for each.
@@ -101,13 +102,18 @@ def convolutional(
 
 
 def assembled(
-    input_shape: tuple[int, ...], front: tf_keras.Sequential, body: tf_keras.Sequential
+    input_shape: tuple[int, ...],
+    front: tf_keras.Sequential,
+    body: tf_keras.Sequential,
+    units: Units | None,
 ) -> tf_keras.Sequential:
-    """The whole network on raw inputs, without dropout, and frozen up to its last layer."""
+    """The whole network on raw inputs, without dropout, and frozen but for its last Dense."""
     stack = [layers.Reshape(front.input_shape[1:]), *front.layers]
     stack += [layer for layer in body.layers if not isinstance(layer, layers.Dropout)]
     for layer in stack[:-1]:
         layer.trainable = False
+    if units:
+        stack.append(units.restoring_layer())
     return tf_keras.Sequential([tf_keras.Input(input_shape), *stack])
 
 
@@ -123,9 +129,10 @@ def _normalised_relu() -> list[layers.Layer]:
 
 
 def _head(classes: int, settings: Settings, seed: int) -> list[layers.Layer]:
+    """Logits, or one value if there are no classes."""
     return [
         layers.Dropout(settings.dropout, seed=derive_seed(seed, "dropout")),
-        layers.Dense(classes, kernel_initializer=_initializer(seed, "logits")),
+        layers.Dense(classes or 1, kernel_initializer=_initializer(seed, "logits")),
     ]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,24 @@ import tf_keras
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 
-from tfpacbayes.data.sample import Inputs, Labels
+from tfpacbayes.data.sample import NO_CLASSES, Labels
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.learners import image_networks as networks
+from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
+from tfpacbayes.training.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.training.learners.image_augmentation import keeps_labels, mirrored, shifted
 from tfpacbayes.training.learners.image_networks import ImageShape, Settings
-from tfpacbayes.training.learners.image_training import Features, Task, outputs, train
+from tfpacbayes.training.learners.image_training import (
+    Features,
+    Task,
+    outputs,
+    smoothed_counts,
+    train,
+)
 from tfpacbayes.training.learners.learned import Learned, Trial
-from tfpacbayes.training.learners.learning_curve import grow_training_side
+from tfpacbayes.training.learners.learning_curve import size_training_side, size_without_a_curve
+from tfpacbayes.training.learners.taken import Indices, Taken, equal_weights, hold_out, part, take
+from tfpacbayes.training.learners.values import Units, tolerance_for
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 # A learning curve of convolutions would cost as much as training them, and the best share is
@@ -42,7 +53,9 @@ _ROWS_FOR_THE_SCALE = 200
 _VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 20
 _FOLDS = 4
+_SHARE_OF_MISSES_THAT_COUNT = 0.25
 _ENOUGH_TO_VALIDATE = 1000
+_SMALLEST_PROBABILITY = 1e-4
 _RIDGE = 0.1  # In units of a row's squared length.
 _SEARCHED = [
     Settings(width, rate, dropout)
@@ -63,8 +76,9 @@ def learn_images(
     folder: Path,
     verbose: int,
     wavelets_are_free: bool,
+    aim: Aim = OVERALL_ERROR,
 ) -> Learned:
-    """Trains a classifier of images. Every choice is made on the rows that it takes from `side`.
+    """Trains a network on images. Every choice is made on the rows that it takes from `side`.
 
     ```python
     learned = learn_images(
@@ -78,7 +92,7 @@ def learn_images(
         input_shape: The shape of one example as it is stored.
         image_shape: Its height, width and channels.
         value_range: The largest value that the format allows, if that is known.
-        classes: The number of classes.
+        classes: The number of classes, or `NO_CLASSES` if the labels are values.
         delta: The probability that the bound may fail, which helps to size the training side.
         trials: How many settings to compare on a shorter training, of 18; 0 takes the usual ones.
         seed: Fixes the initial weights, the batches and the augmentation.
@@ -86,38 +100,59 @@ def learn_images(
         verbose: As for Keras's `fit`.
         wavelets_are_free: Whether `Wavelets` was designed without this data. If not, the network
             has none, so that its certificate never has to pay for them.
+        aim: What will be certified.
 
     Returns:
-        A network from raw inputs to logits, in which only the last Dense layer is trainable.
+        A network from raw inputs to logits or a value. Only its last Dense layer is trainable.
     """
-    most = max(1, min(side.largest, _MOST_VALUES_TAKEN // math.prod(image_shape)))
+    most = _MOST_VALUES_TAKEN // math.prod(image_shape)
     curve: dict[str, list[float]] = {}
     if wavelets_are_free:
         front = networks.wavelet_front(image_shape)
-        task, curve = _on_wavelets(side, front, classes, delta, most)
+        task, curve = _on_wavelets(side, front, classes, aim, delta=delta, most=most, seed=seed)
     else:
-        planned = min(most, math.ceil(_SHARE_FOR_CONVOLUTIONS * side.total))
+        usual = min(most, math.ceil(_SHARE_FOR_CONVOLUTIONS * side.total))
+        regression = classes == NO_CLASSES
+        planned = size_without_a_curve(side, usual, aim=aim, regression=regression, delta=delta)
         first, _ = side.take(min(planned, _ROWS_FOR_THE_SCALE))
         front = networks.pixel_front(first.reshape(-1, *image_shape), value_range)
-        task = _on_pixels(side, front, classes, planned)
+        task = _on_pixels(side, front, classes, planned, most=most, seed=seed)
+    units = None
+    if classes == NO_CLASSES:
+        units = Units.of(task.labels)
+        task = dataclasses.replace(task, labels=units.standardise(task.labels))
+    if not wavelets_are_free:
         task = _with_safe_augmentation(task, folder / "pilot", seed)
-    settings, tried = _search(task, trials, folder, seed)
+    settings, tried = _search(task, trials, aim, units, folder, seed)
     checkpoints = folder / f"network-{_SEARCHED.index(settings)}"
     body, history = train(task, settings, checkpoints, seed=seed, verbose=verbose)
-    return Learned(networks.assembled(input_shape, front, body), tried, {**curve, **history})
+    if aim.balanced:
+        body.layers[-1].bias.assign_add(balancing_shift(smoothed_counts(task)))
+    network = networks.assembled(input_shape, front, body, units)
+    return Learned(network, tried, {**curve, **history})
 
 
-def _on_pixels(side: TrainingSide, front: tf_keras.Sequential, classes: int, rows: int) -> Task:
+def _on_pixels(
+    side: TrainingSide,
+    front: tf_keras.Sequential,
+    classes: int,
+    planned: int,
+    *,
+    most: int,
+    seed: int,
+) -> Task:
     _, height, width, channels = front.output_shape
-    x, labels = side.take(min(rows, _MOST_VALUES_KEPT // (height * width * channels)))
+    most = min(most, _MOST_VALUES_KEPT // (height * width * channels))
+    taken = take(side, min(planned, most), most_rows=most, seed=seed)
     pixels_to_see = _GREY_PIXELS_TO_SEE if channels == 1 else _COLOUR_PIXELS_TO_SEE
     return Task(
         make_body=networks.convolutional,
         learning_rate=5e-3,
         examples_to_see=pixels_to_see // (height * width),
         classes=classes,
-        features=outputs(front, x.reshape(-1, *front.input_shape[1:])),
-        labels=labels,
+        features=outputs(front, taken.x.reshape(-1, *front.input_shape[1:])),
+        labels=taken.y,
+        groups=taken.groups,
     )
 
 
@@ -126,49 +161,59 @@ def _with_safe_augmentation(task: Task, folder: Path, seed: int) -> Task:
     rows = min(len(task.labels), _ROWS_FOR_A_PILOT)
     if rows < _FEWEST_TO_VALIDATE:
         return task
-    end = round((1 - _VALIDATION_SHARE) * rows)
-    short = dataclasses.replace(task.shortened(end, _PILOT_LENGTH), shifts=True)
+    kept, held = _hold_out(task, rows)
+    short = dataclasses.replace(task.shortened(kept, _PILOT_LENGTH), shifts=True)
     pilot, _ = train(short, Settings(), folder, seed=seed)
-    images, labels = task.features[end:rows], task.labels[end:rows]
+    images = task.features[held]
     moved = shifted(images, np.random.default_rng(derive_seed(seed, "validation")))
-    wrong = _mistakes(pilot, images, labels)
-    may_mirror = keeps_labels(wrong, _mistakes(pilot, mirrored(images), labels))
+    views = [outputs(pilot, view) for view in (images, mirrored(images), moved)]
+    wrong, wrong_if_mirrored, wrong_if_moved = _mistakes(views, task.labels[held], task.classes)
     return dataclasses.replace(
         task,
-        shifts=keeps_labels(wrong, _mistakes(pilot, moved, labels)),
-        mirror_images=mirrored(task.features) if may_mirror else None,
+        shifts=keeps_labels(wrong, wrong_if_moved),
+        mirror_images=mirrored(task.features) if keeps_labels(wrong, wrong_if_mirrored) else None,
     )
 
 
 def _on_wavelets(
-    side: TrainingSide, front: tf_keras.Sequential, classes: int, delta: float, most: int
+    side: TrainingSide,
+    front: tf_keras.Sequential,
+    classes: int,
+    aim: Aim,
+    *,
+    delta: float,
+    most: int,
+    seed: int,
 ) -> tuple[Task, dict[str, list[float]]]:
-    """The task and its learning curve. A linear classifier sizes it and judges mirror images."""
+    """The task and its learning curve. A linear model sizes it and judges mirror images."""
     image_shape, width = front.input_shape[1:], front.output_shape[1]
+    most = max(1, min(most, _MOST_VALUES_KEPT // width))
     features: Features = np.empty((0, width), np.float16)
 
-    def take(rows: int) -> tuple[Inputs, Labels]:
+    def take_images(units: int) -> Taken:
         """Takes the rows, and adds the features of the new ones."""
         nonlocal features
-        x, labels = side.take(rows)
-        images = x.reshape(-1, *image_shape)
-        features = np.concatenate([features, outputs(front, images[len(features) :])])
-        return images, labels
+        taken = take(side, units, most_rows=most, seed=seed)
+        images = taken.x.reshape(-1, *image_shape)
+        known = 0 if side.grouped else len(features)  # The rows of groups are shuffled anew.
+        features = np.concatenate([features[:known], outputs(front, images[known:])])
+        return dataclasses.replace(taken, x=images)
 
-    def estimate_error(rows: int) -> float:
-        _, labels = take(rows)
-        (wrong,) = _linear_mistakes([features[:rows]], labels, classes)
-        return float(wrong.mean())
+    def guess(units: int) -> Guesses:
+        taken = take_images(units)
+        rows, (found,) = _linear_outputs([features], taken.y, taken.groups, classes)
+        return Guesses(found, taken.y[rows], part(taken.groups, rows))
 
-    most = min(most, _MOST_VALUES_KEPT // width)
-    curve = grow_training_side(side, estimate_error, delta=delta, most=most)
-    images, labels = take(side.size)
+    regression = classes == NO_CLASSES
+    curve = size_training_side(side, guess, aim=aim, regression=regression, delta=delta, most=most)
+    taken = take_images(side.size)
     mirror_images = None
-    if len(labels) >= _FEWEST_TO_VALIDATE:
+    if len(taken.y) >= _FEWEST_TO_VALIDATE:
         some = slice(_ROWS_FOR_A_PILOT)
-        views = [features[some], outputs(front, mirrored(images[some]))]
-        if keeps_labels(*_linear_mistakes(views, labels[some], classes)):
-            others = outputs(front, mirrored(images[_ROWS_FOR_A_PILOT:]))
+        views = [features[some], outputs(front, mirrored(taken.x[some]))]
+        rows, found = _linear_outputs(views, taken.y[some], part(taken.groups, some), classes)
+        if keeps_labels(*_mistakes(found, taken.y[rows], classes)):
+            others = outputs(front, mirrored(taken.x[_ROWS_FOR_A_PILOT:]))
             mirror_images = np.concatenate([views[1], others])
     task = Task(
         make_body=networks.perceptron,
@@ -176,44 +221,71 @@ def _on_wavelets(
         examples_to_see=_WAVELET_EXAMPLES_TO_SEE,
         classes=classes,
         features=features,
-        labels=labels,
+        labels=taken.y,
+        groups=taken.groups,
         mirror_images=mirror_images,
     )
     return task, curve
 
 
-def _linear_mistakes(views: list[Features], labels: Labels, classes: int) -> NDArray[np.bool_]:
-    """[view, validated row]: the cross-validated mistakes of ridge regression on the first view."""
-    wrong = np.empty((len(views), 0), bool)
-    targets = np.equal.outer(labels, np.arange(classes)).astype(np.float32)
-    for fold in range(_FOLDS):
-        held = np.arange(len(labels)) % _FOLDS == fold
+def _linear_outputs(
+    views: list[Features], labels: Labels, groups: Indices | None, classes: int
+) -> tuple[Indices, list[NDArray[np.float64]]]:
+    """Cross-validates ridge regression on the first view: some rows, and their outputs in each."""
+    if classes == NO_CLASSES:
+        units = Units.of(labels)
+        targets = units.standardise(units.tame(labels))[:, None]
+    else:
+        targets = np.equal.outer(labels, np.arange(classes)).astype(np.float32)
+    folds = (np.arange(len(labels)) if groups is None or np.ptp(groups) == 0 else groups) % _FOLDS
+    rows, parts = np.empty(0, np.int64), []
+    for fold in np.unique(folds):
+        held = folds == fold
         ridge = Ridge(alpha=_RIDGE * views[0].shape[1])
-        ridge.fit(views[0][~held].astype(np.float32), targets[~held])
-        guesses = [ridge.predict(view[held].astype(np.float32)).argmax(axis=1) for view in views]
-        wrong = np.concatenate([wrong, np.array(guesses) != labels[held]], axis=1)
-        if wrong.shape[1] >= _ENOUGH_TO_VALIDATE:
+        weights = equal_weights(part(groups, np.flatnonzero(~held)))
+        ridge.fit(views[0][~held].astype(np.float32), targets[~held], weights)
+        parts.append([ridge.predict(view[held].astype(np.float32)) for view in views])
+        rows = np.append(rows, np.flatnonzero(held))
+        if len(rows) >= _ENOUGH_TO_VALIDATE and groups is None:
             break
-    return wrong
+    found = np.concatenate(parts, axis=1, dtype=float).reshape(len(views), len(rows), -1)
+    if classes == NO_CLASSES:
+        return rows, list(units.restore(found))
+    return rows, list(np.log(found.clip(min=_SMALLEST_PROBABILITY)))
 
 
-def _search(task: Task, trials: int, folder: Path, seed: int) -> tuple[Settings, list[Trial]]:
-    """The settings that err least on the last rows, after a short training on the others."""
+def _search(
+    task: Task, trials: int, aim: Aim, units: Units | None, folder: Path, seed: int
+) -> tuple[Settings, list[Trial]]:
+    """The settings that err least on held-out rows, after a short training on the others."""
     if not trials or len(task.labels) < _FEWEST_TO_VALIDATE:
         return Settings(), []
-    end = round((1 - _VALIDATION_SHARE) * len(task.labels))
-    short = task.shortened(end, _TRIAL_LENGTH)
-    tried: list[Trial] = []
+    kept, held = _hold_out(task, len(task.labels))
+    short = task.shortened(kept, _TRIAL_LENGTH)
+    guesses = []
     for index, settings in enumerate(_SEARCHED[:trials]):
         body, _ = train(short, settings, folder / f"trial-{index}", seed=seed)
-        error = float(_mistakes(body, task.features[end:], task.labels[end:]).mean())
-        values = dataclasses.asdict(settings)
-        tried.append({"id": str(index), "values": values, "error": error, "failure": None})
-    best = int(np.argmin([trial["error"] for trial in tried]))
-    return _SEARCHED[best], tried
+        found, labels = outputs(body, task.features[held]), task.labels[held]
+        if units:
+            found, labels = units.restore(found), units.restore(labels)
+        guesses.append(Guesses(found, labels, part(task.groups, held)))
+    errors = comparable_errors(guesses, aim, regression=bool(units))
+    tried = [
+        Trial(id=str(index), values=dataclasses.asdict(_SEARCHED[index]), error=error, failure=None)
+        for index, error in enumerate(errors)
+    ]
+    return _SEARCHED[int(np.argmin(errors))], tried
+
+
+def _hold_out(task: Task, rows: int) -> tuple[Indices, Indices]:
+    return hold_out(rows, round((1 - _VALIDATION_SHARE) * rows), task.groups)
 
 
 def _mistakes(
-    body: tf_keras.Sequential, features: NDArray[np.floating], labels: Labels
-) -> NDArray[np.bool_]:
-    return outputs(body, features).argmax(axis=1) != labels
+    views: Sequence[NDArray[np.floating]], labels: Labels, classes: int
+) -> list[NDArray[np.bool_]]:
+    """For the outputs on each view of some images. A miss is judged by those on the first."""
+    if classes != NO_CLASSES:
+        return [view.argmax(axis=1) != labels for view in views]
+    misses = [np.abs(view[:, 0] - labels) for view in views]
+    return [each > tolerance_for(misses[0], _SHARE_OF_MISSES_THAT_COUNT) for each in misses]

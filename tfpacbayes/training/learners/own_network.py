@@ -7,9 +7,9 @@ import math
 from pathlib import Path
 
 import numpy as np
+import tf_keras
 
 from tfpacbayes.data.fingerprints import digest, fingerprints
-from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import heads
 from tfpacbayes.graph.keras_types import KerasModel
@@ -17,7 +17,12 @@ from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.convert import checked_trace
+from tfpacbayes.training.learners.aim import Aim
+from tfpacbayes.training.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.training.learners.learned import Learned, Trial
+from tfpacbayes.training.learners.learning_curve import size_without_a_curve
+from tfpacbayes.training.learners.taken import Taken, gather, hold_out, part, take
+from tfpacbayes.training.learners.values import Units
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import TrainingSide
 
@@ -29,6 +34,7 @@ _MAX_EPOCHS = 30
 _EXAMPLES_SEEN = 600_000
 _SMALL_DATA = 10_000
 _LEARNING_RATE = 3e-3
+_SMALLEST_PROBABILITY = 1e-38
 
 
 def learn_own_network(
@@ -36,6 +42,9 @@ def learn_own_network(
     net: KerasModel,
     *,
     public_weights: PublicWeights,
+    regression: bool,
+    aim: Aim,
+    delta: float,
     trials: int,
     seed: int,
     folder: Path,
@@ -47,16 +56,25 @@ def learn_own_network(
         side: The examples.
         net: An ordinary network of allowed layers.
         public_weights: Declares that its weights owe nothing to this data.
+        regression: Whether the labels are values.
+        aim: What will be certified.
+        delta: The probability that the bound may fail, which helps to size the training side.
         trials: How many other learning rates and batch sizes to compare with the usual ones.
         seed: Fixes the initialisation, the order of the batches and the search.
         folder: For checkpoints.
         verbose: As for Keras's `fit`.
     """
     source = checked_trace(net, public_weights, learns_prior=True)
-    x, y = side.take(max(1, min(round(_SHARE * side.total), side.largest)))
+    share = round(_SHARE * side.total)
+    size = size_without_a_curve(side, share, aim=aim, regression=regression, delta=delta)
+    taken = take(side, size, most_rows=_EXAMPLES_SEEN, seed=seed)
+    if regression:
+        taken = dataclasses.replace(taken, y=Units.of(taken.y).tame(taken.y))
+    x, y = taken.x, taken.y
+    rows = len(y) / _SHARE if side.grouped else side.total
     usual = PlainTraining(
         epochs=min(_MAX_EPOCHS, math.ceil(_EXAMPLES_SEEN / len(y))),
-        batch_size=32 if side.total < _SMALL_DATA else 128,
+        batch_size=32 if rows < _SMALL_DATA else 128,
         learning_rate=_LEARNING_RATE,
         public_weights=public_weights,
         seed=seed,
@@ -65,11 +83,24 @@ def learn_own_network(
     settings = [usual, *_others(usual, trials)]
     tried: list[Trial] = []
     if trials:
-        for number, training in enumerate(settings):
-            tried.append(_trial(number, training, source, x, y, folder, examples))
+        tried = _search(settings, source, taken, aim, folder, examples)
         usual = settings[int(np.argmin([trial["error"] for trial in tried]))]
     chosen = dataclasses.replace(usual, verbose=verbose)
-    return Learned(chosen.trained_copy(source, x, y, folder / "network", examples), tried)
+    network = chosen.trained_copy(source, x, y, folder / "network", examples)
+    if aim.balanced:
+        _balance(network, source, np.bincount(y, minlength=source.classes))
+    return Learned(network, tried)
+
+
+def _balance(network: tf_keras.Model, source: Trace, counts: np.ndarray) -> None:
+    """Makes all classes equally likely, if a trainable bias gives the logits."""
+    shift = balancing_shift(counts)
+    if network.output_shape[1] == 1:
+        shift = shift[1:] - shift[0]
+    specs = [spec for spec in source.blueprint.layers if network.get_layer(spec.name).weights]
+    last = network.get_layer(specs[-1].name)
+    if specs[-1].kind == "Dense" and last.trainable and last.use_bias and last.units == len(shift):
+        last.bias.assign_add(shift)
 
 
 def _others(usual: PlainTraining, count: int) -> list[PlainTraining]:
@@ -84,22 +115,34 @@ def _others(usual: PlainTraining, count: int) -> list[PlainTraining]:
     ]
 
 
-def _trial(
-    number: int,
-    training: PlainTraining,
+def _search(
+    settings: list[PlainTraining],
     source: Trace,
-    x: Inputs,
-    y: Labels,
+    taken: Taken,
+    aim: Aim,
     folder: Path,
     examples: str,
-) -> Trial:
-    values = {"learning_rate": training.learning_rate, "batch_size": training.batch_size}
-    trial: Trial = {"id": str(number), "values": {**values}, "error": 1.0, "failure": None}
-    cut = max(1, int((1 - _VALIDATION_SHARE) * len(y)))
-    try:
-        copy = training.trained_copy(source, x[:cut], y[:cut], folder / f"trial_{number}", examples)
-    except DivergedError as error:
-        return {**trial, "failure": str(error)}
-    outputs = copy.predict(x[cut:], batch_size=256, verbose=0)
-    right = np.asarray(heads.predicted_labels(outputs, source.blueprint.head)) == y[cut:]
-    return {**trial, "error": float(1 - right.mean())}
+) -> list[Trial]:
+    """Trains with each of the settings on most of the rows, and validates on the others."""
+    cut = max(1, int((1 - _VALIDATION_SHARE) * len(taken.y)))
+    kept, held = hold_out(len(taken.y), cut, taken.groups)
+    x, y = gather(taken.x, kept), taken.y[kept]
+    tried: list[Trial] = []
+    guesses: list[Guesses] = []
+    for number, training in enumerate(settings):
+        values = {"learning_rate": training.learning_rate, "batch_size": training.batch_size}
+        tried.append({"id": str(number), "values": {**values}, "error": 1.0, "failure": None})
+        try:
+            copy = training.trained_copy(source, x, y, folder / f"trial_{number}", examples)
+        except DivergedError as error:
+            tried[-1]["failure"] = str(error)
+            continue
+        outputs = copy.predict(gather(taken.x, held), batch_size=256, verbose=0)
+        if not source.blueprint.regression:
+            probabilities = heads.probabilities(outputs, source.blueprint.head)
+            outputs = np.log(np.asarray(probabilities, float) + _SMALLEST_PROBABILITY)
+        guesses.append(Guesses(outputs, taken.y[held], part(taken.groups, held)))
+    errors = comparable_errors(guesses, aim, regression=source.blueprint.regression)
+    for trial, found in zip([one for one in tried if not one["failure"]], errors, strict=True):
+        trial["error"] = found
+    return tried

@@ -9,7 +9,7 @@ import numpy as np
 import sklearn
 import tensorflow as tf
 from numpy.typing import NDArray
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from tfpacbayes.layers.tables.keras_layers import TfKerasTrees
 from tfpacbayes.training.learners.tables.features import Floats, Indices, frozen_dense
@@ -18,16 +18,20 @@ from tfpacbayes.training.learners.tables.problem import Member, Problem
 _FEWEST_ROWS = 50
 _MOST_TREES = 1800  # In all folds. Every prediction walks them all.
 _FEWEST_ROUNDS = 30
+_FEWEST_TREES, _FEWEST_TREES_FOR_VALUES = 150, 300
 _MOST_FEATURES = 100
 _MOST_WORK = 8e9  # Trees × rows × features, in one fold.
 _DEEPEST = 10
+_PATIENCE, _PATIENCE_FOR_VALUES = 12, 25
 _ABSENT_SCORE = -10.0
+
+_Model = HistGradientBoostingClassifier | HistGradientBoostingRegressor
 
 
 class _Booster(NamedTuple):
     """A fitted model, which reads the features at these positions."""
 
-    model: HistGradientBoostingClassifier
+    model: _Model
     features: Indices
 
 
@@ -46,37 +50,61 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
     settings = _settings(problem, rng)
     if settings is None:
         return None
+    kind = HistGradientBoostingRegressor if problem.regression else HistGradientBoostingClassifier
+    bins = 63 if problem.rows < 2000 else 255
+    binned = raw if problem.weights is None else _rounded(raw, bins)
     boosters, parts = [], []
     for index, fold in enumerate(problem.folds):
-        known = fold.validation[np.isin(labels[fold.validation], labels[fold.train])]
+        known = fold.validation
+        if not problem.regression:
+            known = known[np.isin(labels[known], labels[fold.train])]
         if np.ptp(labels[fold.train]) == 0 or len(known) == 0:
             return None
         features = np.arange(raw.shape[1])
         if len(features) > _MOST_FEATURES:
-            features = np.argsort(-problem.relevance[index], kind="stable")[:_MOST_FEATURES]
-        x = raw[:, features]
-        model = HistGradientBoostingClassifier(
+            relevance = np.bincount(problem.features.sources, problem.relevance[index])
+            features = np.argsort(-relevance, kind="stable")[:_MOST_FEATURES]
+        x = binned[:, features]
+        model = kind(
             **settings,
             max_depth=_DEEPEST,
-            max_bins=63 if problem.rows < 2000 else 255,
+            max_bins=bins,
             early_stopping=True,
-            n_iter_no_change=12,
+            n_iter_no_change=_PATIENCE_FOR_VALUES if problem.regression else _PATIENCE,
             random_state=(problem.seed + index) % 2**32,
         )
-        model.fit(x[fold.train], labels[fold.train], X_val=x[known], y_val=labels[known])
+        model.fit(
+            x[fold.train],
+            labels[fold.train],
+            problem.weights_of(fold.train),
+            X_val=x[known],
+            y_val=labels[known],
+            sample_weight_val=problem.weights_of(known),
+        )
         boosters.append(_Booster(model, features))
-        parts.append(_scores(boosters[-1], raw[fold.validation], problem.classes))
+        parts.append(_scores(boosters[-1], raw[fold.validation], problem.outputs))
     return Member(dict(settings), np.concatenate(parts), lambda: _attach(boosters, problem))
 
 
+def _rounded(raw: Floats, bins: int) -> Floats:
+    """Each feature at the nearest of so many values: scikit-learn bins weighted rows slowly."""
+    rounded = raw.copy()
+    for column in rounded.T:
+        if len(np.unique(column)) > bins:
+            values = np.unique(np.quantile(column, np.linspace(0, 1, bins), method="nearest"))
+            column[:] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, column)]
+    return rounded
+
+
 def _settings(problem: Problem, rng: np.random.Generator | None) -> dict[str, float] | None:
-    trees_in_a_round = 1 if problem.classes == 2 else problem.classes
+    trees_in_a_round = 1 if problem.outputs == 2 else problem.outputs
     most_trees = _MOST_TREES // max(3, len(problem.folds))
     if problem.rows < _FEWEST_ROWS or _FEWEST_ROUNDS * trees_in_a_round > most_trees:
         return None
     # Besides its features, a row costs about as much as 30 more.
     tree_work = problem.rows * (min(problem.features.raw.shape[1], _MOST_FEATURES) + 30)
-    trees = min(max(150, problem.rows / 6), most_trees, _MOST_WORK / tree_work)
+    fewest = _FEWEST_TREES_FOR_VALUES if problem.regression else _FEWEST_TREES
+    trees = min(max(fewest, problem.rows / 6), most_trees, _MOST_WORK / tree_work)
     rounds = max(_FEWEST_ROUNDS, int(trees / trees_in_a_round))
     leaves = math.sqrt(problem.rows) / 4
     rate = min(0.25, max(0.1, 10 / rounds))
@@ -99,7 +127,7 @@ def _settings(problem: Problem, rng: np.random.Generator | None) -> dict[str, fl
 
 def _output_classes(booster: _Booster, classes: int) -> tuple[Indices, Floats]:
     """The class that each of the model's outputs raises, and the scores that they are added to."""
-    known = booster.model.classes_
+    known = getattr(booster.model, "classes_", np.array([0]))  # A value is the only output.
     start = np.full(classes, _ABSENT_SCORE, np.float32)
     start[known] = 0
     return known[1:] if len(known) == 2 else known, start
@@ -108,9 +136,13 @@ def _output_classes(booster: _Booster, classes: int) -> tuple[Indices, Floats]:
 def _scores(booster: _Booster, raw: Floats, classes: int) -> Floats:
     raised, start = _output_classes(booster, classes)
     scores = np.tile(start, (len(raw), 1))
-    decisions = booster.model.decision_function(raw[:, booster.features])
-    scores[:, raised] += decisions.reshape(len(raw), -1)
+    scores[:, raised] += _decisions(booster.model, raw[:, booster.features])
     return scores
+
+
+def _decisions(model: _Model, x: Floats) -> NDArray[np.float64]:
+    is_regressor = isinstance(model, HistGradientBoostingRegressor)
+    return (model.predict(x) if is_regressor else model.decision_function(x)).reshape(len(x), -1)
 
 
 def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
@@ -118,9 +150,9 @@ def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
     features = problem.features
     roots, nodes, size = [], [], 0
     tree_classes: list[int] = []
-    bias = np.zeros(problem.classes, np.float32)
+    bias = np.zeros(problem.outputs, np.float32)
     for booster in boosters:
-        raised, start = _output_classes(booster, problem.classes)
+        raised, start = _output_classes(booster, problem.outputs)
         baseline, rounds = _read_private_trees(booster.model, features.raw[:16, booster.features])
         start[raised] += baseline
         bias += start / len(boosters)
@@ -134,7 +166,7 @@ def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
     layer = TfKerasTrees(units=len(roots), nodes=size, depth=int(depths.max()), trainable=False)
     leaves = layer(features.tensors.raw)
     layer.set_weights([np.array(roots), *variables])
-    kernel = np.eye(problem.classes, dtype=np.float32)[tree_classes] / np.float32(len(boosters))
+    kernel = np.eye(problem.outputs, dtype=np.float32)[tree_classes] / np.float32(len(boosters))
     return frozen_dense(leaves, kernel, bias)
 
 
@@ -152,7 +184,7 @@ def _node_table(tree: NDArray[np.void], first: int, positions: Indices) -> Float
 
 
 def _read_private_trees(
-    model: HistGradientBoostingClassifier, x: Floats
+    model: _Model, x: Floats
 ) -> tuple[NDArray[np.float64], list[list[NDArray[np.void]]]]:
     """The first scores, and each round's trees. They are private, so they are checked on `x`."""
     baseline = model._baseline_prediction.ravel()
@@ -166,7 +198,7 @@ def _read_private_trees(
                 children = tree[np.where(goes_left, at["left"], at["right"])]
                 at = np.where(at["is_leaf"], at, children)
             scores[:, output] += at["value"]
-    if not np.allclose(scores, model.decision_function(x).reshape(len(x), -1)):
+    if not np.allclose(scores, _decisions(model, x)):
         raise RuntimeError(
             f"scikit-learn {sklearn.__version__} stores its boosted trees in an unknown way. "
             "Install scikit-learn 1.9."

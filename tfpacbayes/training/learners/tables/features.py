@@ -26,6 +26,7 @@ _CELLS_FOR_STATISTICS = 4_000_000
 _ROWS_AT_ONCE = 2048
 _TWO_VALUED_GAP = 1.5  # Standardising a rare category would make it drown the other features.
 _SMALLEST_SPREAD = 1e-30
+_NEARLY_STRAIGHT = 100  # Standard deviations: a warp that begins so far out bends nothing.
 
 
 class Tensors(NamedTuple):
@@ -43,11 +44,15 @@ class Features:
         tensors: What the members' layers are attached to.
         kept: The positions in `tensors.raw` of the features that are used.
         raw: Those features of each row: imputed numbers, flags and one-hot categories.
-        scaled: The same, robustly scaled.
+        scaled: The same, robustly scaled, which bends them. With `straight`, the numbers follow
+            once more, only standardised: a value may well be linear in them.
+        sources: The position in `raw` of each feature of `scaled`.
         is_table: Whether the features came from columns, and so have different units.
     """
 
-    def __init__(self, x: Floats, columns: Sequence[Column] | None) -> None:
+    def __init__(
+        self, x: Floats, columns: Sequence[Column] | None, *, straight: bool = False
+    ) -> None:
         self.is_table = bool(columns)
         some = max(2000, _CELLS_FOR_STATISTICS // math.prod(x.shape[1:]))
         self.inputs = tf_keras.Input(x.shape[1:])
@@ -60,10 +65,16 @@ class Features:
             first_one_hot = 2 * sum(not column.categorical for column in columns)
         parts = np.array_split(x, math.ceil(len(x) / _ROWS_AT_ONCE))
         self.kept = _useful_features(first, parts, first_one_hot)
-        scaling = TfKerasRobustScaling(units=len(self.kept), trainable=False)
-        self.tensors = Tensors(raw, scaling(raw))
         self.raw: Floats = np.concatenate([first(part).numpy()[:, self.kept] for part in parts])
-        scaling.set_weights([self.kept, *_scaling_statistics(self.raw[:some])])
+        self.sources = np.arange(len(self.kept))
+        statistics = np.array(_scaling_statistics(self.raw[:some]))
+        if straight:
+            numbers = np.flatnonzero(~is_two_valued(self.raw[:some]))
+            self.sources = np.append(self.sources, numbers)
+            statistics = np.hstack([statistics, _straight_statistics(self.raw[:some])[:, numbers]])
+        scaling = TfKerasRobustScaling(units=len(self.sources), trainable=False)
+        self.tensors = Tensors(raw, scaling(raw))
+        scaling.set_weights([self.kept[self.sources], *statistics])
         self.scaled: Floats = np.concatenate([scaling(first(part)).numpy() for part in parts])
 
 
@@ -120,6 +131,16 @@ def _scaling_statistics(raw: Floats) -> list[NDArray[np.float64]]:
     warped = np.arcsinh(np.clip((values - centre) / spread, -1e6, 1e6))
     size = np.where(is_two_valued(raw), np.ptp(warped, axis=0) / _TWO_VALUED_GAP, warped.std(0))
     return [centre, spread, warped.mean(axis=0), 1 / np.where(size > 1e-6, size, 1)]
+
+
+def _straight_statistics(raw: Floats) -> NDArray[np.float64]:
+    """Those with which `RobustScaling` only standardises, and clips."""
+    values = raw.astype(np.float64)
+    usual = np.clip(values, *np.quantile(values, [0.01, 0.99], axis=0))
+    stddev = np.where(np.ptp(usual, axis=0) > 0, usual.std(axis=0), values.std(axis=0))
+    spread = np.clip(_NEARLY_STRAIGHT * stddev, _SMALLEST_SPREAD, np.finfo(np.float32).max)
+    constants = np.tile([[0], [_NEARLY_STRAIGHT]], len(spread))
+    return np.vstack([usual.mean(axis=0), spread, constants])
 
 
 def is_two_valued(features: Floats) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""Kernel ridge regression on one-hot labels, with its metric and its width chosen on the folds."""
+"""Kernel ridge regression on values or one-hot labels, with its settings chosen on the folds."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from scipy.linalg import cho_factor, cho_solve
 
 from tfpacbayes.layers.tables.computations import SMOOTHING
 from tfpacbayes.layers.tables.keras_layers import TfKerasRadialBasis
-from tfpacbayes.training.learners.tables.blend import calibrated_loss
 from tfpacbayes.training.learners.tables.features import Floats, Indices, frozen_dense
+from tfpacbayes.training.learners.tables.length_scales import likeliest_metric
 from tfpacbayes.training.learners.tables.problem import Member, Problem
 
 _MOST_CENTRES = 5000
@@ -21,9 +21,21 @@ _MOST_STORED = 4_000_000  # Centres × features.
 _ROWS_FOR_SEARCH = 800
 _SCORE_SCALE = np.float32(6)  # Brings fitted one-hot labels to about the size of logits.
 _LARGEST_EXPONENT = 20  # Products of smaller similarities would be denormal, which is slow.
-_POWERS = (0.5, 1.0)  # Laplace's kernel, and Gauss's.
-_SHARPNESSES = (0.35, 0.7, 1.2, 2.0, 3.5, 6.0)
-_RIDGES = (0.003, 0.03, 0.2, 1.0, 4.0)
+_ROWS_FOR_THE_LIKELIHOOD = 320
+
+
+class _Grid(NamedTuple):
+    powers: tuple[float, ...] = (0.5, 1.0)  # Laplace's kernel, and Gauss's.
+    sharpnesses: tuple[float, ...] = (0.35, 0.7, 1.2, 2.0, 3.5, 6.0)
+    ridges: tuple[float, ...] = (0.003, 0.03, 0.2, 1.0, 4.0)
+
+
+# A value tells more than a class, so finer settings can be told apart.
+_GRID_FOR_VALUES = _Grid(
+    powers=(0.5, 0.75, 1.0),
+    sharpnesses=(0.1, 0.2, 0.35, 0.5, 0.7, 1.2, 2.0, 3.5, 6.0),
+    ridges=(0.0, 0.01, 0.03, 0.08, 0.2, 1.0, 4.0),
+)
 
 
 class _Settings(NamedTuple):
@@ -46,7 +58,7 @@ def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     if rng is None:
         settings = _search(problem, metrics)
     else:
-        metric, power = str(rng.choice(list(metrics))), float(rng.choice(_POWERS))
+        metric, power = str(rng.choice(list(metrics))), float(rng.choice(_Grid().powers))
         settings = _Settings(metric, power, 2 ** rng.uniform(-1.5, 2.5), 10 ** rng.uniform(-2, 0.6))
     parts = []
     for fold, weights in zip(problem.folds, metrics[settings.metric], strict=True):
@@ -79,12 +91,29 @@ def _metrics(problem: Problem) -> dict[str, list[Floats]]:
         "relevance": relevance,
     }
     if not features.is_table:  # Pixels, say, share a unit, and one that hardly varies says little.
-        found["own units"] = [features.raw[:_MOST_CENTRES].std(axis=0, dtype=float)] * folds
+        stddevs = features.raw[:_MOST_CENTRES].std(axis=0, dtype=float)
+        found["own units"] = [stddevs[features.sources]] * folds
 
     def normalise(weights: Floats) -> Floats:
         return (weights / np.sqrt(2 * variances @ weights**2 or 1)).astype(np.float32)
 
+    if problem.regression:
+        found["likelihood"] = _likeliest(problem, list(map(normalise, found["mild relevance"])))
     return {name: list(map(normalise, by_fold)) for name, by_fold in found.items()}
+
+
+def _likeliest(problem: Problem, starts: list[Floats]) -> list[Floats]:
+    rng, found = np.random.default_rng(problem.seed), []
+    for fold, start in zip(problem.folds, starts, strict=True):
+        rows = rng.permutation(fold.train)[:_ROWS_FOR_THE_LIKELIHOOD]
+        given = problem.features.scaled[rows], problem.labels[rows], _counts(problem, rows)
+        found.append(likeliest_metric(*given, start))
+    return found
+
+
+def _counts(problem: Problem, rows: Indices) -> Floats:
+    weights = problem.weights_of(rows)
+    return np.ones(len(rows)) if weights is None else np.maximum(weights, 1e-6, dtype=float)
 
 
 def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
@@ -105,21 +134,21 @@ def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
             _score(problem, train, *distances(settings.metric, fold), settings)
             for fold, train in enumerate(trains)
         ]
-        return calibrated_loss(np.concatenate(parts), problem.labels[np.concatenate(validations)])
+        return problem.loss(np.concatenate(parts), np.concatenate(validations))
 
-    return _descend(loss, list(metrics))
+    return _descend(loss, list(metrics), _GRID_FOR_VALUES if problem.regression else _Grid())
 
 
-def _descend(loss: Callable[[_Settings], float], metrics: list[str]) -> _Settings:
+def _descend(loss: Callable[[_Settings], float], metrics: list[str], grid: _Grid) -> _Settings:
     # A Gaussian kernel wants a smaller ridge, so it would seldom be reached by a single change.
     best = min(_Settings(), _Settings(power=1.0, ridge=0.03), key=loss)
     while True:
         start = best
         best = min([best, *(best._replace(metric=metric) for metric in metrics)], key=loss)
-        best = min([best, *(best._replace(power=power) for power in _POWERS)], key=loss)
-        near = _neighbours(_SHARPNESSES, best.sharpness)
+        best = min([best, *(best._replace(power=power) for power in grid.powers)], key=loss)
+        near = _neighbours(grid.sharpnesses, best.sharpness)
         best = min([best, *(best._replace(sharpness=value) for value in near)], key=loss)
-        near = _neighbours(_RIDGES, best.ridge)
+        near = _neighbours(grid.ridges, best.ridge)
         best = min([best, *(best._replace(ridge=value) for value in near)], key=loss)
         if best == start:
             return best
@@ -141,11 +170,15 @@ def _solve(
     problem: Problem, train: Indices, distances: Floats, settings: _Settings
 ) -> tuple[Floats, Floats]:
     """The weights of a Dense layer on the similarities to the training rows."""
-    targets = _SCORE_SCALE * problem.one_hot(train)
-    bias = targets.mean(axis=0)
+    targets = problem.targets(train) * (1 if problem.regression else _SCORE_SCALE)
+    weights = problem.weights_of(train)
+    bias = np.average(targets, axis=0, weights=weights)
     gram = _similarities(distances, settings)
     # Rounding can make a large float32 matrix indefinite, by an amount that grows with its size.
-    gram[np.diag_indices(len(train))] += settings.ridge + 1e-5 * len(train)
+    ridge = settings.ridge + 1e-5 * len(train)
+    if weights is not None:
+        ridge = np.maximum(ridge / _counts(problem, train), 1e-5 * len(train))
+    gram[np.diag_indices(len(train))] += ridge
     factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
     return cho_solve(factor, targets - bias, check_finite=False), bias
 

@@ -10,15 +10,21 @@ import tf_keras
 from threadpoolctl import threadpool_limits
 
 from tfpacbayes.data.columns import Column
+from tfpacbayes.data.sample import NO_CLASSES
+from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
+from tfpacbayes.training.learners.forecasts import Guesses
 from tfpacbayes.training.learners.learned import Learned, Trial
-from tfpacbayes.training.learners.learning_curve import grow_training_side
-from tfpacbayes.training.learners.tables.blend import Blend, calibrated_loss, fit_blend
+from tfpacbayes.training.learners.learning_curve import size_training_side
+from tfpacbayes.training.learners.tables.blend import Blend
 from tfpacbayes.training.learners.tables.boosting import fit_boosting
+from tfpacbayes.training.learners.tables.class_problem import ClassProblem
 from tfpacbayes.training.learners.tables.features import Features
 from tfpacbayes.training.learners.tables.kernel import fit_kernel
 from tfpacbayes.training.learners.tables.linear import fit_linear
 from tfpacbayes.training.learners.tables.networks import fit_networks
 from tfpacbayes.training.learners.tables.problem import Member, Problem
+from tfpacbayes.training.learners.tables.value_problem import ValueProblem
+from tfpacbayes.training.learners.taken import take
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 # In the order in which trials visit them.
@@ -40,6 +46,7 @@ def learn_table(
     columns: Sequence[Column] | None,
     classes: int,
     delta: float,
+    aim: Aim = OVERALL_ERROR,
     trials: int = 0,
     seed: int = 0,
 ) -> Learned:
@@ -50,37 +57,44 @@ def learn_table(
     ```
 
     Args:
-        side: The examples. As many are taken as should give the tightest binomial bound.
+        side: The examples. As many are taken as should give the tightest bound.
         input_shape: The shape of one example, which is flattened.
         columns: The table's columns, or None for a plain array.
-        classes: The number of classes.
+        classes: The number of classes, or `NO_CLASSES` if the labels are values.
         delta: The probability that the bound may fail.
+        aim: What will be certified.
         trials: How many random settings of the members to try, besides the defaults.
         seed: Fixes the result.
 
     Returns:
-        A network that gives logits, and is frozen except for its last layer.
+        A network that gives logits or a value, and is frozen except for its last Dense layer.
     """
+    regression, seed = classes == NO_CLASSES, seed % 2**32
+    most = min(_MOST_ROWS, _MOST_CELLS // math.prod(input_shape))
 
-    def pose(rows: int, *, rough: bool = False) -> Problem:
-        x, y = side.take(rows)
-        return Problem(Features(x, columns), y, seed=seed % 2**32, rough=rough)
+    def pose(units: int, *, rough: bool = False) -> Problem:
+        taken = take(side, units, most_rows=most, seed=seed)
+        given = Features(taken.x, columns, straight=regression), taken.y, taken.groups
+        if regression:
+            return ValueProblem(*given, aim=aim, seed=seed, rough=rough)
+        return ClassProblem(*given, classes=classes, aim=aim, seed=seed, rough=rough)
 
-    def estimate_error(rows: int) -> float:
-        problem = pose(rows, rough=True)
-        return _error(fit_networks(problem).scores, problem)
+    def guess(units: int) -> Guesses:
+        problem = pose(units, rough=True)
+        return problem.guesses(fit_networks(problem).scores)
 
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):
-        most = min(_MOST_ROWS, _MOST_CELLS // math.prod(input_shape))
-        history = grow_training_side(side, estimate_error, delta=delta, most=most)
+        history = size_training_side(
+            side, guess, aim=aim, regression=regression, delta=delta, most=most
+        )
         problem = pose(side.size)
         members, tried = _fit_members(problem, trials)
         scores = [member.scores for member in members.values()]
-        blend = fit_blend(scores, problem.validation_labels)
-        network = _assemble(problem, list(members.values()), blend, classes)
+        blend = problem.blend(scores)
+        network = _assemble(problem, list(members.values()), blend)
     weights: dict[str, str | float] = dict(zip(members, blend.weights.tolist(), strict=True))
-    error = _error(blend.logits(scores), problem)
+    error = problem.error(blend.outputs(scores))
     tried.append(Trial(id="blend", values=weights, error=error, failure=None))
     return Learned(network, tried, history)
 
@@ -91,12 +105,12 @@ def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list
     tried: list[Trial] = []
 
     def loss(member: Member) -> float:
-        return calibrated_loss(member.scores, problem.validation_labels)
+        return problem.loss(member.scores, problem.validated)
 
     def attempt(kind: str, name: str, rng: np.random.Generator | None) -> None:
         member = _MEMBERS[kind](problem, rng)
         if member:
-            error = _error(member.scores, problem)
+            error = problem.error(member.scores)
             tried.append(Trial(id=name, values=member.settings, error=error, failure=None))
             best[kind] = min(best.get(kind, member), member, key=loss)
 
@@ -109,23 +123,9 @@ def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list
     return best, tried
 
 
-def _assemble(
-    problem: Problem, members: list[Member], blend: Blend, classes: int
-) -> tf_keras.Model:
+def _assemble(problem: Problem, members: list[Member], blend: Blend) -> tf_keras.Model:
     used = np.flatnonzero(blend.weights >= _SMALLEST_SHARE * blend.weights.sum())
     outputs = [members[index].attach() for index in used]
     joined = tf_keras.layers.Concatenate(trainable=False)(outputs) if used[1:].size else outputs[0]
-    # The logits of the classes that were seen sum to zero, so one of them beats every other class.
-    centring = np.eye(problem.classes) - 1 / problem.classes
-    kernel = np.zeros((len(used) * problem.classes, classes))
-    kernel[:, problem.seen_classes] = np.kron(blend.weights[used, None], centring)
-    bias = np.full(classes, -math.log(1 + problem.rows))
-    bias[problem.seen_classes] = blend.bias @ centring
-    last = tf_keras.layers.Dense(classes, kernel_initializer="zeros")
-    network = tf_keras.Model(problem.features.inputs, last(joined))
-    last.set_weights([kernel, bias])
-    return network
-
-
-def _error(scores: np.ndarray, problem: Problem) -> float:
-    return float(np.mean(scores.argmax(axis=1) != problem.validation_labels))
+    output = problem.finish(joined, blend._replace(weights=blend.weights[used]))
+    return tf_keras.Model(problem.features.inputs, output)

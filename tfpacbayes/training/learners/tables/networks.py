@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from scipy.linalg import block_diag
-from scipy.special import softmax
 
 from tfpacbayes.training.learners.tables.features import (
     Floats,
@@ -29,7 +28,9 @@ _MOST_RAMPS = 384
 _NARROWEST_RAMP = 0.01
 _ROWS_FOR_QUANTILES = 10_000
 _LABEL_SMOOTHING = 0.02
+_HUBER = 0.7
 _CHECKPOINTS = (0.04, 0.07, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
+_FOR_VALUES = {"dropout": 0.0}
 _PATIENCE = 3
 _EPOCHS = 60
 _MOST_WORK = 1.2e11  # Steps × weights × rows in a batch, for one network: about 15 seconds.
@@ -76,7 +77,7 @@ def fit_networks(problem: Problem, rng: np.random.Generator | None = None) -> Me
         rng: If given, it draws the learning rate, the weight decay and the dropout.
     """
     scaled = problem.features.scaled
-    ramps = _Ramps(scaled[:_ROWS_FOR_QUANTILES])
+    ramps = _Ramps(scaled[:_ROWS_FOR_QUANTILES, : problem.features.raw.shape[1]])
     inputs = scaled.shape[1] + ramps.count
     settings = _default_settings(problem, inputs)
     if rng is None:
@@ -87,23 +88,28 @@ def fit_networks(problem: Problem, rng: np.random.Generator | None = None) -> Me
             weight_decay=10 ** rng.uniform(-1.7, 0.3),
             dropout=rng.uniform(0, 0.4),
         )
-    networks = [Perceptron(inputs, problem.classes, settings, rng) for _ in problem.folds]
+    huber = _HUBER if problem.regression else None
+    networks = [Perceptron(inputs, problem.outputs, settings, rng, huber) for _ in problem.folds]
     batches = [_batches(fold.train, settings.batch_size, rng) for fold in problem.folds]
-    truth = problem.one_hot(np.arange(len(problem.validation_labels)))
     losses, members = [], []
     for share in _CHECKPOINTS:
         stop = math.ceil(share * settings.steps)
         for network, stream in zip(networks, batches, strict=True):
             while network.steps_done < stop:
                 rows = next(stream)
-                targets = (1 - _LABEL_SMOOTHING) * problem.one_hot(rows)
-                targets += _LABEL_SMOOTHING / problem.classes
-                network.step(ramps.append(scaled[rows]), targets)
+                x = ramps.append(scaled[rows])
+                network.step(x, _targets(problem, rows), problem.weights_of(rows))
         members.append(_checkpoint(problem, ramps, networks, settings._asdict() | {"steps": stop}))
-        losses.append(np.sum((softmax(members[-1].scores, axis=1) - truth) ** 2))
+        losses.append(problem.stopping_loss(members[-1].scores))
         if np.argmin(losses) < len(losses) - _PATIENCE:
             break
     return members[np.argmin(losses)]
+
+
+def _targets(problem: Problem, rows: Indices) -> Floats:
+    if problem.regression:
+        return problem.targets(rows)
+    return (1 - _LABEL_SMOOTHING) * problem.targets(rows) + _LABEL_SMOOTHING / problem.outputs
 
 
 def _default_settings(problem: Problem, inputs: int) -> Settings:
@@ -116,10 +122,11 @@ def _default_settings(problem: Problem, inputs: int) -> Settings:
         units, batch_size = 160, 128
     else:
         units, batch_size = 256, 256
-    step_work = units * (inputs + units + problem.classes) * (batch_size + _OPTIMISER_AS_ROWS)
+    step_work = units * (inputs + units + problem.outputs) * (batch_size + _OPTIMISER_AS_ROWS)
     affordable = min(_MOST_WORK, _WORK_FOR_A_ROW * rows) / step_work
     steps = max(200, min(affordable, max(600, _EPOCHS * rows / batch_size)))
-    return Settings(units, batch_size, int(steps * (0.35 if problem.rough else 1)))
+    settings = Settings(units, batch_size, int(steps * (0.35 if problem.rough else 1)))
+    return settings._replace(**_FOR_VALUES) if problem.regression else settings
 
 
 def _batches(rows: Indices, size: int, rng: np.random.Generator) -> Iterator[Indices]:
@@ -132,7 +139,7 @@ def _checkpoint(
 ) -> Member:
     ensemble = [network.averaged() for network in networks]
     parts = [
-        weights.logits(ramps.append(problem.features.scaled[fold.validation]))
+        weights.outputs(ramps.append(problem.features.scaled[fold.validation]))
         for weights, fold in zip(ensemble, problem.folds, strict=True)
     ]
     return Member(
@@ -143,7 +150,7 @@ def _checkpoint(
 
 
 def _attach(ensemble: list[Weights], inputs: tf.Tensor) -> tf.Tensor:
-    """The mean of the networks' logits, as one wide network."""
+    """The mean of the networks' outputs, as one wide network."""
     kernel = np.hstack([each.gates[:, None] * each.kernel_1 for each in ensemble])
     hidden = frozen_dense(inputs, kernel, np.hstack([each.bias_1 for each in ensemble]), "relu")
     kernel = block_diag(*(each.kernel_2 for each in ensemble))

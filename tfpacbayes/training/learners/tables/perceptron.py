@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     kernel_3: Floats
     bias_3: Floats
 
-    def logits(self, x: Floats) -> Floats:
+    def outputs(self, x: Floats) -> Floats:
         """The network's outputs."""
         hidden = np.maximum((x * self.gates) @ self.kernel_1 + self.bias_1, 0)
         hidden = np.maximum(hidden @ self.kernel_2 + self.bias_2, 0)
@@ -49,15 +49,25 @@ class Settings(NamedTuple):
 
 
 class Perceptron:
-    """Trains with AdamW, on a schedule that rises and then falls, and averages recent weights."""
+    """Trains with AdamW, on a schedule that rises and then falls, and averages recent weights.
+
+    Its outputs are logits, under cross-entropy. With `huber` they are values, under a loss that is
+    half the squared miss up to that size, and linear beyond.
+    """
 
     def __init__(
-        self, inputs: int, classes: int, settings: Settings, rng: np.random.Generator
+        self,
+        inputs: int,
+        outputs: int,
+        settings: Settings,
+        rng: np.random.Generator,
+        huber: float | None = None,
     ) -> None:
+        self._huber = huber
         self._settings, self._rng, self.steps_done = settings, rng, 0
         units = settings.units
         self._shapes = [(inputs,), (inputs, units), (units,), (units, units), (units,)]
-        self._shapes += [(units, classes), (classes,)]
+        self._shapes += [(units, outputs), (outputs,)]
         # One flat array for each, so that the optimiser's step is a few calls.
         flat = np.zeros((5, sum(map(math.prod, self._shapes))), np.float32)
         self._values, self._gradient, self._momentum, self._square, self._average = flat
@@ -66,7 +76,7 @@ class Perceptron:
         self.weights.kernel_1[:] = rng.normal(0, inputs**-0.5, (inputs, units))
         self.weights.bias_1[:] = rng.normal(0, 0.3, units)
         self.weights.kernel_2[:] = rng.normal(0, units**-0.5, (units, units))
-        self.weights.kernel_3[:] = rng.normal(0, 0.3 * units**-0.5, (units, classes))
+        self.weights.kernel_3[:] = rng.normal(0, 0.3 * units**-0.5, (units, outputs))
         # Drawing new masks at every step would cost as much as the step.
         survives = rng.random((4 * settings.batch_size, units)) >= settings.dropout
         self._masks = (survives / (1 - settings.dropout)).astype(np.float32)
@@ -75,9 +85,9 @@ class Perceptron:
         """A copy of the average of the weights over about the last tenth of the steps."""
         return self._unpack(self._average.copy())
 
-    def step(self, x: Floats, targets: Floats) -> None:
-        """Learns from one batch."""
-        self.differentiate(x, targets)
+    def step(self, x: Floats, targets: Floats, counts: Floats | None = None) -> None:
+        """Learns from one batch, in which each row counts so much."""
+        self.differentiate(x, targets, counts)
         settings, done = self._settings, self.steps_done
         self._gradient += 1e-10  # A dead unit's moments would decay to slow, denormal numbers.
         self._momentum += 0.1 * (self._gradient - self._momentum)
@@ -94,14 +104,14 @@ class Perceptron:
             self._average += share * (self._values - self._average)
         self.steps_done += 1
 
-    def differentiate(self, x: Floats, targets: Floats) -> None:
-        """Sets `gradients` to those of the summed cross-entropy, under dropout."""
+    def differentiate(self, x: Floats, targets: Floats, counts: Floats | None = None) -> None:
+        """Sets `gradients` to those of the summed loss, under dropout."""
         weights, gradients = self.weights, self.gradients
         hidden_1, slope_1 = self._activate((x * weights.gates) @ weights.kernel_1 + weights.bias_1)
         hidden_2, slope_2 = self._activate(hidden_1 @ weights.kernel_2 + weights.bias_2)
-        logits = hidden_2 @ weights.kernel_3 + weights.bias_3
-        odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
-        error = odds / odds.sum(axis=1, keepdims=True) - targets
+        error = self._error(hidden_2 @ weights.kernel_3 + weights.bias_3, targets)
+        if counts is not None:
+            error *= counts[:, None]
         np.matmul(hidden_2.T, error, out=gradients.kernel_3)
         error.sum(axis=0, out=gradients.bias_3)
         error = error @ weights.kernel_3.T * slope_2
@@ -112,6 +122,13 @@ class Perceptron:
         np.multiply(ungated, weights.gates[:, None], out=gradients.kernel_1)
         error.sum(axis=0, out=gradients.bias_1)
         np.einsum("iu,iu->i", ungated, weights.kernel_1, out=gradients.gates)
+
+    def _error(self, outputs: Floats, targets: Floats) -> Floats:
+        """The derivative of the loss by the outputs."""
+        if self._huber:
+            return np.clip(outputs - targets, -self._huber, self._huber)
+        odds = np.exp(np.maximum(outputs - outputs.max(axis=1, keepdims=True), -30))
+        return odds / odds.sum(axis=1, keepdims=True) - targets
 
     def _activate(self, sums: Floats) -> tuple[Floats, Floats]:
         """ReLU and dropout, and their derivative."""

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
+from tfpacbayes.data.sample import Labels
+from tfpacbayes.training.learners.forecasts import Guesses
+from tfpacbayes.training.learners.tables.blend import Blend
 from tfpacbayes.training.learners.tables.features import Features, Floats, Indices
+from tfpacbayes.training.learners.taken import equal_weights, part
 
 _FOLDS = 5
 _FOLDS_WHEN_LARGE = 3
 _LARGE = 3000
-_MOST_VALIDATED = 4500
+_MANY_GROUPS = 200
+MOST_VALIDATED = 4500
 _ROWS_FOR_RELEVANCE = 3000
+_ROWS_THAT_A_GROUP_IS_WORTH = 10
 
 
 class Fold(NamedTuple):
@@ -27,39 +34,84 @@ class Fold(NamedTuple):
     validation: Indices
 
 
-class Problem:
-    """Shuffled rows, cut into folds. Only the classes that occur are numbered.
+class Problem(abc.ABC):
+    """Shuffled rows, cut into folds. A subclass says what the labels mean.
 
     Attributes:
         features: The features of the rows.
-        seen_classes: The original number of each class. There are at least two.
-        labels: The position of each row's class in `seen_classes`.
-        folds: Their validation rows, in order, are the first rows.
-        validation_labels: The labels of those rows.
+        labels: What the members are fitted to.
+        outputs: The number of scores that a member gives for a row.
+        groups: The group of each row, if there are groups. No fold parts one.
+        weights: How much each row counts in training, unless all count alike.
+        validation_weights: The same in validation. They sum to what the rows are worth as
+            independent ones.
+        folds: The ways to train and validate.
+        validated: The folds' validation rows, in order.
         rough: Whether a quick estimate of the error is all that is wanted.
     """
 
-    def __init__(self, features: Features, y: Indices, *, seed: int, rough: bool = False) -> None:
-        self.features, self.seed, self.rough = features, seed, rough
-        self.seen_classes = np.unique(y)
-        if len(self.seen_classes) == 1:
-            self.seen_classes = np.union1d(y, [0, 1] if y[0] < 2 else [0])
-        self.labels = np.searchsorted(self.seen_classes, y)
-        self.rows, self.classes = len(y), len(self.seen_classes)
-        if self.rows <= _LARGE:
-            count, validated = min(_FOLDS, self.rows), self.rows
-        else:
-            count = 1 if rough else _FOLDS_WHEN_LARGE
-            validated = min(count * self.rows // _FOLDS, _MOST_VALIDATED)
-        self.folds = [
-            Fold(np.delete(np.arange(self.rows), validation), validation)
-            for validation in np.array_split(np.arange(validated), count)
-        ]
-        self.validation_labels = self.labels[:validated]
+    regression: ClassVar[bool]
+    forest: ClassVar[type[ExtraTreesClassifier | ExtraTreesRegressor]]
+    outputs: int
 
-    def one_hot(self, rows: Indices) -> Floats:
-        """The classes of these rows."""
-        return (self.labels[rows, None] == np.arange(self.classes)).astype(np.float32)
+    def __init__(
+        self,
+        features: Features,
+        labels: Labels,
+        groups: Indices | None,
+        *,
+        seed: int,
+        rough: bool,
+        most_validated: int = MOST_VALIDATED,
+    ) -> None:
+        self.features, self.labels, self.groups = features, labels, groups
+        self.rows, self.seed, self.rough = len(labels), seed, rough
+        self.weights = self.validation_weights = equal_weights(groups)
+        if groups is None or groups.max() == 0:
+            self.folds = _folds_of_rows(self.rows, rough, most_validated)
+        else:
+            self.folds = _folds_of_groups(groups, labels, rough, most_validated)
+        self.validated = np.concatenate([fold.validation for fold in self.folds])
+        if groups is not None:
+            sizes = np.bincount(groups[self.validated], minlength=groups.max() + 1)
+            worth = min(sizes[sizes > 0].mean(), _ROWS_THAT_A_GROUP_IS_WORTH)
+            self.validation_weights = (worth / sizes.clip(min=1)[groups]).astype(np.float32)
+
+    @abc.abstractmethod
+    def targets(self, rows: Indices) -> Floats:
+        """The outputs that would be right for these rows."""
+
+    @abc.abstractmethod
+    def loss(self, scores: Floats, rows: Indices) -> float:
+        """Ranks the scores of held-out rows by their use to the blend."""
+
+    def loss_as_fitted(self, scores: Floats) -> float:
+        """Ranks the penalties of a linear model, by the scores of the validated rows."""
+        return self.loss(scores, self.validated)
+
+    def stopping_loss(self, scores: Floats) -> float:
+        """Ranks the checkpoints of a network, by the scores of the validated rows."""
+        return self.loss(scores, self.validated)
+
+    @abc.abstractmethod
+    def error(self, scores: Floats) -> float:
+        """The share of the validated rows that these scores get wrong."""
+
+    @abc.abstractmethod
+    def guesses(self, scores: Floats) -> Guesses:
+        """The scores of the validated rows, in the terms of the original labels."""
+
+    @abc.abstractmethod
+    def blend(self, scores: Sequence[Floats]) -> Blend:
+        """Weighs the members, by their scores of the validated rows."""
+
+    @abc.abstractmethod
+    def finish(self, joined: tf.Tensor, blend: Blend) -> tf.Tensor:
+        """Adds the one trainable layer to the members' joined scores, and returns the output."""
+
+    def weights_of(self, rows: Indices) -> Floats | None:
+        """The training weights of these rows."""
+        return part(self.weights, rows)
 
     @functools.cached_property
     def relevance(self) -> list[Floats]:
@@ -68,10 +120,10 @@ class Problem:
         tried = int(np.clip(scaled.shape[1] // 3, 1, 64))
         for fold in self.folds:
             rows = fold.train[:_ROWS_FOR_RELEVANCE]
-            forest = ExtraTreesClassifier(
+            forest = self.forest(
                 20, max_features=tried, min_samples_leaf=3, max_depth=16, random_state=self.seed
             )
-            forest.fit(scaled[rows], self.labels[rows])
+            forest.fit(scaled[rows], self.labels[rows], self.weights_of(rows))
             found.append(forest.feature_importances_.astype(np.float32) + np.float32(1e-6))
         return found
 
@@ -82,10 +134,40 @@ class Member:
 
     Attributes:
         settings: What it was fitted with.
-        scores: The score of each class for each validation row, by a copy that never saw the row.
+        scores: Its outputs for each validation row, by a copy that never saw the row or its group.
         attach: Adds the model's frozen layers to the network, and returns its scores.
     """
 
     settings: dict[str, str | float]
     scores: Floats
     attach: Callable[[], tf.Tensor]
+
+
+def _folds_of_rows(rows: int, rough: bool, most_validated: int) -> list[Fold]:
+    if rows == 1:
+        return [Fold(np.arange(1), np.arange(1))]
+    if rows <= _LARGE:
+        count, validated = min(_FOLDS, rows), rows
+    else:
+        count = 1 if rough else _FOLDS_WHEN_LARGE
+        validated = min(count * rows // _FOLDS, most_validated)
+    return [
+        Fold(np.delete(np.arange(rows), validation), validation)
+        for validation in np.array_split(np.arange(validated), count)
+    ]
+
+
+def _folds_of_groups(
+    groups: Indices, labels: Labels, rough: bool, most_validated: int
+) -> list[Fold]:
+    """Groups are dealt by their mean label, or a fold would tend to have what the others lack."""
+    parts = count = min(_FOLDS, int(groups.max()) + 1)
+    if len(groups) > _LARGE and groups.max() >= _MANY_GROUPS:
+        count = 1 if rough else _FOLDS_WHEN_LARGE
+    means = np.bincount(groups, labels) / np.bincount(groups)
+    places = np.argsort(np.argsort(means, kind="stable"))
+    held = [places[groups] % parts == fold for fold in range(count)]
+    return [
+        Fold(np.flatnonzero(~rows), np.flatnonzero(rows)[: most_validated // count])
+        for rows in held
+    ]
