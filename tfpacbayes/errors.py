@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 SAMPLE_WEIGHTS_REFUSED = (
-    "Sample and class weights are refused: the bound counts every example once. "
-    "Pass inputs and labels only."
+    "Sample weights are refused: the bound counts every example once. Pass inputs and labels "
+    "only. To favour a class in training, pass class_weight to fit."
 )
 
 

@@ -278,7 +278,6 @@ def with_nan(x):
     ("data", "options", "message"),
     [
         ((X, Y), {"sample_weight": np.ones(300)}, "weights are refused"),
-        ((X, Y), {"class_weight": {0: 2.0}}, "weights are refused"),
         ((with_nan(X), Y), {}, "Example 7 holds NaN"),
         ((X, Y + 1), {}, "Expected labels from 0 to 2"),
     ],

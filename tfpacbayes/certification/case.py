@@ -8,6 +8,8 @@ import math
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
+
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.evidence import Evidence
@@ -57,6 +59,15 @@ class Case:
         self.selection_nats()  # A false declaration is refused before the data is read.
         sample = self.network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
         self.census = take_census(sample, self.network.split, natural_duplicates=natural_duplicates)
+        if isinstance(model, Converted):
+            self._warn_of_a_subset(model)
+
+    def _warn_of_a_subset(self, model: Converted) -> None:
+        prints, split = self.census.measured, self.network.split
+        # The prior's examples are accounted for, whether or not they were passed again.
+        prints = np.append(prints, split.fingerprints) if split else prints
+        for text in model.subset_warnings(prints, rows_recur=self.census.natural_duplicates):
+            warnings.warn(text, stacklevel=4)
 
     def selection_nats(self, *, tries: int = 1, forfeits: int = 0) -> float:
         """The price of this model's choices, under a PAC-Bayes theorem."""

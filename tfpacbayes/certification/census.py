@@ -39,6 +39,7 @@ class Census:
         class_counts: How many of all the examples each class has.
         forfeited: Those that count as mistakes. With groups, they are the rows of several groups.
         kept: If groups or slices are given by position: which rows are measured.
+        measured: The fingerprints of those measured.
     """
 
     sample: Sample
@@ -52,6 +53,7 @@ class Census:
     class_counts: tuple[int, ...] = ()
     forfeited: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
     kept: NDArray[np.bool_] | None = None
+    measured: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
 
     def counted_error(self, mistakes: float, passes: int) -> float:
         """The error that a certificate states, given the mistakes made in so many passes."""
@@ -113,6 +115,7 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
         tuple(counts),
         forfeited,
         kept if groups is not None or sample.slices else None,
+        rest,
     )
 
 

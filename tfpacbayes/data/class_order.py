@@ -10,7 +10,7 @@ import numpy as np
 from tfpacbayes.data.class_names import as_number, name_of
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import has_text_labels, is_text
-from tfpacbayes.data.sample import is_dataset
+from tfpacbayes.data.sample import NO_CLASSES, is_dataset
 from tfpacbayes.data.text import listed
 from tfpacbayes.errors import CertificationError
 
@@ -53,6 +53,10 @@ def checked_names(class_names: Iterable[object] | None, classes: int) -> tuple[s
     """Returns one distinct name for each class, or None for no names."""
     if class_names is None:
         return None
+    if classes == NO_CLASSES:
+        raise CertificationError(
+            "A regression needs numbers as labels, and takes no text and no class_names."
+        )
     found = tuple(map(name_of, class_names))
     if "" in found or "nan" in found:
         raise CertificationError("A label is missing or empty. Fill it in, or remove its example.")

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from tfpacbayes.data.fingerprints import Fingerprints
 from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
@@ -74,6 +75,9 @@ class Converted(Protocol):
     frame_columns: tuple[str, ...] | None
     scales_moved: bool
     regression: bool
+
+    def subset_warnings(self, prints: Fingerprints, *, rows_recur: bool) -> list[str]:
+        """What to say if these examples are only some of those that it was fitted on."""
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""

@@ -126,7 +126,13 @@ def train(
     x, y = job.source.train.x, job.source.train.y
     checkpoints = folder / f"posterior-{design[:8]}"
     history = from_options.train(
-        model, x, y, {"verbose": job.verbose, **options}, checkpoints, design
+        model,
+        x,
+        y,
+        {"verbose": job.verbose, **options},
+        checkpoints,
+        design,
+        job.source.train.groups,
     )
     trials.save_model(model, folder)
     return {"history": history}

@@ -1,4 +1,4 @@
-"""Turns an ordinary Keras classifier into a Bayesian one."""
+"""Turns an ordinary Keras network into a Bayesian one."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ _REPLACEMENTS = {
 def convert(
     net: KerasModel,
     *,
+    regression: bool = False,
     prior: Prior | None = None,
     estimator: str = "local",
     public_weights: PublicWeights = False,
@@ -65,6 +66,9 @@ def convert(
     Args:
         net: A Sequential or functional classifier from Keras 3 or tf_keras. It ends in logits,
             a softmax, or one sigmoid unit. It is left unchanged.
+        regression: Says that the network has one output, which is a number and names no class.
+            Nothing here may see the labels, so if they are far from 0 or large, end it in a
+            `Rescaling` that you know beforehand, or use `learn_prior`.
         prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
             With `SpikeAndSlab()` or `zero_mean=True` it starts at the weights of `net`.
         estimator: How training draws noise: "local", "flipout" or "reparameterization".
@@ -86,16 +90,18 @@ def convert(
     """
     prior = check_options(prior, estimator)
     public_weights = checked_public_weights(public_weights)
-    source = checked_trace(net, public_weights, learns_prior=False)
+    source = checked_trace(net, public_weights, learns_prior=False, regression=bool(regression))
     warn_if_trained_here(net, source, public_weights)
     model = make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
     model.class_names = class_names
     return model
 
 
-def checked_trace(net: KerasModel, public_weights: PublicWeights, *, learns_prior: bool) -> Trace:
+def checked_trace(
+    net: KerasModel, public_weights: PublicWeights, *, learns_prior: bool, regression: bool = False
+) -> Trace:
     """Traces a network that can be converted. A frozen part of it loses its training noise."""
-    source = trace(net)
+    source = trace(net, regression=regression)
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
     if violations:
         raise CertificationError(*violations)

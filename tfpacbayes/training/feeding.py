@@ -8,19 +8,26 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.streams import DEFAULT_BATCH_SIZE
+from tfpacbayes.training.targets.groups import one_epoch, row_weights
 
 FEATURES = "outputs of the stem"  # The key under which a model takes those for its inputs.
 
 
-def batches(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.data.Dataset:
-    """Batches in a new order for each epoch, or with no seed in the given order."""
-    if is_large(x):
-        return _streamed(x, y, size, seed)
+def batches(
+    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: GroupIds | None = None
+) -> tf.data.Dataset:
+    """Batches in a new order for each epoch, or with no seed in the given order.
+
+    With groups, an epoch repeats rows of the small ones and skips rows of the large ones.
+    """
+    if is_large(x) or groups is not None:
+        return _streamed(x, y, size, seed, groups)
     with tf.device("CPU"):
         inputs, labels = tf.constant(x), tf.constant(y)
     rows = tf.data.Dataset.range(len(y))
@@ -28,44 +35,46 @@ def batches(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.dat
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
 
 
-def streamed_if_large(arguments: Arguments) -> Arguments:
-    """The arguments of `fit`, with datasets in place of arrays that are too large to copy."""
-    return _as_datasets(arguments) if is_large(arguments["x"]) else arguments
+def for_keras(arguments: Arguments, stem: Stem | None, groups: GroupIds | None) -> Arguments:
+    """The arguments of `fit`, with the stem's outputs in place of an array where that pays.
 
-
-def with_stem_outputs(arguments: Arguments, stem: Stem) -> Arguments:
-    """The arguments of `fit`, with the stem's outputs in place of an array, where that pays."""
+    Arrays that are too large to copy, or whose rows have `groups`, become datasets.
+    """
     x = arguments["x"]
-    features = stem.features(x) if isinstance(x, np.ndarray | tf.Tensor) else None
+    features = stem.features(x) if stem and isinstance(x, np.ndarray | tf.Tensor) else None
+    if groups is None and not is_large(x if features is None else features):
+        return arguments if features is None else {**arguments, "x": {FEATURES: features}}
     if features is None:
-        return arguments
-    if not is_large(features):
-        return {**arguments, "x": {FEATURES: features}}
-    streams = _as_datasets({**arguments, "x": features})
+        return _as_datasets(arguments, groups)
+    streams = _as_datasets({**arguments, "x": features}, groups)
     for name in ("x", "validation_data"):
         if streams.get(name) is not arguments.get(name):
             streams[name] = streams[name].map(lambda x, y: ({FEATURES: x}, y))
     return streams
 
 
-def _as_datasets(arguments: Arguments) -> Arguments:
+def _as_datasets(arguments: Arguments, groups: GroupIds | None) -> Arguments:
     """The same arguments of `fit`, with datasets for the arrays, which Keras would copy whole."""
     arguments = dict(arguments)
-    x, y = arguments["x"], np.asarray(arguments.pop("y"))
+    x, y = np.asanyarray(arguments["x"]), np.asarray(arguments.pop("y"))
     size = arguments.pop("batch_size", None) or DEFAULT_BATCH_SIZE
     end = math.floor(len(y) * (1 - (arguments.pop("validation_split", None) or 0)))
     if end < len(y) and arguments.get("validation_data") is None:
         arguments["validation_data"] = batches(x[end:], y[end:], size, None)
     seed = resolve_seed(None) if arguments.get("shuffle", True) else None
-    dataset = batches(x[:end], y[:end], size, seed)
+    dataset = batches(x[:end], y[:end], size, seed, groups)
     return {**arguments, "x": dataset.repeat() if arguments.get("steps_per_epoch") else dataset}
 
 
-def _streamed(x: np.ndarray, y: np.ndarray, size: int, seed: int | None) -> tf.data.Dataset:
-    rng = np.random.default_rng(seed)
+def _streamed(
+    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: GroupIds | None
+) -> tf.data.Dataset:
+    rng = np.random.default_rng(seed or 0)
+    weights = None if groups is None else row_weights(groups)
 
     def read() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        order = np.arange(len(y)) if seed is None else rng.permutation(len(y))
+        order = np.arange(len(y)) if weights is None else np.sort(one_epoch(weights, rng))
+        order = order if seed is None else rng.permutation(order)
         for start in range(0, len(y), size):
             rows = np.sort(order[start : start + size])
             yield x[rows], y[rows]

@@ -1,20 +1,17 @@
-"""Checks what is passed to `fit`, and counts the training examples."""
+"""Checks what is passed to `fit`, and puts it in the form that tf_keras takes."""
 
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import keras
-import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.data import packing
-from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 from tfpacbayes.readers.tables import frames
@@ -54,34 +51,10 @@ def as_list(callbacks: Callback | Iterable[Callback] | None) -> list[Callback]:
     return [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
 
 
-def refuse_weights(arguments: Arguments) -> None:
-    """Refuses sample and class weights."""
-    if any(arguments.get(name) is not None for name in ("sample_weight", "class_weight")):
+def refuse_sample_weights(sample_weight: object) -> None:
+    """Raises CertificationError if there are any."""
+    if sample_weight is not None:
         raise CertificationError(SAMPLE_WEIGHTS_REFUSED)
-
-
-def count_examples(arguments: Arguments, input_shape: tuple[int, ...], classes: int) -> int | None:
-    """Counts and checks the examples that `fit` trains on, or returns None if it cannot."""
-
-    def count(x: GivenInputs, y: GivenLabels) -> int:
-        sample = Sample(x, y, input_shape=input_shape, classes=classes, soft_labels=True)
-        return sum(len(labels) for _, labels in sample.batches())
-
-    x: Any = arguments.get("x")
-    y = arguments.get("y")
-    steps = arguments.get("steps_per_epoch") or arguments.get("steps")
-    # Where the length is unknown, an epoch is one pass, by Keras's convention.
-    if is_dataset(x):
-        if steps and not tf_data.has_known_length(x):
-            return count(x.take(steps), y)
-        return None if x.cardinality() == tf.data.INFINITE_CARDINALITY else count(x, y)
-    if isinstance(x, streams.GeneratedBatches):
-        return x.count_ahead(steps, lambda batch: count(*batch)) if steps else None
-    if isinstance(x, streams.IndexedBatches):
-        return sum(count(*x[index]) for index in range(len(x)))
-    if y is None and not hasattr(x, "shape"):
-        return None
-    return math.floor(count(x, y) * (1 - (arguments.get("validation_split") or 0)))
 
 
 def _prepared_examples(

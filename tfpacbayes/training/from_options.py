@@ -9,7 +9,11 @@ from typing import Any
 
 import tf_keras
 
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes import code_identity
+from tfpacbayes.data.fingerprints import digest
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.groups import taken_from
+from tfpacbayes.digests import json_digest
 from tfpacbayes.training.checkpoints import History, resumable_fit
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
@@ -17,7 +21,7 @@ from tfpacbayes.training.model import BayesianModel
 Options = Mapping[str, Any]  # Arguments of `compile` and `fit`, by name.
 _COMPILE = ("optimizer", "loss", "metrics", "steps_per_execution", "jit_compile", "run_eagerly")
 # These would train on other examples than are certified, or fight the checkpoints.
-_RESERVED = {"self", "x", "y", "initial_epoch", "sample_weight", "class_weight"}
+_RESERVED = {"self", "x", "y", "initial_epoch", "sample_weight"}
 _FIT = tuple(
     name for name in inspect.signature(tf_keras.Model.fit).parameters if name not in _RESERVED
 )
@@ -41,6 +45,7 @@ def train(
     options: Options,
     folder: Path,
     identity: str,
+    groups: GivenGroups = None,
 ) -> History:
     """Trains with checkpoints in `folder`. A compiled model keeps what `options` leaves open."""
     check_options(options)
@@ -49,4 +54,10 @@ def train(
         loss = getattr(model, "loss", None) or PacBayesLoss()
         model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
     fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
-    return resumable_fit(model, folder, identity, x, y, **fitting)
+    weighing = [code_identity.identity(options.get("class_weight")), None]
+    ids = taken_from(x, groups)[1]
+    if ids is not None:
+        weighing[1] = digest(ids)
+    if any(weighing):  # Checkpoints without either keep the identity that they were stored with.
+        identity = json_digest([identity, weighing])
+    return resumable_fit(model, folder, identity, x, y, groups=groups, **fitting)

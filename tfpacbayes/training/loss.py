@@ -38,6 +38,11 @@ class PacBayesLoss(tf_keras.losses.Loss):
     ```
 
     Args:
+        tolerance: For a regression, the largest miss that is no error, in the label's units. The
+            logs also hold `absolute_error`.
+        miss_share: For a regression without a tolerance: trains for the smallest one that only
+            this share of the predictions exceed, 0.1 by default. Each batch finds its own, which
+            is logged as `tolerance`, and a quarter of its logarithm is added to the loss.
         objective: "kl" is the bound that certificates use, differentiated implicitly and
             reported as -log(1 - bound). "quadratic" is its quadratic relaxation. "mcallester"
             is MacAulay's eq. 2. "alquier" is risk + (KL + log(1 / delta)) / lam: Alquier's bound
@@ -56,6 +61,8 @@ class PacBayesLoss(tf_keras.losses.Loss):
     def __init__(
         self,
         *,
+        tolerance: float | None = None,
+        miss_share: float | None = None,
         objective: str = "kl",
         surrogate: str = "bounded",
         lam: float | str | None = None,
@@ -75,9 +82,17 @@ class PacBayesLoss(tf_keras.losses.Loss):
             raise ValueError(f"Expected lam to be 'n', 'sqrt_n' or a positive number, got {lam!r}.")
         if not (_is_finite(gradient_penalty) and gradient_penalty >= 0):
             raise ValueError(f"Expected a gradient_penalty >= 0, got {gradient_penalty!r}.")
+        if not (tolerance is None or (_is_finite(tolerance) and tolerance > 0)):
+            raise ValueError(f"Expected a positive tolerance, got {tolerance!r}.")
+        if not (miss_share is None or (_is_finite(miss_share) and 0 < miss_share < 1)):
+            raise ValueError(f"Expected a miss_share strictly between 0 and 1, got {miss_share!r}.")
+        if tolerance and miss_share:
+            raise ValueError("Expected a tolerance or a miss_share, got both. Keep one.")
         check_delta(delta)
         if sample_size is not None:
             check_count("sample_size", sample_size, minimum=1)
+        self.tolerance = None if tolerance is None else float(tolerance)
+        self.miss_share = None if miss_share is None else float(miss_share)
         self.objective = objective
         self.surrogate = surrogate
         self.lam = lam if lam is None or isinstance(lam, str) else float(lam)
@@ -86,22 +101,42 @@ class PacBayesLoss(tf_keras.losses.Loss):
         self.sample_size = None if sample_size is None else int(sample_size)
 
     def bound(
-        self, targets: tf.Tensor, log_probabilities: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
+        self,
+        targets: tf.Tensor,
+        log_probabilities: tf.Tensor,
+        kl: tf.Tensor,
+        n: tf.Tensor,
+        weights: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """The objective for one batch of one-hot `targets`."""
+        """The objective for one batch of one-hot `targets`, whose examples may have `weights`."""
         if self.surrogate == "bounded":
             losses = -tf.math.expm1(_BOUNDED_POWER * log_probabilities)
         else:
             losses = -log_probabilities
-        risk = tf.cast(tf.reduce_mean(tf.reduce_sum(targets * losses, axis=1)), tf.float64)
+        risk = tf.cast(_mean(tf.reduce_sum(targets * losses, axis=1), weights), tf.float64)
         if (self.objective, self.surrogate) == ("kl", "cross_entropy"):
             risk /= 1 + risk
+        wrong = tf.argmax(log_probabilities, axis=1) != tf.argmax(targets, axis=1)
+        error = _mean(tf.cast(wrong, tf.float32), weights)
+        chance = 1 - 1 / targets.shape[1]
+        return self.bound_on_risk(risk, kl, n, error=error, error_by_chance=chance)
+
+    def bound_on_risk(
+        self,
+        risk: tf.Tensor,
+        kl: tf.Tensor,
+        n: tf.Tensor,
+        *,
+        error: tf.Tensor,
+        error_by_chance: tf.Tensor | float,
+    ) -> tf.Tensor:
+        """The objective, given the mean of a batch's stand-in for the error, in float64."""
         kl = tf.cast(kl, tf.float64)
         if self.objective == "alquier":
             lam = self.lam if isinstance(self.lam, float) else _NAMED_LAMBDAS[self.lam or "n"](n)
             value = objectives.alquier(risk, kl, lam, self.delta)
         else:
-            kl = _eased_near_chance(kl, n, targets, log_probabilities)
+            kl = _eased(kl, n, guessing=error > _NEAR_CHANCE * error_by_chance)
             value = _BOUNDS_IN_N[self.objective](risk, kl, n, self.delta)
         return tf.cast(value, tf.float32)
 
@@ -123,24 +158,28 @@ class PacBayesLoss(tf_keras.losses.Loss):
             "sample_size",
             "name",
         )
-        return {name: getattr(self, name) for name in names}
+        # A stored search knows its loss by these, so later arguments appear only if they are given.
+        given = [name for name in ("tolerance", "miss_share") if getattr(self, name)]
+        return {name: getattr(self, name) for name in (*names, *given)}
 
 
 def _is_finite(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and math.isfinite(value)
 
 
-def _eased_near_chance(
-    kl: tf.Tensor, n: tf.Tensor, targets: tf.Tensor, log_probabilities: tf.Tensor
-) -> tf.Tensor:
+def _mean(values: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor:
+    """The weights sum to 1 in every batch, since the bounds need a risk of at most 1."""
+    if weights is None:
+        return tf.reduce_mean(values)
+    return tf.math.divide_no_nan(tf.reduce_sum(weights * values), tf.reduce_sum(weights))
+
+
+def _eased(kl: tf.Tensor, n: tf.Tensor, *, guessing: tf.Tensor) -> tf.Tensor:
     """Returns `kl`, with a weaker gradient while the model is little better than guessing.
 
     These bounds grow like sqrt(KL), so an untrained prior is a local minimum that holds the
     posterior for many epochs. Until it has escaped, KL/n weighs about a quarter of the risk.
     """
-    wrong = tf.argmax(log_probabilities, axis=1) != tf.argmax(targets, axis=1)
-    error_by_chance = 1 - 1 / targets.shape[1]
-    guessing = tf.reduce_mean(tf.cast(wrong, tf.float32)) > _NEAR_CHANCE * error_by_chance
     value = tf.stop_gradient(kl)
     weight = tf.where(guessing, tf.minimum(tf.sqrt((value + 1) / (2 * n)), 1), 1)
     return value + weight * (kl - value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 import tf_keras
@@ -16,27 +16,28 @@ TRAINING_ONLY = ("kl_over_n", "bound_estimate")
 class Monitor:
     """The metrics of a compiled model, and n. `compile` makes it anew for a loaded model."""
 
-    def __init__(self, delta: float) -> None:
+    def __init__(self, delta: float, observed: Sequence[str]) -> None:
         self._delta = delta
         # A variable, so that fitting other data needs no new trace. Zero means not yet known.
         self.sample_size = tf.Variable(0, dtype=tf.float64, trainable=False)
         self._loss = tf_keras.metrics.Mean("loss")
-        self._error = tf_keras.metrics.Mean("error")
+        self._observed = {name: tf_keras.metrics.Mean(name) for name in observed}
         self._kl_over_n = _Latest("kl_over_n")
         estimate = _Derived("bound_estimate", self._estimate)
-        self.metrics = [self._loss, self._error, self._kl_over_n, estimate]
+        self.metrics = [self._loss, *self._observed.values(), self._kl_over_n, estimate]
 
-    def update(self, loss: tf.Tensor, mistakes: tf.Tensor, kl: tf.Tensor) -> None:
+    def update(self, loss: tf.Tensor, observed: Mapping[str, tf.Tensor], kl: tf.Tensor) -> None:
         """Records one batch."""
-        self._loss.update_state(loss, sample_weight=tf.shape(mistakes)[0])
-        self._error.update_state(mistakes)
+        self._loss.update_state(loss, sample_weight=tf.shape(observed["error"])[0])
+        for name, values in observed.items():
+            self._observed[name].update_state(values)
         self._kl_over_n.update_state(kl / tf.cast(self.sample_size, tf.float32))
 
     def _estimate(self) -> tf.Tensor:
         n = tf.maximum(self.sample_size, 1)
         error, kl_over_n = (
             tf.cast(tf.math.divide_no_nan(metric.total, metric.count), tf.float64)
-            for metric in (self._error, self._kl_over_n)
+            for metric in (self._observed["error"], self._kl_over_n)
         )
         return tf.cast(objectives.maurer(error, kl_over_n * n, n, self._delta), tf.float32)
 

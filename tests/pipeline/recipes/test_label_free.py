@@ -1,3 +1,5 @@
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
@@ -5,12 +7,14 @@ import pytest
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.columns import Column
+from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline.recipes import label_free
 from tfpacbayes.pipeline.recipes.data_free import DataFree
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
 from tfpacbayes.pipeline.recipes.spike_and_slab import SpikeAndSlabRecipe
+from tfpacbayes.training.learners.aim import Aim
 from tfpacbayes.tuning.accounting import hyperparameters
 
 pytestmark = pytest.mark.slow
@@ -25,9 +29,13 @@ def source(shape, count=100, image_shape=None, **layout):
     return Source("any", Examples(x, y), None, 2, image_shape, None, **layout)
 
 
-def built(recipe, data, folder):
+def job(data, folder=None, **aim):
     options = {"is_trial": False, "natural_duplicates": False, "seed": 0, "verbose": 0}
-    return recipe.build(hyperparameters({}), Job(source=data, folder=folder, **options))
+    return Job(source=data, folder=folder, aim=Aim(**aim), **options)
+
+
+def built(recipe, data, folder):
+    return recipe.build(hyperparameters({}), job(data, folder))
 
 
 @pytest.mark.parametrize("recipe", [DataFree(), SpikeAndSlabRecipe()])
@@ -69,3 +77,36 @@ def test_the_users_network_pays_for_wavelets_only_on_design_data(tmp_path, monke
     assert [recipe.candidates(data) for recipe in recipes] == [1, 1]
     monkeypatch.setattr("tfpacbayes.pipeline.recipes.design_data.recognise", lambda _: "MNIST")
     assert [recipe.candidates(data) for recipe in recipes] == [1, 2**58]
+
+
+def test_the_width_depends_on_the_groups_and_not_on_their_rows():
+    data = source((2,), 6000)
+    grouped = dataclasses.replace(data.train, groups=(np.arange(6000) // 20).astype(str))
+    assert label_free.usual_hidden_units(data) == 12
+    assert label_free.usual_hidden_units(dataclasses.replace(data, train=grouped)) == 0
+
+
+def test_a_regression_takes_its_scale_from_the_groups_that_are_set_aside(tmp_path):
+    data, groups = source((3,), 200), np.arange(200) // 4
+    y = (1000 + 7 * data.train.x[:, 0]).astype(np.float32)
+    data = dataclasses.replace(data, classes=0, train=Examples(data.train.x, y, groups.astype(str)))
+    model = built(DataFree(), data, tmp_path)
+    split = model.provenance.split
+    aside = y[np.isin(group_ids(groups), split.groups)]
+    assert (split.rest_groups, len(aside)) == (45, 20)
+    assert model.get_layer("output_scaling").offset == pytest.approx(aside.mean())
+
+
+@pytest.mark.parametrize("recipe", [DataFree(), SpikeAndSlabRecipe()])
+def test_training_steers_for_the_aim(recipe):
+    def options(data, **aim):
+        return recipe.training(hyperparameters({}), job(data, **aim))
+
+    data = source((3,))
+    data.train.y[:] = np.arange(100) < 20
+    assert options(data)["class_weight"] is None
+    assert options(data, balanced=True)["class_weight"] == "balanced"
+    assert options(data, rare_class=1)["class_weight"] == {1: pytest.approx(4)}
+    data = dataclasses.replace(data, classes=0)
+    assert options(data, tolerance=2.5)["loss"].tolerance == 2.5
+    assert options(data, miss_share=0.2)["loss"].miss_share == 0.2

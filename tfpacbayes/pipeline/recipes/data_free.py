@@ -1,11 +1,16 @@
-"""`--method=data-free`: a Gaussian prior that saw no labels."""
+"""`--method=data-free`: a Gaussian prior that is never trained."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from tfpacbayes.bounds.priors import Gaussian
-from tfpacbayes.pipeline.recipes.label_free import Budget, LabelFreeRecipe, usual_hidden_units
+from tfpacbayes.pipeline.recipes.label_free import (
+    Budget,
+    LabelFreeRecipe,
+    aimed,
+    usual_hidden_units,
+)
 from tfpacbayes.pipeline.recipes.recipe import Job
 
 if TYPE_CHECKING:
@@ -39,4 +44,4 @@ class DataFree(LabelFreeRecipe):
         return self.converted(job, prior, hidden_units=units, rotate=True)
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
-        return Budget.of(job).options(self.learning_rate(hp))
+        return {**Budget.of(job).options(self.learning_rate(hp)), **aimed(job)}

@@ -1,4 +1,4 @@
-"""What the two methods whose prior sees no labels have in common."""
+"""What the two methods whose prior is never trained have in common."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.data.groups import GroupIds, group_ids
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.training.model import BayesianModel
+    from tfpacbayes.training.targets.class_weights import ClassWeight
 
 _TINY_IMAGE = 12  # Pixels along the shorter side.
 # With fewer examples, a hidden layer's KL costs more than its lower error saves.
@@ -25,6 +30,9 @@ _HIDDEN_UNITS_PER_CLASS = 6
 _MOST_HIDDEN_UNITS = 128
 _RATE_FOR_SMALL_NETWORKS = 0.03
 _RATE_FOR_OWN_NETWORKS = 0.005
+# A regression's output unit, in the labels' standard deviations. With it, a small network's
+# weights are of the size that they have in a classifier, which the rates and the slab suit.
+_SMALL_NETWORKS_OUTPUT_UNIT = 0.25
 _STEPS_PER_EPOCH = 50
 _BATCH_SIZES = (8, 256)
 _MOST_EPOCHS = 30
@@ -71,6 +79,9 @@ class LabelFreeRecipe(Recipe):
             source.train.x,
             source.train.y,
             prior=prior,
+            groups=_groups(source),
+            regression=source.classes == NO_CLASSES,
+            output_unit=1.0 if self.own else _SMALL_NETWORKS_OUTPUT_UNIT,
             principal_axes=axes,
             public_weights=self.own.public_weights if self.own else False,
             natural_duplicates=job.natural_duplicates,
@@ -109,15 +120,43 @@ class Budget:
         }
 
 
+def aimed(job: Job) -> dict[str, object]:
+    """Arguments for `compile` and `fit` that steer the posterior to what will be certified."""
+    from tfpacbayes.training.loss import PacBayesLoss
+
+    aim = job.aim
+    if job.source.classes != NO_CLASSES:
+        return {"class_weight": class_weight_for(job)}
+    if aim.tolerance:
+        return {"loss": PacBayesLoss(tolerance=aim.tolerance)}
+    return {"loss": PacBayesLoss(miss_share=aim.miss_share)}
+
+
+def class_weight_for(job: Job) -> ClassWeight:
+    """A class that is asked about weighs as much as all the others. Only a posterior may use it."""
+    if job.aim.balanced:
+        return "balanced"
+    if job.aim.rare_class is None:
+        return None
+    share = float(np.mean(job.source.train.y == job.aim.rare_class))
+    return {job.aim.rare_class: (1 - share) / share} if 0 < share < 1 else None
+
+
 def gets_wavelets(source: Source) -> bool:
     """Whether the examples are images that are large enough for wavelets."""
     return source.image_shape is not None and min(source.image_shape[:2]) > _TINY_IMAGE
 
 
 def usual_hidden_units(source: Source) -> int:
-    """A width from the number of examples alone, so that it costs nothing. 0 means linear."""
-    count = len(source.train.y)
+    """A width from the number of independent examples alone, so that it is free. 0 means linear."""
+    groups = _groups(source)
+    # With groups, the number of rows is something that the sample tells.
+    count = len(source.train.y) if groups is None else len(np.unique(groups))
     if count < _EXAMPLES_FOR_A_HIDDEN_LAYER or gets_wavelets(source):
         return 0
     affordable = count // _EXAMPLES_PER_HIDDEN_UNIT
-    return min(affordable, _HIDDEN_UNITS_PER_CLASS * source.classes, _MOST_HIDDEN_UNITS)
+    return min(affordable, _HIDDEN_UNITS_PER_CLASS * max(source.classes, 2), _MOST_HIDDEN_UNITS)
+
+
+def _groups(source: Source) -> GroupIds | None:
+    return None if source.train.groups is None else group_ids(source.train.groups)

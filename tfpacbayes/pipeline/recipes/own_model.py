@@ -37,19 +37,24 @@ class OwnModel:
         path: The file.
         digest: Of its bytes, so that a change in them is noticed.
         public_weights: Declares that its weights, or the "frozen" ones, owe nothing to the data.
+        regression: Whether its one output is a number.
     """
 
     path: str
     digest: str
     public_weights: PublicWeights
+    regression: bool = False
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], public_weights: PublicWeights) -> OwnModel:
+    def of(
+        cls, path: str | os.PathLike[str], public_weights: PublicWeights, regression: bool = False
+    ) -> OwnModel:
         """Describes a file, without opening the network in it."""
         file = Path(path).expanduser()
         if not file.is_file():
             raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
-        return cls(str(file.resolve()), file_digest(file), checked_public_weights(public_weights))
+        declared = checked_public_weights(public_weights)
+        return cls(str(file.resolve()), file_digest(file), declared, bool(regression))
 
     def schema(self) -> Schema:
         """What the network takes. It refuses a network that could not be certified."""
@@ -60,7 +65,13 @@ class OwnModel:
         net, blueprint = self._load()
         import keras
 
-        if blueprint.schema().inputs or blueprint.schema().columns:
+        named = blueprint.schema().inputs or blueprint.schema().columns or ()
+        if source.group_column in [name for name, _ in named]:
+            raise DataError(
+                f"The model takes {source.group_column!r} as an input, but the group is never a "
+                "feature: new groups have new names. Build the model without it."
+            )
+        if named:
             return net
         x = h = keras.Input(source.train.x.shape[1:])
         for layer in self._preprocessing(source, blueprint):
@@ -89,9 +100,12 @@ class OwnModel:
 
         net = load_network(Path(self.path))
         try:
-            return net, checked_trace(net, self.public_weights, learns_prior=True).blueprint
+            source = checked_trace(
+                net, self.public_weights, learns_prior=True, regression=self.regression
+            )
         except CertificationError as error:
             raise CertificationError(*error.violations, _TRAINED_ELSEWHERE) from None
+        return net, source.blueprint
 
     def _preprocessing(self, source: Source, blueprint: Blueprint) -> list[keras.Layer]:
         """The layers that turn the data, as it is stored, into what the network takes."""

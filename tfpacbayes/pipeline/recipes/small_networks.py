@@ -1,4 +1,4 @@
-"""The networks for a prior that sees no labels. Every weight costs KL, so they are small."""
+"""The networks for a prior that is never trained. Every weight costs KL, so they are small."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _MOST_AXES = 2048  # The rotation is a dense square matrix.
 def small_network(
     source: Source, *, hidden_units: int, wavelets: bool, rotate: bool
 ) -> tuple[tf_keras.Model, str | None]:
-    """A classifier of raw inputs, and the name of its layer of principal axes if it has one.
+    """A network on raw inputs, and the name of its layer of principal axes if it has one.
 
     Args:
         source: The data, of which only the format is read.
-        hidden_units: The width of the one hidden layer, or 0 for a linear classifier.
+        hidden_units: The width of the one hidden layer, or 0 for a linear model.
         wavelets: Whether to start with wavelets, which need nothing fitted.
         rotate: Whether other features are turned to their principal axes, unless they are too many.
     """
@@ -45,7 +45,7 @@ def small_network(
     use_bias = not (wavelets or axes)
     if hidden_units:
         h = layers.Dense(hidden_units, "relu", use_bias=use_bias, name="hidden")(h)
-    outputs = 1 if source.classes == 2 else source.classes
+    outputs = source.classes if source.classes > 2 else 1
     logits = layers.Dense(outputs, use_bias=use_bias, name="output")(h)
     return tf_keras.Model(inputs, logits), axes
 

@@ -9,6 +9,8 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.recipes.label_free import (
     Budget,
     LabelFreeRecipe,
+    aimed,
+    class_weight_for,
     gets_wavelets,
     usual_hidden_units,
 )
@@ -77,6 +79,7 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
             learning_rate=_WARM_START_RATE,
             checkpoints=job.folder / "warm_start",
             seed=job.seed,
+            class_weight=class_weight_for(job),
             verbose=job.verbose,
         )
         return model
@@ -87,7 +90,7 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         budget = Budget.of(job)
         narrow = self._usual_scales(job.source).slab_stddev / 4
         schedule = slab_schedule(hp, steps=budget.steps, start=_around(narrow))
-        return {**budget.options(self.learning_rate(hp)), "callbacks": [schedule]}
+        return {**budget.options(self.learning_rate(hp)), **aimed(job), "callbacks": [schedule]}
 
     def _usual_scales(self, source: Source) -> _Scales:
         """For a small network: a few weights of about 1 in its first layer, however wide it is."""

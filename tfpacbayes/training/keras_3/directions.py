@@ -12,7 +12,10 @@ import keras
 import tf_keras
 
 # For the model's own logs, and for whatever else has no twin in Keras 3.
-_BY_NAME = {"min": "loss|error|entropy|bound|kl_", "max": "acc|auc|precision|recall|f1_|fbeta|io_u"}
+_BY_NAME = {
+    "min": "loss|error|entropy|bound|kl_|tolerance",
+    "max": "acc|auc|precision|recall|f1_|fbeta|io_u",
+}
 _MODES = {"up": "max", "down": "min"}
 
 

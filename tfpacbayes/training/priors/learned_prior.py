@@ -8,13 +8,14 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import trace
@@ -25,6 +26,8 @@ from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.splitting import split_off
 from tfpacbayes.training.public_weights import warn_if_trained_here
+from tfpacbayes.training.targets.class_weights import ClassWeight, by_number
+from tfpacbayes.training.targets.groups import taken_from
 
 
 def learn_prior(
@@ -32,12 +35,15 @@ def learn_prior(
     x: GivenInputs,
     y: GivenLabels = None,
     *,
+    groups: GivenGroups = None,
+    regression: bool = False,
     fraction: float = 0.5,
     prior: Prior | None = None,
     epochs: int = 30,
     batch_size: int = 32,
     learning_rate: float = 3e-3,
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    class_weight: ClassWeight = None,
     estimator: str = "local",
     public_weights: PublicWeights = False,
     natural_duplicates: bool = False,
@@ -62,14 +68,20 @@ def learn_prior(
         net: As for `convert`. Its weights are ignored, unless they are declared public.
         x: All the training inputs, or a finite `tf.data.Dataset` of (inputs, labels). A large
             prior's part is kept in a temporary file.
-        y: Integer, one-hot or text labels, unless `x` is a dataset.
-        fraction: The prior's share of the examples, chosen by a seeded shuffle.
+        y: Integer, one-hot or text labels, or a regression's numbers, unless `x` is a dataset.
+        groups: Each example's group, or the name of the DataFrame's column that holds it, which
+            is then no feature. The prior takes whole groups. Pass the same to `fit` and `certify`.
+        regression: As for `convert`, but the labels may have any size: the model gets a fixed
+            last layer with the mean and the spread of those in the prior's part.
+        fraction: The prior's share of the examples or groups, chosen by a seeded shuffle.
         prior: The distribution around the learned weights; by default `Gaussian()`.
-        epochs: Passes of Adam over the prior's part, on cross-entropy.
+        epochs: Passes of Adam over the prior's part, on cross-entropy or else Huber's loss.
         batch_size: Examples in each step.
         learning_rate: Adam's first rate, which decays to zero along a cosine.
         augment: Changes each batch of the prior's inputs, with TensorFlow operations or Keras
             layers. It must bring in nothing from the other examples.
+        class_weight: What each class weighs in the prior's training, by its number or name; or
+            "balanced", from the counts in the prior's part. The certificate weighs nothing.
         estimator: As for `convert`.
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them. "frozen" declares it of the frozen
@@ -97,12 +109,14 @@ def learn_prior(
         raise ValueError(f"Expected a positive learning_rate, received {learning_rate!r}.")
     seed = resolve_seed(seed)
     public_weights = checked_public_weights(public_weights)
-    source = checked_trace(net, public_weights, learns_prior=True)
+    source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
     warn_if_trained_here(net, source, public_weights)
     names = checked_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
-    sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes)
+    class_weight = by_number(class_weight, source.classes, names)
+    x, ids = taken_from(x, groups, schema)
+    sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes, ids)
     split, prior_x, prior_y = split_off(
         sample, fraction, derive_seed(seed, "split"), bool(natural_duplicates)
     )
@@ -113,11 +127,14 @@ def learn_prior(
         public_weights=public_weights,
         seed=seed,
         augment=augment,
+        class_weight=class_weight,
         verbose=verbose,
     )
     folder = None if checkpoints is None else Path(checkpoints)
-    copy = training.trained_copy(source, prior_x, prior_y, folder, split.to_config())
-    model = make_bayesian(trace(copy), prior, estimator, seed, public_weights, split)
+    prior_groups = None if ids is None else ids[np.isin(ids, split.groups)]
+    copy = training.trained_copy(source, prior_x, prior_y, folder, split.to_config(), prior_groups)
+    trained = trace(copy, regression=source.blueprint.regression)
+    model = make_bayesian(trained, prior, estimator, seed, public_weights, split)
     model.class_names = names
     model.frame_columns = packing.frame_columns_of(x, schema)
     return model

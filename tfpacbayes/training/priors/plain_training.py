@@ -14,6 +14,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes import code_identity
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
@@ -23,16 +24,20 @@ from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.public_weights import is_public, public_copy
 from tfpacbayes.training.stem import Stem
+from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 
 # Of a larger split, evenly spaced rows are enough for means and vocabularies.
 _VALUES_FOR_STATISTICS = 2**26
+# In the labels' standard deviations. Larger misses pull no harder, so outliers do little harm.
+_HUBER_WIDTH = 0.25
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlainTraining:
-    """Adam on cross-entropy. The attributes are the arguments of `learn_prior`."""
+    """Adam on `plain_loss`. The attributes are `learn_prior`'s, with classes by number."""
 
     epochs: int
     batch_size: int
@@ -40,6 +45,7 @@ class PlainTraining:
     public_weights: PublicWeights
     seed: int
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None
+    class_weight: ClassWeight = None
     verbose: int | str = 0
 
     def trained_copy(
@@ -49,9 +55,15 @@ class PlainTraining:
         y: Labels,
         checkpoints: Path | None = None,
         examples: object = None,
+        groups: GroupIds | None = None,
     ) -> tf_keras.Model:
-        """Trains on `x` and `y`, which `examples` describes in plain JSON for the checkpoints."""
+        """Trains on `x` and `y`, which `examples` describes in plain JSON for the checkpoints.
+
+        A regression's copy may end in one more layer, which scales its output to `y`.
+        """
         copy = _fresh_copy(source, x, self.public_weights, self.seed)
+        if output_scaling.is_needed(source, self.public_weights):
+            copy = output_scaling.scaled_to(copy, source, y)
         learner, stem = copy, Stem(trace(copy))
         features = stem.features(x) if self.augment is None else None
         if features is not None:
@@ -59,9 +71,10 @@ class PlainTraining:
             learner = tf_keras.Model(inputs, stem.finish(inputs))
         steps = self.epochs * math.ceil(len(y) / self.batch_size)
         rate = tf_keras.optimizers.schedules.CosineDecay(self.learning_rate, steps)
-        learner.compile(tf_keras.optimizers.Adam(rate), loss=cross_entropy_of(source))
+        weights = resolved(self.class_weight, source.classes, y, groups)
+        learner.compile(tf_keras.optimizers.Adam(rate), loss=plain_loss(source, y, weights))
         identity = self._identity(source, examples)
-        batches = self._batches(x, y)
+        batches = self._batches(x, y, groups)
         if checkpoints is None:
             learner.fit(batches, epochs=self.epochs, verbose=self.verbose)
         else:
@@ -74,8 +87,8 @@ class PlainTraining:
             )
         return copy
 
-    def _batches(self, x: Inputs, y: Labels) -> tf.data.Dataset:
-        batches = feeding.batches(x, y, self.batch_size, derive_seed(self.seed, "order"))
+    def _batches(self, x: Inputs, y: Labels, groups: GroupIds | None) -> tf.data.Dataset:
+        batches = feeding.batches(x, y, self.batch_size, derive_seed(self.seed, "order"), groups)
         augment = self.augment
         if augment is None:
             return batches
@@ -90,6 +103,8 @@ class PlainTraining:
         settings += [layer.trainable for layer in source.layers]
         if self.public_weights == "frozen":
             settings.append(self.public_weights)
+        if self.class_weight:
+            settings.append(code_identity.identity(self.class_weight))
         start = self.public_weights and weights_digest(source.weights(), posterior=False)
         return json_digest([examples, source.blueprint.unnamed(), start, settings])
 
@@ -116,12 +131,23 @@ def _fresh_copy(
     return copy
 
 
-def cross_entropy_of(source: Trace) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-    """The loss of a traced network, whatever its last layer."""
+def plain_loss(
+    source: Trace, y: Labels, class_weights: tuple[float, ...] | None = None
+) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+    """Cross-entropy, whatever the last layer; for a regression, Huber's loss scaled to `y`."""
+    if source.blueprint.regression:
+        spread = output_scaling.spread_of(y)
+
+        def huber(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+            misses = (outputs - tf.reshape(labels, [-1, 1])) / spread
+            return tf_keras.losses.huber(tf.zeros_like(misses), misses, _HUBER_WIDTH)
+
+        return huber
 
     def cross_entropy(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         log_probabilities = heads.log_probabilities(outputs, source.blueprint.head)
         targets = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), source.classes)
-        return -tf.reduce_sum(targets * log_probabilities, axis=1)
+        weighted = targets if class_weights is None else targets * class_weights
+        return -tf.reduce_sum(weighted * log_probabilities, axis=1)
 
     return cross_entropy

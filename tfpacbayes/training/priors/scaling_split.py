@@ -1,4 +1,4 @@
-"""Fits a network's scaling on a tenth of the rows, for a prior that sees no labels."""
+"""Fits a network's scaling on a tenth of the rows, for a prior that is never trained."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.data import packing
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
+from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
@@ -21,6 +23,7 @@ from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
+from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.priors.splitting import split_off
 from tfpacbayes.training.priors.warm_start import mean_network
 from tfpacbayes.training.public_weights import is_public, public_copy
@@ -42,6 +45,9 @@ def convert_with_scaling(
     y: Labels,
     *,
     prior: Prior,
+    groups: GroupIds | None = None,
+    regression: bool = False,
+    output_unit: float = 1.0,
     principal_axes: str | None = None,
     public_weights: PublicWeights = False,
     natural_duplicates: bool = False,
@@ -59,8 +65,11 @@ def convert_with_scaling(
     Args:
         net: As for `learn_prior`. Its weights are ignored, unless they are declared public.
         x: All the training inputs.
-        y: Their labels. They only help to record which rows were set aside.
+        y: Their labels. A classifier's only help to record which rows were set aside.
         prior: The prior of the layers that become Bayesian.
+        groups: Each row's group. A tenth of the groups is then set aside.
+        regression: As for `learn_prior`. The labels of the tenth scale the output.
+        output_unit: What an output of 1 then adds to their mean, in their standard deviations.
         principal_axes: The name of a Dense layer with one unit more than it has inputs. It is
             fitted and frozen too: it centres its inputs, turns them to their principal axes, and
             adds a constant. A diagonal posterior follows such uncorrelated features at less KL.
@@ -68,26 +77,34 @@ def convert_with_scaling(
         natural_duplicates: As for `learn_prior`.
         seed: Fixes the split, the prior's centre and the weights' noise.
     """
-    source = checked_trace(net, public_weights, learns_prior=True)
+    source = checked_trace(net, public_weights, learns_prior=True, regression=regression)
     to_fit = _layers_to_fit(source, principal_axes, public_weights)
+    scales_output = output_scaling.is_needed(source, public_weights)
     copy = _initialised_copy(source, public_weights, seed)
-    if not to_fit:
-        return make_bayesian(trace(copy), prior, "local", seed, public_weights, split=None)
 
-    sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes)
-    split, rows, _ = split_off(sample, FRACTION, derive_seed(seed, "split"), natural_duplicates)
+    def bayesian(plain: tf_keras.Model, split: PriorSplit | None = None) -> BayesianModel:
+        traced = trace(plain, regression=regression)
+        return make_bayesian(
+            traced, prior, "local", seed, public_weights, split, trained_on_split=False
+        )
+
+    if not (to_fit or scales_output):
+        return bayesian(copy)
+
+    sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes, groups)
+    split_seed = derive_seed(seed, "split")
+    split, rows, labels = split_off(sample, FRACTION, split_seed, natural_duplicates)
     rows = np.asarray(rows[:: math.ceil(len(rows) / _MOST_ROWS)])
     for name in to_fit:
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
-    start = make_bayesian(trace(copy), prior, "local", seed, public_weights, split=None)
-    copy = mean_network(start)
+    copy = mean_network(bayesian(copy))
     for name in to_fit:
         layer = copy.get_layer(name)
         _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
-    return make_bayesian(
-        trace(copy), prior, "local", seed, public_weights, split, trained_on_split=False
-    )
+    if scales_output:
+        copy = output_scaling.scaled_to(copy, source, labels, output_unit)
+    return bayesian(copy, split)
 
 
 def _layers_to_fit(

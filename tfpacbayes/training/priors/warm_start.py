@@ -19,8 +19,9 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.training.priors.plain_training import cross_entropy_of
+from tfpacbayes.training.priors.plain_training import plain_loss
 from tfpacbayes.training.stem import Stem
+from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 
 
 def warm_start(
@@ -33,9 +34,10 @@ def warm_start(
     learning_rate: float,
     checkpoints: Path,
     seed: int,
+    class_weight: ClassWeight = None,
     verbose: int = 0,
 ) -> None:
-    """Moves the posterior's means to where plain training on cross-entropy takes them.
+    """Moves the posterior's means to where plain training takes them.
 
     A posterior may see all the data. So a copy is trained, and nothing but the means is taken
     from it: the prior's centre and the frozen layers cannot change.
@@ -48,16 +50,17 @@ def warm_start(
     Args:
         model: A converted model, which is changed in place.
         x: The training inputs.
-        y: Their integer labels.
+        y: Their class numbers, or a regression's values.
         epochs: Passes of Adam.
         batch_size: Examples in each step.
         learning_rate: Adam's first rate, which decays to zero along a cosine.
         checkpoints: A folder to resume from. Models that differ only in their prior may share it.
         seed: Fixes the order of the batches.
+        class_weight: As for `fit`, with the classes by number.
         verbose: As for Keras's `fit`.
     """
     copy = learner = mean_network(model)
-    source = trace(copy)
+    source = trace(copy, regression=model.regression)
     x = x.reshape(-1, *source.blueprint.input_shape)
     stem = Stem(source)
     features = stem.features(x)
@@ -66,11 +69,13 @@ def warm_start(
         learner = tf_keras.Model(inputs, stem.finish(inputs))
     steps = epochs * math.ceil(len(y) / batch_size)
     rate = tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)
-    learner.compile(
-        tf_keras.optimizers.Adam(rate), cross_entropy_of(source), steps_per_execution=16
-    )
+    weights = resolved(class_weight, source.classes, y)
+    loss = plain_loss(source, y, weights)
+    learner.compile(tf_keras.optimizers.Adam(rate), loss, steps_per_execution=16)
     start = weights_digest(source.weights(), posterior=False)
-    identity = json_digest([start, len(y), epochs, batch_size, learning_rate, seed])
+    identity = json_digest(
+        [start, len(y), epochs, batch_size, learning_rate, seed, *(weights or ())]
+    )
     batches = feeding.batches(x, y, batch_size, derive_seed(seed, "warm start"))
     resumable_fit(learner, checkpoints, identity, batches, epochs=epochs, verbose=verbose)
     for layer in model.layers:

@@ -1,0 +1,93 @@
+"""What a model remembers of the examples that it was fitted on, to notice a chosen subset."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpacbayes.data.fingerprints import Fingerprints
+
+_MOST_SKETCHES = 4
+_STANDARD_ERRORS = 4
+_FEWEST_FOUND = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Sketch:
+    """The examples of one call of `fit`.
+
+    Attributes:
+        size: How many it was given.
+        trained: How many of them were not set aside by `validation_split`.
+        packed_fingerprints: Those of a random few, sorted.
+    """
+
+    size: int
+    trained: int
+    packed_fingerprints: bytes = dataclasses.field(repr=False)
+
+    def has_as_strict_subset(self, prints: Fingerprints, *, rows_recur: bool) -> bool:
+        """Whether some of its examples are gone, and those left account for all of `prints`."""
+        found = np.isin(np.frombuffer(self.packed_fingerprints, "<u8"), prints)
+        is_whole_part = len(prints) in (self.trained, self.size - self.trained)
+        if (
+            is_whole_part
+            or len(prints) > self.size
+            or not _FEWEST_FOUND <= found.sum() < len(found)
+        ):
+            return False
+        share = float(found.mean())
+        variance = share * (1 - share) * (1 / len(found) - 1 / self.size)
+        surplus = len(prints) - share * self.size
+        # Where rows recur, a small fresh sample also holds most of them, but too few times.
+        surplus = abs(surplus) if rows_recur else surplus
+        return surplus <= _STANDARD_ERRORS * math.sqrt(variance) * self.size + 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedOn:
+    """Sketches of the largest samples that `fit` has seen. They only ever lead to a warning."""
+
+    sketches: tuple[Sketch, ...] = ()
+
+    def including(self, sketch: Sketch) -> FittedOn:
+        """The record after one more call of `fit`."""
+        distinct = dict.fromkeys((sketch, *self.sketches))
+        return FittedOn(tuple(sorted(distinct, key=lambda one: -one.size)[:_MOST_SKETCHES]))
+
+    def warnings(self, prints: Fingerprints, *, rows_recur: bool) -> list[str]:
+        """What to say if the examples with these fingerprints are to be certified."""
+        return [
+            f"The model was fitted on {sketch.size:,} examples, and only {len(prints):,} of them "
+            "are certified. If the others were dropped for their labels or predictions, as in "
+            "cleaning, the certificate is false: certify on all of them. It does no harm if they "
+            "were dropped at random, or were made for training, as augmented copies are."
+            for sketch in self.sketches
+            if sketch.has_as_strict_subset(prints, rows_recur=rows_recur)
+        ][:1]
+
+    def to_config(self) -> list[dict[str, Any]]:
+        """Describes the sketches in plain JSON."""
+        return [
+            {
+                "size": sketch.size,
+                "trained": sketch.trained,
+                "fingerprints": base64.b64encode(sketch.packed_fingerprints).decode(),
+            }
+            for sketch in self.sketches
+        ]
+
+    @classmethod
+    def from_config(cls, config: Sequence[Mapping[str, Any]]) -> FittedOn:
+        """Undoes `to_config`."""
+        return cls(
+            tuple(
+                Sketch(one["size"], one["trained"], base64.b64decode(one["fingerprints"]))
+                for one in config
+            )
+        )
