@@ -12,6 +12,15 @@ from .certification.certify import certify as certify
 from .certification.certify_draw import certify_draw as certify_draw
 from .certification.certify_linear_nll import certify_linear_nll as certify_linear_nll
 from .certification.holdout.certify_holdout import certify_holdout as certify_holdout
+from .certification.measures.abstention import Abstain as Abstain
+from .certification.measures.classes import BalancedError as BalancedError
+from .certification.measures.classes import Precision as Precision
+from .certification.measures.classes import Recall as Recall
+from .certification.measures.classes import WorstClass as WorstClass
+from .certification.measures.cost import Cost as Cost
+from .certification.measures.regression import AbsoluteError as AbsoluteError
+from .certification.measures.regression import Within as Within
+from .certification.measures.slices import Slices as Slices
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError
 from .errors import DataError as DataError

@@ -36,3 +36,11 @@ def check_rate(name: str, value: float) -> None:
     """Raises ValueError unless `value` lies in [0, 1]."""
     if not 0 <= value <= 1:
         raise ValueError(f"Expected {name} in [0, 1], received {value}.")
+
+
+def check_share(name: str, value: float) -> None:
+    """Raises ValueError unless `value` lies strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < value < 1:
+        raise ValueError(
+            f"Expected {name} between 0 and 1, such as 0.8 for 80%, received {value!r}."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import decimal
 import functools
 import json
 import math
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.flat_fields import NAMES, FlatFields, evidence_from, flat_fields
+from tfpacbayes.bounds.guarantees import listing
+from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.guarantees.guarantee import Guarantee
 from tfpacbayes.bounds.records import Hashes, check_format_version
 from tfpacbayes.bounds.theorems import alquier
 from tfpacbayes.bounds.theorems.evidence import Evidence
@@ -21,6 +25,9 @@ from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError
 
 FORMAT_VERSION = 2
+_OVER_GROUPS = (
+    "That is the mean, over new groups, of each group's own rate; a single group may fare worse."
+)
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -33,7 +40,7 @@ class Certificate(FlatFields):
     Attributes:
         evidence: What was measured, in the record of one theorem.
         delta: The probability that the bound fails.
-        classes: The number of classes.
+        classes: The number of classes, or 0 for a regression.
         assumptions: What the bound relies on and no program can check.
         hashes: What was certified.
         candidates: The declared number of designs that this one was chosen from.
@@ -43,6 +50,9 @@ class Certificate(FlatFields):
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
         interface: From `certify_holdout`: how the model was called, and its classes' names.
+        grouped: Whether `sample_size` counts groups, and each figure is a mean over groups.
+        guarantees: The bounds on other measures. All hold together with `error_bound`.
+        decision: How the predictor answers: its threshold, if it has one.
     """
 
     _USUAL_THEOREM: ClassVar[str] = "maurer"
@@ -58,6 +68,9 @@ class Certificate(FlatFields):
     delta_share: float = 1.0
     holdout_bound: float | None = None
     interface: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
+    grouped: bool = False
+    guarantees: tuple[Guarantee, ...] = ()
+    decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
 
     def __init__(self, *, evidence: Evidence | None = None, **fields: Any) -> None:
         for field in dataclasses.fields(self):
@@ -71,19 +84,54 @@ class Certificate(FlatFields):
         evidence = evidence_from(fields, evidence)
         vars(self).update(flat_fields(evidence), evidence=evidence)
         check_delta(self.delta)
-        check_count("classes", self.classes, minimum=2)
+        check_count("classes", self.classes, minimum=2 if self.tolerance is None else 0)
         check_count("candidates", self.candidates, minimum=1)
         if not 0 < self.delta_share <= 1:
             raise ValueError(f"Expected delta_share in (0, 1], got {self.delta_share}.")
+        if (
+            not 0 < self._share_for_the_error <= 1
+            or sum(g.share for g in self.guarantees) > 1 + 1e-9
+        ):
+            raise ValueError("The guarantees spend more than delta.")
+        vars(self)["guarantees"] = tuple(map(self.derived, self.guarantees))
+
+    def derived(self, guarantee: Guarantee) -> Guarantee:
+        """A guarantee, with the bound that follows from its rates and this evidence."""
+        price = self.decision.price_for(guarantee.measure)
+        return guarantee.derived(self.evidence, self.delta * self.delta_share, price, self.grouped)
+
+    @property
+    def tolerance(self) -> float | None:
+        """For a regression, the largest miss that is no error."""
+        return self.decision.threshold if self.decision.rule == "tolerance" else None
+
+    @property
+    def slice_names(self) -> list[str]:
+        """The columns whose values have a guarantee each."""
+        return list({g.setting[0]: None for g in self.guarantees if g.measure == "slice_error"})
 
     @property
     def spent_delta(self) -> float:
-        """The probability that this theorem's bound fails."""
-        return self.delta * self.delta_share
+        """The probability that this theorem's bound on the error fails."""
+        return self.delta * self.delta_share * self._share_for_the_error
+
+    @property
+    def _share_for_the_error(self) -> float:
+        if self.tolerance is not None:
+            return self._within.share / self.decision.candidates
+        left = 1 - math.fsum(guarantee.share for guarantee in self.guarantees)
+        return left / self.decision.price_for("error")
+
+    @property
+    def _within(self) -> Guarantee:
+        (within,) = (guarantee for guarantee in self.guarantees if guarantee.measure == "within")
+        return within
 
     @functools.cached_property
     def error_bound(self) -> float:
         """The most that the error on new data can be, with probability 1 - `delta`."""
+        if self.tolerance is not None:  # In decimals, so that 1 - 0.9 is 0.1.
+            return float(1 - decimal.Decimal(repr(self._within.bound)))
         return self.evidence.error_bound(self.spent_delta)
 
     @property
@@ -104,28 +152,60 @@ class Certificate(FlatFields):
     @property
     def vacuous(self) -> bool:
         """Whether the bound is no better than guessing a class at random."""
-        return self.evidence.bound(self.spent_delta) >= self.evidence.guessing(self.classes)
+        if self.decision.rule in ("threshold", "least_cost"):  # These accept errors on purpose.
+            return False
+        return self._stated_bounds()[0] >= self.evidence.guessing(self.classes)
+
+    def shortfall(self) -> tuple[float, ...]:
+        """Sorts certificates for one question, the best first: by targets met, then by bounds."""
+        missed = [
+            abs(g.bound - g.target) for g in self.guarantees if g.target and not g.meets(g.target)
+        ]
+        if self.tolerance is not None:
+            return (sum(missed), self.tolerance, self.error_bound)
+        # A target is met however well it is met, so it is the other bounds that tell.
+        asked = [g for g in self.guarantees if g.measure != "slice_error"]
+        free = [g for g in asked if g.target is None] or asked
+        losses = (1 - g.bound if g.at_least else g.bound / (g.scale or 1) for g in free)
+        return (sum(missed), sum(losses), self.error_bound)
 
     def claim(self) -> str:
         """The guarantee in words, with the bound rounded up."""
-        return (
-            f"With probability at least {statement.confidence(self.delta)}, "
-            f"{self.evidence.claim(self.spent_delta)}. That holds {self.evidence.scope()}."
-        )
+        claimed = self.evidence.claim(self.spent_delta)
+        if self.tolerance is not None:
+            claimed = (
+                f"this model misses by more than {self.tolerance:g} on at most "
+                f"{statement.percent_up(self.error_bound)} of new examples"
+            )
+        sentences = [
+            f"With probability at least {statement.confidence(self.delta)}, {claimed}.",
+            _OVER_GROUPS if self.grouped else "",
+            f"That holds {self.evidence.scope()}.",
+            str(self.decision),
+        ]
+        return " ".join(filter(None, sentences))
+
+    def remark(self, guarantee: Guarantee) -> str:
+        """What was observed for one of the `guarantees`, and any advice."""
+        return listing.remark(guarantee, self.derived, "groups" if self.grouped else "examples")
 
     def figures(self) -> dict[str, str]:
         """What the bound follows from, in words."""
-        rows = {"Examples counted": f"{self.sample_size:,}"}
+        rows = {"Groups counted" if self.grouped else "Examples counted": f"{self.sample_size:,}"}
         if self.forfeits:
             rows["Copies"] = (
                 f"{self.forfeits:,} of the training side's examples, counted as mistakes"
             )
         if self.delta_share < 1:
             rows["Share of delta"] = f"{self.delta_share:g}; other methods had the rest"
+        if self.decision.candidates > 1:
+            rows["Threshold"] = f"Chosen among {self.decision.candidates:,}, and paid for"
         return rows | self.evidence.figures(self.spent_delta)
 
     def vacuous_warning(self) -> str:
         """Says that the bound is useless, and which term made it so."""
+        if self.tolerance is not None:
+            return "The bound is vacuous. Allow a larger tolerance, or use more examples."
         return (
             f"The bound is vacuous: guessing among {self.classes} classes errs "
             f"{1 - 1 / self.classes:.1%} of the time. Likely cause: "
@@ -134,7 +214,11 @@ class Certificate(FlatFields):
 
     def baseline_warnings(self, class_counts: Sequence[int]) -> list[str]:
         """Says if the bound is useless in a way that its statement does not already point out."""
+        if not class_counts:
+            return []
         error = 1 - max(class_counts) / sum(class_counts)
+        if self.decision.rule != "largest":  # It aims at something other than the overall error.
+            return []
         if self.error_bound < error or self.vacuous:
             return []
         warning = (
@@ -146,6 +230,13 @@ class Certificate(FlatFields):
 
     def __str__(self) -> str:
         paragraphs = [statement.wrap(self.claim())]
+        listed = [
+            statement.wrap(f"{guarantee} {self.remark(guarantee)}", "  - ")
+            for guarantee in self.guarantees
+            if guarantee.measure != "within"
+        ]
+        if listed:
+            paragraphs.append("\n".join(["With that probability, all of these hold too:", *listed]))
         if self.vacuous:
             paragraphs.append(statement.wrap(self.vacuous_warning()))
         paragraphs.append(statement.table(self.figures()))
@@ -158,14 +249,22 @@ class Certificate(FlatFields):
         """Returns the evidence and the bound, in the oldest format that can hold them."""
         own = dataclasses.asdict(self)
         del own["evidence"]
+        own["guarantees"] = [guarantee.to_config() for guarantee in self.guarantees]
+        is_plain = self.delta_share == 1 and not (self.grouped or self.guarantees)
         record = {
-            "format_version": self.evidence.format_version if self.delta_share == 1 else 2,
-            self.evidence.bound_name: self.evidence.bound(self.spent_delta),
+            "format_version": self.evidence.format_version if is_plain else 2,
+            self.evidence.bound_name: self._stated_bounds()[0],
             **flat_fields(self.evidence),
             **own,
         }
         record["kl_by_layer"] = dict(self.kl_by_layer)
         return json.dumps(record, indent=2, allow_nan=False) + "\n"
+
+    def _stated_bounds(self) -> list[float]:
+        first = (
+            self.evidence.bound(self.spent_delta) if self.tolerance is None else self.error_bound
+        )
+        return [first, *(guarantee.bound for guarantee in self.guarantees)]
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Certificate:
@@ -175,8 +274,8 @@ class Certificate(FlatFields):
             CertificationError: It is damaged, inconsistent or from a newer format.
         """
         try:
-            certificate, stated = _parsed(json.loads(text))
-            derived = certificate.evidence.bound(certificate.spent_delta)
+            certificate, all_stated = _parsed(json.loads(text))
+            all_derived = certificate._stated_bounds()
         except CertificationError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
@@ -184,12 +283,13 @@ class Certificate(FlatFields):
             raise CertificationError(
                 f"The certificate is damaged ({cause}). Restore it, or certify the model again."
             ) from error
-        # Another maths library may differ in the last digits.
-        if not math.isclose(stated, derived, rel_tol=1e-11):
-            raise CertificationError(
-                f"The certificate states a bound of {stated:.6g}, but its evidence gives "
-                f"{derived:.6g}. It was edited: restore it, or certify again."
-            )
+        for stated, derived in zip(all_stated, all_derived, strict=True):
+            # Another maths library may differ in the last digits.
+            if not math.isclose(stated, derived, rel_tol=1e-11, abs_tol=1e-12):
+                raise CertificationError(
+                    f"The certificate states a bound of {stated:.6g}, but its evidence gives "
+                    f"{derived:.6g}. It was edited: restore it, or certify again."
+                )
         return certificate
 
 
@@ -221,11 +321,16 @@ class LinearNllCertificate(Certificate):
         return alquier.project(x, self.radius)
 
 
-def _parsed(record: dict[str, Any]) -> tuple[Certificate, float]:
-    """A stored certificate, and the bound that it states."""
+def _parsed(record: dict[str, Any]) -> tuple[Certificate, list[float]]:
+    """A stored certificate, and the bounds that it states."""
     check_format_version(record, "certificate", FORMAT_VERSION)
     kind = LinearNllCertificate if "loss_bound" in record else Certificate
-    stated = float(record["loss_bound" if "loss_bound" in record else "error_bound"])
+    stated = [float(record["loss_bound" if "loss_bound" in record else "error_bound"])]
+    record["guarantees"] = tuple(map(Guarantee.from_config, record.get("guarantees", ())))
+    stated += [float(guarantee.bound) for guarantee in record["guarantees"]]
+    record["decision"] = Decision(**record.get("decision", {}))
+    if "histogram" in record:
+        record["histogram"] = tuple(record["histogram"])
     record["kl_by_layer"] = tuple(record.get("kl_by_layer", {}).items())
     record["assumptions"] = tuple(record["assumptions"])
     record["hashes"] = Hashes(**record["hashes"])

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfpacbayes.bounds.theorems.alquier import Alquier
+from tfpacbayes.bounds.theorems.betting import Betting
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.evidence import Evidence
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 
-THEOREMS = {kind.theorem: kind for kind in (Alquier, Binomial, Maurer, Rivasplata)}
+THEOREMS = {kind.theorem: kind for kind in (Alquier, Betting, Binomial, Maurer, Rivasplata)}
 # Programs may read these of any certificate, so they have a value where a theorem has no such term.
 _ABSENT_TERMS = {
     "kl": 0.0,

@@ -7,19 +7,33 @@ import textwrap
 from collections.abc import Mapping
 
 _WIDTH = 88
+_HUNDREDTH_PERCENT = decimal.Decimal("0.0001")
 
 
 def percent_up(fraction: float) -> str:
     """Formats a bound so that the printed figure is never smaller."""
-    rounded = decimal.Decimal(fraction).quantize(decimal.Decimal("0.0001"), decimal.ROUND_CEILING)
-    return f"{rounded:.2%}"
+    return f"{_decimal(fraction).quantize(_HUNDREDTH_PERCENT, decimal.ROUND_CEILING):.2%}"
+
+
+def percent_down(fraction: float) -> str:
+    """Formats a lower bound so that the printed figure is never larger."""
+    return f"{_decimal(fraction).quantize(_HUNDREDTH_PERCENT, decimal.ROUND_FLOOR):.2%}"
+
+
+def digits_up(value: float) -> str:
+    """Formats a bound in any unit, rounded up to four digits."""
+    return f"{decimal.Context(4, decimal.ROUND_CEILING).plus(_decimal(value)).normalize():,f}"
+
+
+def _decimal(value: float) -> decimal.Decimal:
+    return decimal.Decimal(repr(float(value)))  # So that a target of 0.1 stays 10.00%.
 
 
 def confidence(delta: float) -> str:
     """Formats 1 - delta with all its digits."""
     with decimal.localcontext() as context:
         context.prec = 400
-        return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
+        return f"{((1 - _decimal(delta)) * 100).normalize():f}%"
 
 
 def wrap(text: str, bullet: str = "") -> str:

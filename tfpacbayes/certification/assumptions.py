@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
+from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.network import Network
 
-_INDEPENDENT = (
-    "The examples are independent: none is an altered copy of another, they do not come in "
-    "groups such as several for one person, and they do not drift over time."
-)
+_PREPROCESSING = "The classes and any preprocessing were fixed without these examples."
 ABOUT_THE_DATA = (
-    _INDEPENDENT,
+    (
+        "The examples are independent: none is an altered copy of another, they do not come in "
+        "groups such as several for one person, and they do not drift over time."
+    ),
     "New data comes from the same distribution.",
-    "The classes and any preprocessing were fixed without these examples.",
+    _PREPROCESSING,
+)
+_ABOUT_THE_GROUPS = (
+    (
+        "The groups are independent: none is an altered copy of another, they do not come in "
+        "larger groups, and they do not drift over time. The examples of one group need not be."
+    ),
+    "New groups come from the same distribution.",
+    _PREPROCESSING,
 )
 NOT_PICKED = "This certificate was not picked as the best of several."
 _ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
 NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
 
-def assumptions(
-    network: Network, *, candidates: int, prior_fixed: bool, natural_duplicates: bool
-) -> tuple[str, ...]:
-    """The assumptions of every bound on the error, followed by the user's declarations."""
-    design = "The architecture, the kind of prior and its seed"
-    if network.split:
-        design = "The architecture, the kind of prior, its seed and how it was trained"
-    usual = (*ABOUT_THE_DATA, chosen(design, candidates), NOT_PICKED, _ABOUT_THE_DRAWS)
+def about_the_sample(certificate: Certificate) -> tuple[str, ...]:
+    """What any theorem assumes of the examples, and of the questions that were asked of them."""
+    found = list(_ABOUT_THE_GROUPS if certificate.grouped else ABOUT_THE_DATA)
+    if certificate.tolerance is not None:
+        found[-1] = "Any preprocessing was fixed without these examples. Labels count as float32."
+    if certificate.guarantees:
+        found.append(
+            "The measures, and any target, slice, cost or threshold that was given, were fixed "
+            "before any result on these examples was seen."
+        )
+    if certificate.grouped and certificate.slice_names:
+        found.append("Any sample of groups would have shown the same values of the slices.")
+    return tuple(found)
+
+
+def assumptions(network: Network, certificate: Certificate) -> tuple[str, ...]:
+    """The assumptions of a bound on an audited network, followed by the user's declarations."""
+    design, draws = "The architecture, the kind of prior and its seed", [_ABOUT_THE_DRAWS]
     learner = "The prior" if network.has_given_centre else "The scaling"
-    return usual + particular(network, learner, prior_fixed, natural_duplicates)
+    if certificate.evidence.is_held_out:
+        design, learner, draws = "The learner and its settings", "The network", []
+    elif network.split:
+        design = "The architecture, the kind of prior, its seed and how it was trained"
+    return (
+        *about_the_sample(certificate),
+        chosen(design, certificate.candidates),
+        NOT_PICKED,
+        *draws,
+        *_particular(network, learner, certificate.prior_fixed, certificate.natural_duplicates),
+    )
 
 
-def particular(
+def _particular(
     network: Network, learner: str, prior_fixed: bool, natural_duplicates: bool
 ) -> tuple[str, ...]:
     """What this network and the user's declarations add. `learner` is what saw its split."""

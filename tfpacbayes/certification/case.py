@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems.binomial import Binomial
-from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally
+from tfpacbayes.certification.measures.assessment import Assessment, Findings, checked_measures
+from tfpacbayes.certification.measures.examples import sample_with
+from tfpacbayes.certification.measures.held_out import held_out_evidence
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.measures.outcomes import Outcomes, observe
+from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.fixed import Fixed
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
@@ -49,6 +53,8 @@ class Case:
         candidates: int,
         prior_fixed: bool,
         natural_duplicates: bool,
+        groups: GivenGroups = None,
+        measures: Measure | Iterable[Measure] = (),
     ) -> None:
         with refusing_bad_options():
             check_delta(delta)
@@ -57,8 +63,14 @@ class Case:
         self.candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = audit(model)
         self.selection_nats()  # A false declaration is refused before the data is read.
-        sample = self.network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
+        self.measures = checked_measures(measures)
+
+        def as_sample(x: GivenInputs) -> Sample:
+            return self.network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
+
+        sample = sample_with(as_sample, self.network.schema, x, groups, self.measures)
         self.census = take_census(sample, self.network.split, natural_duplicates=natural_duplicates)
+        self.assessment = Assessment(self.measures, sample, self.network.class_names)
         if isinstance(model, Converted):
             self._warn_of_a_subset(model)
 
@@ -79,46 +91,43 @@ class Case:
             forfeits=forfeits,
         )
 
-    def certificate(self, evidence: Evidence) -> Certificate:
-        """Puts evidence on record, with what it assumes."""
-        natural = self.census.natural_duplicates
-        assumed = assumptions(
-            self.network,
-            candidates=self.candidates,
-            prior_fixed=self.prior_fixed,
-            natural_duplicates=natural,
-        )
-        return Certificate(
-            evidence=evidence,
+    def deciding(self, decision: Decision) -> Network:
+        """The network, answering by this rule."""
+        return dataclasses.replace(self.network, decision=decision)
+
+    def certificate(self, findings: Findings) -> Certificate:
+        """Puts what was measured on record, with what it assumes."""
+        certificate = Certificate(
+            **findings._asdict(),
             delta=self.delta,
             classes=self.network.classes,
-            assumptions=assumed,
+            assumptions=(),
             hashes=self.network.hashes(self.census.digest),
             candidates=self.candidates,
             prior_fixed=self.prior_fixed,
-            natural_duplicates=natural,
+            natural_duplicates=self.census.natural_duplicates,
         )
+        return dataclasses.replace(certificate, assumptions=assumptions(self.network, certificate))
 
-    def evidence_about_the_centre(self) -> Binomial:
+    def measure_the_centre(self, *, may_forfeit: bool) -> Findings:
         """Measures the network that a learned prior is centred on."""
-        with Fixed.at_centre(self.network).labeller(passes=1, seed=0) as labeller:
-            mistakes = tally(Error(), labeller, self.census.batches()).losses.sum()
-        return Binomial(
-            sample_size=self.census.size,
-            selection_nats=math.log(self.candidates),
-            empirical_error=self.census.counted_error(mistakes, passes=1),
-            may_forfeit=not self.census.natural_duplicates,
-            forfeits=self.census.forfeits,
+
+        def predict(decision: Decision, _: bool) -> Outcomes:
+            with Fixed.at_centre(self.deciding(decision)).labeller(passes=1, seed=0) as labeller:
+                return observe(self.census, labeller, decision, held_out=True)
+
+        evidence_of = functools.partial(
+            held_out_evidence, candidates=self.candidates, may_forfeit=may_forfeit
         )
+        return self.assessment.run(predict, evidence_of, self.delta)
 
     def with_comparisons(self, certificate: Certificate) -> Certificate:
         """Warns if a constant guess does as well, and adds a learned prior's hold-out bound."""
         for text in certificate.baseline_warnings(self.census.class_counts):
             warnings.warn(text, stacklevel=3)
         # A split that fitted only the scaling has left no trained centre to compare with.
-        if not (self.network.split and self.network.has_given_centre):
+        if self.measures or not (self.network.split and self.network.has_given_centre):
             return certificate
-        evidence = self.evidence_about_the_centre()
         # A comparison is no guarantee, so it keeps no delta for forfeits that did not occur.
-        evidence = dataclasses.replace(evidence, may_forfeit=evidence.forfeits > 0)
+        evidence = self.measure_the_centre(may_forfeit=self.census.forfeits > 0).evidence
         return dataclasses.replace(certificate, holdout_bound=evidence.bound(self.delta))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +19,8 @@ from tfpacbayes.errors import CertificationError
 
 # A stream that does not state its length is taken to be endless beyond this.
 _MAX_UNSTATED_LENGTH = 10_000_000
+_DRAWS_FOR_A_GROUP = 100
+_MOST_PREDICTIONS = 20_000_000
 _NONE: Fingerprints = np.empty(0, np.uint64)
 
 
@@ -55,9 +58,15 @@ class Census:
     kept: NDArray[np.bool_] | None = None
     measured: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
 
-    def counted_error(self, mistakes: float, passes: int) -> float:
-        """The error that a certificate states, given the mistakes made in so many passes."""
-        return min(1.0, (float(mistakes) + self.forfeits * passes) / (self.size * passes))
+    def passes_for(self, draws: int) -> int:
+        """How often to predict each example, for at least so many draws in all."""
+        if self.sample.groups is None:
+            return math.ceil(draws / self.size)
+        # Groups weigh the same, so each is worth only as many draws as the smallest has.
+        smallest = int(np.unique(self.sample.groups[self.kept], return_counts=True)[1].min())
+        enough = min(_DRAWS_FOR_A_GROUP, draws / self.size) / smallest
+        enough = min(enough, _MOST_PREDICTIONS / self.rows)
+        return math.ceil(max(draws / self.rows, enough))
 
     def batches(self) -> Iterator[Batch]:
         """Reads the examples again, and raises at the end if they were not the same."""

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.theorems.maurer import Maurer
+from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.vote import check_votes
 from tfpacbayes.certification.case import Case, refusing_bad_options
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.measures.assessment import Findings
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.seeds import resolve_seed
+from tfpacbayes.seeds import derive_seed, resolve_seed
 
 
 def certify(
@@ -22,6 +27,8 @@ def certify(
     x: GivenInputs,
     y: GivenLabels = None,
     *,
+    groups: GivenGroups = None,
+    measures: Measure | Iterable[Measure] = (),
     delta: float = 0.05,
     draws: int = 150_000,
     votes: int = 1,
@@ -45,7 +52,10 @@ def certify(
         model: A model from `convert`, `learn_prior` or `load`, or one of `tfpacbayes.layers`.
         x: The training inputs, or a finite `tf.data.Dataset` of (inputs, labels). After
             `learn_prior`, the same examples that it was given.
-        y: Integer or one-hot labels, unless `x` is a dataset.
+        y: Integer, one-hot or text labels, or for a regression values, unless `x` is a dataset.
+        groups: Each example's group, or the name of the DataFrame's column that holds it, if
+            only the groups are independent. Each bound is then a mean over new groups.
+        measures: What else to certify, such as `[Recall("fraud")]`. They share `delta`.
         delta: The probability that the bound fails.
         draws: The least number of weight draws. It is rounded up to whole passes.
         votes: Certifies, and has an export serve, the vote of this odd number of draws. A vote
@@ -57,7 +67,7 @@ def certify(
         prior_fixed: Declares that the prior's scales were fixed before seeing the data, which
             saves 9 nats for each.
         natural_duplicates: Declares that equal examples arose independently, so that each counts.
-            Otherwise a few copies add their errors but not to n, and many are refused. After
+            Otherwise copies add their errors but not to n, and repeated data is refused. After
             `learn_prior`, the declaration made there holds.
         seed: Fixes the draws. By default it comes from Python's generator.
         progress: Whether to show a progress bar. By default, only in a terminal or a notebook.
@@ -77,26 +87,43 @@ def certify(
         candidates=candidates,
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
+        groups=groups,
+        measures=measures,
     )
-    evidence = measure_draws(case, draws, seed, votes=votes, progress=progress)
-    return case.with_comparisons(case.certificate(evidence))
+    is_plain = case.assessment.decision == Decision()
+    if votes > 1 and not (is_plain and all(measure.suits_a_vote for measure in case.measures)):
+        raise CertificationError(
+            "A vote's bound covers only errors on a class or a slice, without a threshold. For "
+            "other measures, leave out votes=, or use certify_draw."
+        )
+    findings = measure_draws(case, draws, seed, votes=votes, progress=progress)
+    return case.with_comparisons(case.certificate(findings))
 
 
 def measure_draws(
     case: Case, draws: int, seed: int, *, votes: int = 1, progress: bool | None = False
-) -> Maurer:
+) -> Findings:
     """Measures the randomised classifier in whole passes over the examples."""
     census, kl_by_layer = case.census, case.network.kl_by_layer()
-    passes = math.ceil(draws / census.size)
-    with Randomised(case.network).labeller(passes, seed) as labeller:
-        mistakes = tally(Error(), labeller, with_progress(census, passes, progress)).losses.sum()
-    return Maurer(
-        sample_size=census.size,
-        selection_nats=case.selection_nats(forfeits=census.forfeits),
-        empirical_error=census.counted_error(mistakes, passes),
-        kl=math.fsum(kl_by_layer.values()),
-        kl_by_layer=tuple(kl_by_layer.items()),
-        forfeits=census.forfeits,
-        draws=census.size * passes,
-        votes=int(votes),
-    )
+    passes = census.passes_for(draws)
+
+    def predict(decision: Decision, only_to_choose: bool) -> Outcomes:
+        own_seed = derive_seed(seed, "threshold") if only_to_choose else seed
+        with Randomised(case.deciding(decision)).labeller(passes, own_seed) as labeller:
+            return observe(
+                census, labeller, decision, held_out=False, passes=passes, progress=progress
+            )
+
+    def evidence_of(error: Rate) -> Maurer:
+        return Maurer(
+            sample_size=census.size,
+            selection_nats=case.selection_nats(forfeits=census.forfeits),
+            empirical_error=error.pessimistic_mean,
+            kl=math.fsum(kl_by_layer.values()),
+            kl_by_layer=tuple(kl_by_layer.items()),
+            forfeits=census.forfeits,
+            draws=census.size * error.draws,
+            votes=int(votes),
+        )
+
+    return case.assessment.run(predict, evidence_of, case.delta)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import keras
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.case import Case, refusing_bad_options
 from tfpacbayes.certification.drawn_model import drawn_model
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.measures.assessment import Findings
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.predictors.fixed import Fixed, side_by_side
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.seeds import derive_seed, resolve_seed
 
@@ -28,6 +31,8 @@ def certify_draw(
     x: GivenInputs,
     y: GivenLabels = None,
     *,
+    groups: GivenGroups = None,
+    measures: Measure | Iterable[Measure] = (),
     delta: float = 0.05,
     tries: int = 16,
     candidates: int = 1,
@@ -47,6 +52,8 @@ def certify_draw(
         model: As for `certify`.
         x: As for `certify`.
         y: As for `certify`.
+        groups: As for `certify`.
+        measures: As for `certify`. An export applies any threshold; the network does not.
         delta: The probability that the bound fails, over the examples and the draw.
         tries: Keeps the best of this many draws, at a cost of log(tries) nats and one pass each.
             To choose among several calls, even for different posteriors, multiply `candidates`
@@ -74,30 +81,45 @@ def certify_draw(
         candidates=candidates,
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
+        groups=groups,
+        measures=measures,
     )
     seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
-    best = min(_measured(case, seeds, progress), key=lambda evidence: evidence.bound(case.delta))
-    return drawn_model(case.network, best.draw_seed), case.with_comparisons(case.certificate(best))
+    found = [case.certificate(findings) for findings in _measured(case, seeds, progress)]
+    best = min(found, key=Certificate.shortfall)
+    return drawn_model(case.network, best.draw_seed or 0), case.with_comparisons(best)
 
 
-def _measured(case: Case, seeds: Sequence[int], progress: bool | None) -> Iterator[Rivasplata]:
-    """The evidence about each seed's draw."""
-    census = case.census
+def _measured(case: Case, seeds: Sequence[int], progress: bool | None) -> Iterator[Findings]:
+    """The findings about each seed's draw."""
+    decision = case.assessment.decision
     floats = sum(value.size for values in case.network.weights for value in values.values())
     at_once = max(1, _FLOATS_AT_ONCE // floats)
     for first in range(0, len(seeds), at_once):
-        group = seeds[first : first + at_once]
-        draws = [Fixed.drawn(case.network, seed) for seed in group]
+        some = seeds[first : first + at_once]
+        draws = [Fixed.drawn(case.deciding(decision), seed) for seed in some]
         with side_by_side(draws) as labeller:
-            counted = tally(Error(), labeller, with_progress(census, len(draws), progress))
-        for seed, draw, mistakes in zip(group, draws, counted.losses, strict=True):
-            yield Rivasplata(
-                sample_size=census.size,
-                selection_nats=case.selection_nats(tries=len(seeds), forfeits=census.forfeits),
-                empirical_error=census.counted_error(mistakes, passes=1),
-                kl=math.fsum(draw.log_ratios.values()),
-                kl_by_layer=tuple(draw.log_ratios.items()),
-                forfeits=census.forfeits,
-                draw_seed=seed,
-                tries=len(seeds),
+            together = observe(
+                case.census, labeller, decision, held_out=False, passes=len(some), progress=progress
             )
+        for column, (seed, draw) in enumerate(zip(some, draws, strict=True)):
+            own = dataclasses.replace(together, predictions=together.predictions[:, [column]])
+            yield _findings(case, own, draw, seed, len(seeds))
+
+
+def _findings(case: Case, outcomes: Outcomes, draw: Fixed, seed: int, tries: int) -> Findings:
+    census = case.census
+
+    def evidence_of(error: Rate) -> Rivasplata:
+        return Rivasplata(
+            sample_size=census.size,
+            selection_nats=case.selection_nats(tries=tries, forfeits=census.forfeits),
+            empirical_error=error.pessimistic_mean,
+            kl=math.fsum(draw.log_ratios.values()),
+            kl_by_layer=tuple(draw.log_ratios.items()),
+            forfeits=census.forfeits,
+            draw_seed=seed,
+            tries=tries,
+        )
+
+    return case.assessment.run(lambda *_: outcomes, evidence_of, case.delta)

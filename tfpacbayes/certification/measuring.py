@@ -1,46 +1,36 @@
-"""The one loop that sums a measure over a sample, for certifying, verifying and testing."""
+"""The one loop that predicts a sample, for certifying, verifying and testing."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tqdm.auto import tqdm
 
 from tfpacbayes.certification.census import Census
-from tfpacbayes.certification.measures import Measure, Predictions
-from tfpacbayes.data.sample import Batch, Inputs
+from tfpacbayes.data.sample import Batch, Inputs, Labels
 
+# A row for each example, and a column for each prediction that was made for it. Each has the
+# fields "label" and "score" of `Readout.measured`.
+Predictions = NDArray[np.void]
 # Predicts a batch once for each pass, and yields the passes a few at a time to bound memory.
 Labeller = Callable[[Inputs], Iterable[Predictions]]
+_FIELDS = np.dtype([("label", np.float32), ("score", np.float32)])
 
 
-@dataclasses.dataclass(frozen=True)
-class Tally:
-    """For each pass over the sample: the sum of the losses, and how many were counted."""
-
-    losses: NDArray[np.float64]
-    counts: NDArray[np.int64]
-
-    @property
-    def mean(self) -> float:
-        """The mean loss over all passes."""
-        return float(self.losses.sum() / self.counts.sum())
+def as_predictions(measured: ArrayLike) -> Predictions:
+    """Names the two values along the last axis."""
+    return np.ascontiguousarray(measured, np.float32).view(_FIELDS)[..., 0]
 
 
-def tally(measure: Measure, labeller: Labeller, batches: Iterable[Batch]) -> Tally:
-    """Reads the batches once, however many passes the labeller makes."""
-    total = Tally(np.zeros(1), np.zeros(1, np.int64))
+def predict_all(labeller: Labeller, batches: Iterable[Batch]) -> tuple[Predictions, Labels]:
+    """The predictions and the true labels. It reads once, however many passes are made."""
+    predictions, labels = [], []
     for batch in batches:
-        losses, counts = [], []
-        for predictions in labeller(batch.x):
-            counted = measure.counted(predictions, batch)
-            losses.append(measure.losses(predictions, batch).sum(axis=0, where=counted))
-            counts.append(counted.sum(axis=0))
-        total = Tally(total.losses + np.concatenate(losses), total.counts + np.concatenate(counts))
-    return total
+        predictions.append(np.concatenate(list(labeller(batch.x)), axis=1))
+        labels.append(batch.y)
+    return np.concatenate(predictions), np.concatenate(labels)
 
 
 def with_progress(census: Census, passes: int, progress: bool | None) -> Iterator[Batch]:

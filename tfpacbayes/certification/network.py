@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.priors import learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.certification.posterior import DiagonalGaussian, random_tensors
@@ -18,6 +19,7 @@ from tfpacbayes.digests import json_digest
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.provenance import Provenance, weights_digest
+from tfpacbayes.graph.readout import Readout
 
 # Far above the error of float64 sums, and of float32's exp on another processor.
 KL_MARGIN = 1e-6
@@ -42,6 +44,12 @@ class Network:
     scales_moved: bool  # Whether the prior's scales were learned, searched for or rescheduled.
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
+    decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
+
+    @property
+    def readout(self) -> Readout:
+        """How its outputs become answers."""
+        return Readout(self.blueprint.head, self.decision)
 
     @property
     def split(self) -> PriorSplit | None:

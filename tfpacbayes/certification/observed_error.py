@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally
+from tfpacbayes.certification.measures.outcomes import mistakes
+from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
@@ -22,4 +22,4 @@ def measure_error(
     sample = network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
     passes = math.ceil(draws / sum(len(batch.y) for batch in sample.batches()))
     with Randomised(network).labeller(passes, resolve_seed(None)) as labeller:
-        return tally(Error(), labeller, sample.batches()).mean
+        return float(mistakes(*predict_all(labeller, sample.batches()), network.decision).mean())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,3 +67,18 @@ def checked_names(class_names: Iterable[object] | None, classes: int) -> tuple[s
             "them all, each once, with class_names=."
         )
     return found
+
+
+def class_number(given: object, names: Sequence[str] | None, classes: int) -> int:
+    """The class that a name stands for, or a number where the classes are not named by numbers."""
+    name = name_of(given)
+    known = list(names or map(str, range(classes)))
+    if name in known:
+        return known.index(name)
+    alike = [number for number, other in enumerate(known) if other.casefold() == name.casefold()]
+    if len(alike) == 1:  # pandas reads TRUE as True.
+        return alike[0]
+    is_position = isinstance(given, int | np.integer | np.bool_) and 0 <= given < classes
+    if is_position and not (names and any(as_number(other) is not None for other in names)):
+        return int(given)  # type: ignore[call-overload]
+    raise CertificationError(f"There is no class {name!r}. The classes are {listed(known, 20)}.")

@@ -160,7 +160,8 @@ class Sample:
             row = valid.argmin()
             raise CertificationError(
                 f"Expected {expected}, but example {seen + row} has {y[row]}. "
-                "Correct the labels, or the size of the last layer."
+                "Correct the labels, or the size of the last layer. For a regression, pass "
+                "regression=True to convert, or measures=[Within()] to certify_holdout."
             )
         return np.asarray(labels, np.int64)
 

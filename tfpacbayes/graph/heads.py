@@ -10,11 +10,6 @@ _SMALLEST_PROBABILITY = 1e-15  # Any smaller, and the second derivative of its l
 Outputs = dict[str, tf.Tensor]
 
 
-def named(outputs: tf.Tensor, head: Head) -> Outputs:
-    """What a signature returns."""
-    return {"label": predicted_labels(outputs, head), "probabilities": probabilities(outputs, head)}
-
-
 def predicted_labels(outputs: tf.Tensor, head: Head) -> tf.Tensor:
     """The class with the largest output, and the first of them in a tie."""
     return tf.argmax(_with_all_classes(outputs, head), axis=1)

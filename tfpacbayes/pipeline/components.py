@@ -23,8 +23,8 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.assumptions import NOT_PICKED
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally
+from tfpacbayes.certification.measures.outcomes import mistakes
+from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.graph.keras_types import KerasModel
@@ -193,4 +193,5 @@ def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> 
     passes = 1 if claim.certificate.deterministic else min(30, math.ceil(_TEST_DRAWS / count))
     labeller = served_labeller(seeded, claim.network.schema, passes)
     batches = claim.network.sample(examples.x, examples.y).batches()
-    return {"error": tally(Error(), labeller, batches).mean, "count": count}
+    wrong = mistakes(*predict_all(labeller, batches), claim.certificate.decision)
+    return {"error": float(wrong.mean()), "count": count}

@@ -93,8 +93,9 @@ def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
         graph = network.graph
         opaque = {"digest": graph.digest, "head": graph.head, "classes": graph.classes}
         return {"format_version": 2, "opaque": opaque}
+    is_new = network.blueprint.regression or (network.split and network.split.rest_groups)
     return {
-        "format_version": 1,
+        "format_version": 2 if is_new else 1,
         "blueprint": network.blueprint.to_config(),
         "provenance": network.provenance and network.provenance.to_config(),
         "scales_moved": network.scales_moved,

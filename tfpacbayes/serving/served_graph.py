@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.graph.readout import Readout
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.images.probes import probe_files
@@ -67,11 +67,11 @@ def graph_mismatches(
     if certificate.deterministic:
         repeatable["serving_default"] = x
     for name, arguments in repeatable.items():
-        if not _agree(served[name](**arguments), expected[name](**arguments), schema):
+        if not _agree(served[name](**arguments), expected[name](**arguments), claim):
             yield f"its signature {name!r} computes another function"
     if not certificate.deterministic:
         name = "serving_default"
-        yield from _noise_mismatches(name, (served[name], x), (expected[name], x), schema)
+        yield from _noise_mismatches(name, (served[name], x), (expected[name], x), claim)
 
 
 def _file_mismatches(
@@ -85,12 +85,14 @@ def _file_mismatches(
     files = {"files": tf.constant(contents)}
     x = interface.as_arguments(pixels.reshape(-1, *(schema.input_shape or ())), schema)
     if not claim.certificate.deterministic:
-        yield from _noise_mismatches(IMAGE_FILES, (served, files), (expected, x), schema)
-    elif not _agree(served(**files), expected(**x), schema):
+        yield from _noise_mismatches(IMAGE_FILES, (served, files), (expected, x), claim)
+    elif not _agree(served(**files), expected(**x), claim):
         yield f"its signature {IMAGE_FILES!r} computes another function"
 
 
-def _noise_mismatches(name: str, served: _Call, expected: _Call, schema: Schema) -> Iterator[str]:
+def _noise_mismatches(
+    name: str, served: _Call, expected: _Call, claim: Claim[Any]
+) -> Iterator[str]:
     """A signature that draws its own seed can only be compared by its distribution."""
     row, column = _most_variable(*expected)
 
@@ -98,8 +100,8 @@ def _noise_mismatches(name: str, served: _Call, expected: _Call, schema: Schema)
         return signature(**{key: tf.gather(values, [row] * _REPEATS) for key, values in x.items()})
 
     outputs = [repeated(*call) for call in (expected, served, served)]
-    reference, drawn, again = (np.asarray(output["probabilities"])[:, column] for output in outputs)
-    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[1], schema)):
+    reference, drawn, again = (_numbers(output)[:, column] for output in outputs)
+    if not (_same_distribution(drawn, reference) and _labels_follow(outputs[1], claim)):
         yield f"its signature {name!r} is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield f"its signature {name!r} repeats its noise"
@@ -112,7 +114,7 @@ def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
 
 def _most_variable(signature: Signature, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
-    drawn = np.nan_to_num([_probabilities(signature, x) for _ in range(_TRIAL_DRAWS)])
+    drawn = np.nan_to_num([_numbers(signature(**x)) for _ in range(_TRIAL_DRAWS)])
     deviations = np.abs(drawn - np.median(drawn, axis=0))
     score = np.log(deviations + _ROUNDING).mean(axis=0)
     row, column = np.unravel_index(score.argmax(), score.shape)
@@ -124,27 +126,39 @@ def _varies_widely(values: NDArray[np.float32]) -> bool:
     return bool(np.mean(np.abs(values - np.median(values)) > _ROUNDING) > 0.1)
 
 
-def _probabilities(signature: Signature, x: Tensors) -> NDArray[np.float32]:
-    return np.asarray(signature(**x)["probabilities"])
+def _numbers(outputs: Tensors) -> NDArray[np.float32]:
+    """The probabilities, or a regression's value on a scale where rounding is as small."""
+    if "value" in outputs:
+        return np.arcsinh(np.asarray(outputs["value"]))[:, None]
+    return np.asarray(outputs["probabilities"])
 
 
-def _agree(served: Tensors, expected: Tensors, schema: Schema) -> bool:
-    ours, theirs = (np.asarray(outputs["probabilities"]) for outputs in (expected, served))
+def _agree(served: Tensors, expected: Tensors, claim: Claim[Any]) -> bool:
+    if ("value" in served) != ("value" in expected):
+        return False
+    ours, theirs = _numbers(expected), _numbers(served)
     close = ours.shape == theirs.shape and np.allclose(ours, theirs, 0, _ROUNDING, equal_nan=True)
     # Older exports lack this output.
     flags = interface.UNKNOWN not in served or np.array_equal(
         served[interface.UNKNOWN], expected.get(interface.UNKNOWN, ())
     )
-    return close and flags and _labels_follow(served, schema)
+    return close and flags and _labels_follow(served, claim)
 
 
-def _labels_follow(outputs: Tensors, schema: Schema) -> bool:
+def _labels_follow(outputs: Tensors, claim: Claim[Any]) -> bool:
+    """Whether the answers are those that the certified rule gives for the probabilities."""
+    if "value" in outputs:
+        return True
+    decision, schema = claim.certificate.decision, claim.network.schema
     probabilities, ids = np.nan_to_num(outputs["probabilities"]), interface.class_ids(outputs)
-    chosen = np.take_along_axis(probabilities, ids[:, None], axis=1)
-    named = np.array_equal(
-        outputs["label"], interface.named_outputs({"label": ids}, schema)["label"]
-    )
-    return named and bool((chosen[:, 0] >= probabilities.max(axis=1) - _ROUNDING).all())
+    ruled = Readout("softmax", decision).named(tf.constant(outputs["probabilities"]))
+    follows = ids == np.asarray(ruled["label"])
+    if decision.rule in ("largest", "abstain"):  # These read the logits, which tell ties apart.
+        chosen = np.take_along_axis(probabilities, ids[:, None], axis=1)[:, 0]
+        follows = chosen >= probabilities.max(axis=1) - _ROUNDING
+    names = interface.named_outputs({"label": ids}, schema)["label"]
+    abstains = np.array_equal(outputs.get("abstained", ()), ruled.get("abstained", ()))
+    return bool(follows.all()) and abstains and np.array_equal(outputs["label"], names)
 
 
 def _same_distribution(a: NDArray[np.float32], b: NDArray[np.float32]) -> bool:

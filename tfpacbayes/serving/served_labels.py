@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfpacbayes.certification.measures import Predictions
-from tfpacbayes.certification.measuring import Labeller
+from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
 from tfpacbayes.certification.sampling.traced import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema
@@ -24,9 +24,16 @@ def served_labeller(
         for done in range(0, passes, at_once):
             rows = np.repeat(x, min(at_once, passes - done), axis=0)
             found = [
-                interface.class_ids(signature(**interface.as_arguments(part, schema)))
+                _measured(signature(**interface.as_arguments(part, schema)))
                 for part in split_rows(rows, ROWS_PER_FORWARD_PASS)
             ]
-            yield np.concatenate(found).reshape(len(x), -1)
+            yield as_predictions(np.concatenate(found)).reshape(len(x), -1)
 
     return labels
+
+
+def _measured(outputs: interface.Tensors) -> NDArray[np.float32]:
+    """An answer gets the score 1, which is above any threshold, and an abstention 0."""
+    answers = np.asarray(outputs["value"]) if "value" in outputs else interface.class_ids(outputs)
+    scores = np.broadcast_to(~np.asarray(outputs.get("abstained", False)), answers.shape)
+    return np.stack([answers, scores], axis=1).astype(np.float32)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.census import Census, take_census
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.certification.measures.examples import sample_with
+from tfpacbayes.certification.measures.slices import Slices
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claims.claim import Claim
@@ -28,13 +33,15 @@ def verify(
     x: GivenInputs | None = None,
     y: GivenLabels = None,
     *,
+    groups: GivenGroups = None,
+    slices: Mapping[str, ArrayLike] | None = None,
     progress: bool | None = None,
 ) -> Certificate:
     """Checks an export, and returns its certificate.
 
     It audits the stored model, recomputes the KL and the bound from its variables, and checks
     that the served graph is that model. Given the data, it also counts the examples and measures
-    the served error again; without, those two figures are taken on trust.
+    the error and each guarantee again; without, those figures are taken on trust.
 
     It runs the stored graph, which is a program, and it catches accidents rather than forgery.
 
@@ -46,6 +53,8 @@ def verify(
         path: The export's folder.
         x: The inputs that were certified, in any order, or a `tf.data.Dataset` of them.
         y: Their labels, unless `x` is a dataset.
+        groups: Their groups, if the certificate counts groups.
+        slices: By name, each example's value of any certified slice that is no column of `x`.
         progress: As for `certify`.
 
     Raises:
@@ -55,7 +64,7 @@ def verify(
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
     claim = read_export(folder)
-    census = None if x is None else _certified_census(claim, x, y)
+    census = None if x is None else _certified_census(claim, x, y, groups, slices or {})
     examples = next(census.batches()).x[:_EXAMPLES_AS_PROBES] if census else None
     record = read_input_record(folder, claim.network)
     try:
@@ -77,9 +86,28 @@ def verify(
     return claim.certificate
 
 
-def _certified_census(claim: Claim[Any], x: GivenInputs, y: GivenLabels) -> Census:
+def _certified_census(
+    claim: Claim[Any],
+    x: GivenInputs,
+    y: GivenLabels,
+    groups: GivenGroups,
+    slices: Mapping[str, ArrayLike],
+) -> Census:
     network, certificate = claim.network, claim.certificate
-    sample = network.sample(frames.encoded(x, network.schema), y)
+    if certificate.grouped != (groups is not None):
+        raise CertificationError(
+            "The certificate counts groups. Pass the same groups= (in the shell, --group)."
+            if certificate.grouped
+            else "The certificate counts rows, and says nothing of groups. Certify with them."
+        )
+    names = certificate.slice_names
+    measures = [Slices(*names, **{n: slices[n] for n in names if n in slices})] if names else []
+
+    def as_sample(x: GivenInputs) -> Sample:
+        sample: Sample = network.sample(frames.encoded(x, network.schema), y)
+        return sample
+
+    sample = sample_with(as_sample, network.schema, x, groups, measures)
     census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)
     if census.digest != certificate.hashes.data:
         raise CertificationError(

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
-from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.bounds.binary_kl import kl_inverse
+from tfpacbayes.bounds.theorems.evidence import ROUND_UP, Evidence
+from tfpacbayes.bounds.theorems.rate import Rate
+from tfpacbayes.bounds.theorems.wealth import betting_bound
 from tfpacbayes.checks import check_count, check_rate
 
 _ROUND_UP = 1 + 1e-10  # Well above the error of SciPy's quantile.
@@ -23,6 +27,13 @@ def clopper_pearson(mistakes: int, n: int, delta: float) -> float:
     return rate if 0 < rate < 1 else 1.0
 
 
+def _without_forfeits(rate: Rate, delta: float) -> float:
+    count = int(rate.count)
+    if rate.histogram and count:
+        return betting_bound(rate.histogram, count, delta)
+    return clopper_pearson(math.ceil(rate.mean * count - 1e-6), count, delta)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Binomial(Evidence):
     """The evidence about a fixed network, on examples that it never saw.
@@ -35,6 +46,7 @@ class Binomial(Evidence):
     """
 
     theorem = "binomial"
+    is_held_out = True
 
     empirical_error: float
     may_forfeit: bool = False
@@ -61,15 +73,35 @@ class Binomial(Evidence):
     def bound_on_sample(self, delta: float) -> float:
         return self.empirical_error
 
+    @property
+    def rate(self) -> Rate:
+        """The overall error."""
+        size, trials = self.sample_size, self.sample_size + self.forfeits
+        return Rate(count=size, mean=self.mistakes / size, trials=trials, forfeits=self.forfeits)
+
     def bound(self, delta: float) -> float:
+        return self.rate_bound(self.rate, delta)
+
+    def rate_bound(self, rate: Rate, delta: float) -> float:
         delta *= math.exp(-self.selection_nats)
         kept = _SHARE_FOR_FORFEITS * delta if self.may_forfeit else 0.0
-        if not self.forfeits:
-            return clopper_pearson(self.mistakes, self.sample_size, delta - 2 * kept)
+        if not rate.forfeits:
+            return _without_forfeits(rate, delta - 2 * kept)
         # The network has seen the forfeits, so they and its mistakes are not one binomial count.
-        copied = clopper_pearson(self.forfeits, self.sample_size + self.forfeits, kept)
-        wrong = clopper_pearson(self.mistakes, self.sample_size, kept)
-        return min(1.0, copied + (1 - copied) * wrong)
+        others = max(self.sample_size, int(rate.count)) if rate.selected else int(rate.count)
+        copied = clopper_pearson(rate.forfeits, others + rate.forfeits, kept)
+        if rate.selected:  # At worst, it selects every forfeit and few of the others.
+            kept /= 2
+            chosen = 1 - clopper_pearson(others - int(rate.count), others, kept)
+            copied /= copied + (1 - copied) * chosen
+        return min(1.0, copied + (1 - copied) * _without_forfeits(rate, kept))
+
+    def mean_bound(self, rates: Sequence[Rate], delta: float) -> float:
+        # A larger class's mean is at least as concentrated as that of the smallest.
+        size = len(rates) * min(rate.count for rate in rates)
+        nats = self.selection_nats - math.log(delta)
+        mean = min(1.0, math.fsum(rate.mean for rate in rates) / len(rates))
+        return kl_inverse(mean, nats / size * ROUND_UP) if size else 1.0
 
     def scope(self) -> str:
         return "for this one deterministic network"

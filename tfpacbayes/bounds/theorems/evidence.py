@@ -5,9 +5,11 @@ from __future__ import annotations
 import abc
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 from tfpacbayes.bounds.statement import percent_up
+from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.checks import check_count
 
 MIN_SAMPLE_SIZE = 8  # Maurer's theorem starts here.
@@ -27,6 +29,7 @@ class Evidence(abc.ABC):
     format_version: ClassVar[int] = 2  # The first format that can hold it.
     bound_name: ClassVar[str] = "error_bound"
     sampling_share: ClassVar[float] = 0.0  # The share of delta that pays for random measuring.
+    is_held_out: ClassVar[bool] = False  # Whether the predictor was fixed before the sample.
 
     sample_size: int
     selection_nats: float
@@ -61,13 +64,21 @@ class Evidence(abc.ABC):
     def why_vacuous(self, delta: float, classes: int) -> str:
         """The likely cause of a bound that is no better than guessing, and the remedy."""
 
+    def rate_bound(self, rate: Rate, delta: float) -> float:
+        """Like `bound`, for another loss of the same predictor, on a part of the same sample."""
+        return 1.0
+
+    def mean_bound(self, rates: Sequence[Rate], delta: float) -> float:
+        """Likewise for the mean of several rates, on separate rows without forfeits."""
+        return 1.0
+
     def claim(self, delta: float) -> str:
         """Ends the sentence "With probability at least 95%, ..."."""
         return f"this model's error on new data is at most {percent_up(self.bound(delta))}"
 
     def guessing(self, classes: int) -> float:
-        """The loss of guessing a class at random."""
-        return 1 - 1 / classes
+        """The loss of guessing a class at random. A regression has no classes."""
+        return 1 - 1 / classes if classes else 1.0
 
     def error_bound(self, delta: float) -> float:
         """What `bound` implies about the error."""

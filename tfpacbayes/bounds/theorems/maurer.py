@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 from tfpacbayes.bounds.binary_kl import kl_inverse
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE, ROUND_UP
 from tfpacbayes.bounds.theorems.pac_bayes import PacBayesEvidence
+from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.vote import check_votes, vote_factor
 from tfpacbayes.checks import check_count, check_delta, check_rate
 
@@ -88,6 +90,14 @@ class Maurer(PacBayesEvidence):
         nats = self.kl + self.selection_nats
         one_draw = maurer(self.bound_on_sample(delta), nats, self.sample_size, left)
         return min(1.0, one_draw * vote_factor(self.votes))
+
+    def mean_bound(self, rates: Sequence[Rate], delta: float) -> float:
+        return min(1.0, super().mean_bound(rates, delta) * vote_factor(self.votes))
+
+    def _about(self, rate: Rate) -> Maurer:
+        size, error = int(rate.count), rate.pessimistic_mean
+        draws = size * rate.draws
+        return dataclasses.replace(self, sample_size=size, empirical_error=error, draws=draws)
 
     def scope(self) -> str:
         how = "draws fresh weights"

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
-from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.bounds.binary_kl import kl_inverse
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE, ROUND_UP, Evidence
+from tfpacbayes.bounds.theorems.joint import largest_mean
+from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.checks import check_count, check_rate
 
 
@@ -34,6 +38,46 @@ class PacBayesEvidence(Evidence):
         check_rate("empirical_error", self.empirical_error)
         if not math.isfinite(self.kl):
             raise ValueError(f"Expected a finite kl, got {self.kl}.")
+
+    def rate_bound(self, rate: Rate, delta: float) -> float:
+        if rate.selected:
+            return self._bound_among_selected(rate, delta)
+        if rate.count < MIN_SAMPLE_SIZE:
+            return 1.0
+        return self._about(rate).bound(delta)
+
+    def mean_bound(self, rates: Sequence[Rate], delta: float) -> float:
+        known = [rate for rate in rates if rate.count >= MIN_SAMPLE_SIZE]
+        if not known:
+            return 1.0
+        observed = [self._about(rate).bound_on_sample(delta / len(known)) for rate in known]
+        moments = math.fsum(math.log(2 * math.sqrt(rate.trials)) for rate in known)
+        mean = largest_mean(observed, [rate.count for rate in known], self._nats(moments, delta))
+        return 1 - (1 - mean) * len(known) / len(rates)
+
+    def _bound_among_selected(self, rate: Rate, delta: float) -> float:
+        """Each prediction is wrong, right or left out, which is two coins."""
+        if rate.trials < MIN_SAMPLE_SIZE:
+            return 1.0
+        wrong, right = rate.mean * rate.count, (1 - rate.mean) * rate.count
+        if self.sampling_share:
+            noise = -math.log(delta * self.sampling_share / 2) / (rate.trials * rate.draws)
+            wrong = rate.trials * kl_inverse(wrong / rate.trials, noise)
+            right = rate.trials * (1 - kl_inverse(1 - right / rate.trials, noise))
+        wrong += rate.forfeits
+        if not right:
+            return 1.0
+        nats = self._nats(math.log(4 * rate.trials), delta)
+        return kl_inverse(wrong / (wrong + right), nats / (wrong + right) * ROUND_UP)
+
+    def _nats(self, log_moment: float, delta: float) -> float:
+        confidence = log_moment - math.log(delta * (1 - self.sampling_share))
+        return max(0.0, self.kl + self.selection_nats + confidence * ROUND_UP)
+
+    def _about(self, rate: Rate) -> PacBayesEvidence:
+        """The same evidence, with a rate in place of the error."""
+        size = int(rate.count)
+        return dataclasses.replace(self, sample_size=size, empirical_error=rate.pessimistic_mean)
 
     def why_vacuous(self, delta: float, classes: int) -> str:
         if self.empirical_error >= 0.75 * self.guessing(classes):

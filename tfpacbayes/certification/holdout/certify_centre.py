@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification import assumptions
 from tfpacbayes.certification.case import Case
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 
@@ -18,6 +19,8 @@ def certify_centre(
     y: GivenLabels = None,
     *,
     delta: float,
+    groups: GivenGroups = None,
+    measures: Iterable[Measure] = (),
     candidates: int = 1,
     natural_duplicates: bool = False,
 ) -> Certificate:
@@ -30,16 +33,11 @@ def certify_centre(
         candidates=candidates,
         prior_fixed=False,
         natural_duplicates=natural_duplicates,
+        groups=groups,
+        measures=measures,
     )
     if not (case.network.split and case.network.has_given_centre):
         raise CertificationError("Expected a model whose prior was learned on a split.")
-    certificate = case.certificate(case.evidence_about_the_centre())
-    assumed = (
-        *assumptions.ABOUT_THE_DATA,
-        assumptions.chosen("The learner and its settings", case.candidates),
-        assumptions.NOT_PICKED,
-        *assumptions.particular(case.network, "The network", False, certificate.natural_duplicates),
-    )
-    return dataclasses.replace(
-        certificate, assumptions=assumed, holdout_bound=certificate.error_bound
-    )
+    findings = case.measure_the_centre(may_forfeit=not case.census.natural_duplicates)
+    certificate = case.certificate(findings)
+    return dataclasses.replace(certificate, holdout_bound=certificate.error_bound)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import keras
@@ -14,7 +15,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems.binomial import Binomial
+from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.certification import assumptions
 from tfpacbayes.certification.case import refusing_bad_options
 from tfpacbayes.certification.census import take_census
@@ -24,16 +25,24 @@ from tfpacbayes.certification.holdout.model_interface import (
     find_interface,
 )
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.holdout.overlap import fingerprints_of, refuse_overlap
+from tfpacbayes.certification.holdout.overlap import (
+    fingerprints_of,
+    refuse_overlap,
+    refuse_seen_groups,
+)
 from tfpacbayes.certification.holdout.predictor import Opaque
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import tally, with_progress
+from tfpacbayes.certification.measures.assessment import Assessment, checked_measures
+from tfpacbayes.certification.measures.examples import sample_with
+from tfpacbayes.certification.measures.held_out import held_out_evidence
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.datasets import tf_data
-from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
+from tfpacbayes.data.groups import group_ids, taken_from
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.errors import CertificationError
@@ -49,15 +58,18 @@ def certify_holdout(
     x: GivenInputs,
     y: GivenLabels = None,
     *,
+    groups: GivenGroups = None,
+    measures: Measure | Iterable[Measure] = (),
     delta: float = 0.05,
     training_data: TrainingData | None = None,
+    training_groups: GivenGroups = None,
     class_names: Sequence[str] | None = None,
     columns: Sequence[tuple[str, bool]] | None = None,
     candidates: int = 1,
     natural_duplicates: bool = False,
     progress: bool | None = None,
 ) -> Certificate:
-    """Bounds the error of a trained model, exactly as it is, by the exact binomial bound.
+    """Bounds the error of a trained model, exactly as it is, by a hold-out bound.
 
     The examples must have had no part in making the model: not in its training, its early
     stopping, its preprocessing, or the choice of this model over another.
@@ -69,13 +81,16 @@ def certify_holdout(
 
     Args:
         net: A trained classifier from Keras 3 or tf_keras, with any layers. It gives a score for
-            each class, or ends in `Dense(1)` or one sigmoid.
+            each class, or ends in `Dense(1)` or one sigmoid. For a regression it gives one value.
         x: The held-out inputs, as `net` takes them, or a finite `tf.data.Dataset` of (inputs,
             labels). They hold numbers or text, and all examples have one shape.
         y: Integer, one-hot or text labels, unless `x` is a dataset.
+        groups: As for `certify`. No group may have had a part in making the model.
+        measures: As for `certify`. With `Within`, the model is a regression.
         delta: The probability that the bound fails.
         training_data: The pair `(x, y)`, or the dataset, that `net` was trained on. An example
             that is in both is then refused.
+        training_groups: The groups that it was trained on, so that an overlap is refused.
         class_names: The labels, in the order of the outputs. By default, text labels are sorted.
         columns: If `x` is a table, `read_data`'s `columns`. An export then takes them by name.
         candidates: How many models these examples have been used to compare.
@@ -91,32 +106,43 @@ def certify_holdout(
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
     candidates = int(candidates)
-    network = _traced(net, x, y, class_names, columns)
-    sample = _sample(net, network, x, y)
+    measures = checked_measures(measures)
+    regression = any(measure.for_regression for measure in measures)
+    inputs = taken_from(x, groups)[0]
+    network = _traced(net, inputs, y, class_names, columns, regression)
+    sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    assessment = Assessment(measures, sample, network.class_names)
     _refuse_own_split(net, sample, census.natural_duplicates)
+    if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
+        training_data, training_groups = _without_groups(training_data, groups, training_groups)
+    if training_groups is not None:
+        refuse_seen_groups(sample.groups, group_ids(training_groups))
     if training_data is not None:
+        trained_on = _training_sample(net, network, training_data, inputs)
         refuse_overlap(
             fingerprints_of(sample, with_labels=False),
-            fingerprints_of(_training_sample(net, network, training_data, x), with_labels=False),
+            fingerprints_of(trained_on, with_labels=False),
             natural_duplicates=census.natural_duplicates,
         )
-    with Opaque(network).labeller(passes=1, seed=0) as labeller:
-        mistakes = tally(Error(), labeller, with_progress(census, 1, progress)).losses.sum()
+
+    def predict(decision: Decision, _: bool) -> Outcomes:
+        predictor = Opaque(dataclasses.replace(network, decision=decision))
+        with predictor.labeller(passes=1, seed=0) as labeller:
+            return observe(census, labeller, decision, held_out=True, progress=progress)
+
+    evidence_of = functools.partial(held_out_evidence, candidates=candidates, may_forfeit=False)
     certificate = Certificate(
-        evidence=Binomial(
-            sample_size=census.size,
-            selection_nats=math.log(candidates),
-            empirical_error=census.counted_error(mistakes, passes=1),
-        ),
+        **assessment.run(predict, evidence_of, float(delta))._asdict(),
         delta=float(delta),
         classes=network.classes,
-        assumptions=_assumptions(network, candidates, census.natural_duplicates),
+        assumptions=(),
         hashes=network.hashes(census.digest),
         candidates=candidates,
         natural_duplicates=census.natural_duplicates,
         interface=network.interface.to_config(),
     )
+    certificate = dataclasses.replace(certificate, assumptions=_assumptions(network, certificate))
     for text in certificate.baseline_warnings(census.class_counts):
         warnings.warn(text, stacklevel=2)
     return certificate
@@ -128,6 +154,7 @@ def _traced(
     y: GivenLabels,
     class_names: Sequence[str] | None,
     columns: Sequence[tuple[str, bool]] | None,
+    regression: bool,
 ) -> OpaqueNetwork:
     if not isinstance(net, keras.Model | tf_keras.Model) or not net.built:
         raise CertificationError(
@@ -142,12 +169,14 @@ def _traced(
     interface = find_interface(net, x)
     if columns is not None and interface.columns is None:
         interface = dataclasses.replace(interface, columns=_numeric_columns(columns, interface))
-    network = OpaqueNetwork.of(net, interface)
-    if OpaqueNetwork.of(net, interface).graph.digest != network.graph.digest:
+    network = OpaqueNetwork.of(net, interface, regression)
+    if OpaqueNetwork.of(net, interface, regression).graph.digest != network.graph.digest:
         raise CertificationError(
             "The model's predictions depend on chance: its Python code computes something else "
             "each time that it is called. Keep random numbers and counters out of `call`."
         )
+    if regression:
+        return network
     if class_names is None:
         class_names = getattr(net, "class_names", None)
     names = checked_names(class_names, network.classes) or names_among(x, y, network.classes)
@@ -198,8 +227,20 @@ def _refuse_own_split(net: KerasModel, held_out: Sample, natural_duplicates: boo
     """A model from `load` remembers what it was trained on."""
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
     if split:
+        if split.rest_groups:
+            refuse_seen_groups(held_out.groups, split.groups)
         examples = fingerprints_of(held_out, with_labels=True)
         refuse_overlap(examples, split.fingerprints, natural_duplicates=natural_duplicates)
+
+
+def _without_groups(
+    training_data: TrainingData, column: str, known: GivenGroups
+) -> tuple[TrainingData, GivenGroups]:
+    """The training data without the column of groups, and its groups, if it has that column."""
+    x, *rest = training_data
+    if not (is_frame(x) and column in x.columns):
+        return training_data, known
+    return (x.drop(columns=column), *rest), x[column]
 
 
 def _training_sample(
@@ -223,21 +264,20 @@ def _training_sample(
     return _sample(net, network, x, np.zeros(np.asarray(y).shape[:1], np.int64))
 
 
-def _assumptions(
-    network: OpaqueNetwork, candidates: int, natural_duplicates: bool
-) -> tuple[str, ...]:
+def _assumptions(network: OpaqueNetwork, certificate: Certificate) -> tuple[str, ...]:
+    candidates, units = certificate.candidates, "groups" if certificate.grouped else "examples"
     found = [
-        *assumptions.ABOUT_THE_DATA,
-        "The model never saw these examples: not in training, early stopping or tuning.",
+        *assumptions.about_the_sample(certificate),
+        f"The model never saw these {units}: not in training, early stopping or tuning.",
         "No other model was tried on these examples, and their number was fixed in advance.",
     ]
     if candidates > 1:
         found[-1] = f"At most {candidates:,} models were tried on these examples."
     if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
-    if network.graph.function.outputs[0].shape[1] == 1:
+    if network.graph.function.outputs[0].shape[1] == 1 and certificate.decision == Decision():
         threshold = "a half" if network.graph.head == "sigmoid" else "zero"
         found.append(f"The second class is predicted where the output is above {threshold}.")
-    if natural_duplicates:
+    if certificate.natural_duplicates:
         found.append(assumptions.NATURAL_DUPLICATES)
     return tuple(found)

@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.data import packing, text_codes
@@ -20,6 +21,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph, trace_opaque
+from tfpacbayes.graph.readout import Readout
 from tfpacbayes.layers import input_part
 
 
@@ -29,10 +31,11 @@ class OpaqueNetwork:
 
     graph: OpaqueGraph
     interface: ModelInterface
+    decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
     split = None  # Nothing records which examples it has seen.
 
     @classmethod
-    def of(cls, model: KerasModel, interface: ModelInterface) -> OpaqueNetwork:
+    def of(cls, model: KerasModel, interface: ModelInterface, regression: bool) -> OpaqueNetwork:
         """Traces a model. It takes float32 for every number, as each export does."""
 
         def pack(*batches: tf.Tensor) -> Any:
@@ -48,12 +51,17 @@ class OpaqueNetwork:
             tf.TensorSpec([None, *item.shape], tf.string if item.dtype == "string" else tf.float32)
             for item in interface.inputs
         ]
-        return cls(trace_opaque(model, pack, specs), interface)
+        return cls(trace_opaque(model, pack, specs, regression), interface)
 
     @property
     def classes(self) -> int:
         """The number of classes."""
         return self.graph.classes
+
+    @property
+    def readout(self) -> Readout:
+        """How its outputs become answers."""
+        return Readout(self.graph.head, self.decision)
 
     @property
     def class_names(self) -> tuple[str, ...] | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 
@@ -43,4 +44,16 @@ def refuse_overlap(
             f"{found}. That is too many for natural duplicates, as only {with_a_twin:,} of the "
             f"{len(trained_on):,} training examples equal another. Certify on examples that were "
             "set aside before training."
+        )
+
+
+def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
+    """Raises CertificationError if the model has seen one of the groups."""
+    if held_out is None:
+        raise CertificationError("The model was trained on groups. Pass groups= for these too.")
+    seen = len(np.intersect1d(held_out, trained_on))
+    if seen:
+        raise CertificationError(
+            f"{seen:,} of the {len(np.unique(held_out)):,} groups are in the training data too, so "
+            "the model has seen them. Set whole groups aside before training."
         )

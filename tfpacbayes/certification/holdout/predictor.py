@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.measures import Predictions
-from tfpacbayes.certification.measuring import Labeller
+from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.data import unpacking
 from tfpacbayes.data.sample import Inputs
@@ -61,8 +60,8 @@ class Opaque:
     def labeller(self, passes: int, seed: int) -> Iterator[Labeller]:
         def labels(x: Inputs) -> list[Predictions]:
             outputs = checked_outputs(self.outputs, x, self._rounding())
-            found = heads.predicted_labels(tf.constant(outputs), self.network.graph.head)
-            return [np.asarray(found)[:, None]] * passes
+            found = self.network.readout.measured(tf.constant(outputs))
+            return [as_predictions(found)[:, None]] * passes
 
         yield labels
 
@@ -70,7 +69,7 @@ class Opaque:
         traced = self.network.graph
 
         def predict(x: tf.Tensor) -> heads.Outputs:
-            return heads.named(self.network.outputs(x), traced.head)
+            return self.network.readout.named(self.network.outputs(x))
 
         return Graph(
             predict=lambda x, seed: predict(x),

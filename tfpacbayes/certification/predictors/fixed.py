@@ -15,7 +15,6 @@ from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.certification.sampling.traced import traced_sampler
-from tfpacbayes.graph import heads
 from tfpacbayes.graph.blueprint import Weights
 
 
@@ -67,11 +66,11 @@ class Fixed:
         return side_by_side([self] * passes)
 
     def graph(self) -> Graph:
-        sampler, head = Sampler(self.network), self.network.blueprint.head
+        sampler, named = Sampler(self.network), self.network.readout.named
         means = [{role: tf.Variable(v, False) for role, v in layer.items()} for layer in self.means]
         return Graph(
-            predict=lambda x, seed: heads.named(sampler.mean(x, means), head),
-            mean=lambda x: heads.named(sampler.mean(x), head),
+            predict=lambda x, seed: named(sampler.mean(x, means)),
+            mean=lambda x: named(sampler.mean(x)),
             variables={"layers": sampler.variables, "drawn": means},
         )
 

@@ -8,14 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfpacbayes.certification.measures import Predictions
-from tfpacbayes.certification.measuring import Labeller
+from tfpacbayes.certification.measuring import Labeller, Predictions
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.certification.sampling.traced import traced_sampler
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.graph import heads
 from tfpacbayes.seeds import derive_seed
 
 _DRAWS_PER_CALL = 2**15
@@ -42,9 +40,9 @@ class Randomised:
             yield labels
 
     def graph(self) -> Graph:
-        sampler, head = Sampler(self.network), self.network.blueprint.head
+        sampler, named = Sampler(self.network), self.network.readout.named
         return Graph(
-            predict=lambda x, seed: heads.named(sampler.sample(x, seed), head),
-            mean=lambda x: heads.named(sampler.mean(x), head),
+            predict=lambda x, seed: named(sampler.sample(x, seed)),
+            mean=lambda x: named(sampler.mean(x)),
             variables={"layers": sampler.variables},
         )

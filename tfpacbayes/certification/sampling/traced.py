@@ -13,12 +13,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.certification.measuring import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
 from tfpacbayes.graph.provenance import weights_digest
 
@@ -33,16 +34,16 @@ class TracedSampler:
     """Predicts labels. Get one from `traced_sampler`."""
 
     def __init__(self, network: Network) -> None:
-        self._sampler, self._head = Sampler(network), network.blueprint.head
+        self._sampler, self._readout = Sampler(network), network.readout
         self._x = self._sampler.x_spec
         self.max_times = self._sampler.max_times
         self.assign = self._sampler.assign
 
-    def sample(self, x: Inputs, seed: NDArray[np.int32], times: int) -> NDArray[np.int64]:
+    def sample(self, x: Inputs, seed: NDArray[np.int32], times: int) -> Predictions:
         """For each example, its labels under `times` draws of its own."""
         return _checked(self._sample, x, seed, times).reshape(len(x), times)
 
-    def means(self, x: Inputs, posteriors: Sequence[Weights]) -> NDArray[np.int64]:
+    def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
         floats = self._stem.structured_outputs.shape[1:].num_elements()
         blocks = []
@@ -73,7 +74,7 @@ class TracedSampler:
 
     def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         finite = tf.reduce_all(tf.math.is_finite(outputs))
-        return heads.predicted_labels(outputs, self._head), finite
+        return self._readout.measured(outputs), finite
 
 
 @contextlib.contextmanager
@@ -94,7 +95,9 @@ def _all_but_the_posterior(network: Network) -> str:
         for spec, values in zip(network.blueprint.layers, network.weights, strict=True)
     ]
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
-    return json_digest([architecture, weights_digest(constants, posterior=False)])
+    return json_digest(
+        [architecture, vars(network.decision), weights_digest(constants, posterior=False)]
+    )
 
 
 def _traced(function: Callable[..., object], *specs: tf.TensorSpec) -> _Graph:
@@ -119,11 +122,11 @@ def _run(graph: _Graph, *arguments: object) -> tf.Tensor:
         ) from None
 
 
-def _checked(graph: _Graph, *arguments: object) -> NDArray[np.int64]:
+def _checked(graph: _Graph, *arguments: object) -> Predictions:
     labels, finite = _run(graph, *arguments)
     if not finite:
         raise DivergedError(
             "The model's outputs overflow to NaN or infinity on this data. Scale the inputs, "
             "for example with a Rescaling layer, and train again."
         )
-    return np.asarray(labels)
+    return as_predictions(labels)

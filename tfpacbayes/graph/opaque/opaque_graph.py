@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
@@ -45,7 +46,7 @@ class OpaqueGraph:
 
 
 def trace_opaque(
-    model: KerasModel, pack: Callable[..., Any], specs: Sequence[tf.TensorSpec]
+    model: KerasModel, pack: Callable[..., Any], specs: Sequence[tf.TensorSpec], regression: bool
 ) -> OpaqueGraph:
     """Traces `model(pack(*inputs), training=False)`. It runs nothing, and changes nothing.
 
@@ -76,12 +77,18 @@ def trace_opaque(
             [*map(_table_digest, tables)],
         ]
     )
-    head = head_of(function, units)
+    if regression and units != 1:
+        raise CertificationError(
+            f"Expected one numeric output for a regression, received {units}. Certify one value."
+        )
+    head, classes = (
+        ("value", NO_CLASSES) if regression else (head_of(function, units), max(2, units))
+    )
     needed = operations_behind(function.outputs)
     read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
     variables = [variable for variable in function.variables if id(variable.handle) in read]
     idle = [variable for variable in function.variables if id(variable.handle) not in read]
-    return OpaqueGraph(function, variables, [*tables, *idle], digest, head, max(2, units))
+    return OpaqueGraph(function, variables, [*tables, *idle], digest, head, classes)
 
 
 def _units(outputs: Sequence[tf.Tensor]) -> int:

@@ -16,9 +16,10 @@ class BinomialClaim(BayesianClaim):
         return Fixed.at_centre(self.network)
 
     def terms(self) -> dict[str, float]:
+        stated = self.certificate
         return {
-            "selection_nats": math.log(self.certificate.candidates),
-            "may_forfeit": not self.certificate.natural_duplicates,
+            "selection_nats": math.log(stated.candidates),
+            "may_forfeit": not (stated.natural_duplicates or stated.grouped),
         }
 
     def mismatches(self) -> list[str]:

@@ -9,6 +9,7 @@ from tfpacbayes.serving.claims.maurer import MaurerClaim
 from tfpacbayes.serving.claims.rivasplata import RivasplataClaim
 
 CLAIMS: dict[str, type[BayesianClaim]] = {
+    "betting": BinomialClaim,
     "binomial": BinomialClaim,
     "alquier": AlquierClaim,
     "maurer": MaurerClaim,

@@ -11,16 +11,15 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems.maurer import chernoff
 from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.measures import Error
-from tfpacbayes.certification.measuring import Labeller, tally, with_progress
+from tfpacbayes.certification.measures.outcomes import observe
+from tfpacbayes.certification.measuring import Labeller
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors.predictor import Predictor
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.serving.claims.remeasuring import check_rates
 
 AnyNetwork = TypeVar("AnyNetwork", Network, OpaqueNetwork)
 # From a number of passes to the predictions of the stored graph.
@@ -28,10 +27,6 @@ Served = Callable[[int], Labeller]
 
 # A KL near zero has no relative accuracy across processors.
 _KL_TOLERANCE_NATS = 1e-3
-# How often sampling noise alone may make each of the two measurements look wrong.
-_FALSE_ALARM = 1e-6
-# The share of a deterministic network's labels that another processor's rounding may flip.
-_NEAR_TIES = 1e-4
 _TERM_NAMES = {"kl": "KL", "selection_nats": "selection cost"}
 
 
@@ -41,6 +36,10 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
 
     network: AnyNetwork
     certificate: Certificate
+
+    def __post_init__(self) -> None:
+        deciding = dataclasses.replace(self.network, decision=self.certificate.decision)
+        object.__setattr__(self, "network", deciding)
 
     @classmethod
     @abc.abstractmethod
@@ -82,28 +81,25 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
                 found.append(f"its {term} is {value:.9g}, not the stated {stated:.9g}")
         split = network.split
         if split and (
-            split.rest_digest != hashes.data or split.rest_size < certificate.sample_size
+            split.rest_digest != hashes.data
+            or split.rest_units < certificate.sample_size
+            or bool(split.rest_groups) != certificate.grouped
         ):
             found.append("the examples counted are not those that its prior left unseen")
         return found
 
     def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
         """Measures again, and raises CertificationError if the result contradicts the evidence."""
-        certificate = self.certificate
-        passes = certificate.draws // certificate.sample_size
-        counted = tally(Error(), served(passes), with_progress(census, passes, progress))
-        draws = census.rows * passes
-        error = min(1.0, (float(counted.losses.sum()) + census.forfeits * passes) / draws)
-        if certificate.deterministic:
-            too_high = error > certificate.empirical_error + max(_NEAR_TIES, 1.5 / draws)
-        else:
-            at_least = 1 - chernoff(1 - error, draws, _FALSE_ALARM)
-            too_high = at_least > chernoff(
-                certificate.empirical_error, certificate.draws, _FALSE_ALARM
-            )
-        if too_high:
-            raise CertificationError(
-                f"The stored model errs on {error:.2%} of the certified data, not the stated "
-                f"{certificate.empirical_error:.2%}; noise cannot explain that. Do not rely "
-                "on this certificate: certify the model again."
-            )
+        certificate, passes = self.certificate, self._passes(census)
+        outcomes = observe(
+            census,
+            served(passes),
+            certificate.decision,
+            held_out=certificate.evidence.is_held_out,
+            passes=passes,
+            progress=progress,
+        )
+        check_rates(certificate, outcomes)
+
+    def _passes(self, census: Census) -> int:
+        return 1 if self.certificate.deterministic else census.passes_for(self.certificate.draws)

@@ -37,6 +37,6 @@ class MaurerClaim(BayesianClaim):
             super().check_observation(census, served, progress)
             return
         # The evidence is about single draws, which the served vote hides.
-        passes = self.certificate.draws // self.certificate.sample_size
+        passes = self._passes(census)
         with self.predictor().labeller(passes, secrets.randbits(64)) as single_draws:
             super().check_observation(census, lambda _: single_draws, progress)

@@ -33,7 +33,9 @@ class OpaqueClaim(Claim[OpaqueNetwork]):
             stored = cls(model.network(), certificate)
             if not stored.mismatches():  # Tracing it again would wrap its graph in another.
                 return stored
-        return cls(OpaqueNetwork.of(model, interface), certificate)
+        return cls(
+            OpaqueNetwork.of(model, interface, certificate.tolerance is not None), certificate
+        )
 
     def predictor(self) -> Opaque:
         return Opaque(self.network)

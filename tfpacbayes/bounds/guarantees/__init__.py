@@ -1,0 +1,1 @@
+"""What a certificate says besides its bound on the error."""

@@ -1,0 +1,1 @@
+"""What a certificate can bound, besides the error."""
