@@ -15,6 +15,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.slices import Slices
+from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
@@ -28,6 +29,7 @@ from tfpacbayes.serving.served_labels import served_labeller
 _EXAMPLES_AS_PROBES = 32
 
 
+@true_float32()
 def verify(
     path: str | os.PathLike[str],
     x: GivenInputs | None = None,

@@ -79,8 +79,8 @@ def convert(
             and treats the others as if nothing were declared. The certificate lists either.
         class_names: The labels, in the order of the outputs, for an export to return. By default,
             labels that are text are sorted at the first `fit`.
-        seed: Fixes the prior's centre and the weights' noise. By default it comes from
-            Python's generator; `keras.utils.set_random_seed` fixes that, and Dropout too.
+        seed: Fixes the prior's centre, the weights' noise and Dropout. By default it comes from
+            Python's generator, which `keras.utils.set_random_seed` fixes.
 
     Returns:
         A `tf_keras` model.

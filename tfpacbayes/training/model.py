@@ -18,11 +18,12 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.training import feeding, fit_arguments, keras_3, streams
-from tfpacbayes.training.converted_model import ConvertedModel
+from tfpacbayes.training.dropout_noise import seed_noise_layers
 from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.training.seen.survey import Survey, survey
+from tfpacbayes.training.speed import xla
 from tfpacbayes.training.speed.fused_step import FusedStep
 from tfpacbayes.training.speed.steps_per_call import SeveralStepsPerCall
 from tfpacbayes.training.speed.updates import fuse_updates
@@ -32,10 +33,11 @@ from tfpacbayes.training.targets.class_weights import ClassWeight
 from tfpacbayes.training.targets.classes import Classes
 from tfpacbayes.training.targets.groups import taken_from
 from tfpacbayes.training.targets.values import Values
+from tfpacbayes.training.token_checks import ChecksTokens, check_tokens
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
-class BayesianModel(ConvertedModel):
+class BayesianModel(ChecksTokens):
     """A functional `tf_keras` model that knows its KL and how many examples it trains on.
 
     Compiled with `PacBayesLoss` it minimises a bound. With any other loss it adds KL/n, which
@@ -79,13 +81,15 @@ class BayesianModel(ConvertedModel):
         """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
         super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
         given = self._compile_config.config
+        self._xla_by_default = given["jit_compile"] is None and xla.is_quicker(self, given)
         if given["jit_compile"] is None:
-            self.jit_compile = self._is_quicker_under_xla()
+            self.jit_compile = self._xla_by_default
         ours_to_choose = given["steps_per_execution"] is None
         self._steps_per_call = SeveralStepsPerCall() if ours_to_choose else None
         fuse_updates(self.optimizer)
         source = trace(self)
         self._stem = Stem(source)
+        seed_noise_layers(source.layers)
         loss = self.loss if isinstance(self.loss, PacBayesLoss) else PacBayesLoss()
         head = source.blueprint.head
         self._targets = Values(loss) if self.regression else Classes(loss, head, self._classes)
@@ -114,6 +118,9 @@ class BayesianModel(ConvertedModel):
         class_weight = self._class_weight_from(arguments)
         arguments = fit_arguments.prepared(arguments, self.schema)
         found = self._survey(arguments, ids, needs_labels=class_weight == "balanced")
+        check_tokens(self, arguments["x"])
+        if self._xla_by_default and xla.is_deterministic():  # It was asked for after `compile`.
+            self.jit_compile = self._xla_by_default = False
         self._weigh_classes(class_weight, found)
         if found.sketch:
             self.fitted_on = self.fitted_on.including(found.sketch)
@@ -206,11 +213,6 @@ class BayesianModel(ConvertedModel):
         self.compile(**tf_keras.saving.deserialize_keras_object(config))
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
-
-    def _is_quicker_under_xla(self) -> bool:
-        """True on one GPU. On a CPU our own kernels are quicker, and several replicas fail."""
-        distributed = self.distribute_strategy.num_replicas_in_sync > 1
-        return bool(tf.config.list_logical_devices("GPU")) and not (distributed or self.run_eagerly)
 
     def _leave_the_centre(self) -> None:
         if self.predicts_at_centre:

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
+from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.data import unpacking
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import heads
 
-# Generous for float32 and a GPU's TF32, and for 16 bits.
+# Generous for float32, and for 16 bits.
 _ROUNDING, _ROUNDING_IN_16_BITS = 5e-3, 5e-2
 _EXACT_INTEGERS = 2**24
 
@@ -30,6 +31,7 @@ class Opaque:
 
     network: OpaqueNetwork
 
+    @true_float32()
     def outputs(self, x: Inputs) -> NDArray[np.float32]:
         """The model's outputs for one batch of rows."""
         network = self.network

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.sampling.operations import Rows, Tensors
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.tokens import checked_tokens
 
 
 class Dense:
@@ -138,7 +139,7 @@ class Embedding(Dense):
         return 4 * math.prod(output_shape) * self._uses
 
     def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.gather(kernel, tf.cast(inputs, tf.int32))
+        return tf.gather(kernel, tf.cast(checked_tokens(inputs, kernel.shape[0]), tf.int32))
 
 
 # By the ordinary layer that a Bayesian one stands for.

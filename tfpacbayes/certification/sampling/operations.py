@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.tokens import checked_tokens
 from tfpacbayes.layers.wavelet_transform import working_floats
 
 Tensors = Mapping[str, tf.Tensor]
@@ -64,6 +65,8 @@ class FixedOperation:
     def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
         if self._function:
             return self._function(inputs, **self._spec.settings, **self.variables)
+        if self._spec.kind == "Embedding":
+            inputs = checked_tokens(inputs, self._spec.settings["input_dim"])
         if self._layer is None:  # Keras makes the variables once it knows the input's shape.
             self._layer = allow_list.create(self._spec.kind, self._spec.settings, self._spec.name)
             self._layer(inputs, training=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -15,13 +14,15 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.measuring import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
-from tfpacbayes.errors import CertificationError, DivergedError
+from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
 from tfpacbayes.graph.provenance import weights_digest
+from tfpacbayes.graph.tokens import refusing_unknown_tokens
 
 _Graph: TypeAlias = tf.types.experimental.ConcreteFunction
 ROWS_PER_FORWARD_PASS = 512
@@ -110,16 +111,8 @@ def split_rows(x: Inputs, rows: int) -> list[Inputs]:
 
 
 def _run(graph: _Graph, *arguments: object) -> tf.Tensor:
-    try:
+    with true_float32(), refusing_unknown_tokens():
         return graph(*arguments)
-    except tf.errors.InvalidArgumentError as error:
-        found = re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)
-        if not found:
-            raise
-        raise CertificationError(
-            f"An Embedding of {found[2]} tokens was given the token {found[1]}. Number the tokens "
-            "from 0, or raise the layer's input_dim."
-        ) from None
 
 
 def _checked(graph: _Graph, *arguments: object) -> Predictions:

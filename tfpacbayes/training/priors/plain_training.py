@@ -28,6 +28,7 @@ from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.public_weights import is_public, public_copy
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
+from tfpacbayes.training.token_checks import check_tokens
 
 # Of a larger split, evenly spaced rows are enough for means and vocabularies.
 _VALUES_FOR_STATISTICS = 2**26
@@ -64,6 +65,7 @@ class PlainTraining:
         copy = _fresh_copy(source, x, self.public_weights, self.seed)
         if output_scaling.is_needed(source, self.public_weights):
             copy = output_scaling.scaled_to(copy, source, y)
+        check_tokens(copy, x)
         learner, stem = copy, Stem(trace(copy))
         features = stem.features(x) if self.augment is None else None
         if features is not None:

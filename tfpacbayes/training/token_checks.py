@@ -1,0 +1,120 @@
+"""Checks the tokens of each batch before a step sees them, as XLA and GPUs do not."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.data import packing
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.tokens import checked_tokens, refusing_unknown_tokens
+from tfpacbayes.graph.tracing import Trace, trace
+from tfpacbayes.training.converted_model import ConvertedModel
+from tfpacbayes.training.feeding import FEATURES
+
+StepFunction = Callable[[Iterator[object]], object]
+_EMBEDDINGS = ("Embedding", "EmbeddingReparameterization")
+_VALUES_PER_CALL = 2**22
+
+
+def check_tokens(model: tf_keras.Model, x: object) -> None:
+    """Raises CertificationError if an array would give some Embedding a token that it lacks."""
+    if not (_has_embedding(model) and isinstance(x, np.ndarray | tf.Tensor)):
+        return
+    source = trace(model)
+    rows = max(1, _VALUES_PER_CALL // int(np.prod(source.blueprint.input_shape)))
+    with refusing_unknown_tokens():
+        for start in range(0, len(x), rows):
+            _checks(source, tf.constant(np.asarray(x[start : start + rows], np.float32)))
+
+
+class ChecksTokens(ConvertedModel):
+    """A model that checks each batch between reading it and the step, which may be compiled."""
+
+    fit = refusing_unknown_tokens()(tf_keras.Model.fit)
+    evaluate = refusing_unknown_tokens()(tf_keras.Model.evaluate)
+    predict = refusing_unknown_tokens()(tf_keras.Model.predict)
+    train_on_batch = refusing_unknown_tokens()(tf_keras.Model.train_on_batch)
+    test_on_batch = refusing_unknown_tokens()(tf_keras.Model.test_on_batch)
+    predict_on_batch = refusing_unknown_tokens()(tf_keras.Model.predict_on_batch)
+
+    def make_train_function(self, force: bool = False) -> StepFunction:
+        if force or self.train_function is None:
+            self.train_function: StepFunction = self._checking(super().make_train_function(force))
+        return self.train_function
+
+    def make_test_function(self, force: bool = False) -> StepFunction:
+        if force or self.test_function is None:
+            self.test_function: StepFunction = self._checking(super().make_test_function(force))
+        return self.test_function
+
+    def make_predict_function(self, force: bool = False) -> StepFunction:
+        if force or self.predict_function is None:
+            function = super().make_predict_function(force)
+            self.predict_function: StepFunction = self._checking(function)
+        return self.predict_function
+
+    def _checking(self, function: StepFunction) -> StepFunction:
+        if not _has_embedding(self):
+            return function
+        source = trace(self)
+
+        def checking(batches: Iterator[object]) -> object:
+            return function(_CheckedBatches(batches, source, self.distribute_strategy))
+
+        if self.run_eagerly:
+            return checking
+        return tf.function(checking, autograph=False, reduce_retracing=True)
+
+
+class _CheckedBatches:
+    def __init__(
+        self, batches: Iterator[object], source: Trace, strategy: tf.distribute.Strategy
+    ) -> None:
+        self._batches, self._source, self._strategy = batches, source, strategy
+
+    @tf.autograph.experimental.do_not_convert
+    def __next__(self) -> object:
+        batch = next(self._batches)
+        x = tf_keras.utils.unpack_x_y_sample_weight(batch)[0]
+        if isinstance(x, dict) and FEATURES in x:
+            return batch  # `fit` has checked the array that the stem made these from.
+        several, checks = self._source.blueprint.schema().inputs, []
+        for part in self._strategy.experimental_local_results(x):
+            nested = several and tf.nest.is_nested(part)
+            rows = packing.packed(part, several) if nested else tf.nest.flatten(part)[0]
+            checks += _checks(self._source, rows)
+        with tf.control_dependencies(checks):
+            return tf.nest.map_structure(_after_the_checks, batch)
+
+
+def _has_embedding(model: tf_keras.Model) -> bool:
+    return any(allow_list.kind_of(layer) in _EMBEDDINGS for layer in model.layers)
+
+
+def _after_the_checks(value: object) -> object:
+    return tf.identity(value) if isinstance(value, tf.Tensor) else value
+
+
+def _checks(source: Trace, x: tf.Tensor) -> list[tf.Tensor]:
+    """Runs only the layers that lead to an Embedding."""
+    blueprint = source.blueprint
+
+    @functools.cache
+    def tensor(number: int) -> tf.Tensor:
+        if number == 0:
+            return tf.reshape(tf.cast(x, tf.float32), [-1, *blueprint.input_shape])
+        node = blueprint.nodes[number - 1]
+        inputs = [tensor(earlier) for earlier in node.inputs]
+        merges = blueprint.layers[node.layer].kind in allow_list.MERGES
+        return source.layers[node.layer](inputs if merges else inputs[0], training=False)
+
+    return [
+        checked_tokens(tensor(node.inputs[0]), blueprint.layers[node.layer].settings["input_dim"])
+        for node in blueprint.nodes
+        if blueprint.layers[node.layer].kind in _EMBEDDINGS
+    ]
