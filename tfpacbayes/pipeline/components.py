@@ -24,6 +24,7 @@ from tfpacbayes.certification.assumptions import NOT_PICKED
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.measures.outcomes import mistakes
+from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
@@ -99,8 +100,11 @@ def tune(
         natural_duplicates=plan.natural_duplicates,
         seed=plan.seed,
     )
+    examples, aim = job.source.train, job.aim
+    within = Within(aim.tolerance) if aim.tolerance else Within(max_error=aim.miss_share)
+    measures = () if job.source.classes else [within]
     try:
-        search.search(job.source.train.x, job.source.train.y)
+        search.search(examples.x, examples.y, groups=examples.groups, measures=measures)
     except CertificationError:
         if all(trial["failure"] for trial in search.results()):
             shutil.rmtree(folder / "search")  # Or the failures would outlast their cause.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -15,18 +16,23 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.case import Case
 from tfpacbayes.certification.certify import measure_draws
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.measures.regression import Within
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import from_options
 from tfpacbayes.training.fit_arguments import Callback, as_list
 from tfpacbayes.training.from_options import Options
+from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
+from tfpacbayes.tuning.oracles import OBJECTIVE
 
 BuildFunction: TypeAlias = Callable[[kt.HyperParameters], BayesianModel]
 TrainingFunction: TypeAlias = Callable[[kt.HyperParameters], Options]
 _DRAWS_FOR_A_SCORE = 30_000
+_DECADES = 40  # Every tolerance lies within so many of 1.
 
 
 class Built(NamedTuple):
@@ -47,6 +53,8 @@ class Experiment:
     seed: int
     delta: float
     natural_duplicates: bool
+    groups: GivenGroups = None
+    measures: tuple[Measure, ...] = ()
 
     def built(self, hp: kt.HyperParameters, shared_options: Options) -> Built:
         """Calls the user's functions with one trial's hyperparameters."""
@@ -61,6 +69,10 @@ class Experiment:
                 "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
                 f"received {type(model).__name__}."
             )
+        for within in self.measures:
+            if isinstance(within, Within) and not getattr(model, "loss", None):
+                loss = PacBayesLoss(tolerance=within.tolerance, miss_share=within.max_error)
+                options = {"loss": loss, **options}
         return Built(model, choices, options)
 
     def case(self, model: BayesianModel, x: GivenInputs, y: GivenLabels, candidates: int) -> Case:
@@ -74,6 +86,8 @@ class Experiment:
             candidates=candidates,
             prior_fixed=False,
             natural_duplicates=self.natural_duplicates,
+            groups=self.groups,
+            measures=self.measures,
         )
 
     def score(self, case: Case, design: str, trial_id: str) -> Certificate:
@@ -85,6 +99,23 @@ class Experiment:
             )
         seed = derive_seed(self.seed, "score", trial_id)
         return case.certificate(measure_draws(case, _DRAWS_FOR_A_SCORE, seed))
+
+
+def metrics_of(scored: Certificate) -> dict[str, float]:
+    """What a trial reports to the oracle, which minimises `OBJECTIVE`."""
+    metrics = {
+        OBJECTIVE: scored.error_bound,
+        "error": scored.empirical_error,
+        "kl_over_n": scored.kl / scored.sample_size,
+    }
+    if scored.tolerance is None:
+        return metrics
+    metrics |= {"error_bound": scored.error_bound, "tolerance": scored.tolerance}
+    target = next(one.target for one in scored.guarantees if one.measure == "within")
+    if target is not None and scored.error_bound <= 1 - target:
+        # Trials that reach the share rank by their tolerance, ahead of all that do not.
+        metrics[OBJECTIVE] = (1 - target) * (1 + math.log10(scored.tolerance) / _DECADES) / 2
+    return metrics
 
 
 def _merged(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,16 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.measures.assessment import checked_measures
+from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.training import from_options
 from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting, directories, oracles, trials
-from tfpacbayes.tuning.experiment import BuildFunction, Experiment, TrainingFunction
+from tfpacbayes.tuning.experiment import BuildFunction, Experiment, TrainingFunction, metrics_of
 
 _DEFAULT_MAX_TRIALS = 10
 
@@ -90,13 +94,24 @@ class Search(BaseTuner):
         return declared * accounting.candidates(trials.read_choices(self._folder))
 
     def search(
-        self, x: GivenInputs, y: GivenLabels = None, *, verbose: int = 1, **options: object
+        self,
+        x: GivenInputs,
+        y: GivenLabels = None,
+        *,
+        groups: GivenGroups = None,
+        measures: Measure | Iterable[Measure] = (),
+        verbose: int = 1,
+        **options: object,
     ) -> Certificate | None:
         """Runs the trials that are still missing.
 
         Args:
             x: The training inputs, or a finite, batched `tf.data.Dataset` of (inputs, labels).
             y: Their labels, unless `x` is a dataset.
+            groups: As for `certify`. Trials train on the groups, and are scored by their bound.
+                If `build` calls `learn_prior`, give that the same.
+            measures: For a regression: `[Within(tolerance)]` seeks the smallest bound for it, and
+                `[Within(max_error=0.1)]` the smallest tolerance. The default loss follows it.
             verbose: 1 prints a line for each trial; 2 and 3 add the output of `fit`.
             **options: Arguments of `compile` and `fit` for all trials, such as `epochs`. Each
                 trial gets its own copies of the optimiser and the callbacks.
@@ -110,6 +125,9 @@ class Search(BaseTuner):
         """
         from_options.check_options(options)
         self._verbose = verbose
+        self._experiment = dataclasses.replace(
+            self._experiment, groups=groups, measures=_for_a_regression(measures)
+        )
         if self._is_worker():
             self._claim(x, y, options)
             self._run_missing_trials(x, y, options)
@@ -135,11 +153,7 @@ class Search(BaseTuner):
         except (CertificationError, OSError) as error:
             # No later trial would be sound, or could be stored. A new attempt repeats this one.
             raise _AbortError from error
-        return {
-            oracles.OBJECTIVE: scored.error_bound,
-            "error": scored.empirical_error,
-            "kl_over_n": scored.kl / scored.sample_size,
-        }
+        return metrics_of(scored)
 
     def pre_create_trial(self) -> None:
         if self._is_worker():
@@ -182,7 +196,7 @@ class Search(BaseTuner):
             print(trials.line(trial))
 
     def results(self) -> list[dict[str, Any]]:
-        """Each trial's `id`, `values` and `failure`, and its `bound`, `error` and `kl_over_n`."""
+        """Each one's `id`, `values`, `failure`, `bound`, `error`, `kl_over_n`, any `tolerance`."""
         return [trials.result(trial) for trial in self.oracle.trials.values()]
 
     def save(self) -> None:
@@ -219,7 +233,8 @@ class Search(BaseTuner):
         if "tuner/trial_id" in hp.values:  # Hyperband goes on from an earlier trial.
             trials.inherit(self._folder_of(hp.values["tuner/trial_id"]), folder)
         options = {"verbose": max(0, self._verbose - 1), **options}
-        from_options.train(model, x, y, options, folder / trials.CHECKPOINTS, design)
+        checkpoints = folder / trials.CHECKPOINTS
+        from_options.train(model, x, y, options, checkpoints, design, self._experiment.groups)
         case = self._experiment.case(model, x, y, candidates)
         score = self._experiment.score(case, design, trial.trial_id)
         trials.save_model(model, folder)
@@ -232,6 +247,8 @@ class Search(BaseTuner):
         model, choices, merged = experiment.built(hp, options)
         case = experiment.case(model, x, y, candidates=1)
         split = case.network.split
+        # The digest of the data covers its groups.
+        declared = [experiment.delta, self._declared, experiment.natural_duplicates]
         directories.claim(
             self._folder,
             {
@@ -242,7 +259,7 @@ class Search(BaseTuner):
                 "training": [model.optimizer, getattr(model, "loss", None), merged],
                 "oracle": self._oracle_settings,
                 "seed": experiment.seed,
-                "declarations": [experiment.delta, self._declared, experiment.natural_duplicates],
+                "declarations": [*declared, *experiment.measures],
             },
             candidates=self._declared,
         )
@@ -267,6 +284,16 @@ class Search(BaseTuner):
 
     def _failed(self) -> list[Trial]:
         return [t for t in self.oracle.trials.values() if t.status == TrialStatus.FAILED]
+
+
+def _for_a_regression(measures: Measure | Iterable[Measure]) -> tuple[Measure, ...]:
+    found = tuple(checked_measures(measures))
+    if not all(measure.for_regression for measure in found):
+        raise ValueError(
+            "A search ranks classifiers by their error bound. Leave out measures, and pass them to "
+            "certify with get_best_models()[0], which remembers the price of the search."
+        )
+    return found
 
 
 def _no_options(hp: kt.HyperParameters) -> Options:

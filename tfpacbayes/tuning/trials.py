@@ -71,8 +71,10 @@ def read_failure(folder: Path) -> str:
 
 def result(trial: Trial) -> dict[str, Any]:
     """A trial of keras-tuner's as plain data."""
-    names = (OBJECTIVE, "error", "kl_over_n")
+    names = (OBJECTIVE, "error", "kl_over_n", "error_bound", "tolerance")
     scores = {n: float(trial.metrics.get_last_value(n)) for n in names if trial.metrics.exists(n)}
+    if "error_bound" in scores:  # A regression's objective may only be a rank.
+        scores["bound"] = scores.pop("error_bound")
     failure = trial.message.strip().splitlines()[-1] if trial.message else None
     return {
         "id": trial.trial_id,
@@ -92,4 +94,6 @@ def line(trial: Trial) -> str:
     if found["failure"]:
         return f"Trial {found['id']} failed ({values}): {found['failure']}"
     score = f" scores {found['bound']:.4f}" if "bound" in found else ""
+    if "tolerance" in found:
+        score += f" at a tolerance of {found['tolerance']:.4g}"
     return f"Trial {found['id']}{score} ({values})"

@@ -58,6 +58,8 @@ class Tuner(Search):
             model,
             x,
             y,
+            groups=self._experiment.groups,
+            measures=self._experiment.measures,
             delta=self._experiment.delta,
             natural_duplicates=self._experiment.natural_duplicates,
             seed=derive_seed(self._experiment.seed, "winner", winner.trial_id),
