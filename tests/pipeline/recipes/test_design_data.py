@@ -6,7 +6,8 @@ from PIL import Image
 
 import tfpacbayes as pb
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.recipes import design_data
+from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
+from tfpacbayes.pipeline.recipes import default_learner, design_data
 from tfpacbayes.pipeline.recipes.data_free import DataFree
 
 
@@ -37,3 +38,20 @@ def test_other_data_of_the_same_shape_pays_nothing(shape):
     noise = np.random.default_rng(0).integers(0, 256, (200, *shape), np.uint8)
     for x in (noise, noise > 220, 0 * noise):
         assert design_data.wavelet_designs(source(x)) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_own", "if_recognised", "otherwise"),
+    [
+        ("Wavelets", False, 2**58, 1),  # The training side may have gone unrecognised.
+        ("Wavelets", True, 2**58, 1),
+        ("Conv2D", False, 16, 16),  # The training side alone may have been recognised.
+        ("Conv2D", True, 1, 1),
+        ("Trees", False, 16, 1),
+    ],
+)
+def test_a_learner_pays_for_what_it_built(kind, is_own, if_recognised, otherwise, monkeypatch):
+    built = Blueprint((28, 28), (LayerSpec("layer", kind, {}),), ())
+    for name, price in [("MNIST", if_recognised), (None, otherwise)]:
+        monkeypatch.setattr(default_learner, "recognise", lambda _, name=name: name)
+        assert default_learner.designs_of(built, None, is_own=is_own) == price

@@ -60,9 +60,3 @@ def test_no_fold_parts_a_group_and_all_groups_count_alike():
         assert np.bincount(GROUPS, weights) == pytest.approx([weights.sum() / 8] * 8)
     always_even = np.tile([1, 0], (len(x), 1))
     assert problem.error(always_even) == pytest.approx(0.5)
-
-
-def test_resampling_evens_out_groups_and_only_shuffles_equal_ones():
-    rng = np.random.default_rng(0)
-    assert np.ptp(np.bincount(GROUPS[taken.resample(GROUPS, rng)])) <= 2
-    assert sorted(taken.resample(np.arange(60) % 6, rng)) == list(range(60))

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
-from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.groups import group_ids
+from tfpacbayes.data.sample import NO_CLASSES, Sample
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training import checkpoints
 from tfpacbayes.training.learners import image_augmentation, image_training, images
+from tfpacbayes.training.learners.aim import Aim
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 pytestmark = pytest.mark.slow
@@ -21,10 +23,11 @@ def bars(columns):
     return x
 
 
-def learn(x, folder, y=Y, **options):
-    side = TrainingSide(Sample(x, y, input_shape=(14, 14), classes=2), len(y), seed=0)
+def learn(x, folder, y=Y, classes=2, groups=None, **options):
+    sample = Sample(x, y, input_shape=(14, 14), classes=classes, groups=groups)
+    side = TrainingSide(sample, len(y), seed=0)
     layout = {"input_shape": (14, 14), "image_shape": (14, 14, 1), "value_range": None}
-    usual = {"classes": 2, "delta": 0.05, "trials": 0, "seed": 0, "verbose": 0}
+    usual = {"classes": classes, "delta": 0.05, "trials": 0, "seed": 0, "verbose": 0}
     learned = images.learn_images(side, folder=folder, **layout, **{**usual, **options})
     return learned, ~random_mask(len(y), side.size, 0)
 
@@ -55,6 +58,19 @@ def test_it_learns_labels_that_augmentation_would_spoil(free, tasks, tmp_path):
     assert not source.violations
     assert ("Wavelets" in [spec.kind for spec in source.blueprint.layers]) == free
     assert [layer for layer in network.layers if layer.trainable] == network.layers[-1:]
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_it_predicts_a_value_in_its_own_units_from_groups(free, tasks, tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "_FEWEST_TO_VALIDATE", 20 if free else 1000)
+    x, groups = bars([2, 11]), group_ids(np.arange(len(Y)) // 2)
+    options = {"groups": groups, "aim": Aim(tolerance=100), "trials": int(free)}
+    y = (9000 + 1000 * Y).astype(np.float32)
+    learned, _ = learn(x, tmp_path, y, NO_CLASSES, wavelets_are_free=free, **options)
+    assert np.quantile(np.abs(learned.network(bars([2, 11]))[:, 0] - y), 0.8) < 300
+    assert tasks[-1].mirror_images is None
+    assert set(np.bincount(tasks[-1].groups)) == {2}
+    assert not trace(learned.network, regression=True).violations
 
 
 def test_a_killed_training_resumes_but_only_on_the_same_rows(tasks, tmp_path, monkeypatch):

@@ -20,7 +20,8 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.checkpoints import History, resumable_fit
 from tfpacbayes.training.learners import image_augmentation as augmentation
 from tfpacbayes.training.learners.image_networks import Settings
-from tfpacbayes.training.learners.taken import Indices, equal_weights, part, resample
+from tfpacbayes.training.learners.taken import Indices, equal_weights, part
+from tfpacbayes.training.targets.groups import one_epoch, row_weights
 
 Features = NDArray[np.float16]  # Half of float32's memory, and precise enough to train on.
 _VALUES_PER_CALL = 2**19
@@ -123,11 +124,10 @@ def _batches(task: Task, size: int, seed: int) -> tf.data.Dataset:
     """Full batches only, since batch normalisation learns nonsense from a last one of few rows."""
     rng = np.random.default_rng(derive_seed(seed, "batches"))
     count = len(task.labels) // size
+    weights = None if task.groups is None else row_weights(task.groups)
 
     def epoch() -> Iterator[tuple[Inputs, Labels]]:
-        order = (
-            rng.permutation(len(task.labels)) if task.groups is None else resample(task.groups, rng)
-        )
+        order = rng.permutation(len(task.labels)) if weights is None else one_epoch(weights, rng)
         for rows in order[: count * size].reshape(count, size):
             batch: augmentation.Images = task.features[rows]
             if task.mirror_images is not None:

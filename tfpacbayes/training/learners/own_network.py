@@ -10,6 +10,7 @@ import numpy as np
 import tf_keras
 
 from tfpacbayes.data.fingerprints import digest, fingerprints
+from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import heads
 from tfpacbayes.graph.keras_types import KerasModel
@@ -21,7 +22,15 @@ from tfpacbayes.training.learners.aim import Aim
 from tfpacbayes.training.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.training.learners.learned import Learned, Trial
 from tfpacbayes.training.learners.learning_curve import size_without_a_curve
-from tfpacbayes.training.learners.taken import Taken, gather, hold_out, part, take
+from tfpacbayes.training.learners.taken import (
+    Indices,
+    Taken,
+    equal_weights,
+    gather,
+    hold_out,
+    part,
+    take,
+)
 from tfpacbayes.training.learners.values import Units
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import TrainingSide
@@ -64,7 +73,7 @@ def learn_own_network(
         folder: For checkpoints.
         verbose: As for Keras's `fit`.
     """
-    source = checked_trace(net, public_weights, learns_prior=True)
+    source = checked_trace(net, public_weights, learns_prior=True, regression=regression)
     share = round(_SHARE * side.total)
     size = size_without_a_curve(side, share, aim=aim, regression=regression, delta=delta)
     taken = take(side, size, most_rows=_EXAMPLES_SEEN, seed=seed)
@@ -82,14 +91,18 @@ def learn_own_network(
     examples = digest(fingerprints(x, y))
     settings = [usual, *_others(usual, trials)]
     tried: list[Trial] = []
-    if trials:
+    if trials and len(y) > 1:
         tried = _search(settings, source, taken, aim, folder, examples)
         usual = settings[int(np.argmin([trial["error"] for trial in tried]))]
     chosen = dataclasses.replace(usual, verbose=verbose)
-    network = chosen.trained_copy(source, x, y, folder / "network", examples)
+    network = chosen.trained_copy(source, x, y, folder / "network", examples, _ids(taken.groups))
     if aim.balanced:
-        _balance(network, source, np.bincount(y, minlength=source.classes))
+        _balance(network, source, np.bincount(y, equal_weights(taken.groups), source.classes))
     return Learned(network, tried)
+
+
+def _ids(groups: Indices | None) -> GroupIds | None:
+    return None if groups is None else groups.astype(np.uint64)
 
 
 def _balance(network: tf_keras.Model, source: Trace, counts: np.ndarray) -> None:
@@ -126,14 +139,14 @@ def _search(
     """Trains with each of the settings on most of the rows, and validates on the others."""
     cut = max(1, int((1 - _VALIDATION_SHARE) * len(taken.y)))
     kept, held = hold_out(len(taken.y), cut, taken.groups)
-    x, y = gather(taken.x, kept), taken.y[kept]
+    x, y, groups = gather(taken.x, kept), taken.y[kept], _ids(part(taken.groups, kept))
     tried: list[Trial] = []
     guesses: list[Guesses] = []
     for number, training in enumerate(settings):
         values = {"learning_rate": training.learning_rate, "batch_size": training.batch_size}
         tried.append({"id": str(number), "values": {**values}, "error": 1.0, "failure": None})
         try:
-            copy = training.trained_copy(source, x, y, folder / f"trial_{number}", examples)
+            copy = training.trained_copy(source, x, y, folder / f"trial_{number}", examples, groups)
         except DivergedError as error:
             tried[-1]["failure"] = str(error)
             continue

@@ -12,6 +12,7 @@ from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.priors.training_side import TrainingSide
+from tfpacbayes.training.targets.groups import row_weights
 
 Indices = NDArray[np.int64]
 RowWeights = NDArray[np.float32]
@@ -67,17 +68,7 @@ def part(values: NDArray[Scalar] | None, rows: Indices | slice) -> NDArray[Scala
 
 def equal_weights(groups: Indices | None) -> RowWeights | None:
     """Weights with a mean of 1, under which every group counts alike."""
-    if groups is None:
-        return None
-    weights = 1 / np.bincount(groups)[groups]
-    return (weights / weights.mean()).astype(np.float32)
-
-
-def resample(groups: Indices, rng: np.random.Generator) -> Indices:
-    """As many rows, shuffled, and equally many of each group. Of equal groups, each row once."""
-    shares = np.cumsum(1 / np.bincount(groups)[groups])
-    positions = (np.arange(len(groups)) + rng.uniform(0.01, 0.99)) / len(groups)
-    return rng.permutation(np.searchsorted(shares, positions * shares[-1]))
+    return None if groups is None else row_weights(groups).astype(np.float32)
 
 
 def hold_out(rows: int, cut: int, groups: Indices | None) -> tuple[Indices, Indices]:
