@@ -9,10 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfpacbayes as pb
 from helpers import blobs
+from pipeline.used_code import checking_the_code_of_stages
 from small_recipe import HOSTILE, SOURCE, Small
 from tfpacbayes.bounds.breakdown import breakdown
 from tfpacbayes.data.source import Examples
 from tfpacbayes.digests import folder_digests
+from tfpacbayes.pipeline import stage_code
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +33,8 @@ def ran(out):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("pipeline"))
+    with checking_the_code_of_stages():
+        return run(tmp_path_factory.mktemp("pipeline"))
 
 
 @pytest.fixture
@@ -63,6 +66,38 @@ def test_a_second_run_reuses_every_stage(first, out):
     assert run(out).certificate == first.certificate
     assert ran(out) == []
     assert [path.name for path in (out / "serving").iterdir()] == ["1"]
+
+
+def edit(monkeypatch, *paths):
+    digests = stage_code.source_digests()
+    assert set(paths) <= set(digests)
+    monkeypatch.setattr(stage_code, "source_digests", lambda: digests | dict.fromkeys(paths, ""))
+
+
+def test_an_upgrade_certifies_again_and_trains_only_if_it_must(first, out, monkeypatch):
+    edit(monkeypatch, "cli.py", "pipeline/report/page.py")
+    run(out)
+    assert ran(out) == ["Evaluator", "Reporter"]
+
+    edit(monkeypatch, "__init__.py", "serving/export.py", "readers/tables/cells.py")
+    upgraded = run(out)
+    assert ran(out)[:5] == ["ExampleGen", "ExampleGen", "Validator", "Checker", "Certifier"]
+    assert upgraded.certificate == first.certificate
+    assert "other certificate" not in str(upgraded)
+
+
+@pytest.mark.parametrize("path", ["training/loss.py", "certification/certify.py"])
+def test_other_code_that_trains_or_searches_makes_another_attempt(path, out, monkeypatch):
+    def stop(attempts):
+        raise RuntimeError(f"attempt {attempts.count}")
+
+    edit(monkeypatch, path)
+    for work in ("tune", "train"):
+        monkeypatch.setattr(f"tfpacbayes.pipeline.components.{work}", lambda *_: {})
+    monkeypatch.setattr("tfpacbayes.pipeline.attempts.Attempts.record", stop)
+    with pytest.raises(RuntimeError, match="attempt 2"):
+        run(out)
+    assert ran(out)[-2:] == ["Tuner", "Trainer"]
 
 
 def test_another_test_set_changes_no_model(out):

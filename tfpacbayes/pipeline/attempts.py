@@ -19,7 +19,7 @@ class Attempts:
     """The different runs on one set of rows, this one included.
 
     Args:
-        runner: The run.
+        runner: The run, after any training.
         examples: Its data.
         statistics: The Validator's findings on it.
         settings: All else that its certificate depends on, in plain JSON.
@@ -38,7 +38,7 @@ class Attempts:
         self._by_rows: dict[str, list[str]] = {}
         if self._path.exists():
             self._by_rows = storage.read_record(self._path, newest=FORMAT_VERSION)["attempts"]
-        this = json_digest([runner.code, examples.digest, settings])
+        this = json_digest([_training_code(runner), examples.digest, settings])
         earlier = self._by_rows.get(self._rows, [])
         self._all = sorted({this, *earlier, *_unlisted(runner, self._rows)})
         self.count = len(self._all)
@@ -60,6 +60,16 @@ class Attempts:
             )
             return [warning]
         return [f"{found} Each holds alone, but keeping the best is not covered by delta."]
+
+
+def _training_code(runner: Runner) -> list[str]:
+    """Other code makes another attempt only if it has searched or trained for this run."""
+    return [
+        runner.code_of(entry["stage"])
+        for entry in runner.stages
+        if entry["stage"] == "Trainer"
+        or (entry["stage"] == "Tuner" and entry["settings"]["trials"])
+    ]
 
 
 def _unlisted(runner: Runner, rows: str) -> list[str]:

@@ -41,12 +41,23 @@ Output = TypeVar("Output", bound=Artifact)
 class Runner:
     """The stages of one run. `open_run` makes one."""
 
-    def __init__(self, out: Path, code: str, announce: Callable[[str], None]) -> None:
-        self.out, self.code, self.announce = out, code, announce
+    def __init__(
+        self,
+        out: Path,
+        code: str,
+        code_by_stage: Mapping[str, str],
+        announce: Callable[[str], None],
+    ) -> None:
+        self.out, self.announce = out, announce
+        self._code, self._code_by_stage = code, code_by_stage
         self.scratch = out / "artifacts" / ".scratch"
         started = datetime.datetime.now(datetime.timezone.utc)
         self.lineage = out / "lineage" / f"{started:%Y-%m-%dT%H-%M-%S.%fZ}.json"
-        self._stages: list[dict[str, Any]] = []
+        self.stages: list[dict[str, Any]] = []
+
+    def code_of(self, name: str) -> str:
+        """Identifies the code that a stage's result depends on."""
+        return self._code_by_stage.get(name, self._code)
 
     def stage(
         self,
@@ -71,7 +82,7 @@ class Runner:
             purpose: Tells it from other stages of this name, as progress is shown.
         """
         started = time.perf_counter()
-        key = json_digest([self.code, settings, [item.digest for item in inputs]])[:16]
+        key = json_digest([self.code_of(name), settings, [item.digest for item in inputs]])[:16]
         folder = self.out / "artifacts" / name / key
         origin = {
             "stage": name,
@@ -81,7 +92,7 @@ class Runner:
         files = _intact_files(folder)
         reused = files is not None
         if files is None:
-            if not self._stages or self._stages[-1]["stage"] != name or self._stages[-1]["reused"]:
+            if not self.stages or self.stages[-1]["stage"] != name or self.stages[-1]["reused"]:
                 self.announce(f"Running {name}{f' for {purpose}' if purpose else ''}")
             try:
                 files = _produce(folder, make, {"type": kind.__name__, **origin}, resumes)
@@ -113,8 +124,8 @@ class Runner:
 
     def log(self, entry: Mapping[str, Any]) -> None:
         """Adds a stage to the run's lineage."""
-        self._stages.append(dict(entry))
-        record = {"tfpacbayes": __version__, "code": self.code, "stages": self._stages}
+        self.stages.append(dict(entry))
+        record = {"tfpacbayes": __version__, "code": self._code, "stages": self.stages}
         storage.write_record(self.lineage, record, version=FORMAT_VERSION)
 
     def _describe(self, artifact: Artifact) -> dict[str, str]:
@@ -123,13 +134,20 @@ class Runner:
 
 
 @contextlib.contextmanager
-def open_run(out: Path, *, code: str, announce: Callable[[str], None]) -> Iterator[Runner]:
+def open_run(
+    out: Path,
+    *,
+    code: str,
+    announce: Callable[[str], None],
+    code_by_stage: Mapping[str, str] | None = None,
+) -> Iterator[Runner]:
     """Starts a run in `out`, once no other is using that folder.
 
     Args:
         out: The folder.
         code: Identifies the program. Nothing that another one made is reused.
         announce: Shows progress.
+        code_by_stage: Takes the place of `code` for stages that depend on only part of it.
     """
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -142,7 +160,7 @@ def open_run(out: Path, *, code: str, announce: Callable[[str], None]) -> Iterat
         announce(f"Waiting for another run in {out} to finish")
         held = lock.acquire()
     with held:
-        runner = Runner(out, code, announce)
+        runner = Runner(out, code, code_by_stage or {}, announce)
         shutil.rmtree(runner.scratch, ignore_errors=True)
         runner.scratch.mkdir(parents=True)
         yield runner

@@ -10,14 +10,12 @@ from pathlib import Path
 from types import ModuleType
 
 from tfpacbayes import storage
-from tfpacbayes.digests import file_digest, json_digest
-from tfpacbayes.pipeline import artifacts, gate, pusher, quiet
+from tfpacbayes.pipeline import artifacts, gate, pusher, quiet, stage_code
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.runner import Runner, open_run
 
 _REPORT = "report.html"
-_SOURCES = (".py", ".html", ".css", ".json")
 
 
 @contextlib.contextmanager
@@ -26,7 +24,8 @@ def started(data: Data, out: str | os.PathLike[str] | None, *, overwrite: bool) 
     folder = Path("runs", data.name) if out is None else Path(os.path.expanduser(out))
     if not folder.exists():
         data.read()  # Nothing is cached, and a refusal should leave no folder behind.
-    with open_run(folder, code=_package_digest(), announce=_announce) as runner:
+    code, by_stage = stage_code.code_digests()
+    with open_run(folder, code=code, code_by_stage=by_stage, announce=_announce) as runner:
         pusher.check_destination(folder, overwrite=overwrite)
         yield runner
 
@@ -112,11 +111,6 @@ def _report(
     )
     storage.write_file(runner.out / _REPORT, (report.folder / _REPORT).read_bytes())
     return runner.out / _REPORT
-
-
-def _package_digest() -> str:
-    sources = sorted(p for p in Path(__file__).parents[1].rglob("*") if p.suffix in _SOURCES)
-    return json_digest([file_digest(path) for path in sources])
 
 
 def _announce(text: str) -> None:
