@@ -31,7 +31,15 @@ ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 # The pages of one story share their variables and their folder, and so their cached runs.
 STORIES = {
-    "start": ["first-certificate", "README", "exports", "scale-out", "methods", "pipeline"],
+    "start": [
+        "first-certificate",
+        "README",
+        "predicting",
+        "exports",
+        "scale-out",
+        "methods",
+        "pipeline",
+    ],
     "trained": ["trained-model"],
     "own": ["own-model"],
     "training": ["training"],

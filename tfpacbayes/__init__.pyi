@@ -30,6 +30,7 @@ from .layers.wavelets import Wavelets as Wavelets
 from .readers.sources import read_data as read_data
 from .serving.export import export as export
 from .serving.load import load as load
+from .serving.predicting.predict import predict as predict
 from .serving.verify import verify as verify
 from .training.convert import convert as convert
 from .training.loss import PacBayesLoss as PacBayesLoss

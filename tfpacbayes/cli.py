@@ -10,6 +10,10 @@ Usage:
       The same for a model that is trained already, from examples that it never saw.
   tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B] [--skip_unlabelled]
       Checks an export against its certificate; with --data, measures its error again.
+  tfpacbayes predict EXPORT --data=DATA [--out=FILE.csv] [--label=COLUMN] [--group=COLUMN]
+                 [--ignore=A,B] [--seed=N] [--overwrite]
+      Writes the certified prediction for each row or image as CSV, by default to standard
+      output. If the data has labels, tests whether they contradict the certificate.
   tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
                      [--model=FILE] [--raw] [--centered]
       Scans prior scales for vanishing and exploding gradients, with plots in DIR/analysis.
@@ -26,12 +30,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from absl import app, flags
 
@@ -59,6 +64,7 @@ flags.DEFINE_string(
     **_OURS,
 )
 flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
+flags.DEFINE_string("group", None, "The column or array that groups the rows.", **_OURS)
 flags.DEFINE_list("categorical", [], "Columns whose numbers are categories.", **_OURS)
 flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
 flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
@@ -88,7 +94,12 @@ flags.DEFINE(
     boolean=True,
     **_OURS,
 )
-flags.DEFINE_string("out", None, "Where to write; by default runs/NAME, after the data.", **_OURS)
+flags.DEFINE_string(
+    "out",
+    None,
+    "Where to write; by default runs/NAME, after the data. For predict, a file.",
+    **_OURS,
+)
 flags.DEFINE_integer(
     "seed",
     0,
@@ -102,7 +113,10 @@ flags.DEFINE_float(
     "max_error", None, "Push only if the error bound is at most this, such as 0.05.", **_OURS
 )
 flags.DEFINE_boolean(
-    "overwrite", False, "Replace an export in DIR/model that no run has put there.", **_OURS
+    "overwrite",
+    False,
+    "Replace an export in DIR/model that no run has put there, or predict's --out.",
+    **_OURS,
 )
 flags.DEFINE_boolean(
     "natural_duplicates", False, "Declare that equal examples arose independently.", **_OURS
@@ -119,11 +133,13 @@ _SHARED_FLAGS = (
 )  # fmt: skip
 _RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
 _CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
+_PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
 # For each command, what its one argument is, if it takes one, and which flags it takes.
 _COMMANDS = {
     "run": (None, {"data", *_RUN_FLAGS}),
     "certify": ("one .keras file", {"data", *_CERTIFY_FLAGS}),
     "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled"}),
+    "predict": ("the folder of one export", {"data", "out", "seed", *_PREDICT_FLAGS}),
     "analyze": (None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
@@ -146,6 +162,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         "run": _run,
         "certify": _certify,
         "verify": _verify,
+        "predict": functools.partial(_predict, stdout=sys.stdout),
         "analyze": _analyze,
     }
     try:
@@ -159,7 +176,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _exit(1, str(error))
     except KeyboardInterrupt:
         _exit(130, "Interrupted.")
-    print(summary)
+    if summary:
+        print(summary)
     sys.exit(0)
 
 
@@ -187,6 +205,8 @@ def _parse(argv: list[str]) -> list[str]:
         raise app.UsageError("--label and --ignore are about --data, which is absent.")
     if words[0] == "certify" and not _FLAGS.data:
         raise app.UsageError("certify needs --data: examples that the model never saw.")
+    if words[0] == "predict" and not _FLAGS.data:
+        raise app.UsageError("predict needs --data: the rows or images to predict.")
     if _FLAGS.max_error is not None and not 0 < _FLAGS.max_error <= 1:
         raise app.UsageError(
             f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
@@ -245,6 +265,19 @@ def _verify(path: str) -> str:
         "Verified: the bound follows from its evidence, which is about the model that is served."
     )
     return f"{certificate}\n\n{model}\n{data}"
+
+
+def _predict(path: str, *, stdout: TextIO) -> str:
+    quiet.import_tensorflow()
+    from tfpacbayes.serving.predicting.command import predict_to_csv
+
+    options = {name: _FLAGS[name].value for name in _PREDICT_FLAGS}
+    seed = _FLAGS.seed if _FLAGS["seed"].present else None
+    summary = predict_to_csv(path, _FLAGS.data, _FLAGS.out or stdout, seed=seed, **options)
+    if _FLAGS.out:
+        return summary
+    print(summary, file=sys.stderr)  # Standard output holds the CSV.
+    return ""
 
 
 def _analyze() -> str:

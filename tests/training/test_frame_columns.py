@@ -43,7 +43,7 @@ def test_renamed_columns_are_taken_in_order_with_a_warning(model):
 
 @pytest.mark.parametrize("frame", [REORDERED.rename(columns={"a": "first"}), FRAME[list("bcd")]])
 def test_a_missing_name_is_refused_unless_the_others_are_in_place(model, frame):
-    with pytest.raises(pb.CertificationError, match="lacks the columns .a."):
+    with pytest.raises(pb.CertificationError, match="lacks the columns 'a'"):
         accuracy(model, frame)
 
 

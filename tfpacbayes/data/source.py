@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Examples:
         slices: For each column that was named for slices, the slice of each row, as text.
         ignored: For columns that were left out, the rank of each row's value, or NaN. They serve
             only to notice groups.
+        files: For images that are to be predicted, the file of each.
     """
 
     x: np.ndarray
@@ -31,6 +32,7 @@ class Examples:
     groups: np.ndarray | None = None
     slices: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     ignored: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    files: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Source:
         skipped_in_test: The same for the test rows.
         test_is_validation: Whether `test` is what the source calls its validation split.
         group_column: The column or array that the examples' `groups` come from.
+        category_texts: For a table that is to be predicted, the text behind some codes of each
+            categorical column, by its position.
     """
 
     name: str
@@ -73,3 +77,4 @@ class Source:
     skipped_in_test: int = 0
     test_is_validation: bool = False
     group_column: str | None = None
+    category_texts: Mapping[int, Mapping[float, str]] = dataclasses.field(default_factory=dict)

@@ -19,3 +19,4 @@ class Options:
     group: str | None = None
     slices: tuple[str, ...] = ()
     regression: bool = False
+    to_predict: bool = False  # Every row is then read, with a label or without.

@@ -19,7 +19,10 @@ from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import archives, describe, labels
 from tfpacbayes.readers.arrays import idx, npz
+from tfpacbayes.readers.arrays import to_predict as arrays_to_predict
 from tfpacbayes.readers.images import folders
+from tfpacbayes.readers.images import to_predict as images_to_predict
+from tfpacbayes.readers.optional_labels import NO_LABEL
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import csv_files, frames, parquet_files, workbooks
 
@@ -124,20 +127,25 @@ def read_data(
         slices=_as_names(slices),
         regression=bool(regression),
     )
-    try:
-        source = _read(name, options)
-    except OSError as error:
-        raise DataError(
-            f"Cannot read {error.filename or name}: {error.strerror or error}. "
-            "Check the path and its permissions."
-        ) from error
+    source = read_with(name, options)
     if schema.columns is not None and source.columns != tuple(schema.columns):
         raise DataError(
             f"The model takes a table with the columns "
             f"{listed(column.name for column in schema.columns)}, which {source.name} is "
             "not. Give a CSV file or a DataFrame."
         )
-    return _reshaped(source, schema.input_shape)
+    return source
+
+
+def read_with(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Source:
+    """`read_data` with its options in one record, which may ask for rows to predict."""
+    try:
+        return _reshaped(_read(name, options), options.schema.input_shape)
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {error.filename or name}: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from error
 
 
 def _as_names(given: Iterable[str]) -> tuple[str, ...]:
@@ -155,12 +163,12 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Sour
         )
     if name == "digits":
         _refuse_options(options, "digits")
-        return _renumbered(_read_digits(), options.schema)
+        return renumbered(_read_digits(), options.schema)
     if isinstance(name, str) and name.startswith(_TFDS):
         _refuse_options(options, name)
         from tfpacbayes.readers import tfds  # Imports TensorFlow, which takes seconds.
 
-        return _renumbered(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
+        return renumbered(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
     if not os.fspath(name):
         raise DataError(f"The name of the data set is empty. {_ACCEPTED}")
     # Shells leave the tilde in --data=~/mnist alone. Unlike Path's method, this one never raises.
@@ -182,7 +190,10 @@ def _read_file(path: Path, options: Options) -> Source:
         return _read_archive(path, options)
     if suffix == ".npz":
         _refuse_options(options, "an .npz file", "label", "ignore", "inputs")
-        return npz.read_npz(path, options)
+        return (arrays_to_predict if options.to_predict else npz).read_npz(path, options)
+    if options.to_predict and folders.is_image(path.name):
+        _refuse_options(options, "an image")
+        return images_to_predict.read_files([str(path)], options)
     remedy = next((text for key, text in _REMEDIES.items() if suffix in key.split()), _ACCEPTED)
     if "-ubyte" in path.name:
         remedy = "Give the folder that holds the IDX files."
@@ -192,13 +203,16 @@ def _read_file(path: Path, options: Options) -> Source:
 def _read_folder(path: Path, options: Options) -> Source:
     if idx.has_idx_files(path):
         _refuse_options(options, "IDX files")
-        return _renumbered(idx.read_idx_folder(path), options.schema)
+        read = idx.read_to_predict if options.to_predict else idx.read_idx_folder
+        return renumbered(read(path), options.schema)
     listing = folders.list_folder(path)
     if not listing.images:
         files = _data_files(listing)
         remedy = f"Give one file, such as {files[0]}." if files else _ACCEPTED
         raise DataError(f"{path} holds no IDX files and no images. {remedy}")
     _refuse_options(options, "a folder of images")
+    if options.to_predict:
+        return images_to_predict.read_folder(path, listing, options)
     return folders.read_image_folder(path, listing, options.schema)
 
 
@@ -244,21 +258,23 @@ def _refuse_options(options: Options, what: str, *allowed: str) -> None:
     for option in ("label", "categorical", "ignore"):
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
-    for option in ("group", "slices", "regression"):
+    # When predicting, the last two come from the certificate and not from the user.
+    for option in ("group",) if options.to_predict else ("group", "slices", "regression"):
         if "label" not in allowed and getattr(options, option) not in (None, (), False):
             raise DataError(
                 f"--{option} needs a column or an array to read, and {what} offers only images "
                 "and their classes. Save the examples in an .npz file, with an array for that: "
                 f"numpy.savez('data.npz', x=x, {_ARRAYS_FOR[option]})."
             )
-    if "inputs" not in allowed and options.schema.inputs is not None:
+    by_columns = options.to_predict and "categorical" in allowed
+    if "inputs" not in allowed and options.schema.inputs is not None and not by_columns:
         raise DataError(
             f"The model takes the inputs {listed(name for name, _ in options.schema.inputs)}"
             f", which cannot come from {what}. Give an .npz file with an array of each name."
         )
 
 
-def _renumbered(source: Source, schema: Schema) -> Source:
+def renumbered(source: Source, schema: Schema) -> Source:
     """Puts the classes of a source whose labels are numbers in the order of a model's."""
     if schema.class_names is None:
         return source
@@ -269,6 +285,8 @@ def _renumbered(source: Source, schema: Schema) -> Source:
     numbers = np.array([known.get(name, -1) for name in own], np.int64)
 
     def renumber(examples: Examples) -> Examples:
+        if examples.y.max() == NO_LABEL:
+            return examples
         y = numbers[examples.y]
         if y.min() < 0:
             raise labels.unknown_label(own[examples.y[y.argmin()]], source.name, classes)

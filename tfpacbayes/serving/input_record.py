@@ -76,7 +76,7 @@ class InputRecord:
             _check_source(source, schema)
         return cls(
             _of_network(network) if isinstance(network, Network) else _of_layers(model),
-            None if source is None or schema.text else _ranges(source.train.x, schema),
+            None if source is None or schema.text else _ranges(source, schema),
             _image_shape(model, schema, source),
         )
 
@@ -130,8 +130,10 @@ def _check_source(source: Source, schema: Schema) -> None:
         )
 
 
-def _ranges(x: np.ndarray, schema: Schema) -> Ranges:
-    each = schema.columns or (len(schema.input_shape or ()) == 1 and x[0].size <= _MOST_RANGES)
+def _ranges(source: Source, schema: Schema) -> Ranges:
+    x = source.train.x
+    is_vector = x.ndim == 2 and source.image_shape is None
+    each = schema.columns or schema.frame_columns or (is_vector and x[0].size <= _MOST_RANGES)
     width = x[0].size if each else 1
     lowest, highest = np.full(width, np.inf), np.full(width, -np.inf)
     for rows in streams.batches(x):

@@ -77,8 +77,6 @@ def _signature(
     def signature(**arguments: tf.Tensor) -> interface.Tensors:
         rows = interface.as_rows([arguments[spec.name] for spec in specs], schema)
         seeds = [_checked_seed(arguments[spec.name], spec, rows) for spec in others]
-        with tf.control_dependencies(seeds):  # Even where nothing reads them.
-            rows = tf.nest.map_structure(tf.identity, rows)
         outputs = dict(interface.named_outputs(predict(rows, *seeds), schema))
         if record.categories:
             outputs[interface.UNKNOWN] = record.categories.unknown(rows, schema)
@@ -93,9 +91,11 @@ def _checked_seed(
     seed: tf.Tensor, spec: tf.TensorSpec, rows: tf.Tensor | list[tf.Tensor]
 ) -> tf.Tensor:
     seed = tf.ensure_shape(seed, spec.shape, name="shape_of_seed")
-    if spec is _SEED:
-        return seed
-    return tf.reshape(seed, [_count(rows), 2], name="one_seed_for_each_row")
+    if spec is _SEED_FOR_EACH_ROW:
+        seed = tf.reshape(seed, [_count(rows), 2], name="one_seed_for_each_row")
+    # A fixed network never reads its seed, so the checks would be pruned without this.
+    tf.Assert(tf.reduce_all(seed >= tf.int32.min), [seed])
+    return seed
 
 
 def _count(rows: tf.Tensor | list[tf.Tensor]) -> tf.Tensor:

@@ -98,9 +98,9 @@ class OpaqueNetwork:
     def sample(self, x: GivenInputs, y: GivenLabels) -> Sample:
         """Examples as this network takes them."""
         if self.schema.text and is_dataset(x):
-            x = x.map(lambda inputs, *rest: (self._with_codes(inputs), *rest))
+            x = x.map(lambda inputs, *rest: (self.with_codes(inputs), *rest))
         elif self.schema.text:
-            x = self._with_codes(x)
+            x = self.with_codes(x)
         return packing.as_sample(x, y, self.schema, self.classes)
 
     def outputs(self, x: tf.Tensor | Sequence[tf.Tensor]) -> tf.Tensor:
@@ -117,7 +117,7 @@ class OpaqueNetwork:
             batches = [x]
         return tf.nest.flatten(self.graph.function(*batches))[0]
 
-    def _with_codes(self, x: Any) -> Any:
+    def with_codes(self, x: Any) -> Any:
         """The same inputs, with codes in place of the texts."""
         text, names = self.schema.text, [item.name for item in self.interface.inputs]
         assert text is not None

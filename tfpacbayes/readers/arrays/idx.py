@@ -22,6 +22,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits
 from tfpacbayes.readers.arrays import streams
 from tfpacbayes.readers.damage import COPY_AGAIN
+from tfpacbayes.readers.optional_labels import NO_LABEL
 
 _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(
@@ -42,14 +43,7 @@ def has_idx_files(folder: Path) -> bool:
 
 def read_idx_folder(folder: Path) -> Source:
     """Reads the training files in `folder`, and the test files if there are any."""
-    data_sets = _find_data_sets(folder)
-    if len(data_sets) != 1:
-        prefixes = ", ".join(prefix or "(no prefix)" for prefix in data_sets)
-        raise DataError(
-            f"{folder} holds the IDX files of {len(data_sets)} data sets: {prefixes}. "
-            "Put the files of the one that you want in a folder of their own."
-        )
-    (files,) = data_sets.values()
+    files = _only_data_set(folder)
     train = _read_split(folder, files, "train")
     test = _read_split(folder, files, "test") if any(s == "test" for s, _ in files) else None
     if test is not None and _describe(test.x) != _describe(train.x):
@@ -73,6 +67,20 @@ def read_idx_folder(folder: Path) -> Source:
     )
 
 
+def read_to_predict(folder: Path) -> Source:
+    """Reads the images of either split or both, with the labels of those that have them."""
+    files, splits = _only_data_set(folder), []
+    for split in ("train", "test"):
+        if (split, "labels") in files:
+            splits.append(_read_split(folder, files, split))
+        elif (split, "images") in files:
+            x = _read_copies(files[split, "images"])
+            splits.append(Examples(x, np.full(len(x), NO_LABEL)))
+    classes = 1 + max(0, *(int(split.y.max()) for split in splits))
+    test = splits[1] if len(splits) > 1 else None
+    return Source(describe.folder_name(folder.resolve().name), splits[0], test, classes, None, None)
+
+
 def read_idx(path: Path) -> np.ndarray:
     """Reads one IDX file, gzipped or not, into an array in the machine's byte order."""
     size = path.stat().st_size
@@ -89,6 +97,18 @@ def read_idx(path: Path) -> np.ndarray:
             raise DataError(
                 f"{path} is a truncated or damaged gzip file ({error}). {COPY_AGAIN}"
             ) from error
+
+
+def _only_data_set(folder: Path) -> _Files:
+    data_sets = _find_data_sets(folder)
+    if len(data_sets) != 1:
+        prefixes = ", ".join(prefix or "(no prefix)" for prefix in data_sets)
+        raise DataError(
+            f"{folder} holds the IDX files of {len(data_sets)} data sets: {prefixes}. "
+            "Put the files of the one that you want in a folder of their own."
+        )
+    (files,) = data_sets.values()
+    return files
 
 
 def _find_data_sets(folder: Path) -> dict[str, _Files]:

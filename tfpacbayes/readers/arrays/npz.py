@@ -24,8 +24,8 @@ from tfpacbayes.readers.arrays.npz_archive import StoredArray
 from tfpacbayes.readers.labels import skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 
-_LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")
-_INPUT_NAMES = ("x", "image", "images", "features", "data", "inputs", "arr_0")
+LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")
+INPUT_NAMES = ("x", "image", "images", "features", "data", "inputs", "arr_0")
 
 
 def read_npz(path: Path, options: Options) -> Source:
@@ -48,8 +48,8 @@ def read_npz(path: Path, options: Options) -> Source:
             for i, split in enumerate(chosen)
         ]
     used = {member.name for split in chosen for member in split}
-    ignored = {_role(name) for name in (*options.ignore, *options.slices, options.group or "")}
-    unused = [m.name for m in members if m.name not in used and _role(m.name) not in ignored]
+    ignored = {role_of(name) for name in (*options.ignore, *options.slices, options.group or "")}
+    unused = [m.name for m in members if m.name not in used and role_of(m.name) not in ignored]
     skipped = [int((~rows).sum()) for rows in kept] if kept else [0]
     warnings = [*skipped_rows_warnings(sum(skipped)), *label_warnings, *group_warnings(*examples)]
     # Images are often numbered 0 to 99 by class, and tables seldom.
@@ -60,7 +60,7 @@ def read_npz(path: Path, options: Options) -> Source:
     inputs = schema.inputs
     if inputs is None and len(train) > 2:
         inputs = tuple((names.split_of(m.name)[1], m.shape[1:] or (1,)) for m in train[:-1])
-        if any(role in _INPUT_NAMES for role in roles):
+        if any(role in INPUT_NAMES for role in roles):
             warnings.append(
                 f"The arrays {listed(m.name for m in train[:-1])} are all inputs. "
                 "To leave one out, pass --ignore=NAME."
@@ -77,12 +77,12 @@ def read_npz(path: Path, options: Options) -> Source:
         skipped_unlabelled=skipped[0],
         skipped_in_test=sum(skipped[1:]),
         test_is_validation=bool(test and names.split_of(test[-1].name)[0] == "validation"),
-        group_column=options.group and _title(splits["train"][_role(options.group)]),
+        group_column=options.group and _title(splits["train"][role_of(options.group)]),
         **classes.source_fields(),
     )
 
 
-def _role(name: str) -> str:
+def role_of(name: str) -> str:
     """What an array is called in any split: "x" for X_train."""
     return names.fold(names.split_of(name.strip())[1])
 
@@ -103,23 +103,23 @@ def _annotated(
     split_name = names.split_of(label.name)[0] or "train"
 
     def read(name: str, flag: str) -> Annotation:
-        member = splits[split_name].get(_role(name))
+        member = splits[split_name].get(role_of(name))
         if member is None:
             raise DataError(
                 f"{label.what} has no array {quote(name)} beside it, for {flag}. Add one for that "
-                f"split too, called {quote(f'{_role(name)}_{split_name}')}."
+                f"split too, called {quote(f'{role_of(name)}_{split_name}')}."
             )
         return npz_labels.read_annotation(member, label.shape[0], kept, flag)
 
     slices = {
-        _title(splits["train"][_role(name)]): read(name, "--slices").slices()
+        _title(splits["train"][role_of(name)]): read(name, "--slices").slices()
         for name in options.slices
     }
     groups = None if options.group is None else read(options.group, "--group").groups()
     ignored = {}
     for name in options.ignore[:MOST_IGNORED]:
         with contextlib.suppress(DataError):  # An array may be left out because it cannot be read.
-            ignored[_title(splits["train"][_role(name)])] = read(name, "--ignore").ranks()
+            ignored[_title(splits["train"][role_of(name)])] = read(name, "--ignore").ranks()
     return dataclasses.replace(examples, groups=groups, slices=slices, ignored=ignored)
 
 
@@ -127,7 +127,7 @@ def _by_split(path: Path, members: list[StoredArray]) -> dict[str, dict[str, Sto
     splits: dict[str, dict[str, StoredArray]] = {"train": {}}
     for member in members:
         split = splits.setdefault(names.split_of(member.name)[0] or "train", {})
-        other = split.setdefault(_role(member.name), member)
+        other = split.setdefault(role_of(member.name), member)
         if other is not member:
             raise DataError(
                 f"{path} has both {quote(other.name)} and {quote(member.name)}, which "
@@ -145,21 +145,21 @@ def _choose_arrays(path: Path, train: dict[str, StoredArray], options: Options) 
     """The roles of the inputs, and last that of the label."""
     roles = list(train)
     finder = names.NameFinder(roles, path, "array")
-    ignored = {finder.find(_role(name), "--ignore") for name in options.ignore}
-    required = [finder.find(_role(name), "the model") for name, _ in options.schema.inputs or ()]
-    group = None if options.group is None else finder.find(_role(options.group), "--group")
-    slices = {finder.find(_role(name), "--slices") for name in options.slices}
+    ignored = {finder.find(role_of(name), "--ignore") for name in options.ignore}
+    required = [finder.find(role_of(name), "the model") for name, _ in options.schema.inputs or ()]
+    group = None if options.group is None else finder.find(role_of(options.group), "--group")
+    slices = {finder.find(role_of(name), "--slices") for name in options.slices}
     # Text cannot be an input, and a model takes only the arrays that it was trained on.
     is_one_input = options.schema.input_shape is not None or options.schema.columns is not None
     no_inputs = {i for i in slices if train[roles[i]].dtype.kind in "SU" or is_one_input}
     left = [i for i in range(len(roles)) if i not in {*ignored, *required}]
     unnamed = [i for i in left if i not in {group, *slices}]
     if options.label is not None:
-        label = finder.find(_role(options.label), "--label")
+        label = finder.find(role_of(options.label), "--label")
     elif roles == ["arr_0", "arr_1"] or (required and len(unnamed) == 1):
         label = unnamed[-1] if unnamed else 1
     else:
-        label = finder.label_among(left, _LABEL_NAMES)
+        label = finder.label_among(left, LABEL_NAMES)
     if label == group:
         raise DataError(f"The array {quote(roles[label])} is the label, so --group cannot name it.")
     if label not in left or ignored & {*required}:
@@ -169,7 +169,7 @@ def _choose_arrays(path: Path, train: dict[str, StoredArray], options: Options) 
         i
         for i in left
         if i not in {label, group, *no_inputs}
-        and (train[roles[i]].shape[:1] == rows or roles[i] in _INPUT_NAMES)
+        and (train[roles[i]].shape[:1] == rows or roles[i] in INPUT_NAMES)
     ]
     if not inputs:
         shapes = ", ".join(f"{quote(m.name)} {m.shape}" for m in list(train.values())[:10])

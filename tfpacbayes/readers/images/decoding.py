@@ -54,7 +54,8 @@ class Changes:
         if self.resized:
             found.append(
                 f"Resized {self.resized:,} of {count:,} images to a width of {shape[1]} and a "
-                f"height of {shape[0]} pixels. The export takes pixels of that size."
+                f"height of {shape[0]} pixels. To resize new ones alike, use `tfpacbayes predict` "
+                "or the export's signature image_files."
             )
         if self.animated:
             found.append(f"Read only the first frame of {self.animated:,} of the images.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,9 +61,7 @@ def list_folder(root: Path) -> Listing:
             if entry.is_dir():
                 stack.append(_Entry((*folders, _folder_label(entry.name)), entry.path))
             # A broken link is a lost image, but opening a pipe would wait for ever.
-            elif entry.name.lower().endswith(_SUFFIXES + _UNREADABLE) and (
-                entry.is_file() or not os.path.exists(entry.path)
-            ):
+            elif is_image(entry.name) and (entry.is_file() or not os.path.exists(entry.path)):
                 listing.images.append(_Entry(folders, entry.path))
             else:
                 listing.others.append(entry.path)
@@ -80,9 +78,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     """Reads the training images, and the test or validation images if they have classes."""
     by_name = _find_splits(root, _unwrapped(listing.images))
     splits = list(by_name.values())
-    for file in (file for split in splits for file in split):
-        if file.path.lower().endswith(_UNREADABLE):
-            raise DataError(f"{file.path} is in a format that is not read. Convert it to PNG.")
+    refuse_unreadable(file.path for split in splits for file in split)
     found = in_order(file.folders[0] for file in splits[0])
     if not found or (len(found) == 1 and schema.class_names is None):
         raise DataError(
@@ -122,6 +118,18 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
         test_is_validation="validation" in by_name,
         **classes.source_fields(),
     )
+
+
+def is_image(name: str) -> bool:
+    """Whether a file is named like an image, even one that cannot be read."""
+    return name.lower().endswith(_SUFFIXES + _UNREADABLE)
+
+
+def refuse_unreadable(paths: Iterable[str]) -> None:
+    """Refuses the first image in a format that is not read."""
+    for path in paths:
+        if path.lower().endswith(_UNREADABLE):
+            raise DataError(f"{path} is in a format that is not read. Convert it to PNG.")
 
 
 def _folder_label(name: str) -> str:

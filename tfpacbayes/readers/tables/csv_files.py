@@ -14,7 +14,7 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, headers, table_reader
+from tfpacbayes.readers.tables import cells, headers, to_predict
 from tfpacbayes.readers.tables.run_on_quotes import QuoteCheck
 from tfpacbayes.readers.tables.table import Row
 from tfpacbayes.readers.tables.text_files import TextFile
@@ -27,16 +27,21 @@ _SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's c
 def read_csv(path: Path, options: Options) -> Source:
     """Reads a delimited text file with a header."""
     file = TextFile(path)
-    separator, head = _find_separator(file, headers.wanted_names(options))
+    separator, head = _find_separator(
+        file, headers.wanted_names(options), one_column=_may_have_one_column(options)
+    )
+    # A row of empty cells is an input too, though a blank line is not.
+    empty_width = min(2, len(head[-1][1])) if options.to_predict else None
     quotes = QuoteCheck(path, separator, head)
 
     def rows() -> Iterator[Row]:
         # This leaves out a line such as "sep=;".
-        from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], file.rows(separator))
+        every = file.rows(separator, empty_width=empty_width)
+        from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], every)
         return quotes.checked(from_head)
 
     table = headers.table_under_header(path, rows, separator, options)
-    source = table_reader.read_table(table, describe.file_title(path), options)
+    source = to_predict.reader_for(options)(table, describe.file_title(path), options)
     warnings = [quotes.doubt] if quotes.doubt else []
     if file.windows_line:
         warnings.append(
@@ -44,6 +49,10 @@ def read_csv(path: Path, options: Options) -> Source:
             "If names look wrong, save it as UTF-8."
         )
     return dataclasses.replace(source, warnings=(*warnings, *source.warnings))
+
+
+def _may_have_one_column(options: Options) -> bool:
+    return options.to_predict and options.schema.input_shape == (1,)
 
 
 def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
@@ -59,7 +68,7 @@ def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
     return headers.head_of(rows()), next(iter(errors), None)
 
 
-def _find_separator(file: TextFile, wanted: set[str]) -> tuple[str, list[Row]]:
+def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tuple[str, list[Row]]:
     """The separator, and the first rows as it splits them."""
     heads, errors = {}, {}
     for separator in _SEPARATORS:
@@ -75,6 +84,8 @@ def _find_separator(file: TextFile, wanted: set[str]) -> tuple[str, list[Row]]:
     heads = _with_a_header(heads, wanted)
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
     best = max(shares.values())
+    if not best and one_column and not any(errors.values()):
+        return ",", _head(file, ",")[0]
     if not best:
         # Under a wrong separator, a long row is one huge cell.
         raise min(

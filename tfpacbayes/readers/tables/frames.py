@@ -16,7 +16,7 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.data.text import tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import table_reader
+from tfpacbayes.readers.tables import table_reader, to_predict
 from tfpacbayes.readers.tables.cells import Cells
 from tfpacbayes.readers.tables.column_formats import find_formats
 from tfpacbayes.readers.tables.table import Batch, Table
@@ -67,7 +67,8 @@ def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
 
 def read_frame(frame: pd.DataFrame, options: Options) -> Source:
     """Reads a DataFrame that holds both the features and the label."""
-    return table_reader.read_table(_as_table(frame, skip_empty_rows=True), "table", options)
+    table = _as_table(frame, skip_empty_rows=not options.to_predict)
+    return to_predict.reader_for(options)(table, "table", options)
 
 
 def batch_rows(width: int) -> int:

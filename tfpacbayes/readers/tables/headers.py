@@ -11,7 +11,7 @@ from tfpacbayes.data import text
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import names
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, table_reader
+from tfpacbayes.readers.tables import cells, table_reader, to_predict
 from tfpacbayes.readers.tables.table import Batch, Row, Table
 
 _HEAD_ROWS = 200
@@ -56,7 +56,7 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
 
 def wanted_names(options: Options) -> set[str]:
     """The names, folded, that a header is expected to have some of."""
-    wanted = [column.name for column in options.schema.columns or ()]
+    wanted = [column.name for column in to_predict.named_columns(options.schema) or ()]
     wanted += table_reader.LABEL_NAMES if options.label is None else [options.label]
     return {names.fold(name) for name in wanted}
 

@@ -14,7 +14,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits
 from tfpacbayes.readers.damage import damage_reported
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import frames, table_reader
+from tfpacbayes.readers.tables import frames, to_predict
 from tfpacbayes.readers.tables.table import Batch, Table
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def read_parquet(path: Path, options: Options) -> Source:
             # As a dictionary, a text that many rows share is held once.
             flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
             file = pq.ParquetFile(stream, metadata=stored.metadata, read_dictionary=flat)
-            table = _as_table(path, file, schema)
-        return table_reader.read_table(table, describe.file_title(path), options)
+            table = _as_table(path, file, schema, skip_empty_rows=not options.to_predict)
+        return to_predict.reader_for(options)(table, describe.file_title(path), options)
 
 
 def _check_size(path: Path, metadata: pq.FileMetaData) -> None:
@@ -49,7 +49,9 @@ def _check_size(path: Path, metadata: pq.FileMetaData) -> None:
     limits.check_ratio(max(unpacked, as_float32), path.stat().st_size, path)
 
 
-def _as_table(path: Path, file: pq.ParquetFile, schema: pa.Schema) -> Table:
+def _as_table(
+    path: Path, file: pq.ParquetFile, schema: pa.Schema, *, skip_empty_rows: bool
+) -> Table:
     import pyarrow as pa
 
     from_pandas = schema.pandas_metadata or {}
@@ -76,7 +78,7 @@ def _as_table(path: Path, file: pq.ParquetFile, schema: pa.Schema) -> Table:
                     "their values a column of its own, or leave it out with --ignore."
                 )
         characters = 0
-        for rows, columns in frames.batches_of(parts(), positions, skip_empty_rows=True):
+        for rows, columns in frames.batches_of(parts(), positions, skip_empty_rows=skip_empty_rows):
             for position, cells in zip(positions, columns, strict=True):
                 if not isinstance(cells, np.ndarray):
                     limits.check_cell(max(map(len, cells)), table.describe_column(position))

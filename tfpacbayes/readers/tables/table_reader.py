@@ -137,17 +137,18 @@ def _require_rows(table: Table, row_count: int) -> None:
 def _annotated(table: Table, roles: _Roles, x: np.ndarray, y: np.ndarray) -> Examples:
     """The examples, with their groups and slices."""
     wanted = roles.slices if roles.group is None else [roles.group, *roles.slices]
-    found = _gathered(table, wanted)
+    found = gathered(table, wanted)
     groups = None if roles.group is None else found[roles.group].groups()
     slices = {table.header[i]: found[i].slices() for i in roles.slices}
     ignored = {}
     with contextlib.suppress(DataError):  # A column may be left out because it cannot be read.
-        left_out = _gathered(table, roles.ignored[:MOST_IGNORED])
+        left_out = gathered(table, roles.ignored[:MOST_IGNORED])
         ignored = {table.header[i]: annotation.ranks() for i, annotation in left_out.items()}
     return Examples(x, y, groups, slices, ignored)
 
 
-def _gathered(table: Table, positions: Sequence[int]) -> dict[int, Annotation]:
+def gathered(table: Table, positions: Sequence[int]) -> dict[int, Annotation]:
+    """The columns at these positions, as text."""
     found = {position: Annotation(table.describe_column(position)) for position in positions}
     for rows, batch in table.batches(list(found)) if found else ():
         for annotation, part in zip(found.values(), batch, strict=True):

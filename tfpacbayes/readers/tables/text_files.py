@@ -45,8 +45,8 @@ class TextFile:
         if self._encoding is None:
             raise self._not_decodable()
 
-    def rows(self, separator: str) -> Iterator[Row]:
-        """Yields the rows that are not wholly empty."""
+    def rows(self, separator: str, *, empty_width: int | None = None) -> Iterator[Row]:
+        """Yields the rows that are not wholly empty, and any with at least `empty_width` cells."""
         number, characters, separators, ended = 1, 0, 0, False
 
         def lines_within_limits() -> Iterator[str]:
@@ -70,7 +70,7 @@ class TextFile:
                         "to the end of the file. Close the quote, and check that the file is "
                         "complete."
                     )
-                if "".join(row).strip():
+                if "".join(row).strip() or (empty_width and len(row) >= empty_width):
                     yield number, row
                 number, characters, separators = number + 1, 0, 0
         except csv.Error as error:

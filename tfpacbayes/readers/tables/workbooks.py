@@ -16,7 +16,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import archives, describe, limits
 from tfpacbayes.readers.damage import damage_reported
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import headers, table_reader
+from tfpacbayes.readers.tables import headers, to_predict
 from tfpacbayes.readers.tables.table import Row
 
 if TYPE_CHECKING:
@@ -34,13 +34,17 @@ def read_workbook(path: Path, options: Options) -> Source:
 
         def rows() -> Iterator[Row]:
             copy.seek(0)
+            last = None
             for line in copy:
                 number, row = json.loads(line)
+                if options.to_predict and last:  # An empty row between others is an input too.
+                    yield from ((empty, [""] * width) for empty in range(last + 1, number))
+                last = number
                 yield number, row + [""] * (width - len(row))
 
         table = headers.table_under_header(path, rows, ",", options)
         table.warnings.extend(notes)
-        return table_reader.read_table(table, describe.file_title(path), options)
+        return to_predict.reader_for(options)(table, describe.file_title(path), options)
 
 
 def _copy_sheet(path: Path, copy: IO[str], options: Options) -> tuple[int, list[str]]:

@@ -1,0 +1,29 @@
+"""The tests of a bound against new losses keep their level, and notice a false bound."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
+
+
+def test_the_binomial_test_is_the_exact_tail():
+    tail = sum(math.comb(30, k) * 0.1**k * 0.9 ** (30 - k) for k in range(7, 31))
+    assert binomial_p_value(7, 30, 0.1) == pytest.approx(tail)
+    assert binomial_p_value(0, 30, 0.1) == binomial_p_value(30, 30, 1.0) == 1
+
+
+def test_groups_that_fail_as_a_whole_raise_no_false_alarms():
+    rng = np.random.default_rng(0)
+    rates = (rng.random((400, 20)) < 0.1).astype(float)
+    by_groups = np.mean([betting_p_value(row, np.ones(20), 0.1) <= 0.05 for row in rates])
+    by_rows = np.mean([binomial_p_value(50 * row.sum(), 1000, 0.1) <= 0.05 for row in rates])
+    assert by_groups <= 0.05 < 0.25 < by_rows
+
+
+def test_a_false_bound_is_noticed():
+    assert betting_p_value(np.full(20, 0.3), np.ones(20), 0.1) < 1e-6
+    # Half of each group is selected, and a fifth of that is wrong.
+    assert betting_p_value(np.full(50, 0.1), np.full(50, 0.5), 0.2) == 1
+    assert betting_p_value(np.full(50, 0.1), np.full(50, 0.5), 0.1) < 1e-6

@@ -1,0 +1,92 @@
+"""Writes predictions as CSV, in which users' names stay text."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tfpacbayes.data.class_names import as_number
+from tfpacbayes.serving.predicting.predictions import Predictions
+
+_CELLS_AT_ONCE = 2**18
+_FIRST_COLUMN = "prediction"
+_FLAGS = ("abstained", "unknown_category", "out_of_range")
+_OUR_HEADER = re.compile(rf'{_FIRST_COLUMN}(,("?probability_.*|file|split|{"|".join(_FLAGS)}))*\n?')
+# A lone sign, as in the classes + and -, starts no formula.
+_FORMULA = re.compile(r"\s*[-+=@].", re.DOTALL)
+# Spreadsheets in some countries split at semicolons or tabs.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def check_destination(path: Path, *, overwrite: bool) -> None:
+    """Raises FileExistsError if writing there would lose anything but earlier predictions."""
+    if path.suffix.lower() in (".xlsx", ".parquet", ".npz", ".gz", ".zip"):
+        raise ValueError(f"Predictions are written as CSV. Let {path} end in .csv.")
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} is a folder or a device. Name a file, such as out.csv.")
+    if overwrite or not path.exists():
+        return
+    with path.open(encoding="utf-8", errors="replace") as file:
+        header = file.readline(2**20)
+    if header and not _OUR_HEADER.fullmatch(header):
+        raise FileExistsError(
+            f"{path} exists and holds no predictions. Choose another path, or pass --overwrite."
+        )
+
+
+def write_file(found: Predictions, path: Path) -> None:
+    """Leaves the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            write(found, file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(found: Predictions, file: TextIO) -> None:
+    """Writes a header, and one line for each input."""
+    header = [name for name, _ in _columns(found, slice(0, 0))]
+    file.write(",".join(map(as_cell, header)) + "\n")
+    step = max(1, _CELLS_AT_ONCE // len(header))
+    for start in range(0, len(found), step):
+        columns = [cells for _, cells in _columns(found, slice(start, start + step))]
+        file.writelines(",".join(row) + "\n" for row in zip(*columns, strict=True))
+
+
+def is_formula(text: str) -> bool:
+    """Whether a spreadsheet would evaluate the text."""
+    return bool(_FORMULA.match(text)) and as_number(text) is None
+
+
+def as_cell(text: str) -> str:
+    """A name as a cell, behind an apostrophe if it would be a formula."""
+    text = text.encode("utf-8", "backslashreplace").decode()
+    text = f"'{text}" if is_formula(text) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _columns(found: Predictions, rows: slice) -> Iterator[tuple[str, Iterable[str]]]:
+    outputs = found.outputs
+    if "value" in outputs:
+        yield _FIRST_COLUMN, outputs["value"][rows].astype(str).tolist()
+    else:
+        probabilities = outputs["probabilities"][rows]
+        names = found.class_names or tuple(map(str, range(probabilities.shape[1])))
+        cells = list(map(as_cell, names))
+        yield _FIRST_COLUMN, [cells[number] for number in outputs["label"][rows].tolist()]
+        for name, column in zip(names, probabilities.T, strict=True):
+            yield f"probability_{name}", [f"{value:.6g}" for value in column.tolist()]
+    for name in _FLAGS:
+        if name in outputs:
+            yield name, map(str, outputs[name][rows].tolist())
+    if found.files:
+        yield "file", map(as_cell, found.files[rows])
+    start = found.test_start
+    if start is not None:
+        yield "split", ["train" if row < start else "test" for row in range(len(found))[rows]]

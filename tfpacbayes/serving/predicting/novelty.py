@@ -1,0 +1,135 @@
+"""Notices inputs that are unlike those of the certified data."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.network import Network
+from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.text import listed, quote
+from tfpacbayes.serving.input_record import InputRecord
+
+_DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.
+_MOST_COLUMNS, _MOST_VALUES = 10, 5
+_NO_GUARANTEE = "The certificate speaks only of data like the certified."
+
+
+class Novelty:
+    """Looks through rows in batches. A value is far if it misses the range by the range's width."""
+
+    def __init__(self, network: Network | OpaqueNetwork, record: InputRecord) -> None:
+        self._schema, self._categories = network.schema, record.categories
+        self._range = _range_of(network, record)
+        self._coded = [i for i, c in enumerate(self._schema.columns or ()) if c.categorical]
+        self._unknown: collections.Counter[int] = collections.Counter()
+        self._unknown_codes: dict[int, dict[float, None]] = {}
+        self._far: collections.Counter[int] = collections.Counter()
+        self._first_far: dict[int, float] = {}
+        self._largest = 0.0
+
+    def add(self, x: Inputs) -> dict[str, NDArray[np.bool_]]:
+        """Whether each row has an `unknown_category`, and whether it is `out_of_range`."""
+        flags = {}
+        if self._categories:
+            flags["unknown_category"] = self._add_categories(x)
+        if self._range is not None:
+            flags["out_of_range"] = self._add_values(x, *self._range)
+        return flags
+
+    def warnings(self, texts: Mapping[int, Mapping[float, str]]) -> list[str]:
+        """What was found, given the text behind some codes of each column."""
+        unknown = [
+            f"{self._name(position)} has an unknown category in {count:,} row(s)"
+            f"{self._such_as(position, texts.get(position, {}))}. The model never saw it, or too "
+            "seldom, and reads it as none of its categories."
+            for position, count in self._unknown.most_common()
+        ]
+        far = [
+            f"{self._name(position)} is far outside the training range in {count:,} row(s), with "
+            f"values such as {self._first_far[position]:.6g}. {self._usual(position)} Check its "
+            f"units. {_NO_GUARANTEE}"
+            for position, count in self._far.most_common()
+        ]
+        return [*_shortened(unknown), *_shortened(far), *self._scaled_down()]
+
+    def _add_categories(self, x: Inputs) -> NDArray[np.bool_]:
+        assert self._categories is not None
+        unknown = np.asarray(self._categories.unknown(x, self._schema))
+        for index in np.flatnonzero(unknown.any(axis=0)):
+            position = self._coded[index]
+            codes = x[unknown[:, index], position]
+            self._unknown[position] += len(codes)
+            known = self._unknown_codes.setdefault(position, {})
+            if len(known) < _MOST_VALUES:
+                known.update(dict.fromkeys(codes.tolist()))
+        return np.asarray(unknown.any(axis=1))
+
+    def _add_values(self, x: Inputs, lowest: np.ndarray, highest: np.ndarray) -> NDArray[np.bool_]:
+        values, width = x.reshape(len(x), -1, len(lowest)), highest - lowest
+        far = ((values < lowest - width) | (values > highest + width)) & (values != MISSING)
+        counts = far.any(axis=1).sum(axis=0)
+        for position in np.flatnonzero(counts).tolist():
+            self._far[position] += int(counts[position])
+            self._first_far.setdefault(position, values[..., position][far[..., position]][0])
+        self._largest = max(self._largest, float(np.abs(values).max()))
+        return np.asarray(far.any(axis=(1, 2)))
+
+    def _name(self, position: int) -> str:
+        schema = self._schema
+        named = [column.name for column in schema.columns or ()] or schema.frame_columns
+        if named:
+            return f"The column {quote(named[position])}"
+        is_one_range = self._range is not None and len(self._range[0]) == 1
+        return "The input" if is_one_range else f"Value {position} of the input"
+
+    def _such_as(self, position: int, texts: Mapping[float, str]) -> str:
+        codes = list(self._unknown_codes[position])[:_MOST_VALUES]
+        found = [texts[code] for code in codes if code in texts]
+        return f", such as {listed(found)}" if found else ""
+
+    def _usual(self, position: int) -> str:
+        assert self._range is not None
+        lowest, highest = (values[position] for values in self._range)
+        return f"The usual ones lie from {lowest:.6g} to {highest:.6g}."
+
+    def _scaled_down(self) -> list[str]:
+        """Pixels that were divided by 255 are in range, and yet all black."""
+        if self._range is None or len(self._range[0]) > 1 or self._schema.columns:
+            return []
+        (lowest,), (highest,) = self._range
+        if not (0 < self._largest <= 1 and highest >= 100 and lowest >= 0):
+            return []
+        warning = (
+            f"No value is above {self._largest:.3g}, but the training range went up to "
+            f"{highest:g}. The model scales its inputs itself: pass them unscaled."
+        )
+        return [warning]
+
+
+def _range_of(network: Network | OpaqueNetwork, record: InputRecord) -> np.ndarray | None:
+    """The lowest and the highest of each value, or of all, with NaN where that is not known."""
+    if record.ranges:
+        return np.array(record.ranges, np.float64)
+    if record.image_shape:
+        return np.array([[0.0], [255.0]])
+    columns = network.schema.columns
+    if not (columns and isinstance(network, Network)):
+        return None
+    fitted = network.weights[network.blueprint.nodes[0].layer]
+    if "centre" not in fitted:
+        return None
+    found = np.full((2, len(columns)), np.nan)
+    reach = _DEVIATIONS * fitted["spread"].astype(np.float64)
+    found[:, [not column.categorical for column in columns]] = fitted["centre"] + [-reach, reach]
+    return found
+
+
+def _shortened(warnings: list[str]) -> list[str]:
+    more = len(warnings) - _MOST_COLUMNS
+    return warnings[:_MOST_COLUMNS] + [f"The same holds for {more:,} more columns."] * (more > 0)

@@ -1,0 +1,219 @@
+"""Predicts with an export."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.certification.precision import true_float32
+from tfpacbayes.certification.sampling.traced import ROWS_PER_FORWARD_PASS, split_rows
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
+from tfpacbayes.data.source import Source
+from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.unpacking import parts_of
+from tfpacbayes.errors import DataError
+from tfpacbayes.graph.tokens import refusing_unknown_tokens
+from tfpacbayes.readers.options import Options
+from tfpacbayes.seeds import resolve_seed
+from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.input_record import InputRecord
+from tfpacbayes.serving.interface import input_specs
+from tfpacbayes.serving.load import read_export
+from tfpacbayes.serving.manifest import read_input_record
+from tfpacbayes.serving.predicting import given_rows
+from tfpacbayes.serving.predicting.comparison import compare
+from tfpacbayes.serving.predicting.novelty import Novelty
+from tfpacbayes.serving.predicting.predictions import Predictions
+
+GivenRows: TypeAlias = "GivenInputs | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Source"
+_Path: TypeAlias = "str | os.PathLike[str]"
+
+
+@overload
+def predict(
+    export: _Path,
+    rows: GivenRows,
+    y: GivenLabels = ...,
+    *,
+    label: str | None = ...,
+    groups: GivenGroups = ...,
+    ignore: Sequence[str] = ...,
+    seed: int | None = ...,
+    details: Literal[False] = ...,
+) -> np.ndarray: ...
+
+
+@overload
+def predict(
+    export: _Path,
+    rows: GivenRows,
+    y: GivenLabels = ...,
+    *,
+    label: str | None = ...,
+    groups: GivenGroups = ...,
+    ignore: Sequence[str] = ...,
+    seed: int | None = ...,
+    details: Literal[True],
+) -> Predictions: ...
+
+
+def predict(
+    export: _Path,
+    rows: GivenRows,
+    y: GivenLabels = None,
+    *,
+    label: str | None = None,
+    groups: GivenGroups = None,
+    ignore: Sequence[str] = (),
+    seed: int | None = None,
+    details: bool = False,
+) -> np.ndarray | Predictions:
+    """Returns the certified predictor's label for each row, or a regression's value.
+
+    It warns of unknown categories, of values far outside the training range, and of labels that
+    contradict the certificate. It runs as much of the stored graph as `load` does.
+
+    ```python
+    labels = predict("saved_models/mine", frame)
+    probabilities = predict("saved_models/mine", "new.csv", details=True).probabilities
+    ```
+
+    Args:
+        export: The export's folder.
+        rows: What `read_data` takes or returns, with or without labels; an image file or a list of
+            them; or arrays, as the model took them.
+        y: Their labels, if they are known and `rows` does not hold them.
+        label: The column or array that holds the labels, unless it has a usual name.
+        groups: Each row's group, or the name of that column or array, to test by groups.
+        ignore: Columns or arrays to leave out. Only a model that knows no names needs this.
+        seed: Repeats the draws of a randomised predictor. Vary it, or they are not fresh.
+        details: Whether to return a `Predictions`, which holds the labels, the probabilities and
+            all that would have been warned of.
+
+    Raises:
+        CertificationError: The export is damaged, or the inputs have the wrong shape.
+        DataError: The data cannot be read for this model.
+    """
+    folder = Path(export).expanduser()
+    claim = read_export(folder)
+    record = read_input_record(folder, claim.network)
+    options = _options(claim, record, label, groups, ignore)
+    source = given_rows.read_rows(rows, y, groups, claim.network, options)
+    found = _predictions(claim, record, source, resolve_seed(seed))
+    if details:
+        return found
+    for warning in _warnings(found):
+        warnings.warn(warning, stacklevel=2)
+    return found.labels
+
+
+def _options(
+    claim: Claim[Any],
+    record: InputRecord,
+    label: str | None,
+    groups: GivenGroups,
+    ignore: Sequence[str],
+) -> Options:
+    network = claim.network
+    schema, is_regression = network.schema, network.classes == NO_CLASSES
+    names = schema.class_names or tuple(map(str, range(network.classes)))
+    return Options(
+        label=None if label is None else str(label),
+        categorical=(),
+        ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
+        schema=dataclasses.replace(
+            schema,
+            class_names=None if is_regression else names,
+            input_shape=record.image_shape or schema.input_shape,
+        ),
+        skip_unlabelled=False,
+        group=groups if isinstance(groups, str) else None,
+        slices=tuple(claim.certificate.slice_names),
+        regression=is_regression,
+        to_predict=True,
+    )
+
+
+@true_float32()
+def _predictions(claim: Claim[Any], record: InputRecord, source: Source, seed: int) -> Predictions:
+    splits = [source.train, source.test] if source.test else [source.train]
+    answer, novelty = _answerer(claim, seed), Novelty(claim.network, record)
+    spools: dict[str, Spool] = {}
+    for x in (x for split in splits for x in _batches(split.x, claim, record)):
+        for name, values in {**answer(x), **novelty.add(x)}.items():
+            spools.setdefault(name, Spool(values.shape[1:], values.dtype)).append(values)
+    outputs = {name: spool.array() for name, spool in spools.items()}
+    start = len(source.train.x) if source.test else 0
+    compared = {name: values[start:] for name, values in outputs.items()}
+    return Predictions(
+        certificate=claim.certificate,
+        class_names=claim.network.class_names,
+        outputs=outputs,
+        files=[file for split in splits for file in split.files],
+        test_start=start or None,
+        warnings=(*source.warnings, *novelty.warnings(source.category_texts)),
+        comparison=compare(claim.certificate, compared, splits[-1]),
+    )
+
+
+def _batches(x: np.ndarray, claim: Claim[Any], record: InputRecord) -> Iterator[Inputs]:
+    """The rows, after the checks that certification makes."""
+    schema = claim.network.schema
+    shape = schema.input_shape or ()
+    if x.shape[1:] == record.image_shape:
+        x = x.reshape(len(x), *shape)
+    if schema.columns:
+        x = given_rows.with_gaps_marked(x)
+    sample = Sample(x, np.zeros(len(x), bool), input_shape=shape, classes=2, columns=schema.columns)
+    for batch in sample.batches():
+        yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
+
+
+def _answerer(claim: Claim[Any], seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
+    """The predictor that the export's signatures are built from."""
+    schema, seeds = claim.network.schema, np.random.default_rng(seed)
+    rows = tf.TensorSpec([None, *(schema.input_shape or ())])
+    specs = input_specs(schema) if schema.text else rows
+    graph = claim.predictor().graph()
+    signature = [specs, tf.TensorSpec([2], tf.int32)]
+    function = tf.function(graph.predict, signature, autograph=False, jit_compile=False)
+
+    def answer(x: Inputs) -> dict[str, np.ndarray]:
+        given = list(map(tf.constant, parts_of(x, schema))) if schema.text else tf.constant(x)
+        noise = tf.constant(seeds.integers(-(2**31), 2**31, 2, np.int32))
+        try:
+            with refusing_unknown_tokens():
+                outputs = function(given, noise)
+        except tf.errors.InvalidArgumentError as error:
+            raise DataError(
+                f"The model fails on these inputs: {error.message.strip()[-300:]}\nPass them as "
+                "they were passed for its certificate."
+            ) from None
+        found = {name: np.asarray(values) for name, values in outputs.items()}
+        if not all(np.isfinite(values).all() for values in found.values()):
+            raise DataError(
+                "The model gives NaN or infinity for some of these inputs. Fill in missing values, "
+                "and scale the inputs as in training."
+            )
+        return found
+
+    return answer
+
+
+def _warnings(found: Predictions) -> Iterator[str]:
+    yield from found.warnings
+    if found.abstained is not None and found.abstained.any():
+        yield (
+            f"The model abstains on {found.abstained.sum():,} of these rows, whose labels are only "
+            "guesses. Pass details=True to see which."
+        )
+    if found.comparison and (found.comparison.contradicted or not found.comparison.findings):
+        yield str(found.comparison)
