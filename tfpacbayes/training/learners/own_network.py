@@ -7,7 +7,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-import tf_keras
 
 from tfpacbayes.data.fingerprints import digest, fingerprints
 from tfpacbayes.data.groups import GroupIds
@@ -25,7 +24,6 @@ from tfpacbayes.training.learners.learning_curve import size_without_a_curve
 from tfpacbayes.training.learners.taken import (
     Indices,
     Taken,
-    equal_weights,
     gather,
     hold_out,
     part,
@@ -87,6 +85,8 @@ def learn_own_network(
         learning_rate=_LEARNING_RATE,
         public_weights=public_weights,
         seed=seed,
+        # Shifting the logits would need them calibrated, which an arbitrary network's are not.
+        class_weight="balanced" if aim.balanced else None,
     )
     examples = digest(fingerprints(x, y))
     settings = [usual, *_others(usual, trials)]
@@ -96,24 +96,11 @@ def learn_own_network(
         usual = settings[int(np.argmin([trial["error"] for trial in tried]))]
     chosen = dataclasses.replace(usual, verbose=verbose)
     network = chosen.trained_copy(source, x, y, folder / "network", examples, _ids(taken.groups))
-    if aim.balanced:
-        _balance(network, source, np.bincount(y, equal_weights(taken.groups), source.classes))
     return Learned(network, tried)
 
 
 def _ids(groups: Indices | None) -> GroupIds | None:
     return None if groups is None else groups.astype(np.uint64)
-
-
-def _balance(network: tf_keras.Model, source: Trace, counts: np.ndarray) -> None:
-    """Makes all classes equally likely, if a trainable bias gives the logits."""
-    shift = balancing_shift(counts)
-    if network.output_shape[1] == 1:
-        shift = shift[1:] - shift[0]
-    specs = [spec for spec in source.blueprint.layers if network.get_layer(spec.name).weights]
-    last = network.get_layer(specs[-1].name)
-    if specs[-1].kind == "Dense" and last.trainable and last.use_bias and last.units == len(shift):
-        last.bias.assign_add(shift)
 
 
 def _others(usual: PlainTraining, count: int) -> list[PlainTraining]:
@@ -154,6 +141,8 @@ def _search(
         if not source.blueprint.regression:
             probabilities = heads.probabilities(outputs, source.blueprint.head)
             outputs = np.log(np.asarray(probabilities, float) + _SMALLEST_PROBABILITY)
+        if aim.balanced:  # Guesses are for the classes as they occur.
+            outputs -= balancing_shift(np.bincount(taken.y[held], minlength=source.classes))
         guesses.append(Guesses(outputs, taken.y[held], part(taken.groups, held)))
     errors = comparable_errors(guesses, aim, regression=source.blueprint.regression)
     for trial, found in zip([one for one in tried if not one["failure"]], errors, strict=True):

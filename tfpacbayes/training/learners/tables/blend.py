@@ -79,9 +79,11 @@ def log_loss(logits: Floats, labels: Indices, weights: Floats | None) -> float:
 def _calibrate(
     scores: Floats, labels: Indices, weights: Floats | None, tilt: Floats | float
 ) -> tuple[float, float]:
+    rows = len(labels) if weights is None else float(weights.sum())
+
     def loss(factor: float) -> float:
         # The penalty keeps the factor finite when the member makes no mistake.
-        penalty = (factor - 1) ** 2 / (2 * len(labels))
+        penalty = (factor - 1) ** 2 / (2 * rows)
         return log_loss(scores * float(factor) + tilt, labels, weights) + penalty
 
     found = minimize_scalar(loss, bounds=(0.05, 8), options={"xatol": 0.05})

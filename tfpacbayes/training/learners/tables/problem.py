@@ -24,7 +24,7 @@ _LARGE = 3000
 _MANY_GROUPS = 200
 MOST_VALIDATED = 4500
 _ROWS_FOR_RELEVANCE = 3000
-_ROWS_THAT_A_GROUP_IS_WORTH = 10
+_LEAST_CORRELATION = 0.1  # Between two rows of a group.
 
 
 class Fold(NamedTuple):
@@ -74,7 +74,7 @@ class Problem(abc.ABC):
         self.validated = np.concatenate([fold.validation for fold in self.folds])
         if groups is not None:
             sizes = np.bincount(groups[self.validated], minlength=groups.max() + 1)
-            worth = min(sizes[sizes > 0].mean(), _ROWS_THAT_A_GROUP_IS_WORTH)
+            worth = _worth_of_a_group(groups, labels)
             self.validation_weights = (worth / sizes.clip(min=1)[groups]).astype(np.float32)
 
     @abc.abstractmethod
@@ -141,6 +141,13 @@ class Member:
     settings: dict[str, str | float]
     scores: Floats
     attach: Callable[[], tf.Tensor]
+
+
+def _worth_of_a_group(groups: Indices, labels: Labels) -> float:
+    """In independent rows: 1 if all of its rows share a label."""
+    means = np.bincount(groups, labels) / np.bincount(groups)
+    between = means.var() / (labels.var() or 1)
+    return float(1 / np.clip(between, max(_LEAST_CORRELATION, len(means) / len(groups)), 1))
 
 
 def _folds_of_rows(rows: int, rough: bool, most_validated: int) -> list[Fold]:
