@@ -1,14 +1,15 @@
-"""Trains classifiers with a certified bound on their error, and checks such certificates.
+"""Trains models with a certified bound on their error, and checks such certificates.
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
-                 [--trials=N] [--seed=N] [READING] [PUSHING]
+                 [--trials=N] [--seed=N] [READING] [GOALS] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
-                 [READING] [PUSHING]
+                 [READING] [GOALS] [PUSHING]
       The same for a model that is trained already, from examples that it never saw.
   tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B] [--skip_unlabelled]
+                 [--group=COLUMN]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes predict EXPORT --data=DATA [--out=FILE.csv] [--label=COLUMN] [--group=COLUMN]
                  [--ignore=A,B] [--seed=N] [--overwrite]
@@ -21,6 +22,9 @@ Usage:
 
 READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelled]
            [--natural_duplicates]
+GOALS are  [--group=COLUMN] [--slices=A,B] [--measures=A,B] [--costs=TABLE] [--abstain]
+           [--min_recall=CLASS:R] [--min_precision=CLASS:P]
+           [--regression] [--tolerance=T] [--clip=C]
 PUSHING is [--out=DIR] [--max_error=E] [--overwrite]
 
 Exit status: 0 done, 1 refused or failed, 2 bad usage.
@@ -36,13 +40,15 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from absl import app, flags
 
 from tfpacbayes import __version__, pipeline
+from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.methods import SHARES
 from tfpacbayes.pipeline.trained_model.stages import certify
 from tfpacbayes.readers.sources import read_data
@@ -64,10 +70,41 @@ flags.DEFINE_string(
     **_OURS,
 )
 flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
-flags.DEFINE_string("group", None, "The column or array that groups the rows.", **_OURS)
 flags.DEFINE_list("categorical", [], "Columns whose numbers are categories.", **_OURS)
 flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
 flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
+flags.DEFINE_string(
+    "group", None, "The column that says which rows belong together, such as a patient's.", **_OURS
+)
+flags.DEFINE_list("slices", [], "Certify the error for each value of these columns.", **_OURS)
+flags.DEFINE_list(
+    "measures",
+    [],
+    "Also certify: recall, precision (of each class, or as recall:CLASS), worst_class, "
+    "balanced_error.",
+    **_OURS,
+)
+for _name in ("recall", "precision"):
+    flags.DEFINE_multi_string(
+        f"min_{_name}",
+        [],
+        f"As in fraud:0.8. Set the class's threshold for this {_name}, and push only if it holds.",
+        **_OURS,
+    )
+flags.DEFINE_string(
+    "costs", None, "A table of true, predicted and cost. Certify the mean cost.", **_OURS
+)
+flags.DEFINE_boolean("abstain", False, "Answer only where --max_error can be certified.", **_OURS)
+flags.DEFINE_boolean("regression", False, "The labels are values, and no classes.", **_OURS)
+flags.DEFINE_float(
+    "tolerance",
+    None,
+    "The largest miss that is no error; by default the smallest that meets --max_error, or 0.1.",
+    **_OURS,
+)
+flags.DEFINE_float(
+    "clip", None, "Certify the mean absolute error, with no miss counted above this.", **_OURS
+)
 flags.DEFINE_enum(
     "method",
     "best",
@@ -127,9 +164,13 @@ flags.DEFINE_list(
 flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
 flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
+_GOAL_FLAGS = (
+    "max_error", "group", "slices", "measures", "min_recall", "min_precision", "abstain",
+    "regression", "tolerance", "clip",
+)  # fmt: skip
 _SHARED_FLAGS = (
-    "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "max_error",
-    "overwrite",
+    "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
+    "costs", *_GOAL_FLAGS,
 )  # fmt: skip
 _RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
 _CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
@@ -138,7 +179,7 @@ _PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
 _COMMANDS = {
     "run": (None, {"data", *_RUN_FLAGS}),
     "certify": ("one .keras file", {"data", *_CERTIFY_FLAGS}),
-    "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled"}),
+    "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled", "group"}),
     "predict": ("the folder of one export", {"data", "out", "seed", *_PREDICT_FLAGS}),
     "analyze": (None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
@@ -212,7 +253,27 @@ def _parse(argv: list[str]) -> list[str]:
             f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
             f"received {_FLAGS.max_error:g}."
         )
+    try:
+        Goals(**_options(_GOAL_FLAGS))
+    except ValueError as error:
+        raise app.UsageError(str(error)) from None
     return words
+
+
+def _options(names: Sequence[str]) -> dict[str, Any]:
+    """The values of some flags, as Python's functions take them."""
+    options = {name: _FLAGS[name].value for name in names}
+    for name in options.keys() & {"min_recall", "min_precision"}:
+        options[name] = dict(_target(name, text) for text in options[name]) or None
+    return options
+
+
+def _target(flag: str, text: str) -> tuple[str, float]:
+    name, _, share = text.rpartition(":")
+    number = as_number(share.strip().removesuffix("%"))
+    if not name or number is None:
+        raise ValueError(f"Expected --{flag}=CLASS:SHARE, such as fraud:0.8, received {text!r}.")
+    return name, number / 100 if "%" in share else number
 
 
 def _help() -> str:
@@ -222,13 +283,11 @@ def _help() -> str:
 
 
 def _run() -> str:
-    options = {name: _FLAGS[name].value for name in _RUN_FLAGS}
-    return _summary(pipeline.run(_FLAGS.data or "digits", **options))
+    return _summary(pipeline.run(_FLAGS.data or "digits", **_options(_RUN_FLAGS)))
 
 
 def _certify(model: str) -> str:
-    options = {name: _FLAGS[name].value for name in _CERTIFY_FLAGS}
-    return _summary(certify(model, _FLAGS.data, **options))
+    return _summary(certify(model, _FLAGS.data, **_options(_CERTIFY_FLAGS)))
 
 
 def _summary(result: pipeline.Result) -> str:
@@ -246,17 +305,22 @@ def _verify(path: str) -> str:
         claim = read_export(Path(path).expanduser())
         network = claim.network
         names = network.class_names or tuple(map(str, range(network.classes)))
-        schema = dataclasses.replace(network.schema, class_names=names)
+        schema = dataclasses.replace(network.schema, class_names=names or None)
         source = read_data(
             _FLAGS.data,
             label=_FLAGS.label,
             ignore=_FLAGS.ignore,
             skip_unlabelled=_FLAGS.skip_unlabelled,
+            group=_FLAGS.group,
+            slices=claim.certificate.slice_names,
+            regression=claim.certificate.tolerance is not None,
             schema=schema,
         )
         # As in `certify`, a model that was trained elsewhere has seen the training split.
         examples = source.test if source.test and claim.certificate.interface else source.train
-        certificate = verify(path, examples.x, examples.y)
+        certificate = verify(
+            path, examples.x, examples.y, groups=examples.groups, slices=examples.slices
+        )
         data = "The examples are those certified, and the error was measured again."
     else:
         certificate = verify(path)

@@ -16,7 +16,7 @@ from helpers import blobs
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline import gate
+from tfpacbayes.pipeline.goals import gate
 from tfpacbayes.pipeline.recipes.learned import LearnedRecipe
 from tfpacbayes.pipeline.recipes.recipe import Job
 

@@ -17,7 +17,7 @@ from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.pipeline.components import with_share
+from tfpacbayes.pipeline.certifier import with_share
 from tfpacbayes.pipeline.recipes.methods import SHARES
 from tfpacbayes.training.learners import forecasts
 from tfpacbayes.training.learners.learning_curve import grow_training_side

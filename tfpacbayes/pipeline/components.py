@@ -1,41 +1,33 @@
-"""The stages that need TensorFlow: Validator, Tuner, Trainer, Certifier and Tester.
+"""The stages that need TensorFlow: Validator, Tuner, Trainer and Tester.
 
 Each takes its inputs and any folder to fill, and returns its record.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from warnings import catch_warnings, filterwarnings
 
 import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.assumptions import NOT_PICKED
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import Census, take_census
+from tfpacbayes.certification.measures.assessment import Assessment
 from tfpacbayes.certification.measures.outcomes import mistakes
 from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.certification.measuring import predict_all
+from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
-from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.pipeline import artifacts
-from tfpacbayes.pipeline.exporting import write_export
-from tfpacbayes.pipeline.recipes.methods import Contender
+from tfpacbayes.pipeline import artifacts, attempts
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe
-from tfpacbayes.pipeline.report.records import LayerSparsity
-from tfpacbayes.pipeline.report.sparsity import sparsity_of
-from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.served_labels import served_labeller
@@ -45,39 +37,48 @@ from tfpacbayes.tuning.search import Search
 
 _TEST_DRAWS = 30_000
 _FEW_EXAMPLES = 500
+_FEW_GROUPS = 100
 _MANY_COPIES = 0.01
 
 
 def validate(
-    examples: artifacts.Examples, natural_duplicates: bool, folder: Path
+    examples: artifacts.Examples, natural_duplicates: bool, goals: Goals, folder: Path
 ) -> dict[str, Any]:
     """Refuses, before any training, what could not be certified or exported."""
     manifest.check_path(folder.resolve())
     source = examples.source()
-    x, y = source.train.x, source.train.y
+    x, y, groups = source.train.x, source.train.y, source.train.groups
     if len(np.unique(y)) < 2:
-        raise DataError("The training examples have only one class. Check the labels.")
-    sample = Sample(x, y, input_shape=x.shape[1:], classes=source.classes)
+        kind = "class" if source.classes else "value as their label"
+        raise DataError(f"The training examples have only one {kind}. Check the labels.")
+    ids = None if groups is None else group_ids(groups)
+    sample = Sample(x, y, input_shape=x.shape[1:], classes=source.classes, groups=ids)
+    sample.slices = source.train.slices
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
-    counts = np.array(census.class_counts)
+    names = source.class_names if source.labels_are_names else None
+    Assessment(goals.certify_options(source).get("measures", []), sample, names)
     warnings = _about_copies(census)
-    empty = int((counts == 0).sum())
+    empty = census.class_counts.count(0)
     if empty:
         warnings.append(f"{empty:,} of the {source.classes:,} classes have no training example.")
-    if census.size < _FEW_EXAMPLES:
-        warnings.append(f"With only {census.size:,} examples, any bound will be loose.")
-    return {"class_counts": counts.tolist(), "warnings": warnings}
+    if census.size < (_FEW_EXAMPLES if ids is None else _FEW_GROUPS):
+        units = "examples" if ids is None else "groups"
+        warnings.append(f"With only {census.size:,} {units}, any bound will be loose.")
+    return {
+        "class_counts": list(census.class_counts),
+        "copies": census.copies,
+        "warnings": warnings,
+        "sketch": attempts.sketch(census.measured),
+    }
 
 
 def _about_copies(census: Census) -> list[str]:
     found = f"{census.copies:,} of the {census.rows:,} rows are duplicates of others."
     if census.copies and not census.natural_duplicates:
-        return [
-            (
-                f"{found} They are not counted, and each that training has seen counts as a "
-                "mistake. If they arose independently, --natural_duplicates gives a tighter bound."
-            )
-        ]
+        counted = "They are not counted, and each that training has seen counts as a mistake."
+        if census.sample.groups is not None:
+            counted = "Each row that occurs in several groups counts as a mistake."
+        return [f"{found} {counted} With --natural_duplicates, all would count."]
     if census.copies > _MANY_COPIES * census.rows:
         return [f"{found} As declared, all count; if they are copies, the certificate is wrong."]
     return []
@@ -140,48 +141,6 @@ def train(
     )
     trials.save_model(model, folder)
     return {"history": history}
-
-
-def certify(plan: Plan, contenders: Sequence[Contender], runs: int, folder: Path) -> dict[str, Any]:
-    """Certifies each method with fresh draws, and exports the one with the tightest bound."""
-    certified = {}
-    stored_examples = {}
-    sparsity: dict[str, LayerSparsity] = {}
-    for method, chosen, trained in contenders:
-        model = trials.load_model(trained.folder, delta=plan.delta)
-        # On the model, it holds even if a recipe forgets to pass the options on.
-        model.candidates *= chosen.record["candidates"] * runs
-        served, certificate = _certified(plan, method.recipe, model)
-        certified[method.name] = served, with_share(certificate, method.share, len(contenders))
-        network = audit(model)
-        sparsity |= sparsity_of(network)
-        kernels = [spec for spec in network.blueprint.layers if spec.kind == "RadialBasis"]
-        stored_examples[method.name] = sum(spec.settings["units"] for spec in kernels)
-    record = write_export(certified, plan.examples, folder)
-    return {**record, "sparsity": sparsity, "stored_examples": stored_examples[record["method"]]}
-
-
-def _certified(plan: Plan, recipe: Recipe, model: KerasModel) -> tuple[KerasModel, Certificate]:
-    examples = plan.examples.arrays()
-    with catch_warnings():
-        filterwarnings("ignore", "The bound of")  # The summary will say so.
-        return recipe.certify(
-            model,
-            examples.x,
-            examples.y,
-            delta=plan.delta,
-            natural_duplicates=plan.natural_duplicates,
-            seed=derive_seed(plan.seed, "certifier"),
-        )
-
-
-def with_share(certificate: Certificate, share: float, methods: int) -> Certificate:
-    """The same evidence, when it may spend only a share of delta."""
-    if methods == 1:
-        return certificate
-    among = f"This certificate was picked among {methods} methods that share delta, and no others."
-    assumed = tuple(among if text == NOT_PICKED else text for text in certificate.assumptions)
-    return dataclasses.replace(certificate, delta_share=share, assumptions=assumed)
 
 
 def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> dict[str, Any]:

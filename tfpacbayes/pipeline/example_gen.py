@@ -15,6 +15,7 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.data import spellings
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
@@ -58,7 +59,9 @@ def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None 
         model: What the examples must suit.
     """
     if isinstance(data, Source):
-        if any(options.values()):
+        if bool(options.get("regression")) != (data.classes == NO_CLASSES):
+            raise ValueError("Pass regression=True to both read_data and run, or to neither.")
+        if any(value for name, value in options.items() if name != "regression"):
             raise ValueError("A Source is read already: leave out the options of read_data.")
         return _by_content(data)
 

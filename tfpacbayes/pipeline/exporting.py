@@ -25,7 +25,7 @@ def write_export(
     certificates = {name: _about_skipped(found, skipped) for name, (_, found) in certified.items()}
     for name, certificate in certificates.items():
         storage.write_file(folder / "certificates" / f"{name}.json", certificate.to_json().encode())
-    tightest = min(certificates, key=lambda name: certificates[name].error_bound)
+    tightest = min(certificates, key=lambda name: certificates[name].shortfall())
     export(
         certified[tightest][0], certificates[tightest], folder / "model", source=examples.source()
     )

@@ -10,8 +10,11 @@ from pathlib import Path
 from types import ModuleType
 
 from tfpacbayes import storage
-from tfpacbayes.pipeline import artifacts, gate, pusher, quiet, stage_code
+from tfpacbayes.pipeline import artifacts, pusher, quiet, stage_code
 from tfpacbayes.pipeline.example_gen import Data
+from tfpacbayes.pipeline.goals import gate
+from tfpacbayes.pipeline.goals.baseline import baseline
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.runner import Runner, open_run
 
@@ -39,15 +42,15 @@ def components() -> ModuleType:
 
 
 def validated(
-    runner: Runner, examples: artifacts.Examples, natural_duplicates: bool
+    runner: Runner, examples: artifacts.Examples, natural_duplicates: bool, goals: Goals
 ) -> artifacts.Statistics:
     """The Validator."""
     return runner.stage(
         "Validator",
         artifacts.Statistics,
-        lambda to: components().validate(examples, natural_duplicates, to),
+        lambda to: components().validate(examples, natural_duplicates, goals, to),
         [examples],
-        {"natural_duplicates": natural_duplicates},
+        {"natural_duplicates": natural_duplicates, **goals.settings()},
     )
 
 
@@ -74,7 +77,8 @@ def finished(
         *doubts,
         *warnings,
         *statistics["warnings"],
-        *certificate.baseline_warnings(statistics["class_counts"]),
+        *exported.record.get("warnings", ()),
+        *_about_the_baseline(findings),
     ]
     report = _report(runner, findings, blessing, name, warnings)
     return Result(
@@ -90,6 +94,14 @@ def finished(
         method=exported.record["method"],
         certificates=exported.certificates,
     )
+
+
+def _about_the_baseline(findings: artifacts.Findings) -> list[str]:
+    certificate = findings.exported.certificate
+    if not certificate.guarantees:
+        return certificate.baseline_warnings(findings.statistics.record["class_counts"])
+    constant = baseline(certificate, findings.examples.arrays().y)
+    return [] if constant.beaten else [f"The model is not shown to be of use. {constant.text}"]
 
 
 def _report(

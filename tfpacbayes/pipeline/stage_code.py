@@ -16,9 +16,9 @@ _SUFFIXES = (".py", ".pyi", ".html", ".css", ".json")
 
 # Each is the start of a path.
 _PRESENTING = (
-    "cli.py", "analysis/", "pipeline/gate.py", "pipeline/pusher.py", "pipeline/result.py",
+    "cli.py", "analysis/", "pipeline/pusher.py", "pipeline/result.py",
     "pipeline/tfx.py", "pipeline/report/page.py", "pipeline/report/plots.py",
-    "pipeline/report/templates/",
+    "pipeline/report/templates/", "pipeline/goals/gate.py", "pipeline/goals/baseline.py",
 )  # fmt: skip
 _LEARNING = ("training/learners/", "tuning/")
 _AROUND_A_SEARCH = (
@@ -50,7 +50,7 @@ _UNUSED = {
 _EXCEPTIONS = (
     "certification/audit.py", "certification/census.py", "certification/copies.py",
     "certification/network.py", "certification/posterior.py", "pipeline/artifacts.py",
-    "pipeline/components.py", "pipeline/goals/", "pipeline/recipes/",
+    "pipeline/components.py", "pipeline/goals/goals.py", "pipeline/recipes/",
     "readers/tables/frames.py",
 )  # fmt: skip
 

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.pipeline import artifacts, example_gen, gate, quiet
+from tfpacbayes.pipeline import artifacts, example_gen, quiet
 from tfpacbayes.pipeline.attempts import Attempts
 from tfpacbayes.pipeline.checks.stage import checked
+from tfpacbayes.pipeline.goals.costs import Costs
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.methods import Contender, Method, methods_of
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe, describe
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.runner import Runner
 from tfpacbayes.pipeline.shared_stages import components, finished, started, validated
+
+if TYPE_CHECKING:
+    import pandas
 
 
 def run(
@@ -27,6 +33,16 @@ def run(
     categorical: Sequence[str] = (),
     ignore: Sequence[str] = (),
     skip_unlabelled: bool = False,
+    group: str | None = None,
+    slices: Sequence[str] = (),
+    measures: Sequence[str] = (),
+    min_recall: Mapping[Any, float] | None = None,
+    min_precision: Mapping[Any, float] | None = None,
+    costs: str | os.PathLike[str] | pandas.DataFrame | None = None,
+    abstain: bool = False,
+    regression: bool = False,
+    tolerance: float | None = None,
+    clip: float | None = None,
     model: str | os.PathLike[str] | None = None,
     public_weights: bool | Literal["frozen"] = False,
     out: str | os.PathLike[str] | None = None,
@@ -55,6 +71,20 @@ def run(
         categorical: As for `read_data`.
         ignore: As for `read_data`.
         skip_unlabelled: As for `read_data`.
+        group: The column that says which rows belong together, such as a patient's. Whole groups
+            are then set aside and counted, and the column is no feature.
+        slices: Columns for each value of which the error is certified.
+        measures: Others to certify: "recall", "precision" (of each class, or as "recall:fraud"),
+            "worst_class" and "balanced_error".
+        min_recall: A class and the recall to certify for it, as in `{"fraud": 0.8}`. It sets the
+            class's threshold, and a model that misses it is not pushed.
+        min_precision: Likewise.
+        costs: A table with the columns true, predicted and cost. The mean cost is certified.
+        abstain: Whether the model answers only where it can meet `max_error`.
+        regression: Whether the labels are values, and no classes.
+        tolerance: The largest miss of a regression that is no error. By default, the smallest is
+            found that meets `max_error`, or else 10%.
+        clip: Also certifies a regression's mean absolute error, with no miss counted above this.
         model: A .keras file whose network takes the place of the method's own.
         public_weights: Declares that its weights owe nothing to this data; "frozen" declares it of
             its frozen layers alone. All other layers are trained afresh.
@@ -69,10 +99,22 @@ def run(
     check_count("trials", trials, minimum=0)
     check_count("seed", seed, minimum=0)
     check_delta(delta)
-    gate.check_limit(max_error)
+    goals = Goals(
+        max_error=max_error,
+        group=group,
+        slices=slices,
+        measures=measures,
+        min_recall=min_recall,
+        min_precision=min_precision,
+        costs=None if costs is None else Costs.read(costs),
+        abstain=abstain,
+        regression=regression,
+        tolerance=tolerance,
+        clip=clip,
+    )
     if public_weights and model is None:
         raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
-    own = None if model is None else OwnModel.of(model, public_weights)
+    own = None if model is None else OwnModel.of(model, public_weights, bool(regression))
     methods = _methods(recipe, method, own, int(trials), float(delta))
     described = [[way.name, way.share, way.trials, describe(way.recipe)] for way in methods]
     options = {
@@ -80,22 +122,25 @@ def run(
         "categorical": categorical,
         "ignore": ignore,
         "skip_unlabelled": bool(skip_unlabelled),
+        **goals.reading(),
     }
     located = example_gen.locate(data, options, own)
 
     with started(located, out, overwrite=overwrite) as runner:
         train, test, warnings = example_gen.example_gen(runner, located)
-        plan = Plan(train, float(delta), bool(natural_duplicates), int(seed))
-        statistics = validated(runner, train, plan.natural_duplicates)
+        plan = Plan(train, float(delta), bool(natural_duplicates), int(seed), goals)
+        statistics = validated(runner, train, plan.natural_duplicates, goals)
         doubts = checked(runner, located)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
         contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
-        settings = {**plan.settings(), "methods": described}
-        attempts = Attempts(runner, train, statistics, settings)
+        settings = {**plan.settings(), **goals.settings(), "methods": described}
+        # That declaration changes no prediction, so it makes no new attempt.
+        attempts = Attempts(runner, train, statistics, {**settings, "natural_duplicates": None})
         attempts.record()
         # A recipe of the user's says for itself what it pays for.
         runs = attempts.count if recipe is None else 1
-        exported = _certified(runner, plan, list(contenders.values()), settings, runs)
+        has_copies = bool(statistics.record["copies"])
+        exported = _certified(runner, plan, list(contenders.values()), settings, runs, has_copies)
         winner = contenders[exported.record["method"]]
         tested, analysis = _tested(runner, exported, test), _analysed(runner, exported, train)
         return finished(
@@ -159,12 +204,19 @@ def _certified(
     contenders: Sequence[Contender],
     settings: dict[str, object],
     runs: int,
+    has_copies: bool,
 ) -> artifacts.Export:
+    def make(folder: Path) -> dict[str, object]:
+        quiet.import_tensorflow()
+        from tfpacbayes.pipeline.certifier import certify
+
+        return certify(plan, contenders, runs, has_copies, folder)
+
     made = [artifact for way in contenders for artifact in (way.chosen, way.trained)]
     return runner.stage(
         "Certifier",
         artifacts.Export,
-        lambda to: components().certify(plan, contenders, runs, to),
+        make,
         [plan.examples, *made],
         {**settings, "runs": runs},
     )

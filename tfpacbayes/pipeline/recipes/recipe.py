@@ -14,6 +14,7 @@ from tfpacbayes.code_identity import identity
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.pipeline.artifacts import Examples
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
 
 if TYPE_CHECKING:
@@ -90,20 +91,25 @@ class Plan:
     delta: float
     natural_duplicates: bool
     seed: int
+    goals: Goals
 
     def settings(self) -> dict[str, object]:
-        """All but the examples, in plain JSON."""
-        return {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
+        """What training depends on, besides the examples, in plain JSON."""
+        found = {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
+        aim = self.goals.aim(self.examples.source())
+        return found if aim == OVERALL_ERROR else {**found, "aim": dataclasses.asdict(aim)}
 
     def job(self, folder: Path, *, is_trial: bool) -> Job:
         """What the recipe gets to see."""
+        source = self.examples.source()
         return Job(
-            source=self.examples.source(),
+            source=source,
             folder=folder,
             is_trial=is_trial,
             natural_duplicates=self.natural_duplicates,
             seed=self.seed,
             verbose=int(sys.stderr.isatty() and not is_trial),
+            aim=self.goals.aim(source),
         )
 
 

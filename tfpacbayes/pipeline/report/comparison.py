@@ -8,6 +8,22 @@ from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 
 HEADINGS = ("Method", "Error bound", "Observed", "Counted", "KL, nats", "Share of delta")
+_MOST_IN_A_HEADLINE = 3
+
+
+def headline(certificate: Certificate) -> str:
+    """What a certificate says, in a few words."""
+    found = [f"error at most {statement.percent_up(certificate.error_bound)}"]
+    if certificate.tolerance is not None:
+        found[0] += f" with a tolerance of {certificate.tolerance:g}"
+    asked = [g for g in certificate.guarantees if g.measure not in ("slice_error", "within")]
+    for guarantee in asked[:_MOST_IN_A_HEADLINE]:
+        name = guarantee.measure.replace("_", " ")
+        if guarantee.measure in ("recall", "precision"):
+            name += f" of {guarantee.of!r}"
+        bound = guarantee.shown(guarantee.bound, rounded_against=True)
+        found.append(f"{name} {'at least' if guarantee.at_least else 'at most'} {bound}")
+    return ", ".join(found)
 
 
 def rows(certificates: Mapping[str, Certificate]) -> list[tuple[str, ...]]:
@@ -42,4 +58,7 @@ def as_text(certificates: Mapping[str, Certificate], exported: str) -> str:
     for name, *figures in table:
         cells = [cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=True)]
         lines.append("  ".join(["", name.ljust(widths[0]), *cells]))
+    if certificates[exported].guarantees:
+        for name, certificate in certificates.items():
+            lines.append(statement.wrap(f"{name}: {headline(certificate)}", "  - "))
     return "\n".join(lines)

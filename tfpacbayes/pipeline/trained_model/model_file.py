@@ -19,6 +19,7 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.goals.goals import Goals
 
 if TYPE_CHECKING:
     from tfpacbayes.data.given import GivenInputs
@@ -66,6 +67,7 @@ class TrainedModel:
         self,
         held_out: Source,
         trained_on: Sequence[Source],
+        goals: Goals,
         *,
         delta: float,
         candidates: int,
@@ -79,6 +81,7 @@ class TrainedModel:
             _refuse_missing_cells(held_out)
         y, class_names = _labels(held_out, _classes(net))
         training = _training_data(trained_on, held_out) if trained_on else None
+        seen_groups = [s.train.groups for s in trained_on if s.train.groups is not None]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The bound of")  # The summary will say so.
             return net, certify_holdout(
@@ -87,10 +90,12 @@ class TrainedModel:
                 y,
                 delta=delta,
                 training_data=training,
+                training_groups=np.concatenate(seen_groups) if seen_groups else None,
                 class_names=class_names,
                 columns=held_out.columns,
                 candidates=candidates,
                 natural_duplicates=natural_duplicates,
+                **goals.certify_options(held_out),
             )
 
 

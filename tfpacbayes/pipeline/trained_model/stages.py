@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tfpacbayes.checks import check_delta
 from tfpacbayes.errors import DataError
-from tfpacbayes.pipeline import artifacts, example_gen, gate
+from tfpacbayes.pipeline import artifacts, example_gen
 from tfpacbayes.pipeline.attempts import Attempts
 from tfpacbayes.pipeline.checks.stage import checked
+from tfpacbayes.pipeline.goals.costs import Costs
+from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.shared_stages import finished, started, validated
 from tfpacbayes.pipeline.trained_model.model_file import TrainedModel
@@ -27,10 +30,10 @@ def certify(
     skip_unlabelled: bool = False,
     class_names: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
-    max_error: float | None = None,
     delta: float = 0.05,
     natural_duplicates: bool = False,
     overwrite: bool = False,
+    **asked: Any,
 ) -> Result:
     """Certifies a trained model as it is, and pushes it if its bound is good enough.
 
@@ -45,19 +48,23 @@ def certify(
         skip_unlabelled: As for `read_data`.
         class_names: The labels in the order of its outputs; by default they are sorted.
         out: As for `run`.
-        max_error: As for `run`.
         delta: As for `run`.
         natural_duplicates: As for `certify_holdout`.
         overwrite: As for `run`.
+        **asked: `max_error`, `group`, `min_recall` and the other goals of `run`.
     """
     check_delta(delta)
-    gate.check_limit(max_error)
+    costs = asked.pop("costs", None)
+    goals = Goals(**asked, costs=None if costs is None else Costs.read(costs))
+    if goals.regression and class_names:
+        raise ValueError("A regression has no classes. Leave out --class_names.")
     trained = TrainedModel.of(model, class_names)
     options = {
         "label": label,
         "categorical": categorical,
         "ignore": ignore,
         "skip_unlabelled": bool(skip_unlabelled),
+        **goals.reading(),
     }
     located = example_gen.locate(data, options, trained)
     training = None if train_data is None else example_gen.locate(train_data, options, trained)
@@ -82,15 +89,17 @@ def certify(
         if training:
             trained_on, rest, _ = example_gen.example_gen(runner, training)
             seen += [trained_on, rest] if rest.record["is_validation"] else [trained_on]
-        statistics = validated(runner, held_out, bool(natural_duplicates))
+        statistics = validated(runner, held_out, bool(natural_duplicates), goals)
         doubts = checked(runner, located, "test" if test.record["count"] else "train")
         # The declarations and the training data change no prediction, so they make no new attempt.
-        attempts = Attempts(runner, held_out, statistics, [trained.digest, trained.class_names])
+        tried = [trained.digest, trained.class_names, goals.settings()]
+        attempts = Attempts(runner, held_out, statistics, tried)
 
         def make(folder: Path) -> dict[str, object]:
             certified = trained.certify(
                 held_out.source(),
                 [split.source() for split in seen],
+                goals,
                 delta=float(delta),
                 candidates=attempts.count,
                 natural_duplicates=bool(natural_duplicates),
@@ -105,12 +114,12 @@ def certify(
             artifacts.Export,
             make,
             [held_out, *seen],
-            {"model": vars(trained), "runs": attempts.count, **declared},
+            {"model": vars(trained), "runs": attempts.count, **declared, **goals.settings()},
         )
         return finished(
             runner,
             artifacts.Findings(held_out, statistics, None, None, exported, None, None, doubts),
             name=located.name,
-            max_error=max_error,
+            max_error=goals.max_error,
             warnings=[*warnings, *attempts.warnings(paid=True)],
         )

@@ -1,0 +1,1 @@
+"""What the user asks a run to certify, and whether its certificate is good enough."""

@@ -1,0 +1,53 @@
+"""The table that says what each kind of mistake costs."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.class_order import class_number
+from tfpacbayes.data.source import Source
+from tfpacbayes.errors import DataError
+from tfpacbayes.readers.sources import read_data
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """For some pairs of a true and a predicted class, the cost."""
+
+    entries: tuple[tuple[str, str, float], ...]
+
+    @classmethod
+    def read(cls, table: str | os.PathLike[str] | pandas.DataFrame) -> Costs:
+        """From a table with the columns true, predicted and cost."""
+        try:
+            rows = read_data(
+                table, label="cost", slices=("true", "predicted"), regression=True
+            ).train
+        except DataError as error:
+            raise DataError(
+                "Expected the costs as a table with the columns true, predicted and cost, and a "
+                f"row for each kind of mistake. {error}"
+            ) from None
+        # Through text, so that float32's 0.1 is 0.1 again.
+        costs = map(float, rows.y.astype(str))
+        pairs = zip(rows.slices["true"].tolist(), rows.slices["predicted"].tolist(), strict=True)
+        return cls(tuple((*pair, cost) for pair, cost in zip(pairs, costs, strict=True)))
+
+    def matrix(self, source: Source) -> NDArray[np.float64]:
+        """As `Cost` takes it. A mistake that is not listed costs 1, and a right answer 0."""
+        matrix, listed = 1 - np.eye(source.classes), set()
+        for *names, cost in self.entries:
+            pair = tuple(class_number(name, source.class_names, source.classes) for name in names)
+            if pair in listed:
+                raise DataError(f"The costs list {names[0]!r} taken for {names[1]!r} twice.")
+            listed.add(pair)
+            matrix[pair] = cost
+        return matrix
