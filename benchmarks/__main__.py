@@ -12,7 +12,15 @@ import os
 import platform
 import warnings
 
-_ROUNDS = {"training": 15, "certifying": 3, "startup": 9, "growth": 4, "leaks": 6}
+_ROUNDS = {
+    "training": 15,
+    "certifying": 3,
+    "startup": 9,
+    "growth": 4,
+    "leaks": 6,
+    "reading": 5,
+    "whole_runs": 3,
+}
 
 
 def main() -> None:

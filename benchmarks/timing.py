@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,10 +22,21 @@ def timed(work: Callable[[], Any]) -> Side:
     return side
 
 
-def race(sides: Mapping[str, Side], rounds: int) -> dict[str, list[float]]:
+def cpu_timed(work: Callable[[], Any]) -> Side:
+    """A side that returns the CPU seconds of one call, with those of the processes that it ran."""
+
+    def side() -> float:
+        started = sum(os.times()[:4])
+        work()
+        return sum(os.times()[:4]) - started
+
+    return side
+
+
+def race(sides: Mapping[str, Side], rounds: int, warm_up: bool = True) -> dict[str, list[float]]:
     """Each side's seconds in each round, after one round that only warms up."""
-    seconds = [{name: side() for name, side in sides.items()} for _ in range(rounds + 1)]
-    return {name: [round_[name] for round_ in seconds[1:]] for name in sides}
+    seconds = [{name: side() for name, side in sides.items()} for _ in range(rounds + warm_up)]
+    return {name: [round_[name] for round_ in seconds[warm_up:]] for name in sides}
 
 
 def spread(values: Sequence[float], unit: str = "") -> str:

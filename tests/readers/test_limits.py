@@ -115,7 +115,7 @@ def test_too_many_classes_are_refused(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 2**12)
-    monkeypatch.setattr(headers, "_BATCH_BYTES", 2**16)
+    monkeypatch.setattr(headers, "_BATCH_BYTES", 2**19)
     rows = (f"{i}.{'0' * 400},{i % 2}\n" for i in range(5000))
     path = write(tmp_path, "a.csv", "".join(["x,y\n", *rows]).encode())
     with memory_below(path.stat().st_size / 2):

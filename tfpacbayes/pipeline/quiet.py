@@ -1,20 +1,30 @@
-"""Starts TensorFlow without its messages. That changes the process, so only a command may ask."""
+"""Starts TensorFlow quietly and quickly. That changes the process, so only a command may ask."""
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import os
 import sys
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _silenced = False
 
 
 def silence() -> None:
     """Makes `import_tensorflow` quiet, unless the user has set TF_CPP_MIN_LOG_LEVEL to see more."""
     global _silenced
+    _collect_less_garbage()
     _silenced = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     if _silenced:
         logging.disable(logging.WARNING)
+
+
+def _collect_less_garbage() -> None:
+    """Imports and graphs make many lasting objects, which each full collection goes through."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # The interpreter's last collections would take two seconds.
 
 
 def import_tensorflow() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -31,6 +32,18 @@ _GRAMMARS = {
 }
 _NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE {mark}]") for mark in ("", ".", ",")}
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
+
+
+class PackedCells(Sequence[str]):
+    """Text in a form that gives its numbers without making a Python string of each cell."""
+
+    @abc.abstractmethod
+    def plain_numbers(self, mark: str) -> NDArray[np.float64] | None:
+        """As the function of this name. It may give up on more, or take more cells for missing."""
+
+    @abc.abstractmethod
+    def factorised(self) -> tuple[list[str], NDArray[np.integer]]:
+        """As the function of this name."""
 
 
 class PlacedCell(NamedTuple):
@@ -77,7 +90,11 @@ def plain_numbers(cells: Cells, mark: str) -> NDArray[np.float64] | None:
     """The fast path: all cells at once, if each is empty or a number without thousands marks."""
     if isinstance(cells, np.ndarray):
         return cells.astype(np.float64)
-    if _NOT_PLAIN[mark].search("".join(cells)):
+    values = cells.plain_numbers(mark) if isinstance(cells, PackedCells) else None
+    if values is not None:
+        return values
+    # A column of words shows itself in its first few cells.
+    if any(_NOT_PLAIN[mark].search("".join(part)) for part in (cells[:16], cells)):
         return None
     if mark == ",":
         cells = [cell.replace(",", ".") for cell in cells]
@@ -100,12 +117,20 @@ def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float32]:
 
 def encode_categories(cells: Cells, column: str) -> NDArray[np.float32]:
     """Encodes any cells of the column with this name as categories. It imports TensorFlow."""
-    places: dict[str, int] = {}
-    order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
-    texts = [cell.strip() for cell in places]
+    distinct, order = factorised(cells)
+    texts = [cell.strip() for cell in distinct]
     codes = category_codes([text.encode("utf-8", "backslashreplace") for text in texts]).numpy()
     spellings.note_texts(column, texts, codes)
     return codes[order]
+
+
+def factorised(cells: Cells) -> tuple[list[str], NDArray[np.integer]]:
+    """The distinct texts as they first appear, and the position of each cell's among them."""
+    if isinstance(cells, PackedCells):
+        return cells.factorised()
+    places: dict[str, int] = {}
+    order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
+    return list(places), np.array(order, np.intp)
 
 
 def as_text(cells: Cells) -> Sequence[str]:

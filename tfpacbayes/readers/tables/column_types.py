@@ -51,10 +51,10 @@ class ColumnSurvey:
     def add(self, batch: Cells, rows: Sequence[int]) -> None:
         """Takes cells, and the numbers by which the user knows their rows."""
         # The first few cells usually prove the mark, which opens the fast path to the rest.
-        for part in [slice(None)] if self._counts else [slice(4), slice(4, None)]:
+        for part in [slice(None)] if self._counts else [slice(4), slice(4, 256), slice(256, None)]:
             values = cells.plain_numbers(batch[part], min(self.marks, default=""))
             if values is None or (np.abs(values) >= _OVERFLOW).any():
-                self._add_one_by_one(cells.as_text(batch[part]), rows[part])
+                self._add_one_by_one(batch[part], rows[part])
                 continue
             values = values[~np.isnan(values)]
             self._counts["number"] += len(values)
@@ -142,12 +142,15 @@ class ColumnSurvey:
             f"decimals, add a digit to one of them: {unclear.text.strip()}0."
         )
 
-    def _add_one_by_one(self, batch: Sequence[str], rows: Sequence[int]) -> None:
-        for cell, count in collections.Counter(batch).items():
+    def _add_one_by_one(self, batch: Cells, rows: Sequence[int]) -> None:
+        distinct, order = cells.factorised(batch)
+        for place, (cell, count) in enumerate(
+            zip(distinct, np.bincount(order).tolist(), strict=True)
+        ):
             kinds = [] if cells.is_missing(cell) else self._kinds(cell)
             for kind in kinds:
                 if kind not in self._first:
-                    self._first[kind] = PlacedCell(rows[batch.index(cell)], cell)
+                    self._first[kind] = PlacedCell(rows[int(np.argmax(order == place))], cell)
             if kinds:
                 self._counts[kinds[0]] += count
                 if kinds[-1].startswith("unclear"):

@@ -7,7 +7,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from tfpacbayes.data.source import Source
@@ -16,7 +16,7 @@ from tfpacbayes.readers import describe
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, headers, to_predict
 from tfpacbayes.readers.tables.run_on_quotes import QuoteCheck
-from tfpacbayes.readers.tables.table import Row
+from tfpacbayes.readers.tables.table import Batch, Row
 from tfpacbayes.readers.tables.text_files import TextFile
 
 _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers and in names.
@@ -26,6 +26,8 @@ _SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's c
 
 def read_csv(path: Path, options: Options) -> Source:
     """Reads a delimited text file with a header."""
+    from tfpacbayes.readers.tables.arrow.blocks import PlainLines  # Arrow is slow to import.
+
     file = TextFile(path)
     separator, head = _find_separator(
         file, headers.wanted_names(options), one_column=_may_have_one_column(options)
@@ -33,6 +35,7 @@ def read_csv(path: Path, options: Options) -> Source:
     # A row of empty cells is an input too, though a blank line is not.
     empty_width = min(2, len(head[-1][1])) if options.to_predict else None
     quotes = QuoteCheck(path, separator, head)
+    plain = PlainLines(file, separator, skips_empty_rows=empty_width is None)
 
     def rows() -> Iterator[Row]:
         # This leaves out a line such as "sep=;".
@@ -40,7 +43,16 @@ def read_csv(path: Path, options: Options) -> Source:
         from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], every)
         return quotes.checked(from_head)
 
-    table = headers.table_under_header(path, rows, separator, options)
+    def with_arrow(
+        header: headers.Header, positions: Sequence[int], block_bytes: int
+    ) -> Generator[Batch, None, Iterator[Row]]:
+        end = yield from plain.batches(header, positions, block_bytes)
+        if not end.offset:
+            return rows()
+        return quotes.checked(file.rows(separator, end, empty_width=empty_width))
+
+    shortcut = with_arrow if file.may_be_utf_8 and separator.isascii() else None
+    table = headers.table_under_header(path, rows, separator, options, shortcut)
     source = to_predict.reader_for(options)(table, describe.file_title(path), options)
     warnings = [quotes.doubt] if quotes.doubt else []
     if file.windows_line:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tfpacbayes.data import text
 from tfpacbayes.errors import DataError
@@ -17,11 +18,29 @@ from tfpacbayes.readers.tables.table import Batch, Row, Table
 _HEAD_ROWS = 200
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
+_BYTES_PER_CHARACTER = 8  # What a file of numbers grows by, as Python strings.
 _CELL_BYTES = 64  # What Python spends on a string, besides its characters.
 
 
+class Header(NamedTuple):
+    """The header's row, its cells, and the names in them without the empty ones at the end."""
+
+    row: int
+    cells: list[str]
+    names: list[str]
+
+
+# Given the positions to read and the bytes to read at once, it yields the first batches in some
+# quicker way, and returns the rows that are left.
+Shortcut = Callable[[Header, Sequence[int], int], Generator[Batch, None, Iterator[Row]]]
+
+
 def table_under_header(
-    path: Path, rows: Callable[[], Iterator[Row]], separator: str, options: Options
+    path: Path,
+    rows: Callable[[], Iterator[Row]],
+    separator: str,
+    options: Options,
+    shortcut: Shortcut | None = None,
 ) -> Table:
     """The table in the rows of a file, which `rows` reads from the start at each call."""
     head = head_of(rows())
@@ -40,7 +59,12 @@ def table_under_header(
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        below = itertools.dropwhile(lambda row: row[0] <= header_row, rows())
+        if shortcut:
+            found = Header(header_row, header, column_names)
+            left = yield from shortcut(found, positions, 1 + _BATCH_BYTES // _BYTES_PER_CHARACTER)
+        else:
+            left = rows()
+        below = itertools.dropwhile(lambda row: row[0] <= header_row, left)
         checked = _checked(path, below, header, column_names)
         for batch in iter(lambda: _take(checked, _BATCH_BYTES), []):
             columns = list(zip(*(row for _, row in batch), strict=False))

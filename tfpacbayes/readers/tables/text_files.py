@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
@@ -20,6 +20,16 @@ from tfpacbayes.readers.tables.table import Row
 
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # How "surrogateescape" keeps such a byte.
+
+
+class Place(NamedTuple):
+    """The start of a line in the unpacked file, when each line before it was one row."""
+
+    offset: int = 0
+    row: int = 1
+
+
+_START = Place()
 
 
 class TextFile:
@@ -37,7 +47,7 @@ class TextFile:
             self._is_gzipped = file.read(2) == b"\x1f\x8b"
         if self._is_gzipped:
             self._check_gzip()
-        with self._open() as file:
+        with self.open() as file:
             if file.read(4) in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
                 raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
             file.seek(0)
@@ -45,13 +55,20 @@ class TextFile:
         if self._encoding is None:
             raise self._not_decodable()
 
-    def rows(self, separator: str, *, empty_width: int | None = None) -> Iterator[Row]:
+    @property
+    def may_be_utf_8(self) -> bool:
+        """Whether each line is UTF-8 if it can be read so."""
+        return self._encoding in text_encoding.BYTEWISE
+
+    def rows(
+        self, separator: str, start: Place = _START, *, empty_width: int | None = None
+    ) -> Iterator[Row]:
         """Yields the rows that are not wholly empty, and any with at least `empty_width` cells."""
-        number, characters, separators, ended = 1, 0, 0, False
+        number, characters, separators, ended = start.row, 0, 0, False
 
         def lines_within_limits() -> Iterator[str]:
             nonlocal characters, separators, ended
-            for line in self._lines():
+            for line in self._lines(start):
                 characters += len(line)
                 separators += line.count(separator)
                 if separators >= limits.MAX_COLUMNS or characters > limits.MAX_ROW_CHARACTERS:
@@ -85,14 +102,15 @@ class TextFile:
             f"{limits.MAX_ROW_CHARACTERS:,} characters. Save such data as arrays, with numpy.savez."
         )
 
-    def _open(self) -> BinaryIO:
+    def open(self) -> BinaryIO:
+        """The bytes, unpacked."""
         return cast(BinaryIO, gzip.open(self.path)) if self._is_gzipped else self.path.open("rb")
 
     def _check_gzip(self) -> None:
         """Unpacking is far quicker than parsing, so damage is found first."""
         packed, unpacked = self.path.stat().st_size, 0
         try:
-            with self._open() as file:
+            with self.open() as file:
                 for chunk in iter(lambda: file.read(BATCH_BYTES), b""):
                     unpacked += len(chunk)
                     limits.check_ratio(unpacked, packed, self.path)
@@ -101,13 +119,15 @@ class TextFile:
                 f"{self.path} is a truncated or damaged gzip file ({error}). {COPY_AGAIN}"
             ) from error
 
-    def _lines(self) -> Iterator[str]:
+    def _lines(self, start: Place) -> Iterator[str]:
         # Files that were appended to mix UTF-8 and Windows-1252, so each line may be either.
-        is_bytewise = self._encoding in text_encoding.BYTEWISE
-        codec = ("utf_8", "surrogateescape") if is_bytewise else (str(self._encoding), "strict")
-        number = 0
+        codec = ("utf_8", "surrogateescape")
+        if not self.may_be_utf_8:
+            codec = (str(self._encoding), "strict")
+        number = start.row - 1
         try:
-            with io.TextIOWrapper(self._open(), *codec, newline="") as file:
+            with io.TextIOWrapper(self.open(), *codec, newline="") as file:
+                file.buffer.seek(start.offset)
                 for line in iter(lambda: file.readline(limits.MAX_ROW_CHARACTERS + 1), ""):
                     number += 1
                     if "\0" in line:

@@ -1,0 +1,1 @@
+"""The quick way through the unremarkable lines of a text file. It imports pyarrow."""
