@@ -31,7 +31,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> Copies:
     whole_rows = _hashes(rows, np.ones(len(rows.features), bool))
     plain = _originals(rows, np.ones(len(rows.features), bool), whole_rows)
     # Rows may be sorted by a column that was copied with them.
-    for aside in (kinds.unique | kinds.ordered, kinds.unique):
+    for aside in (kinds.identifiers(), kinds.unique & (kinds.whole | kinds.ordered)):
         if aside.all() or not (aside.any() or rows.groups is not None):
             continue
         hashes = _hashes(rows, ~aside)
@@ -83,5 +83,5 @@ def _warning(rows: Rows, aside: NDArray[np.bool_], hidden: int) -> str:
     remedy = "Pass each original row once, without oversampling."
     if rows.groups is None and len(features) <= 5 and all(f.has_flag for f in features):
         flag = shlex.quote(",".join(feature.name for feature in features))
-        remedy += f" With --ignore={flag}, the copies are seen and not counted."
+        remedy += f" With --ignore={flag}, they are recognised as copies."
     return f"{found}. Each is counted as new evidence, so the bound may be far too low. {remedy}"

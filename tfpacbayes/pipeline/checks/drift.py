@@ -118,6 +118,4 @@ def _relation_changes(rows: Rows, columns: NDArray[np.bool_]) -> bool:
     test, late = np.array_split(random.permutation(np.arange(len(early), len(rows))), 2)
     mixed = np.concatenate([late, random.permutation(early)[len(late) :]])
     better, worse = (model.losses(model.predict(train, test), test) for train in (mixed, early))
-    return all(
-        np.greater_equal(forest.gap(better, worse, numbered(rows.units()[test])), _LEAST_GAP)
-    )
+    return forest.gap(better, worse, numbered(rows.units()[test])).reaches(_LEAST_GAP)

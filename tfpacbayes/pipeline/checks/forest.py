@@ -29,6 +29,10 @@ class Gap(NamedTuple):
     share: float
     z: float
 
+    def reaches(self, least: Gap) -> bool:
+        """Whether it is at least as large as another in every way."""
+        return self.ratio >= least.ratio and self.share >= least.share and self.z >= least.z
+
 
 class Forest:
     """Predicts the `targets` of some rows from others, by the chosen columns."""

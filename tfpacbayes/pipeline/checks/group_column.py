@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.text import quote
 from tfpacbayes.pipeline.checks import forest
+from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
 from tfpacbayes.pipeline.checks.rows import Feature, Rows, numbered, standardised
 
 _FEWEST_VALUES = 8
@@ -29,7 +30,8 @@ _PROBES = 24  # So many columns stand for all, in judging how alike the rows of 
 _LABEL_COHESION, _INPUT_COHESION = 0.04, 0.08
 _MOST_SUSPECTS = 5
 _FOLDS = 3
-_LEAST_GAP = forest.Gap(ratio=1.15, share=0.06, z=3.0)
+# The second is for easy tasks, in which even a manifold error is small.
+_LEAST_GAPS = (forest.Gap(ratio=1.15, share=0.08, z=3.0), forest.Gap(ratio=3.0, share=0.02, z=3.0))
 _LIKE_A_NAME = re.compile(r"(?i:(^|[\W_])(id|name|code|no|nr|number)$)|[a-z]I[dD]$")
 
 
@@ -49,15 +51,15 @@ class _Suspect(NamedTuple):
     cohesion: float
 
 
-def find(rows: Rows) -> Found | None:
+def find(rows: Rows, kinds: ColumnKinds) -> Found | None:
     """The finest column that accounts for the dependence which the known groups leave."""
     suspects = sorted(_suspects(rows), key=lambda suspect: -suspect.cohesion)
     grouped, found = rows, None
     for suspect in sorted(_distinct(suspects), key=lambda suspect: -suspect.count):
         # A coarser column, such as a patient's age, must show what the finer one does not.
-        gap = _gap(grouped, suspect)
-        if gap and all(np.greater_equal(gap, _LEAST_GAP)):
-            whole = gap if grouped is rows else _gap(rows, suspect) or gap
+        gap = _gap(grouped, kinds, suspect)
+        if gap and any(map(gap.reaches, _LEAST_GAPS)):
+            whole = gap if grouped is rows else _gap(rows, kinds, suspect) or gap
             groups = numbered(suspect.column)
             grouped = dataclasses.replace(rows, groups=groups, group_name=suspect.feature.name)
             found = Found(grouped, _warning(rows, suspect, max(gap.ratio, whole.ratio)))
@@ -161,16 +163,18 @@ def _looks_like_a_name(suspect: _Suspect) -> tuple[bool, bool, bool, int]:
     )
 
 
-def _gap(rows: Rows, suspect: _Suspect) -> forest.Gap | None:
+def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None:
     """How much harder unseen values are than unseen units. None if they are the same thing."""
     rows = rows.only(suspect.sample)
     values, units = numbered(suspect.column[suspect.sample]), numbered(rows.units())
     cells = numbered(values * len(units) + units)
     if cells.max() == values.max() or units.max() < _FOLDS:
         return None
-    columns = np.ones(len(rows.features), bool)
-    if suspect.position is not None and suspect.feature.categorical:
-        columns[suspect.position] = False
+    # Rows and people are often numbered class by class, which would make unseen ones easy too.
+    columns = ~kinds.identifiers()
+    if suspect.position is not None:
+        fixes_label = numbered(values * len(rows) + numbered(rows.y)).max() == values.max()
+        columns[suspect.position] = not (suspect.feature.categorical or fixes_label)
     model = forest.Forest(rows, columns)
     on_new_values = model.cross_predict(_folds(values))
     on_new_units = [model.losses(model.cross_predict(_folds(units)))]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline.checks import (
     column_kinds,
@@ -15,9 +17,11 @@ from tfpacbayes.pipeline.checks import (
     near_copies,
     neighbours,
 )
-from tfpacbayes.pipeline.checks.rows import rows_of
+from tfpacbayes.pipeline.checks.rows import Rows, rows_of
 
 _FEWEST_ROWS = 60
+_TIGHT = 2.25  # The jump in distance after a clump of noisy copies, and not of repeated measures.
+_MANY_CLUMPS = 4
 
 
 class Doubt(NamedTuple):
@@ -40,15 +44,33 @@ def doubts(source: Source, examples: Examples) -> Iterator[Doubt]:
         return
     # Among copies, every column would behave as a group.
     rows = rows if len(originals) == len(rows) else rows.only(originals)
-    group = group_column.find(rows)
-    if group:
-        yield Doubt("group", group.warning)
-        rows = group.rows
-    near = neighbours.find(rows, kinds)
-    clumped = near and (interpolation.find(near) or near_copies.find(rows, near))
+    group = group_column.find(rows, kinds)
+    clumped = _about_near_copies(rows, kinds, group)
     if clumped:
         yield Doubt("near-copies", clumped)
+    if group:
+        yield Doubt("group", group.warning)
     # Copies are often added at the end of a file, which would pass for drift.
-    drifts = None if clumped else drift.find(rows, kinds)
+    drifts = None if clumped else drift.find(group.rows if group else rows, kinds)
     if drifts:
         yield Doubt("drift", drifts)
+
+
+def _about_near_copies(
+    rows: Rows, kinds: column_kinds.ColumnKinds, group: group_column.Found | None
+) -> str | None:
+    """A warning of the near-copies that the group which was found does not explain."""
+    near = neighbours.find(rows, kinds)
+    if near is None:
+        return None
+    interpolated = interpolation.find(near)
+    clumps = None if interpolated else near_copies.find(rows, near)
+    if clumps is None:
+        return interpolated
+    if group is None:
+        return clumps.warning
+    # Noisy copies keep their categories, and so make any of those behave as a group.
+    group_size = np.median(np.bincount(group.rows.units())[group.rows.units()])
+    if clumps.jump >= _TIGHT and clumps.size * _MANY_CLUMPS <= group_size:
+        return clumps.warning
+    return _about_near_copies(group.rows, kinds, None)

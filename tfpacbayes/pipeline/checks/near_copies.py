@@ -7,6 +7,7 @@ space than chance leaves, and shares its label more than the rows beyond that sp
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +23,16 @@ _LEAST_SHARE = 0.25
 _LEAST_GAP = forest.Gap(ratio=1.6, share=0.02, z=4.0)
 
 
-def find(rows: Rows, near: Neighbours) -> str | None:
-    """A warning, if many rows are in clumps."""
+class Clumps(NamedTuple):
+    """The rows in a typical clump, how many times farther the next row is, and the warning."""
+
+    size: float
+    jump: float
+    warning: str
+
+
+def find(rows: Rows, near: Neighbours) -> Clumps | None:
+    """None, unless many rows are in clumps."""
     sizes, jumps = _clumps(rows, near)
     share = float((sizes > 0).mean())
     if share < _LEAST_SHARE:
@@ -43,16 +52,18 @@ def find(rows: Rows, near: Neighbours) -> str | None:
     gap = forest.gap(nearest, outside, clumps)
     # Where the task is easy, copies help no model, but they still swell the count of examples.
     are_plain = ((sizes > 0) & (jumps >= _PLAIN_JUMP)).mean() >= _LEAST_SHARE and gap.z > -3
-    if not (are_plain or all(np.greater_equal(gap, _LEAST_GAP))):
+    if not (are_plain or gap.reaches(_LEAST_GAP)):
         return None
     where = "" if rows.groups is None else " in other groups"
-    return (
+    others = float(np.median(sizes[sizes > 0]))
+    warning = (
         f"About {share:.0%} of the rows have near-copies{where}, typically "
-        f"{np.median(sizes[sizes > 0]):.0f} each, which are much closer than any other row. "
+        f"{others:.0f} each, which are much closer than any other row. "
         "Each is counted as new evidence, so the bound may be far too low. If they come from "
         "oversampling or augmentation, pass only the originals. If they come from one person, "
         "object or recording, add a column or an array that names it, and pass that as --group."
     )
+    return Clumps(others + 1, float(np.median(jumps[sizes > 0])), warning)
 
 
 def _clumps(rows: Rows, near: Neighbours) -> tuple[NDArray[np.intp], NDArray[np.float64]]:

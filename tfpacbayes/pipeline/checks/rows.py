@@ -149,7 +149,7 @@ def _flattened(x: np.ndarray, source: Source) -> NDArray[np.float32]:
         x = x.reshape(len(x), *source.image_shape)
         for axis in (1, 2):
             step = math.ceil(x.shape[axis] / _THUMBNAIL_SIDE)
-            x = np.add.reduceat(x, np.arange(0, x.shape[axis], step), axis=axis)
+            x = np.add.reduceat(x / step, np.arange(0, x.shape[axis], step), axis=axis)
     flat = x.reshape(len(x), -1)
     return flat[:, :: _column_step(flat.shape[1])]
 

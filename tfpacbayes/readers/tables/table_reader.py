@@ -52,6 +52,11 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     warnings = [*skipped_rows_warnings(skipped), *table.warnings]
     warnings += [warning for found in formats for warning in found.warnings]
     warnings += [*label_warnings, *group_warnings(examples)]
+    if roles.group in roles.features:
+        warnings.append(
+            f"The model takes the group column, {quote(str(options.group))}, as an input. What it "
+            "has learned from that cannot help with a new group."
+        )
     if options.schema.columns is None:
         if table.saved_indexes():
             warnings.append(
