@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 from sklearn import datasets
 from sklearn.neighbors import NearestNeighbors
 
@@ -114,6 +115,7 @@ INDEPENDENT: dict[str, Case] = {
     "60 blobs, a class each": lambda r: _blobs(r, 60, 10),
     "clusters": _clusters,
     "sorted by class": lambda r: _clusters(r).sort_values("y"),
+    "sorted by a column": lambda r: gaussian(r, _rows(r), 3, 0.3).sort_values("f2"),
     "4 digits, with ids": lambda r: _discrete(r, 4, 10).assign(id=lambda frame: frame.index),
     "8 bits, with ids": lambda r: _discrete(r, 8, 2).assign(id=lambda frame: frame.index),
     "30 bits": lambda r: _discrete(r, 30, 2),
@@ -204,6 +206,12 @@ def _flipped_bits(random: Random) -> pd.DataFrame:
     return table(np.repeat(x, 5, axis=0) ^ (random.random((1500, 80)) < 0.02), y)
 
 
+def _sensor(random: Random) -> pd.DataFrame:
+    """Each reading is mostly the last one, and so is the noise in its label."""
+    series = signal.lfilter([1], [1, -0.97], random.normal(size=(3000, 9)), axis=0)
+    return table(series[:, :8], series[:, 0] + series[:, 8])
+
+
 def _drifting(
     random: Random, *, shift: float = 0, base: float = 0, turn: float = 0
 ) -> pd.DataFrame:
@@ -237,6 +245,11 @@ DEPENDENT: dict[str, tuple[str, Case]] = {
     "flipped bits": ("near-copies", _flipped_bits),
     "100 people, unnamed": ("near-copies", lambda r: _nameless(r, 100, 30, 20, 0.5)),
     "30 people, unnamed": ("near-copies", lambda r: _nameless(r, 30, 100, 20, 0.4)),
+    "40 people in turn, unnamed": (
+        "Consecutive",
+        lambda r: people(r, 40, 20, 6, 0.5).drop(columns="who"),
+    ),
+    "amount: a wandering sensor": ("near-copies", _sensor),
     "an input drifts": ("drifts", lambda r: _drifting(r, shift=1.5)),
     "the labels drift": ("drifts", lambda r: _drifting(r, base=1.0)),
     "their relation drifts": ("drifts", lambda r: _drifting(r, turn=1.5)),

@@ -25,7 +25,7 @@ def test_an_ignored_column_changes_the_checks_and_not_the_examples(tmp_path):
     assert said[-2:] == ["Running Checker", f"Warning: {warning}"]
     assert stages(PEOPLE) == (digest, [warning], [])
     other_digest, (other,), _ = stages(PEOPLE.assign(who=0))
-    assert (other_digest, "--group=who" in warning, "near-copies" in other) == (digest, True, True)
+    assert (other_digest, "--group=who" in warning, "--group=who" in other) == (digest, True, False)
 
 
 @pytest.mark.slow

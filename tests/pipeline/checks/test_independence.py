@@ -59,6 +59,7 @@ def test_independent_rows_raise_no_doubt(name, random):
         "jitter, 2 columns",
         "flipped bits",
         "100 people, unnamed",
+        "40 people in turn, unnamed",
         "an input drifts",
         "the labels drift",
         "their relation drifts",

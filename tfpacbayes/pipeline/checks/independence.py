@@ -16,6 +16,7 @@ from tfpacbayes.pipeline.checks import (
     interpolation,
     near_copies,
     neighbours,
+    stretches,
 )
 from tfpacbayes.pipeline.checks.rows import Rows, rows_of
 
@@ -64,9 +65,11 @@ def _about_near_copies(
     if near is None:
         return None
     interpolated = interpolation.find(near)
-    clumps = None if interpolated else near_copies.find(rows, near)
-    if clumps is None:
+    if interpolated:
         return interpolated
+    clumps = near_copies.find(rows, near)
+    if clumps is None:
+        return None if group else stretches.find(rows, near)
     if group is None:
         return clumps.warning
     # Noisy copies keep their categories, and so make any of those behave as a group.

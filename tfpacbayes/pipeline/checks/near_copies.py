@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.pipeline.checks import forest
-from tfpacbayes.pipeline.checks.neighbours import Neighbours
+from tfpacbayes.pipeline.checks.neighbours import Neighbours, disagreement
 from tfpacbayes.pipeline.checks.rows import Rows, numbered
 
 _BEYOND = 4  # So many rows outside a clump show what its neighbourhood is like.
@@ -37,16 +37,10 @@ def find(rows: Rows, near: Neighbours) -> Clumps | None:
     share = float((sizes > 0).mean())
     if share < _LEAST_SHARE:
         return None
-    targets = rows.targets()
-    own = targets[near.queries, None]
-
-    def disagreement(ranks: NDArray[np.intp]) -> np.ndarray:
-        others = targets[np.take_along_axis(near.indexes, ranks, axis=1)]
-        variance = max(float(targets.var(axis=0).sum()), 1e-9)
-        return np.square(others - own).sum(axis=2).mean(axis=1) / (2 * variance)
-
-    nearest = disagreement(np.zeros((len(sizes), 1), np.intp))
-    outside = np.where(sizes > 0, disagreement(sizes[:, None] + np.arange(_BEYOND)), nearest)
+    nearest = disagreement(rows, near, np.zeros((len(sizes), 1), np.intp))
+    outside = np.where(
+        sizes > 0, disagreement(rows, near, sizes[:, None] + np.arange(_BEYOND)), nearest
+    )
     inside = np.where(np.arange(near.indexes.shape[1]) < sizes[:, None], near.indexes, len(rows))
     clumps = numbered(np.minimum(inside.min(axis=1), near.queries))
     gap = forest.gap(nearest, outside, clumps)

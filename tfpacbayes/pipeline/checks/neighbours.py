@@ -69,6 +69,14 @@ def find(rows: Rows, kinds: ColumnKinds) -> Neighbours | None:
     return Neighbours(points, queries, indexes, distances, discrete)
 
 
+def disagreement(rows: Rows, near: Neighbours, ranks: NDArray[np.intp]) -> np.ndarray:
+    """How far each query's label is from those of its neighbours at `ranks`. Chance gives 1."""
+    targets = rows.targets()
+    others = targets[np.take_along_axis(near.indexes, ranks, axis=1)]
+    variance = max(float(targets.var(axis=0).sum()), 1e-9)
+    return np.square(others - targets[near.queries, None]).sum(axis=2).mean(axis=1) / (2 * variance)
+
+
 def _scaled(rows: Rows, columns: NDArray[np.bool_]) -> NDArray[np.float32]:
     if not rows.are_pixels:
         return _projected(standardised(rows.values[columns]))

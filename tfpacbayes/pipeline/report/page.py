@@ -50,11 +50,13 @@ def render(findings: Findings, blessing: Blessing, name: str, warnings: Sequence
     holdout = certificate.holdout_bound if certificate.kl_by_layer else None
     if certificate.vacuous:
         warnings = [certificate.vacuous_warning(), *warnings]
+    doubts = findings.doubts.record["warnings"] if findings.doubts else []
     return _TEMPLATES.get_template("report.html").render(
         name=name,
         claim=certificate.claim(),
         gate=blessing.record,
-        warnings=warnings,
+        doubts=doubts,
+        warnings=[text for text in warnings if text not in doubts],
         evidence=certificate.figures(),
         assumptions=certificate.assumptions,
         method_headings=comparison.HEADINGS,

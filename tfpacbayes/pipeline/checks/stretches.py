@@ -1,0 +1,35 @@
+"""Finds stretches of consecutive rows that belong together, as the frames of one recording do.
+
+Such groups may overlap too much to show as clumps. But a row's nearest neighbour then lies next to
+it in the file, and shares its label more than the nearest rows from elsewhere do.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfpacbayes.pipeline.checks import forest
+from tfpacbayes.pipeline.checks.neighbours import Neighbours, disagreement
+from tfpacbayes.pipeline.checks.rows import Rows
+
+_LEAST_SHARE = 0.5
+_LEAST_GAP = forest.Gap(ratio=1.6, share=0.08, z=4.0)
+
+
+def find(rows: Rows, near: Neighbours) -> str | None:
+    """A warning, if most rows are most like one that is close to them in the file."""
+    reach = near.indexes.shape[1] // 3
+    is_close = np.abs(near.indexes - near.queries[:, None]) <= reach
+    share = float(is_close[:, 0].mean())
+    if share < _LEAST_SHARE:
+        return None
+    nearest = disagreement(rows, near, np.zeros((len(is_close), 1), np.intp))
+    elsewhere = disagreement(rows, near, is_close.argmin(axis=1)[:, None])
+    if not forest.gap(nearest, elsewhere, near.queries // reach).reaches(_LEAST_GAP):
+        return None
+    return (
+        f"Consecutive rows are near-copies: {share:.0%} of the rows are most like one within "
+        f"{reach} rows of them, and tend to share its label. Each is counted as new evidence, so "
+        "the bound may be far too low. Add a column or an array that names each row's person, "
+        "recording or period, and pass that as --group."
+    )
