@@ -34,5 +34,5 @@ class Betting(Binomial):
         return Rate(count=size, mean=self.empirical_error, trials=size, histogram=self.histogram)
 
     def figures(self, delta: float) -> dict[str, str]:
-        theorem = "Betting, on held-out groups (after Waudby-Smith and Ramdas)"
+        theorem = "Betting, on held-out groups (Ming, Shen and Wang 2026)"
         return {**super().figures(delta), "Theorem": theorem}

@@ -2,7 +2,7 @@
 
 Staking a share b on each loss l multiplies a gambler's wealth by 1 - b + b (1 - l) / (1 - m). If m
 is the true mean, then not even the best b in hindsight reaches 1 / delta, except with probability
-delta; docs/mathematics.md has the proof. So the order of the losses plays no part.
+delta (Ming, Shen and Wang 2026). So the order of the losses plays no part.
 """
 
 from __future__ import annotations

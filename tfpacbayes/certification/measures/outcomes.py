@@ -77,7 +77,7 @@ class Outcomes:
         return mistakes(self.predictions, self.y, self.decision)
 
     def rate(self, part: Part) -> Rate:
-        """The part's mean loss, counted as docs/mathematics.md says for copies and for groups."""
+        """The part's mean loss, with each group weighing the same, and no credit for copies."""
         rows = slice(None) if part.rows is None else part.rows
         is_selected, passes = part.selected is not None, part.losses.shape[1]
         chosen = np.ones(part.losses.shape, bool) if part.selected is None else part.selected
