@@ -1,15 +1,15 @@
 """Checks the cache's idea of what each stage depends on against the code that it really calls."""
 
 import contextlib
-import sys
-import traceback
+import cProfile
+import inspect
 from pathlib import Path
 from unittest import mock
 
-import tfpacbayes
-from tfpacbayes.pipeline import runner, stage_code
+# Imported now, since what a module calls as it is imported is no part of a stage.
+from tfpacbayes.pipeline import components, runner, stage_code
 
-PACKAGE = f"{Path(tfpacbayes.__file__).parent}/"
+PACKAGE = f"{Path(components.__file__).parents[1]}/"
 # These only hand a stage its inputs and settings, which are in its key anyway.
 PLUMBING = {f"pipeline/{name}.py" for name in ("quiet", "runner", "shared_stages", "stages")}
 
@@ -19,28 +19,20 @@ def checking_the_code_of_stages():
     produce, called = runner._produce, set()
 
     def watched(folder, make, origin, resumes):
-        known = set()
-
-        def note(frame, *_):
-            path = frame.f_code.co_filename
-            if path not in known and not (path.startswith(PACKAGE) and is_importing(frame)):
-                known.add(path)
-
-        earlier = sys.gettrace()
-        sys.settrace(note)
-        try:
-            return produce(folder, make, origin, resumes)
-        finally:
-            sys.settrace(earlier)
-            ours = {path.removeprefix(PACKAGE) for path in known if path.startswith(PACKAGE)}
-            called.update((origin["stage"], path) for path in ours - PLUMBING)
+        with cProfile.Profile(subcalls=False, builtins=False) as profile:
+            files = produce(folder, make, origin, resumes)
+        for code in (entry.code for entry in profile.getstats()):
+            if is_our_function(code):
+                called.add((origin["stage"], code.co_filename.removeprefix(PACKAGE)))
+        return files
 
     with mock.patch.object(runner, "_produce", watched):
         yield
     assert ("Trainer", "training/loss.py") in called
-    missed = sorted(use for use in called if not stage_code.depends_on(*use))
+    missed = [use for use in called if use[1] not in PLUMBING and not stage_code.depends_on(*use)]
     assert not missed, f"pipeline/stage_code.py says that these stages do not use them: {missed}"
 
 
-def is_importing(frame):
-    return any(f.f_code.co_name == "_find_and_load" for f, _ in traceback.walk_stack(frame))
+def is_our_function(code):
+    is_function = inspect.iscode(code) and code.co_flags & inspect.CO_OPTIMIZED
+    return is_function and code.co_filename.startswith(PACKAGE)
