@@ -26,7 +26,7 @@ from tfpacbayes.training.seen.survey import Survey, survey
 from tfpacbayes.training.speed import xla
 from tfpacbayes.training.speed.fused_step import FusedStep
 from tfpacbayes.training.speed.steps_per_call import SeveralStepsPerCall
-from tfpacbayes.training.speed.updates import fuse_updates
+from tfpacbayes.training.speed.updates import build_optimizer, fuse_updates
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.targets import class_weights
 from tfpacbayes.training.targets.class_weights import ClassWeight
@@ -128,6 +128,7 @@ class BayesianModel(ChecksTokens):
         # A penalty needs the inputs themselves.
         stem = None if self._targets.loss.gradient_penalty else self._stem
         arguments = feeding.for_keras(arguments, stem, found.groups)
+        build_optimizer(self)
         if self._steps_per_call is None:
             return super().fit(**arguments)
         with self._steps_per_call.fitting(self, arguments.get("callbacks")) as callbacks:

@@ -78,7 +78,6 @@ class LearnedRecipe(Recipe):
         steps = epochs * math.ceil(count / batch_size)
         return {
             "optimizer": optimizers.Adam(optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)),
-            "steps_per_execution": 16,
             "epochs": epochs,
             "batch_size": batch_size,
         }

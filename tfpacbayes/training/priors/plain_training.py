@@ -26,6 +26,7 @@ from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.public_weights import is_public, public_copy
+from tfpacbayes.training.speed.updates import build_optimizer
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 from tfpacbayes.training.token_checks import check_tokens
@@ -75,6 +76,7 @@ class PlainTraining:
         rate = tf_keras.optimizers.schedules.CosineDecay(self.learning_rate, steps)
         weights = resolved(self.class_weight, source.classes, y, groups)
         learner.compile(tf_keras.optimizers.Adam(rate), loss=plain_loss(source, y, weights))
+        build_optimizer(learner)
         identity = self._identity(source, examples)
         batches = self._batches(x, y, groups)
         if checkpoints is None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import types
 
 import tensorflow as tf
-from tf_keras import optimizers
+from tf_keras import Model, optimizers
 
 
 def fuse_updates(optimizer: optimizers.Optimizer) -> None:
@@ -18,6 +18,13 @@ def fuse_updates(optimizer: optimizers.Optimizer) -> None:
         optimizer.update_step = types.MethodType(_sgd, optimizer)
     elif type(optimizer) is optimizers.Adam and not (optimizer.jit_compile or optimizer.amsgrad):
         optimizer.update_step = types.MethodType(_adam, optimizer)
+
+
+def build_optimizer(model: Model) -> None:
+    """Makes the optimiser's variables now, since a step that has to make them is traced twice."""
+    if isinstance(model.optimizer, optimizers.Optimizer) and model.trainable_variables:
+        with model.distribute_strategy.scope(), tf.name_scope(model.optimizer.name):
+            model.optimizer.build(model.trainable_variables)
 
 
 def _sgd(self: optimizers.SGD, gradient: tf.Tensor, variable: tf.Variable) -> None:
