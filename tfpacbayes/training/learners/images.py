@@ -265,7 +265,7 @@ def _search(
     guesses = []
     for index, settings in enumerate(_SEARCHED[:trials]):
         body, _ = train(short, settings, folder / f"trial-{index}", seed=seed)
-        found, labels = outputs(body, task.features[held]), task.labels[held]
+        found, labels = outputs(body, task.features[held]).astype(float), task.labels[held]
         if units:
             found, labels = units.restore(found), units.restore(labels)
         guesses.append(Guesses(found, labels, part(task.groups, held)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import sklearn
@@ -25,7 +25,7 @@ _DEEPEST = 10
 _PATIENCE, _PATIENCE_FOR_VALUES = 12, 25
 _ABSENT_SCORE = -10.0
 
-_Model = HistGradientBoostingClassifier | HistGradientBoostingRegressor
+_Model: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
 
 
 class _Booster(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesClassifier
 
@@ -84,7 +85,7 @@ class ClassProblem(Problem):
             return super().stopping_loss(scores)
         return float(np.sum((softmax(scores, axis=1) - self.targets(self.validated)) ** 2))
 
-    def error(self, scores: Floats) -> float:
+    def error(self, scores: NDArray[np.floating]) -> float:
         wrong = scores.argmax(axis=1) != self.labels[self.validated]
         return float(np.average(wrong, weights=self.weights_of(self.validated)))
 

@@ -22,6 +22,7 @@ _ROWS_FOR_SEARCH = 800
 _SCORE_SCALE = np.float32(6)  # Brings fitted one-hot labels to about the size of logits.
 _LARGEST_EXPONENT = 20  # Products of smaller similarities would be denormal, which is slow.
 _ROWS_FOR_THE_LIKELIHOOD = 320
+_SMALLEST_RIDGE = 0.002
 
 
 class _Grid(NamedTuple):
@@ -34,7 +35,7 @@ class _Grid(NamedTuple):
 _GRID_FOR_VALUES = _Grid(
     powers=(0.5, 0.75, 1.0),
     sharpnesses=(0.1, 0.2, 0.35, 0.5, 0.7, 1.2, 2.0, 3.5, 6.0),
-    ridges=(0.0, 0.01, 0.03, 0.08, 0.2, 1.0, 4.0),
+    ridges=(0.002, 0.01, 0.03, 0.08, 0.2, 1.0, 4.0),
 )
 
 
@@ -113,7 +114,7 @@ def _likeliest(problem: Problem, starts: list[Floats]) -> list[Floats]:
 
 def _counts(problem: Problem, rows: Indices) -> Floats:
     weights = problem.weights_of(rows)
-    return np.ones(len(rows)) if weights is None else np.maximum(weights, 1e-6, dtype=float)
+    return np.ones(len(rows), np.float32) if weights is None else weights.clip(min=1e-6)
 
 
 def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
@@ -176,9 +177,9 @@ def _solve(
     gram = _similarities(distances, settings)
     # Rounding can make a large float32 matrix indefinite, by an amount that grows with its size.
     ridge = settings.ridge + 1e-5 * len(train)
-    if weights is not None:
-        ridge = np.maximum(ridge / _counts(problem, train), 1e-5 * len(train))
-    gram[np.diag_indices(len(train))] += ridge
+    least = _SMALLEST_RIDGE + 1e-5 * len(train)
+    noise = ridge if weights is None else np.maximum(ridge / _counts(problem, train), least)
+    gram[np.diag_indices(len(train))] += noise
     factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
     return cho_solve(factor, targets - bias, check_finite=False), bias
 

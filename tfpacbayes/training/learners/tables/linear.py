@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from tfpacbayes.training.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.training.learners.tables.problem import Member, Problem
 
-_PENALTIES = (500, 100, 20, 4, 0.8, 0.15, 0.03)
+_PENALTIES: tuple[float, ...] = (500, 100, 20, 4, 0.8, 0.15, 0.03)
 _PENALTIES_FOR_GROUPS = (10_000, 2500)  # Many rows may say little about a new group.
 _MOST_WORK = 20_000_000  # Rows × classes × features, for one step.
 _FEWEST_ROWS = 2000

@@ -28,9 +28,8 @@ _MOST_RAMPS = 384
 _NARROWEST_RAMP = 0.01
 _ROWS_FOR_QUANTILES = 10_000
 _LABEL_SMOOTHING = 0.02
-_HUBER = 0.7
+_HUBER = 0.7  # In standardised units.
 _CHECKPOINTS = (0.04, 0.07, 0.12, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
-_FOR_VALUES = {"dropout": 0.0}
 _PATIENCE = 3
 _EPOCHS = 60
 _MOST_WORK = 1.2e11  # Steps × weights × rows in a batch, for one network: about 15 seconds.
@@ -126,7 +125,8 @@ def _default_settings(problem: Problem, inputs: int) -> Settings:
     affordable = min(_MOST_WORK, _WORK_FOR_A_ROW * rows) / step_work
     steps = max(200, min(affordable, max(600, _EPOCHS * rows / batch_size)))
     settings = Settings(units, batch_size, int(steps * (0.35 if problem.rough else 1)))
-    return settings._replace(**_FOR_VALUES) if problem.regression else settings
+    # Dropout's noise would swamp the fine differences between values.
+    return settings._replace(dropout=0.0) if problem.regression else settings
 
 
 def _batches(rows: Indices, size: int, rng: np.random.Generator) -> Iterator[Indices]:

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from tfpacbayes.data.sample import Labels
@@ -94,7 +95,7 @@ class Problem(abc.ABC):
         return self.loss(scores, self.validated)
 
     @abc.abstractmethod
-    def error(self, scores: Floats) -> float:
+    def error(self, scores: NDArray[np.floating]) -> float:
         """The share of the validated rows that these scores get wrong."""
 
     @abc.abstractmethod

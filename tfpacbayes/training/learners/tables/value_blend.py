@@ -52,7 +52,7 @@ def fit_value_blend(
             losses, slopes = loss((design @ point - labels) / size)
             away = point - anchor
             return (
-                counts @ losses + pull @ away**2 / 2,
+                float(counts @ losses + pull @ away**2 / 2),
                 counts * slopes @ design / size + pull * away,
             )
 

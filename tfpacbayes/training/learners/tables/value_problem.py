@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
 from tfpacbayes.training.learners.aim import Aim
@@ -54,8 +55,10 @@ class ValueProblem(Problem):
         if self._tolerance is None:
             reach = tolerance_for(misses, aim.miss_share, self.weights)
         else:  # A tolerance far from what can be met would leave no row to learn from, or no check.
-            reach = np.clip(self._tolerance, *(tolerance_for(misses, s) for s in (0.4, 0.02)))
-        self.reach = max(float(reach), _SMALLEST_REACH)
+            reach = min(
+                max(self._tolerance, tolerance_for(misses, 0.4)), tolerance_for(misses, 0.02)
+            )
+        self.reach = max(reach, _SMALLEST_REACH)
         trust = 1 / (1 + (misses / (_HALF_WEIGHT * self.reach)) ** 2)
         self.weights = (trust if self.weights is None else trust * self.weights).astype(np.float32)
 
@@ -66,7 +69,7 @@ class ValueProblem(Problem):
         losses = np.log1p(((scores[:, 0] - self.labels[rows]) / self.reach) ** 2, dtype=float)
         return float(np.average(losses, weights=part(self.validation_weights, rows)))
 
-    def error(self, scores: Floats) -> float:
+    def error(self, scores: NDArray[np.floating]) -> float:
         """Without a tolerance, a miss by more than `reach` is an error."""
         tolerance = self.reach if self._tolerance is None else self._tolerance
         wrong = np.abs(scores[:, 0] - self.labels[self.validated]) > tolerance
