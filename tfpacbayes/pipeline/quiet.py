@@ -34,10 +34,13 @@ def import_tensorflow() -> None:
     # TensorFlow 2.21 writes to the descriptor before it reads that variable.
     sys.stderr.flush()
     terminal = os.dup(2)
+    gc.disable()  # What an import makes is there to stay.
     try:
         with open(os.devnull, "wb") as discarded:
             os.dup2(discarded.fileno(), 2)
             import tensorflow  # noqa: F401
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(terminal, 2)
         os.close(terminal)

@@ -47,7 +47,9 @@ def _complexity(kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
 def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
     """Solves kl(q || p) = c for u = -log(1 - p), and differentiates the equation implicitly."""
     q_value, c_value = tf.stop_gradient(q), tf.stop_gradient(c)
-    u, by_q, by_c = _solve_in_one_kernel(q_value, c_value)
+    # The logs of an epoch are computed eagerly, and would not repay half a second of compiling.
+    solve = _solve if tf.executing_eagerly() else _solve_in_one_kernel
+    u, by_q, by_c = solve(q_value, c_value)
     return u + by_q * (q - q_value) + by_c * (c - c_value)
 
 
