@@ -11,6 +11,7 @@ from helpers import blobs, certify, dataset, mlp
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.serving import export as export_module
 from tfpacbayes.serving import manifest, signatures
+from tfpacbayes.serving.input_record import InputRecord
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +87,7 @@ def test_an_edited_description(exported, change, message):
 def test_the_kl_is_recomputed_even_when_all_digests_agree(certified, exported):
     model, certificate = certified
     (exported / manifest.CERTIFICATE).write_text(dataclasses.replace(certificate, kl=0.0).to_json())
-    manifest.write_manifest(exported, audit(model))
+    manifest.write_manifest(exported, audit(model), InputRecord())
     with refused("its KL is"):
         pb.verify(exported)
 
@@ -96,7 +97,7 @@ def test_variables_from_another_training_run(certified, exported, tmp_path):
     other.get_layer("output").bias_mean.assign_add([0.1, 0, 0])
     pb.export(other, certify(other, X, Y), tmp_path / "other")
     shutil.copytree(tmp_path / "other" / "variables", exported / "variables", dirs_exist_ok=True)
-    manifest.write_manifest(exported, audit(certified[0]))
+    manifest.write_manifest(exported, audit(certified[0]), InputRecord())
     with refused("posterior differs"):
         pb.verify(exported)
 

@@ -108,7 +108,10 @@ class Network:
                 spec, settings={**spec.settings, "prior": _family(spec.settings["prior"])}
             )
             if allow_list.is_bayesian(spec.kind)
-            else spec
+            # The training side fixes the spellings, and a search of release 0.1.0 has none.
+            else dataclasses.replace(
+                spec, settings={k: v for k, v in spec.settings.items() if k != "spellings"}
+            )
             for spec in self.blueprint.layers
         )
         blueprint = dataclasses.replace(self.blueprint, layers=layers)

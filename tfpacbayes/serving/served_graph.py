@@ -5,7 +5,6 @@ It compares behaviour, because the operations in a graph differ between TensorFl
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -22,9 +21,15 @@ from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.images.probes import probe_files
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import Tensors
-from tfpacbayes.serving.signatures import ALWAYS, IMAGE_FILES, Signature, build_module
+from tfpacbayes.serving.signatures import (
+    ALWAYS,
+    IMAGE_FILES,
+    Call,
+    predicting_functions,
+    traced_graph,
+)
 
-_Call: TypeAlias = tuple[Signature, Tensors]
+_Probe: TypeAlias = tuple[Call, Tensors]
 _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
 _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal the mean network.
 _REPEATS = 1024
@@ -32,12 +37,11 @@ _FALSE_ALARM = 1e-9
 
 
 def graph_mismatches(
-    served: Mapping[str, Signature], claim: Claim[Any], record: InputRecord, examples: Inputs | None
+    served: Mapping[str, Call], claim: Claim[Any], record: InputRecord, examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
     network, certificate = claim.network, claim.certificate
-    # Files are checked against the reader, which is what certification used.
-    _module, expected = build_module(claim, dataclasses.replace(record, image_shape=None))
+    expected = predicting_functions(traced_graph(claim), claim, record)
     missing = sorted({*ALWAYS, *([IMAGE_FILES] if record.image_shape else [])} - set(served))
     if missing:
         yield f"it lacks the signatures {', '.join(missing)}"
@@ -75,8 +79,9 @@ def graph_mismatches(
 
 
 def _file_mismatches(
-    served: Signature, expected: Signature, claim: Claim[Any], record: InputRecord
+    served: Call, expected: Call, claim: Claim[Any], record: InputRecord
 ) -> Iterator[str]:
+    """Compares the graph's decoding with the reader's, which is what certification used."""
     if record.image_shape is None:
         yield f"it has the signature {IMAGE_FILES!r}, but records no size of image"
         return
@@ -91,12 +96,12 @@ def _file_mismatches(
 
 
 def _noise_mismatches(
-    name: str, served: _Call, expected: _Call, claim: Claim[Any]
+    name: str, served: _Probe, expected: _Probe, claim: Claim[Any]
 ) -> Iterator[str]:
     """A signature that draws its own seed can only be compared by its distribution."""
     row, column = _most_variable(*expected)
 
-    def repeated(signature: Signature, x: Tensors) -> Tensors:
+    def repeated(signature: Call, x: Tensors) -> Tensors:
         return signature(**{key: tf.gather(values, [row] * _REPEATS) for key, values in x.items()})
 
     outputs = [repeated(*call) for call in (expected, served, served)]
@@ -112,7 +117,7 @@ def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
     return tf.concat([["a", " NA "], values[2:]], 0) if values.dtype == tf.string else values
 
 
-def _most_variable(signature: Signature, x: Tensors) -> tuple[int, int]:
+def _most_variable(signature: Call, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
     drawn = np.nan_to_num([_numbers(signature(**x)) for _ in range(_TRIAL_DRAWS)])
     deviations = np.abs(drawn - np.median(drawn, axis=0))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.heads import Outputs
 from tfpacbayes.readers.images.decoding import Shape
@@ -17,12 +18,14 @@ from tfpacbayes.serving.images import decoding
 from tfpacbayes.serving.input_record import InputRecord
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
+Call: TypeAlias = Callable[..., interface.Tensors]
 # Every export has these. Later ones also have a form of the last two for TensorFlow Serving.
 ALWAYS = ("serving_default", "mean", "seeded", "certificate")
 IMAGE_FILES = "image_files"
 _FILES = tf.TensorSpec([None], tf.string, "files")
 _SEED = tf.TensorSpec([2], tf.int32, "seed")
 _SEED_FOR_EACH_ROW = tf.TensorSpec([None, 2], tf.int32, "seed")
+_SEEDS = {"seeded": _SEED, "seeded_rows": _SEED_FOR_EACH_ROW}
 _REQUEST = tf.TensorSpec([None], tf.int32, "request")
 # Never under XLA, which gives other numbers for the same seed.
 _function = functools.partial(tf.function, autograph=False, jit_compile=False)
@@ -30,19 +33,10 @@ _function = functools.partial(tf.function, autograph=False, jit_compile=False)
 
 def build_module(claim: Claim[Any], record: InputRecord) -> tuple[tf.Module, dict[str, Signature]]:
     """Returns the module to save, and its signatures by name."""
-    graph, schema = claim.predictor().graph(), claim.network.schema
-    deterministic = claim.certificate.deterministic
+    graph, schema = traced_graph(claim), claim.network.schema
     module = tf.Module()
     for name, variables in graph.variables.items():
         setattr(module, name, variables)
-    # As a function, it is traced and stored once, however many signatures call it.
-    predict = _function(graph.predict)
-
-    def serving_default(x: tf.Tensor) -> Outputs:
-        return dict(predict(x, tf.zeros([2], tf.int32) if deterministic else _fresh_seed()))
-
-    def seeded_rows(x: tf.Tensor, seeds: tf.Tensor) -> Outputs:
-        return serving_default(x) if deterministic else _row_by_row(predict, x, seeds)
 
     def certificate() -> Outputs:
         return {"certificate": tf.constant(claim.certificate.to_json())}
@@ -50,51 +44,79 @@ def build_module(claim: Claim[Any], record: InputRecord) -> tuple[tf.Module, dic
     def certificate_rows(request: tf.Tensor) -> Outputs:
         return {"certificate": tf.fill(tf.shape(request), certificate()["certificate"])}
 
-    signature = functools.partial(_signature, schema, record)
-    signatures = {
-        "serving_default": signature("serving_default", serving_default),
-        "mean": signature("mean", graph.mean),
-        "seeded": signature("seeded", predict, _SEED),
-        "seeded_rows": signature("seeded_rows", seeded_rows, _SEED_FOR_EACH_ROW),
-        "certificate": _function(certificate).get_concrete_function(),
-        "certificate_rows": _function(certificate_rows).get_concrete_function(_REQUEST),
-    }
+    specs, signatures = {spec.name: spec for spec in interface.input_specs(schema)}, {}
+    for name, function in predicting_functions(graph, claim, record).items():
+        seed = {"seed": _SEEDS[name]} if name in _SEEDS else {}
+        signatures[name] = _function(function).get_concrete_function(**specs, **seed)
+    signatures["certificate"] = _function(certificate).get_concrete_function()
+    signatures["certificate_rows"] = _function(certificate_rows).get_concrete_function(_REQUEST)
     if record.image_shape:
-        signatures[IMAGE_FILES] = _files_signature(schema, record.image_shape, serving_default)
+        default = functools.partial(_with_own_seed, graph, claim)
+        signatures[IMAGE_FILES] = _files_signature(schema, record.image_shape, default)
     return module, signatures
 
 
-def _signature(
-    schema: Schema,
-    record: InputRecord,
-    name: str,
-    predict: Callable[..., Outputs],
-    *others: tf.TensorSpec,
-) -> Signature:
+def traced_graph(claim: Claim[Any]) -> Graph:
+    """The certified predictor, traced and stored once however many signatures call it."""
+    graph, schema = claim.predictor().graph(), claim.network.schema
+    rows = tf.TensorSpec([None, *(schema.input_shape or ())])
+    taken = interface.input_specs(schema) if schema.text else rows
+    return graph._replace(
+        predict=_function(graph.predict, input_signature=[taken, _SEED]),
+        mean=_function(graph.mean, input_signature=[taken]),
+    )
+
+
+def predicting_functions(graph: Graph, claim: Claim[Any], record: InputRecord) -> dict[str, Call]:
+    """What the signatures compute. Tracing one takes long for a wide table, and calling it not."""
+    default = functools.partial(_with_own_seed, graph, claim)
+
+    def seeded_rows(x: tf.Tensor, seeds: tf.Tensor) -> Outputs:
+        deterministic = claim.certificate.deterministic
+        return default(x) if deterministic else _row_by_row(graph.predict, x, seeds)
+
+    on_rows: dict[str, Callable[..., Outputs]] = {
+        "serving_default": default,
+        "mean": graph.mean,
+        "seeded": graph.predict,
+        "seeded_rows": seeded_rows,
+    }
+    schema = claim.network.schema
+    return {name: _for_callers(name, predict, schema, record) for name, predict in on_rows.items()}
+
+
+def _with_own_seed(graph: Graph, claim: Claim[Any], x: tf.Tensor) -> Outputs:
+    seed = tf.zeros([2], tf.int32) if claim.certificate.deterministic else _fresh_seed()
+    return graph.predict(x, seed)
+
+
+def _for_callers(
+    name: str, predict: Callable[..., Outputs], schema: Schema, record: InputRecord
+) -> Call:
     """Gives `predict` the inputs and the outputs that callers know."""
-    specs = interface.input_specs(schema)
+    names = interface.argument_names(schema)
 
     def signature(**arguments: tf.Tensor) -> interface.Tensors:
-        rows = interface.as_rows([arguments[spec.name] for spec in specs], schema)
-        seeds = [_checked_seed(arguments[spec.name], spec, rows) for spec in others]
+        rows = interface.as_rows([arguments[argument] for argument in names], schema)
+        seeds = [_checked_seed(arguments["seed"], _SEEDS[name], rows)] if name in _SEEDS else []
         outputs = dict(interface.named_outputs(predict(rows, *seeds), schema))
         if record.categories:
             outputs[interface.UNKNOWN] = record.categories.unknown(rows, schema)
         return outputs
 
     signature.__name__ = name
-    arguments = {spec.name: spec for spec in (*specs, *others)}
-    return _function(signature).get_concrete_function(**arguments)
+    return signature
 
 
 def _checked_seed(
     seed: tf.Tensor, spec: tf.TensorSpec, rows: tf.Tensor | list[tf.Tensor]
 ) -> tf.Tensor:
     seed = tf.ensure_shape(seed, spec.shape, name="shape_of_seed")
+    # A fixed network never reads its seed, so the check above would be pruned without this one.
+    is_right = tf.reduce_all(seed >= tf.int32.min)
     if spec is _SEED_FOR_EACH_ROW:
-        seed = tf.reshape(seed, [_count(rows), 2], name="one_seed_for_each_row")
-    # A fixed network never reads its seed, so the checks would be pruned without this.
-    tf.Assert(tf.reduce_all(seed >= tf.int32.min), [seed])
+        is_right &= _count(seed) == _count(rows)
+    tf.Assert(is_right, ["Expected one seed for each row."])
     return seed
 
 
@@ -121,7 +143,7 @@ def _row_by_row(
     def one(row: tf.Tensor) -> Outputs:
         return {name: values[0] for name, values in predict(x[row : row + 1], seeds[row]).items()}
 
-    outputs = predict.get_concrete_function(x, tf.TensorSpec([2], tf.int32)).structured_outputs
+    outputs = predict.get_concrete_function().structured_outputs
     types = {name: values.dtype for name, values in outputs.items()}
     return dict(tf.map_fn(one, tf.range(tf.shape(x)[0]), fn_output_signature=types))
 

@@ -25,13 +25,13 @@ from tfpacbayes.readers.options import Options
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
-from tfpacbayes.serving.interface import input_specs
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
 from tfpacbayes.serving.predicting import given_rows
 from tfpacbayes.serving.predicting.comparison import compare
 from tfpacbayes.serving.predicting.novelty import Novelty
 from tfpacbayes.serving.predicting.predictions import Predictions
+from tfpacbayes.serving.signatures import traced_graph
 
 GivenRows: TypeAlias = "GivenInputs | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Source"
 _Path: TypeAlias = "str | os.PathLike[str]"
@@ -180,18 +180,14 @@ def _batches(x: np.ndarray, claim: Claim[Any], record: InputRecord) -> Iterator[
 def _answerer(claim: Claim[Any], seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
     """The predictor that the export's signatures are built from."""
     schema, seeds = claim.network.schema, np.random.default_rng(seed)
-    rows = tf.TensorSpec([None, *(schema.input_shape or ())])
-    specs = input_specs(schema) if schema.text else rows
-    graph = claim.predictor().graph()
-    signature = [specs, tf.TensorSpec([2], tf.int32)]
-    function = tf.function(graph.predict, signature, autograph=False, jit_compile=False)
+    graph = traced_graph(claim)
 
     def answer(x: Inputs) -> dict[str, np.ndarray]:
         given = list(map(tf.constant, parts_of(x, schema))) if schema.text else tf.constant(x)
         noise = tf.constant(seeds.integers(-(2**31), 2**31, 2, np.int32))
         try:
             with refusing_unknown_tokens():
-                outputs = function(given, noise)
+                outputs = graph.predict(given, noise)
         except tf.errors.InvalidArgumentError as error:
             raise DataError(
                 f"The model fails on these inputs: {error.message.strip()[-300:]}\nPass them as "
