@@ -12,6 +12,7 @@ from tf_keras import layers
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, mlp
 from tfpacbayes.certification import certify_draw
+from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.predictors import randomised
 from tfpacbayes.certification.sampling import traced
 
@@ -19,14 +20,14 @@ pytestmark = pytest.mark.slow
 
 
 def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
-    calls, sample = [], traced.TracedSampler.sample
+    calls, sample = [], traced._checked
 
-    def recorded(self, x, seed, times):
+    def recorded(graph, x, seed, times):
         calls.append((tuple(seed), len(x) * times))
-        return sample(self, x, seed, times)
+        return sample(graph, x, seed, times)
 
-    monkeypatch.setattr(traced.TracedSampler, "sample", recorded)
-    monkeypatch.setattr(randomised, "_DRAWS_PER_CALL", 1000)
+    monkeypatch.setattr(traced, "_checked", recorded)
+    monkeypatch.setattr(traced, "_FLOATS_AT_ONCE", 3000)
     model = pb.convert(mlp(), seed=0)
     first, again = (certify(model, *blobs(), seed=0) for _ in range(2))
     seeds, draws = zip(*calls[:4], strict=True)
@@ -34,6 +35,28 @@ def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
     assert sum(draws) == first.draws
     assert calls[4:] == calls[:4]
     assert again == first
+
+
+def behind_a_stem(*head):
+    """A fixed layer makes 1,000 floats of each input."""
+    stem = [tf_keras.Input((1,)), layers.Dense(1000, trainable=False)]
+    return pb.convert(tf_keras.Sequential([*stem, *head]), public_weights=True, seed=0)
+
+
+def test_draws_behind_a_stem_share_it_and_rise_by_default_whatever_the_labels(monkeypatch):
+    calls, checked = [], traced._checked
+    monkeypatch.setattr(traced, "_checked", lambda *a: calls.append(a[-1]) or checked(*a))
+    x, model = np.linspace(-1, 1, 4000)[:, None], behind_a_stem(layers.Dense(2))
+    right, wrong = (pb.certify(model, x, y) for y in (x[:, 0] > 0, x[:, 0] <= 0))
+    passes = 1000 // (8 * 2)
+    assert right.draws == wrong.draws == passes * len(x)
+    assert calls == [passes, passes]
+    assert pb.certify(model, x, x[:, 0] > 0, draws=8000).draws == 8000
+
+
+def test_draws_do_not_rise_where_each_repeats_real_work():
+    network = audit(behind_a_stem(layers.Dense(2), layers.Dense(100), layers.Dense(2)))
+    assert randomised.Randomised(network).default_draws(10**5) == 150_000
 
 
 def signed(mean, weight):

@@ -14,7 +14,7 @@ from tfpacbayes.certification.case import Case, refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Findings
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
-from tfpacbayes.certification.predictors.randomised import Randomised
+from tfpacbayes.certification.predictors.randomised import DEFAULT_DRAWS, Randomised
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
@@ -30,7 +30,7 @@ def certify(
     groups: GivenGroups = None,
     measures: Measure | Iterable[Measure] = (),
     delta: float = 0.05,
-    draws: int = 150_000,
+    draws: int = DEFAULT_DRAWS,
     votes: int = 1,
     candidates: int = 1,
     prior_fixed: bool = False,
@@ -57,7 +57,8 @@ def certify(
             only the groups are independent. Each bound is then a mean over new groups.
         measures: What else to certify, such as `[Recall("fraud")]`. They share `delta`.
         delta: The probability that the bound fails.
-        draws: The least number of weight draws. It is rounded up to whole passes.
+        draws: The least number of weight draws. It is rounded up to whole passes. The default
+            rises, to at most 3 million, where fixed first layers make more draws nearly free.
         votes: Certifies, and has an export serve, the vote of this odd number of draws. A vote
             usually errs less, but its bound is larger: 1.13 times for 3 draws, and always below 2.
         candidates: If the data helped to choose the architecture, the kind of prior, its seed or
@@ -96,6 +97,8 @@ def certify(
             "A vote's bound covers only errors on a class or a slice, without a threshold. For "
             "other measures, leave out votes=, or use certify_draw."
         )
+    if draws == DEFAULT_DRAWS:
+        draws = Randomised(case.deciding(case.assessment.decision)).default_draws(case.census.rows)
     findings = measure_draws(case, draws, seed, votes=votes, progress=progress)
     return case.with_comparisons(case.certificate(findings))
 

@@ -18,10 +18,11 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.training import feeding, fit_arguments, keras_3, streams
-from tfpacbayes.training.dropout_noise import seed_noise_layers
 from tfpacbayes.training.fit_arguments import Arguments
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
+from tfpacbayes.training.on_a_gpu.dropout_noise import seed_noise_layers
+from tfpacbayes.training.on_a_gpu.token_checks import ChecksTokens, check_tokens
 from tfpacbayes.training.seen.survey import Survey, survey
 from tfpacbayes.training.speed import xla
 from tfpacbayes.training.speed.fused_step import FusedStep
@@ -33,7 +34,6 @@ from tfpacbayes.training.targets.class_weights import ClassWeight
 from tfpacbayes.training.targets.classes import Classes
 from tfpacbayes.training.targets.groups import taken_from
 from tfpacbayes.training.targets.values import Values
-from tfpacbayes.training.token_checks import ChecksTokens, check_tokens
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")

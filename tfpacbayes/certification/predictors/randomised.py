@@ -8,15 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfpacbayes.certification.measuring import Labeller, Predictions
+from tfpacbayes.certification.measuring import Labeller
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.certification.sampling.traced import traced_sampler
-from tfpacbayes.data.sample import Inputs
 from tfpacbayes.seeds import derive_seed
 
-_DRAWS_PER_CALL = 2**15
+DEFAULT_DRAWS, _MOST_CHEAP_DRAWS = 150_000, 3_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,14 +29,12 @@ class Randomised:
         # This noise is unrelated to that of training.
         seeds = np.random.default_rng([derive_seed(seed, "certification", half) for half in (0, 1)])
         with traced_sampler(self.network) as sampler:
+            yield lambda x: sampler.sample(x, passes, seeds)
 
-            def labels(x: Inputs) -> Iterator[Predictions]:
-                at_once = max(1, min(sampler.max_times, _DRAWS_PER_CALL // len(x)))
-                for done in range(0, passes, at_once):
-                    key = seeds.integers(-(2**31), 2**31, 2, np.int32)
-                    yield sampler.sample(x, key, min(at_once, passes - done))
-
-            yield labels
+    def default_draws(self, rows: int) -> int:
+        """More behind a costly stem. It reads no outcome, so their number is fixed beforehand."""
+        with traced_sampler(self.network) as sampler:
+            return max(DEFAULT_DRAWS, min(sampler.cheap_times * rows, _MOST_CHEAP_DRAWS))
 
     def graph(self) -> Graph:
         sampler, named = Sampler(self.network), self.network.readout.named

@@ -35,7 +35,8 @@ class Dense:
 
     def scales(self) -> Tensors:
         names = ("kernel",) if self._bias is None else ("kernel", "bias")
-        return {name: tf.exp(self.variables[f"{name}_log_stddev"]) for name in names}
+        scales = {name: tf.exp(self.variables[f"{name}_log_stddev"]) for name in names}
+        return {**scales, "variance": tf.square(scales["kernel"])}
 
     def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
         def draw(inputs: Rows) -> Rows:
@@ -65,7 +66,7 @@ class Dense:
     def _draw_outputs(self, inputs: Rows, scales: Tensors, seed: tf.Tensor) -> tf.Tensor:
         """Draws each row's outputs from the Gaussian that its own weights would give."""
         mean = tf.matmul(inputs.values, self._kernel)
-        variance = tf.matmul(tf.square(inputs.values), tf.square(scales["kernel"]))
+        variance = tf.matmul(tf.square(inputs.values), scales["variance"])
         if self._bias is not None:
             mean = tf.nn.bias_add(mean, self._bias)
             variance = tf.nn.bias_add(variance, tf.square(scales["bias"]))
@@ -97,12 +98,15 @@ class Convolution(Dense):
 
     def _patches(self, inputs: tf.Tensor) -> tf.Tensor:
         inputs, padding = self._padded(inputs)
-        windows = [self._settings[name] for name in ("kernel_size", "strides", "dilation_rate")]
-        if inputs.shape.rank == 3:  # A sequence is an image of one row.
-            sizes = [[1, 1, *window, 1] for window in windows]
-            return tf.image.extract_patches(inputs[:, None], *sizes, padding=padding)[:, 0]
-        sizes = [[1, *window, 1] for window in windows]
-        return tf.image.extract_patches(inputs, *sizes, padding=padding)
+        size, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
+        # Gathering by the patches of the positions' numbers is quicker. 0 stands for the padding.
+        numbers = tf.reshape(tf.range(1.0, math.prod(size) + 1), [1, -1, size[-1], 1])
+        names = ("kernel_size", "strides", "dilation_rate")
+        windows = [[1, 1, *self._settings[name], 1][-4:] for name in names]
+        places = tf.cast(tf.image.extract_patches(numbers, *windows, padding), tf.int32)
+        flat = tf.pad(tf.reshape(inputs, [-1, math.prod(size), channels]), [[0, 0], [1, 0], [0, 0]])
+        positions = places.shape[1:3][-len(size) :]  # A sequence is an image of one row.
+        return tf.reshape(tf.gather(flat, places, axis=1), [-1, *positions, self._fan_in])
 
     def _padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
         """The inputs, and the padding that TensorFlow's operations must still add."""

@@ -6,7 +6,7 @@ nothing with the training estimators, whose rows are not independent draws.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -20,6 +20,7 @@ from tfpacbayes.graph.blueprint import Weights
 # gives depends on these two, so `verify` needs them unchanged for stored exports.
 _FLOATS_PER_CHUNK = 2**22
 _MAX_CHUNK_SIZE = 2048
+_MAX_DRAWS_PER_CHUNK = 2**15
 
 
 class Sampler:
@@ -31,12 +32,17 @@ class Sampler:
         self._floats_per_row: dict[int, int] = {}
         self.x_spec = tf.TensorSpec([None, *blueprint.input_shape])
         survey = tf.function(lambda x: blueprint.run(x, self._survey), autograph=False)
-        self._units = survey.get_concrete_function(self.x_spec).structured_outputs.shape[1]
+        self.units = survey.get_concrete_function(self.x_spec).structured_outputs.shape[1]
         self.variables = [operation.variables for operation in self._operations]
         self._stem_length = blueprint.stem_length(lambda _: False)
-        self.chunk_size = self._rows_that_fit(range(len(blueprint.layers)))
-        after_stem = {node.layer for node in blueprint.nodes[self._stem_length :]}
-        self.max_times = self._rows_that_fit(after_stem)
+        later = [node.layer for node in blueprint.nodes[self._stem_length :]]
+        floats = sum(self._floats_per_row.values())
+        per_draw = sum(self._floats_per_row[index] for index in set(later))
+        self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
+        self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // per_draw))
+        # So many draws do an eighth of the stem's work. They share the next layer's products too.
+        weights = sum(value.size for i in later[1:] for value in network.weights[i].values())
+        self.cheap_times = (floats - per_draw) // (8 * per_draw + weights)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -66,7 +72,8 @@ class Sampler:
         With `times`, at most `max_times`, it is as if each row came that often in succession,
         but whatever precedes the noise is computed only once.
         """
-        size = self.chunk_size if times is None else tf.maximum(1, self.chunk_size // times)
+        size = self.chunk_size
+        size = size if times is None else tf.clip_by_value(self.max_times // times, 1, size)
         chunks = tf.maximum(1, (tf.shape(x)[0] + size - 1) // size)
         # Each chunk, layer and part has 64 bits of its own.
         seeds = tf.random.stateless_uniform(
@@ -84,7 +91,7 @@ class Sampler:
             return chunk + 1, outputs.write(chunk, rows.repeated())
 
         empty = tf.TensorArray(
-            tf.float32, chunks, infer_shape=False, element_shape=[None, self._units]
+            tf.float32, chunks, infer_shape=False, element_shape=[None, self.units]
         )
         _, outputs = tf.while_loop(
             lambda chunk, _: chunk < chunks, step, (0, empty), parallel_iterations=2
@@ -98,10 +105,6 @@ class Sampler:
         shapes = (tuple(tensor.shape[1:]) for tensor in (tf.nest.flatten(inputs)[0], outputs))
         self._floats_per_row.setdefault(index, operation.floats_per_row(*shapes))
         return outputs
-
-    def _rows_that_fit(self, layers: Iterable[int]) -> int:
-        floats = sum(self._floats_per_row[index] for index in layers)
-        return min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
 
 
 def _operation(network: Network, index: int) -> Operation:

@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfpacbayes.certification.measuring import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
@@ -26,7 +25,7 @@ from tfpacbayes.graph.tokens import refusing_unknown_tokens
 
 _Graph: TypeAlias = tf.types.experimental.ConcreteFunction
 ROWS_PER_FORWARD_PASS = 512
-_FLOATS_OF_FEATURES = 2**24
+_FLOATS_AT_ONCE = 2**24
 # At most one, as it holds a copy of a model's variables.
 _idle: dict[str, TracedSampler] = {}
 
@@ -37,18 +36,22 @@ class TracedSampler:
     def __init__(self, network: Network) -> None:
         self._sampler, self._readout = Sampler(network), network.readout
         self._x = self._sampler.x_spec
-        self.max_times = self._sampler.max_times
+        self.cheap_times = self._sampler.cheap_times
         self.assign = self._sampler.assign
 
-    def sample(self, x: Inputs, seed: NDArray[np.int32], times: int) -> Predictions:
-        """For each example, its labels under `times` draws of its own."""
-        return _checked(self._sample, x, seed, times).reshape(len(x), times)
+    def sample(self, x: Inputs, passes: int, seeds: np.random.Generator) -> Iterator[Predictions]:
+        """Each example's labels under draws of its own. Those made at once share the stem."""
+        fitting = _FLOATS_AT_ONCE // (len(x) * self._sampler.units)
+        at_once = max(1, min(self._sampler.max_times, fitting))
+        for done in range(0, passes, at_once):
+            seed = seeds.integers(-(2**31), 2**31, 2, np.int32)
+            yield _checked(self._sample, x, seed, min(at_once, passes - done)).reshape(len(x), -1)
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
         floats = self._stem.structured_outputs.shape[1:].num_elements()
         blocks = []
-        for block in split_rows(x, max(1, _FLOATS_OF_FEATURES // floats)):
+        for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats)):
             features = [_run(self._stem, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:

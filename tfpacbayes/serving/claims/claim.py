@@ -17,6 +17,7 @@ from tfpacbayes.certification.measures.outcomes import observe
 from tfpacbayes.certification.measuring import Labeller
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors.predictor import Predictor
+from tfpacbayes.certification.predictors.randomised import DEFAULT_DRAWS
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving.claims.remeasuring import check_rates
@@ -102,4 +103,6 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
         check_rates(certificate, outcomes)
 
     def _passes(self, census: Census) -> int:
-        return 1 if self.certificate.deterministic else census.passes_for(self.certificate.draws)
+        # The served graph computes its first layers for each draw, so none is free here.
+        draws = min(self.certificate.draws, DEFAULT_DRAWS)
+        return 1 if self.certificate.deterministic else census.passes_for(draws)

@@ -24,12 +24,12 @@ from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.on_a_gpu.token_checks import check_tokens
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.public_weights import is_public, public_copy
 from tfpacbayes.training.speed.updates import build_optimizer
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
-from tfpacbayes.training.token_checks import check_tokens
 
 # Of a larger split, evenly spaced rows are enough for means and vocabularies.
 _VALUES_FOR_STATISTICS = 2**26

@@ -1,0 +1,1 @@
+"""What training must do itself, because a GPU or XLA does not."""
