@@ -40,11 +40,16 @@ def run(rounds: int) -> None:
         "784-600-600-600-10": (networks.mlp(networks.WIDE), _EXAMPLES, "at most 12"),
         "the MNIST record": (networks.record(), _EXAMPLES, "at most 40"),
         # The ratio does not depend on the size, and this one is slow.
-        "a learned CNN": (networks.cnn(), _EXAMPLES // 10, "at most 40"),
+        "a learned CNN": (networks.cnn(), _EXAMPLES // 10, "at most 6"),
     }
-    for name, (net, count, target) in cases.items():
-        x, y = networks.examples(count)
-        print(f"Certifying {name}: {count:,} examples, {3 * count:,} draws")
-        ours = first_certificate(pb.convert(net, seed=0), x, y, draws=3 * count)
-        seconds = race({"certify": ours, "forward pass": forward_pass(net, x)}, rounds)
-        report(seconds, "certify", "forward pass", target)
+    for name, case in cases.items():
+        compare(name, *case, rounds)
+
+
+def compare(name: str, net: keras.Model, count: int, target: str, rounds: int) -> None:
+    """Prints the ratio for one network, with three passes of draws."""
+    x, y = networks.examples(count)
+    print(f"Certifying {name}: {count:,} examples, {3 * count:,} draws")
+    ours = first_certificate(pb.convert(net, seed=0), x, y, draws=3 * count)
+    seconds = race({"certify": ours, "forward pass": forward_pass(net, x)}, rounds)
+    report(seconds, "certify", "forward pass", target)

@@ -9,15 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Side = Callable[[], float]
+# `--cpu_seconds` replaces it, for a machine that is busy with other work.
+clock: Callable[[], float] = time.perf_counter
 
 
 def timed(work: Callable[[], Any]) -> Side:
     """A side that returns the seconds of one call."""
 
     def side() -> float:
-        started = time.perf_counter()
+        started = clock()
         work()
-        return time.perf_counter() - started
+        return clock() - started
 
     return side
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import time
 from typing import Any
 
 import keras
@@ -13,7 +12,7 @@ import tensorflow_probability as tfp
 import tf_keras
 
 import tfpacbayes as pb
-from benchmarks import networks
+from benchmarks import networks, timing
 from benchmarks.timing import Side, race, report
 
 STOCK = {
@@ -33,7 +32,7 @@ def step(model: Any, batch_size: int, loss: Any = None, count: int = _EXAMPLES) 
     clock: list[float] = []
 
     def read_clock(epoch: int, logs: Any) -> None:
-        clock.append(time.perf_counter())
+        clock.append(timing.clock())
 
     timer = family.callbacks.LambdaCallback(on_epoch_begin=read_clock, on_epoch_end=read_clock)
 
@@ -59,7 +58,7 @@ def run(rounds: int) -> None:
         sides[f"stock {name}"] = step(networks.stock_mlp(networks.WIDE, stock), 250)
     seconds = race(sides, rounds)
     for name in STOCK:
-        report(seconds, name, "plain Keras", "at most 2" if name == "local" else "")
+        report(seconds, name, "plain Keras", "at most 1.5" if name == "local" else "")
     for name in STOCK:
         report(seconds, f"stock {name}", name, "at least 1.5")
 

@@ -1,0 +1,1 @@
+"""Runs our kernels on an accelerator that has JAX and no TensorFlow: `lower`, and then `run`."""
