@@ -40,9 +40,9 @@ class PacBayesLoss(tf_keras.losses.Loss):
     Args:
         tolerance: For a regression, the largest miss that is no error, in the label's units. The
             logs also hold `absolute_error`.
-        miss_share: For a regression without a tolerance: trains for the smallest one that only
-            this share of the predictions exceed, 0.1 by default. Each batch finds its own, which
-            is logged as `tolerance`, and a quarter of its logarithm is added to the loss.
+        miss_share: For a regression without a tolerance: trains for the smallest one whose
+            bound is this share, 0.1 by default. Each batch finds its own, which is logged as
+            `tolerance`, and a quarter of its logarithm is added to the loss.
         objective: "kl" is the bound that certificates use, differentiated implicitly and
             reported as -log(1 - bound). "quadratic" is its quadratic relaxation. "mcallester"
             is MacAulay's eq. 2. "alquier" is risk + (KL + log(1 / delta)) / lam: Alquier's bound

@@ -180,7 +180,7 @@ class BayesianModel(ChecksTokens):
             labels = targets.for_keras(y, y_pred)
             loss = self.compiled_loss(labels, y_pred, sample_weight) * replicas
             loss += kl / tf.cast(monitor.sample_size, tf.float32)
-        monitor.update(loss, targets.observed(y, y_pred), kl)
+        monitor.update(loss, targets.observed(y, y_pred, kl, monitor.sample_size), kl)
         return loss / replicas
 
     def compute_metrics(

@@ -40,6 +40,13 @@ def maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Ten
     return -tf.math.expm1(-stretched_maurer(risk, kl, n, delta))
 
 
+def largest_risk(bound: float, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
+    """The risk at which Maurer's bound is `bound`, to a hundredth of that; or 0 if none is."""
+    risks = tf.constant([bound * step / 100 for step in range(1, 100)], tf.float64)
+    gaps = risks * tf.math.log(risks / bound) + (1 - risks) * tf.math.log((1 - risks) / (1 - bound))
+    return tf.reduce_max(risks * tf.cast(gaps >= _complexity(kl, n, delta), tf.float64))
+
+
 def _complexity(kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
     return (kl + tf.math.log(2 * tf.sqrt(n) / delta)) / n
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from scipy import stats
 from tf_keras import layers
 
 import tfpacbayes as pb
@@ -31,15 +32,19 @@ def test_the_stand_in_is_bounded_and_keeps_a_gradient_on_far_misses():
 
 
 def test_the_logs_describe_the_misses():
-    labels, outputs = np.arange(1.0, 21), np.zeros((20, 1))
+    labels, outputs = np.arange(1.0, 1001), np.zeros((1000, 1))
 
     def logs(**options):
-        found = Values(pb.PacBayesLoss(**options)).observed(labels, outputs)
-        return {name: pytest.approx(np.mean(values)) for name, values in found.items()}
+        n = tf.constant(5000, tf.float64)
+        found = Values(pb.PacBayesLoss(**options)).observed(labels, outputs, 30.0, n)
+        return {name: float(np.mean(values)) for name, values in found.items()}
 
-    assert logs(tolerance=15) == {"error": 0.25, "absolute_error": 10.5}
-    assert logs() == {"error": 0.1, "absolute_error": 10.5, "tolerance": 18}
-    assert logs(miss_share=0.5)["tolerance"] == 10
+    assert logs(tolerance=750) == {"error": 0.25, "absolute_error": 500.5}
+    for found, share in ((logs(), 0.1), (logs(miss_share=0.5), 0.5)):
+        assert found["tolerance"] == pytest.approx(1001 - 1000 * found["error"])
+        gap = stats.entropy([found["error"], 1 - found["error"]], [share, 1 - share])
+        assert gap == pytest.approx((30 + 20 + np.log(2 * np.sqrt(5000) / 0.05)) / 5000, rel=0.2)
+        assert found["error"] < share
 
 
 @pytest.mark.slow

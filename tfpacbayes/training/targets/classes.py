@@ -50,8 +50,10 @@ class Classes:
         log_probabilities = heads.log_probabilities(outputs, self.head)
         return self.loss.bound(self._one_hot(y), log_probabilities, kl, n, weights)
 
-    def observed(self, y: tf.Tensor, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Each of `logs`, for each example."""
+    def observed(
+        self, y: tf.Tensor, outputs: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """Each of `logs`, for each example. Only a regression's depend on `kl` and `n`."""
         labels = tf.argmax(self._one_hot(y), axis=1)
         return {"error": tf.cast(heads.predicted_labels(outputs, self.head) != labels, tf.float32)}
 

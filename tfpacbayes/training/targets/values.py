@@ -6,9 +6,11 @@ import dataclasses
 
 import tensorflow as tf
 
+from tfpacbayes.training import objectives
 from tfpacbayes.training.loss import PacBayesLoss
 
 _USUAL_MISS_SHARE = 0.1
+_NATS_FOR_CHOICES = 20  # About what a certificate pays for a prior's scale and for the tolerance.
 _SMALLEST_TOLERANCE = 1e-30
 # About how much the stand-in falls when the tolerance grows by a factor of e.
 _SLOPE = 0.25
@@ -45,7 +47,7 @@ class Values:
     ) -> tf.Tensor:
         """The objective of `PacBayesLoss` for one batch. No example has a weight."""
         labels, misses = _flat(y), _misses(y, outputs)
-        tolerance = self._tolerance(misses)
+        tolerance = self._tolerance(misses, kl, n)
         by_a_constant = tf.abs(labels - tf.reduce_mean(labels))
         value = self.loss.bound_on_risk(
             tf.reduce_mean(stand_in(misses / tolerance)),
@@ -59,11 +61,15 @@ class Values:
         # This has no gradient, but without it the loss would not fall as the misses shrink.
         return value + tf.cast(_SLOPE * tf.math.log(tolerance), tf.float32)
 
-    def observed(self, y: tf.Tensor, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def observed(
+        self, y: tf.Tensor, outputs: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
         """Each of `logs`, for each example."""
         misses = _misses(y, outputs)
-        tolerance = self._tolerance(misses) * tf.ones_like(misses)
-        found = {"error": misses > tolerance, "absolute_error": misses, "tolerance": tolerance}
+        tolerance = self._tolerance(misses, kl, n) * tf.ones_like(misses)
+        # The miss that set a batch's tolerance counts, or a small batch would never show an error.
+        wrong = misses > tolerance if self.loss.tolerance else misses >= tolerance
+        found = {"error": wrong, "absolute_error": misses, "tolerance": tolerance}
         return {name: tf.cast(found[name], tf.float32) for name in self.logs}
 
     def example_weights(self, y: tf.Tensor) -> None:
@@ -73,11 +79,13 @@ class Values:
         """The labels as Keras's losses and metrics take them."""
         return tf.cast(tf.reshape(y, [-1, 1]), tf.float32)
 
-    def _tolerance(self, misses: tf.Tensor) -> tf.Tensor:
-        """The given one, or else the smallest that few enough of the batch exceed."""
+    def _tolerance(self, misses: tf.Tensor, kl: tf.Tensor, n: tf.Tensor) -> tf.Tensor:
+        """The given one, or else the smallest that the bound would allow on this batch."""
         if self.loss.tolerance:
             return tf.constant(self.loss.tolerance, tf.float64)
-        share = self.loss.miss_share or _USUAL_MISS_SHARE
+        nats = tf.cast(tf.stop_gradient(kl), tf.float64) + _NATS_FOR_CHOICES
+        wanted = self.loss.miss_share or _USUAL_MISS_SHARE
+        share = objectives.largest_risk(wanted, nats, n, self.loss.delta)
         beyond = tf.cast(share * tf.cast(tf.size(misses), tf.float64), tf.int32)
         largest_first = tf.sort(tf.stop_gradient(misses), direction="DESCENDING")
         # The zero serves a replica whose part of the last batch is empty.
