@@ -68,7 +68,7 @@ def resolved(
 
 def _number(key: object, classes: int, class_names: Sequence[str] | None) -> int:
     if isinstance(key, numbers.Real | np.bool_) and key in range(classes):
-        return range(classes).index(key)
+        return int(float(key))
     names = list(class_names or map(str, range(classes)))
     if name_of(key) not in names:
         also = f", or one of {listed(names, 20)}" if class_names else ""
