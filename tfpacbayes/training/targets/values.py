@@ -72,8 +72,9 @@ class Values:
         found = {"error": wrong, "absolute_error": misses, "tolerance": tolerance}
         return {name: tf.cast(found[name], tf.float32) for name in self.logs}
 
-    def example_weights(self, y: tf.Tensor) -> None:
+    def example_weights(self, y: tf.Tensor) -> tf.Tensor | None:
         """There are no classes to weigh."""
+        return None
 
     def for_keras(self, y: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         """The labels as Keras's losses and metrics take them."""
