@@ -26,6 +26,7 @@ from absl import app, flags
 import tfpacbayes as pb
 from tfpacbayes import cli
 from tfpacbayes.bounds import flat_fields
+from tfpacbayes.cli import arguments
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -40,7 +41,7 @@ STORIES = {
         "methods",
         "pipeline",
     ],
-    "trained": ["trained-model"],
+    "trained": ["trained-model", "measures", "regression"],
     "own": ["own-model"],
     "training": ["training"],
     "tuning": ["tuning"],
@@ -213,7 +214,7 @@ def parse_flags_of(module, arguments, monkeypatch):
 def check_command(words, monkeypatch):
     program, *arguments = words
     if program == "tfpacbayes":
-        cli._parse(words)
+        arguments.parse(words)
     elif words[:2] == ["python", "-m"]:
         parse_flags_of(words[2], words[3:], monkeypatch)
     elif program == "make":
@@ -251,7 +252,7 @@ def test_the_reference_has_every_public_name_with_its_real_options():
 
 def test_the_reference_gives_each_command_its_real_flags():
     rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("command-line"), re.M)
-    for command, (_, allowed) in cli._COMMANDS.items():
+    for command, (_, allowed) in arguments.COMMANDS.items():
         assert {flag for flag, users in rows if command in users or users == "all"} == allowed
 
 

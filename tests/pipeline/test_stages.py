@@ -75,7 +75,7 @@ def edit(monkeypatch, *paths):
 
 
 def test_an_upgrade_certifies_again_and_trains_only_if_it_must(first, out, monkeypatch):
-    edit(monkeypatch, "cli.py", "pipeline/report/page.py")
+    edit(monkeypatch, "cli/commands.py", "pipeline/report/page.py")
     run(out)
     assert ran(out) == ["Evaluator", "Reporter"]
 

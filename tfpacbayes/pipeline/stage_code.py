@@ -16,14 +16,14 @@ _SUFFIXES = (".py", ".pyi", ".html", ".css", ".json")
 
 # Each is the start of a path.
 _PRESENTING = (
-    "cli.py", "analysis/", "pipeline/pusher.py", "pipeline/result.py",
+    "cli/", "analysis/", "pipeline/pusher.py", "pipeline/result.py",
     "pipeline/tfx.py", "pipeline/report/page.py", "pipeline/report/plots.py",
     "pipeline/report/templates/", "pipeline/goals/gate.py", "pipeline/goals/baseline.py",
 )  # fmt: skip
 _LEARNING = ("training/learners/", "tuning/")
 _AROUND_A_SEARCH = (
     "__init__.py",
-    "cli.py",
+    "cli/",
     "analysis/",
     "complexity/",
     "pipeline/",

@@ -113,8 +113,8 @@ def test_a_found_recall_holds_and_uses_its_delta(monkeypatch):
         naive = max(t for t in thresholds.PROBABILITIES if (scores[y == 1] > t).mean() >= 0.66)
         return is_false(found.guarantees[0], truth), 1 - naive**5 < 0.66
 
-    tested, naive = failures(trial, 100)
-    assert 0 < tested <= DELTA / 2 < naive - 0.1
+    tested, naive = failures(trial, 200)
+    assert 0.03 < tested < DELTA / 2 + 0.04 < naive - 0.1  # 0.04 is two standard errors.
 
 
 @pytest.mark.parametrize("abstains", [False, True], ids=["precision", "abstention"])

@@ -1,4 +1,20 @@
-"""Trains models with a certified bound on their error, and checks such certificates.
+"""The flags and commands, and which go together."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from absl import app, flags
+
+from tfpacbayes import __version__
+from tfpacbayes.data.class_names import as_number
+from tfpacbayes.pipeline.goals.goals import Goals
+from tfpacbayes.pipeline.recipes.methods import SHARES
+
+_USAGE = """\
+Trains models with a certified bound on their error, and checks such certificates.
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
@@ -30,29 +46,6 @@ PUSHING is [--out=DIR] [--max_error=E] [--overwrite]
 Exit status: 0 done, 1 refused or failed, 2 bad usage.
 """
 
-from __future__ import annotations
-
-import contextlib
-import dataclasses
-import functools
-import os
-import sys
-import warnings
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NoReturn, TextIO
-
-from absl import app, flags
-
-from tfpacbayes import __version__, pipeline
-from tfpacbayes.data.class_names import as_number
-from tfpacbayes.data.source import Source
-from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.goals.goals import Goals
-from tfpacbayes.pipeline.recipes.methods import SHARES
-from tfpacbayes.pipeline.trained_model.stages import certify
-from tfpacbayes.readers.sources import read_data
-
 
 class _BooleanOrFrozen(flags.BooleanParser):
     def parse(self, argument: str | int) -> bool | str:  # type: ignore[override]
@@ -60,8 +53,8 @@ class _BooleanOrFrozen(flags.BooleanParser):
 
 
 # Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
-_FLAGS = flags.FlagValues()
-_OURS = {"flag_values": _FLAGS}
+FLAGS = flags.FlagValues()
+_OURS = {"flag_values": FLAGS}
 flags.DEFINE_string(
     "data",
     None,
@@ -172,97 +165,60 @@ _SHARED_FLAGS = (
     "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
     "costs", *_GOAL_FLAGS,
 )  # fmt: skip
-_RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
-_CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
-_PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
+RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
+CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
+PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
 # For each command, what its one argument is, if it takes one, and which flags it takes.
-_COMMANDS = {
-    "run": (None, {"data", *_RUN_FLAGS}),
-    "certify": ("one .keras file", {"data", *_CERTIFY_FLAGS}),
+COMMANDS = {
+    "run": (None, {"data", *RUN_FLAGS}),
+    "certify": ("one .keras file", {"data", *CERTIFY_FLAGS}),
     "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled", "group"}),
-    "predict": ("the folder of one export", {"data", "out", "seed", *_PREDICT_FLAGS}),
+    "predict": ("the folder of one export", {"data", "out", "seed", *PREDICT_FLAGS}),
     "analyze": (None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
 
-@dataclasses.dataclass
-class _NotPushedError(Exception):
-    summary: str
-    reason: str
-
-
-def main(argv: Sequence[str] | None = None) -> NoReturn:
-    """The entry point of the `tfpacbayes` command."""
-    try:
-        command, *arguments = _parse(list(sys.argv if argv is None else argv))
-    except (app.UsageError, flags.Error) as error:
-        _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
-    quiet.silence()
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    commands: dict[str, Callable[..., str]] = {
-        "run": _run,
-        "certify": _certify,
-        "verify": _verify,
-        "predict": functools.partial(_predict, stdout=sys.stdout),
-        "analyze": _analyze,
-    }
-    try:
-        # Libraries print too; standard output is for the summary alone.
-        with contextlib.redirect_stdout(sys.stderr):
-            summary = commands[command](*arguments)
-    except _NotPushedError as refusal:
-        print(refusal.summary)
-        _exit(1, refusal.reason)
-    except (ValueError, OSError) as error:  # Every refusal is one of these.
-        _exit(1, str(error))
-    except KeyboardInterrupt:
-        _exit(130, "Interrupted.")
-    if summary:
-        print(summary)
-    sys.exit(0)
-
-
-def _parse(argv: list[str]) -> list[str]:
+def parse(argv: list[str]) -> list[str]:
     if {"--help", "-h", "--version"} & set(argv[1:]):
         print(__version__ if "--version" in argv else _help())
         sys.exit(0)
-    _FLAGS.unparse_flags()
-    _, *words = _FLAGS(argv)
-    if not words or words[0] not in _COMMANDS:
+    FLAGS.unparse_flags()
+    _, *words = FLAGS(argv)
+    if not words or words[0] not in COMMANDS:
         received = f", received {words[0]!r}" if words else ""
-        raise app.UsageError(f"Expected one of the commands {', '.join(_COMMANDS)}{received}.")
-    argument, allowed = _COMMANDS[words[0]]
+        raise app.UsageError(f"Expected one of the commands {', '.join(COMMANDS)}{received}.")
+    argument, allowed = COMMANDS[words[0]]
     if len(words) != (2 if argument else 1):
         wanted = argument or "only flags"
         raise app.UsageError(f"{words[0]} takes {wanted}, received {words[1:] or 'nothing'}.")
-    for name in _FLAGS:
-        if _FLAGS[name].present and name not in allowed:
+    for name in FLAGS:
+        if FLAGS[name].present and name not in allowed:
             raise app.UsageError(f"{words[0]} does not take --{name}.")
-        if _FLAGS[name].value == "":
+        if FLAGS[name].value == "":
             raise app.UsageError(f"--{name} is empty.")
-    if _FLAGS.public_weights and not _FLAGS.model:
+    if FLAGS.public_weights and not FLAGS.model:
         raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
-    if words[0] == "verify" and (_FLAGS.label or _FLAGS.ignore) and not _FLAGS.data:
+    if words[0] == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:
         raise app.UsageError("--label and --ignore are about --data, which is absent.")
-    if words[0] == "certify" and not _FLAGS.data:
+    if words[0] == "certify" and not FLAGS.data:
         raise app.UsageError("certify needs --data: examples that the model never saw.")
-    if words[0] == "predict" and not _FLAGS.data:
+    if words[0] == "predict" and not FLAGS.data:
         raise app.UsageError("predict needs --data: the rows or images to predict.")
-    if _FLAGS.max_error is not None and not 0 < _FLAGS.max_error <= 1:
+    if FLAGS.max_error is not None and not 0 < FLAGS.max_error <= 1:
         raise app.UsageError(
             f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
-            f"received {_FLAGS.max_error:g}."
+            f"received {FLAGS.max_error:g}."
         )
     try:
-        Goals(**_options(_GOAL_FLAGS))
+        Goals(**options_of(_GOAL_FLAGS))
     except ValueError as error:
         raise app.UsageError(str(error)) from None
     return words
 
 
-def _options(names: Sequence[str]) -> dict[str, Any]:
+def options_of(names: Sequence[str]) -> dict[str, Any]:
     """The values of some flags, as Python's functions take them."""
-    options = {name: _FLAGS[name].value for name in names}
+    options = {name: FLAGS[name].value for name in names}
     for name in options.keys() & {"min_recall", "min_precision"}:
         options[name] = dict(_target(name, text) for text in options[name]) or None
     return options
@@ -277,107 +233,6 @@ def _target(flag: str, text: str) -> tuple[str, float]:
 
 
 def _help() -> str:
-    described = (flags.text_wrap(_FLAGS[name].help, 88, " " * 24).lstrip() for name in _FLAGS)
-    lines = [f"  --{name:<20}{text}" for name, text in zip(_FLAGS, described, strict=True)]
-    return "\n".join([__doc__, "Flags:", *lines])
-
-
-def _run() -> str:
-    return _summary(pipeline.run(_FLAGS.data or "digits", **_options(_RUN_FLAGS)))
-
-
-def _certify(model: str) -> str:
-    return _summary(certify(model, _FLAGS.data, **_options(_CERTIFY_FLAGS)))
-
-
-def _summary(result: pipeline.Result) -> str:
-    if result.pushed is None:
-        raise _NotPushedError(str(result), f"Not pushed. {result.reason}")
-    return str(result)
-
-
-def _verify(path: str) -> str:
-    quiet.import_tensorflow()
-    from tfpacbayes.serving.load import read_export
-    from tfpacbayes.serving.verify import verify
-
-    if _FLAGS.data:
-        claim = read_export(Path(path).expanduser())
-        network = claim.network
-        names = network.class_names or tuple(map(str, range(network.classes)))
-        schema = dataclasses.replace(network.schema, class_names=names or None)
-        source = read_data(
-            _FLAGS.data,
-            label=_FLAGS.label,
-            ignore=_FLAGS.ignore,
-            skip_unlabelled=_FLAGS.skip_unlabelled,
-            group=_FLAGS.group,
-            slices=claim.certificate.slice_names,
-            regression=claim.certificate.tolerance is not None,
-            schema=schema,
-        )
-        # As in `certify`, a model that was trained elsewhere has seen the training split.
-        examples = source.test if source.test and claim.certificate.interface else source.train
-        certificate = verify(
-            path, examples.x, examples.y, groups=examples.groups, slices=examples.slices
-        )
-        data = "The examples are those certified, and the error was measured again."
-    else:
-        certificate = verify(path)
-        data = "The observed error and the count of examples were not checked: pass --data."
-    model = (
-        "Verified: the bound follows from its evidence, which is about the model that is served."
-    )
-    return f"{certificate}\n\n{model}\n{data}"
-
-
-def _predict(path: str, *, stdout: TextIO) -> str:
-    quiet.import_tensorflow()
-    from tfpacbayes.serving.predicting.command import predict_to_csv
-
-    options = {name: _FLAGS[name].value for name in _PREDICT_FLAGS}
-    seed = _FLAGS.seed if _FLAGS["seed"].present else None
-    summary = predict_to_csv(path, _FLAGS.data, _FLAGS.out or stdout, seed=seed, **options)
-    if _FLAGS.out:
-        return summary
-    print(summary, file=sys.stderr)  # Standard output holds the CSV.
-    return ""
-
-
-def _analyze() -> str:
-    source = _read(_FLAGS.data or "digits")
-    if source.columns or source.inputs:
-        raise ValueError("analyze takes one array of continuous values, not a table or several.")
-    from tfpacbayes.analysis.analyze import analyze
-
-    return analyze(
-        source,
-        _out(source.name) / "analysis",
-        seed=_FLAGS.seed,
-        architectures=_FLAGS.architectures or (),
-        model=Path(os.path.expanduser(_FLAGS.model)) if _FLAGS.model else None,
-        raw=_FLAGS.raw,
-        centered=_FLAGS.centered,
-    )
-
-
-def _read(name: str) -> Source:
-    """Starts TensorFlow too, but late if possible, so that a wrong path fails at once."""
-    if name.startswith("tfds:"):
-        quiet.import_tensorflow()
-    source = read_data(name)
-    quiet.import_tensorflow()
-    return source
-
-
-def _out(name: str) -> Path:
-    return Path(os.path.expanduser(_FLAGS.out)) if _FLAGS.out else Path("runs", name)
-
-
-def _exit(status: int, message: str) -> NoReturn:
-    print(f"tfpacbayes: {message}", file=sys.stderr)
-    sys.exit(status)
-
-
-if __name__ == "__main__":
-    main()
+    described = (flags.text_wrap(FLAGS[name].help, 88, " " * 24).lstrip() for name in FLAGS)
+    lines = [f"  --{name:<20}{text}" for name, text in zip(FLAGS, described, strict=True)]
+    return "\n".join([_USAGE, "Flags:", *lines])

@@ -1,0 +1,5 @@
+"""The `tfpacbayes` command."""
+
+from tfpacbayes.cli.commands import main
+
+__all__ = ["main"]

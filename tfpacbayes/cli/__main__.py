@@ -1,0 +1,5 @@
+"""For `python -m tfpacbayes.cli`."""
+
+from tfpacbayes.cli import main
+
+main()
