@@ -41,13 +41,18 @@ def held_out_scores(
 
 
 def mapie_grants(logits: NDArray[np.float32], y: NDArray[np.int64], targets: list[float]) -> bool:
-    """Whether its controller, with its defaults, finds a threshold for both targets."""
+    """Whether its controller finds a threshold for both targets."""
 
     def probabilities(logits: NDArray[np.float32]) -> NDArray[np.float32]:
         return 1 / (1 + np.exp(np.hstack([logits, -logits])))
 
+    # Its default, Holm's method, grants nothing once one threshold leaves a precision undefined.
     controller = BinaryClassificationController(
-        probabilities, ["recall", "precision"], targets, confidence_level=1 - _DELTA
+        probabilities,
+        ["recall", "precision"],
+        targets,
+        confidence_level=1 - _DELTA,
+        fwer_method="bonferroni",
     )
     return controller.calibrate(logits, y).best_predict_param is not None
 

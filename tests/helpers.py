@@ -49,7 +49,7 @@ def main(*arguments):
     with (
         contextlib.redirect_stdout(printed := io.StringIO()),
         contextlib.redirect_stderr(printed),
-        mock.patch.object(cli.quiet, "silence"),
+        mock.patch.object(cli.commands.quiet, "silence"),
         contextlib.suppress(SystemExit),
     ):
         cli.main(["tfpacbayes", *map(str, arguments)])

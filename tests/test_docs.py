@@ -26,7 +26,7 @@ from absl import app, flags
 import tfpacbayes as pb
 from tfpacbayes import cli
 from tfpacbayes.bounds import flat_fields
-from tfpacbayes.cli import arguments
+from tfpacbayes.cli.arguments import COMMANDS, parse
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -90,7 +90,7 @@ def test_no_example_is_left_out():
 
 def run_command(words):
     assert words[0] == "tfpacbayes", "Start this block with '# Needs', and say what."
-    with mock.patch.object(cli.quiet, "silence"), pytest.raises(SystemExit) as stopped:
+    with mock.patch.object(cli.commands.quiet, "silence"), pytest.raises(SystemExit) as stopped:
         cli.main(words)
     assert stopped.value.code == 0, words
 
@@ -174,7 +174,7 @@ def test_the_reference_pages(tell):
 
 def test_the_new_theorem_and_measure_fit_their_seams(tell, monkeypatch):
     names, _ = tell("seams")
-    assert names["missed"].mean == 0.5
+    assert names["false_alarm_rate"].mean == 0.5
     assert names["clipped"].numpy().tolist() == [[-2, 1]]
     monkeypatch.setitem(flat_fields.THEOREMS, "hoeffding", names["Hoeffding"])
     hashes = stored_certificate("mnist").hashes
@@ -214,7 +214,7 @@ def parse_flags_of(module, arguments, monkeypatch):
 def check_command(words, monkeypatch):
     program, *arguments = words
     if program == "tfpacbayes":
-        arguments.parse(words)
+        parse(words)
     elif words[:2] == ["python", "-m"]:
         parse_flags_of(words[2], words[3:], monkeypatch)
     elif program == "make":
@@ -252,7 +252,7 @@ def test_the_reference_has_every_public_name_with_its_real_options():
 
 def test_the_reference_gives_each_command_its_real_flags():
     rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("command-line"), re.M)
-    for command, (_, allowed) in arguments.COMMANDS.items():
+    for command, (_, allowed) in COMMANDS.items():
         assert {flag for flag, users in rows if command in users or users == "all"} == allowed
 
 

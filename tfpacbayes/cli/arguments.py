@@ -179,6 +179,7 @@ COMMANDS = {
 
 
 def parse(argv: list[str]) -> list[str]:
+    """Sets `FLAGS`, and returns the command and its argument. Bad usage raises UsageError."""
     if {"--help", "-h", "--version"} & set(argv[1:]):
         print(__version__ if "--version" in argv else _help())
         sys.exit(0)
