@@ -36,9 +36,12 @@ def betting_bound(shares: Sequence[float], n: int, delta: float) -> float:
     steps = np.flatnonzero(shares)
     weights, kept = np.asarray(shares)[steps], 1 - steps / STEPS
     needed = -math.log(delta) / n + _ROUNDING
-    low, high = 0.0, 1.0
+    low, high, stakes = 0.0, 1.0, _STAKES
     for _ in range(44):
         middle = (low + high) / 2
-        growth = np.log1p(_STAKES * (kept / (1 - middle) - 1)) @ weights
-        low, high = (low, middle) if growth.max() >= needed else (middle, high)
+        refutes = np.log1p(stakes * (kept / (1 - middle) - 1)) @ weights >= needed
+        if refutes.any():  # The other stakes cannot refute a lower mean either.
+            high, stakes = middle, stakes[refutes]
+        else:
+            low = middle
     return high
