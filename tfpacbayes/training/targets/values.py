@@ -89,8 +89,9 @@ class Values:
         share = objectives.largest_risk(wanted, nats, n, self.loss.delta)
         beyond = tf.cast(share * tf.cast(tf.size(misses), tf.float64), tf.int32)
         largest_first = tf.sort(tf.stop_gradient(misses), direction="DESCENDING")
-        # The zero serves a replica whose part of the last batch is empty.
-        return tf.maximum(tf.pad(largest_first, [[0, 1]])[beyond], _SMALLEST_TOLERANCE)
+        # With an index in place of this mask, XLA would compile anew for each value of the KL.
+        within = tf.cast(tf.range(tf.size(misses)) >= beyond, tf.float64)
+        return tf.maximum(tf.reduce_max(largest_first * within), _SMALLEST_TOLERANCE)
 
 
 def stand_in(misses: tf.Tensor) -> tf.Tensor:
