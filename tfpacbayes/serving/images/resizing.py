@@ -1,7 +1,7 @@
 """Pillow's bilinear resize, which the reader uses, to the last bit.
 
 `tf.image.resize` gives other pixels, even with `antialias=True`. Pillow rounds its weights to 22
-bits and its sums to a byte after each axis, so integers repeat it exactly.
+bits and its sums to a byte after each axis. float64 holds those integers, and repeats it exactly.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 _BITS = 22
+_VALUES_AT_ONCE = 2**18
 
 
 def resized(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
@@ -40,15 +41,22 @@ def _with_rows(image: tf.Tensor, count: int) -> tf.Tensor:
     distances = (tf.cast(taps, tf.float64) - centres[:, None] + 0.5) * (1 / support)
     weights = tf.maximum(1 - tf.abs(distances), 0.0) * tf.cast(taps < stops[:, None], tf.float64)
     weights /= tf.cumsum(weights, axis=1)[:, -1:]  # Summed in Pillow's order.
-    weights = tf.cast(weights * 2**_BITS + 0.5, tf.int32)
+    weights = tf.floor(weights * 2**_BITS + 0.5)
+    lines = tf.reshape(image, [size, -1])
 
-    # One row at a time, so that a photograph is never held in more than its bytes.
-    def row(index: tf.Tensor) -> tf.Tensor:
-        near = tf.cast(tf.gather(image, tf.minimum(taps[index], size - 1)), tf.int32)
-        total = tf.reduce_sum(near * weights[index][:, None, None], axis=0) + 2 ** (_BITS - 1)
-        return tf.cast(tf.minimum(total // 2**_BITS, 255), tf.uint8)
+    # A few rows at a time, so that a photograph is never held in much more than its bytes.
+    step = 1 + _VALUES_AT_ONCE // (tf.shape(taps)[1] * tf.shape(lines)[1])
 
-    def rows() -> tf.Tensor:
-        return tf.map_fn(row, tf.range(count), fn_output_signature=tf.uint8)
+    def with_more(done: tf.Tensor) -> list[tf.Tensor]:
+        rows = slice(tf.shape(done)[0], tf.shape(done)[0] + step)
+        near = tf.cast(tf.gather(lines, tf.minimum(taps[rows], size - 1)), tf.float64)
+        totals = tf.matmul(weights[rows][:, None], near)[:, 0] + 2 ** (_BITS - 1)
+        return [tf.concat([done, tf.cast(tf.minimum(totals / 2**_BITS, 255), tf.uint8)], 0)]
 
-    return tf.cond(size == count, lambda: image, rows)
+    (result,) = tf.while_loop(
+        lambda done: tf.shape(done)[0] < count,
+        with_more,
+        [lines[:0]],
+        shape_invariants=[tf.TensorShape([None, None])],
+    )
+    return tf.reshape(result, [count, tf.shape(image)[1], image.shape[2]])
