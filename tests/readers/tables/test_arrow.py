@@ -11,7 +11,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, csv_files, headers, to_predict
+from tfpacbayes.readers.tables import cells, csv_files, headers, text_encoding, to_predict
 from tfpacbayes.readers.tables.arrow.arrow_cells import ArrowCells
 
 CELLS = ["1", "2.5", "", "NA", "é", '"a,b"', '"a""b"', " 7", "a b", '""']
@@ -56,6 +56,7 @@ def cells_of(monkeypatch):
         return (source.name, source.warnings), ArrowCells in kinds
 
     monkeypatch.setattr(to_predict, "reader_for", lambda _: rows_of)
+    monkeypatch.setattr(text_encoding, "encoding_of", lambda _: "utf_8")  # Guessing is slow.
     monkeypatch.setattr(headers, "_HEAD_ROWS", 4)  # Or the head would find every fault first.
     return read
 
@@ -82,10 +83,11 @@ def test_numbers_are_those_of_the_grammar(mark):
     texts = ["".join(rng.choices("0123456789.,-+eE ", k=rng.randint(0, 5))) for _ in range(600)]
     long = ["0.1000000000000000055511151231257827", "16777217.0000000001", "1e999", "1e-999"]
     for text in [*texts, *long, "nan", "NaN", "inf", "Infinity", "?", "0x1", "1_0", "１"]:
-        values = ArrowCells(pa.array(["word", text]))[1:].plain_numbers(mark)
+        first = rng.choice(["NA", "1"])
+        values = ArrowCells(pa.array(["word", first, text, "7"]))[1:].plain_numbers(mark)
         if values is not None:
             expected = np.nan if cells.is_missing(text) else cells.number(text, mark or ".")
-            np.testing.assert_equal(values.tolist(), [expected])
+            np.testing.assert_equal(values.tolist(), [np.nan if first == "NA" else 1, expected, 7])
             assert mark or "." not in text
             taken += 1
     assert taken > 100

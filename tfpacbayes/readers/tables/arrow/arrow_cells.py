@@ -14,6 +14,7 @@ from tfpacbayes.data.columns import MISSING_MARKERS
 from tfpacbayes.readers.tables.cells import PackedCells
 
 _MISSING = pa.array(["NaN", "Null", *MISSING_MARKERS, *map(str.upper, MISSING_MARKERS)])
+_LONGEST_MARKER = max(map(len, MISSING_MARKERS))
 
 
 class ArrowCells(PackedCells):
@@ -52,33 +53,51 @@ class ArrowCells(PackedCells):
         return self._by_mark[mark]
 
     def _parsed(self, mark: str) -> NDArray[np.float64] | None:
-        values = _numbers(self._cells, mark)
+        starts, characters = _layout(self._cells)
+        lengths = np.diff(starts)
+        # Arrow would also read "nan" and "inf", and takes a point whatever the mark is.
+        strangers = _strangers(self._cells, mark)
+        values = _numbers(self._cells, mark) if not strangers and lengths.all() else None
         if values is not None:
             return values
-        is_present = pc.invert(pc.is_in(self._cells, _MISSING))
-        present = _numbers(self._cells.filter(is_present), mark)
-        if present is None:
+        short = np.flatnonzero(lengths <= _LONGEST_MARKER)
+        missing = short[pc.is_in(self._cells.take(short), _MISSING).to_numpy(zero_copy_only=False)]
+        if strangers > _strangers(self._cells.take(missing), mark):
             return None
-        values = np.full(len(self), np.nan)
-        values[is_present.to_numpy(zero_copy_only=False)] = present
-        return values
+        present = np.ones(len(self), bool)
+        present[missing] = False
+        parts = np.packbits(present, bitorder="little"), starts, characters
+        with_nulls = pa.Array.from_buffers(pa.string(), len(self), list(map(pa.py_buffer, parts)))
+        return _numbers(with_nulls, mark)
 
 
 def _numbers(cells: pa.StringArray, mark: str) -> NDArray[np.float64] | None:
-    """Arrow would also read "nan" and "inf", and takes a point whatever the mark is."""
-    if not len(cells):
-        return np.zeros(0)
-    _, offsets, characters = cells.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    if not np.diff(starts).all():  # Arrow is slow to refuse empty cells.
-        return None
-    start, end = starts[[0, -1]]
-    text = characters[start:end].to_pybytes()
-    if text.translate(None, f"-+0123456789eE{mark}".encode()):
-        return None
     if mark == ",":
         cells = pc.replace_substring(cells, ",", ".")
     try:
         return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
+
+
+def without_leading_spaces(cells: pa.StringArray) -> pa.StringArray:
+    """Looks before it copies, since most columns have none."""
+    starts, characters = _layout(cells)
+    firsts = characters[starts[:-1][starts[:-1] < len(characters)]]
+    return pc.ascii_ltrim(cells, " ") if (firsts == ord(" ")).any() else cells
+
+
+def _layout(cells: pa.StringArray) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """Where each cell starts and the last one ends, and the bytes that those positions are in."""
+    if not len(cells):
+        return np.zeros(1, np.int32), np.zeros(0, np.uint8)
+    _, offsets, characters = cells.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return starts, np.frombuffer(characters or b"", np.uint8)
+
+
+def _strangers(cells: pa.StringArray, mark: str) -> int:
+    """How many of the cells' bytes have no place in a plain number."""
+    starts, characters = _layout(cells)
+    text = characters[starts[0] : starts[-1]].tobytes()
+    return len(text.translate(None, f"-+0123456789eE{mark}".encode()))

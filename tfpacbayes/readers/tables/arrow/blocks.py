@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data import spool
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.tables.arrow.arrow_cells import ArrowCells
+from tfpacbayes.readers.tables.arrow.arrow_cells import ArrowCells, without_leading_spaces
 from tfpacbayes.readers.tables.headers import Header
 from tfpacbayes.readers.tables.table import Batch
 from tfpacbayes.readers.tables.text_files import Place, TextFile
@@ -123,7 +123,7 @@ def _columns(block: bytes, separator: str, width: int, longest: int) -> list[pa.
     if len(table) != len(line_ends):
         return None
     (batch,) = table.combine_chunks().slice(0, len(table) - 1).to_batches()
-    return [pc.ascii_ltrim(cells, " ") if has_spaces else cells for cells in batch.columns]
+    return [without_leading_spaces(cells) if has_spaces else cells for cells in batch.columns]
 
 
 def _has_lone_return(text: bytes) -> bool:
