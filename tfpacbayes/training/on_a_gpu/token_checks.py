@@ -16,7 +16,7 @@ from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.feeding import FEATURES
 
-StepFunction = Callable[[Iterator[object]], object]
+StepFunction = Callable[..., object]
 _EMBEDDINGS = ("Embedding", "EmbeddingReparameterization")
 _VALUES_PER_CALL = 2**22
 
@@ -35,6 +35,10 @@ def check_tokens(model: tf_keras.Model, x: object) -> None:
 class ChecksTokens(ConvertedModel):
     """A model that checks each batch between reading it and the step, which may be compiled."""
 
+    train_function: StepFunction | None
+    test_function: StepFunction | None
+    predict_function: StepFunction | None
+
     fit = refusing_unknown_tokens()(tf_keras.Model.fit)
     evaluate = refusing_unknown_tokens()(tf_keras.Model.evaluate)
     predict = refusing_unknown_tokens()(tf_keras.Model.predict)
@@ -44,18 +48,17 @@ class ChecksTokens(ConvertedModel):
 
     def make_train_function(self, force: bool = False) -> StepFunction:
         if force or self.train_function is None:
-            self.train_function: StepFunction = self._checking(super().make_train_function(force))
+            self.train_function = self._checking(super().make_train_function(force))
         return self.train_function
 
     def make_test_function(self, force: bool = False) -> StepFunction:
         if force or self.test_function is None:
-            self.test_function: StepFunction = self._checking(super().make_test_function(force))
+            self.test_function = self._checking(super().make_test_function(force))
         return self.test_function
 
     def make_predict_function(self, force: bool = False) -> StepFunction:
         if force or self.predict_function is None:
-            function = super().make_predict_function(force)
-            self.predict_function: StepFunction = self._checking(function)
+            self.predict_function = self._checking(super().make_predict_function(force))
         return self.predict_function
 
     def _checking(self, function: StepFunction) -> StepFunction:
@@ -85,9 +88,8 @@ class _CheckedBatches:
             return batch  # `fit` has checked the array that the stem made these from.
         several, checks = self._source.blueprint.schema().inputs, []
         for part in self._strategy.experimental_local_results(x):
-            nested = several and tf.nest.is_nested(part)
-            rows = packing.packed(part, several) if nested else tf.nest.flatten(part)[0]
-            checks += _checks(self._source, rows)
+            rows = packing.packed(part, several) if several and tf.nest.is_nested(part) else part
+            checks += _checks(self._source, tf.nest.flatten(rows)[0])
         with tf.control_dependencies(checks):
             return tf.nest.map_structure(_after_the_checks, batch)
 
