@@ -26,8 +26,8 @@ class Result:
         warnings: What the user should know about the data and the folder.
         method: The method whose model was exported.
         certificates: That of each method that was tried. They hold together, at one delta.
-        doubts: Those of the `warnings` that say that the rows may not be independent, and so that
-            the certificate may be false. The summary starts with them.
+        doubts: Those of the `warnings` that say that an assumption, such as independence, may fail
+            and the certificate be false. The summary starts with them.
     """
 
     certificate: Certificate

@@ -130,7 +130,7 @@ def run(
         train, test, warnings = example_gen.example_gen(runner, located)
         plan = Plan(train, float(delta), bool(natural_duplicates), int(seed), goals)
         statistics = validated(runner, train, plan.natural_duplicates, goals)
-        doubts = checked(runner, located)
+        doubts = checked(runner, located, own=own)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
         contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
         settings = {**plan.settings(), **goals.settings(), "methods": described}
@@ -151,7 +151,6 @@ def run(
             name=located.name,
             max_error=max_error,
             warnings=[
-                *(own.warnings() if own else ()),
                 *warnings,
                 *attempts.warnings(paid=recipe is None),
                 *_about_privacy(exported),
