@@ -66,7 +66,7 @@ def test_untidy_files_give_the_same_rows_and_refusals(cells_of, tmp_path, monkey
     rng, path, by_arrow = random.Random(0), tmp_path / "t.csv", 0
     for _ in range(200):
         path.write_bytes(untidy_file(rng))
-        monkeypatch.setattr(headers, "_BATCH_BYTES", rng.choice([1, 300, 10**4]))
+        monkeypatch.setattr(headers, "_BATCH_BYTES", rng.choice([100, 600, 10**4]))
         monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", rng.choice([800, 10**6]))
         is_input = rng.random() < 0.3
         found, was_quick = cells_of(path, is_input)

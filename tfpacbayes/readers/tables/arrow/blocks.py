@@ -140,7 +140,7 @@ def _fit_under(header: Header, columns: Sequence[pa.Array]) -> bool:
 
 def _blank_rows(columns: Sequence[pa.Array]) -> list[int]:
     suspects = _rows_where(
-        columns, lambda _, cells: pc.invert(pc.match_substring_regex(cells, r"[!-~\pL]"))
+        columns, lambda _, cells: pc.invert(pc.match_substring_regex(cells, "[!-~]"))
     )
     if not len(suspects):
         return []
