@@ -73,7 +73,8 @@ class Assessment:
                 "A model has one rule to decide by: it can abstain, minimise a cost, or have a "
                 "threshold for a recall or a precision. Leave the others' targets out."
             )
-        self._steering, self.decision = wanted[0] if wanted else (None, Decision())
+        self._steering = wanted[0][0] if wanted else None
+        self.decision = wanted[0][1] if wanted else Decision()
         self._grouped = sample.groups is not None
 
     def run(

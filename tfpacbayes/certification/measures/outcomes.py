@@ -111,14 +111,14 @@ class Outcomes:
         counted: NDArray[np.float64],
         is_selected: bool,
     ) -> Rate:
-        losses, counted = np.bincount(groups, losses), np.bincount(groups, counted)
+        lost, selected = np.bincount(groups, losses), np.bincount(groups, counted)
         # A posterior's selection is random, so it cannot decide which groups there are.
-        sizes = counted if self.held_out else np.bincount(groups)
+        sizes = selected if self.held_out else np.bincount(groups)
         present = sizes > 0
         if not present.any():
             return Rate(count=0, mean=1.0, trials=0, selected=is_selected)
-        rates = np.minimum(losses[present] / sizes[present], 1)
-        count = min(float((counted[present] / sizes[present]).sum()), len(rates))
+        rates = np.minimum(lost[present] / sizes[present], 1)
+        count = min(float((selected[present] / sizes[present]).sum()), len(rates))
         return Rate(
             count=count,
             mean=min(1.0, float(rates.sum()) / count) if count else 1.0,

@@ -81,9 +81,8 @@ def trace_opaque(
         raise CertificationError(
             f"Expected one numeric output for a regression, received {units}. Certify one value."
         )
-    head, classes = (
-        ("value", NO_CLASSES) if regression else (head_of(function, units), max(2, units))
-    )
+    head: Head = "value" if regression else head_of(function, units)
+    classes = NO_CLASSES if regression else max(2, units)
     needed = operations_behind(function.outputs)
     read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
     variables = [variable for variable in function.variables if id(variable.handle) in read]
