@@ -58,8 +58,8 @@ def find(rows: Rows, kinds: ColumnKinds) -> str | None:
     return (
         f"The data drifts: {' and '.join(changes)} change from the first rows to the last. If the "
         "rows are in time order, the bound speaks of the average over that past, and may be too "
-        "low for what comes next. Train on the earlier rows, certify on the latest with "
-        "`tfpacbayes certify`, and repeat that as new labels arrive."
+        "low for what comes next. Certify on recent rows only, and give later ones to "
+        "`tfpacbayes predict`, which says when their labels contradict the certificate."
     )
 
 

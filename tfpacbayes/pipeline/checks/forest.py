@@ -43,7 +43,7 @@ class Forest:
         if len(x) > _MOST_COLUMNS:
             relevance = np.square(x @ self.targets).sum(axis=1)
             x = x[np.argsort(-relevance, kind="stable")[:_MOST_COLUMNS]]
-        ranks = [numbered(column) for column in x] or [np.zeros(len(rows))]
+        ranks = [numbered(column) for column in x] or [np.zeros(len(rows), np.intp)]
         self._x = np.stack(ranks, axis=1).astype(np.float32)
 
     def predict(self, train: np.ndarray, test: np.ndarray) -> NDArray[np.float64]:

@@ -46,7 +46,7 @@ class _Suspect(NamedTuple):
     feature: Feature
     position: int | None  # None for a column that is ignored.
     column: NDArray[np.float32]
-    count: int  # Of its values.
+    distinct: int
     sample: NDArray[np.intp]
     cohesion: float
 
@@ -55,7 +55,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> Found | None:
     """The finest column that accounts for the dependence which the known groups leave."""
     suspects = sorted(_suspects(rows), key=lambda suspect: -suspect.cohesion)
     grouped, found = rows, None
-    for suspect in sorted(_distinct(suspects), key=lambda suspect: -suspect.count):
+    for suspect in sorted(_distinct(suspects), key=lambda suspect: -suspect.distinct):
         # A coarser column, such as a patient's age, must show what the finer one does not.
         gap = _gap(grouped, kinds, suspect)
         if gap and any(map(gap.reaches, _LEAST_GAPS)):
@@ -147,7 +147,7 @@ def _distinct(suspects: list[_Suspect]) -> list[_Suspect]:
 
 
 def _part_alike(one: _Suspect, other: _Suspect) -> bool:
-    if one.count != other.count:
+    if one.distinct != other.distinct:
         return False
     first, second = numbered(one.column[one.sample]), numbered(other.column[one.sample])
     return len(np.unique(first * len(first) + second)) == first.max() + 1 == second.max() + 1
@@ -178,7 +178,7 @@ def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None
     model = forest.Forest(rows, columns)
     on_new_values = model.cross_predict(_folds(values))
     on_new_units = [model.losses(model.cross_predict(_folds(units)))]
-    if suspect.count >= _MANY_VALUES:
+    if suspect.distinct >= _MANY_VALUES:
         # Trees are slow to learn an effect for each of many values, which other models would.
         residuals = model.targets - on_new_values
         on_new_units.append(model.losses(on_new_values + _effects(residuals, values, cells)))

@@ -65,8 +65,8 @@ def find(rows: Rows, kinds: ColumnKinds) -> Neighbours | None:
             points[indexes[part]] - points[queries[part], None], axis=2
         )
     order = np.argsort(distances, axis=1, kind="stable")
-    indexes, distances = (np.take_along_axis(a, order, axis=1) for a in (indexes, distances))
-    return Neighbours(points, queries, indexes, distances, discrete)
+    nearest_first = np.take_along_axis(indexes, order, axis=1)
+    return Neighbours(points, queries, nearest_first, np.sort(distances, axis=1), discrete)
 
 
 def disagreement(rows: Rows, near: Neighbours, ranks: NDArray[np.intp]) -> np.ndarray:
