@@ -85,6 +85,7 @@ def test_an_export_that_holds_training_examples_says_so(best):
     assert f"{count} training examples, which can be read back" in " ".join(best.warnings)
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     def prior_of(x, y):
         source = Source("blobs", Examples(x, y), None, 3, None, None)
@@ -100,6 +101,7 @@ def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     assert 50 < seen.sum() < 350
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_another_run_on_the_same_rows_is_paid_for_even_by_the_first(best, tmp_path):
     out = shutil.copytree(best.report.parent, tmp_path / "out")
     other = pb.pipeline.run(TABLE[::-1], method="holdout", ignore=["d"], seed=1, out=out)
@@ -115,6 +117,7 @@ def test_another_run_on_the_same_rows_is_paid_for_even_by_the_first(best, tmp_pa
     assert all(stage["reused"] for stage in stages if stage["stage"] == "Trainer")
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_all_four_methods_on_several_inputs(tmp_path):
     np.savez(tmp_path / "data.npz", left=X[:, :2], right=X[:, 2:], y=Y)
     result = pb.pipeline.run(tmp_path / "data.npz", method="all", out=tmp_path / "out")

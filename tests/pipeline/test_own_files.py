@@ -56,6 +56,7 @@ def test_a_folder_of_images_under_a_frozen_backbone(tmp_path, monkeypatch):
     assert "0.PNG" in main(*command, "--public_weights")
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_an_imbalanced_table_with_copies_gets_its_warnings(tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{i};{rng.random():.6f};{'ab'[i % 2]};{'yes' if i < 9 else 'no'}" for i in range(200)]
