@@ -25,6 +25,7 @@ from tfpacbayes.cli.arguments import (
 )
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.result import summary as summary_of
 from tfpacbayes.pipeline.trained_model.stages import certify
 from tfpacbayes.readers.sources import read_data
 
@@ -76,7 +77,7 @@ def _certify(model: str) -> str:
 
 def _summary(result: pipeline.Result) -> str:
     if result.pushed is None:
-        raise _NotPushedError(str(result), f"Not pushed. {result.reason}")
+        raise _NotPushedError(summary_of(result, reason=""), f"Not pushed. {result.reason}")
     return str(result)
 
 

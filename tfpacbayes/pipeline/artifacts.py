@@ -35,6 +35,15 @@ class Examples(Artifact):
             load("x"), load("y"), load("groups") if record.get("grouped") else None, slices
         )
 
+    def labels_for(self, classes: int) -> tuple[np.ndarray, list[str]]:
+        """The labels as a model with so many classes numbers them, and its classes' names."""
+        y, names = np.load(self.folder / "y.npy"), self.record["class_names"] or []
+        if len(names) == classes:
+            return y, names
+        if names and self.record["labels_are_names"]:  # They are numbers, and some do not occur.
+            y = np.array([int(name) for name in names])[y]
+        return y, [str(number) for number in range(classes)]
+
     def source(self) -> Source:
         """The split as a source of training examples. It has no name and no test set."""
         if (self.folder / SPELLINGS).exists():
@@ -120,8 +129,12 @@ class Analysis(Artifact):
     """The `histograms` of each layer's weights, and the gradient-norm `scan`."""
 
 
+class Observations(Artifact):
+    """What the export does on the counted examples; see `observing.records.Observed`."""
+
+
 class Blessing(Artifact):
-    """Whether the bound has `passed` the gate, and the `reason`."""
+    """Whether the bound has `passed` the gate, and the `reason`; see `goals.verdict.Assessed`."""
 
 
 class Report(Artifact):

@@ -28,6 +28,9 @@ class Result:
         certificates: That of each method that was tried. They hold together, at one delta.
         doubts: Those of the `warnings` that say that an assumption, such as independence, may fail
             and the certificate be false. The summary starts with them.
+        verdict: A few words, as in the report. They are "Passed." only if a limit was set and met,
+            and there are no `doubts` and no `concerns`.
+        concerns: Those of the `warnings` that say that the model may be of no use.
     """
 
     certificate: Certificate
@@ -41,17 +44,29 @@ class Result:
     method: str = "recipe"
     certificates: Mapping[str, Certificate] = dataclasses.field(default_factory=dict, hash=False)
     doubts: tuple[str, ...] = ()
+    verdict: str = ""
+    concerns: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        lines = [f"Warning: {text}\n" for text in self.doubts]
-        lines += [str(self.certificate), ""]
-        if len(self.certificates) > 1:
-            lines += [comparison.as_text(self.certificates, self.method), ""]
-        lines += [f"Warning: {text}" for text in self.warnings if text not in self.doubts]
-        if self.test_error is not None:
-            lines.append(f"For comparison, the error on the test set is {self.test_error:.2%}.")
-        if self.pushed:
-            lines.append(f"Pushed to {self.report.with_name('model')} and {self.pushed}")
-        else:
-            lines.append(f"Not pushed; the export is in {self.export}")
-        return "\n".join([*lines, f"Report: {self.report}"])
+        return summary(self, self.reason)
+
+
+def summary(result: Result, reason: str) -> str:
+    """What `print` gives. The command leaves out a reason that it reports as an error."""
+    lines = [f"Warning: {text}\n" for text in result.doubts]
+    lines += [str(result.certificate), ""]
+    if len(result.certificates) > 1:
+        lines += [comparison.as_text(result.certificates, result.method), ""]
+    said = (*result.doubts, *result.concerns)
+    remarks = [f"Warning: {text}" for text in result.warnings if text not in said]
+    if result.test_error is not None:
+        remarks.append(f"For comparison, the error on the test set is {result.test_error:.2%}.")
+    lines += [*remarks, ""] if remarks else []
+    above = "See the warning at the top." if result.doubts else ""
+    lines.append(" ".join(filter(None, [result.verdict, above, reason])))
+    lines += [f"Warning: {text}" for text in result.concerns]
+    if result.pushed:
+        lines.append(f"Pushed to {result.report.with_name('model')} and {result.pushed}")
+    else:
+        lines.append(f"The export is in {result.export}")
+    return "\n".join([*lines, f"Report: {result.report}"])

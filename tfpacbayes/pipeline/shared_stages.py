@@ -8,13 +8,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 from tfpacbayes import storage
 from tfpacbayes.pipeline import artifacts, pusher, quiet, stage_code
 from tfpacbayes.pipeline.example_gen import Data
-from tfpacbayes.pipeline.goals import gate
-from tfpacbayes.pipeline.goals.baseline import baseline
 from tfpacbayes.pipeline.goals.goals import Goals
+from tfpacbayes.pipeline.goals.verdict import Assessed, assess, verdict
+from tfpacbayes.pipeline.observing.records import Observed
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.runner import Runner, open_run
 
@@ -62,32 +63,29 @@ def finished(
     max_error: float | None,
     warnings: list[str],
 ) -> Result:
-    """The Evaluator, the Reporter and the Pusher."""
+    """The Observer, the Evaluator, the Reporter and the Pusher."""
     exported, statistics = findings.exported, findings.statistics.record
-    certificate, rows = exported.certificate, findings.examples.record["count"]
-    blessing = runner.stage(
-        "Evaluator",
-        artifacts.Blessing,
-        lambda _: gate.evaluate(certificate, max_error, rows),
-        [exported],
-        {"max_error": max_error and float(max_error)},
-    )
+    observations = _observed(runner, exported, findings.examples)
+    blessing = _evaluated(runner, findings, observations, max_error)
     doubts = findings.doubts.record["warnings"] if findings.doubts else []
+    said = verdict(cast(Assessed, blessing.record), doubts)
     warnings = [
         *doubts,
         *warnings,
         *statistics["warnings"],
         *exported.record.get("warnings", ()),
-        *_about_the_baseline(findings),
+        *said.concerns,
     ]
-    report = _report(runner, findings, blessing, name, warnings)
+    report = _report(runner, findings, observations, blessing, name, warnings)
     return Result(
-        certificate=certificate,
+        certificate=exported.certificate,
         test_error=findings.tested.record["error"] if findings.tested else None,
         export=exported.path,
         training=(findings.trained or exported).folder,
         pushed=pusher.push(runner, exported) if blessing.record["passed"] else None,
-        reason=blessing.record["reason"],
+        verdict=said.headline,
+        reason=said.reason,
+        concerns=said.concerns,
         report=report,
         warnings=tuple(warnings),
         doubts=tuple(doubts),
@@ -96,28 +94,56 @@ def finished(
     )
 
 
-def _about_the_baseline(findings: artifacts.Findings) -> list[str]:
-    certificate = findings.exported.certificate
-    if not certificate.guarantees:
-        return certificate.baseline_warnings(findings.statistics.record["class_counts"])
-    constant = baseline(certificate, findings.examples.arrays().y)
-    return [] if constant.beaten else [f"The model is not shown to be of use. {constant.text}"]
+def _observed(
+    runner: Runner, exported: artifacts.Export, examples: artifacts.Examples
+) -> artifacts.Observations:
+    def make(_: Path) -> Observed:
+        quiet.import_tensorflow()
+        from tfpacbayes.pipeline.observing.observer import observations
+
+        return observations(exported, examples)
+
+    return runner.stage("Observer", artifacts.Observations, make, [exported, examples])
+
+
+def _evaluated(
+    runner: Runner,
+    findings: artifacts.Findings,
+    observations: artifacts.Observations,
+    max_error: float | None,
+) -> artifacts.Blessing:
+    exported, examples = findings.exported, findings.examples
+
+    def make(_: Path) -> Assessed:
+        certificate, observed = exported.certificate, cast(Observed, observations.record)
+        y, groups = examples.labels_for(certificate.classes)[0], examples.arrays().groups
+        return assess(certificate, max_error, y, groups, observed)
+
+    return runner.stage(
+        "Evaluator",
+        artifacts.Blessing,
+        make,
+        [exported, examples, observations],
+        {"max_error": max_error and float(max_error)},
+    )
 
 
 def _report(
     runner: Runner,
     findings: artifacts.Findings,
+    observations: artifacts.Observations,
     blessing: artifacts.Blessing,
     name: str,
     warnings: list[str],
 ) -> Path:
     def make(folder: Path) -> dict[str, object]:
-        from tfpacbayes.pipeline.report.page import render  # Imports Matplotlib.
+        from tfpacbayes.pipeline.report.page import render  # Imports Jinja.
 
-        (folder / _REPORT).write_bytes(render(findings, blessing, name, warnings).encode())
+        observed, assessed = cast(Observed, observations.record), cast(Assessed, blessing.record)
+        (folder / _REPORT).write_bytes(render(findings, observed, assessed, name, warnings).encode())
         return {}
 
-    inputs = [artifact for artifact in (*findings, blessing) if artifact]
+    inputs = [artifact for artifact in (*findings, observations, blessing) if artifact]
     report = runner.stage(
         "Reporter", artifacts.Report, make, inputs, {"name": name, "warnings": warnings}
     )

@@ -19,6 +19,7 @@ _PRESENTING = (
     "cli/", "analysis/", "pipeline/pusher.py", "pipeline/result.py",
     "pipeline/tfx.py", "pipeline/report/page.py", "pipeline/report/plots.py",
     "pipeline/report/templates/", "pipeline/goals/gate.py", "pipeline/goals/baseline.py",
+    "pipeline/report/sections/", "pipeline/goals/advice.py", "pipeline/goals/verdict.py",
 )  # fmt: skip
 _LEARNING = ("training/learners/", "tuning/")
 _AROUND_A_SEARCH = (
@@ -45,6 +46,7 @@ _UNUSED = {
     "Certifier": _PRESENTING,
     "Tester": _PRESENTING,
     "Analyzer": _PRESENTING,
+    "Observer": _PRESENTING,
 }
 # Every stage depends on these, although their folders are listed.
 _EXCEPTIONS = (

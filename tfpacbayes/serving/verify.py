@@ -66,7 +66,7 @@ def verify(
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
     claim = read_export(folder)
-    census = None if x is None else _certified_census(claim, x, y, groups, slices or {})
+    census = None if x is None else certified_census(claim, x, y, groups, slices or {})
     examples = next(census.batches()).x[:_EXAMPLES_AS_PROBES] if census else None
     record = read_input_record(folder, claim.network)
     try:
@@ -88,13 +88,14 @@ def verify(
     return claim.certificate
 
 
-def _certified_census(
+def certified_census(
     claim: Claim[Any],
     x: GivenInputs,
     y: GivenLabels,
     groups: GivenGroups,
     slices: Mapping[str, ArrayLike],
 ) -> Census:
+    """The examples that a claim counts. Any others are refused."""
     network, certificate = claim.network, claim.certificate
     if certificate.grouped != (groups is not None):
         raise CertificationError(

@@ -42,6 +42,8 @@ def _histogram(values: np.ndarray) -> Histogram:
 
 
 def _scan(network: Network, examples: artifacts.Examples) -> Scan | Unavailable:
+    if network.blueprint.regression:
+        return {"unavailable": "the scan is about a classifier's loss."}
     kinds = {spec.kind for spec in network.blueprint.layers}
     if kinds & {"Columns", "InputPart", "EmbeddingReparameterization"}:
         return {"unavailable": "its input is not one array of continuous values on one scale."}

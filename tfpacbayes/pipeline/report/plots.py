@@ -1,67 +1,123 @@
-"""The report's plots, as SVG in data URLs. No name from a model or a data set goes into them."""
+"""The geometry of the report's charts. templates/charts.html draws them as tables and inline SVG."""
 
 from __future__ import annotations
 
-import base64
-import io
-from collections.abc import Mapping
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
-import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+_MOST_TICKS = 6
 
-from tfpacbayes.pipeline.report.records import Histograms, Scan
-
-_BLUE, _ORANGE = "#2b6cb0", "#c05621"
+Point = tuple[float, float]
 
 
-def curves(history: Mapping[str, list[float]]) -> str:
-    """The error, the estimated bound and KL/n after each epoch."""
-    figure = Figure(figsize=(10, 3), layout="constrained")
-    errors, divergence = figure.subplots(1, 2)
-    epochs = range(1, len(history["error"]) + 1)
-    errors.plot(epochs, history["bound_estimate"], ".-", color=_ORANGE, label="estimated bound")
-    errors.plot(epochs, history["error"], ".-", color=_BLUE, label="training error")
-    errors.legend(frameon=False)
-    divergence.plot(epochs, history["kl_over_n"], ".-", color=_BLUE)
-    for axes, label in ((errors, "error"), (divergence, "KL/n")):
-        axes.set(xlabel="epoch", ylabel=label)
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return _data_url(figure)
+class Bar(NamedTuple):
+    """A row of a bar chart: its name, its printed figure, and where its bar ends and starts."""
+
+    name: str
+    figure: str
+    end: float
+    start: float = 0.0
+    is_guaranteed: bool = False
 
 
-def histograms(layer: Histograms) -> str:
-    """One kernel's posterior means and standard deviations."""
-    figure = Figure(figsize=(10, 2.2), layout="constrained")
-    panels = {"mean": layer["means"], "log₁₀ standard deviation": layer["log10_stddevs"]}
-    for axes, (label, histogram) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        axes.stairs(histogram["counts"], histogram["edges"], fill=True, color=_BLUE)
-        axes.set(xlabel=label, ylabel="weights", yscale="log")
-        axes.set_ylim(0.7, max(10, 1.5 * max(histogram["counts"])))
-        axes.ticklabel_format(axis="x", useOffset=False)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-    return _data_url(figure)
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """From `start` to `end`. A "log" axis is given exponents of ten, and a "count" whole ticks."""
+
+    title: str
+    start: float
+    end: float
+    kind: Literal["number", "share", "count", "log"] = "number"
+
+    @classmethod
+    def spanning(
+        cls,
+        title: str,
+        values: Iterable[float],
+        kind: Literal["number", "share", "count", "log"] = "number",
+    ) -> Axis:
+        """With a little room beyond the values, but none below a 0."""
+        finite = [value for value in values if math.isfinite(value)] or [0.0]
+        low, high = min(finite), max(finite)
+        room = 0.04 * (high - low) or 0.04 * abs(high) or 1.0
+        end = min(high + room, 1.0) if kind == "share" else high + room
+        return cls(title, low - room if low else 0.0, end, kind)
+
+    def position(self, value: float) -> float:
+        """From 0 at the start to 1 at the end. What lies outside is put on the edge."""
+        return min(1.0, max(0.0, (value - self.start) / (self.end - self.start)))
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round values, and their labels."""
+        low, high = sorted([self.start, self.end])
+        least = (high - low) / (_MOST_TICKS - 1)
+        if self.kind in ("count", "log"):
+            least = max(least, 1)
+        power = 10.0 ** math.floor(math.log10(least))
+        step = next(power * m for m in (1, 2, 5, 10) if power * m >= least * (1 - 1e-9))
+        multiples = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+        return [(step * multiple, self._label(step * multiple)) for multiple in multiples]
+
+    def _label(self, value: float) -> str:
+        if self.kind == "share":
+            return f"{100 * value:g}%"
+        if self.kind == "log":
+            return f"{10**value:g}" if abs(value) < 4 else f"1e{value:g}"
+        for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+            if 10 * unit <= max(abs(self.start), abs(self.end)) < 1e13 and value:
+                return f"{value / unit:g}{suffix}"
+        return f"{value:g}"
 
 
-def scan(measured: Scan) -> str:
-    """The sensitivity to the input against the scale of a zero-mean prior."""
-    figure = Figure(figsize=(7, 3), layout="constrained")
-    axes = figure.subplots()
-    axes.axhspan(
-        *measured["usable"], color="grey", alpha=0.2, label="neither vanishing nor exploding"
-    )
-    axes.plot(measured["stddevs"], np.array(measured["sensitivities"], float), ".-", color=_BLUE)
-    axes.set(xlabel="prior standard deviation", ylabel="sensitivity to the input", xscale="log")
-    axes.set_yscale("log", nonpositive="mask")
-    axes.legend(frameon=False, loc="lower right")
-    return _data_url(figure)
+class Mark(NamedTuple):
+    """An SVG path, its classes in report.css, and its entry in the legend, if any."""
+
+    path: str
+    style: str
+    legend: str
 
 
-def _data_url(figure: Figure) -> str:
-    for axes in figure.axes:
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+class Plot:
+    """Marks between two axes. `description` is for readers who cannot see it."""
+
+    WIDTH, HEIGHT = 400, 300
+    LEFT, RIGHT, TOP, BOTTOM = 62, 380, 10, 254
+
+    def __init__(self, description: str, x: Axis, y: Axis) -> None:
+        self.description, self.x, self.y = description, x, y
+        self.marks: list[Mark] = []
+
+    def across(self, value: float) -> float:
+        """The horizontal coordinate of a value."""
+        return round(self.LEFT + self.x.position(value) * (self.RIGHT - self.LEFT), 1)
+
+    def down(self, value: float) -> float:
+        """The vertical coordinate of a value."""
+        return round(self.BOTTOM - self.y.position(value) * (self.BOTTOM - self.TOP), 1)
+
+    def line(self, points: Iterable[Point], style: str, legend: str = "") -> None:
+        """Joins points."""
+        self._add("L".join(self._places(points)), f"line {style}", legend)
+
+    def dots(self, points: Iterable[Point], style: str, legend: str = "") -> None:
+        """Each is a stroke of no length, with round ends."""
+        self._add("M".join(f"{place}h0" for place in self._places(points)), f"dot {style}", legend)
+
+    def areas(self, outlines: Iterable[Sequence[Point]], style: str, legend: str = "") -> None:
+        """Fills polygons."""
+        shapes = ("L".join(self._places(outline)) + "Z" for outline in outlines)
+        self._add("M".join(shapes), f"area {style}", legend)
+
+    def _places(self, points: Iterable[Point]) -> list[str]:
+        return [f"{self.across(x):g} {self.down(y):g}" for x, y in points if math.isfinite(x + y)]
+
+    def _add(self, path: str, style: str, legend: str) -> None:
+        if path:
+            self.marks.append(Mark(f"M{path}", style, legend))
+
+
+def box(corner: Point, opposite: Point) -> list[Point]:
+    """A rectangle's outline."""
+    return [corner, (corner[0], opposite[1]), opposite, (opposite[0], corner[1])]

@@ -62,6 +62,7 @@ class _Scores(TypedDict, total=False):
     bound: float
     error: float
     kl_over_n: float
+    tolerance: float
 
 
 class Trial(_Scores):

@@ -1,0 +1,1 @@
+"""Observer: what the exported predictor does on the counted examples. None of it is a guarantee."""

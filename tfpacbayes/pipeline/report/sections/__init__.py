@@ -1,0 +1,1 @@
+"""The values that each part of the report shows."""
