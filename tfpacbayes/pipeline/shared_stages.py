@@ -140,7 +140,9 @@ def _report(
         from tfpacbayes.pipeline.report.page import render  # Imports Jinja.
 
         observed, assessed = cast(Observed, observations.record), cast(Assessed, blessing.record)
-        (folder / _REPORT).write_bytes(render(findings, observed, assessed, name, warnings).encode())
+        (folder / _REPORT).write_bytes(
+            render(findings, observed, assessed, name, warnings).encode()
+        )
         return {}
 
     inputs = [artifact for artifact in (*findings, observations, blessing) if artifact]

@@ -120,7 +120,9 @@ def _along_the_curve(
         found += " The threshold is not chosen for the error, so set the targets to lead there."
         if forecasts[best] == 1:
             return found
-    return f"{found} It takes more data to certify that. {_more(forecasts[best], certificate, rows)}"
+    return (
+        f"{found} It takes more data to certify that. {_more(forecasts[best], certificate, rows)}"
+    )
 
 
 def _out_of_reach(aims: Sequence[_Aim], indices: range) -> str:

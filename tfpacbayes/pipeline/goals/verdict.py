@@ -108,7 +108,9 @@ def _neglect(certificate: Certificate, classes: Sequence[OfAClass]) -> str | Non
     if not neglected:
         return None
     worst = min(neglected, key=lambda one: (one["found"] / one["count"], -one["count"]))
-    others = f" It misses most of {len(neglected) - 1:,} more rare classes." if neglected[1:] else ""
+    others = (
+        f" It misses most of {len(neglected) - 1:,} more rare classes." if neglected[1:] else ""
+    )
     flag = shlex.quote(f"--min_recall={worst['name']}:0.8")
     instead = ", in place of --abstain" if certificate.decision.rule == "abstain" else ""
     return (

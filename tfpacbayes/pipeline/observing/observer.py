@@ -53,7 +53,9 @@ def summarised(
     if decision.rule in ("threshold", "abstain"):
         scored = predict(dataclasses.replace(decision, threshold=NEVER))
         answers = at_threshold(scored, decision.threshold)
-        found: Observed = {"curve": trade_off.steered_curve(scored, answers, certificate.guarantees)}
+        found: Observed = {
+            "curve": trade_off.steered_curve(scored, answers, certificate.guarantees)
+        }
     elif certificate.votes > 1 or (decision.costs and len(names) > 2):  # No threshold applies.
         answers, found = predict(decision), {}
     else:

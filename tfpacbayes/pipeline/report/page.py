@@ -75,7 +75,7 @@ def render(
         learner=training.learner(findings, certificate),
         posterior=training.posterior(findings, certificate),
         sparsity=exported.record.get("sparsity"),
-        search=training.trials(findings.chosen.record["trials"], "bound") if findings.chosen else [],
+        search=findings.chosen and training.trials(findings.chosen.record["trials"], "bound"),
     )
 
 

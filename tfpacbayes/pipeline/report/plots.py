@@ -1,4 +1,4 @@
-"""The geometry of the report's charts. templates/charts.html draws them as tables and inline SVG."""
+"""The geometry of the report's charts, which templates/charts.html draws as tables and SVG."""
 
 from __future__ import annotations
 

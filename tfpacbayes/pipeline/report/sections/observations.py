@@ -78,8 +78,12 @@ def trade_off(certificate: Certificate, curve: Curve, classes: Sequence[OfAClass
     first, second = (stated.get((one["measure"], one["setting"])) for one in (across, up))
     if curve["of"] is None:
         marked = [second.bound, second.target or 0] if second else []
-        errors = Axis.spanning("error on its answers", [0, *marked, *(y for _, y in points)], "share")
-        plot = Plot("Error against the share answered", Axis("share answered", 0, 1, "share"), errors)
+        errors = Axis.spanning(
+            "error on its answers", [0, *marked, *(y for _, y in points)], "share"
+        )
+        plot = Plot(
+            "Error against the share answered", Axis("share answered", 0, 1, "share"), errors
+        )
     else:
         plot = Plot(
             f"Precision against recall of {classes[curve['of']]['name']}",
