@@ -63,8 +63,9 @@ setup(
         "cuda": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "dev": [
             "build",
+            "grimp",
             "hypothesis",
-            "import-linter>=2.18",
+            "import-linter>=2.18; python_version >= '3.11'",  # So `make lint` needs 3.11.
             "mpmath",
             # New releases of the checkers bring new rules, so they are raised on purpose.
             "mypy~=2.5.0",
