@@ -32,7 +32,14 @@ class OpaqueNetwork:
     graph: OpaqueGraph
     interface: ModelInterface
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
+    # A field, so that a copy with another decision still knows the texts behind the rows.
+    texts: text_codes.TextCodes | None = dataclasses.field(default=None, compare=False)
     split = None  # Nothing records which examples it has seen.
+
+    def __post_init__(self) -> None:
+        names = [item.name for item in self.interface.inputs if item.dtype == "string"]
+        if names and self.texts is None:
+            object.__setattr__(self, "texts", text_codes.TextCodes(names))
 
     @classmethod
     def of(cls, model: KerasModel, interface: ModelInterface, regression: bool) -> OpaqueNetwork:
@@ -71,11 +78,9 @@ class OpaqueNetwork:
     @functools.cached_property
     def schema(self) -> Schema:
         """The rows that stand for its inputs."""
-        inputs = self.interface.inputs
-        texts = [item.name for item in inputs if item.dtype == "string"]
         shapes = tuple(
-            (name, (*shape, text_codes.WIDTH) if name in texts else shape)
-            for name, shape, _ in inputs
+            (name, (*shape, text_codes.WIDTH) if dtype == "string" else shape)
+            for name, shape, dtype in self.interface.inputs
         )
         columns = self.interface.columns
         several = self.interface.structure != "one" and not columns
@@ -85,7 +90,7 @@ class OpaqueNetwork:
             inputs=shapes if several else None,
             columns=columns,
             class_names=self.class_names,
-            text=text_codes.TextCodes(texts) if texts else None,
+            text=self.texts,
         )
 
     def hashes(self, data: str) -> Hashes:
