@@ -61,13 +61,13 @@ def worst_failure_rate(bound, n, copied, delta):
     return total
 
 
-@pytest.mark.parametrize("copied", [0.0, 0.01, 0.05])
-def test_coverage_with_forfeits_needs_a_bound_on_each_rate(copied):
+@pytest.mark.parametrize("copied", [0.0, 0.01, 0.015, 0.05])
+def test_coverage_with_forfeits_needs_a_stricter_level(copied):
     def ours(mistakes, size, forfeits, delta):
         return evidence(mistakes, size, forfeits, may_forfeit=True).bound(delta)
 
     def as_mistakes(mistakes, size, forfeits, delta):
-        return clopper_pearson(mistakes + forfeits, size, delta)
+        return clopper_pearson(mistakes + forfeits, size + forfeits, delta)
 
     assert worst_failure_rate(ours, 200, copied, 0.05) <= 0.05
     assert (worst_failure_rate(as_mistakes, 200, copied, 0.05) > 0.05) == (copied > 0)

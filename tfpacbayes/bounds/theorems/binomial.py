@@ -88,6 +88,10 @@ class Binomial(Evidence):
         if not rate.forfeits:
             return _without_forfeits(rate, delta - 2 * kept)
         # The network has seen the forfeits, so they and its mistakes are not one binomial count.
+        if not (rate.selected or rate.histogram):  # See "Forfeits in a hold-out" in the manual.
+            count, level = int(rate.count), 2 * kept / -math.log(delta - 2 * kept)
+            mistakes = math.ceil(rate.mean * count - 1e-6)
+            return clopper_pearson(mistakes + rate.forfeits, count + rate.forfeits, level)
         others = max(self.sample_size, int(rate.count)) if rate.selected else int(rate.count)
         copied = clopper_pearson(rate.forfeits, others + rate.forfeits, kept)
         if rate.selected:  # At worst, it selects every forfeit and few of the others.
