@@ -18,7 +18,7 @@ _NEARLY_ALL = 0.75
 
 
 def copies_among(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
-    """Each example that repeats an earlier one. Within one group, that does no harm."""
+    """Each example that repeats an earlier one. With groups, only one of another group."""
     if groups is not None:
         prints = prints[np.unique(in_groups(prints, groups), return_index=True)[1]]
     return np.delete(prints, np.unique(prints, return_index=True)[1])

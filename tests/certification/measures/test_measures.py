@@ -185,6 +185,25 @@ def test_a_row_of_two_groups_is_a_mistake_and_a_copy_within_one_is_not(net):
         assert pb.certify_holdout(net, x, y, groups=groups).empirical_error == 0.05
 
 
+@pytest.mark.filterwarnings("ignore:The bound of")
+@pytest.mark.parametrize("is_fixed", [True, False], ids=["fixed", "posterior"])
+def test_oversampling_within_groups_flatters_no_bound(net, posterior, is_fixed):
+    def bounds(rows, **declared):
+        given = {"groups": rows // 6, "measures": [pb.Precision("sick")], **declared}
+        if is_fixed:
+            found = pb.certify_holdout(net, X[rows], Y[rows], **given)
+        else:
+            found = pb.certify_draw(posterior, X[rows], Y[rows], tries=1, seed=0, **given)[1]
+        return found.error_bound, found.guarantees[0].bound
+
+    once = np.arange(1200)
+    oversampled = np.repeat(once, np.where(Y == "sick", 9, 1))
+    (error, precision), (its_error, its_precision) = bounds(once), bounds(oversampled)
+    assert its_error >= error
+    assert its_precision <= precision < bounds(oversampled, natural_duplicates=True)[1]
+    assert bounds(np.repeat(once, 2)) == pytest.approx((error, precision))
+
+
 def test_a_prior_must_have_been_split_as_it_is_certified(net):
     options = {"epochs": 1, "verbose": 0, "seed": 0, "batch_size": 600}
     by_row, by_group = (pb.learn_prior(net, X, Y, groups=g, **options) for g in (None, PATIENT))

@@ -14,7 +14,7 @@ from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.theorems.wealth import histogram
 from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.measuring import Labeller, Predictions, predict_all, with_progress
-from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
+from tfpacbayes.data.fingerprints import Fingerprints, fingerprints, in_groups
 from tfpacbayes.data.groups import unit_numbers
 from tfpacbayes.data.sample import Batch, Labels
 
@@ -84,13 +84,15 @@ class Outcomes:
         losses = part.losses[rows].sum(axis=1, where=chosen[rows], dtype=np.float64)
         counted = chosen[rows].sum(axis=1, dtype=np.float64)
         forfeited = np.zeros(len(losses), bool) if self.forfeited is None else self.forfeited[rows]
-        if self.groups is not None:
-            losses[forfeited] = counted[forfeited] = passes
-            return self._by_group(self.groups[rows], losses / passes, counted / passes, is_selected)
+        groups = None if self.groups is None else self.groups[rows]
         first = np.ones(len(losses), bool)
         if self.prints is not None:
+            pairs = in_groups(self.prints[rows], None if groups is None else groups.astype("u8"))
             first[:] = False
-            first[np.unique(self.prints[rows], return_index=True)[1]] = True
+            first[np.unique(pairs, return_index=True)[1]] = True
+        if groups is not None:
+            losses[forfeited] = counted[forfeited] = passes
+            return self._by_group(groups, losses / passes, counted / passes, first, is_selected)
         counts = first & ~forfeited
         count = float(counted[counts].sum())
         takes_bets = self.held_out and part.losses.dtype != bool
@@ -109,21 +111,32 @@ class Outcomes:
         groups: NDArray[np.int64],
         losses: NDArray[np.float64],
         counted: NDArray[np.float64],
+        first: Mask,
         is_selected: bool,
     ) -> Rate:
-        lost, selected = np.bincount(groups, losses), np.bincount(groups, counted)
         # A posterior's selection is random, so it cannot decide which groups there are.
-        sizes = selected if self.held_out else np.bincount(groups)
-        present = sizes > 0
+        belongs = counted if self.held_out else np.ones(len(groups))
+        present = np.bincount(groups, belongs) > 0
         if not present.any():
             return Rate(count=0, mean=1.0, trials=0, selected=is_selected)
-        rates = np.minimum(lost[present] / sizes[present], 1)
-        count = min(float((selected[present] / sizes[present]).sum()), len(rates))
+
+        def sums(values: NDArray[np.float64]) -> NDArray[np.float64]:
+            """Equal rows of a group may be coincidences or copies, so this is with and without."""
+            return np.stack([np.bincount(groups, v)[present] for v in (values, values * first)])
+
+        sizes = np.maximum(sums(belongs), 1)
+        wrong, right = np.minimum(sums(losses) / sizes, 1), sums(counted - losses) / sizes
+        rates, trials = wrong.max(axis=0), int(present.sum())
+        # Random losses are compared in total, where their noise is small.
+        lost = float(rates.sum() if self.held_out else wrong.sum(axis=1).max())
+        count = float(trials)
+        if is_selected and not self.held_out:
+            count = min(count, lost + float(right.sum(axis=1).min()))
         return Rate(
             count=count,
-            mean=min(1.0, float(rates.sum()) / count) if count else 1.0,
-            trials=len(rates),
-            draws=int(sizes[present].min()) * self.predictions.shape[1],
+            mean=min(1.0, lost / count) if count else 1.0,
+            trials=trials,
+            draws=int(sizes.min()) * self.predictions.shape[1],
             selected=is_selected,
             histogram=histogram(rates) if self.held_out else (),
         )
@@ -139,7 +152,8 @@ def observe(
     progress: bool | None = False,
 ) -> Outcomes:
     """Predicts the examples of a census."""
-    has_copies = not census.natural_duplicates and bool(census.copies or len(census.forfeited))
+    repeats = len(np.unique(census.measured)) < census.rows
+    has_copies = not census.natural_duplicates and (repeats or len(census.forfeited) > 0)
     found = []
 
     def batches() -> Iterator[Batch]:
