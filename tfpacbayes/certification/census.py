@@ -86,6 +86,11 @@ class Census:
         groups = None if self.sample.groups is None else self.sample.groups[self.kept]
         if count < self.rows or digest(in_groups(np.concatenate(seen), groups)) != self.digest:
             raise _changed()
+        if self.sample.slices and not np.array_equal(np.concatenate(seen), self.measured):
+            raise CertificationError(
+                "The examples came in another order when they were read again, so they do not "
+                "line up with the slices. Pass them unshuffled, in the order of the slices."
+            )
 
 
 def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool) -> Census:

@@ -242,3 +242,16 @@ def test_groups_cannot_be_matched_with_a_shuffled_dataset(posterior):
     )
     with refused("shuffled"):
         pb.certify(posterior, dataset, groups=PATIENT)
+
+
+def test_slices_cannot_be_matched_with_a_generator_that_shuffles(net):
+    rng = np.random.default_rng(0)
+
+    def shuffled():
+        order = rng.permutation(1200)
+        yield X[order], (Y == "sick")[order].astype(int)
+
+    batches = (tf.TensorSpec([None, 2]), tf.TensorSpec([None], tf.int64))
+    dataset = tf.data.Dataset.from_generator(shuffled, output_signature=batches)
+    with refused("line up with the slices"):
+        pb.certify_holdout(net, dataset, measures=[pb.Slices(sex=SEX)])
