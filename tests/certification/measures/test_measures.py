@@ -228,6 +228,8 @@ def test_a_prior_must_have_been_split_as_it_is_certified(net):
         ({"measures": [pb.Cost(np.ones((3, 3)))]}, "each of the 2 classes"),
         ({"measures": [pb.Within(1)]}, "regression=True"),
         ({"measures": [pb.Abstain(max_error=0.1), pb.Recall(1, at_least=0.5)]}, "one rule"),
+        ({"measures": [pb.Recall(0, threshold=0.1), pb.Recall(1, threshold=0.9)]}, "one rule"),
+        ({"measures": [pb.Precision(1, at_least=0.5), pb.Recall(1, threshold=0.9)]}, "one rule"),
         ({"measures": [pb.Precision(1)], "votes": 3}, "vote"),
     ],
 )

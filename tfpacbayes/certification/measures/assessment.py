@@ -73,6 +73,11 @@ class Assessment:
                 "A model has one rule to decide by: it can abstain, minimise a cost, or have a "
                 "threshold for a recall or a precision. Leave the others' targets out."
             )
+        if any(rule.candidates == 1 and rule != wanted[0][1] for _, rule in wanted):
+            raise CertificationError(
+                "A model has one rule to decide by, so it cannot keep a threshold or costs beside "
+                "other ones, or choose a threshold that is also given. Give one, and list it first."
+            )
         self._steering = wanted[0][0] if wanted else None
         self.decision = wanted[0][1] if wanted else Decision()
         self._grouped = sample.groups is not None
