@@ -163,6 +163,13 @@ def test_a_regression_is_certified_served_and_verified(net, tmp_path):
     assert f"misses by more than {certificate.tolerance} on at most 10.00%" in certificate.claim()
 
 
+def test_the_slices_of_a_regression_pay_for_its_tolerance(net):
+    certificate = pb.certify_holdout(net, X, VALUES, measures=[pb.Within(), pb.Slices(sex=SEX)])
+    missed = (np.abs(3 * X[:, 0] - 2 - VALUES) > certificate.tolerance)[SEX == "f"]
+    expected = stats.beta.isf(0.05 / 2 / 3 / 27_000, missed.sum() + 1, (~missed).sum())
+    assert certificate.guarantees[1].bound == pytest.approx(expected)
+
+
 def test_a_column_of_groups_is_no_input_and_its_overlap_is_refused(net):
     frame = pd.DataFrame({"a": X[:, 0], "patient": PATIENT, "b": X[:, 1]})
     certificate = pb.certify_holdout(net, frame, Y, groups="patient")

@@ -18,7 +18,10 @@ _SENTENCES = {
     "least_cost": "It predicts the class with the least expected cost.",
     "tolerance": "",
 }
-_DEPENDENT = {"abstain": ("answered", "error_when_answering"), "tolerance": ("within",)}
+_DEPENDENT = {
+    "abstain": ("answered", "error_when_answering"),
+    "tolerance": ("within", "slice_error"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

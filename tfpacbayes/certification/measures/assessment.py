@@ -49,10 +49,10 @@ class Assessment:
 
     def __init__(self, measures: list[Measure], sample: Sample, names: ClassNames) -> None:
         is_regression = sample.classes == NO_CLASSES
-        if any(measure.for_regression != is_regression for measure in measures):
+        if any(m.for_regression != is_regression and not m.for_any_label for m in measures):
             raise CertificationError(
-                "Within and AbsoluteError are for a regression, and all other measures for a "
-                "classifier. For a Bayesian regression, pass regression=True to convert or "
+                "Within and AbsoluteError are for a regression, and all other measures but Slices "
+                "for a classifier. For a Bayesian regression, pass regression=True to convert or "
                 "learn_prior."
             )
         asked = [question for m in measures for question in m.questions(sample, names)]

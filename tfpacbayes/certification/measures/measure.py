@@ -36,6 +36,7 @@ class Measure(abc.ABC):
     """Something to certify, for the `measures` of a `certify` function."""
 
     for_regression: ClassVar[bool] = False
+    for_any_label: ClassVar[bool] = False
     # Whether it is an error on examples that are chosen without their predictions.
     suits_a_vote: ClassVar[bool] = False
 

@@ -34,6 +34,7 @@ class Slices(Measure):
     ```
     """
 
+    for_any_label = True
     suits_a_vote = True
 
     def __init__(self, /, *columns: str, **values: ArrayLike) -> None:
