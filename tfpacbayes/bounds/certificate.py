@@ -174,7 +174,7 @@ class Certificate(FlatFields):
         claimed = self.evidence.claim(self.spent_delta)
         if self.tolerance is not None:
             claimed = (
-                f"this model misses by more than {self.tolerance:g} on at most "
+                f"this model misses by more than {self.tolerance:.15g} on at most "
                 f"{statement.percent_up(self.error_bound)} of new examples"
             )
         sentences = [
@@ -184,6 +184,17 @@ class Certificate(FlatFields):
             str(self.decision),
         ]
         return " ".join(filter(None, sentences))
+
+    def about_grouped_guarantees(self) -> str:
+        """With groups, what the shares in the `guarantees` are shares of."""
+        text = (
+            "Each is a mean over the new groups that have any example of its kind. All groups "
+            "weigh the same, so the figure for their pooled examples may be worse."
+        )
+        rates = (rate for guarantee in self.guarantees for rate in guarantee.rates)
+        if not self.evidence.is_held_out and any(rate.selected for rate in rates):
+            text += " A precision, or an error on the answers, is for a random row of a random group."
+        return text
 
     def remark(self, guarantee: Guarantee) -> str:
         """What was observed for one of the `guarantees`, and any advice."""
@@ -237,6 +248,8 @@ class Certificate(FlatFields):
         ]
         if listed:
             paragraphs.append("\n".join(["With that probability, all of these hold too:", *listed]))
+            if self.grouped:
+                paragraphs.append(statement.wrap(self.about_grouped_guarantees()))
         if self.vacuous:
             paragraphs.append(statement.wrap(self.vacuous_warning()))
         paragraphs.append(statement.table(self.figures()))

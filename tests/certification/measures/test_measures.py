@@ -109,6 +109,11 @@ def test_verify_measures_each_guarantee_again(net, tmp_path):
         pb.verify(tmp_path, X, Y)
 
 
+def test_the_statement_gives_a_threshold_with_all_its_digits(net):
+    found = pb.certify_holdout(net, X, Y, measures=[pb.Recall("sick", threshold=0.9999985)])
+    assert "above 0.9999985." in found.claim()
+
+
 def test_no_measure_leaves_the_whole_delta_to_the_error(net):
     certificate, mistakes = pb.certify_holdout(net, X, Y), ((CHANCE > 0.5) != (Y == "sick")).sum()
     assert certificate.guarantees == ()
@@ -134,6 +139,7 @@ def test_a_posterior_abstains_by_group_on_fresh_draws(posterior, tmp_path, monke
     error, answered = certificate.guarantees
     assert (certificate.sample_size, certificate.draws) == (600, 30_000)
     assert error.observed < error.bound <= 0.13
+    assert "a random row of a random group" in " ".join(str(certificate).split())
     confident = outputs["probabilities"].max(axis=1) > np.float32(certificate.decision.threshold)
     assert np.array_equal(outputs["abstained"], ~confident)
     assert answered.bound < confident.mean() < 0.9

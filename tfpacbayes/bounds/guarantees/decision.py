@@ -10,9 +10,9 @@ from tfpacbayes.checks import check_count
 Rule = Literal["largest", "threshold", "abstain", "least_cost", "tolerance"]
 _SENTENCES = {
     "largest": "",
-    "threshold": "It predicts class {of!r} exactly where that class's probability is above {at:g}.",
+    "threshold": "It predicts class {of!r} exactly where that class's probability is above {at}.",
     "abstain": (
-        "It abstains unless its best guess has a probability above {at:g}. Any guarantee that "
+        "It abstains unless its best guess has a probability above {at}. Any guarantee that "
         "does not speak of answering is about that guess, on all examples."
     ),
     "least_cost": "It predicts the class with the least expected cost.",
@@ -55,4 +55,4 @@ class Decision:
         return self.candidates if measure in _DEPENDENT.get(self.rule, (measure,)) else 1
 
     def __str__(self) -> str:
-        return _SENTENCES[self.rule].format(of=self.of, at=self.threshold)
+        return _SENTENCES[self.rule].format(of=self.of, at=f"{self.threshold:.15g}")

@@ -30,8 +30,8 @@ _KINDS = {
     "slice_error": _Kind("Its error where {of} is at most {bound}"),
     "error_when_answering": _Kind("It errs on at most {bound} of the examples that it answers"),
     "answered": _Kind("It answers at least {bound} of the examples", True),
-    "within": _Kind("At least {bound} of its predictions are within {of:g} of the truth", True),
-    "absolute_error": _Kind("Its mean absolute error, clipped at {of:g}, is at most {bound}"),
+    "within": _Kind("At least {bound} of its predictions are within {of:.15g} of the truth", True),
+    "absolute_error": _Kind("Its mean absolute error, clipped at {of:.15g}, is at most {bound}"),
 }
 
 
