@@ -193,7 +193,9 @@ class Certificate(FlatFields):
         )
         rates = (rate for guarantee in self.guarantees for rate in guarantee.rates)
         if not self.evidence.is_held_out and any(rate.selected for rate in rates):
-            text += " A precision, or an error on the answers, is for a random row of a random group."
+            text += (
+                " A precision, or an error on the answers, is for a random row of a random group."
+            )
         return text
 
     def remark(self, guarantee: Guarantee) -> str:
