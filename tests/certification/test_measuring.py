@@ -82,7 +82,7 @@ def test_draws_that_are_measured_together_give_what_each_gives_alone(monkeypatch
     model = pb.convert(mlp(), prior=pb.Gaussian(0.5), seed=0)
     _, together = pb.certify_draw(model, *blobs(), tries=5, seed=0)
     monkeypatch.setattr(certify_draw, "_FLOATS_AT_ONCE", 1)
-    monkeypatch.setattr(traced, "_FLOATS_OF_FEATURES", 400)
+    monkeypatch.setattr(traced, "_FLOATS_AT_ONCE", 400)
     assert pb.certify_draw(model, *blobs(), tries=5, seed=0)[1] == together
 
 

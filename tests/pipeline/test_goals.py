@@ -66,12 +66,13 @@ def test_a_table_of_costs_sets_the_rule():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("_files")
+@pytest.mark.usefixtures("_files", "brief_training")
 def test_a_regression_is_learned_by_group_and_holds_on_new_data():
     summary = main("run", *LEVEL, "--regression", "--max_error=0.2", "--clip=5")
     stored = pushed()
     assert (stored["error_bound"], stored["theorem"], stored["classes"]) == (0.2, "betting", 0)
     assert "absolute error, clipped at 5" in summary
+    assert "Predicted against true values" in Path("runs/table/report.html").read_text("utf-8")
     new = pd.DataFrame(np.random.default_rng(1).normal(size=(4000, 2)), columns=["a", "b"])
     truth = 3 * new.a - 2 + np.random.default_rng(2).normal(size=4000)
     misses = np.abs(np.asarray(pb.predict("runs/table/model", new)) - truth)

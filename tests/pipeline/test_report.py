@@ -23,7 +23,7 @@ class Sparse(pb.pipeline.Recipe):
 
 def test_the_report_counts_the_weights_on_the_spike(tmp_path):
     page = pb.pipeline.run(SOURCE, Sparse(), out=tmp_path).report.read_text("utf-8")
-    section = page[page.index("Weights on the spike") : page.index("<h2>Examples by class")]
+    section = page[page.index("Weights on the spike") : page.index("</body>")]
     assert re.findall("<td>([^<]+)</td>", section) == [
         *("hidden", "32", "75.00%", "0.01", "2"),
         *("output", "24", "0.00%", "0.01", "1.41"),

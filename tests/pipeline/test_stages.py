@@ -218,9 +218,9 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(first):
     assert {f"{first.test_error:.2%}", "Monte Carlo", "hidden", "Score"} <= {*page.texts}
     assert "Weights on the spike" not in page.texts
     assert not {"script", "b", "link", "a"} & {tag for tag, _ in page.tags}
-    images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert len(images) == 4  # The curves, two layers and the scan.
-    assert all(image.startswith("data:image/svg+xml") for image in images)
+    assert not any("src" in attributes or "href" in attributes for _, attributes in page.tags)
+    plots = [attributes["aria-label"] for _, attributes in page.tags if "aria-label" in attributes]
+    assert {"The error after each epoch", "Error against the share answered"} < {*plots}
 
 
 @pytest.mark.parametrize("predictor", [{}, {"predictor": "majority_vote", "votes": 3}])
