@@ -78,7 +78,7 @@ class NameFinder:
         found = [index for index in candidates if fold(self._names[index]) in usual]
         if len(found) != 1:
             raise DataError(
-                f"Which {self._kind} of {self._title} is the label? Name it with --label=NAME. "
-                f"Its {self._kind}s are: {listed(filter(None, self._names))}."
+                f"{self._title} has no obvious label. Which {self._kind} is it? Name it with "
+                f"--label=NAME. Its {self._kind}s are: {listed(filter(None, self._names))}."
             )
         return found[0]

@@ -79,6 +79,8 @@ def test_given_groups_leave_only_what_they_do_not_cover(random):
     assert "--group=who instead" in warning
     twice = pd.concat([frame, frame.assign(who=frame.who + 40)])
     assert "50% of the rows are copies" in warnings_of(twice, group="who")[0]
+    within = pd.concat([frame, frame]).drop(columns="visit").assign(row=random.permutation(960))
+    assert "--ignore=row" in warnings_of(within, group="who")[0]
 
 
 def test_an_ignored_column_is_named_and_quoted_for_the_shell(random):

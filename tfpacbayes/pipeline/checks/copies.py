@@ -36,12 +36,19 @@ def find(rows: Rows, kinds: ColumnKinds) -> Copies:
             continue
         hashes = _hashes(rows, ~aside)
         originals = _originals(rows, ~aside, hashes)
-        # Copies within a group are paid for already, and so are those that nothing hides.
-        accounted = whole_rows if rows.groups is None else _mixed(hashes + rows.groups.astype("u8"))
-        hidden = len(np.unique(accounted)) - len(originals)
+        # Copies that nothing hides are paid for already, unless another group's name hides them.
+        hidden = _distinct(whole_rows, rows) - len(originals)
         if hidden >= _MANY_COPIES * len(rows):
-            return Copies(originals, _warning(rows, aside, hidden))
+            across = 2 * (_distinct(hashes, rows) - len(originals)) > hidden
+            return Copies(originals, _warning(rows, aside, hidden, across))
     return Copies(plain, None)
+
+
+def _distinct(hashes: _Hashes, rows: Rows) -> int:
+    """How many rows differ in their hash or their group."""
+    if rows.groups is not None:
+        hashes = _mixed(hashes + rows.groups.astype(np.uint64))
+    return len(np.unique(hashes))
 
 
 def _originals(rows: Rows, columns: NDArray[np.bool_], hashes: _Hashes) -> NDArray[np.intp]:
@@ -73,15 +80,19 @@ def _mixed(words: _Hashes) -> _Hashes:
     return words ^ (words >> np.uint64(29))
 
 
-def _warning(rows: Rows, aside: NDArray[np.bool_], hidden: int) -> str:
+def _warning(rows: Rows, aside: NDArray[np.bool_], hidden: int, across_groups: bool) -> str:
     features = [rows.features[index] for index in np.flatnonzero(aside)]
     found = f"{hidden / len(rows):.0%} of the rows are copies of others"
-    if rows.groups is not None:
+    if rows.groups is not None and across_groups:
         found += f" with another {quote(rows.group_name or 'group')}"
     if features:
         found += f", apart from {listed((feature.name for feature in features), 5)}"
     remedy = "Pass each original row once, without oversampling."
-    if rows.groups is None and len(features) <= 5 and all(f.has_flag for f in features):
+    if (
+        (rows.groups is None or not across_groups)
+        and len(features) <= 5
+        and all(f.has_flag for f in features)
+    ):
         flag = shlex.quote(",".join(feature.name for feature in features))
         remedy += f" With --ignore={flag}, they are recognised as copies."
     return f"{found}. Each is counted as new evidence, so the bound may be far too low. {remedy}"

@@ -15,7 +15,7 @@ def headline(certificate: Certificate) -> str:
     """What a certificate says, in a few words."""
     found = [f"error at most {statement.percent_up(certificate.error_bound)}"]
     if certificate.tolerance is not None:
-        found[0] += f" with a tolerance of {certificate.tolerance:g}"
+        found[0] += f" with a tolerance of {certificate.tolerance:.15g}"
     asked = [g for g in certificate.guarantees if g.measure not in ("slice_error", "within")]
     for guarantee in asked[:_MOST_IN_A_HEADLINE]:
         name = guarantee.measure.replace("_", " ")

@@ -25,7 +25,7 @@ _TITLES = {
     "cost": "Mean cost",
     "error_when_answering": "Error on its answers",
     "answered": "Share answered",
-    "absolute_error": "Mean miss, clipped at {of:g}",
+    "absolute_error": "Mean miss, clipped at {of:.15g}",
 }
 
 
@@ -79,7 +79,7 @@ def tiles(certificate: Certificate, constant_error: float) -> list[Tile]:
     ]
     title, rival = "Error", "Always the commonest class"
     if certificate.tolerance is not None:
-        title, rival = f"Misses by more than {certificate.tolerance:g}", "The best constant"
+        title, rival = f"Misses by more than {certificate.tolerance:.15g}", "The best constant"
     elif certificate.decision.rule == "abstain":
         title = "Error if it never abstained"
     error = Tile(
