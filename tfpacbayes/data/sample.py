@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column, are_codes
+from tfpacbayes.data.columns import Column, are_codes, without_text
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.schema import fits
@@ -63,7 +63,7 @@ class Sample:
         self.input_shape = input_shape
         self.classes = classes
         self._soft_labels = soft_labels
-        self._categorical = [i for i, column in enumerate(columns or ()) if column.categorical]
+        self._categorical = [i for i, c in enumerate(without_text(columns)) if c.categorical]
         self._batch_size = min(_MAX_BATCH_SIZE, max(1, _VALUES_PER_BATCH // math.prod(input_shape)))
         self.dataset = x if is_dataset(x) else None
         if self.dataset is None:

@@ -22,6 +22,7 @@ from tfpacbayes.graph import remedies
 from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
 from tfpacbayes.layers import activations, column_features, input_part, wavelet_transform
 from tfpacbayes.layers.tables import computations
+from tfpacbayes.layers.text import computations as for_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +105,7 @@ _OWN = {
     "RobustScaling": _Entry(
         ("units",), computations.SCALING_VARIABLES, computations.robust_scaling
     ),
+    "TextColumn": _Entry(("columns", "index"), (), for_text.text_column),
     "Trees": _Entry(
         ("units", "nodes", "depth"), ("roots", *computations.NODE_VARIABLES), computations.trees
     ),

@@ -78,7 +78,7 @@ class Blueprint:
         """What the network takes, as its first layers describe it."""
         settings = {spec.kind: spec.settings for spec in self.layers}
         inputs = settings.get("InputPart", {}).get("inputs")
-        columns = settings.get("Columns", {}).get("columns")
+        columns = (settings.get("TextColumn") or settings.get("Columns", {})).get("columns")
         return Schema(
             input_shape=self.input_shape,
             inputs=inputs and tuple((name, tuple(shape)) for name, shape in inputs),

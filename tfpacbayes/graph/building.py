@@ -14,6 +14,7 @@ from tfpacbayes.layers import estimators
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.layers.tables import keras_layers as for_tables
+from tfpacbayes.layers.text import keras_layers as for_text
 from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
 
 # The classes of our own layers, by kind.
@@ -21,6 +22,7 @@ _FOR_KERAS_3 = {
     "Columns": Columns,
     "RadialBasis": for_tables.RadialBasis,
     "RobustScaling": for_tables.RobustScaling,
+    "TextColumn": for_text.TextColumn,
     "Trees": for_tables.Trees,
     "Wavelets": Wavelets,
 }
@@ -29,6 +31,7 @@ _FOR_TF_KERAS = {
     "InputPart": InputPart,
     "RadialBasis": for_tables.TfKerasRadialBasis,
     "RobustScaling": for_tables.TfKerasRobustScaling,
+    "TextColumn": for_text.TfKerasTextColumn,
     "Trees": for_tables.TfKerasTrees,
     "Wavelets": TfKerasWavelets,
     **{kind: getattr(estimators, kind) for kind in allow_list.PLAIN_KINDS},

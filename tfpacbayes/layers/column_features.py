@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.columns import MISSING, TEXT, Kind
 
 VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
 NO_CATEGORY = 0.5  # Fills a short vocabulary. Every code is an integer.
@@ -19,7 +19,7 @@ _MOST_DEVIATIONS = 10.0  # Keeps one wild value from overflowing the network.
 def compute(
     rows: tf.Tensor,
     *,
-    columns: Sequence[tuple[str, bool]],
+    columns: Sequence[tuple[str, Kind]],
     categories: int,
     standardise: bool,
     flag_missing: bool,
@@ -28,7 +28,9 @@ def compute(
 ) -> tf.Tensor:
     """The numbers, then whether each was missing, then the one-hot categories."""
     numeric = [i for i, (_, categorical) in enumerate(columns) if not categorical]
-    coded = [i for i, (_, categorical) in enumerate(columns) if categorical]
+    coded = [i for i, (_, kind) in enumerate(columns) if kind and kind != TEXT]
+    if len(numeric + coded) < len(columns):
+        rows = rows[:, : len(numeric + coded)]  # Other layers read the text.
     rows = tf.where(tf.math.is_nan(rows), MISSING, rows)
     features = []
     if numeric:

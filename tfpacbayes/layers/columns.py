@@ -12,7 +12,7 @@ import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.columns import MISSING, Kind, as_columns, row_width, without_text
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.spellings import respellings
 from tfpacbayes.layers import column_features
@@ -32,7 +32,7 @@ class _Columns:
 
     def __init__(
         self,
-        columns: pandas.DataFrame | Sequence[tuple[str, bool]],
+        columns: pandas.DataFrame | Sequence[tuple[str, Kind]],
         *,
         categories: int = 32,
         standardise: bool = True,
@@ -49,17 +49,20 @@ class _Columns:
                 "Expected a DataFrame of the features, or a pair (name, is_categorical) for each "
                 f"column, received {columns!r}."
             )
-        self.columns = tuple(Column(str(name), bool(kind)) for name, kind in columns)
+        self.columns = as_columns(columns)
+        if not without_text(self.columns):
+            raise ValueError("Columns reads numbers and categories, but every column is text.")
         self.categories = int(categories)
         self.standardise, self.flag_missing = bool(standardise), bool(flag_missing)
         self.spellings = spellings
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the variables, which change nothing until they are fitted."""
-        if tuple(input_shape)[1:] != (len(self.columns),):
+        width = row_width(self.columns)
+        if tuple(input_shape)[1:] != (width,):
             raise ValueError(
-                f"Columns expects rows of {len(self.columns)} values, received shape "
-                f"{tuple(input_shape)[1:]}. Put Input(({len(self.columns)},)) before it."
+                f"Columns expects rows of {width} values, received shape "
+                f"{tuple(input_shape)[1:]}. Put Input(({width},)) before it."
             )
         numeric, categorical = (len(self._positions(kind)) for kind in (False, True))
         shapes = [(numeric,)] * 3 + [(categorical, self.categories)]

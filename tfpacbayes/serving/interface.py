@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.data import columns, packing
+from tfpacbayes.data import columns, packing, text_rows
 from tfpacbayes.data.category_codes import category_codes, cells_for
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.unpacking import parts_of
@@ -76,6 +76,17 @@ def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor | list[
 
 
 def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column]) -> tf.Tensor:
+    plain = columns.without_text(table)
+    if len(plain) == len(table):
+        return _plain_rows(arguments, plain)
+    parts = [_plain_rows(arguments, plain)] if plain else []
+    for texts in arguments[len(plain) :]:
+        checked = tf.ensure_shape(texts, [None], name="one_vector_for_each_column")
+        parts.append(text_rows.packed(checked))
+    return tf.concat(parts, axis=1)
+
+
+def _plain_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column]) -> tf.Tensor:
     """It takes the same few operations for any number of columns."""
     numeric = [i for i, column in enumerate(table) if not column.categorical]
     coded = [i for i, column in enumerate(table) if column.categorical]
@@ -99,13 +110,17 @@ def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
     """Undoes `as_rows`."""
     parts: list[Any] = parts_of(rows, schema)
     if schema.columns:
-        parts = [
-            cells_for(values)
-            if column.categorical
-            else np.where(values == columns.MISSING, np.float32("nan"), values)
-            for column, values in zip(schema.columns, rows.T, strict=True)
-        ]
+        places = zip(schema.columns, columns.slices(schema.columns), strict=True)
+        parts = [_cells(column, rows[:, place]) for column, place in places]
     return dict(zip(argument_names(schema), map(tf.constant, parts), strict=True))
+
+
+def _cells(column: columns.Column, values: NDArray[np.float32]) -> ArrayLike:
+    if column.is_text:
+        return np.array(text_rows.decode(values), object)
+    if column.categorical:
+        return cells_for(values[:, 0])
+    return np.where(values[:, 0] == columns.MISSING, np.float32("nan"), values[:, 0])
 
 
 def named_outputs(outputs: Tensors, schema: Schema) -> Tensors:

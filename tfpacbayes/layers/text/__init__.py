@@ -1,0 +1,1 @@
+"""Fixed layers for the text columns of a table."""

@@ -1,0 +1,46 @@
+"""The layers for text, in both Kerases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.data.columns import TEXT_WIDTH, Kind, as_columns
+from tfpacbayes.layers.text import computations
+from tfpacbayes.layers.tf_keras_only import TfKerasOnly
+
+
+class _TextColumn:
+    def __init__(self, *, columns: Sequence[tuple[str, Kind]], index: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.columns, self.index = as_columns(columns), int(index)
+        if not self.columns[index].is_text:
+            raise ValueError(f"The column {self.columns[index].name!r} holds no text.")
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
+        return input_shape[0], TEXT_WIDTH
+
+    @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
+    def call(self, rows: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        return computations.text_column(rows, columns=self.columns, index=self.index)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"columns": [list(column) for column in self.columns], "index": self.index}
+        return {**super().get_config(), **own}  # type: ignore[misc]
+
+
+@keras.saving.register_keras_serializable("tfpacbayes")
+class TextColumn(_TextColumn, keras.layers.Layer):
+    """Returns the values of a row that hold column number `index`, which is text.
+
+    A model that has this layer takes the table `columns`, and its export takes strings.
+    """
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class TfKerasTextColumn(_TextColumn, TfKerasOnly, tf_keras.layers.Layer):
+    """`TextColumn` for a `tf_keras` model."""
