@@ -18,7 +18,7 @@ Trains models with a certified bound on their error, and checks such certificate
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
-                 [--trials=N] [--seed=N] [READING] [GOALS] [PUSHING]
+                 [--trials=N] [--seed=N] [--text=A,B] [READING] [GOALS] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
@@ -58,12 +58,14 @@ _OURS = {"flag_values": FLAGS}
 flags.DEFINE_string(
     "data",
     None,
-    "A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images by class or of IDX files, "
-    "'tfds:NAME', or 'digits' (from scikit-learn; the default of run and analyze).",
+    "A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images or text files by class "
+    "or of IDX files, 'tfds:NAME', or 'digits' (from scikit-learn; the default of run and "
+    "analyze).",
     **_OURS,
 )
 flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
-flags.DEFINE_list("categorical", [], "Columns whose numbers are categories.", **_OURS)
+flags.DEFINE_list("categorical", [], "Columns whose numbers or phrases are categories.", **_OURS)
+flags.DEFINE_list("text", [], "Columns of free text, besides those that are detected.", **_OURS)
 flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
 flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
 flags.DEFINE_string(
@@ -165,7 +167,7 @@ _SHARED_FLAGS = (
     "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
     "costs", *_GOAL_FLAGS,
 )  # fmt: skip
-RUN_FLAGS = (*_SHARED_FLAGS, "method", "model", "public_weights", "trials", "seed")
+RUN_FLAGS = (*_SHARED_FLAGS, "text", "method", "model", "public_weights", "trials", "seed")
 CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
 PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
 # For each command, what its one argument is, if it takes one, and which flags it takes.

@@ -201,8 +201,14 @@ def _misplaced_readers(blueprint: Blueprint) -> list[str]:
     """These layers say what the input means, so nothing else may read it."""
     kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
     first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
-    if "Columns" in kinds and not (first == ["Columns"] and kinds.count("Columns") == 1):
+    readers = [kind for kind in kinds if kind in ("Columns", "TextColumn")]
+    if readers and (first != readers or kinds.count("Columns") > 1):
         return ["Columns must come first, once, and be the only layer that reads the one input."]
+    if (
+        len({str(spec.settings["columns"]) for spec in blueprint.layers if spec.kind in readers})
+        > 1
+    ):
+        return ["The layers that read the table disagree about its columns. Give all the same."]
     if kinds.count("InputPart") != first.count("InputPart"):
         return ["A converted model with several inputs cannot be nested. Convert the whole model."]
     return []

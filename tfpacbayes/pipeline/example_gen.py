@@ -15,6 +15,7 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.data import spellings
+from tfpacbayes.data.columns import without_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 GivenData: TypeAlias = "str | os.PathLike[str] | Source | pandas.DataFrame"
 _SPLITS = ("train", "test")
+_FOR_ANY_DATA = ("regression", "detect_text")
 
 
 class HasSchema(Protocol):
@@ -61,7 +63,7 @@ def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None 
     if isinstance(data, Source):
         if bool(options.get("regression")) != (data.classes == NO_CLASSES):
             raise ValueError("Pass regression=True to both read_data and run, or to neither.")
-        if any(value for name, value in options.items() if name != "regression"):
+        if any(value for name, value in options.items() if name not in _FOR_ANY_DATA):
             raise ValueError("A Source is read already: leave out the options of read_data.")
         return _by_content(data)
 
@@ -113,8 +115,9 @@ def _files(data: GivenData) -> tuple[str, Any] | None:
             return describe.file_title(path), [path.name, file_digest(path)]
         # IDX files are as quick to read as to digest, and their folder may hold anything else.
         if path.is_dir() and not idx.has_idx_files(path):
-            images = folders.list_folder(path).images
-            files = [(image.path, file_digest(Path(image.path))) for image in images]
+            listing = folders.list_folder(path)
+            entries = [*listing.images, *listing.texts]
+            files = [(entry.path, file_digest(Path(entry.path))) for entry in entries]
             return (describe.folder_name(path.resolve().name), files) if files else None
     except OSError:
         pass  # Reading will say what is wrong.
@@ -190,6 +193,6 @@ def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
 def _spellings(source: Source) -> dict[str, list[list[float]]]:
     return {
         name: spellings.noted_pairs(name, np.unique(source.train.x[:, position])).tolist()
-        for position, (name, categorical) in enumerate(source.columns or ())
+        for position, (name, categorical) in enumerate(without_text(source.columns))
         if categorical
     }

@@ -31,6 +31,7 @@ def run(
     method: str = "best",
     label: str | None = None,
     categorical: Sequence[str] = (),
+    text: Sequence[str] = (),
     ignore: Sequence[str] = (),
     skip_unlabelled: bool = False,
     group: str | None = None,
@@ -69,6 +70,7 @@ def run(
             and "all" all four, with `delta` shared, and exports the one with the tightest bound.
         label: As for `read_data`.
         categorical: As for `read_data`.
+        text: As for `read_data`. Without a `recipe` or a `model`, free text is also detected.
         ignore: As for `read_data`.
         skip_unlabelled: As for `read_data`.
         group: The column that says which rows belong together, such as a patient's. Whole groups
@@ -120,6 +122,9 @@ def run(
     options = {
         "label": label,
         "categorical": categorical,
+        "text": text,
+        # The user's own networks were written for one value in each column.
+        "detect_text": recipe is None and own is None,
         "ignore": ignore,
         "skip_unlabelled": bool(skip_unlabelled),
         **goals.reading(),

@@ -17,6 +17,7 @@ MAX_ARRAYS = 1_000
 MAX_ROW_VALUES = 2**24
 MAX_IMAGE_PIXELS = 2**27
 MAX_FILES = 10_000_000
+MAX_TEXT_FILE_BYTES = 2**24
 MAX_COMPRESSION_RATIO = 500
 # Small files may shrink by any ratio, as unpacking them costs little.
 MAX_BYTES_AT_ANY_RATIO = 2**26

@@ -20,3 +20,5 @@ class Options:
     slices: tuple[str, ...] = ()
     regression: bool = False
     to_predict: bool = False  # Every row is then read, with a label or without.
+    text: tuple[str, ...] = ()
+    detect_text: bool = False

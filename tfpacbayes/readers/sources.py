@@ -25,6 +25,7 @@ from tfpacbayes.readers.images import to_predict as images_to_predict
 from tfpacbayes.readers.optional_labels import NO_LABEL
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import csv_files, frames, parquet_files, workbooks
+from tfpacbayes.readers.texts import files as text_files
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,11 +46,12 @@ _TABLE_READERS = {
     (".parquet", ".pq"): parquet_files.read_parquet,
 }
 _ACCEPTED = (
-    "Give a .csv, .tsv, .xlsx, .parquet or .npz file, a folder with a folder of images for each "
-    "class, a .zip of one table or one such folder, 'digits', "
+    "Give a .csv, .tsv, .xlsx, .parquet or .npz file, a folder with a folder of images or "
+    "of text files for each class, a .zip of one table or one such folder, 'digits', "
     "'tfds:NAME' (such as tfds:mnist), or a folder of IDX files named like "
     "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
 )
+_FOR_TABLES = ("label", "categorical", "text", "ignore")
 _SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
 _ARRAYS_FOR = {"group": "y=y, patient=patient", "slices": "y=y, site=site", "regression": "y=value"}
 _REMEDIES = {
@@ -73,6 +75,8 @@ def read_data(
     *,
     label: str | None = None,
     categorical: Iterable[str] = (),
+    text: Iterable[str] = (),
+    detect_text: bool = False,
     ignore: Iterable[str] = (),
     skip_unlabelled: bool = False,
     group: str | None = None,
@@ -83,12 +87,14 @@ def read_data(
     """Reads a labelled data set. Nothing is fitted to it, and no stored code is run.
 
     Args:
-        name: A CSV, TSV, .xlsx, .parquet or .npz file, a folder of images by class or of IDX
-            files, a .zip of one table or one such folder, a pandas DataFrame, "digits" for
-            scikit-learn's bundled digits, or "tfds:NAME" for a data set of tensorflow-datasets.
-            A path object is always a file or a folder.
+        name: A CSV, TSV, .xlsx, .parquet or .npz file, a folder of images or text files by
+            class or of IDX files, a .zip of one table or one such folder, a pandas DataFrame,
+            "digits" for scikit-learn's bundled digits, or "tfds:NAME" for a data set of
+            tensorflow-datasets. A path object is always a file or a folder.
         label: The column or array that holds the labels, unless it has a usual name.
-        categorical: Columns that hold categories, even if they look like numbers.
+        categorical: Columns that hold categories, even if they look like numbers or free text.
+        text: Columns that hold free text. They come last, and each takes 1,024 values of a row.
+        detect_text: Whether any other column that looks like free text is read so, as in `run`.
         ignore: Columns or arrays to leave out.
         skip_unlabelled: Whether to leave out the rows of a table or of arrays that have no label.
             Otherwise such a row is refused.
@@ -126,6 +132,8 @@ def read_data(
         group=None if group is None else str(group),
         slices=_as_names(slices),
         regression=bool(regression),
+        text=_as_names(text),
+        detect_text=bool(detect_text),
     )
     source = read_with(name, options)
     if schema.columns is not None and source.columns != tuple(schema.columns):
@@ -154,7 +162,7 @@ def _as_names(given: Iterable[str]) -> tuple[str, ...]:
 
 def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Source:
     if is_frame(name):
-        _refuse_options(options, "a DataFrame", "label", "categorical", "ignore")
+        _refuse_options(options, "a DataFrame", *_FOR_TABLES)
         return frames.read_frame(name, options)
     if not isinstance(name, str | os.PathLike):
         raise DataError(
@@ -181,9 +189,12 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Sour
 def _read_file(path: Path, options: Options) -> Source:
     if not path.is_file():
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
+    if text_files.is_example(path, options):
+        _refuse_columns(options)
+        return text_files.read_files([str(path)], options)
     for suffixes, read_table in _TABLE_READERS.items():
         if path.name.lower().endswith(suffixes):
-            _refuse_options(options, "a table", "label", "categorical", "ignore")
+            _refuse_options(options, "a table", *_FOR_TABLES)
             return read_table(path, options)
     suffix = path.suffix.lower()
     if suffix == ".zip":
@@ -206,9 +217,14 @@ def _read_folder(path: Path, options: Options) -> Source:
         read = idx.read_to_predict if options.to_predict else idx.read_idx_folder
         return renumbered(read(path), options.schema)
     listing = folders.list_folder(path)
+    if text_files.are_examples(listing, options):
+        _refuse_columns(options)
+        return text_files.read_folder(path, listing, options)
     if not listing.images:
         files = _data_files(listing)
         remedy = f"Give one file, such as {files[0]}." if files else _ACCEPTED
+        if files and files[0].lower().endswith(".txt"):
+            remedy += " If each file is one example, put them in a folder for each class."
         raise DataError(f"{path} holds no IDX files and no images. {remedy}")
     _refuse_options(options, "a folder of images")
     if options.to_predict:
@@ -228,10 +244,12 @@ def _read_archive(path: Path, options: Options) -> Source:
 
 
 def _read_unpacked(folder: Path, options: Options) -> Source:
-    """Reads the images if they are in several folders, and otherwise the only table."""
+    """Reads the images or texts if they are in several folders, and otherwise the only table."""
     listing = folders.list_folder(folder)
     tables = [file for file in _data_files(listing) if not file.lower().endswith(".npz")]
-    if not tables or len({image.folders for image in listing.images}) > 1:
+    # One .txt file may be a table.
+    has_texts = len(listing.texts) > 1 and text_files.are_examples(listing, options)
+    if not tables or has_texts or len({image.folders for image in listing.images}) > 1:
         return _read_folder(folder, options)
     # Beside a table of another type, a .txt file is a description.
     tables = [file for file in tables if not file.lower().endswith(".txt")] or tables
@@ -255,7 +273,7 @@ def _data_files(listing: folders.Listing) -> list[str]:
 
 
 def _refuse_options(options: Options, what: str, *allowed: str) -> None:
-    for option in ("label", "categorical", "ignore"):
+    for option in _FOR_TABLES:
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
     # When predicting, the last two come from the certificate and not from the user.
@@ -272,6 +290,17 @@ def _refuse_options(options: Options, what: str, *allowed: str) -> None:
             f"The model takes the inputs {listed(name for name, _ in options.schema.inputs)}"
             f", which cannot come from {what}. Give an .npz file with an array of each name."
         )
+
+
+def _refuse_columns(options: Options) -> None:
+    # When predicting, the last two come from the certificate and not from the user.
+    goals = ("group",) if options.to_predict else ("group", "slices", "regression")
+    for option in (*_FOR_TABLES, *goals):
+        if getattr(options, option) not in (None, (), False):
+            raise DataError(
+                f"--{option} needs a table, and text files have only their classes. Leave it out, "
+                "or save the texts as a column of a CSV file."
+            )
 
 
 def renumbered(source: Source, schema: Schema) -> Source:

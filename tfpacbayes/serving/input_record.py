@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.columns import MISSING, without_text
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
@@ -38,7 +38,7 @@ class Categories(NamedTuple):
 
     def unknown(self, rows: Inputs | tf.Tensor, schema: Schema) -> tf.Tensor:
         """For each row and categorical column, whether the network has no feature for the cell."""
-        coded = [i for i, column in enumerate(schema.columns or ()) if column.categorical]
+        coded = [i for i, column in enumerate(without_text(schema.columns)) if column.categorical]
         found = column_features.matches(
             tf.gather(rows, coded, axis=1), tf.constant(self.vocabulary), self.spellings
         )
@@ -103,6 +103,12 @@ class InputRecord:
         )
 
 
+def fitted_columns(network: Network) -> Mapping[str, NDArray[np.float32]]:
+    """The variables of a network's `Columns` layer. It may have no such layer."""
+    pairs = zip(network.blueprint.layers, network.weights, strict=True)
+    return next((values for spec, values in pairs if spec.kind == "Columns"), {})
+
+
 def _of_network(network: Network) -> Categories | None:
     blueprint = network.blueprint
     for node in blueprint.nodes:
@@ -130,8 +136,11 @@ def _check_source(source: Source, schema: Schema) -> None:
         )
 
 
-def _ranges(source: Source, schema: Schema) -> Ranges:
-    x = source.train.x
+def _ranges(source: Source, schema: Schema) -> Ranges | None:
+    x, columns = source.train.x, without_text(schema.columns)
+    if schema.columns and not columns:
+        return None
+    x = x.reshape(len(x), -1)[:, : len(columns)] if columns else x
     is_vector = x.ndim == 2 and source.image_shape is None
     each = schema.columns or schema.frame_columns or (is_vector and x[0].size <= _MOST_RANGES)
     width = x[0].size if each else 1
@@ -141,8 +150,8 @@ def _ranges(source: Source, schema: Schema) -> Ranges:
         present = np.isfinite(values) & (values != MISSING)
         lowest = np.minimum(lowest, values.min(axis=0, where=present, initial=np.inf))
         highest = np.maximum(highest, values.max(axis=0, where=present, initial=-np.inf))
-    if schema.columns:
-        coded = [column.categorical for column in schema.columns]
+    if columns:
+        coded = [bool(column.categorical) for column in columns]
         lowest[coded] = highest[coded] = np.nan
     return Ranges(_listed(lowest), _listed(highest))
 

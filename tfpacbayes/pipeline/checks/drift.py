@@ -42,11 +42,11 @@ def find(rows: Rows, kinds: ColumnKinds) -> str | None:
     changes = []
     if _change(rows.y, not rows.regression, tests=1) >= _LABEL_CHANGE:
         changes.append("the labels")
-    by_column = {
-        feature.name: _change(column, feature.categorical, tests=len(rows.values))
-        for feature, column, is_clock in zip(rows.features, rows.values, clocks, strict=True)
-        if not is_clock
-    }
+    by_column: dict[str, float] = {}
+    for feature, column, is_clock in zip(rows.features, rows.values, clocks, strict=True):
+        if not is_clock:  # A text has several features of one name.
+            change = _change(column, feature.categorical, tests=len(rows.values))
+            by_column[feature.name] = max(change, by_column.get(feature.name, 0))
     names = [name for name, change in by_column.items() if change >= _INPUT_CHANGE]
     if names:
         names.sort(key=lambda name: -by_column[name])

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.columns import MISSING, has_text, slices
 from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.pipeline.checks import text_sketch
 
 _MOST_ROWS = 2**20
 _MOST_CELLS = 2**25
@@ -145,6 +146,9 @@ def _stretches(count: int, most: int) -> NDArray[np.intp]:
 def _flattened(x: np.ndarray, source: Source) -> NDArray[np.float32]:
     """Rows as vectors. Images shrink, so that one which is shifted a little stays near."""
     x = np.asarray(x, np.float32)
+    if source.columns and has_text(source.columns):
+        places = zip(source.columns, slices(source.columns), strict=True)
+        x = np.hstack([text_sketch.of(x[:, at]) if c.is_text else x[:, at] for c, at in places])
     if source.image_shape is not None:
         x = x.reshape(len(x), *source.image_shape)
         for axis in (1, 2):
@@ -160,7 +164,11 @@ def _column_step(width: int) -> int:
 
 def _features(source: Source, kept_width: int) -> tuple[Feature, ...]:
     if source.columns:
-        features = [Feature(name, categorical, True) for name, categorical in source.columns]
+        features = [
+            Feature(column.name, column.categorical is True, True)
+            for column in source.columns
+            for _ in range(text_sketch.WIDTH if column.is_text else 1)
+        ]
     elif source.inputs:
         features = [
             Feature(name, has_flag=True) if math.prod(shape) == 1 else Feature(f"{name}[{index}]")

@@ -45,7 +45,7 @@ def _scan(network: Network, examples: artifacts.Examples) -> Scan | Unavailable:
     if network.blueprint.regression:
         return {"unavailable": "the scan is about a classifier's loss."}
     kinds = {spec.kind for spec in network.blueprint.layers}
-    if kinds & {"Columns", "InputPart", "EmbeddingReparameterization"}:
+    if kinds & {"Columns", "TextColumn", "InputPart", "EmbeddingReparameterization"}:
         return {"unavailable": "its input is not one array of continuous values on one scale."}
     arrays = examples.arrays()
     rows = np.random.default_rng(0).permutation(len(arrays.y))[:_SCAN_EXAMPLES]

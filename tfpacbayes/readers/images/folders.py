@@ -28,10 +28,13 @@ _SUFFIXES = (
 # Skipping these would drop examples.
 _UNREADABLE = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".eps", ".psd", ".svg")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
-_LAYOUT = "Arrange them as FOLDER/CLASS/IMAGE, or as FOLDER/train/CLASS/IMAGE and FOLDER/test/..."
+_TEXT_SUFFIXES = (".txt", ".text", ".md", ".eml", "")
+_LAYOUT = "Arrange them as FOLDER/CLASS/FILE, or as FOLDER/train/CLASS/FILE and FOLDER/test/..."
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
+    """A file or a folder."""
+
     folders: tuple[str, ...]  # Those above it that have no meaning yet.
     path: str
 
@@ -39,15 +42,26 @@ class _Entry(NamedTuple):
 class Listing(NamedTuple):
     """The paths under a folder, without the hidden ones."""
 
-    images: list[_Entry]
+    images: list[Entry]
     others: list[str]  # Files of other types, and empty folders.
+    texts: list[Entry]  # Those of the others that are named like text files.
+
+
+class ByClass(NamedTuple):
+    """The files of the training split, and of any test or validation split, with their classes."""
+
+    paths: list[list[str]]
+    ys: list[NDArray[np.int64]]
+    classes: Classes
+    has_validation: bool
+    warnings: list[str]
 
 
 def list_folder(root: Path) -> Listing:
     """Walks a folder in sorted order, following links."""
-    listing = Listing([], [])
+    listing = Listing([], [], [])
     visited: dict[str, str] = {}
-    stack = [_Entry((), str(root))]
+    stack = [Entry((), str(root))]
     while stack:
         folders, path = stack.pop()
         first = visited.setdefault(os.path.realpath(path), path)
@@ -59,36 +73,49 @@ def list_folder(root: Path) -> Listing:
             listing.others.append(path)
         for entry in entries:
             if entry.is_dir():
-                stack.append(_Entry((*folders, _folder_label(entry.name)), entry.path))
+                stack.append(Entry((*folders, _folder_label(entry.name)), entry.path))
             # A broken link is a lost image, but opening a pipe would wait for ever.
             elif is_image(entry.name) and (entry.is_file() or not os.path.exists(entry.path)):
-                listing.images.append(_Entry(folders, entry.path))
+                listing.images.append(Entry(folders, entry.path))
             else:
                 listing.others.append(entry.path)
+                if is_text(entry.name) and entry.is_file():
+                    listing.texts.append(Entry(folders, entry.path))
         if len(listing.images) + len(listing.others) > limits.MAX_FILES:
             raise DataError(
                 f"{root} is past the limit of {limits.MAX_FILES:,} files. Save the pixels as .npz."
             )
     listing.images.sort()
     listing.others.sort()
+    listing.texts.sort()
     return listing
 
 
-def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
-    """Reads the training images, and the test or validation images if they have classes."""
-    by_name = _find_splits(root, _unwrapped(listing.images))
+def by_class(root: Path, files: list[Entry], schema: Schema, kind: str) -> ByClass:
+    """Finds the splits and the classes of some files, which messages call a `kind` each."""
+    by_name = _find_splits(root, _unwrapped(files))
     splits = list(by_name.values())
     refuse_unreadable(file.path for split in splits for file in split)
     found = in_order(file.folders[0] for file in splits[0])
     if not found or (len(found) == 1 and schema.class_names is None):
         raise DataError(
-            f"The images in {root} are not in folders of two or more classes. {_LAYOUT}"
+            f"The {kind}s in {root} are not in folders of two or more classes. {_LAYOUT}"
         )
     if len(found) > limits.MAX_CLASSES:
         raise DataError(f"{root} is past the limit of {limits.MAX_CLASSES:,} classes. {_LAYOUT}")
     classes = Classes(tuple(schema.class_names or found), are_names=True)
     ys = [_class_numbers(split, classes) for split in splits]
     paths = [[file.path for file in split] for split in splits]
+    used = {path for split in paths for path in split}
+    unused = [file.path for file in files if file.path not in used]
+    outside = f"{kind}s outside the class folders of the training and test splits"
+    warnings = [*skipped_warnings(root, unused, outside), *classes.warnings(ys[0])]
+    return ByClass(paths, ys, classes, "validation" in by_name, warnings)
+
+
+def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
+    """Reads the training images, and the test or validation images if they have classes."""
+    paths, ys, classes, has_validation, remarks = by_class(root, listing.images, schema, "image")
     count = sum(map(len, paths))
     shape = decoding.choose_shape(paths[0], schema.input_shape)
     limits.check_row_values(math.prod(shape), "The model")
@@ -98,14 +125,9 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     if schema.input_shape is not None:
         xs = [x.reshape(len(x), *schema.input_shape) for x in xs]
 
-    used = {path for split in paths for path in split}
-    unused = [file.path for file in listing.images if file.path not in used]
     warnings = [
         *skipped_warnings(root, listing.others, "empty folders and files that are not images"),
-        *skipped_warnings(
-            root, unused, "images outside the class folders of the training and test splits"
-        ),
-        *classes.warnings(ys[0]),
+        *remarks,
         *changes.warnings(count, shape),
     ]
     return Source(
@@ -115,7 +137,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
         image_shape=shape,
         value_range=255.0,
         warnings=tuple(warnings),
-        test_is_validation="validation" in by_name,
+        test_is_validation=has_validation,
         **classes.source_fields(),
     )
 
@@ -123,6 +145,11 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
 def is_image(name: str) -> bool:
     """Whether a file is named like an image, even one that cannot be read."""
     return name.lower().endswith(_SUFFIXES + _UNREADABLE)
+
+
+def is_text(name: str) -> bool:
+    """Whether a file is named like a text. Collections of mail and news use no suffix."""
+    return os.path.splitext(name)[1].lower() in _TEXT_SUFFIXES
 
 
 def refuse_unreadable(paths: Iterable[str]) -> None:
@@ -136,16 +163,16 @@ def _folder_label(name: str) -> str:
     return name_of(os.fsencode(name))  # As bytes, it is the same under any locale.
 
 
-def _by_top_folder(files: list[_Entry]) -> dict[str, list[_Entry]]:
+def _by_top_folder(files: list[Entry]) -> dict[str, list[Entry]]:
     """The files in each top folder, as seen from inside it."""
-    groups: dict[str, list[_Entry]] = {}
+    groups: dict[str, list[Entry]] = {}
     for folders, path in files:
         if folders:
-            groups.setdefault(folders[0], []).append(_Entry(folders[1:], path))
+            groups.setdefault(folders[0], []).append(Entry(folders[1:], path))
     return groups
 
 
-def _unwrapped(files: list[_Entry]) -> list[_Entry]:
+def _unwrapped(files: list[Entry]) -> list[Entry]:
     """Steps into a folder that only wraps the others, as unpacking an archive leaves."""
     groups = list(_by_top_folder(files).values())
     while len(groups) == 1 and _has_classes(groups[0]):
@@ -154,11 +181,11 @@ def _unwrapped(files: list[_Entry]) -> list[_Entry]:
     return [file for file in files if file.folders]
 
 
-def _has_classes(files: list[_Entry]) -> bool:
+def _has_classes(files: list[Entry]) -> bool:
     return 2 * sum(bool(file.folders) for file in files) > len(files)
 
 
-def _find_splits(root: Path, files: list[_Entry]) -> dict[str, list[_Entry]]:
+def _find_splits(root: Path, files: list[Entry]) -> dict[str, list[Entry]]:
     """The training files, and any test or validation files. A first folder is a class."""
     groups = _by_top_folder(files)
     splits: dict[str | None, list[str]] = {}
@@ -182,7 +209,7 @@ def _find_splits(root: Path, files: list[_Entry]) -> dict[str, list[_Entry]]:
     return {name: _unwrapped(chosen[name]) for name in labelled[:2]}
 
 
-def _class_numbers(files: list[_Entry], classes: Classes) -> NDArray[np.int64]:
+def _class_numbers(files: list[Entry], classes: Classes) -> NDArray[np.int64]:
     known = {name: number for number, name in enumerate(classes.names)}
     for folders, path in files:
         if folders[0] not in known:

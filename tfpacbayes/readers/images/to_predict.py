@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfpacbayes.data.columns import without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names, optional_labels
@@ -17,10 +18,16 @@ from tfpacbayes.readers.options import Options
 
 
 def read_folder(root: Path, listing: folders.Listing, options: Options) -> Source:
-    """Reads every image. One that lies in a folder named as a class has that label."""
+    """Reads every image."""
+    skipped = folders.skipped_warnings(root, listing.others, "empty folders and other files")
+    return _source(labelled_splits(listing.images, options), root, options, skipped)
+
+
+def labelled_splits(files: list[folders.Entry], options: Options) -> list[list[tuple[str, str]]]:
+    """The path and label of each split's files. One in a folder named as a class has that label."""
     classes = set(options.schema.class_names or ())
     splits: dict[str | None, list[tuple[str, str]]] = {}
-    for above, path in listing.images:
+    for above, path in files:
         # Among cars and ships, "train" is a class, unless another class lies inside it.
         named = [i for i, name in enumerate(above) if name in classes]
         place = next((i for i in named if not _is_split(above[i])), named[-1] if named else None)
@@ -29,8 +36,7 @@ def read_folder(root: Path, listing: folders.Listing, options: Options) -> Sourc
     held_out = next((name for name in ("test", "validation") if name in splits), None)
     test = splits.pop(held_out) if held_out and len(splits) > 1 else []
     rest = [file for split in splits.values() for file in split]
-    skipped = folders.skipped_warnings(root, listing.others, "empty folders and other files")
-    return _source([rest, test] if test else [rest], root, options, skipped)
+    return [rest, test] if test else [rest]
 
 
 def read_files(paths: Sequence[str], options: Options) -> Source:
@@ -48,7 +54,8 @@ def _source(
     """The examples of each split, from the path and the label of each of its files."""
     schema = options.schema
     if schema.columns or schema.text:
-        raise DataError(f"The model takes {'text' if schema.text else 'a table'}, and not images.")
+        takes = "text" if schema.text or not without_text(schema.columns) else "a table"
+        raise DataError(f"The model takes {takes}, and not images.")
     every = [path for split in splits for path, _ in split]
     folders.refuse_unreadable(every)
     shape, changes = decoding.choose_shape(every, schema.input_shape), decoding.Changes()

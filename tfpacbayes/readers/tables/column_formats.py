@@ -8,7 +8,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from tfpacbayes.data.columns import Column
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data import text_rows
+from tfpacbayes.data.columns import TEXT, Column, Kind
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import numeric_labels
 from tfpacbayes.readers.labels import Labels
@@ -16,9 +20,10 @@ from tfpacbayes.readers.tables import cells, dates, quantities
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
 from tfpacbayes.readers.tables.column_types import ColumnSurvey
 from tfpacbayes.readers.tables.table import Table
+from tfpacbayes.readers.texts.cuts import Cuts
 
-# For the position of each feature: whether it is categorical, or None if that is to be found out.
-Types = Mapping[int, bool | None]
+# For the position of each feature: what it holds, or None if that is to be found out.
+Types = Mapping[int, Kind | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +33,7 @@ class ColumnFormat:
     Attributes:
         column: Its name and type.
         position: Where it is in the table.
-        encode: Turns its cells into float32, each by itself.
+        encode: Turns its cells into float32, each by itself. A text gives a row of values.
         warnings: What the user should know about that.
         has_notation: Whether it holds dates or quantities.
     """
@@ -70,6 +75,7 @@ def find_formats(
     label: tuple[int, Labels] | None = None,
     *,
     numeric_label: int | None = None,
+    detect_text: bool = False,
 ) -> tuple[list[ColumnFormat], int]:
     """Checks every cell of the features, and returns their formats and the number of rows.
 
@@ -78,6 +84,7 @@ def find_formats(
         types: The features.
         label: The position of the label, and what gathers its cells on the way.
         numeric_label: The position of a regression's label. Its format comes last.
+        detect_text: Whether a feature of unknown type may be free text.
     """
     if not types:
         raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
@@ -91,6 +98,9 @@ def find_formats(
         if not categorical
     }
     row_count = _look_through(table, {**surveys, label[0]: label[1]} if label else surveys)
+    prose = [i for i, survey in surveys.items() if types[i] is None and survey.is_prose()]
+    texts = _text_formats(table, types, prose if detect_text else ())
+    surveys = {position: survey for position, survey in surveys.items() if position not in texts}
     notations = _survey_notations(table, surveys, remedies)
     fitting = {position: found for position, found in notations.items() if not found.misfit}
 
@@ -107,6 +117,9 @@ def find_formats(
 
     formats = []
     for position in types:
+        if position in texts:
+            formats.append(texts[position])
+            continue
         name = table.header[position]
         encode: cells.Encoder = functools.partial(cells.encode_categories, column=name)
         warnings = surveys[position].warnings() if types[position] is None else []
@@ -116,11 +129,37 @@ def find_formats(
             mark, doubts = numeric[position].decimal_mark(marks, table.separator)
             encode = functools.partial(cells.encode_numbers, mark=mark)
             warnings += doubts
+        elif position in prose:
+            warnings = [_prose_warning(table, position)]
         elif position in notations:
             warnings = [_misfit_warning(table, position, notations[position])]
         column = Column(name, position not in fitting and position not in numeric)
         formats.append(ColumnFormat(column, position, encode, warnings, position in fitting))
     return formats, row_count
+
+
+def _text_formats(table: Table, types: Types, detected: Sequence[int]) -> dict[int, ColumnFormat]:
+    """Those of the columns of text, by position. It looks through them for texts that are cut."""
+    positions = [i for i, kind in types.items() if kind == TEXT or i in detected]
+    cuts = {i: Cuts(table.describe_column(i), "row") for i in positions}
+    for rows, batch in table.batches(positions) if positions else ():
+        for counter, part in zip(cuts.values(), batch, strict=True):
+            counter.add(cells.as_text(part), rows)
+    return {
+        i: ColumnFormat(Column(table.header[i], TEXT), i, _encode_texts, cuts[i].warnings())
+        for i in positions
+    }
+
+
+def _encode_texts(batch: Cells) -> NDArray[np.float32]:
+    return text_rows.encode(cells.as_text(batch))
+
+
+def _prose_warning(table: Table, position: int) -> str:
+    return (
+        f"{table.describe_column(position)} looks like free text, but is read as categories. To "
+        f"read it as text, pass text={[table.header[position][:200]]} in Python."
+    )
 
 
 def _look_through(

@@ -1,4 +1,4 @@
-"""Decides whether a column holds numbers or categories, and which decimal mark it uses."""
+"""Decides whether a column holds numbers, categories or text, and its decimal mark."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers.names import spelled_alike
 from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers.texts.prose import ProseSurvey
 
 _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
@@ -31,6 +32,7 @@ class ColumnSurvey:
         self._first: dict[str, PlacedCell] = {}
         self._numbers: set[float] = set()
         self._words: set[str] = set()
+        self._prose = ProseSurvey()
         self._unclear_counts: collections.Counter[str] = collections.Counter()
 
     @property
@@ -67,6 +69,10 @@ class ColumnSurvey:
         if not words or (len(self._words) <= 2 and len(self._numbers) >= _MANY_VALUES):
             return False
         return words + self._counts["boolean"] > _FEW_WORDS * self._counts.total()
+
+    def is_prose(self) -> bool:
+        """Whether the column is free text."""
+        return self.is_categorical() and self._prose.is_prose(self.count)
 
     def warnings(self) -> list[str]:
         """What is doubtful about the type that `is_categorical` chose."""
@@ -167,6 +173,7 @@ class ColumnSurvey:
                 return ["adorned"]
             if len(self._words) < _WORDS_KEPT:
                 self._words.add(cell.strip()[:100])
+            self._prose.add(cell)
             return ["word"]
         if len(self._numbers) < _MANY_VALUES:
             self._numbers.add(value)

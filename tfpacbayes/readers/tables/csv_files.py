@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import describe
+from tfpacbayes.readers import describe, names
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, headers, to_predict
 from tfpacbayes.readers.tables.run_on_quotes import QuoteCheck
@@ -64,7 +64,8 @@ def read_csv(path: Path, options: Options) -> Source:
 
 
 def _may_have_one_column(options: Options) -> bool:
-    return options.to_predict and options.schema.input_shape == (1,)
+    schema = options.schema
+    return options.to_predict and (schema.input_shape == (1,) or len(schema.columns or ()) == 1)
 
 
 def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
@@ -93,6 +94,9 @@ def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tu
             heads, errors = {told[1]: rest[1:]}, {told[1]: error}
             break
         heads[separator] = head
+    head = heads.get(",")
+    if one_column and head and len(head[0][1]) == 1 and names.fold(head[0][1][0]) in wanted:
+        return ",", _checked_head(head, errors[","])  # The other separators are part of its texts.
     heads = _with_a_header(heads, wanted)
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
     best = max(shares.values())
@@ -112,10 +116,13 @@ def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tu
         (separator for separator, share in shares.items() if share >= 0.7 * best),
         key=lambda separator: _clean_cells(heads[separator]),
     )
-    error = errors[separator]
+    return separator, _checked_head(heads[separator], errors[separator])
+
+
+def _checked_head(head: list[Row], error: DataError | None) -> list[Row]:
     if error:
         raise error
-    return separator, heads[separator]
+    return head
 
 
 def _with_a_header(heads: dict[str, list[Row]], wanted: set[str]) -> dict[str, list[Row]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.columns import Column, Kind
 from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
@@ -20,6 +20,7 @@ from tfpacbayes.readers.tables import table_reader, to_predict
 from tfpacbayes.readers.tables.cells import Cells
 from tfpacbayes.readers.tables.column_formats import find_formats
 from tfpacbayes.readers.tables.table import Batch, Table
+from tfpacbayes.readers.texts import strings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +40,7 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
     table = _as_table(frame)
-    types: dict[int, bool | None] = dict.fromkeys(table.data_positions())
+    types: dict[int, Kind | None] = dict.fromkeys(table.data_positions())
     for position in types.keys() & table.declared_categorical:
         types[position] = True
     formats, _ = find_formats(table, types)
@@ -61,8 +62,11 @@ def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.f
 
 
 def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
-    """The rows of a DataFrame, for a model that takes a table. Any other `x` is left as it is."""
-    return encode_frame(x, schema.columns) if is_frame(x) and schema.columns else x
+    """The rows of a DataFrame or of strings, for a model of a table. Any other `x` is left."""
+    if is_frame(x) and schema.columns:
+        return encode_frame(x, schema.columns)
+    texts = strings.as_texts(x, schema)
+    return x if texts is None else strings.encode(texts)
 
 
 def read_frame(frame: pd.DataFrame, options: Options) -> Source:

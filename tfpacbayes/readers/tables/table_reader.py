@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.columns import MISSING, TEXT, Column, Kind, has_text, row_width
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
@@ -25,6 +24,7 @@ from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, table_warnings
 from tfpacbayes.readers.tables.column_formats import ColumnFormat, find_formats
 from tfpacbayes.readers.tables.table import Table
+from tfpacbayes.readers.texts.strings import TEXTS_AT_ONCE
 
 LABEL_NAMES = ("label", "class", "target", "y")
 
@@ -33,7 +33,7 @@ class _Roles(NamedTuple):
     """The positions of a table's columns, by what they are for."""
 
     label: int
-    features: dict[int, bool | None]  # With their types, where those are given.
+    features: dict[int, Kind | None]  # With their types, where those are given.
     group: int | None
     slices: list[int]
     ignored: list[int]
@@ -46,7 +46,8 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     if options.skip_unlabelled:  # First, since whatever else such a row holds does not matter.
         table, skipped = _without_unlabelled(table, roles.label, options)
     read_labels = _read_values if options.regression else _read_classes
-    formats, y, classes, label_warnings = read_labels(table, roles, options.schema)
+    formats, y, classes, label_warnings = read_labels(table, roles, options)
+    formats.sort(key=lambda found: found.column.is_text)
     x = encode(table, formats, len(y))
     examples = _annotated(table, roles, x, y)
     warnings = [*skipped_rows_warnings(skipped), *table.warnings]
@@ -78,10 +79,10 @@ def read_table(table: Table, name: str, options: Options) -> Source:
     )
 
 
-def required_types(table: Table, columns: Sequence[Column]) -> dict[int, bool | None]:
-    """Where a model's columns are in a table, and whether each is categorical."""
+def required_types(table: Table, columns: Sequence[Column]) -> dict[int, Kind | None]:
+    """Where a model's columns are in a table, and what each holds."""
     finder = names.NameFinder(table.header, table.title, "column")
-    types: dict[int, bool | None] = {}
+    types: dict[int, Kind | None] = {}
     for name, categorical in columns:
         position = finder.find(name, "the model")
         if position in types:
@@ -94,12 +95,18 @@ def required_types(table: Table, columns: Sequence[Column]) -> dict[int, bool | 
 
 
 def encode(table: Table, formats: Sequence[ColumnFormat], row_count: int) -> NDArray[np.float32]:
-    """The features of a table, as float32 of shape [rows, columns]."""
-    limits.require_disk(4 * row_count * len(formats), table.title)
-    spool = Spool((len(formats),), np.float32)
-    for _, batch in table.batches([found.position for found in formats]):
-        encoded = [found.encode(part) for found, part in zip(formats, batch, strict=True)]
-        spool.append(np.stack(encoded, axis=1))
+    """The features of a table, as float32 rows."""
+    columns = [found.column for found in formats]
+    limits.check_row_values(row_width(columns), table.title)
+    limits.require_disk(4 * row_count * row_width(columns), table.title)
+    spool = Spool((row_width(columns),), np.float32)
+    for rows, batch in table.batches([found.position for found in formats]):
+        parts = [slice(None)]
+        if has_text(columns):  # A short text grows a hundredfold.
+            parts = [slice(at, at + TEXTS_AT_ONCE) for at in range(0, len(rows), TEXTS_AT_ONCE)]
+        for part in parts:
+            pairs = zip(formats, batch, strict=True)
+            spool.append(np.column_stack([found.encode(given[part]) for found, given in pairs]))
     x = spool.array()
     if len(x) != row_count:
         raise DataError(f"{table.title} changed while it was read. Try again once it is complete.")
@@ -107,11 +114,13 @@ def encode(table: Table, formats: Sequence[ColumnFormat], row_count: int) -> NDA
 
 
 def _read_classes(
-    table: Table, roles: _Roles, schema: Schema
+    table: Table, roles: _Roles, options: Options
 ) -> tuple[list[ColumnFormat], np.ndarray, Classes, list[str]]:
     """The formats of the features, the labels, their classes, and warnings about those."""
-    labels = Labels(table.describe_column(roles.label))
-    formats, row_count = find_formats(table, roles.features, (roles.label, labels))
+    labels, schema = Labels(table.describe_column(roles.label)), options.schema
+    formats, row_count = find_formats(
+        table, roles.features, (roles.label, labels), detect_text=options.detect_text
+    )
     _require_rows(table, row_count)
     classes = labels.classes(schema.class_names)
     y = labels.numbers(classes)
@@ -120,10 +129,12 @@ def _read_classes(
 
 
 def _read_values(
-    table: Table, roles: _Roles, schema: Schema
+    table: Table, roles: _Roles, options: Options
 ) -> tuple[list[ColumnFormat], np.ndarray, Classes, list[str]]:
     """The same for a regression, whose label is written as any column of numbers may be."""
-    (*formats, label), row_count = find_formats(table, roles.features, numeric_label=roles.label)
+    (*formats, label), row_count = find_formats(
+        table, roles.features, numeric_label=roles.label, detect_text=options.detect_text
+    )
     _require_rows(table, row_count)
     what, parts = table.describe_column(roles.label), []
     for rows, (part,) in table.batches([roles.label]):
@@ -131,7 +142,8 @@ def _read_values(
         numeric_labels.check_values(np.where(values == MISSING, np.nan, values), rows, what)
         parts.append(values)
     y = np.concatenate(parts)
-    return formats, y, NO_CLASSES, [*label.warnings, *numeric_labels.check_spread(y, what, schema)]
+    about_spread = numeric_labels.check_spread(y, what, options.schema)
+    return formats, y, NO_CLASSES, [*label.warnings, *about_spread]
 
 
 def _require_rows(table: Table, row_count: int) -> None:
@@ -180,6 +192,7 @@ def _choose_columns(table: Table, options: Options) -> _Roles:
     finder = names.NameFinder(table.header, table.title, "column")
     ignored = {finder.find(name, "--ignore") for name in options.ignore}
     categorical = {finder.find(name, "--categorical") for name in options.categorical}
+    text = {finder.find(name, "--text") for name in options.text}
     group = None if options.group is None else finder.find(options.group, "--group")
     slices = [finder.find(name, "--slices") for name in options.slices]
     required = options.schema.columns
@@ -202,10 +215,21 @@ def _choose_columns(table: Table, options: Options) -> _Roles:
             {position for position in categorical if types.get(position) is False},
             "is a number to the model, so --categorical cannot name it",
         ),
+        (
+            {position for position in categorical if types.get(position) == TEXT},
+            "is text to the model, so --categorical cannot name it",
+        ),
+        (text & categorical, "cannot be in both --text and --categorical"),
+        (text & {label, group, *ignored}, "is no feature, so --text cannot name it"),
+        (
+            {i for i in text if types.get(i) != TEXT and (required or options.schema.input_shape)},
+            "is no text to the model, so --text cannot name it",
+        ),
     ):
         if clash:
             raise DataError(f"The column {quote(table.header[min(clash)])} {reason}.")
     if required is None:
         categorical |= table.declared_categorical
         types = {i: True if i in categorical else None for i in left if i not in (label, group)}
+        types |= dict.fromkeys(types.keys() & text, TEXT)
     return _Roles(label, types, group, slices, sorted(i for i in ignored if i != group))

@@ -32,9 +32,12 @@ def suspect_columns(
     table: Table, formats: Sequence[ColumnFormat], x: NDArray[np.float32], y: np.ndarray
 ) -> list[str]:
     """Warns of identifiers and of leaks of the label, as a sample of the rows shows them."""
+    formats = [found for found in formats if not found.column.is_text]
+    if not formats:
+        return []
     size = min(len(x), _SAMPLE_ROWS, _SAMPLE_VALUES // len(formats))
     rows = np.sort(np.random.default_rng(0).choice(len(x), size, replace=False))
-    x, y = x[rows], y[rows]
+    x, y = x[rows, : len(formats)], y[rows]
     classes = np.unique(y, return_inverse=True)[1]
     long_integers = _long_integers(table, formats, x)
     warnings = []

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.columns import MISSING, Column, Kind
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import listed, quote
@@ -56,7 +56,7 @@ def _read_table(table: Table, name: str, options: Options) -> Source:
         raise DataError(f"{table.title} has a header, but no rows. Check that it is complete.")
     texts: dict[int, dict[float, str]] = {}
     formats = [
-        _remembering(found, texts.setdefault(i, {})) if found.column.categorical else found
+        _remembering(found, texts.setdefault(i, {})) if found.column.categorical is True else found
         for i, found in enumerate(formats)
     ]
     x = table_reader.encode(table, formats, count)
@@ -97,7 +97,7 @@ def _remembering(found: ColumnFormat, texts: dict[float, str]) -> ColumnFormat:
     return dataclasses.replace(found, encode=encode)
 
 
-def _by_place(table: Table, left: list[int], options: Options) -> dict[int, bool | None]:
+def _by_place(table: Table, left: list[int], options: Options) -> dict[int, Kind | None]:
     """The columns for a model that was fitted on arrays."""
     schema = options.schema
     wanted = math.prod(schema.input_shape or ())

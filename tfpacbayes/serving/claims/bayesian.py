@@ -9,16 +9,22 @@ import numpy as np
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data import text_rows
+from tfpacbayes.data.columns import MISSING, slices, without_text
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.layers.column_features import NO_CATEGORY
 from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.input_record import fitted_columns
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import build_model
 
 _PROBES_PER_SCALE = 8
 _PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)
+_PROBE_WORDS = (
+    "The", "is", "not", "and", "my", "good", "BAD", "can't", "what?", "10%", "2024", "£5!", "für",
+    "déjà", "que", "это", "και", "في", "है", "我们的", "です", "🙂",
+)  # fmt: skip
 
 
 class BayesianClaim(Claim[Network]):
@@ -44,17 +50,31 @@ class BayesianClaim(Claim[Network]):
         shape = (_PROBES_PER_SCALE, *blueprint.input_shape)
         scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
         probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
-        columns = network.schema.columns
-        if columns:
-            fitted = network.weights[blueprint.nodes[0].layer]
-            categorical = np.array([column.categorical for column in columns])
-            if not categorical.all():
-                probes[:, ~categorical] = fitted["centre"] + fitted["spread"] * rng.normal(
-                    size=(len(probes), len(fitted["centre"]))
-                )
-            for position, codes in zip(
-                np.flatnonzero(categorical), fitted.get("vocabulary", ()), strict=True
-            ):
-                probes[:, position] = rng.choice([*codes[codes != NO_CATEGORY], 0], len(probes))
-            probes[-1] = MISSING
+        columns = network.schema.columns or ()
+        for column, place in zip(columns, slices(columns), strict=True):
+            if column.is_text:
+                probes[:, place] = text_rows.encode(_sentences(len(probes), rng))
+        if without_text(columns):
+            _fill_cells(probes[:, : len(without_text(columns))], network, rng)
         return probes
+
+
+def _fill_cells(cells: Inputs, network: Network, rng: np.random.Generator) -> None:
+    fitted = fitted_columns(network)
+    categorical = np.array([column.categorical for column in without_text(network.schema.columns)])
+    if not fitted:  # No layer reads them.
+        cells[:] = 0
+        return
+    if not categorical.all():
+        cells[:, ~categorical] = fitted["centre"] + fitted["spread"] * rng.normal(
+            size=(len(cells), len(fitted["centre"]))
+        )
+    for position, codes in zip(
+        np.flatnonzero(categorical), fitted.get("vocabulary", ()), strict=True
+    ):
+        cells[:, position] = rng.choice([*codes[codes != NO_CATEGORY], 0], len(cells))
+    cells[-1] = MISSING
+
+
+def _sentences(count: int, rng: np.random.Generator) -> list[str]:
+    return [" ".join(rng.choice(_PROBE_WORDS, 1 + rng.integers(12))) for _ in range(count)]

@@ -24,6 +24,9 @@ from tfpacbayes.readers.arrays import streams
 from tfpacbayes.readers.arrays.to_predict import as_labels
 from tfpacbayes.readers.images import to_predict as images
 from tfpacbayes.readers.options import Options
+from tfpacbayes.readers.texts import files as text_files
+from tfpacbayes.readers.texts import strings
+from tfpacbayes.readers.texts.cuts import Cuts
 
 
 def read_rows(
@@ -80,6 +83,14 @@ def _source(data: Any, network: Network | OpaqueNetwork, options: Options) -> So
         data = pandas.DataFrame(data)
     if isinstance(data, str | os.PathLike) or (is_frame(data) and not schema.text):
         return sources.read_with(data, options)
+    if strings.takes_one_text(schema) and _are_all(data, (os.PathLike,)):
+        return text_files.read_files([os.path.expanduser(path) for path in data], options)
+    texts = strings.as_texts(data, schema)
+    if texts is not None:
+        cuts = Cuts("The data", "example")
+        cuts.add(texts, range(len(texts)))
+        source = _in_memory(strings.encode(texts), network, options)
+        return dataclasses.replace(source, warnings=tuple(cuts.warnings()))
     if not schema.text and _are_all(data, (str, os.PathLike)):
         return images.read_files([os.path.expanduser(path) for path in data], options)
     return _in_memory(data, network, options)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.columns import MISSING, without_text
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.text import listed, quote
-from tfpacbayes.serving.input_record import InputRecord
+from tfpacbayes.serving.input_record import InputRecord, fitted_columns
 
 _DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.
 _MOST_COLUMNS, _MOST_VALUES = 10, 5
@@ -26,7 +26,8 @@ class Novelty:
     def __init__(self, network: Network | OpaqueNetwork, record: InputRecord) -> None:
         self._schema, self._categories = network.schema, record.categories
         self._range = _range_of(network, record)
-        self._coded = [i for i, c in enumerate(self._schema.columns or ()) if c.categorical]
+        self._columns = without_text(self._schema.columns)
+        self._coded = [i for i, column in enumerate(self._columns) if column.categorical]
         self._unknown: collections.Counter[int] = collections.Counter()
         self._unknown_codes: dict[int, dict[float, None]] = {}
         self._far: collections.Counter[int] = collections.Counter()
@@ -36,6 +37,7 @@ class Novelty:
     def add(self, x: Inputs) -> dict[str, NDArray[np.bool_]]:
         """Whether each row has an `unknown_category`, and whether it is `out_of_range`."""
         flags = {}
+        x = x.reshape(len(x), -1)[:, : len(self._columns)] if self._columns else x
         if self._categories:
             flags["unknown_category"] = self._add_categories(x)
         if self._range is not None:
@@ -118,10 +120,10 @@ def _range_of(network: Network | OpaqueNetwork, record: InputRecord) -> np.ndarr
         return np.array(record.ranges, np.float64)
     if record.image_shape:
         return np.array([[0.0], [255.0]])
-    columns = network.schema.columns
+    columns = without_text(network.schema.columns)
     if not (columns and isinstance(network, Network)):
         return None
-    fitted = network.weights[network.blueprint.nodes[0].layer]
+    fitted = fitted_columns(network)
     if "centre" not in fitted:
         return None
     found = np.full((2, len(columns)), np.nan)

@@ -89,7 +89,8 @@ def predict(
     Args:
         export: The export's folder.
         rows: What `read_data` takes or returns, with or without labels; an image file or a list of
-            them; or arrays, as the model took them.
+            them; or arrays, as the model took them. A model of one text also takes a list of
+            strings, or of the `Path`s of text files.
         y: Their labels, if they are known and `rows` does not hold them.
         label: The column or array that holds the labels, unless it has a usual name.
         groups: Each row's group, or the name of that column or array, to test by groups.

@@ -1,0 +1,1 @@
+"""Free text: in the cells of a table, in files, and in memory."""
