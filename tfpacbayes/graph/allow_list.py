@@ -101,6 +101,7 @@ _OWN = {
         column_features.compute,
     ),
     "InputPart": _Entry(("inputs", "index"), (), input_part.compute),
+    "NGrams": _Entry(("units", "size"), for_text.VARIABLES, for_text.ngrams),
     "RadialBasis": _Entry(("units", "power"), ("scale", "centres"), computations.radial_basis),
     "RobustScaling": _Entry(
         ("units",), computations.SCALING_VARIABLES, computations.robust_scaling

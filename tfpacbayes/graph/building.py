@@ -20,6 +20,7 @@ from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
 # The classes of our own layers, by kind.
 _FOR_KERAS_3 = {
     "Columns": Columns,
+    "NGrams": for_text.NGrams,
     "RadialBasis": for_tables.RadialBasis,
     "RobustScaling": for_tables.RobustScaling,
     "TextColumn": for_text.TextColumn,
@@ -29,6 +30,7 @@ _FOR_KERAS_3 = {
 _FOR_TF_KERAS = {
     "Columns": TfKerasColumns,
     "InputPart": InputPart,
+    "NGrams": for_text.TfKerasNGrams,
     "RadialBasis": for_tables.TfKerasRadialBasis,
     "RobustScaling": for_tables.TfKerasRobustScaling,
     "TextColumn": for_text.TfKerasTextColumn,

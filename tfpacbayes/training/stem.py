@@ -20,6 +20,7 @@ _COSTLY = (
     "SeparableConv2D",
     "Dense",
     "Trees",
+    "NGrams",
     "RadialBasis",
 )
 # Beyond 2 GiB, features are kept only if they are no larger than the inputs.

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.tokens import checked_tokens
+from tfpacbayes.layers.text.computations import WORKING_FLOATS
 from tfpacbayes.layers.wavelet_transform import working_floats
 
 Tensors = Mapping[str, tf.Tensor]
@@ -82,6 +83,8 @@ class FixedOperation:
         return self._on_rows
 
     def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
+        if self._spec.kind == "NGrams":
+            return math.prod(output_shape) + WORKING_FLOATS
         wavelengths = self._spec.settings.get("wavelengths", ())
         return math.prod(output_shape) + working_floats(input_shape, wavelengths)
 

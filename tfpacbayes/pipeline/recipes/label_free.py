@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.data.columns import has_text
 from tfpacbayes.data.groups import GroupIds, group_ids
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.source import Source
@@ -152,7 +153,7 @@ def usual_hidden_units(source: Source) -> int:
     groups = _groups(source)
     # With groups, the number of rows is something that the sample tells.
     count = len(source.train.y) if groups is None else len(np.unique(groups))
-    if count < _EXAMPLES_FOR_A_HIDDEN_LAYER or gets_wavelets(source):
+    if count < _EXAMPLES_FOR_A_HIDDEN_LAYER or gets_wavelets(source) or has_text(source.columns):
         return 0
     affordable = count // _EXAMPLES_PER_HIDDEN_UNIT
     return min(affordable, _HIDDEN_UNITS_PER_CLASS * max(source.classes, 2), _MOST_HIDDEN_UNITS)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 import tf_keras
 from tf_keras import layers
 
+from tfpacbayes.data.columns import Column, without_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
 from tfpacbayes.training.learners.image_networks import wavelets_for
 
 _PRINCIPAL_AXES = "principal_axes"
 _MOST_AXES = 2048  # The rotation is a dense square matrix.
+_NGRAMS = 2**14
+_TEXT_AXES, _TEXT_AXES_FOR_A_CLASS = (128, 384), 8
 
 
 def small_network(
@@ -53,5 +59,16 @@ def small_network(
 def _scaled(x: tf.Tensor, source: Source) -> tf.Tensor:
     """Flat features of about unit size. Pixels share one scale, so that faint ones stay faint."""
     if source.columns:
-        return TfKerasColumns(source.columns)(x)
+        return _of_columns(x, source.columns, source.classes)
     return layers.Normalization(axis=None if source.image_shape else -1)(layers.Flatten()(x))
+
+
+def _of_columns(x: tf.Tensor, columns: Sequence[Column], classes: int) -> tf.Tensor:
+    """The scaled numbers and the categories, and the leading axes of each text's n-grams."""
+    parts = [TfKerasColumns(columns)(x)] if without_text(columns) else []
+    fewest, most = _TEXT_AXES
+    axes = min(max(_TEXT_AXES_FOR_A_CLASS * classes, fewest), most)
+    for index in range(len(without_text(columns)), len(columns)):
+        text = TfKerasTextColumn(columns=columns, index=index)(x)
+        parts.append(TfKerasNGrams(units=axes, size=_NGRAMS)(text))
+    return layers.Concatenate()(parts) if parts[1:] else parts[0]

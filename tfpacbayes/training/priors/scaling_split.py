@@ -20,11 +20,13 @@ from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.layers.text.keras_layers import TfKerasNGrams
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.priors.splitting import split_off
+from tfpacbayes.training.priors.text_axes import fit_text_axes
 from tfpacbayes.training.priors.warm_start import mean_network
 from tfpacbayes.training.public_weights import is_public, public_copy
 
@@ -148,6 +150,8 @@ def _fit(
         layer.set_weights(_principal_axes(np.concatenate(list(batches))))
     elif isinstance(layer, TfKerasColumns):
         layer.adapt(np.concatenate(list(batches)))
+    elif isinstance(layer, TfKerasNGrams):
+        fit_text_axes(layer, np.concatenate(list(batches)))
     elif isinstance(layer, tf_keras.layers.BatchNormalization):
         _assign_moments(layer.moving_mean, layer.moving_variance, batches, layer.axis)
     elif isinstance(layer, tf_keras.layers.Normalization):

@@ -11,9 +11,10 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.columns import Column, has_text, without_text
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.tables.keras_layers import TfKerasRobustScaling
+from tfpacbayes.training.learners.text_features import TextFeatures
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -48,14 +49,28 @@ class Features:
             once more, only standardised: a value may well be linear in them.
         sources: The position in `raw` of each feature of `scaled`.
         is_table: Whether the features came from columns, and so have different units.
+        text: The n-grams of any columns of text. If there are no others, `raw` has no feature.
     """
 
     def __init__(
-        self, x: Floats, columns: Sequence[Column] | None, *, straight: bool = False
+        self,
+        x: Floats,
+        columns: Sequence[Column] | None,
+        *,
+        straight: bool = False,
+        outputs: int = 1,
     ) -> None:
         self.is_table = bool(columns)
-        some = max(2000, _CELLS_FOR_STATISTICS // math.prod(x.shape[1:]))
         self.inputs = tf_keras.Input(x.shape[1:])
+        self.text = TextFeatures(x, columns, outputs) if columns and has_text(columns) else None
+        self.raw: Floats = np.empty((len(x), 0), np.float32)
+        self.scaled: Floats = self.raw
+        if without_text(columns) or not columns:
+            self._fit(x, columns, straight)
+
+    def _fit(self, x: Floats, columns: Sequence[Column] | None, straight: bool) -> None:
+        width = len(without_text(columns)) or math.prod(x.shape[1:])
+        some = max(2000, _CELLS_FOR_STATISTICS // width)
         first = _columns_layer(x[:some], columns) if columns else tf_keras.layers.Flatten()
         first.trainable = False
         raw = first(self.inputs)
@@ -65,7 +80,7 @@ class Features:
             first_one_hot = 2 * sum(not column.categorical for column in columns)
         parts = np.array_split(x, math.ceil(len(x) / _ROWS_AT_ONCE))
         self.kept = _useful_features(first, parts, first_one_hot)
-        self.raw: Floats = np.concatenate([first(part).numpy()[:, self.kept] for part in parts])
+        self.raw = np.concatenate([first(part).numpy()[:, self.kept] for part in parts])
         self.sources = np.arange(len(self.kept))
         statistics = np.array(_scaling_statistics(self.raw[:some]))
         if straight:
@@ -75,7 +90,7 @@ class Features:
         scaling = TfKerasRobustScaling(units=len(self.sources), trainable=False)
         self.tensors = Tensors(raw, scaling(raw))
         scaling.set_weights([self.kept[self.sources], *statistics])
-        self.scaled: Floats = np.concatenate([scaling(first(part)).numpy() for part in parts])
+        self.scaled = np.concatenate([scaling(first(part)).numpy() for part in parts])
 
 
 def frozen_dense(
@@ -92,7 +107,7 @@ def frozen_dense(
 
 def _columns_layer(x: Floats, columns: Sequence[Column]) -> TfKerasColumns:
     repeated = []
-    for position, column in enumerate(columns):
+    for position, column in enumerate(without_text(columns)):
         if column.categorical:
             counts = np.unique(x[:, position], return_counts=True)[1]
             repeated.append(int(np.sum(counts > 1)))

@@ -9,7 +9,7 @@ import numpy as np
 import tf_keras
 from threadpoolctl import threadpool_limits
 
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.columns import Column, has_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.training.learners.forecasts import Guesses
@@ -22,13 +22,16 @@ from tfpacbayes.training.learners.tables.features import Features
 from tfpacbayes.training.learners.tables.kernel import fit_kernel
 from tfpacbayes.training.learners.tables.linear import fit_linear
 from tfpacbayes.training.learners.tables.networks import fit_networks
+from tfpacbayes.training.learners.tables.ngrams import fit_ngrams
 from tfpacbayes.training.learners.tables.problem import Member, Problem
 from tfpacbayes.training.learners.tables.value_problem import ValueProblem
 from tfpacbayes.training.learners.taken import take
+from tfpacbayes.training.learners.text_features import most_texts
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 # In the order in which trials visit them.
 _MEMBERS = {
+    "n-grams": fit_ngrams,
     "networks": fit_networks,
     "boosting": fit_boosting,
     "kernel": fit_kernel,
@@ -52,6 +55,8 @@ def learn_table(
 ) -> Learned:
     """Learns a blend of MLPs, boosted trees, a kernel machine and a linear model.
 
+    Columns of text add a linear model on their n-grams. Without other columns, it is all.
+
     ```python
     learned = learn_table(side, input_shape=(64,), columns=None, classes=10, delta=0.05)
     ```
@@ -70,18 +75,26 @@ def learn_table(
         A network that gives logits or a value, and is frozen except for its last Dense layer.
     """
     regression, seed = classes == NO_CLASSES, seed % 2**32
-    most = min(_MOST_ROWS, _MOST_CELLS // math.prod(input_shape))
+    outputs = max(1, classes)
+    most = min(_MOST_ROWS, _MOST_CELLS // (len(columns) if columns else math.prod(input_shape)))
+    if columns and has_text(columns):
+        most = min(most, most_texts(side, columns, outputs, seed))
 
     def pose(units: int, *, rough: bool = False) -> Problem:
         taken = take(side, units, most_rows=most, seed=seed)
-        given = Features(taken.x, columns, straight=regression), taken.y, taken.groups
+        features = Features(taken.x, columns, straight=regression, outputs=outputs)
+        given = features, taken.y, taken.groups
         if regression:
             return ValueProblem(*given, aim=aim, seed=seed, rough=rough)
         return ClassProblem(*given, classes=classes, aim=aim, seed=seed, rough=rough)
 
     def guess(units: int) -> Guesses:
         problem = pose(units, rough=True)
-        return problem.guesses(fit_networks(problem).scores)
+        quick = {"n-grams": fit_ngrams, "networks": fit_networks}
+        scores = [quick[kind](problem).scores for kind in _kinds(problem) if kind in quick]
+        if scores[1:]:
+            scores = [problem.blend(scores).outputs(scores).astype(np.float32)]
+        return problem.guesses(scores[0])
 
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):
@@ -99,6 +112,12 @@ def learn_table(
     return Learned(network, tried, history)
 
 
+def _kinds(problem: Problem) -> list[str]:
+    """The members that have something to read."""
+    features = problem.features
+    return [k for k in _MEMBERS if (features.text if k == "n-grams" else features.raw.size)]
+
+
 def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list[Trial]]:
     """The best member of each kind, and a record of all."""
     best: dict[str, Member] = {}
@@ -114,7 +133,7 @@ def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list
             tried.append(Trial(id=name, values=member.settings, error=error, failure=None))
             best[kind] = min(best.get(kind, member), member, key=loss)
 
-    for kind in _MEMBERS:
+    for kind in _kinds(problem):
         attempt(kind, kind, None)
     kinds = list(best)
     for trial in range(trials):

@@ -97,6 +97,8 @@ class ValueProblem(Problem):
     def _pilot_misses(self) -> Floats:
         """Of shallow trees that fit the median, which no single label can bend."""
         raw, some = self.features.raw, np.arange(min(self.rows, _ROWS_FOR_THE_PILOT))
+        if self.features.text:
+            raw = np.column_stack([raw, self.features.text.rough_values(self.labels)])
         pilot = HistGradientBoostingRegressor(
             loss="absolute_error",
             max_iter=40,
