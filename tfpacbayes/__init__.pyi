@@ -24,6 +24,7 @@ from .certification.measures.slices import Slices as Slices
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError
 from .errors import DataError as DataError
+from .graph.frozen.freezing import freeze as freeze
 from .layers.columns import Columns as Columns
 from .layers.divergences import MixtureDivergence as MixtureDivergence
 from .layers.wavelets import Wavelets as Wavelets

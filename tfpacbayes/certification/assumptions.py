@@ -80,6 +80,12 @@ def _particular(
         if spec.kind == "Normalization" and spec.settings["mean"] is not None
     ]
     if network.provenance and network.provenance.public_weights:
+        found += [
+            f"The front end {spec.settings['title']!r} (digest {spec.settings['digest'][:12]}) "
+            "never saw these examples. That is doubtful if they are a well-known benchmark, or "
+            "were on the web."
+            for spec in network.blueprint.front_ends
+        ]
         whose = "original network's"
         if network.provenance.public_weights == "frozen":
             whose = "frozen layers'"

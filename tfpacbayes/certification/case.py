@@ -16,6 +16,7 @@ from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.front_ends import with_features
 from tfpacbayes.certification.measures.assessment import Assessment, Findings, checked_measures
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence
@@ -55,6 +56,7 @@ class Case:
         natural_duplicates: bool,
         groups: GivenGroups = None,
         measures: Measure | Iterable[Measure] = (),
+        progress: bool | None = None,
     ) -> None:
         with refusing_bad_options():
             check_delta(delta)
@@ -73,6 +75,7 @@ class Case:
         self.assessment = Assessment(self.measures, sample, self.network.class_names)
         if isinstance(model, Converted):
             self._warn_of_a_subset(model)
+        self.network = with_features(self.network, self.census, progress)
 
     def _warn_of_a_subset(self, model: Converted) -> None:
         prints, split = self.census.measured, self.network.split

@@ -90,6 +90,7 @@ def certify(
         natural_duplicates=natural_duplicates,
         groups=groups,
         measures=measures,
+        progress=progress,
     )
     is_plain = case.assessment.decision == Decision()
     if votes > 1 and not (is_plain and all(measure.suits_a_vote for measure in case.measures)):

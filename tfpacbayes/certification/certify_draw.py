@@ -83,6 +83,7 @@ def certify_draw(
         natural_duplicates=natural_duplicates,
         groups=groups,
         measures=measures,
+        progress=progress,
     )
     seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
     found = [case.certificate(findings) for findings in _measured(case, seeds, progress)]

@@ -100,6 +100,7 @@ _OWN = {
         column_features.VARIABLES,
         column_features.compute,
     ),
+    "Frozen": _Entry(("digest", "title", "rows_per_call", "takes", "gives", "part"), ("identity",)),
     "InputPart": _Entry(("inputs", "index"), (), input_part.compute),
     "NGrams": _Entry(("units", "size"), for_text.VARIABLES, for_text.ngrams),
     "RadialBasis": _Entry(("units", "power"), ("scale", "centres"), computations.radial_basis),
@@ -157,7 +158,7 @@ def kind_of(layer: KerasLayer) -> str:
     """The name under which a layer's class is on the list, or "" if it is not."""
     cls = type(layer)
     # Ours go by name. Certification never runs those classes, so it need not import them.
-    if cls.__module__.startswith("tfpacbayes.layers."):
+    if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.frozen.")):
         name = cls.__name__.removeprefix("TfKeras")
         return name if name in _ENTRIES else ""
     return _STANDARD_KINDS.get(cls, "")

@@ -23,11 +23,12 @@ _PASS_THROUGH = (*allow_list.TRAINING_NOISE, "Flatten", "Identity", "Reshape")
 
 @dataclasses.dataclass(frozen=True)
 class LayerSpec:
-    """One layer of the allow-list."""
+    """One layer of the allow-list. One of the kind "Frozen" holds the graph that it names."""
 
     name: str
     kind: str
     settings: dict[str, Any]
+    front_end: object = dataclasses.field(default=None, compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Blueprint:
                 return spec
             tensor = node.inputs[0]
         return None
+
+    @property
+    def front_ends(self) -> list[LayerSpec]:
+        """The frozen models that it holds as single layers."""
+        return [spec for spec in self.layers if spec.kind == "Frozen"]
 
     @property
     def head(self) -> Head:
@@ -118,14 +124,30 @@ class Blueprint:
         """
         tensors = {start: x}
         for made, node in enumerate(self.nodes[start:stop], start + 1):
-            inputs = [tensors[index] for index in node.inputs]
-            merges = self.layers[node.layer].kind in allow_list.MERGES
-            tensors[made] = apply(node.layer, inputs if merges else inputs[0])
+            tensors[made] = self._applied(node, tensors, apply)
         return tensors[max(tensors)]
+
+    def tensor(self, number: int, x: Tensor, apply: Callable[[int, Any], Tensor]) -> Tensor:
+        """Like `run`, but it evaluates only the nodes that lead to this tensor."""
+        needed, tensors = {number}, {0: x}
+        for made in range(number, 0, -1):
+            needed.update(self.nodes[made - 1].inputs if made in needed else ())
+        for made in sorted(needed - {0}):
+            tensors[made] = self._applied(self.nodes[made - 1], tensors, apply)
+        return tensors[number]
+
+    def _applied(
+        self, node: Node, tensors: Mapping[int, Tensor], apply: Callable[[int, Any], Tensor]
+    ) -> Tensor:
+        inputs = [tensors[index] for index in node.inputs]
+        merges = len(inputs) > 1 or self.layers[node.layer].kind in allow_list.MERGES
+        return apply(node.layer, inputs if merges else inputs[0])
 
     def to_config(self) -> dict[str, Any]:
         """Describes the blueprint in plain JSON."""
         config = dataclasses.asdict(self)
+        for layer in config["layers"]:
+            del layer["front_end"]
         if not self.regression:  # The stored digests of classifiers were made without it.
             del config["regression"]
         return config
@@ -135,6 +157,7 @@ class Blueprint:
         config = self.to_config()
         for layer in config["layers"]:
             del layer["name"]
+            layer["settings"].pop("title", None)
             if layer["kind"] == "InputPart":
                 layer["settings"]["inputs"] = [shape for _, shape in layer["settings"]["inputs"]]
         return config

@@ -10,6 +10,7 @@ import tf_keras
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
+from tfpacbayes.graph.frozen.layers import Frozen, TfKerasFrozen
 from tfpacbayes.layers import estimators
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
@@ -20,6 +21,7 @@ from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
 # The classes of our own layers, by kind.
 _FOR_KERAS_3 = {
     "Columns": Columns,
+    "Frozen": Frozen,
     "NGrams": for_text.NGrams,
     "RadialBasis": for_tables.RadialBasis,
     "RobustScaling": for_tables.RobustScaling,
@@ -29,6 +31,7 @@ _FOR_KERAS_3 = {
 }
 _FOR_TF_KERAS = {
     "Columns": TfKerasColumns,
+    "Frozen": TfKerasFrozen,
     "InputPart": InputPart,
     "NGrams": for_text.TfKerasNGrams,
     "RadialBasis": for_tables.TfKerasRadialBasis,

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 _BEFOREHAND = "Do this step before the model, by a rule that does not look at the examples"
 _SEQUENCES = (
-    "Use Conv1D and pooling instead. If it was trained on other data, compute its outputs "
-    "beforehand, and certify a head on those."
+    "Use Conv1D and pooling instead. If it was trained on other data, freeze it and all that "
+    'precedes it, and pass public_weights="frozen".'
 )
 _REMEDIES = {
     "LSTM GRU SimpleRNN RNN Bidirectional ConvLSTM1D ConvLSTM2D": _SEQUENCES,

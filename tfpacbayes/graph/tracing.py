@@ -19,7 +19,11 @@ from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.layers.input_part import InputPart
 
 _UNKNOWN = "unknown"
+_TAKING_SEVERAL = (*allow_list.MERGES, "Frozen")
 _Tensors = list[KerasTensor]
+Key = tuple[int, int, int]
+# For a tensor, the layer that is taken to make it, and that layer's inputs.
+StandIns = dict[Key, tuple[Operation, _Tensors]]
 _Known = dict[tuple[int, ...], Any]  # A tensor's number, or such a table for a nested model's call.
 
 
@@ -52,7 +56,9 @@ class Trace:
         ]
 
 
-def trace(model: Operation, *, regression: bool = False) -> Trace:
+def trace(
+    model: Operation, *, regression: bool = False, stand_ins: StandIns | None = None
+) -> Trace:
     """Flattens a Sequential or functional model with one output, and refuses any other model.
 
     A converted model knows whether it is a `regression`.
@@ -61,8 +67,8 @@ def trace(model: Operation, *, regression: bool = False) -> Trace:
     regression = regression or (isinstance(model, Converted) and model.regression)
     shapes = [tuple(tensor.shape[1:]) for tensor in model.inputs]
     several = len(shapes) > 1
-    tracer = _Tracer(_input_parts(model) if several else {})
-    tracer.visit(model.outputs[0], {} if several else {_key(model.inputs[0]): 0})
+    tracer = _Tracer((_input_parts(model) if several else {}) | (stand_ins or {}))
+    tracer.visit(model.outputs[0], {} if several else {key(model.inputs[0]): 0})
     input_shape = (sum(map(math.prod, shapes)),) if several else shapes[0]
     blueprint = Blueprint(input_shape, tuple(tracer.specs), tuple(tracer.nodes), regression)
     output_shape = tuple(model.outputs[0].shape[1:])
@@ -95,14 +101,21 @@ def trace(model: Operation, *, regression: bool = False) -> Trace:
     return Trace(blueprint, tracer.layers, tracer.input_ranks, max(units or 0, 2), violations)
 
 
+def is_refused(tensor: KerasTensor) -> bool:
+    """Whether the one call that makes this tensor has a violation."""
+    tracer, arguments = _Tracer({}), tf.nest.flatten(keras_internals.call_of(tensor)[1:])
+    tracer.visit(tensor, {key(one): 0 for one in arguments if keras_internals.is_symbolic(one)})
+    return bool(tracer.violations)
+
+
 def label(layer: Operation) -> str:
     """How messages refer to a layer."""
     return f"Layer {layer.name!r} ({type(layer).__name__})"
 
 
 class _Tracer:
-    def __init__(self, parts: dict[tuple[int, ...], InputPart]) -> None:
-        self._parts = parts
+    def __init__(self, stand_ins: StandIns) -> None:
+        self._stand_ins = stand_ins
         self.layers: list[Operation] = []
         self.specs: list[LayerSpec] = []
         self.input_ranks: list[int] = []
@@ -115,23 +128,23 @@ class _Tracer:
         pending = [output]
         while pending:
             tensor = pending[-1]
-            if _key(tensor) not in known:
+            if key(tensor) not in known:
                 layer, sources = self._call_that_made(tensor)
-                unknown = [source for source in sources if _key(source) not in known]
+                unknown = [source for source in sources if key(source) not in known]
                 if unknown:
                     pending += reversed(unknown)
                     continue
-                known[_key(tensor)] = self._add(tensor, layer, sources, known)
+                known[key(tensor)] = self._add(tensor, layer, sources, known)
             pending.pop()
-        return int(known[_key(output)])
+        return int(known[key(output)])
 
     def _add(self, tensor: KerasTensor, layer: Operation, sources: _Tensors, known: _Known) -> int:
-        inputs = [known[_key(source)] for source in sources]
-        if _has_graph(layer) and len(inputs) == len(layer.inputs):
+        inputs = [known[key(source)] for source in sources]
+        if has_graph(layer) and len(inputs) == len(layer.inputs):
             # One call of a nested model has one table, whichever of its outputs is wanted.
-            table = dict(zip(map(_key, layer.inputs), inputs, strict=True))
-            inner = known.setdefault(_key(tensor)[:2], table)
-            return self.visit(layer.outputs[_key(tensor)[2]], inner)
+            table = dict(zip(map(key, layer.inputs), inputs, strict=True))
+            inner = known.setdefault(key(tensor)[:2], table)
+            return self.visit(layer.outputs[key(tensor)[2]], inner)
         if isinstance(layer, InputPart) and not sources:
             inputs, rank = [0], 2
         else:
@@ -140,8 +153,8 @@ class _Tracer:
         return len(self.nodes)
 
     def _call_that_made(self, tensor: KerasTensor) -> tuple[Operation, _Tensors]:
-        if _key(tensor) in self._parts:
-            return self._parts[_key(tensor)], []
+        if key(tensor) in self._stand_ins:
+            return self._stand_ins[key(tensor)]
         layer, args, kwargs = keras_internals.call_of(tensor)
         # Keras 3.12 records the default of its image layers, training=True, as an argument.
         is_image_layer = type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT)
@@ -152,14 +165,14 @@ class _Tracer:
         equivalent = operations.as_layer(layer, args, kwargs)
         if equivalent is not None:
             return equivalent, tensors
-        takes_several = _has_graph(layer) or type(layer).__name__ in allow_list.MERGES
+        takes_several = has_graph(layer) or allow_list.kind_of(layer) in _TAKING_SEVERAL
         plain_call = len(tensors) == len(values) and (takes_several or len(tensors) == 1)
-        if _has_graph(layer) and not _passes_in_order(layer, (*args, *kwargs.values()), tensors):
+        if has_graph(layer) and not _passes_in_order(layer, (*args, *kwargs.values()), tensors):
             self.violations.append(
                 f"{label(layer)}: Keras rearranges or reshapes the inputs of this nested model. "
                 "Call it on a list of tensors with exactly the shapes of its inputs."
             )
-        if not plain_call and (_has_graph(layer) or allow_list.knows(layer)):
+        if not plain_call and (has_graph(layer) or allow_list.knows(layer)):
             self.violations.append(
                 f"{label(layer)}: it is called with an extra argument, such as training=True, a "
                 "mask or a constant. Call it on its inputs alone."
@@ -179,19 +192,22 @@ class _Tracer:
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", layer.name).lstrip("_-") or "layer"
         name = unused_name(name, {spec.name for spec in self.specs})
         self.layers.append(layer)
-        self.specs.append(LayerSpec(name, kind, settings))
+        self.specs.append(
+            LayerSpec(name, kind, settings, layer.front_end if kind == "Frozen" else None)
+        )
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1
 
 
-def _input_parts(model: Operation) -> dict[tuple[int, ...], InputPart]:
+def _input_parts(model: Operation) -> StandIns:
     """A layer for each of several inputs. In a dict, an input goes by its key."""
     given = model.input if isinstance(model.input, dict) else {}
-    keys = {_key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
-    inputs = [(keys.get(_key(t), origin(t)[0].name), t.shape[1:]) for t in model.inputs]
+    keys = {key(tensor): name for name, tensor in given.items() if not tf.nest.is_nested(tensor)}
+    inputs = [(keys.get(key(t), origin(t)[0].name), t.shape[1:]) for t in model.inputs]
     return {
-        _key(tensor): InputPart(
-            inputs=tuple(inputs), index=index, name=f"part_{index}", dtype="float32"
+        key(tensor): (
+            InputPart(inputs=tuple(inputs), index=index, name=f"part_{index}", dtype="float32"),
+            [],
         )
         for index, tensor in enumerate(model.inputs)
     }
@@ -201,6 +217,7 @@ def _misplaced_readers(blueprint: Blueprint) -> list[str]:
     """These layers say what the input means, so nothing else may read it."""
     kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
     first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
+    first = [kind for kind in first if kind != "Frozen"]  # It may read a part, such as a text.
     readers = [kind for kind in kinds if kind in ("Columns", "TextColumn")]
     if readers and (first != readers or kinds.count("Columns") > 1):
         return ["Columns must come first, once, and be the only layer that reads the one input."]
@@ -220,7 +237,8 @@ def _passes_in_order(model: Operation, arguments: tuple[object, ...], tensors: _
     return ranks[0] == ranks[1] and not by_name
 
 
-def _key(tensor: KerasTensor) -> tuple[int, int, int]:
+def key(tensor: KerasTensor) -> Key:
+    """What identifies a symbolic tensor."""
     layer, node_index, output_index = origin(tensor)
     return id(layer), node_index, output_index
 
@@ -233,7 +251,8 @@ def _is_graph_class(model: Operation) -> bool:
     return from_keras and owner.__name__ in ("Functional", "Sequential")
 
 
-def _has_graph(model: Operation) -> bool:
+def has_graph(model: Operation) -> bool:
+    """Whether it is a Sequential or functional model that is built."""
     return _is_graph_class(model) and bool(getattr(model, "outputs", None))
 
 
@@ -243,7 +262,7 @@ def _check_graph(model: Operation) -> None:
             f"Expected a Sequential or functional Keras model, received {type(model).__name__}. "
             "A `call` of your own cannot be audited: build the model as Model(inputs, outputs)."
         )
-    if not _has_graph(model):
+    if not has_graph(model):
         raise CertificationError(
             "The model has no input shape yet. Put Input(shape=...) first among its layers."
         )

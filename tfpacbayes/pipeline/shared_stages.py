@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import cast
 
 from tfpacbayes import storage
+from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.pipeline import artifacts, pusher, quiet, stage_code
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.goals.goals import Goals
@@ -31,7 +32,8 @@ def started(data: Data, out: str | os.PathLike[str] | None, *, overwrite: bool) 
     code, by_stage = stage_code.code_digests()
     with open_run(folder, code=code, code_by_stage=by_stage, announce=_announce) as runner:
         pusher.check_destination(folder, overwrite=overwrite)
-        yield runner
+        with kept_in(folder / "features"):
+            yield runner
 
 
 def components() -> ModuleType:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
@@ -15,7 +18,9 @@ from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.blueprint import Blueprint
+from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
+from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph, variable_types
+from tfpacbayes.graph.frozen.program import Program
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph
 from tfpacbayes.graph.provenance import Provenance
@@ -26,7 +31,14 @@ from tfpacbayes.serving.claims.opaque import OpaqueClaim
 from tfpacbayes.serving.signatures import checkpoint_key
 from tfpacbayes.training.model import BayesianModel, build_model
 
-_SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError)
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    DecodeError,
+    tf.errors.OpError,
+)
 
 
 def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
@@ -35,7 +47,8 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
     For an export of `certify_draw` it is the plain Keras 3 network. None of the stored graph is
     run, except for an export of `certify_holdout`: that holds nothing else, so its model only
-    predicts, and should be loaded only if you would run its maker's code.
+    predicts, and should be loaded only if you would run its maker's code. A front end is a stored
+    graph too, and is refused if one of its operations reads a file, calls Python or has a state.
 
     ```python
     model, certificate = load("saved_models/mine")
@@ -104,10 +117,29 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
         }
         for index, spec in enumerate(blueprint.layers)
     ]
-    model = build_model(blueprint, weights)
+    layers = tuple(
+        _with_front_end(spec, folder, index, reader.get_tensor) if spec.kind == "Frozen" else spec
+        for index, spec in enumerate(blueprint.layers)
+    )
+    model = build_model(dataclasses.replace(blueprint, layers=layers), weights)
     model.class_names = description.get("class_names")
     model.frame_columns = description.get("frame_columns")
     model.scales_moved = bool(description.get("scales_moved"))
     if description["provenance"]:
         model.provenance = Provenance.from_config(description["provenance"])
     return model
+
+
+def _with_front_end(
+    spec: LayerSpec, folder: Path, index: int, read: Callable[[str], np.ndarray]
+) -> LayerSpec:
+    settings = spec.settings
+    program = Program.FromString((folder / manifest.program_file(settings["digest"])).read_bytes())
+    values = (
+        tf.constant(read(checkpoint_key(index, f"variable_{number}")), dtype)
+        for number, dtype in enumerate(variable_types(program))
+    )
+    graph = FrozenGraph(program, values, settings["title"], settings["rows_per_call"])
+    if graph.digest != settings["digest"]:
+        raise manifest.damaged(folder, "its front end differs from the certified one")
+    return dataclasses.replace(spec, front_end=graph.shared())

@@ -12,10 +12,11 @@ from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.frozen.features import graph_of
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import argument_names
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CERTIFICATE = "assets.extra/certificate.json"
 MANIFEST = "assets.extra/model.json"
 ESTIMATE = "assets.extra/complexity_estimate.json"
@@ -31,6 +32,9 @@ _OTHER_CONTENTS = {MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", 
 def write_manifest(folder: Path, network: Network | OpaqueNetwork, record: InputRecord) -> None:
     """Describes the model, and the files that are already in `folder`."""
     assets = sorted(f"assets/{path.name}" for path in (folder / "assets").glob("*"))
+    for spec in network.blueprint.front_ends if isinstance(network, Network) else ():
+        assets.append(program_file(spec.settings["digest"]))
+        (folder / assets[-1]).write_bytes(graph_of(spec).program.SerializeToString())
     manifest = {
         **_description(network),
         "class_names": network.class_names,
@@ -41,12 +45,18 @@ def write_manifest(folder: Path, network: Network | OpaqueNetwork, record: Input
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")
 
 
+def program_file(digest: str) -> str:
+    """Where the operations of a front end are. Its variables are in the checkpoint."""
+    return f"assets.extra/front_end_{digest[:16]}.pb"
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     """Returns the manifest of an export whose files are all as they were written."""
     manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     check_format_version(manifest, "export", FORMAT_VERSION)
     stored = manifest["files"]
-    names = [*_DIGESTED, *(name for name in stored if Path(name).parent == Path("assets"))]
+    folders = (Path("assets"), Path("assets.extra"))
+    names = dict.fromkeys([*_DIGESTED, *(name for name in stored if Path(name).parent in folders)])
     changed = [name for name in names if file_digest(folder / name) != stored[name]]
     if changed:
         raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
@@ -95,7 +105,7 @@ def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
         return {"format_version": 2, "opaque": opaque}
     is_new = network.blueprint.regression or (network.split and network.split.rest_groups)
     return {
-        "format_version": 2 if is_new else 1,
+        "format_version": 3 if network.blueprint.front_ends else 2 if is_new else 1,
         "blueprint": network.blueprint.to_config(),
         "provenance": network.provenance and network.provenance.to_config(),
         "scales_moved": network.scales_moved,

@@ -100,16 +100,17 @@ def _noise_mismatches(
 ) -> Iterator[str]:
     """A signature that draws its own seed can only be compared by its distribution."""
     row, column = _most_variable(*expected)
-
-    def repeated(signature: Call, x: Tensors) -> Tensors:
-        return signature(**{key: tf.gather(values, [row] * _REPEATS) for key, values in x.items()})
-
-    outputs = [repeated(*call) for call in (expected, served, served)]
+    outputs = [_repeated(*call, row, _REPEATS) for call in (expected, served, served)]
     reference, drawn, again = (_numbers(output)[:, column] for output in outputs)
     if not (_same_distribution(drawn, reference) and _labels_follow(outputs[1], claim)):
         yield f"its signature {name!r} is not the certified classifier"
     elif _varies_widely(reference) and np.array_equal(drawn, again):
         yield f"its signature {name!r} repeats its noise"
+
+
+def _repeated(signature: Call, x: Tensors, row: int, times: int) -> Tensors:
+    """A front end computes the features of such a batch only once."""
+    return signature(**{key: tf.gather(values, [row] * times) for key, values in x.items()})
 
 
 def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
@@ -119,7 +120,9 @@ def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
 
 def _most_variable(signature: Call, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
-    drawn = np.nan_to_num([_numbers(signature(**x)) for _ in range(_TRIAL_DRAWS)])
+    rows = range(len(next(iter(x.values()))))
+    draws = [_numbers(_repeated(signature, x, row, _TRIAL_DRAWS)) for row in rows]
+    drawn = np.nan_to_num(np.stack(draws, axis=1))
     deviations = np.abs(drawn - np.median(drawn, axis=0))
     score = np.log(deviations + _ROUNDING).mean(axis=0)
     row, column = np.unravel_index(score.argmax(), score.shape)

@@ -17,15 +17,17 @@ from tfpacbayes.serving import interface
 def served_labeller(
     signature: Callable[..., interface.Tensors], schema: Schema, passes: int
 ) -> Labeller:
-    """Calls a signature `passes` times on each example, as a client would."""
+    """Calls a signature `passes` times on each example, as a client would.
+
+    An example's copies come in succession, so that a front end computes its features only once.
+    """
 
     def labels(x: Inputs) -> Iterator[Predictions]:
-        at_once = max(1, ROWS_PER_FORWARD_PASS // len(x))
-        for done in range(0, passes, at_once):
-            rows = np.repeat(x, min(at_once, passes - done), axis=0)
+        for done in range(0, passes, ROWS_PER_FORWARD_PASS):
+            times = min(ROWS_PER_FORWARD_PASS, passes - done)
             found = [
-                _measured(signature(**interface.as_arguments(part, schema)))
-                for part in split_rows(rows, ROWS_PER_FORWARD_PASS)
+                _measured(signature(**interface.as_arguments(np.repeat(part, times, 0), schema)))
+                for part in split_rows(x, ROWS_PER_FORWARD_PASS // times)
             ]
             yield as_predictions(np.concatenate(found)).reshape(len(x), -1)
 

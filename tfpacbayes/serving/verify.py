@@ -15,10 +15,10 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.census import Census, take_census
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.slices import Slices
-from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.precision import true_float32
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.load import read_export

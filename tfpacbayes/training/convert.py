@@ -14,6 +14,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.frozen.finding import undeclared, with_front_ends
 from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
     Provenance,
@@ -77,6 +78,7 @@ def convert(
             certified. They become the prior's centre (unless `zero_mean`), and frozen and
             normalisation layers stay as they are. "frozen" declares it of the frozen layers alone,
             and treats the others as if nothing were declared. The certificate lists either.
+            With either, frozen layers at the front may be of any kind; see `freeze`.
         class_names: The labels, in the order of the outputs, for an export to return. By default,
             labels that are text are sorted at the first `fit`.
         seed: Fixes the prior's centre, the weights' noise and Dropout. By default it comes from
@@ -102,6 +104,8 @@ def checked_trace(
 ) -> Trace:
     """Traces a network that can be converted. A frozen part of it loses its training noise."""
     source = trace(net, regression=regression)
+    if source.violations:
+        source = with_front_ends(net, source, declared=bool(public_weights))
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
     if violations:
         raise CertificationError(*violations)
@@ -158,6 +162,8 @@ def _unconvertible(
                 )
         elif _becomes_random(spec, layer):
             random_layers += 1
+        elif spec.kind == "Frozen" and not public_weights:
+            found.append(undeclared(layer.title))
         elif spec.kind == "Columns" and not (layer.is_fitted or (learns_prior and layer.trainable)):
             found.append(
                 f"{label(layer)}: it is not fitted. Use learn_prior, and do not freeze it."
@@ -169,6 +175,7 @@ def _unconvertible(
             "Only the frozen layers are declared public, but none is frozen. Set trainable = False "
             "on those that never saw this data, or declare nothing."
         )
+    found += _misplaced_front_ends(source)
     found += unvouched[:_MOST_LISTED]
     if len(unvouched) > _MOST_LISTED:
         found.append(f"The same holds for {len(unvouched) - _MOST_LISTED} more layers.")
@@ -176,6 +183,22 @@ def _unconvertible(
         found.append(
             "The model has no trainable Dense, Conv1D, Conv2D or Embedding layer. Add one."
         )
+    return found
+
+
+def _misplaced_front_ends(source: Trace) -> list[str]:
+    """No gradient passes through one, and its features are computed only once."""
+    found, trained = [], set[int]()
+    for made, node in enumerate(source.blueprint.nodes, start=1):
+        spec, layer = source.blueprint.layers[node.layer], source.layers[node.layer]
+        follows_training = bool(trained.intersection(node.inputs))
+        if follows_training or getattr(layer, "trainable_weights", ()):
+            trained.add(made)
+        if follows_training and spec.kind == "Frozen":
+            found.append(
+                f"The front end {layer.title!r} follows a trainable layer. Put it first, or freeze "
+                "all that precedes it."
+            )
     return found
 
 

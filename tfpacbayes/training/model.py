@@ -14,11 +14,13 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import Blueprint, Weights
+from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.training import feeding, fit_arguments, keras_3, streams
 from tfpacbayes.training.fit_arguments import Arguments
+from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.training.on_a_gpu.dropout_noise import seed_noise_layers
@@ -118,7 +120,6 @@ class BayesianModel(ChecksTokens):
         class_weight = self._class_weight_from(arguments)
         arguments = fit_arguments.prepared(arguments, self.schema)
         found = self._survey(arguments, ids, needs_labels=class_weight == "balanced")
-        check_tokens(self, arguments["x"])
         if self._xla_by_default and xla.is_deterministic():  # It was asked for after `compile`.
             self.jit_compile = self._xla_by_default = False
         self._weigh_classes(class_weight, found)
@@ -127,7 +128,15 @@ class BayesianModel(ChecksTokens):
         self._leave_the_centre()
         # A penalty needs the inputs themselves.
         stem = None if self._targets.loss.gradient_penalty else self._stem
-        arguments = feeding.for_keras(arguments, stem, found.groups)
+        self._compute_features(arguments, was_read=found.units is not None)
+        # XLA cannot call the cache. The outputs of the stem are computed without it.
+        with reading_cache():
+            check_tokens(self, arguments["x"])
+            arguments = feeding.for_keras(arguments, stem, found.groups)
+        with reading_cache(not self.jit_compile):
+            return self._fit(arguments)
+
+    def _fit(self, arguments: Arguments) -> tf_keras.callbacks.History:
         build_optimizer(self)
         if self._steps_per_call is None:
             return super().fit(**arguments)
@@ -141,7 +150,8 @@ class BayesianModel(ChecksTokens):
             arguments = fit_arguments.prepared(arguments, self.schema)
         if not self._compiled_monitor().sample_size.numpy():
             self._survey(arguments)
-        return super().evaluate(**arguments)
+        with reading_cache(not self.jit_compile):
+            return super().evaluate(**arguments)
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
         """As in Keras. It also takes a DataFrame, and a PyDataset of Keras 3."""
@@ -214,6 +224,20 @@ class BayesianModel(ChecksTokens):
         self.compile(**tf_keras.saving.deserialize_keras_object(config))
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
+
+    def _compute_features(self, arguments: Arguments, *, was_read: bool) -> None:
+        """Fills the cache of any front end, unless a stream may be readable only once."""
+        if not self._blueprint.front_ends:
+            return
+        if self._targets.loss.gradient_penalty:
+            raise ValueError("No gradient passes through a front end. Leave out gradient_penalty.")
+        source, verbose = trace(self), arguments.get("verbose")
+        x, held_out = arguments["x"], arguments.get("validation_data")
+        if was_read or (is_dataset(x) and x.cardinality() > 0):
+            compute_features(source, x, steps=arguments.get("steps_per_epoch"), verbose=verbose)
+            held_out = held_out[0] if isinstance(held_out, tuple) else held_out
+            steps = arguments.get("validation_steps")
+            compute_features(source, held_out, steps=steps, verbose=verbose)
 
     def _leave_the_centre(self) -> None:
         if self.predicts_at_centre:

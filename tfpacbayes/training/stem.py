@@ -13,6 +13,7 @@ from tfpacbayes.graph.allow_list import TRAINING_NOISE
 from tfpacbayes.graph.tracing import Trace
 
 _COSTLY = (
+    "Frozen",
     "Wavelets",
     "Conv1D",
     "Conv2D",

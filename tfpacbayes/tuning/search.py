@@ -23,6 +23,7 @@ from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError, DivergedError
+from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.training import from_options
 from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.model import BayesianModel
@@ -128,6 +129,10 @@ class Search(BaseTuner):
         self._experiment = dataclasses.replace(
             self._experiment, groups=groups, measures=_for_a_regression(measures)
         )
+        with kept_in(self._folder / trials.FEATURES):
+            return self._search(x, y, options)
+
+    def _search(self, x: GivenInputs, y: GivenLabels, options: Options) -> Certificate | None:
         if self._is_worker():
             self._claim(x, y, options)
             self._run_missing_trials(x, y, options)
@@ -169,7 +174,8 @@ class Search(BaseTuner):
 
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model. It remembers what its certificate must pay."""
-        model = trials.load_model(self._folder_of(trial.trial_id), delta=self._experiment.delta)
+        folder, shared = self._folder_of(trial.trial_id), self._folder / trials.FRONT_ENDS
+        model = trials.load_model(folder, delta=self._experiment.delta, shared=shared)
         return self._priced(model, trial.hyperparameters)
 
     def build(self, hp: kt.HyperParameters) -> BayesianModel:
@@ -237,7 +243,7 @@ class Search(BaseTuner):
         from_options.train(model, x, y, options, checkpoints, design, self._experiment.groups)
         case = self._experiment.case(model, x, y, candidates)
         score = self._experiment.score(case, design, trial.trial_id)
-        trials.save_model(model, folder)
+        trials.save_model(model, folder, shared=self._folder / trials.FRONT_ENDS)
         return score
 
     def _claim(self, x: GivenInputs, y: GivenLabels, options: Options) -> kt.HyperParameters:

@@ -11,6 +11,7 @@ import tf_keras
 from keras_tuner.engine.trial import Trial
 
 from tfpacbayes import storage
+from tfpacbayes.graph.frozen.layers import graphs_in
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning.accounting import Choices
@@ -18,6 +19,8 @@ from tfpacbayes.tuning.oracles import OBJECTIVE
 
 FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
+FRONT_ENDS = "front_ends"
+FEATURES = ".features"  # Hidden, as it is written before the folder is known for a search.
 _CHOICES = "choices.json"
 _FAILURE = "failure.txt"
 _MODEL = "model.keras"
@@ -43,18 +46,23 @@ def inherit(parent: Path, child: Path) -> None:
             shutil.copytree(parent / CHECKPOINTS, copy, dirs_exist_ok=True)
 
 
-def save_model(model: BayesianModel, folder: Path) -> None:
-    """Stores a trained model, so that loading it needs neither `build` nor the data."""
+def save_model(model: BayesianModel, folder: Path, *, shared: Path | None = None) -> None:
+    """Stores a trained model, so that loading it needs neither `build` nor the data.
+
+    With `shared`, any front end is stored there, once for all models.
+    """
     partial = folder / f"partial.{_MODEL}"
-    model.save(partial)
+    with graphs_in(shared):
+        model.save(partial)
     partial.replace(folder / _MODEL)
 
 
-def load_model(folder: Path, *, delta: float) -> BayesianModel:
+def load_model(folder: Path, *, delta: float, shared: Path | None = None) -> BayesianModel:
     """Undoes `save_model`. The loss and the optimiser are the defaults, as after `load`."""
-    model: BayesianModel = tf_keras.models.load_model(
-        folder / _MODEL, compile=False, safe_mode=True
-    )
+    with graphs_in(shared):
+        model: BayesianModel = tf_keras.models.load_model(
+            folder / _MODEL, compile=False, safe_mode=True
+        )
     model.compile(optimizer="adam", loss=PacBayesLoss(delta=delta))
     return model
 

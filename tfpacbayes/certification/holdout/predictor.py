@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
-from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.certification.predictors.predictor import Graph
 from tfpacbayes.data import unpacking
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import heads
+from tfpacbayes.graph.precision import rounding_for, true_float32
 
-# Generous for float32, and for 16 bits.
-_ROUNDING, _ROUNDING_IN_16_BITS = 5e-3, 5e-2
 _EXACT_INTEGERS = 2**24
 
 
@@ -85,5 +83,4 @@ class Opaque:
 
     def _rounding(self) -> float:
         operations = self.network.graph.function.graph.get_operations()
-        types = {tensor.dtype for operation in operations for tensor in operation.outputs}
-        return _ROUNDING_IN_16_BITS if types & {tf.float16, tf.bfloat16} else _ROUNDING
+        return rounding_for(tensor.dtype for one in operations for tensor in one.outputs)

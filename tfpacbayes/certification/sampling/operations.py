@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.frozen import features
 from tfpacbayes.graph.tokens import checked_tokens
 from tfpacbayes.layers.text.computations import WORKING_FLOATS
 from tfpacbayes.layers.wavelet_transform import working_floats
@@ -94,3 +95,22 @@ class FixedOperation:
         if all(part.times is not None for part in inputs):
             return Rows(self.apply([part.values for part in inputs], {}), inputs[0].times)
         return Rows(self.apply([part.repeated() for part in inputs], {}))
+
+
+class FrontEnd(FixedOperation):
+    """A frozen model. An export stores its variables by their numbers, and its tables."""
+
+    def __init__(
+        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], *, cached: bool
+    ) -> None:
+        super().__init__(spec, values)
+        self._graph, self._cached = features.graph_of(spec), cached
+        self.variables = {
+            "identity": tf.Variable(values["identity"], False),
+            **{f"variable_{i}": one for i, one in enumerate(self._graph.variables)},
+            **{f"table_{i}": one for i, one in enumerate(self._graph.tables.values())},
+        }
+
+    def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
+        rows = features.rows_of(inputs, self._graph.input_shape, self._spec.settings["part"])
+        return features.applied(self._graph, rows, cached=self._cached)

@@ -12,7 +12,13 @@ import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampling.diagonal import OPERATIONS
-from tfpacbayes.certification.sampling.operations import FixedOperation, Operation, Rows, Tensors
+from tfpacbayes.certification.sampling.operations import (
+    FixedOperation,
+    FrontEnd,
+    Operation,
+    Rows,
+    Tensors,
+)
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
 
@@ -24,11 +30,11 @@ _MAX_DRAWS_PER_CHUNK = 2**15
 
 
 class Sampler:
-    """Runs a network in inference mode."""
+    """Runs a network in inference mode. One that reads cached features cannot be exported."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, *, cached: bool = False) -> None:
         self._blueprint = blueprint = network.blueprint
-        self._operations = [_operation(network, i) for i in range(len(blueprint.layers))]
+        self._operations = [operation_of(network, i, cached) for i in range(len(blueprint.layers))]
         self._floats_per_row: dict[int, int] = {}
         self.x_spec = tf.TensorSpec([None, *blueprint.input_shape])
         survey = tf.function(lambda x: blueprint.run(x, self._survey), autograph=False)
@@ -42,7 +48,8 @@ class Sampler:
         self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // per_draw))
         # So many draws do an eighth of the stem's work. They share the next layer's products too.
         weights = sum(value.size for i in later[1:] for value in network.weights[i].values())
-        self.cheap_times = (floats - per_draw) // (8 * per_draw + weights)
+        stem = _FLOATS_PER_CHUNK if blueprint.front_ends else floats - per_draw
+        self.cheap_times = stem // (8 * per_draw + weights)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -107,8 +114,11 @@ class Sampler:
         return outputs
 
 
-def _operation(network: Network, index: int) -> Operation:
+def operation_of(network: Network, index: int, cached: bool) -> Operation:
+    """What computes one of the network's layers."""
     spec, values = network.blueprint.layers[index], network.weights[index]
+    if spec.kind == "Frozen":
+        return FrontEnd(spec, values, cached=cached)
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
     return OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]](

@@ -13,13 +13,13 @@ import tensorflow as tf
 
 from tfpacbayes.certification.measuring import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
+from tfpacbayes.graph.precision import true_float32
 from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tokens import refusing_unknown_tokens
 
@@ -34,7 +34,7 @@ class TracedSampler:
     """Predicts labels. Get one from `traced_sampler`."""
 
     def __init__(self, network: Network) -> None:
-        self._sampler, self._readout = Sampler(network), network.readout
+        self._sampler, self._readout = Sampler(network, cached=network.reads_cache), network.readout
         self._x = self._sampler.x_spec
         self.cheap_times = self._sampler.cheap_times
         self.assign = self._sampler.assign
@@ -99,9 +99,8 @@ def _all_but_the_posterior(network: Network) -> str:
         for spec, values in zip(network.blueprint.layers, network.weights, strict=True)
     ]
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
-    return json_digest(
-        [architecture, vars(network.decision), weights_digest(constants, posterior=False)]
-    )
+    fixed = weights_digest(constants, posterior=False)
+    return json_digest([architecture, vars(network.decision), fixed, network.reads_cache])
 
 
 def _traced(function: Callable[..., object], *specs: tf.TensorSpec) -> _Graph:

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 
@@ -18,6 +19,13 @@ def graph_digest(graph: tf.compat.v1.GraphDef) -> str:
     """Covers the operations, their wiring and their constants, but no variable's value."""
     library = {function.signature.name: function for function in graph.library.function}
     return json_digest(_described(graph.node, [], [], library))
+
+
+def tensor_digest(tensor: tf.Tensor | tf.Variable) -> str:
+    """Covers the type, the shape and the values."""
+    values = np.asarray(tensor.numpy())
+    content = repr(values.tolist()).encode() if tensor.dtype == tf.string else values.tobytes()
+    return f"{tensor.dtype.name}{list(values.shape)}{hashlib.sha256(content).hexdigest()}"
 
 
 def _described(

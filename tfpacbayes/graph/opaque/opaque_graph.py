@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.data.sample import NO_CLASSES
@@ -16,7 +14,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.opaque.fixedness import check_fixed, operations_behind
-from tfpacbayes.graph.opaque.graph_digest import graph_digest
+from tfpacbayes.graph.opaque.graph_digest import graph_digest, tensor_digest
 from tfpacbayes.graph.opaque.head import head_of
 
 
@@ -42,7 +40,7 @@ class OpaqueGraph:
 
     def variables_digest(self) -> str:
         """The SHA-256 of the variables as they are now."""
-        return json_digest([_tensor_digest(variable) for variable in self.variables])
+        return json_digest([tensor_digest(variable) for variable in self.variables])
 
 
 def trace_opaque(
@@ -68,12 +66,12 @@ def trace_opaque(
         ) from error
     check_fixed(function)
     units = _units(function.outputs)
-    tables = _tables(model, function)
+    tables = tables_read_by(function, model)
     constants = [tensor for tensor in function.captured_inputs if tensor.dtype != tf.resource]
     digest = json_digest(
         [
             graph_digest(function.graph.as_graph_def()),
-            [*map(_tensor_digest, constants)],
+            [*map(tensor_digest, constants)],
             [*map(_table_digest, tables)],
         ]
     )
@@ -100,7 +98,7 @@ def _units(outputs: Sequence[tf.Tensor]) -> int:
     return int(shapes[0][1])
 
 
-def _tables(model: KerasModel, function: tf.types.experimental.ConcreteFunction) -> list[object]:
+def tables_read_by(function: tf.types.experimental.ConcreteFunction, owner: object) -> list[object]:
     """The resources other than variables that the function reads, in its order."""
     variables = {id(variable.handle) for variable in function.variables}
     handles = [
@@ -112,7 +110,7 @@ def _tables(model: KerasModel, function: tf.types.experimental.ConcreteFunction)
         return []
     owners = {
         id(part.resource_handle): part
-        for part in tf.train.TrackableView(model).descendants()
+        for part in tf.train.TrackableView(owner).descendants()
         if isinstance(part, tf.saved_model.experimental.TrackableResource)
     }
     if any(id(handle) not in owners for handle in handles):
@@ -128,9 +126,3 @@ def _table_digest(table: Any) -> object:
         return type(table).__name__
     keys, values = (tensor.numpy().tolist() for tensor in table.export())
     return json_digest(sorted(map(repr, zip(keys, values, strict=True))))
-
-
-def _tensor_digest(tensor: tf.Tensor | tf.Variable) -> str:
-    values = np.asarray(tensor.numpy())
-    content = repr(values.tolist()).encode() if tensor.dtype == tf.string else values.tobytes()
-    return f"{tensor.dtype.name}{list(values.shape)}{hashlib.sha256(content).hexdigest()}"

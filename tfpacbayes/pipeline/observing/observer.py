@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.certification.front_ends import with_features
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.measures.thresholds import NEVER, at_threshold
+from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.observing import tallies, trade_off
@@ -29,6 +31,8 @@ def observations(exported: artifacts.Export, examples: artifacts.Examples) -> Ob
         census = certified_census(claim, arrays.x, y, arrays.groups, arrays.slices)
     except CertificationError:  # A recipe's own `certify` may have counted other examples.
         return {}
+    if isinstance(claim.network, Network):
+        claim = dataclasses.replace(claim, network=with_features(claim.network, census))
 
     def predict(decision: Decision) -> Outcomes:
         asked = dataclasses.replace(certificate, decision=decision)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.columns import MISSING, slices, without_text
 from tfpacbayes.data.sample import Inputs
@@ -47,7 +49,7 @@ class BayesianClaim(Claim[Network]):
         """Noise at several scales, that every Embedding can look up and that suits a table."""
         network, blueprint = self.network, self.network.blueprint
         tokens = min(spec.settings.get("input_dim", math.inf) for spec in blueprint.layers)
-        shape = (_PROBES_PER_SCALE, *blueprint.input_shape)
+        shape = (2 if blueprint.front_ends else _PROBES_PER_SCALE, *blueprint.input_shape)
         scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
         probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
         columns = network.schema.columns or ()
@@ -56,7 +58,17 @@ class BayesianClaim(Claim[Network]):
                 probes[:, place] = text_rows.encode(_sentences(len(probes), rng))
         if without_text(columns):
             _fill_cells(probes[:, : len(without_text(columns))], network, rng)
-        return probes
+        return self._accepted(probes) if blueprint.front_ends else probes
+
+    def _accepted(self, probes: Inputs) -> Inputs:
+        """Nothing says which inputs a front end takes: a token may be out of range, say."""
+        sampler, accepted = Sampler(self.network), []
+        for probe in probes:
+            try:
+                accepted.append(np.isfinite(sampler.mean(tf.constant(probe[None]))).all())
+            except tf.errors.InvalidArgumentError:
+                accepted.append(np.False_)
+        return probes[accepted]
 
 
 def _fill_cells(cells: Inputs, network: Network, rng: np.random.Generator) -> None:

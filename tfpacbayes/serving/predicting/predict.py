@@ -12,7 +12,6 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.certification.precision import true_float32
 from tfpacbayes.certification.sampling.traced import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
@@ -20,6 +19,7 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.unpacking import parts_of
 from tfpacbayes.errors import DataError
+from tfpacbayes.graph.precision import true_float32
 from tfpacbayes.graph.tokens import refusing_unknown_tokens
 from tfpacbayes.readers.options import Options
 from tfpacbayes.seeds import resolve_seed

@@ -12,11 +12,13 @@ from tfpacbayes.data.fingerprints import digest, fingerprints
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import heads
+from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
-from tfpacbayes.graph.tracing import Trace
+from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.convert import checked_trace
+from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.learners.aim import Aim
 from tfpacbayes.training.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.training.learners.learned import Learned, Trial
@@ -137,7 +139,10 @@ def _search(
         except DivergedError as error:
             tried[-1]["failure"] = str(error)
             continue
-        outputs = copy.predict(gather(taken.x, held), batch_size=256, verbose=0)
+        unseen = gather(taken.x, held)
+        compute_features(trace(copy), unseen)
+        with reading_cache():
+            outputs = copy.predict(unseen, batch_size=256, verbose=0)
         if not source.blueprint.regression:
             probabilities = heads.probabilities(outputs, source.blueprint.head)
             outputs = np.log(np.asarray(probabilities, float) + _SMALLEST_PROBABILITY)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -105,15 +104,10 @@ def _after_the_checks(value: object) -> object:
 def _checks(source: Trace, x: tf.Tensor) -> list[tf.Tensor]:
     """Runs only the layers that lead to an Embedding."""
     blueprint = source.blueprint
+    rows = tf.reshape(tf.cast(x, tf.float32), [-1, *blueprint.input_shape])
 
-    @functools.cache
     def tensor(number: int) -> tf.Tensor:
-        if number == 0:
-            return tf.reshape(tf.cast(x, tf.float32), [-1, *blueprint.input_shape])
-        node = blueprint.nodes[number - 1]
-        inputs = [tensor(earlier) for earlier in node.inputs]
-        merges = blueprint.layers[node.layer].kind in allow_list.MERGES
-        return source.layers[node.layer](inputs if merges else inputs[0], training=False)
+        return blueprint.tensor(number, rows, lambda i, h: source.layers[i](h, training=False))
 
     return [
         checked_tokens(tensor(node.inputs[0]), blueprint.layers[node.layer].settings["input_dim"])

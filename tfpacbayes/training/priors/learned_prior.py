@@ -16,6 +16,7 @@ from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import trace
@@ -132,7 +133,10 @@ def learn_prior(
     )
     folder = None if checkpoints is None else Path(checkpoints)
     prior_groups = None if ids is None else ids[np.isin(ids, split.groups)]
-    copy = training.trained_copy(source, prior_x, prior_y, folder, split.to_config(), prior_groups)
+    with kept_in(folder and folder / "features"):
+        copy = training.trained_copy(
+            source, prior_x, prior_y, folder, split.to_config(), prior_groups
+        )
     trained = trace(copy, regression=source.blueprint.regression)
     model = make_bayesian(trained, prior, estimator, seed, public_weights, split)
     model.class_names = names

@@ -19,11 +19,13 @@ from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import allow_list, heads
+from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.on_a_gpu.token_checks import check_tokens
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.public_weights import is_public, public_copy
@@ -50,6 +52,7 @@ class PlainTraining:
     class_weight: ClassWeight = None
     verbose: int | str = 0
 
+    @reading_cache()
     def trained_copy(
         self,
         source: Trace,
@@ -64,6 +67,8 @@ class PlainTraining:
         A regression's copy may end in one more layer, which scales its output to `y`.
         """
         copy = _fresh_copy(source, x, self.public_weights, self.seed)
+        if self.augment is None:
+            compute_features(trace(copy), x)
         if output_scaling.is_needed(source, self.public_weights):
             copy = output_scaling.scaled_to(copy, source, y)
         check_tokens(copy, x)
@@ -130,6 +135,7 @@ def _fresh_copy(
             kernel = allow_list.variables_of(layer)["kernel"]
             kernel.assign(seeded_initialisation(kernel.shape, derive_seed(seed, "start", index)))
         elif spec.kind == "Normalization" and layer.input_mean is None:
+            compute_features(trace(copy), x)
             before = tf_keras.Model(copy.input, layer.get_input_at(0))
             layer.adapt(before.predict(x, batch_size=1024, verbose=0), batch_size=1024)
     return copy

@@ -16,6 +16,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
@@ -23,6 +24,7 @@ from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.keras_layers import TfKerasNGrams
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
+from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.priors.splitting import split_off
@@ -41,6 +43,7 @@ _CONSTANT = 2.0
 _RANDOM_KINDS = ("Dense", "Conv1D", "Conv2D", "Embedding")
 
 
+@reading_cache()
 def convert_with_scaling(
     net: KerasModel,
     x: Inputs,
@@ -103,6 +106,8 @@ def convert_with_scaling(
     copy = mean_network(bayesian(copy))
     for name in to_fit:
         layer = copy.get_layer(name)
+        if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
+            compute_features(trace(copy), rows)
         _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
     if scales_output:
         copy = output_scaling.scaled_to(copy, source, labels, output_unit)

@@ -12,18 +12,21 @@ from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import LayerSpec
+from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import plain_loss
 from tfpacbayes.training.stem import Stem
 from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 
 
+@reading_cache()
 def warm_start(
     model: BayesianModel,
     x: Inputs,
@@ -62,6 +65,7 @@ def warm_start(
     copy = learner = mean_network(model)
     source = trace(copy, regression=model.regression)
     x = x.reshape(-1, *source.blueprint.input_shape)
+    compute_features(source, x)
     stem = Stem(source)
     features = stem.features(x)
     if features is not None:

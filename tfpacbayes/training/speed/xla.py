@@ -23,6 +23,8 @@ def is_quicker(model: tf_keras.Model, given: Mapping[str, object]) -> bool:
         return False
     if model.distribute_strategy.num_replicas_in_sync > 1:
         return False
+    if not all(getattr(layer, "supports_jit", True) for layer in model.layers):
+        return False
     parts = [model.optimizer, given["loss"], given["metrics"], given["weighted_metrics"]]
     return all(map(_is_stock, tf.nest.flatten(parts))) and _network_compiles(model)
 

@@ -1,12 +1,19 @@
-"""Keeps a GPU from rounding the network that is measured."""
+"""Keeps a GPU from rounding the network that is measured, and says what rounding remains."""
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
 _SWITCH = threading.RLock()  # A process has one, so no thread may turn it back under another.
+# Generous for float32, and for 16 bits.
+_ROUNDING, _ROUNDING_IN_16_BITS = 5e-3, 5e-2
+
+
+def rounding_for(types: Iterable[tf.DType]) -> float:
+    """By what share the outputs of a graph with these types may differ between two batches."""
+    return _ROUNDING_IN_16_BITS if {*types} & {tf.float16, tf.bfloat16} else _ROUNDING
 
 
 @contextlib.contextmanager

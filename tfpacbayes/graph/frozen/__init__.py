@@ -1,0 +1,1 @@
+"""Any frozen model as one digested node at the front of a network, and its cached features."""

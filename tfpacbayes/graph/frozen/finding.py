@@ -1,0 +1,213 @@
+"""Finds the frozen first part of a network that the allow-list refuses, and makes it one node."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import keras
+import tensorflow as tf
+import tf_keras
+
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list, keras_internals
+from tfpacbayes.graph.frozen.freezing import freeze_graph
+from tfpacbayes.graph.frozen.layers import Frozen
+from tfpacbayes.graph.keras_internals import KerasTensor, Operation, is_symbolic, origin
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused, key, trace
+from tfpacbayes.layers import input_part
+
+_Shapes = dict[Key, tuple[int, ...]]
+# These say what the input means, or are front ends already, so one begins after them.
+_BOUNDARIES = ("Columns", "TextColumn", "Frozen")
+_MANY_LAYERS = 6  # More refused layers than this are a backbone's, and are not listed.
+_DECLARE = (
+    'declare that they never saw this data, with public_weights="frozen" (in the shell, '
+    "--public_weights=frozen)"
+)
+_OR_TRAIN = "To certify a network that you train as a whole, use certify_holdout."
+
+
+@dataclasses.dataclass(frozen=True)
+class _Front:
+    """The frozen layers from `sources`, which have these `shapes`, to `output`."""
+
+    output: KerasTensor
+    sources: list[KerasTensor]
+    shapes: list[tuple[int, ...]]
+    layers: list[Operation]
+
+    @property
+    def title(self) -> str:
+        """The name of its largest model, or else those of its ends."""
+        models = [layer for layer in self.layers if isinstance(layer, KerasModel)]
+        if models:
+            return str(max(models, key=lambda model: len(model.weights)).name)
+        return " to ".join(dict.fromkeys([self.layers[0].name, self.layers[-1].name]))
+
+    def as_layer(self) -> Frozen:
+        """Traces it."""
+        texts = [source for source in self.sources if source.dtype == "string"]
+        if texts:
+            raise CertificationError(
+                f"The front end {self.title!r} takes text, but a converted model takes numbers. "
+                "Give it the tokens' numbers, use --encoder, or use certify_holdout."
+            )
+        library = keras if isinstance(self.output, keras.KerasTensor) else tf_keras
+        model = library.Model(self.sources, self.output)
+        named = tuple(("", shape) for shape in self.shapes)
+
+        def features(rows: tf.Tensor) -> tf.Tensor:
+            parts = [
+                tf.cast(input_part.compute(rows, inputs=named, index=index), source.dtype)
+                for index, source in enumerate(self.sources)
+            ]
+            return model(parts if len(parts) > 1 else parts[0], training=False)
+
+        size = sum(tf.TensorShape(shape).num_elements() for shape in self.shapes)
+        graph = freeze_graph(features, [size], title=self.title, holding=self.layers)
+        return Frozen.of(graph, name="front_end")
+
+
+def with_front_ends(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
+    """Traces `net` again, with a front end in place of the frozen layers that `plain` refuses.
+
+    Raises:
+        CertificationError: A backbone is not frozen, or not `declared` public.
+    """
+    shapes = {key(tensor): tuple(tensor.shape[1:]) for tensor in net.inputs}
+    graph = _Graph(net, shapes)
+    fronts, thawed = list(graph.fronts()), list(graph.thawed())
+    backbones = [layer for layer in thawed if isinstance(layer, KerasModel) and layer.weights]
+    if backbones or len(thawed) > _MANY_LAYERS:
+        what = f"The model {backbones[0].name!r}" if backbones else "The network"
+        first = (backbones or thawed)[0]
+        raise CertificationError(
+            f"{what} has layers that cannot be made Bayesian, such as {_example(first)}. They can "
+            "be a frozen front end: set trainable = False on them and on all that precedes them, "
+            f"and {_DECLARE}. {_OR_TRAIN}"
+        )
+    if not declared:
+        trained = [one for one in fronts if any(getattr(op, "weights", ()) for op in one.layers)]
+        if trained:
+            raise CertificationError(undeclared(trained[0].title))
+        return plain
+    stand_ins: StandIns = {key(one.output): (one.as_layer(), one.sources) for one in fronts}
+    return trace(net, regression=plain.blueprint.regression, stand_ins=stand_ins)
+
+
+def undeclared(title: str) -> str:
+    """The refusal of a front end that nothing vouches for."""
+    return (
+        f"The frozen layers of {title!r} may have seen the examples that will be certified, which "
+        f"would make the certificate false. If they have not, {_DECLARE}."
+    )
+
+
+class _Graph:
+    """One level of a model. A nested model is one call, unless only a part of it is frozen."""
+
+    def __init__(self, model: Operation, shapes: _Shapes) -> None:
+        self._outputs, self._shapes = list(model.outputs), dict(shapes)
+        self._tensors: list[KerasTensor] = []  # Each comes after its sources.
+        self._fixed, self._refused, self._opaque = set(shapes), set[Key](), set[Key]()
+        self._nested: dict[tuple[int, int], _Graph] = {}
+        for tensor in _in_order(self._outputs, set(shapes)):
+            self._add(tensor)
+
+    def fronts(self) -> Iterator[_Front]:
+        """The longest frozen parts that hold a refused layer, without any noise that ends them."""
+        pending, seen = list(self._outputs), set(self._shapes) - self._opaque
+        while pending:
+            tensor = pending.pop()
+            if key(tensor) in seen:
+                continue
+            seen.add(key(tensor))
+            is_noise = allow_list.kind_of(origin(tensor)[0]) in allow_list.TRAINING_NOISE
+            if key(tensor) in self._opaque and (key(tensor) in self._refused or not is_noise):
+                yield self._front(tensor)
+            else:
+                pending += _sources(tensor)
+        for nested in self._nested.values():
+            yield from nested.fronts()
+
+    def thawed(self) -> Iterator[Operation]:
+        """The refused layers and nested models that no front end can hold."""
+        for tensor in self._tensors:
+            nested = self._nested.get(key(tensor)[:2])
+            if key(tensor) in self._refused - self._fixed:
+                inner = list(nested.thawed()) if nested else None
+                # A model around the head is no backbone.
+                if inner is not None and (not inner or tensor is self._outputs[0]):
+                    yield from inner
+                else:
+                    yield origin(tensor)[0]
+
+    def _add(self, tensor: KerasTensor) -> None:
+        layer, sources, name = origin(tensor)[0], _sources(tensor), key(tensor)
+        self._tensors.append(tensor)
+        is_first = all(key(source) in self._fixed for source in sources)
+        if is_first and allow_list.kind_of(layer) in _BOUNDARIES:
+            self._shapes[name] = tuple(tensor.shape[1:])
+            self._fixed.add(name)
+            return
+        if is_refused(tensor):
+            self._refused.add(name)
+        if is_first and _is_frozen(layer):
+            self._fixed.add(name)
+            if name in self._refused or any(key(source) in self._opaque for source in sources):
+                self._opaque.add(name)
+        elif is_first and has_graph(layer) and len(sources) == len(layer.inputs):
+            pairs = zip(layer.inputs, sources, strict=True)
+            shapes = {key(inner): tuple(outer.shape[1:]) for inner, outer in pairs}
+            self._nested.setdefault(name[:2], _Graph(layer, shapes))
+
+    def _front(self, output: KerasTensor) -> _Front:
+        tensors = list(_in_order([output], set(self._shapes)))
+        read = {key(s): s for tensor in tensors for s in _sources(tensor) if key(s) in self._shapes}
+        shapes = [self._shapes[name] for name in read]
+        return _Front(output, list(read.values()), shapes, [origin(t)[0] for t in tensors])
+
+
+def _in_order(outputs: list[KerasTensor], known: set[Key]) -> Iterator[KerasTensor]:
+    """The tensors between the known ones and the outputs, each after its sources."""
+    pending = list(outputs)
+    while pending:
+        tensor = pending[-1]
+        unknown = (
+            [] if key(tensor) in known else [s for s in _sources(tensor) if key(s) not in known]
+        )
+        if unknown:
+            pending += reversed(unknown)
+        elif key(pending.pop()) not in known:
+            known.add(key(tensor))
+            yield tensor
+
+
+def _sources(tensor: KerasTensor) -> list[KerasTensor]:
+    arguments = keras_internals.call_of(tensor)[1:]
+    return [value for value in tf.nest.flatten(arguments) if is_symbolic(value)]
+
+
+def _is_frozen(layer: Operation) -> bool:
+    """What can be fitted must have been frozen, as the declaration covers nothing else."""
+    if getattr(layer, "trainable_weights", ()):
+        return False
+    if not getattr(layer, "trainable", False):
+        return True
+    if has_graph(layer):
+        return all(map(_is_frozen, layer.layers))
+    return not (layer.weights or hasattr(layer, "adapt"))
+
+
+def _example(layer: Operation) -> str:
+    """The class of the first layer in it that the allow-list lacks."""
+    if has_graph(layer):
+        unknown = (
+            inner
+            for inner in layer.layers
+            if not allow_list.knows(inner) and type(inner).__name__ != "InputLayer"
+        )
+        return next(map(_example, unknown), type(layer).__name__)
+    return type(layer).__name__

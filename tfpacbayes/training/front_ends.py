@@ -1,0 +1,38 @@
+"""Computes a front end's features before training, so that each epoch only looks them up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data.sample import Inputs, is_dataset
+from tfpacbayes.graph.frozen import features
+from tfpacbayes.graph.tracing import Trace
+from tfpacbayes.training import streams
+
+
+def compute_features(
+    source: Trace, x: Any, *, steps: int | None = None, verbose: object = "auto"
+) -> None:
+    """Reads an array, or an epoch of prepared batches. A generator would be spent, so it is not."""
+    shape = source.blueprint.input_shape
+    is_array = isinstance(x, np.ndarray | tf.Tensor)
+    if is_dataset(x) and steps and not tf_data.has_known_length(x):
+        x = x.take(steps)
+    is_finite = is_dataset(x) and x.cardinality() != tf.data.INFINITE_CARDINALITY
+    if not (is_array or is_finite or isinstance(x, streams.IndexedBatches)):
+        return
+
+    def batches() -> Iterator[Inputs]:
+        for part in [x] if is_array else (batch[0] for batch in x):
+            yield from features.batches_of(part, shape)
+
+    for graph, rows_of in features.inputs_of_front_ends(
+        source.blueprint, lambda index, inputs: source.layers[index](inputs, training=False)
+    ):
+        total = len(x) if is_array else None
+        features.fill(graph, map(rows_of, batches()), total, False if verbose == 0 else None)
