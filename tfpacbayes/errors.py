@@ -37,6 +37,10 @@ class DataError(ValueError):
     """A data set cannot be found or read. The message gives the cause and the remedy."""
 
 
+class EncoderError(ValueError):
+    """A pretrained encoder cannot be found, loaded or used on this data."""
+
+
 class DivergedError(CertificationError):
     """Training ran into NaN. Unlike other refusals, it ends only one trial of a search."""
 
