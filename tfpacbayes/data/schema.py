@@ -34,6 +34,7 @@ class Schema:
         class_names: The labels, in the order of the model's outputs, if they are names.
         frame_columns: For one plain input, the columns of the DataFrame that it was fitted on.
         text: If some inputs hold text, what stands for it in a row.
+        image_side: Without an `input_shape`, the longest side that image files may keep.
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -42,6 +43,7 @@ class Schema:
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
     text: Text | None = None
+    image_side: int | None = None
 
 
 def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
+
+if TYPE_CHECKING:
+    from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 
 LEARNER = "learner.json"
 SPELLINGS = "spellings.json"
@@ -76,6 +79,18 @@ class Statistics(Artifact):
 
 class Doubts(Artifact):
     """The `warnings` that the examples may not be independent, which would void the bound."""
+
+
+class Encoder(Artifact):
+    """A pretrained encoder. The record describes its `graph`, and has `warnings` about the data."""
+
+    def graph(self) -> FrozenGraph:
+        """It imports TensorFlow, and reads the file only if this process lacks the graph."""
+        from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+        from tfpacbayes.graph.frozen.graph_files import read_graph
+
+        described = self.record["graph"]
+        return FrozenGraph.in_memory(**described) or read_graph(self.folder, **described)
 
 
 class Hyperparameters(Artifact):

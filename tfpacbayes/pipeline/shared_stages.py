@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import cast
@@ -24,11 +24,18 @@ _REPORT = "report.html"
 
 
 @contextlib.contextmanager
-def started(data: Data, out: str | os.PathLike[str] | None, *, overwrite: bool) -> Iterator[Runner]:
-    """Opens the run's folder, which is runs/NAME by default."""
+def started(
+    data: Data,
+    out: str | os.PathLike[str] | None,
+    *,
+    overwrite: bool,
+    check: Callable[[], object] = lambda: None,
+) -> Iterator[Runner]:
+    """Opens the run's folder, which is runs/NAME by default. `check` may refuse to make it."""
     folder = Path("runs", data.name) if out is None else Path(os.path.expanduser(out))
     if not folder.exists():
         data.read()  # Nothing is cached, and a refusal should leave no folder behind.
+        check()
     code, by_stage = stage_code.code_digests()
     with open_run(folder, code=code, code_by_stage=by_stage, announce=_announce) as runner:
         pusher.check_destination(folder, overwrite=overwrite)

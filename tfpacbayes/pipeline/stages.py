@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfpacbayes.checks import check_count, check_delta
-from tfpacbayes.pipeline import artifacts, example_gen, quiet
+from tfpacbayes.encoders.preset import EncoderName
+from tfpacbayes.pipeline import artifacts, encoder_stage, example_gen, quiet
 from tfpacbayes.pipeline.attempts import Attempts
 from tfpacbayes.pipeline.checks.stage import checked
 from tfpacbayes.pipeline.goals.costs import Costs
@@ -46,6 +49,7 @@ def run(
     clip: float | None = None,
     model: str | os.PathLike[str] | None = None,
     public_weights: bool | Literal["frozen"] = False,
+    encoder: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     trials: int = 0,
     max_error: float | None = None,
@@ -90,6 +94,8 @@ def run(
         model: A .keras file whose network takes the place of the method's own.
         public_weights: Declares that its weights owe nothing to this data; "frozen" declares it of
             its frozen layers alone. All other layers are trained afresh.
+        encoder: A pretrained model of text or images, by its name on Hugging Face or its folder.
+            The method then learns a head on its features. It needs the extra `encoders`.
         out: The folder; by default runs/NAME, after the data.
         trials: How many settings to try, or 0 for no search.
         max_error: The largest error bound that is pushed.
@@ -116,6 +122,9 @@ def run(
     )
     if public_weights and model is None:
         raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
+    if encoder is not None and (model is not None or recipe is not None):
+        raise ValueError("An encoder gets the method's own head. Leave out `model` and `recipe`.")
+    named = None if encoder is None else EncoderName.of(encoder)
     own = None if model is None else OwnModel.of(model, public_weights, bool(regression))
     methods = _methods(recipe, method, own, int(trials), float(delta))
     described = [[way.name, way.share, way.trials, describe(way.recipe)] for way in methods]
@@ -129,12 +138,19 @@ def run(
         "skip_unlabelled": bool(skip_unlabelled),
         **goals.reading(),
     }
-    located = example_gen.locate(data, options, own)
+    located = example_gen.locate(data, options, encoder_stage.LargeImages() if named else own)
+    fetch = functools.cache(lambda name: encoder_stage.fetched(name, located.read()))
 
-    with started(located, out, overwrite=overwrite) as runner:
+    with started(located, out, overwrite=overwrite, check=lambda: named and fetch(named)) as runner:
         train, test, warnings = example_gen.example_gen(runner, located)
         plan = Plan(train, float(delta), bool(natural_duplicates), int(seed), goals)
         statistics = validated(runner, train, plan.natural_duplicates, goals)
+        if named:
+            encoded = encoder_stage.encoded(runner, named, train, lambda: fetch(named))
+            plan = dataclasses.replace(plan, encoder=encoded)
+            warnings += encoded.record["warnings"]
+        elif recipe is None and own is None:
+            warnings += encoder_stage.suggestions(train)
         doubts = checked(runner, located, own=own)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
         contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
@@ -179,7 +195,8 @@ def _trained(runner: Runner, plan: Plan, method: Method, has_rivals: bool) -> Co
     """The Tuner and the Trainer."""
     recipe = method.trainer
     settings = {"recipe": describe(recipe), **plan.settings()}
-    candidates = recipe.candidates(plan.examples.source())
+    # What a built-in recipe pays for is the wavelets, which an encoder replaces.
+    candidates = 1 if plan.encoder else recipe.candidates(plan.examples.source())
     check_count("the recipe's candidates", candidates, minimum=1)
     chosen = runner.stage(
         "Tuner",

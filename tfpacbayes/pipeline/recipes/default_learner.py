@@ -15,6 +15,7 @@ from tfpacbayes.pipeline.recipes.design_data import recognise
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
+from tfpacbayes.training.learners.encoded import Encoded
 from tfpacbayes.training.learners.images import learn_images
 from tfpacbayes.training.learners.learned import Learned
 from tfpacbayes.training.learners.own_network import learn_own_network
@@ -44,7 +45,10 @@ def learn(
             folder=job.folder / "learner",
             verbose=job.verbose,
         )
-    if source.image_shape and gets_wavelets(source):
+    encoded = job.encoder and Encoded(job.encoder, source.columns)
+    if encoded:
+        side.add_features(encoded.values(source.train.x), keeps_inputs=bool(source.columns))
+    elif source.image_shape and gets_wavelets(source):
         return learn_images(
             side,
             input_shape=shape,
@@ -68,6 +72,7 @@ def learn(
         aim=job.aim,
         trials=trials,
         seed=job.seed,
+        encoded=encoded,
     )
     if source.inputs is None:
         return learned

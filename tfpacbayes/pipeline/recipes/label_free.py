@@ -15,7 +15,7 @@ from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
-from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
+from tfpacbayes.pipeline.recipes.recipe import Job, Recipe, public_weights_of
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -73,7 +73,7 @@ class LabelFreeRecipe(Recipe):
             net, axes = self.own.network(source), None
         else:
             net, axes = small_network(
-                source, hidden_units=hidden_units, wavelets=gets_wavelets(source), rotate=rotate
+                source, hidden_units=hidden_units, wavelets=gets_wavelets(source), rotate=rotate, encoder=job.encoder
             )
         return convert_with_scaling(
             net,
@@ -84,7 +84,7 @@ class LabelFreeRecipe(Recipe):
             regression=source.classes == NO_CLASSES,
             output_unit=1.0 if self.own else _SMALL_NETWORKS_OUTPUT_UNIT,
             principal_axes=axes,
-            public_weights=self.own.public_weights if self.own else False,
+            public_weights=public_weights_of(self.own, job),
             natural_duplicates=job.natural_duplicates,
             seed=job.seed,
         )

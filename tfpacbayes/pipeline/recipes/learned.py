@@ -11,7 +11,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.priors import Gaussian
 from tfpacbayes.pipeline.artifacts import LEARNER
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
-from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
+from tfpacbayes.pipeline.recipes.recipe import Job, Recipe, public_weights_of
 from tfpacbayes.pipeline.runner import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -62,11 +62,12 @@ class LearnedRecipe(Recipe):
         learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
         storage.write_record(job.folder / LEARNER, found, version=FORMAT_VERSION)
-        public_weights = self.own.public_weights if self.own else False
+        public_weights = public_weights_of(self.own, job)
         split = side.split(job.natural_duplicates)
         traced = trace(learned.network, regression=classes == NO_CLASSES)
         model = make_bayesian(traced, _PRIOR, "local", job.seed, public_weights, split)
-        model.candidates = designs_of(traced.blueprint, job.source, is_own=bool(self.own))
+        if not job.encoder:  # Nothing about an encoder's head was chosen on the design data.
+            model.candidates = designs_of(traced.blueprint, job.source, is_own=bool(self.own))
         return model
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:

@@ -13,7 +13,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.code_identity import identity
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
-from tfpacbayes.pipeline.artifacts import Examples
+from tfpacbayes.pipeline.artifacts import Encoder, Examples
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
 
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
     from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.provenance import PublicWeights
+    from tfpacbayes.pipeline.recipes.own_model import OwnModel
     from tfpacbayes.training.model import BayesianModel
 
 
@@ -37,6 +40,7 @@ class Job:
         seed: For `convert` and `learn_prior`.
         verbose: For `learn_prior`.
         aim: What will be certified, which a learner may train for.
+        encoder: For the built-in methods, the pretrained encoder that the network starts with.
     """
 
     source: Source
@@ -46,6 +50,7 @@ class Job:
     seed: int
     verbose: int
     aim: Aim = OVERALL_ERROR
+    encoder: FrozenGraph | None = None
 
 
 class Recipe:
@@ -92,10 +97,13 @@ class Plan:
     natural_duplicates: bool
     seed: int
     goals: Goals
+    encoder: Encoder | None = None
 
     def settings(self) -> dict[str, object]:
         """What training depends on, besides the examples, in plain JSON."""
         found = {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
+        if self.encoder:
+            found["encoder"] = self.encoder.record["graph"]
         aim = self.goals.aim(self.examples.source())
         return found if aim == OVERALL_ERROR else {**found, "aim": dataclasses.asdict(aim)}
 
@@ -110,7 +118,15 @@ class Plan:
             seed=self.seed,
             verbose=int(sys.stderr.isatty() and not is_trial),
             aim=self.goals.aim(source),
+            encoder=self.encoder.graph() if self.encoder else None,
         )
+
+
+def public_weights_of(own: OwnModel | None, job: Job) -> PublicWeights:
+    """What is declared of a built-in method's network. Naming an encoder declares it public."""
+    if job.encoder:
+        return "frozen"
+    return own.public_weights if own else False
 
 
 def describe(recipe: Recipe) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.recipes.label_free import (
     Budget,
     LabelFreeRecipe,
@@ -59,17 +58,16 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         from tfpacbayes.tuning.spaces import spike_and_slab
 
         source, budget = job.source, Budget.of(job)
-        usual = self._usual_scales(source)
+        usual = self._usual_scales(job)
         prior = spike_and_slab(
             hp,
             slab_weight=_around(usual.slab_weight),
             spike_stddev=_around(usual.spike_stddev),
             slab_stddev=_around(usual.slab_stddev),
         )
-        # Few of a table's columns may matter, but no few pixels do: those are rotated.
-        model = self.converted(
-            job, prior, hidden_units=usual_hidden_units(source), rotate=bool(source.image_shape)
-        )
+        # Few of a table's columns may matter, but no few pixels or encoded features do.
+        rotate = bool(source.image_shape or job.encoder)
+        model = self.converted(job, prior, hidden_units=usual_hidden_units(source), rotate=rotate)
         warm_start(
             model,
             source.train.x,
@@ -88,21 +86,22 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         from tfpacbayes.tuning.spaces import slab_schedule
 
         budget = Budget.of(job)
-        narrow = self._usual_scales(job.source).slab_stddev / 4
+        narrow = self._usual_scales(job).slab_stddev / 4
         schedule = slab_schedule(hp, steps=budget.steps, start=_around(narrow))
         return {**budget.options(self.learning_rate(hp)), **aimed(job), "callbacks": [schedule]}
 
-    def _usual_scales(self, source: Source) -> _Scales:
+    def _usual_scales(self, job: Job) -> _Scales:
         """For a small network: a few weights of about 1 in its first layer, however wide it is."""
         if self.own:
             return _FOR_OWN_NETWORKS
         from tfpacbayes.pipeline.recipes.small_networks import small_network
 
         net, _ = small_network(
-            source,
-            hidden_units=usual_hidden_units(source),
-            wavelets=gets_wavelets(source),
+            job.source,
+            hidden_units=usual_hidden_units(job.source),
+            wavelets=gets_wavelets(job.source),
             rotate=False,
+            encoder=job.encoder,
         )
         fan_in, units = net.trainable_weights[0].shape
         least, most = _SLAB_WEIGHTS

@@ -69,11 +69,13 @@ class Changes:
         return found
 
 
-def choose_shape(paths: Sequence[str], required: tuple[int, ...] | None) -> Shape:
+def choose_shape(
+    paths: Sequence[str], required: tuple[int, ...] | None, longest: int | None = None
+) -> Shape:
     """The (height, width, channels) that a model has `required`, or else that suits the images."""
     if required is None:
         height, width, channels = _usual_shape(paths)
-        scale = min(1, MAX_DEFAULT_SIDE / max(height, width))
+        scale = min(1, (longest or MAX_DEFAULT_SIDE) / max(height, width))
         return max(1, round(height * scale)), max(1, round(width * scale)), channels
     if len(required) == 2:
         return required[0], required[1], 1

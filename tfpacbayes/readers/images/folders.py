@@ -117,7 +117,7 @@ def read_image_folder(root: Path, listing: Listing, schema: Schema) -> Source:
     """Reads the training images, and the test or validation images if they have classes."""
     paths, ys, classes, has_validation, remarks = by_class(root, listing.images, schema, "image")
     count = sum(map(len, paths))
-    shape = decoding.choose_shape(paths[0], schema.input_shape)
+    shape = decoding.choose_shape(paths[0], schema.input_shape, schema.image_side)
     limits.check_row_values(math.prod(shape), "The model")
     limits.require_disk(count * math.prod(shape), root)
     changes = decoding.Changes()

@@ -38,6 +38,15 @@ class TrainingSide:
         self._places = np.random.RandomState(seed).permutation(self.total)[units]
         self.largest = self.total - MIN_SAMPLE_SIZE
         self.size = 0
+        self._features: Inputs | None = None
+        self._keeps_inputs = True
+
+    def add_features(self, features: Inputs, *, keeps_inputs: bool) -> None:
+        """Has `take` hand out these, after a row's flat inputs or in their place.
+
+        There is a row of them for each example, computed from that example alone.
+        """
+        self._features, self._keeps_inputs = features, keeps_inputs
 
     def take(self, count: int) -> tuple[Inputs, Labels]:
         """The first `count` units of the shuffle, in its order. A large array is on disk."""
@@ -46,14 +55,22 @@ class TrainingSide:
             raise ValueError(f"At most {self.largest:,} units may be taken, not {count:,}.")
         self.size = max(self.size, count)
         chosen = self._places < count
-        inputs, labels, start = Spool(self._sample.input_shape, np.float32), [], 0
+        inputs, labels, start = None, [], 0
         for x, y in self._sample.batches():
-            rows = chosen[start : start + len(y)]
+            rows = np.flatnonzero(chosen[start : start + len(y)])
+            if self._features is None:
+                x = x[rows]
+            else:
+                kept = [x[rows]] if self._keeps_inputs else []
+                x = np.hstack([*kept, self._features[start + rows]])
             start += len(y)
-            inputs.append(x[rows])
+            inputs = inputs or Spool(x.shape[1:], np.float32)
+            inputs.append(x)
             labels.append(y[rows])
         order = np.argsort(self._places[chosen], kind="stable")
-        in_file_order, shuffled = inputs.array(), Spool(self._sample.input_shape, np.float32)
+        assert inputs is not None
+        in_file_order = inputs.array()
+        shuffled = Spool(in_file_order.shape[1:], np.float32)
         for part in np.array_split(order, 1 + in_file_order.nbytes // _BYTES_AT_ONCE):
             shuffled.append(in_file_order[part])
         return shuffled.array(), np.concatenate(labels)[order]

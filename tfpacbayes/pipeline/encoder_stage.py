@@ -1,0 +1,78 @@
+"""The Encoder: loads what `--encoder` names, and stores it as a frozen graph for this data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tfpacbayes.data.columns import has_text, slices
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Source
+from tfpacbayes.encoders.preset import FOR_IMAGES, LARGEST_SIDE, EncoderName, Preset
+from tfpacbayes.errors import EncoderError
+from tfpacbayes.pipeline import artifacts, quiet
+from tfpacbayes.pipeline.runner import Runner
+
+_SMALLEST_PHOTOGRAPH = 24  # Pixels along the shorter side.
+
+
+@dataclasses.dataclass(frozen=True)
+class LargeImages:
+    """Has image files read with as much detail as an encoder can use."""
+
+    side: int = LARGEST_SIDE
+
+    def schema(self) -> Schema:
+        """What the reader follows."""
+        return Schema(image_side=self.side)
+
+
+def fetched(name: EncoderName, source: Source) -> Preset:
+    """The encoder's files. Data that no encoder could read is refused before any download."""
+    if not (source.image_shape or has_text(source.columns)):
+        remedy = "Name the column of free text with --text, or" if source.columns else "Give those, or"
+        raise EncoderError(
+            f"An encoder reads text or images, and this data has neither. {remedy} leave out "
+            "--encoder."
+        )
+    return name.fetch()
+
+
+def encoded(
+    runner: Runner, name: EncoderName, examples: artifacts.Examples, fetch: Callable[[], Preset]
+) -> artifacts.Encoder:
+    """While its output is stored, a run needs no network, and keeps that version of the model."""
+
+    def make(folder: Path) -> dict[str, Any]:
+        source, preset = examples.source(), fetch()
+        quiet.import_tensorflow()
+        from tfpacbayes.encoders import front_ends
+        from tfpacbayes.graph.frozen.graph_files import write_graph
+
+        if source.image_shape:
+            graph, warnings = front_ends.for_images(preset, source.image_shape, source.value_range)
+        else:
+            columns = source.columns or ()
+            places = zip(columns, slices(columns), strict=True)
+            texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
+            graph, warnings = front_ends.for_texts(preset, texts)
+        write_graph(graph, folder)
+        described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
+        return {"graph": described, "warnings": warnings}
+
+    settings = {"encoder": name.identity()}
+    return runner.stage("Encoder", artifacts.Encoder, make, [examples], settings)
+
+
+def suggestions(examples: artifacts.Examples) -> list[str]:
+    """What to say to a run without an encoder, if its images may be photographs."""
+    shape = examples.record["image_shape"]
+    if not shape or shape[2] < 3 or min(shape[:2]) < _SMALLEST_PHOTOGRAPH:
+        return []
+    suggestion = (
+        "If these are photographs, a pretrained encoder usually gives a far lower bound. Try "
+        f"--encoder={FOR_IMAGES}."
+    )
+    return [suggestion]
