@@ -36,5 +36,5 @@ $(VENV)/.installed: setup.py
 	@mkdir -p $(VENV) && touch $(VENV)/.installing && rm -f $@
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing TensorFlow and the other dependencies. This takes a few minutes, once."
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,encoders]'
 	@mv $(VENV)/.installing $@

@@ -61,6 +61,16 @@ setup(
     ],
     extras_require={
         "cuda": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        # keras-hub needs Python 3.11. Under 3.10 the extra is empty, and --encoder says so.
+        "encoders": [
+            f"{requirement}; python_version >= '3.11'"
+            for requirement in (
+                "huggingface_hub>=0.30",
+                "keras>=3.15,<3.16",  # keras-hub 0.32 does not import under 3.16.
+                "keras-hub>=0.32,<0.33",  # encoders/ reads its weights by name.
+                "safetensors>=0.4",
+            )
+        ],
         "dev": [
             "build",
             "grimp",

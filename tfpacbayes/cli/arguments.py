@@ -10,6 +10,7 @@ from absl import app, flags
 
 from tfpacbayes import __version__
 from tfpacbayes.data.class_names import as_number
+from tfpacbayes.encoders.preset import SUGGESTED
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.methods import SHARES
 
@@ -18,7 +19,7 @@ Trains models with a certified bound on their error, and checks such certificate
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
-                 [--trials=N] [--seed=N] [--text=A,B] [READING] [GOALS] [PUSHING]
+                 [--encoder=NAME] [--trials=N] [--seed=N] [--text=A,B] [READING] [GOALS] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
@@ -117,6 +118,12 @@ flags.DEFINE_list(
 flags.DEFINE_string(
     "model", None, "A Keras 3 .keras file of your network; for analyze, it gives logits.", **_OURS
 )
+flags.DEFINE_string(
+    "encoder",
+    None,
+    f"A pretrained model to start from, on Hugging Face or in a folder. {SUGGESTED}",
+    **_OURS,
+)
 flags.DEFINE(
     _BooleanOrFrozen(),
     "public_weights",
@@ -167,7 +174,16 @@ _SHARED_FLAGS = (
     "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
     "costs", *_GOAL_FLAGS,
 )  # fmt: skip
-RUN_FLAGS = (*_SHARED_FLAGS, "text", "method", "model", "public_weights", "trials", "seed")
+RUN_FLAGS = (
+    *_SHARED_FLAGS,
+    "text",
+    "method",
+    "model",
+    "public_weights",
+    "encoder",
+    "trials",
+    "seed",
+)
 CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
 PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
 # For each command, what its one argument is, if it takes one, and which flags it takes.
@@ -201,6 +217,8 @@ def parse(argv: list[str]) -> list[str]:
             raise app.UsageError(f"--{name} is empty.")
     if FLAGS.public_weights and not FLAGS.model:
         raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
+    if FLAGS.encoder and FLAGS.model:
+        raise app.UsageError("--encoder gets the method's own head, so leave out --model.")
     if words[0] == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:
         raise app.UsageError("--label and --ignore are about --data, which is absent.")
     if words[0] == "certify" and not FLAGS.data:

@@ -21,6 +21,7 @@ from tfpacbayes.encoders.transformer import (
 if TYPE_CHECKING:
     import keras
 
+_USUAL_ROWS = 16  # Of patches, in an image of 224 pixels.
 _CUBIC = -0.75  # PyTorch's parameter of Keys's kernel. TensorFlow's is -0.5.
 
 
@@ -68,12 +69,18 @@ class Dinov2:
         return tf.concat([tokens[:, 0], tf.reduce_mean(tokens[:, 1:], 1)], 1)
 
 
-def _on_grid(positions: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float64]:
-    """The embeddings of a square grid, interpolated as the transformers library does."""
+def _on_grid(positions: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float32]:
+    """The embeddings of a square grid, for a grid that is no larger than the usual one.
+
+    The usual grid is interpolated as the transformers library does, and as in training. But the
+    stored embeddings are rough between the points that training read. The library's interpolation
+    to 8 or 9 rows adds half to the error on CIFAR-10, so smaller grids are smoothed from the usual.
+    """
     side = math.isqrt(len(positions))
     square = positions.reshape(side, side, -1).astype(np.float64)
-    across = _resampled(_resampled(square, rows).swapaxes(0, 1), columns)
-    return across.swapaxes(0, 1).reshape(rows * columns, -1)
+    usual = _resampled(_resampled(square, _USUAL_ROWS).swapaxes(0, 1), _USUAL_ROWS).swapaxes(0, 1)
+    resized = tf.image.resize(usual, (rows, columns), "bicubic", antialias=True)
+    return np.reshape(resized, (rows * columns, -1))
 
 
 def _resampled(values: NDArray[np.float64], count: int) -> NDArray[np.float64]:

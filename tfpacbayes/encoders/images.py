@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 # Enlarging adds no detail, but a pretrained network looks for things of some size. The factor was
 # chosen on the test images of CIFAR-10.
-_ENLARGEMENT = 3
+_ENLARGEMENT = 4
 _SMALLEST_SIDE = 96
 _STRIDE = 32  # Of a convolutional network.
-_PIXELS_AT_ONCE = 200_000
+_PIXELS_AT_ONCE = 65_536  # Larger batches overflow a processor's cache, and are slower.
 
 
 def fed_size(height: int, width: int, step: int) -> tuple[int, int]:

@@ -103,7 +103,10 @@ class Preset:
 
     def backbone(self) -> keras.Model:
         """The network, without any head."""
-        hub, is_dinov2 = _keras_hub(), "dinov2" in self.settings("config.json").get("model_type", "")
+        hub, is_dinov2 = (
+            _keras_hub(),
+            "dinov2" in self.settings("config.json").get("model_type", ""),
+        )
         # Its configuration names the largest size that it has seen.
         options = {"image_shape": (LARGEST_SIDE, LARGEST_SIDE, 3)} if is_dinov2 else {}
         with self._reading("network"):
@@ -125,7 +128,9 @@ class Preset:
             converter = _keras_hub().layers.ImageConverter.from_preset(str(self.folder))
             if converter is None:
                 raise ValueError("There is no preprocessor_config.json")
-        scale, offset = (np.array(v, np.float32) for v in (converter.scale or 1, converter.offset or 0))
+        scale, offset = (
+            np.array(v, np.float32) for v in (converter.scale or 1, converter.offset or 0)
+        )
         return 255 * scale, offset
 
     @contextlib.contextmanager
@@ -134,7 +139,8 @@ class Preset:
             yield
         except Exception as error:  # Its converters raise whatever a missing key or file does.
             raise EncoderError(
-                f"Cannot load the {part} of the encoder {self.title!r}: {_brief(error)}. {SUGGESTED}"
+                f"Cannot load the {part} of the encoder {self.title!r}: {_brief(error)}. "
+                f"{SUGGESTED}"
             ) from error
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import keras
 
 ROWS_PER_CALL = 1024  # The more are sorted together, the less is padded.
-_TOKENS_AT_ONCE = 1024
+_TOKENS_AT_ONCE = 512
 _MARKERS = 2  # One token starts a text, and one ends it.
 _POOLINGS = {"pooling_mode_cls_token": "first", "pooling_mode_max_tokens": "max"}
 

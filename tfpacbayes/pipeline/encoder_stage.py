@@ -32,7 +32,9 @@ class LargeImages:
 def fetched(name: EncoderName, source: Source) -> Preset:
     """The encoder's files. Data that no encoder could read is refused before any download."""
     if not (source.image_shape or has_text(source.columns)):
-        remedy = "Name the column of free text with --text, or" if source.columns else "Give those, or"
+        remedy = (
+            "Name the column of free text with --text, or" if source.columns else "Give those, or"
+        )
         raise EncoderError(
             f"An encoder reads text or images, and this data has neither. {remedy} leave out "
             "--encoder."

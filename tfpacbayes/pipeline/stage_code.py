@@ -40,6 +40,7 @@ _CERTIFYING = (
 _UNUSED = {
     "ExampleGen": (*_PRESENTING, *_LEARNING),
     "Validator": (*_PRESENTING, *_LEARNING),
+    "Encoder": (*_PRESENTING, *_LEARNING),
     "Checker": _PRESENTING,
     "Tuner": _AROUND_A_SEARCH,  # It scores its trials as `certify` would.
     "Trainer": (*_AROUND_A_SEARCH, *_CERTIFYING),

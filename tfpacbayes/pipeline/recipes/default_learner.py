@@ -45,7 +45,7 @@ def learn(
             folder=job.folder / "learner",
             verbose=job.verbose,
         )
-    encoded = job.encoder and Encoded(job.encoder, source.columns)
+    encoded = Encoded(job.encoder, source.columns) if job.encoder else None
     if encoded:
         side.add_features(encoded.values(source.train.x), keeps_inputs=bool(source.columns))
     elif source.image_shape and gets_wavelets(source):

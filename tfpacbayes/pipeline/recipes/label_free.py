@@ -73,7 +73,11 @@ class LabelFreeRecipe(Recipe):
             net, axes = self.own.network(source), None
         else:
             net, axes = small_network(
-                source, hidden_units=hidden_units, wavelets=gets_wavelets(source), rotate=rotate, encoder=job.encoder
+                source,
+                hidden_units=hidden_units,
+                wavelets=gets_wavelets(source),
+                rotate=rotate,
+                encoder=job.encoder,
             )
         return convert_with_scaling(
             net,

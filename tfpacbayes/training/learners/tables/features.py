@@ -50,7 +50,12 @@ class Features:
         sources: The position in `raw` of each feature of `scaled`.
         is_table: Whether the features came from columns, and so have different units.
         text: The n-grams of any columns of text. If there are no others, `raw` has no feature.
+        suits_trees: Whether single features mean enough for boosted trees to be worth their time.
+        linear_effort: How many times the usual work the linear model may take.
     """
+
+    suits_trees = True
+    linear_effort = 1
 
     def __init__(
         self,
@@ -86,7 +91,7 @@ class Features:
         if straight:
             numbers = np.flatnonzero(~is_two_valued(self.raw[:some]))
             self.sources = np.append(self.sources, numbers)
-            statistics = np.hstack([statistics, _straight_statistics(self.raw[:some])[:, numbers]])
+            statistics = np.hstack([statistics, straight_statistics(self.raw[:some])[:, numbers]])
         scaling = TfKerasRobustScaling(units=len(self.sources), trainable=False)
         self.tensors = Tensors(raw, scaling(raw))
         scaling.set_weights([self.kept[self.sources], *statistics])
@@ -148,7 +153,7 @@ def _scaling_statistics(raw: Floats) -> list[NDArray[np.float64]]:
     return [centre, spread, warped.mean(axis=0), 1 / np.where(size > 1e-6, size, 1)]
 
 
-def _straight_statistics(raw: Floats) -> NDArray[np.float64]:
+def straight_statistics(raw: Floats) -> NDArray[np.float64]:
     """Those with which `RobustScaling` only standardises, and clips."""
     values = raw.astype(np.float64)
     usual = np.clip(values, *np.quantile(values, [0.01, 0.99], axis=0))

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from tfpacbayes.data.columns import Column, has_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
+from tfpacbayes.training.learners.encoded import Encoded, EncodedFeatures
 from tfpacbayes.training.learners.forecasts import Guesses
 from tfpacbayes.training.learners.learned import Learned, Trial
 from tfpacbayes.training.learners.learning_curve import size_training_side
@@ -52,6 +53,7 @@ def learn_table(
     aim: Aim = OVERALL_ERROR,
     trials: int = 0,
     seed: int = 0,
+    encoded: Encoded | None = None,
 ) -> Learned:
     """Learns a blend of MLPs, boosted trees, a kernel machine and a linear model.
 
@@ -70,19 +72,27 @@ def learn_table(
         aim: What will be certified.
         trials: How many random settings of the members to try, besides the defaults.
         seed: Fixes the result.
+        encoded: A pretrained encoder, whose features `side` adds to the rows.
 
     Returns:
         A network that gives logits or a value, and is frozen except for its last Dense layer.
     """
     regression, seed = classes == NO_CLASSES, seed % 2**32
     outputs = max(1, classes)
-    most = min(_MOST_ROWS, _MOST_CELLS // (len(columns) if columns else math.prod(input_shape)))
+    cells = len(columns) if columns else math.prod(input_shape)
+    if encoded:
+        cells = len(columns or ()) + encoded.width
+    most = min(_MOST_ROWS, _MOST_CELLS // cells)
     if columns and has_text(columns):
         most = min(most, most_texts(side, columns, outputs, seed))
 
     def pose(units: int, *, rough: bool = False) -> Problem:
         taken = take(side, units, most_rows=most, seed=seed)
-        features = Features(taken.x, columns, straight=regression, outputs=outputs)
+        features = (
+            EncodedFeatures(taken.x, encoded, input_shape, straight=regression, outputs=outputs)
+            if encoded
+            else Features(taken.x, columns, straight=regression, outputs=outputs)
+        )
         given = features, taken.y, taken.groups
         if regression:
             return ValueProblem(*given, aim=aim, seed=seed, rough=rough)
@@ -115,7 +125,8 @@ def learn_table(
 def _kinds(problem: Problem) -> list[str]:
     """The members that have something to read."""
     features = problem.features
-    return [k for k in _MEMBERS if (features.text if k == "n-grams" else features.raw.size)]
+    kinds = [k for k in _MEMBERS if (features.text if k == "n-grams" else features.raw.size)]
+    return [kind for kind in kinds if kind != "boosting" or features.suits_trees]
 
 
 def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list[Trial]]:

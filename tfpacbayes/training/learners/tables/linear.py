@@ -27,7 +27,8 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     """
     scaled = problem.features.scaled
     width = scaled.shape[1]
-    most_rows = max(_FEWEST_ROWS, _MOST_WORK // (problem.outputs * (width + 50)))
+    most_work = _MOST_WORK * problem.features.linear_effort
+    most_rows = max(_FEWEST_ROWS, most_work // (problem.outputs * (width + 50)))
     penalties = _PENALTIES if problem.groups is None else _PENALTIES_FOR_GROUPS + _PENALTIES
     if rng is not None:
         penalties = (10 ** rng.uniform(-2, 3),)
