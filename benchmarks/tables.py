@@ -22,13 +22,15 @@ from benchmarks import holdout_baseline
 from tfpacbayes.pipeline import quiet
 
 
-def both_bounds(path: Path, seed: int) -> tuple[float, float]:
+def both_bounds(path: Path, seed: int, encoder: str | None) -> tuple[float, float]:
     """Ours, from the whole pipeline, and the baseline's."""
     quiet.silence()
     table = pd.read_csv(path)
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
         label = table.columns[-1]
-        result = pb.pipeline.run(path, label=label, natural_duplicates=True, seed=seed, out=out)
+        result = pb.pipeline.run(
+            path, label=label, encoder=encoder, natural_duplicates=True, seed=seed, out=out
+        )
     return result.certificate.error_bound, holdout_baseline.bound(table, seed)
 
 
@@ -38,11 +40,14 @@ def main() -> None:
     parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--processes", type=int, default=1)
+    parser.add_argument("--encoder", help="For tables of text.")
     flags = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(flags.processes, context) as pool:
         pending = {
-            path: [pool.submit(both_bounds, path, seed) for seed in range(flags.seeds)]
+            path: [
+                pool.submit(both_bounds, path, seed, flags.encoder) for seed in range(flags.seeds)
+            ]
             for path in flags.tables
         }
         print(f"{'Table':<20}{'Ours':>8}{'Baseline':>10}{'Ratio':>7}  Ours, by seed")

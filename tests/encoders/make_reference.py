@@ -1,7 +1,7 @@
 """Writes reference.json from PyTorch's implementations, which share no code with ours.
 
-    pip install torch torchvision transformers timm
-    python tests/encoders/make_reference.py
+pip install torch torchvision transformers timm
+python tests/encoders/make_reference.py
 """
 
 import json
@@ -53,7 +53,8 @@ def main():
         RESNET: resnet(pixels),
     }
     kept = {
-        name: values[:, ::EVERY].double().numpy().round(5).tolist() for name, values in found.items()
+        name: values[:, ::EVERY].double().numpy().round(5).tolist()
+        for name, values in found.items()
     }
     REFERENCE.write_text(json.dumps(kept) + "\n")
 

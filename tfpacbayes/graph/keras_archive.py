@@ -5,6 +5,7 @@ Keras's safe mode alone has had holes, and it allocates whatever a file claims t
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import re
 import zipfile
@@ -40,6 +41,10 @@ _OPERATORS = (
     "__operators__.add", "__operators__.getitem", "math.add", "math.subtract", "math.multiply",
     "math.truediv",
 )  # fmt: skip
+# keras-hub's networks. Its tokenisers read files, and its tasks preprocess outside their graph.
+_KERAS_HUB = re.compile(
+    r"\w*(Backbone|ImageConverter|Embedding)|(Transformer|FNet)(En|De)coder|SinePositionEncoding"
+)
 # These run a program, or read a file that the configuration names.
 _ACTIVE = re.compile(
     r".*Lambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|ClassMethod|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
@@ -71,7 +76,8 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
         with zipfile.ZipFile(path) as archive:
             _check_sizes(path, archive)
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
-            config = {**json.loads(archive.read("config.json")), "compile_config": None}
+            text = archive.read("config.json")
+            config = {**json.loads(text), "compile_config": None}
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
                 steps = file.get("optimizer/vars/0")
@@ -94,6 +100,11 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             f"{path} holds {', '.join(foreign)[:500]}, which would run code or read other files. "
             "Use Keras's standard layers, such as Rescaling in place of a Lambda, and give "
             "activations by name. Or load the model yourself, and use the Python API."
+        )
+    if b'"keras_hub>' in text and not importlib.util.find_spec("keras_hub"):
+        raise ValueError(
+            f"{path} holds layers of keras-hub, which is not installed. Install it with: "
+            "pip install 'tfpacbayes[encoders]'."
         )
     return Archive(config, values, is_keras_2, was_fitted)
 
@@ -166,6 +177,8 @@ def _is_passive(item: dict[str, Any]) -> bool:
     if registered == f"tfpacbayes>{name}":
         is_a_layer = allow_list.is_fixed_layer_of_ours(name.removeprefix("TfKeras"))
         return is_a_layer and module.startswith("tfpacbayes.")
+    if registered == f"keras_hub>{name}":
+        return bool(_KERAS_HUB.fullmatch(name)) and module.startswith("keras_hub.")
     if name in ("TFOpLambda", "SlicingOpLambda"):  # These can call any function of TensorFlow.
         is_harmless = isinstance(settings, dict) and settings.get("function") in _OPERATORS
     else:

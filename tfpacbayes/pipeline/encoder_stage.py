@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfpacbayes.data.columns import has_text, slices
+from tfpacbayes.data.columns import as_columns, has_text, slices
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
-from tfpacbayes.encoders.preset import FOR_IMAGES, LARGEST_SIDE, EncoderName, Preset
+from tfpacbayes.data.text import listed
+from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, LARGEST_SIDE, EncoderName, Preset
 from tfpacbayes.errors import EncoderError
 from tfpacbayes.pipeline import artifacts, quiet
 from tfpacbayes.pipeline.runner import Runner
@@ -69,7 +70,16 @@ def encoded(
 
 
 def suggestions(examples: artifacts.Examples) -> list[str]:
-    """What to say to a run without an encoder, if its images may be photographs."""
+    """What to say to a run without an encoder, if it has text, or images like photographs."""
+    columns = as_columns(examples.record["columns"] or ())
+    texts = [column.name for column in columns if column.is_text]
+    if texts:
+        suggestion = (
+            f"The free text in {listed(texts, 8)} is read by its words and runs of letters. A "
+            "pretrained encoder also knows what words mean, and often gives a lower bound. Try "
+            f"--encoder={FOR_TEXT}."
+        )
+        return [suggestion]
     shape = examples.record["image_shape"]
     if not shape or shape[2] < 3 or min(shape[:2]) < _SMALLEST_PHOTOGRAPH:
         return []

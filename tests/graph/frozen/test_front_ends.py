@@ -74,7 +74,8 @@ def test_from_a_dataset_to_an_export_with_one_pass(counter, new_process, tmp_pat
     model.save(tmp_path / "model.keras")
     new_process()
     assert pb.verify(tmp_path / "export", X, Y) == certificate
-    assert distinct <= sum(counter.take()) < len(X) + 120  # It trusts no cache.
+    # It trusts no cache. It makes one pass and some probes, and not a pass for each of 13 draws.
+    assert distinct <= sum(counter.take()) < 3 * len(X)
     assert np.mean(pb.predict(tmp_path / "export", X, seed=0) != Y) < certificate.error_bound
     new_process()
     restored = tf_keras.models.load_model(tmp_path / "model.keras")

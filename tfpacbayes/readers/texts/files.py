@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
+from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
@@ -24,7 +23,7 @@ from tfpacbayes.readers.texts.cuts import Cuts
 from tfpacbayes.readers.texts.strings import takes_one_text
 
 _COLUMNS = (Column("text", TEXT),)
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits is taken.
+_ENCODINGS = ["utf-8", "windows-1252"]  # Tried in order, unless a byte-order mark names another.
 _TABLES = (".csv", ".tsv", ".tab", ".gz", ".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 _FEW_FILES = 10  # Beside a table, so many are its documentation.
 
@@ -138,13 +137,9 @@ def _text_of(path: str) -> str:
             f"{path} is past the limit of {limits.MAX_TEXT_FILE_BYTES:,} bytes for one text. Give "
             "each example a file of its own, or a row of a table."
         )
-    # The library's own ranking takes emoji and code for noise.
-    readings = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False, steps=1
-    )
-    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if best is None or "\0" in str(best):
+    text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
         raise DataError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or remove it."
         )
-    return str(best)
+    return text

@@ -74,7 +74,8 @@ def trade_off(certificate: Certificate, curve: Curve, classes: Sequence[OfAClass
     across, up = curve["series"][:2]
     pairs = zip(across["values"], up["values"], strict=True)
     points = list(dict.fromkeys((x, y) for x, y in pairs if x is not None and y is not None))
-    stated = {(g.measure, g.setting): g for g in certificate.guarantees}
+    drawn = (across["measure"], up["measure"])
+    stated = {(g.measure, g.setting): g for g in certificate.guarantees if g.measure in drawn}
     first, second = (stated.get((one["measure"], one["setting"])) for one in (across, up))
     if curve["of"] is None:
         marked = [second.bound, second.target or 0] if second else []

@@ -1,0 +1,56 @@
+"""`--model` takes a file with a frozen backbone of keras-hub."""
+
+import importlib.util
+
+import keras
+import numpy as np
+import pytest
+
+import tfpacbayes as pb
+from tests import helpers
+from tfpacbayes.graph.keras_archive import check_archive
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def hub():
+    return importlib.import_module("keras_hub")
+
+
+def saved(path, *layers):
+    x = h = keras.Input((8, 8, 3))
+    for layer in (*layers, keras.layers.GlobalAveragePooling2D()):
+        layer.trainable = False
+        h = layer(h)
+    keras.Model(x, keras.layers.Dense(2)(h)).save(path)
+    return path
+
+
+def test_a_run_on_a_backbone_behind_its_converter(hub, tmp_path, brief_training, monkeypatch):
+    keras.utils.set_random_seed(0)
+    backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block", name="tiny")
+    converter = hub.layers.ResNetImageConverter(image_size=(12, 12), scale=1 / 16)
+    model = saved(tmp_path / "net.keras", converter, backbone)
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    x = rng.integers(40, size=(400, 8, 8, 3), dtype=np.uint8)
+    x[y == 1, :, :, 0] += 200
+    np.savez(data := tmp_path / "red.npz", x=x, y=y)
+    run = ["run", f"--data={data}", f"--model={model}", f"--out={tmp_path / 'run'}"]
+    assert "--public_weights=frozen" in helpers.main(*run)
+    printed = helpers.main(*run, "--public_weights=frozen", "--method=learned")
+    assert "The front end 'tiny'" in printed
+    assert pb.verify(tmp_path / "run" / "model", data).error_bound < 0.3
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(ValueError, match=r"keras-hub, which is not installed"):
+        check_archive(model)
+
+
+def test_its_other_objects_stay_refused(hub, tmp_path):
+    x = keras.Input((4,), dtype="int32")
+    packer = hub.layers.StartEndPacker(6, start_value=1)
+    keras.Model(x, keras.layers.Embedding(9, 2)(packer(x))).save(tmp_path / "net.keras")
+    with pytest.raises(ValueError, match="StartEndPacker"):
+        check_archive(tmp_path / "net.keras")

@@ -1,0 +1,55 @@
+"""The published models give the features that PyTorch's implementations give."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfpacbayes as pb
+from tests import helpers
+from tests.encoders.make_reference import DINOV2, EVERY, MINILM, REFERENCE, RESNET, TEXTS, picture
+from tfpacbayes.data import text_rows
+from tfpacbayes.encoders import front_ends
+from tfpacbayes.graph.frozen.features import computed
+
+pytestmark = pytest.mark.slow
+EXPECTED = json.loads(REFERENCE.read_text())
+
+
+def test_minilm(preset):
+    rows = text_rows.encode(TEXTS)
+    graph, (warning,) = front_ends.for_texts(preset(MINILM), {"note": rows})
+    np.testing.assert_allclose(computed(graph, rows)[:, ::EVERY], EXPECTED[MINILM], atol=3e-5)
+    assert warning.startswith("1 of the 4 texts in 'note' are cut")
+
+
+@pytest.mark.parametrize("name", [DINOV2, RESNET])
+def test_encoders_of_images(preset, name):
+    graph, warnings = front_ends.for_images(preset(name), (224, 224, 3), 255)
+    np.testing.assert_allclose(computed(graph, picture())[:, ::EVERY], EXPECTED[name], atol=2e-4)
+    assert not warnings
+
+
+def test_a_run_exports_an_encoder_that_knows_words_which_the_data_lacks(preset, tmp_path):
+    pets = ["cat", "dog", "rabbit", "hamster", "parrot", "puppy", "horse", "pony", "goat", "lamb"]
+    foods = ["pizza", "soup", "salad", "cake", "pasta", "sandwich", "pie", "bread", "stew", "rice"]
+    rows = [
+        (f"{who} told me about {whose} {word} on Monday", label)
+        for label, words in (("pet", pets), ("food", foods))
+        for word in words
+        for who in ("She", "He", "Somebody", "A friend")
+        for whose in ("the", "a", "our")
+    ]
+    table, out = tmp_path / "notes.csv", tmp_path / "run"
+    pd.DataFrame(rows, columns=["note", "topic"]).sample(frac=1, random_state=0).to_csv(
+        table, index=False
+    )
+    flags = ["--label=topic", "--text=note", f"--encoder={preset(MINILM).folder}"]
+    printed = helpers.main("run", f"--data={table}", f"--out={out}", "--method=holdout", *flags)
+    assert "never saw these examples" in " ".join(printed.split())
+    assert pb.verify(out / "model", table).error_bound < 0.15
+    serve = tf.saved_model.load(str(out / "model")).signatures["serving_default"]
+    answer = serve(note=tf.constant(["He told me about a kitten", "He told me about a lasagne"]))
+    assert answer["label"].numpy().tolist() == [b"pet", b"food"]

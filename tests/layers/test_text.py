@@ -1,0 +1,31 @@
+"""The hashed n-grams against scikit-learn's, which hashes nothing."""
+
+import numpy as np
+import tensorflow as tf
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from tfpacbayes.data import text_rows
+from tfpacbayes.layers.text.keras_layers import NGrams
+from tfpacbayes.layers.text.vocabulary import Vocabulary
+
+TEXTS = ["the cat sat on the mat", "The  DOG sat", "dogs and cats and dogs", "größer als the mat"]
+NEW = ["the dogs sat on cats", "zzz", ""]
+
+
+def test_texts_are_as_alike_as_scikit_learn_finds_them():
+    vocabulary = Vocabulary.of(text_rows.encode(TEXTS), most=1000)
+    size = len(vocabulary.known)
+    layer = NGrams(units=size, size=size + 3)
+    layer.build((None, text_rows.WIDTH))
+    layer.set_weights(vocabulary.variables(np.eye(size), size + 3))
+    found = layer(tf.constant(text_rows.encode(TEXTS + NEW))).numpy()
+
+    kinds = [
+        {"ngram_range": (1, 2), "token_pattern": r"\w+"},
+        {"ngram_range": (2, 4), "analyzer": "char_wb"},
+    ]
+    fitted = [TfidfVectorizer(sublinear_tf=True, **kind).fit(TEXTS) for kind in kinds]
+    expected = np.hstack([each.transform(TEXTS + NEW).toarray() for each in fitted])
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
+    np.testing.assert_allclose(found[: len(TEXTS)], vocabulary.features.toarray(), atol=1e-6)
