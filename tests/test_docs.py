@@ -43,6 +43,7 @@ STORIES = {
     ],
     "trained": ["trained-model", "measures", "regression"],
     "own": ["own-model"],
+    "text": ["text", "encoders"],
     "training": ["training"],
     "tuning": ["tuning"],
     "linear": ["linear-nll"],
@@ -150,6 +151,13 @@ def test_a_keras_file_gives_a_verified_export_and_keras_3_still_trains(tell):
 
 
 @pytest.mark.slow
+def test_text_is_served_as_strings_and_a_recurrent_layer_is_a_front_end(tell):
+    names, printed = tell("text")
+    assert names["answer"].numpy().tolist() == [b"good"]
+    assert "The front end 'reader'" in printed
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("story", ["training", "tuning", "linear"])
 def test_a_guide_prints_a_useful_certificate(story, tell):
     _, printed = tell(story)
@@ -206,7 +214,8 @@ def parse_flags_of(module, arguments, monkeypatch):
         patch.setattr(app, "run", parse_with_absl)
         patch.setattr(argparse.ArgumentParser, "parse_args", parse_with_argparse)
         patch.setattr(sys, "argv", [module, *arguments])
-        patch.setitem(sys.modules, "tfx", mock.Mock())
+        for optional in ("tfx", "mapie.risk_control"):
+            patch.setitem(sys.modules, optional, mock.Mock())
         with pytest.raises(ParsedError):
             runpy.run_module(module, run_name="__main__")
 
