@@ -1,10 +1,17 @@
 """The hashed n-grams against scikit-learn's, which hashes nothing."""
 
+import json
+import os
+import subprocess
+import sys
+
 import numpy as np
+import pytest
 import tensorflow as tf
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tfpacbayes.data import text_rows
+from tfpacbayes.layers.text.computations import count
 from tfpacbayes.layers.text.keras_layers import NGrams
 from tfpacbayes.layers.text.vocabulary import Vocabulary
 
@@ -29,3 +36,15 @@ def test_texts_are_as_alike_as_scikit_learn_finds_them():
     assert found.shape == expected.shape
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
     np.testing.assert_allclose(found[: len(TEXTS)], vocabulary.features.toarray(), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_ngrams_are_the_same_in_a_turkish_locale():
+    text = "I LIKE İT, ÌÍĨĮ"
+    program = (
+        "from tfpacbayes.data import text_rows; from tfpacbayes.layers.text import computations\n"
+        f"print(computations.count(text_rows.encode([{text!a}])).codes.numpy().tolist())"
+    )
+    turkish = {**os.environ, "LC_ALL": "tr_TR.UTF-8", "LANG": "tr_TR.UTF-8"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=turkish)
+    assert json.loads(printed) == count(text_rows.encode([text.lower()])).codes.numpy().tolist()

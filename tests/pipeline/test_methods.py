@@ -101,7 +101,6 @@ def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     assert 50 < seen.sum() < 350
 
 
-@pytest.mark.usefixtures("brief_training")
 def test_another_run_on_the_same_rows_is_paid_for_even_by_the_first(best, tmp_path):
     out = shutil.copytree(best.report.parent, tmp_path / "out")
     other = pb.pipeline.run(TABLE[::-1], method="holdout", ignore=["d"], seed=1, out=out)

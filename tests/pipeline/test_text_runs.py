@@ -37,4 +37,12 @@ def test_every_method_learns_from_the_text_and_the_export_takes_strings(tmp_path
     labels = served["label"].numpy().astype(str)
     assert np.mean(labels != new.label) < result.certificate.error_bound
     assert list(pb.predict(result.export, new.drop(columns="label"))) == list(labels)
+    as_bytes = new.drop(columns="label").assign(review=new.review.str.encode("utf-8"))
+    assert list(pb.predict(result.export, as_bytes)) == list(labels)
     assert pb.verify(result.export, table.drop(columns="label"), table.label) == result.certificate
+
+    loaded, _ = pb.load(result.export)
+    again = pb.certify_holdout(loaded, new.drop(columns="label"), new.label)
+    assert again.empirical_error == np.mean(labels != new.label)
+    pb.export(loaded, again, tmp_path / "again")
+    assert list(pb.predict(tmp_path / "again", new.drop(columns="label"))) == list(labels)

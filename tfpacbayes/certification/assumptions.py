@@ -81,9 +81,7 @@ def _particular(
     ]
     if network.provenance and network.provenance.public_weights:
         found += [
-            f"The front end {spec.settings['title']!r} (digest {spec.settings['digest'][:12]}) "
-            "never saw these examples. That is doubtful if they are a well-known benchmark, or "
-            "were on the web."
+            about_a_front_end(spec.settings["title"], spec.settings["digest"])
             for spec in network.blueprint.front_ends
         ]
         whose = "original network's"
@@ -102,3 +100,11 @@ def chosen(what: str, candidates: int) -> str:
     if candidates == 1:
         return f"{what} were chosen without these examples."
     return f"{what} were chosen among {candidates:,} candidates, listed without these examples."
+
+
+def about_a_front_end(title: str, digest: str) -> str:
+    """What is assumed of a frozen model."""
+    return (
+        f"The front end {title!r} (digest {digest[:12]}) never saw these examples, not even in "
+        "fine-tuning. That is doubtful if they are a well-known benchmark, or were on the web."
+    )

@@ -54,7 +54,7 @@ def _fill_and_check(
                 continue
             again = features.computed(graph, rows)
             features.check_independence(graph, rows, again)
-            if features.agree(graph, again, cache.read(keys)[0]):
+            if features.agree(graph, again, cache.read(keys)[0], again):
                 cache.checked.update(keys)
             else:
                 stale.append(segment)

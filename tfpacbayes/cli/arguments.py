@@ -121,7 +121,7 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "encoder",
     None,
-    f"A pretrained model to start from, on Hugging Face or in a folder. {SUGGESTED}",
+    f"A pretrained model that never saw this data, on Hugging Face or in a folder. {SUGGESTED}",
     **_OURS,
 )
 flags.DEFINE(

@@ -34,3 +34,13 @@ def call_of(tensor: KerasTensor) -> tuple[Operation, tuple[Any, ...], dict[str, 
         return operation, node.call_args, node.call_kwargs
     except (AttributeError, LookupError) as error:
         raise CertificationError(unreadable_internals("Keras", error)) from error
+
+
+def layers_within(operation: Operation) -> list[Operation]:
+    """A layer, and then all that it holds at any depth. A bare operation gives none."""
+    if not isinstance(operation, keras.Layer | tf_keras.layers.Layer):
+        return []
+    try:
+        return list(operation._flatten_layers())
+    except AttributeError as error:
+        raise CertificationError(unreadable_internals("Keras", error)) from error

@@ -193,7 +193,7 @@ class _Tracer:
         name = unused_name(name, {spec.name for spec in self.specs})
         self.layers.append(layer)
         self.specs.append(
-            LayerSpec(name, kind, settings, layer.front_end if kind == "Frozen" else None)
+            LayerSpec(name, kind, settings, layer.known_graph if kind == "Frozen" else None)
         )
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1

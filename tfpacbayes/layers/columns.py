@@ -100,7 +100,7 @@ class _Columns:
         """Fits the variables to encoded rows."""
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
-            values = np.ma.masked_equal(rows[:, numeric], MISSING).astype(np.float64)
+            values: Any = np.ma.masked_equal(rows[:, numeric], MISSING).astype(np.float64)
             spread = values.std(axis=0).filled(0).astype(np.float32)
             self.centre.assign(values.mean(axis=0).filled(0).astype(np.float32))
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))

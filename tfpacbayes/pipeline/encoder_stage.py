@@ -18,6 +18,11 @@ from tfpacbayes.pipeline.runner import Runner
 
 _SMALLEST_PHOTOGRAPH = 24  # Pixels along the shorter side.
 
+_OF_A_FOLDER = (
+    "The encoder is in a folder, and is taken to be a published one. If you trained or fine-tuned "
+    "it on any of these examples, the certificate is false: run on others, which it never saw."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class LargeImages:
@@ -62,6 +67,7 @@ def encoded(
             texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
             graph, warnings = front_ends.for_texts(preset, texts)
         write_graph(graph, folder)
+        warnings += [_OF_A_FOLDER] if name.folder else []
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return {"graph": described, "warnings": warnings}
 

@@ -95,7 +95,8 @@ def run(
         public_weights: Declares that its weights owe nothing to this data; "frozen" declares it of
             its frozen layers alone. All other layers are trained afresh.
         encoder: A pretrained model of text or images, by its name on Hugging Face or its folder.
-            The method then learns a head on its features. It needs the extra `encoders`.
+            It must never have seen this data. The method learns a head on its features. It needs
+            the extra `encoders`.
         out: The folder; by default runs/NAME, after the data.
         trials: How many settings to try, or 0 for no search.
         max_error: The largest error bound that is pushed.

@@ -6,6 +6,7 @@ It compares behaviour, because the operations in a graph differ between TensorFl
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -34,6 +35,10 @@ _ROUNDING = 1e-4  # What a probability may differ by between equivalent graphs.
 _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal the mean network.
 _REPEATS = 1024
 _FALSE_ALARM = 1e-9
+_NO_PROBES = (
+    "The front end takes none of the made-up inputs, so the served graph was not compared with the "
+    "certified network. Verify with the data."
+)
 
 
 def graph_mismatches(
@@ -59,6 +64,7 @@ def graph_mismatches(
     probes = claim.probes(rng)
     rows = probes if examples is None else np.concatenate([probes, examples])
     if not len(rows):
+        warnings.warn(_NO_PROBES, stacklevel=3)
         return
     x = interface.as_arguments(rows, schema)
     if schema.columns:

@@ -192,7 +192,8 @@ def _misplaced_front_ends(source: Trace) -> list[str]:
     for made, node in enumerate(source.blueprint.nodes, start=1):
         spec, layer = source.blueprint.layers[node.layer], source.layers[node.layer]
         follows_training = bool(trained.intersection(node.inputs))
-        if follows_training or getattr(layer, "trainable_weights", ()):
+        is_trained = bool(getattr(layer, "trainable_weights", None))
+        if follows_training or is_trained:
             trained.add(made)
         if follows_training and spec.kind == "Frozen":
             found.append(

@@ -116,6 +116,12 @@ def test_a_table_and_a_part_of_a_row_travel_with_a_drawn_network(new_process, tm
     labels = served.signatures["serving_default"](x=tf.constant(X))["label"]
     np.testing.assert_array_equal(labels, np.argmax(drawn(X), axis=1))
 
+    new = sequences(seed=1)
+    held_out = pb.certify_holdout(drawn, *new)
+    assert any("The front end 'words'" in text for text in held_out.assumptions)
+    pb.export(drawn, held_out, tmp_path / "held_out")
+    assert pb.verify(tmp_path / "held_out", *new) == held_out
+
 
 class Mixer(keras.Model):
     """A subclass with two inputs and two outputs."""
@@ -180,6 +186,22 @@ def test_an_undeclared_or_thawed_backbone_gets_one_short_refusal(k):
     assert "trainable = False" in refusal(public_weights=True)
 
 
+def test_a_thawed_layer_inside_a_frozen_backbone_is_no_part_of_the_front_end():
+    layers = [keras.Input((4,)), keras.layers.UnitNormalization(), keras.layers.Dense(3)]
+    backbone = frozen(keras.Sequential(layers))
+    layers[-1].trainable = True  # Keras 3 now trains it, although the backbone lists no weight.
+    source = checked_trace(with_head(backbone), "frozen", learns_prior=False)
+    assert kinds(source) == ["Frozen", "Dense", "Dropout", "Dense"]
+
+
+def test_an_adapted_layer_is_noticed_inside_another():
+    bins = keras.layers.Discretization(num_bins=4, output_mode="count")
+    bins.adapt(X)
+    layers = [keras.Input((LENGTH,)), keras.layers.Pipeline([bins]), keras.layers.Dense(2)]
+    with pytest.raises(pb.CertificationError, match="Pipeline"):
+        pb.convert(keras.Sequential(layers), public_weights=True)
+
+
 def test_an_adapted_vocabulary_is_not_taken_for_frozen():
     lookup = keras.layers.IntegerLookup(output_mode="multi_hot")
     lookup.adapt(X.astype(int))
@@ -200,6 +222,8 @@ def test_an_adapted_vocabulary_is_not_taken_for_frozen():
         (lambda x: x[:, :, 0], "cannot be traced"),
         (lambda x: x @ x[:2, :2], "fails on these examples"),
         (lambda x: x - tf.reduce_mean(x, axis=0), "others in its batch"),
+        (lambda x: tf.concat([1e5 * x[:, :1], x[:, 1:] - x[:1, 1:]], 1), "others in its batch"),
+        (lambda x: 1e4 + x - tf.reduce_mean(x, axis=0), "others in its batch"),
         (lambda x: x[:1], "features for each row"),
         (lambda x: tf.math.log(x), "NaN or infinity"),
     ],

@@ -39,7 +39,7 @@ from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.columns import Column, Kind
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import group_ids, taken_from
@@ -47,6 +47,7 @@ from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.keras_internals import layers_within
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
 
@@ -64,7 +65,7 @@ def certify_holdout(
     training_data: TrainingData | None = None,
     training_groups: GivenGroups = None,
     class_names: Sequence[str] | None = None,
-    columns: Sequence[tuple[str, bool]] | None = None,
+    columns: Sequence[tuple[str, Kind]] | None = None,
     candidates: int = 1,
     natural_duplicates: bool = False,
     progress: bool | None = None,
@@ -142,7 +143,9 @@ def certify_holdout(
         natural_duplicates=census.natural_duplicates,
         interface=network.interface.to_config(),
     )
-    certificate = dataclasses.replace(certificate, assumptions=_assumptions(network, certificate))
+    certificate = dataclasses.replace(
+        certificate, assumptions=_assumptions(net, network, certificate)
+    )
     for text in certificate.baseline_warnings(census.class_counts):
         warnings.warn(text, stacklevel=2)
     return certificate
@@ -153,7 +156,7 @@ def _traced(
     x: GivenInputs,
     y: GivenLabels,
     class_names: Sequence[str] | None,
-    columns: Sequence[tuple[str, bool]] | None,
+    columns: Sequence[tuple[str, Kind]] | None,
     regression: bool,
 ) -> OpaqueNetwork:
     if not isinstance(net, keras.Model | tf_keras.Model) or not net.built:
@@ -198,7 +201,7 @@ def _refuse_ambiguous_labels(names: Sequence[str] | None, x: GivenInputs, y: Giv
 
 
 def _numeric_columns(
-    columns: Sequence[tuple[str, bool]], interface: ModelInterface
+    columns: Sequence[tuple[str, Kind]], interface: ModelInterface
 ) -> tuple[Column, ...]:
     categorical = [name for name, holds_categories in columns if holds_categories]
     if categorical:
@@ -218,7 +221,7 @@ def _numeric_columns(
 
 def _sample(net: KerasModel, network: OpaqueNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
     for layer in net.layers:
-        if allow_list.kind_of(layer) == "Columns":
+        if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
             x = layer.encode(x)
     return network.sample(x, y)
 
@@ -264,7 +267,9 @@ def _training_sample(
     return _sample(net, network, x, np.zeros(np.asarray(y).shape[:1], np.int64))
 
 
-def _assumptions(network: OpaqueNetwork, certificate: Certificate) -> tuple[str, ...]:
+def _assumptions(
+    net: KerasModel, network: OpaqueNetwork, certificate: Certificate
+) -> tuple[str, ...]:
     candidates, units = certificate.candidates, "groups" if certificate.grouped else "examples"
     found = [
         *assumptions.about_the_sample(certificate),
@@ -273,6 +278,11 @@ def _assumptions(network: OpaqueNetwork, certificate: Certificate) -> tuple[str,
     ]
     if candidates > 1:
         found[-1] = f"At most {candidates:,} models were tried on these examples."
+    found += [
+        assumptions.about_a_front_end(layer.title, layer.digest)
+        for layer in layers_within(net)
+        if allow_list.kind_of(layer) == "Frozen"
+    ]
     if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
     if network.graph.function.outputs[0].shape[1] == 1 and certificate.decision == Decision():

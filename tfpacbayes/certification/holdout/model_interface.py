@@ -90,9 +90,9 @@ def declared_inputs(model: KerasModel) -> tuple[Structure, tuple[ModelInput, ...
 
 
 def columns_of(model: KerasModel) -> tuple[Column, ...] | None:
-    """The columns of a model that starts with the `Columns` layer."""
+    """The columns of a model that starts with a `Columns` or a `TextColumn` layer."""
     for layer in model.layers:
-        if allow_list.kind_of(layer) == "Columns":
+        if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
             return tuple(Column(*column) for column in layer.columns)
     return None
 

@@ -7,7 +7,7 @@ import contextvars
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +26,11 @@ from tfpacbayes.graph.precision import rounding_for, true_float32
 Features = NDArray[np.float32]
 _VALUES_AT_ONCE = 2**22
 _ALONE = 4
+_SHARE_OF_THE_SIZE = 0.02  # A feature that hardly varies is still rounded.
+MISSING = (
+    "The front end {!r} is missing, or is not the one that this model was made with. Only a .keras "
+    "file and an export hold it: save the model as one."
+)
 _reading = contextvars.ContextVar("reading", default=False)
 
 
@@ -41,7 +46,9 @@ def reading_cache(enabled: bool = True) -> Iterator[None]:
 
 def graph_of(spec: LayerSpec) -> FrozenGraph:
     """The graph of a layer of the kind "Frozen"."""
-    return cast(FrozenGraph, spec.front_end)
+    if not isinstance(spec.front_end, FrozenGraph):
+        raise CertificationError(MISSING.format(spec.settings["title"]))
+    return spec.front_end
 
 
 def cache_for(graph: FrozenGraph) -> FeatureCache:
@@ -109,7 +116,7 @@ def inputs_of_front_ends(
         return np.asarray(rows_of(inputs, graph_of(spec).input_shape, spec.settings["part"]))
 
     for number, node in enumerate(blueprint.nodes):
-        if blueprint.layers[node.layer].front_end:
+        if blueprint.layers[node.layer].kind == "Frozen":
             yield graph_of(blueprint.layers[node.layer]), functools.partial(rows, number)
 
 
@@ -164,18 +171,28 @@ def computed(graph: FrozenGraph, rows: Inputs) -> Features:
     return found
 
 
-def agree(graph: FrozenGraph, ours: Features, theirs: Features) -> bool:
-    """Whether rounding, by kernels for other sizes or processors, explains their difference."""
+def agree(graph: FrozenGraph, ours: Features, theirs: Features, batch: Features) -> bool:
+    """Whether rounding, by kernels for other sizes or processors, explains their difference.
+
+    A later layer may standardise the features, so each is judged by how it varies in `batch`.
+    """
     types = {node.attr["T"].type for node in nodes_of(graph.program) if "T" in node.attr} - {0}
-    ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(ours), -1)
-    scale = np.maximum(np.abs(ours).max(axis=1, keepdims=True), np.abs(ours).mean())
+    spread, size = np.ptp(batch, axis=0), np.abs(batch).max(axis=0)
+    scale = _at_least_typical(spread) + _SHARE_OF_THE_SIZE * _at_least_typical(size)
     return bool((np.abs(ours - theirs) <= rounding_for(map(tf.as_dtype, types)) * scale).all())
+
+
+def _at_least_typical(values: Features) -> Features:
+    """A unit that is nearly dead is still the rounded sum of ordinary terms."""
+    living = values[values > 0]
+    return np.maximum(values, np.quantile(living, 0.5, method="lower") if living.size else 0)
 
 
 def check_independence(graph: FrozenGraph, rows: Inputs, together: Features) -> None:
     """Raises CertificationError unless a few of a batch's rows have the same features alone."""
     some = np.unique(np.linspace(0, len(rows) - 1, _ALONE).astype(int))
-    if not agree(graph, np.concatenate([computed(graph, rows[[i]]) for i in some]), together[some]):
+    alone = np.concatenate([computed(graph, rows[[i]]) for i in some])
+    if not agree(graph, alone, together[some], together):
         raise batch_dependence(graph)
 
 

@@ -191,14 +191,21 @@ def _sources(tensor: KerasTensor) -> list[KerasTensor]:
 
 
 def _is_frozen(layer: Operation) -> bool:
-    """What can be fitted must have been frozen, as the declaration covers nothing else."""
-    if getattr(layer, "trainable_weights", ()):
+    """What can be fitted must have been frozen, as the declaration covers nothing else.
+
+    Keras 3 trains a thawed layer even inside a frozen one, so each is asked for itself.
+    """
+    if isinstance(layer, keras.Layer) and any(weight.trainable for weight in layer.weights):
         return False
-    if not getattr(layer, "trainable", False):
-        return True
-    if has_graph(layer):
-        return all(map(_is_frozen, layer.layers))
-    return not (layer.weights or hasattr(layer, "adapt"))
+    return not any(
+        inner.trainable and (hasattr(inner, "adapt") or _has_own_weights(inner))
+        for inner in keras_internals.layers_within(layer)
+    )
+
+
+def _has_own_weights(layer: Operation) -> bool:
+    inner = keras_internals.layers_within(layer)[1:]
+    return bool({*map(id, layer.weights)} - {id(w) for each in inner for w in each.weights})
 
 
 def _example(layer: Operation) -> str:

@@ -14,16 +14,12 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.frozen.features import applied, rows_of
+from tfpacbayes.graph.frozen.features import MISSING, applied, rows_of
 from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 from tfpacbayes.graph.frozen.graph_files import read_graph, write_graph
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
 Self = TypeVar("Self", bound="_Frozen")
-_MISSING = (
-    "The front end {!r} is missing, or is not the one that this model was made with. Only a .keras "
-    "file and an export hold it: save the model as one."
-)
 _shared_folder: contextvars.ContextVar[Path | None] = contextvars.ContextVar("folder", default=None)
 
 
@@ -58,7 +54,8 @@ class _Frozen:
         super().__init__(**{**kwargs, "dtype": "float32", "trainable": False})
         self.digest, self.title, self.rows_per_call = digest, title, rows_per_call
         self.takes, self.gives, self.part = tuple(takes), tuple(gives), part and tuple(part)
-        self._graph = FrozenGraph.in_memory(digest, title, rows_per_call)
+        # While a file is loaded, Keras compiles the model before it supplies this.
+        self.known_graph = FrozenGraph.in_memory(digest, title, rows_per_call)
         self.supports_jit = False
         values = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.float32)
         self.identity = self.add_weight(  # type: ignore[attr-defined]
@@ -100,9 +97,9 @@ class _Frozen:
     @property
     def front_end(self) -> FrozenGraph:
         """The graph."""
-        graph = self._graph
+        graph = self.known_graph
         if graph is None or graph.digest != self.digest:
-            raise CertificationError(_MISSING.format(self.title))
+            raise CertificationError(MISSING.format(self.title))
         return graph
 
     def compute_output_shape(self, input_shape: object) -> tuple[int | None, ...]:
@@ -130,17 +127,17 @@ class _Frozen:
         folder, count = _shared_folder.get(), len(store.keys())
         if count:
             parts = (np.asarray(store[str(number)]) for number in range(count))
-            self._graph = FrozenGraph.from_parts(parts, self.title, self.rows_per_call)
-        elif folder and self._graph is None:
-            self._graph = read_graph(folder, self.digest, self.title, self.rows_per_call)
+            self.known_graph = FrozenGraph.from_parts(parts, self.title, self.rows_per_call)
+        elif folder and self.known_graph is None:
+            self.known_graph = read_graph(folder, self.digest, self.title, self.rows_per_call)
         _ = self.front_end
 
     def _features(self, inputs: Any) -> tf.Tensor:
         rows = rows_of(inputs, self.takes, self.part)
-        if self._graph or tf.executing_eagerly():
+        if self.known_graph or tf.executing_eagerly():
             return applied(self.front_end, rows)
         # tf_keras calls a layer to learn its shape, before a file has supplied the graph.
-        with tf.control_dependencies([tf.Assert(False, [_MISSING.format(self.title)])]):
+        with tf.control_dependencies([tf.Assert(False, [MISSING.format(self.title)])]):
             return tf.zeros([tf.shape(rows)[0], *self.gives])
 
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 import importlib.util
 import re
 from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.saved_model.function_deserialization import load_function_def_library
 
 from tfpacbayes.errors import CertificationError
 
-Program = tf.compat.v1.GraphDef
+Program: TypeAlias = tf.compat.v1.GraphDef
 TABLE_PARTS = ("keys", "values")
 # TensorFlow calls these stateful, but they only read the front end's own state.
 _READING = re.compile(

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.opaque.fixedness import check_fixed, operations_behind
@@ -108,9 +109,11 @@ def tables_read_by(function: tf.types.experimental.ConcreteFunction, owner: obje
     ]
     if not handles:
         return []
+    parts = tf.train.TrackableView(owner).descendants()
+    front_ends = [part.front_end for part in parts if allow_list.kind_of(part) == "Frozen"]
     owners = {
         id(part.resource_handle): part
-        for part in tf.train.TrackableView(owner).descendants()
+        for part in (*parts, *(table for one in front_ends for table in one.tables.values()))
         if isinstance(part, tf.saved_model.experimental.TrackableResource)
     }
     if any(id(handle) not in owners for handle in handles):

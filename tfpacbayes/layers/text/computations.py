@@ -20,6 +20,7 @@ _FIRST_OF_CHARACTERS = CODES // 2
 _PRIME, _FACTOR = 8_388_593, 1_000_003
 _WORDS, _CHARACTERS = (1, 2), (2, 3, 4)
 _SPACE = ord(" ")
+_CASED_BY_LOCALE = "İÌÍĨĮ"  # In Turkish, Azerbaijani and Lithuanian, besides I and J.
 # Punctuation, emoji, and the characters of scripts that put no spaces between words.
 _A_WORD_BY_ITSELF = r"[^\pL\pM\pN ]|[\p{Han}\p{Hiragana}\p{Katakana}]"
 
@@ -56,7 +57,7 @@ def ngrams(
 
 def count(values: tf.Tensor) -> Counts:
     """Hashes each word and pair of words, and each run of 2 to 4 characters within a word."""
-    texts = tf.strings.lower(text_rows.unpacked(values), "utf-8")
+    texts = _lower_case(text_rows.unpacked(values))
     texts = tf.strings.regex_replace(texts, r"[\s\p{Z}]+", " ")
     words = tf.strings.split(tf.strings.regex_replace(texts, _A_WORD_BY_ITSELF, r" \0 "))
     hashed = words.with_values(tf.strings.to_hash_bucket_fast(words.values, _PRIME))
@@ -86,6 +87,14 @@ def tf_idf(
     lengths = tf.sqrt(tf.math.unsorted_segment_sum(weights * weights, halves, 2 * texts))
     indices = tf.cast(tf.stack([rows, places], axis=1), tf.int64)
     return indices, tf.math.divide_no_nan(weights, tf.gather(lengths, halves))
+
+
+def _lower_case(texts: tf.Tensor) -> tf.Tensor:
+    """The same in every locale, where TensorFlow alone would follow that of the process."""
+    texts = tf.strings.lower(texts)  # Only A to Z.
+    for letter in _CASED_BY_LOCALE:
+        texts = tf.strings.regex_replace(texts, letter, letter.lower())
+    return tf.strings.lower(texts, "utf-8")
 
 
 def _runs(symbols: tf.RaggedTensor, lengths: Sequence[int]) -> Iterator[tf.Tensor]:

@@ -11,8 +11,11 @@ import tf_keras
 
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.columns import TEXT_WIDTH, Kind, as_columns
+from tfpacbayes.data.given import GivenInputs
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.layers.text import computations
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
+from tfpacbayes.readers.tables import frames
 
 
 class _TextColumn:
@@ -21,6 +24,10 @@ class _TextColumn:
         self.columns, self.index = as_columns(columns), int(index)
         if not self.columns[index].is_text:
             raise ValueError(f"The column {self.columns[index].name!r} holds no text.")
+
+    def encode(self, x: GivenInputs) -> GivenInputs:
+        """A DataFrame or strings as the rows that this layer takes. Any other `x` is left."""
+        return frames.encoded(x, Schema(columns=self.columns))
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         return input_shape[0], TEXT_WIDTH

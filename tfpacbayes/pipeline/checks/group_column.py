@@ -187,7 +187,7 @@ def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None
 
 def _folds(units: NDArray[np.intp]) -> NDArray[np.intp]:
     """Deals the units out in turn, so that a unit's neighbours in value are in other folds."""
-    count = units.max() + 1
+    count = int(units.max()) + 1
     turns = np.tile(np.arange(_FOLDS), (count // _FOLDS + 1, 1))
     return np.random.default_rng(0).permuted(turns, axis=1).reshape(-1)[units]
 

@@ -15,10 +15,10 @@ from tfpacbayes.pipeline.recipes.design_data import recognise
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
-from tfpacbayes.training.learners.encoded import Encoded
 from tfpacbayes.training.learners.images import learn_images
 from tfpacbayes.training.learners.learned import Learned
 from tfpacbayes.training.learners.own_network import learn_own_network
+from tfpacbayes.training.learners.tables.encoded import Encoded
 from tfpacbayes.training.learners.tables.learn import learn_table
 from tfpacbayes.training.priors.training_side import TrainingSide
 

@@ -53,7 +53,7 @@ def recognise(source: Source) -> str | None:
     return None
 
 
-def signatures(images: NDArray[np.generic]) -> NDArray[np.float64]:
+def signatures(images: np.ndarray) -> NDArray[np.float64]:
     """For each image, the brightness of each cell of a coarse grid, and the squares of those.
 
     Args:

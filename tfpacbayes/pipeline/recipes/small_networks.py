@@ -14,8 +14,8 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
-from tfpacbayes.training.learners.encoded import Encoded
 from tfpacbayes.training.learners.image_networks import wavelets_for
+from tfpacbayes.training.learners.tables.encoded import Encoded
 
 _PRINCIPAL_AXES = "principal_axes"
 _MOST_AXES = 2048  # The rotation is a dense square matrix.

@@ -94,7 +94,7 @@ def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tu
             heads, errors = {told[1]: rest[1:]}, {told[1]: error}
             break
         heads[separator] = head
-    head = heads.get(",")
+    head = heads.get(",", [])
     if one_column and head and len(head[0][1]) == 1 and names.fold(head[0][1][0]) in wanted:
         return ",", _checked_head(head, errors[","])  # The other separators are part of its texts.
     heads = _with_a_header(heads, wanted)

@@ -124,4 +124,10 @@ def _cells(series: pd.Series) -> Cells:
         # A float16 is written with too few digits to give the same float32 again.
         return values.astype(str).tolist() if values.dtype == np.float16 else values
     missing = series.isna().tolist()
-    return ["" if gap else str(value) for value, gap in zip(series.tolist(), missing, strict=True)]
+    pairs = zip(series.tolist(), missing, strict=True)
+    return ["" if gap else _as_text(value) for value, gap in pairs]
+
+
+def _as_text(value: object) -> str:
+    """An export takes bytes for UTF-8, so they must not be read as their repr."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -26,10 +26,11 @@ def as_texts(x: Any, schema: Schema) -> list[str | bytes] | None:
     if not takes_one_text(schema):
         return None
     if not isinstance(x, list | tuple):
-        if len(getattr(x, "shape", ())) != 1:
+        shape = tuple(getattr(x, "shape", ()))
+        if not shape or shape[1:] not in ((), (1,)):
             return None
-        x = np.asarray(x).tolist()
-    if not any(isinstance(cell, str | bytes) for cell in x):
+        x = np.ravel(x).tolist()
+    if not any(isinstance(cell, str | bytes | None) for cell in x):
         return None
     return [_text(cell, row) for row, cell in enumerate(x)]
 

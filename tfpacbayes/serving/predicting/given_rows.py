@@ -18,6 +18,7 @@ from tfpacbayes.data.groups import names_of
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.text import quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import optional_labels, sources
 from tfpacbayes.readers.arrays import streams
@@ -81,6 +82,8 @@ def _source(data: Any, network: Network | OpaqueNetwork, options: Options) -> So
         import pandas  # Slow to import, and needed only here.
 
         data = pandas.DataFrame(data)
+    if strings.takes_one_text(schema) and isinstance(data, str) and _is_no_path(data):
+        raise DataError(f"There is no file {quote(data)}. To predict one text, put it in a list.")
     if isinstance(data, str | os.PathLike) or (is_frame(data) and not schema.text):
         return sources.read_with(data, options)
     if strings.takes_one_text(schema) and _are_all(data, (os.PathLike,)):
@@ -94,6 +97,10 @@ def _source(data: Any, network: Network | OpaqueNetwork, options: Options) -> So
     if not schema.text and _are_all(data, (str, os.PathLike)):
         return images.read_files([os.path.expanduser(path) for path in data], options)
     return _in_memory(data, network, options)
+
+
+def _is_no_path(text: str) -> bool:
+    return not os.path.exists(os.path.expanduser(text))
 
 
 def _unlabelled(examples: Examples, options: Options) -> Examples:

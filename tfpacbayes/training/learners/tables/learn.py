@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 from tfpacbayes.data.columns import Column, has_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
-from tfpacbayes.training.learners.encoded import Encoded, EncodedFeatures
 from tfpacbayes.training.learners.forecasts import Guesses
 from tfpacbayes.training.learners.learned import Learned, Trial
 from tfpacbayes.training.learners.learning_curve import size_training_side
 from tfpacbayes.training.learners.tables.blend import Blend
 from tfpacbayes.training.learners.tables.boosting import fit_boosting
 from tfpacbayes.training.learners.tables.class_problem import ClassProblem
+from tfpacbayes.training.learners.tables.encoded import Encoded, EncodedFeatures
 from tfpacbayes.training.learners.tables.features import Features
 from tfpacbayes.training.learners.tables.kernel import fit_kernel
 from tfpacbayes.training.learners.tables.linear import fit_linear

@@ -33,7 +33,7 @@ def likeliest_metric(x: Floats, y: Floats, weights: Floats, start: Floats) -> Fl
     def loss_and_gradient(logs: Numbers) -> tuple[float, Numbers]:
         loss, gradient = negative_log_likelihood(logs, x, labels, weights)
         away = (logs - first) / _PRIOR_STDDEV
-        return loss + away @ away / 2, gradient + away / _PRIOR_STDDEV
+        return loss + float(away @ away) / 2, gradient + away / _PRIOR_STDDEV
 
     limits = [(None, 4)] * len(start) + [(-7, 4)]
     options = {"maxiter": _STEPS, "maxfun": _STEPS + 5, "ftol": 1e-4}

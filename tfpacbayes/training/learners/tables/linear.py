@@ -33,7 +33,7 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     if rng is not None:
         penalties = (10 ** rng.uniform(-2, 3),)
     weights = np.zeros((len(problem.folds), width + 1, problem.outputs), np.float32)
-    fits: list[tuple[float, float, Floats, Floats]] = []
+    fits: list[tuple[float, float, Floats, np.ndarray]] = []
     for penalty in penalties:
         parts = []
         for index, fold in enumerate(problem.folds):

@@ -71,7 +71,7 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         return total if width else _shifted(total, weights[-1])
 
     settings: dict[str, str | float] = {name: model.penalty for name, model in models.items()}
-    return Member(settings, np.tensordot(shares, each, 1), attach)
+    return Member(settings, np.tensordot(shares, each, 1).astype(np.float32), attach)
 
 
 def _shifted(scores: tf.Tensor, bias: Floats) -> tf.Tensor:
