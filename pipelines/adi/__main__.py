@@ -46,10 +46,12 @@ def _compute(paths: dict[str, str], flags: argparse.Namespace) -> None:
         tf.config.threading.set_inter_op_parallelism_threads(flags.threads)
     # All are read first, so that a wrong path fails before hours of work.
     loaded = {name: datasets.load(name, path) for name, path in paths.items()}
-    for name, data in loaded.items():
+    for name, whole in loaded.items():
+        data = whole.first(flags.train_examples)
         standardised = datasets.standardise(name, data)
         for architecture, stddev in itertools.product(_chosen(name, flags), flags.stddevs):
             resnet, cnn = architecture in paper.RESNETS, architecture in paper.CNNS
+            filters = flags.filters if resnet else None
             if "prior" in flags.stages:
                 draws, examples = (5, 64) if resnet else (10, 1000) if cnn else (50, 5000)
                 experiments.run_prior(
@@ -61,6 +63,7 @@ def _compute(paths: dict[str, str], flags: argparse.Namespace) -> None:
                     draws=flags.draws or draws,
                     examples=flags.examples or examples,
                     seed=flags.seed,
+                    filters=filters,
                 )
             if "train" in flags.stages and not cnn:  # The paper trains no CNN.
                 recipe = training.Recipe(
@@ -72,7 +75,7 @@ def _compute(paths: dict[str, str], flags: argparse.Namespace) -> None:
                     seed=flags.seed,
                 )
                 experiments.run_training(
-                    flags.out, name, standardised, architecture, stddev, recipe
+                    flags.out, name, standardised, architecture, stddev, recipe, filters
                 )
             print(f"Done: {datasets.TITLES[name]}, {architecture}, stddev {stddev:g}", flush=True)
 
@@ -103,6 +106,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--examples", type=_count, help="per draw; default: 5000 (MLP), 1000 (CNN), 64 (ResNet)")
     add("--epochs", type=_count, help="default: the paper's 50 (MLP) or 150 (ResNet)")
     add("--batch_size", type=_count, default=128, help="in training; default: 128")
+    add("--filters", type=_count, help="of a ResNet's first stage; default: 64")
+    add("--train_examples", type=_count, help="m, if only so many training examples are used")
     add("--steps_per_epoch", type=_count, help="cuts each epoch short")
     add("--evaluation_examples", type=_count, help="limits the examples of the final losses")
     add("--threads", type=_count, help="1 is the most efficient for MLPs")

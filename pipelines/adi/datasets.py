@@ -31,6 +31,10 @@ class Dataset:
     def classes(self) -> int:
         return int(self.train[1].max()) + 1
 
+    def first(self, count: int | None) -> Dataset:
+        """The same with only so many training examples, or with all."""
+        return Dataset((self.train[0][:count], self.train[1][:count]), self.test)
+
     @functools.cached_property
     def digest(self) -> str:
         """Stored with each result, so that other data never resume an old run."""

@@ -28,6 +28,7 @@ def run_prior(
     draws: int,
     examples: int,
     seed: int,
+    filters: int | None = None,
 ) -> store.Record:
     """Each draw's mean loss and gradient norm, and the library's estimates of C."""
     x, y = (array[:examples] for array in data.train)
@@ -37,7 +38,7 @@ def run_prior(
 
     def compute() -> store.Record:
         result = complexity.draw_from_prior(
-            _build(architecture, data, seed),
+            _build(architecture, data, seed, filters),
             x,
             y,
             prior=pb.Gaussian(stddev),
@@ -62,7 +63,7 @@ def run_prior(
             "direct_curve": [(e.lam, e.value, e.dominated) for e in curve],
         }
 
-    settings = _settings(dataset, data, architecture, stddev)
+    settings = _settings(dataset, data, architecture, stddev, filters)
     settings |= {"draws": draws, "examples": len(y), "seed": seed}
     return store.ensure_cell(out / "prior", settings, compute)
 
@@ -74,22 +75,35 @@ def run_training(
     architecture: str,
     stddev: float,
     recipe: training.Recipe,
+    filters: int | None = None,
 ) -> store.Record:
     """The losses and the KL of one trained posterior."""
-    settings = _settings(dataset, data, architecture, stddev) | dataclasses.asdict(recipe)
+    settings = _settings(dataset, data, architecture, stddev, filters) | dataclasses.asdict(recipe)
     checkpoint = store.cell_path(out / "checkpoints", settings).with_suffix(".npz")
     return store.ensure_cell(
         out / "training",
         settings,
         lambda: training.train(
-            _build(architecture, data, recipe.seed), data, stddev, recipe, checkpoint
+            _build(architecture, data, recipe.seed, filters), data, stddev, recipe, checkpoint
         ),
     )
 
 
-def _settings(dataset: str, data: Dataset, architecture: str, stddev: float) -> store.Record:
-    return {"dataset": dataset, "data": data.digest, "architecture": architecture, "stddev": stddev}
+def _settings(
+    dataset: str, data: Dataset, architecture: str, stddev: float, filters: int | None
+) -> store.Record:
+    found = {
+        "dataset": dataset,
+        "data": data.digest,
+        "architecture": architecture,
+        "stddev": stddev,
+    }
+    return {**found, "filters": filters} if filters else found
 
 
-def _build(architecture: str, data: Dataset, seed: int) -> keras.Model:
-    return architectures.build(architecture, data.train[0].shape[1:], data.classes, seed=seed)
+def _build(architecture: str, data: Dataset, seed: int, filters: int | None) -> keras.Model:
+    shape = data.train[0].shape[1:]
+    if not filters:
+        return architectures.build(architecture, shape, data.classes, seed=seed)
+    parts = {"skip": "noskip" not in architecture, "batch_norm": "nobn" not in architecture}
+    return architectures.resnet18(shape, data.classes, filters=filters, seed=seed, **parts)

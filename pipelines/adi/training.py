@@ -60,6 +60,10 @@ class Posterior:
 
     def loss(self, x: Any, y: Any, noise: Any, *, training: bool) -> Any:
         """The mean NLL at the weights mean + scale * noise."""
+        logits = self.logits(x, noise, training=training)
+        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+
+    def logits(self, x: Any, noise: Any, *, training: bool) -> Any:
         drawn = iter(tf.split(self.mean + tf.exp(self.log_scale) * noise, self.sizes))
         plain = iter(self.plain)
         weights = [
@@ -72,7 +76,7 @@ class Posterior:
         if training:
             for variable, value in zip(self.statistics, statistics, strict=True):
                 variable.assign(value)
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+        return logits
 
     def kl_without_constants(self) -> Any:
         second_moment = tf.square(self.mean) + tf.square(tf.exp(self.log_scale))
@@ -121,7 +125,8 @@ def train(
     key = dataclasses.replace(recipe, epochs=0, evaluation_examples=None)
     signature = json.dumps([net.name, stddev, data.digest, repr(key)])
     x, y = map(tf.constant, data.train)
-    for epoch in range(_restore(checkpoint, signature, recipe.epochs, state), recipe.epochs):
+    curve = _restore(checkpoint, signature, recipe.epochs, state)
+    for epoch in range(len(curve), recipe.epochs):
         if not sgd:
             optimizer.learning_rate.assign(0.001 / 2 ** (epoch // 50))
         # Order and noise depend only on the seed and the epoch, so resuming changes nothing.
@@ -130,49 +135,55 @@ def train(
         # Fresh noise would cost as much as the step. A window into the epoch's pool is as Gaussian.
         pool = rng.standard_normal(posterior.size + _POOL_MARGIN, dtype=np.float32)
         offsets = rng.choice(_POOL_MARGIN, steps, replace=False)
-        if not math.isfinite(run_epoch(x, y, batches, pool, offsets.astype(np.int32))):
+        curve.append(float(run_epoch(x, y, batches, pool, offsets.astype(np.int32))) / steps)
+        if not math.isfinite(curve[-1]):
             return {"diverged_in_epoch": epoch + 1}
-        _save(checkpoint, signature, epoch + 1, state)
-    return _evaluate(posterior, data, recipe)
+        _save(checkpoint, signature, curve, state)
+    return {**_evaluate(posterior, data, recipe), "loss_by_epoch": curve}
 
 
 def _evaluate(posterior: Posterior, data: Dataset, recipe: Recipe) -> Record:
-    loss = tf.function(lambda x, y, noise: posterior.loss(x, y, noise, training=False))
+    logits_of = tf.function(lambda x, noise: posterior.logits(x, noise, training=False))
     rng = np.random.default_rng([recipe.seed, 2**31])
 
-    def average(split: Split, sampled: bool) -> float:
+    def loss_and_error(split: Split, sampled: bool) -> tuple[float, float]:
         x, y = (array[: recipe.evaluation_examples] for array in split)
         block = min(math.ceil(len(y) / _FEWEST_DRAWS), 1000)
-        noise, total = np.zeros(posterior.size, np.float32), 0.0
+        noise, parts = np.zeros(posterior.size, np.float32), []
         for start in range(0, len(y), block):
-            rows = slice(start, start + block)
             if sampled:
                 noise = rng.standard_normal(posterior.size, dtype=np.float32)
-            total += float(loss(x[rows], y[rows], noise)) * len(y[rows])
-        return total / len(y)
+            parts.append(logits_of(x[start : start + block], noise))
+        logits = np.concatenate(parts)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)
+        return float(np.mean(losses, dtype=np.float64)), float(np.mean(logits.argmax(1) != y))
 
-    record = {"train_loss": average(data.train, True), "test_loss": average(data.test, True)}
+    record, splits = {}, {"train": data.train, "test": data.test}
+    for name, split in splits.items():
+        record[f"{name}_loss"], record[f"{name}_error"] = loss_and_error(split, True)
     if not posterior.statistics:  # Batch statistics belong to the draws, not to their mean.
-        record["train_loss_at_mean"] = average(data.train, False)
-        record["test_loss_at_mean"] = average(data.test, False)
+        for name, split in splits.items():
+            record[f"{name}_loss_at_mean"], _ = loss_and_error(split, False)
     if not all(map(math.isfinite, record.values())):
         return {"diverged_in_epoch": recipe.epochs}
     return {**record, "kl": posterior.kl()}
 
 
-def _save(path: pathlib.Path, signature: str, epochs: int, state: list[Any]) -> None:
+def _save(path: pathlib.Path, signature: str, curve: list[float], state: list[Any]) -> None:
     buffer = io.BytesIO()
-    np.savez(buffer, *(v.numpy() for v in state), signature=signature, epochs=epochs)
+    np.savez(buffer, *(v.numpy() for v in state), signature=signature, curve=curve)
     write_file(path, buffer.getvalue())
 
 
-def _restore(path: pathlib.Path, signature: str, most_epochs: int, state: list[Any]) -> int:
-    """Loads a matching checkpoint, and returns the number of epochs that it has behind it."""
+def _restore(path: pathlib.Path, signature: str, most_epochs: int, state: list[Any]) -> list[float]:
+    """Loads a matching checkpoint, and returns the mean loss of each epoch behind it."""
     if not path.exists():
-        return 0
+        return []
     with np.load(path) as stored:
-        if stored["signature"] != signature or stored["epochs"] > most_epochs:
-            return 0
+        # A checkpoint of release 0.1.0 has only the number of its epochs.
+        curve = stored["curve"].tolist() if "curve" in stored else [None] * int(stored["epochs"])
+        if stored["signature"] != signature or len(curve) > most_epochs:
+            return []
         for index, variable in enumerate(state):
             variable.assign(stored[f"arr_{index}"])
-        return int(stored["epochs"])
+        return list(curve)

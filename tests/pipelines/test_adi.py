@@ -75,16 +75,18 @@ def test_interrupted_training_ends_where_unbroken_training_does(tmp_path, monkey
 
     unbroken, save, epochs = run("a.npz"), training._save, []
 
-    def save_and_stop(path, signature, epoch, state):
-        save(path, signature, epoch, state)
-        epochs.append(epoch)
-        if epoch == 2:
+    def save_and_stop(path, signature, curve, state):
+        save(path, signature, curve, state)
+        epochs.append(len(curve))
+        if len(curve) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "_save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         run("b.npz")
-    assert run("b.npz") == pytest.approx(unbroken, rel=1e-6)
+    resumed = run("b.npz")
+    assert resumed.pop("loss_by_epoch") == pytest.approx(unbroken.pop("loss_by_epoch"), rel=1e-6)
+    assert resumed == pytest.approx(unbroken, rel=1e-6)
     assert epochs == [1, 2, 3, 4]
 
 
