@@ -57,8 +57,8 @@ def test_a_damaged_file(exported, name, damage):
 
 @pytest.mark.parametrize("name", [manifest.CERTIFICATE, manifest.MANIFEST])
 def test_a_newer_format(exported, name):
-    edit(exported / name, lambda record: record.update(format_version=3))
-    with refused("format version 3.*Upgrade"):
+    edit(exported / name, lambda record: record.update(format_version=99))
+    with refused("format version 99.*Upgrade"):
         pb.load(exported)
 
 

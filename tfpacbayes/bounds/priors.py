@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import numbers
 from collections.abc import Mapping
@@ -40,13 +41,14 @@ class Gaussian:
 
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
         """The KL of one tensor whose means lie `offset` from the prior's centre."""
-        return float(gaussian_kl(offset, stddev, 0, self._scale(offset, stddev)).sum())
+        return float(gaussian_kl(offset, stddev, 0, self.scale_for(offset, stddev)).sum())
 
     def log_ratio(self, offset: Array, stddev: Array, noise: Array, fan_in: int) -> float:
         """The log of posterior over prior density, at `offset + stddev * noise`."""
-        return log_density_ratio(offset, stddev, noise, [1.0], [self._scale(offset, stddev)])
+        return log_density_ratio(offset, stddev, noise, [1.0], [self.scale_for(offset, stddev)])
 
-    def _scale(self, offset: Array, stddev: Array) -> float:
+    def scale_for(self, offset: Array, stddev: Array) -> float:
+        """The stated scale, or else the one on the lattice that suits this posterior."""
         return self.stddev or lattice.nearest(math.sqrt(np.mean(offset**2 + stddev**2)))
 
 
@@ -108,17 +110,47 @@ class SpikeAndSlab:
         return log_density_ratio(offset, stddev, noise, *self.components(fan_in))
 
 
-Prior = Gaussian | SpikeAndSlab
+@dataclasses.dataclass(frozen=True)
+class ZeroSpike:
+    """The prior of a pruned layer: each weight is exactly zero, or else Gaussian around zero.
+
+    Each kernel and each bias takes the slab's weight and scale that minimise its KL.
+
+    Args:
+        shape: The kernel's before pruning. The weights of units that were left out are zeros too.
+    """
+
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+
+    def size_of(self, part: str) -> int:
+        """How many weights the prior of the "kernel" or the "bias" is over."""
+        return math.prod(self.shape) if part == "kernel" else self.shape[-1]
+
+    def nats_for_places(self, part: str, kept: int) -> float:
+        """Minus the log of the probability that exactly these `kept` weights are not zero."""
+        zeros = self.size_of(part) - kept
+        if not zeros:
+            return 0.0
+        slab_weight = min(lattice.nearest(kept / (kept + zeros)), 1 - _SPIKE_WEIGHTS[0])
+        return -kept * math.log(slab_weight) - zeros * math.log1p(-slab_weight)
 
 
-def is_seeded(prior: Prior) -> bool:
+Prior = Gaussian | SpikeAndSlab  # What a user can choose.
+LayerPrior = Prior | ZeroSpike
+_FAMILIES = {"gaussian": Gaussian, "spike_and_slab": SpikeAndSlab, "zero_spike": ZeroSpike}
+
+
+def is_seeded(prior: LayerPrior) -> bool:
     """Whether the prior is centred on a seeded initialisation, unless a centre is given."""
     return isinstance(prior, Gaussian) and not prior.zero_mean
 
 
-def learns_scales(prior: Prior) -> bool:
+def learns_scales(prior: LayerPrior) -> bool:
     """Whether each tensor takes the scale that suits its posterior."""
-    return isinstance(prior, Gaussian) and prior.stddev is None
+    return isinstance(prior, ZeroSpike) or (isinstance(prior, Gaussian) and prior.stddev is None)
 
 
 def check_prior(prior: object) -> None:
@@ -129,21 +161,20 @@ def check_prior(prior: object) -> None:
         )
 
 
-def prior_to_config(prior: Prior) -> dict[str, Any]:
+def prior_to_config(prior: LayerPrior) -> dict[str, Any]:
     """Describes a prior in plain JSON."""
-    family = "gaussian" if isinstance(prior, Gaussian) else "spike_and_slab"
-    config = {"family": family, **dataclasses.asdict(prior)}
+    family = next(name for name, cls in _FAMILIES.items() if isinstance(prior, cls))
+    config = {"family": family, **json.loads(json.dumps(dataclasses.asdict(prior)))}
     if not config.get("learn_scales", True):
         del config["learn_scales"]  # Stored hashes of a fixed mixture do not cover this key.
     return config
 
 
-def prior_from_config(config: Mapping[str, Any]) -> Prior:
+def prior_from_config(config: Mapping[str, Any]) -> LayerPrior:
     """Undoes `prior_to_config`."""
     options = dict(config)
     family = options.pop("family")
-    if family == "gaussian":
-        return Gaussian(**options)
-    if family == "spike_and_slab":
-        return SpikeAndSlab(**options)
-    raise ValueError(f"Unknown family of priors: {family!r}.")
+    if family not in _FAMILIES:
+        raise ValueError(f"Unknown family of priors: {family!r}.")
+    prior: LayerPrior = _FAMILIES[family](**options)
+    return prior

@@ -8,7 +8,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.priors import is_seeded, prior_to_config
+from tfpacbayes.bounds.priors import (
+    Gaussian,
+    LayerPrior,
+    ZeroSpike,
+    is_seeded,
+    prior_from_config,
+    prior_to_config,
+)
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import random_tensors
 from tfpacbayes.errors import CertificationError, DivergedError
@@ -21,6 +28,7 @@ from tfpacbayes.seeds import seeded_centre
 
 # Within this, a variance is a normal float32, so the sampler draws what the KL describes.
 _MAX_LOG_STDDEV = 40
+_MOST_SKEW = 0.5  # The eigenvalues of a basis's Gram matrix are then within this of 1.
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -101,9 +109,8 @@ def _stray_variables(model: KerasModel, source: Trace) -> Iterator[str]:
 def _other_sampling(model: KerasModel, source: Trace) -> Iterator[str]:
     """Finds layers through which the model's own predictions are not the certified classifier."""
     for index, layer in enumerate(source.layers):
-        if allow_list.kind_of(layer) == "DenseLocalReparameterization" and source.reuses_weights(
-            index
-        ):
+        is_local = allow_list.kind_of(layer).endswith("LocalReparameterization")
+        if is_local and source.reuses_weights(index):
             yield (
                 f"{label(layer)}: it is shared or its input is not flat, so drawing its outputs is "
                 "not drawing its weights. Use DenseReparameterization or DenseFlipout."
@@ -142,12 +149,37 @@ def _layer_violations(
         yield unvouched_variables(label(layer))
 
 
+def _misfit(prior: LayerPrior, values: Mapping[str, NDArray[np.float32]]) -> str | None:
+    """Why a posterior's basis or masks would make its KL wrong, if they would."""
+    if "kernel_basis" in values:
+        if not isinstance(prior, Gaussian):
+            return "a full covariance needs a Gaussian prior"
+        basis = values["kernel_basis"]
+        if not np.abs(basis.T @ basis - np.eye(len(basis))).sum(axis=0).max() <= _MOST_SKEW:
+            return "its basis is so far from orthonormal that rounding would change its draws"
+    masks = {role: mask for role, mask in values.items() if role.endswith("_mask")}
+    if not isinstance(prior, ZeroSpike):
+        return "it is pruned, but its prior has no spike of width zero" if masks else None
+    shape = values["kernel_log_stddev"].shape
+    fits = len(shape) == len(prior.shape) and all(np.less_equal(shape, prior.shape))
+    if not (masks and fits) or "kernel_centre" in values:
+        return "its prior is not the one that pruning gave it"
+    for role, mask in masks.items():
+        if not np.isin(mask, (0, 1)).all() or values[role.replace("mask", "mean")][mask == 0].any():
+            return "a weight that pruning fixed at zero has been changed"
+    return None
+
+
 def _bayesian_violations(
     layer: KerasLayer,
     spec: LayerSpec,
     values: Mapping[str, NDArray[np.float32]],
     provenance: Provenance | None,
 ) -> Iterator[str]:
+    misfit = _misfit(prior_from_config(spec.settings["prior"]), values)
+    if misfit:
+        yield f"{label(layer)}: {misfit}. Convert the network again."
+        return
     tensors, given_centre = random_tensors(spec, values), spec.settings["given_centre"]
     has_centre = given_centre or is_seeded(tensors["kernel"].prior)
     if any(np.abs(tensor.log_stddev).max() > _MAX_LOG_STDDEV for tensor in tensors.values()):
@@ -166,7 +198,7 @@ def _bayesian_violations(
     elif has_centre and not all(
         np.array_equal(
             values[f"{name}_centre"],
-            seeded_centre(spec.settings["seed"], name, values["kernel_mean"].shape),
+            seeded_centre(spec.settings["seed"], name, values["kernel_log_stddev"].shape),
         )
         for name in tensors
     ):

@@ -129,7 +129,12 @@ def _linear_parts(network: Network) -> tuple[list[DiagonalGaussian], float]:
     blueprint = network.blueprint
     used = [blueprint.layers[node.layer] for node in blueprint.nodes]
     steps = [spec for spec in used if spec.kind not in _RESHAPING]
-    tensors = [tensor for layer in network.random_layers() for tensor in layer.tensors.values()]
+    every = [tensor for layer in network.random_layers() for tensor in layer.tensors.values()]
+    tensors = [tensor for tensor in every if isinstance(tensor, DiagonalGaussian)]
+    if len(tensors) < len(every):
+        raise CertificationError(
+            'Expected independent weights. Convert with covariance="diagonal", and do not prune.'
+        )
     # After the Dense layer may come the softmax or the sigmoid that defines the NLL, once.
     functions = [spec.settings.get("activation", spec.kind.lower()) for spec in steps]
     is_linear = (

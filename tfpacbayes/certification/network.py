@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.priors import learns_scales, prior_from_config
 from tfpacbayes.bounds.records import Hashes
-from tfpacbayes.certification.posterior import DiagonalGaussian, random_tensors
+from tfpacbayes.certification.posterior import RandomTensor, random_tensors
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import as_sample
 from tfpacbayes.data.sample import Sample
@@ -30,7 +30,7 @@ class RandomLayer(NamedTuple):
 
     position: int
     name: str
-    tensors: dict[str, DiagonalGaussian]
+    tensors: dict[str, RandomTensor]
 
 
 @dataclasses.dataclass(frozen=True)

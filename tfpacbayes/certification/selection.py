@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import SpikeAndSlab, learns_scales
+from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike, learns_scales
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 
 _SCALES_PER_MIXTURE = 3  # The spike's weight and both standard deviations.
+_SCALES_PER_SLAB = 2  # Its weight and its standard deviation.
 
 
 def selection_nats(
@@ -33,14 +34,16 @@ def _for_the_prior(network: Network, candidates: int, prior_fixed: bool) -> floa
     for layer in network.random_layers():
         prior = layer.tensors["kernel"].prior
         if learns_scales(prior):
-            learned += len(layer.tensors)
+            learned += len(layer.tensors) * (
+                _SCALES_PER_SLAB if isinstance(prior, ZeroSpike) else 1
+            )
         else:
             stated.append(prior)
     if prior_fixed:
         if learned:
             raise CertificationError(
                 "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
-                "data. Leave the declaration out, or use Gaussian(stddev=...)."
+                "data, and so does pruning. Leave the declaration out, or use Gaussian(stddev=...)."
             )
         if network.scales_moved:
             raise CertificationError(

@@ -36,7 +36,10 @@ _DENSE = ("units", "activation", "use_bias")
 _CONVOLUTION = ("filters", "kernel_size", "strides", "padding", "dilation_rate", *_DENSE[1:])
 _POOLING = _Entry(("pool_size", "strides", "padding"))
 _BAYESIAN = ("prior", "seed", "given_centre")
-_POSTERIOR = ("kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev")
+_POSTERIOR = (
+    "kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev", "kernel_mask", "bias_mask",
+    "kernel_coordinates", "kernel_basis",
+)  # fmt: skip
 _MAX_TOKENS = 2**24
 _CENTRES = ("kernel_centre", "bias_centre")
 
@@ -125,6 +128,9 @@ PLAIN_KINDS = {
     "DenseLocalReparameterization": "Dense",
     "DenseReparameterization": "Dense",
     "EmbeddingReparameterization": "Embedding",
+    "FullDenseFlipout": "Dense",
+    "FullDenseLocalReparameterization": "Dense",
+    "FullDenseReparameterization": "Dense",
 }
 _ENTRIES = {
     **_STANDARD,
@@ -247,6 +253,8 @@ def variables_of(layer: KerasLayer) -> dict[str, KerasVariable]:
     """The variables that define an allowed layer's function and prior, by role."""
     kind = kind_of(layer)
     found = {role: getattr(layer, role, None) for role in roles_of(kind)}
+    if found.get("kernel_basis") is not None:  # Its means follow from that and the coordinates.
+        del found["kernel_mean"]
     if kind in _KERNELS and hasattr(layer, _KERNELS[kind]):
         found["kernel"] = getattr(layer, _KERNELS[kind])
     return {role: variable for role, variable in found.items() if variable is not None}

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import tf_keras
 
+from tfpacbayes import layers as our_layers
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
 from tfpacbayes.graph.frozen.layers import Frozen, TfKerasFrozen
-from tfpacbayes.layers import estimators
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.layers.tables import keras_layers as for_tables
@@ -39,7 +39,7 @@ _FOR_TF_KERAS = {
     "TextColumn": for_text.TfKerasTextColumn,
     "Trees": for_tables.TfKerasTrees,
     "Wavelets": TfKerasWavelets,
-    **{kind: getattr(estimators, kind) for kind in allow_list.PLAIN_KINDS},
+    **{kind: getattr(our_layers, kind) for kind in allow_list.PLAIN_KINDS},
 }
 
 

@@ -8,3 +8,6 @@ from .estimators import DenseReparameterization as DenseReparameterization
 from .estimators import EmbeddingReparameterization as EmbeddingReparameterization
 from .for_tf_keras import Columns as Columns
 from .for_tf_keras import Wavelets as Wavelets
+from .full_covariance import FullDenseFlipout as FullDenseFlipout
+from .full_covariance import FullDenseLocalReparameterization as FullDenseLocalReparameterization
+from .full_covariance import FullDenseReparameterization as FullDenseReparameterization

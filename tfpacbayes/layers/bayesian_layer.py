@@ -16,8 +16,9 @@ from tensorflow_probability import distributions
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import (
     Gaussian,
-    Prior,
+    LayerPrior,
     SpikeAndSlab,
+    ZeroSpike,
     check_prior,
     is_seeded,
     prior_from_config,
@@ -37,7 +38,8 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     """Gives a TFP layer a Gaussian bias, a prior in plain JSON and reproducible noise.
 
     The kernel and the bias each have the variables `<part>_mean` and `<part>_log_stddev`, and
-    a constant `<part>_centre` unless their prior is centred on zero.
+    a constant `<part>_centre` unless their prior is centred on zero. In a pruned layer,
+    `<part>_mask` is 0 for each weight that is fixed at zero.
 
     Args:
         *args: As for the stock layer, such as `units`.
@@ -53,7 +55,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def __init__(
         self,
         *args: Any,
-        prior: Prior | None = None,
+        prior: LayerPrior | None = None,
         use_bias: bool = True,
         seed: int | None = None,
         given_centre: bool = False,
@@ -63,7 +65,8 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         if replaced:
             raise TypeError(f"{', '.join(replaced)} cannot be certified. Pass `prior=` instead.")
         prior = Gaussian() if prior is None else prior
-        check_prior(prior)
+        if type(prior) is not ZeroSpike:
+            check_prior(prior)
         super().__init__(*args, **kwargs)
         if self.dtype_policy.name != "float32":
             raise ValueError(
@@ -95,7 +98,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     @property
     def fan_in(self) -> int:
         """How many inputs feed each unit."""
-        return math.prod(self.kernel_mean.shape[:-1])
+        return math.prod(self.kernel_log_stddev.shape[:-1])
 
     @property
     def noise_seed(self) -> int:
@@ -121,11 +124,13 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         stddev = self._initial_stddev(math.prod(kernel_shape[:-1]))
         for part in self.parts:
             start = self.seeded_centre(part, kernel_shape)
-            self._add_variable(f"{part}_mean", start, trainable=True)
+            self._add_variable(self._name_of_means(part), start, trainable=True)
             log_stddev = np.full(start.shape, math.log(stddev))
             self._add_variable(f"{part}_log_stddev", log_stddev, trainable=True)
             if self.has_centre:
                 self._add_variable(f"{part}_centre", start, trainable=False)
+            if isinstance(self.prior, ZeroSpike):
+                self._add_variable(f"{part}_mask", np.ones(start.shape), trainable=False)
         prior = self.prior
         if isinstance(prior, SpikeAndSlab) and prior.learn_scales:
             odds = prior.spike_weight / (1 - prior.spike_weight)
@@ -167,15 +172,18 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def kl_of(self, part: str) -> tf.Tensor:
         """The differentiable KL of the "kernel" or the "bias"."""
         mean, log_stddev = self.mean_and_log_stddev(part)
-        offset = mean - getattr(self, f"{part}_centre") if self.has_centre else mean
+        if isinstance(self.prior, ZeroSpike):
+            mask = getattr(self, f"{part}_mask")
+            return divergences.pruned_kl(mean, log_stddev, mask, self.prior.size_of(part))
+        offset = mean - self.centre_of(part) if self.has_centre else mean
         sums = divergences.kl_sums(offset, tf.exp(log_stddev), log_stddev, self.mixture())
         return self.kl_from_sums(part, sums)
 
     def kl_from_sums(self, part: str, sums: Sequence[tf.Tensor]) -> tf.Tensor:
         """Finishes what `divergences.kl_sums` began."""
-        if isinstance(self.prior, SpikeAndSlab):
+        if not isinstance(self.prior, Gaussian):
             return sums[0]
-        size = math.prod(getattr(self, f"{part}_mean").shape)
+        size = math.prod(getattr(self, f"{part}_log_stddev").shape)
         return divergences.gaussian_kl(sums[0], sums[1], size, self.prior.stddev)
 
     def mixture(self) -> tf.Tensor | None:
@@ -193,9 +201,13 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
 
     def mean_and_log_stddev(self, part: str) -> tuple[tf.Variable, tf.Variable]:
         """The posterior's variables for the "kernel" or the "bias"."""
-        return getattr(self, f"{part}_mean"), getattr(self, f"{part}_log_stddev")
+        return getattr(self, self._name_of_means(part)), getattr(self, f"{part}_log_stddev")
 
-    def current_prior(self) -> Prior:
+    def centre_of(self, part: str) -> tf.Variable:
+        """The prior's centre, in the terms of `mean_and_log_stddev`."""
+        return getattr(self, f"{part}_centre")
+
+    def current_prior(self) -> LayerPrior:
         """The prior with its scales where training has left them, snapped to the lattice."""
         if self.learns_mixture:
             logs = self.mixture_logs.numpy().astype(np.float64)
@@ -212,7 +224,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         """Undoes all training of a layer whose prior has a centre."""
         for part in self.parts:
             mean, log_stddev = self.mean_and_log_stddev(part)
-            mean.assign(getattr(self, f"{part}_centre"))
+            mean.assign(self.centre_of(part))
             log_stddev.assign(tf.fill(mean.shape, math.log(self._initial_stddev(self.fan_in))))
 
     def get_config(self) -> dict[str, Any]:
@@ -242,6 +254,9 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         raise NotImplementedError
 
+    def _name_of_means(self, part: str) -> str:
+        return f"{part}_mean"
+
     def _new_noise(self) -> Noise:
         lent = shortcuts.lent()
         return lent.new_noise(self) if lent else Noise(self.noise_seed, self.noise_counter)
@@ -252,6 +267,9 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         """The "kernel" or the "bias", in the form that an estimator needs."""
         mean, log_stddev = self.mean_and_log_stddev(part)
         draws = {"noise": noise.normal(mean)} if noise else {}
+        if isinstance(self.prior, ZeroSpike):
+            mask = getattr(self, f"{part}_mask")
+            return form(mask * mean, mask * tf.exp(log_stddev), **draws)
         lent = shortcuts.lent()
         if lent:
             return lent.weights_as(self, part, form, **draws)
@@ -260,7 +278,8 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def _initial_stddev(self, fan_in: int) -> float:
         if isinstance(self.prior, SpikeAndSlab):
             return self.prior.spike_stddev
-        return self.prior.stddev or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)
+        stated = self.prior.stddev if isinstance(self.prior, Gaussian) else None
+        return stated or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)
 
     def _add_variable(self, name: str, value: NDArray[np.floating], *, trainable: bool) -> None:
         def initializer(shape: tf.TensorShape, dtype: tf.DType | None = None) -> tf.Tensor:
@@ -271,5 +290,5 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
 
     def _posterior(self, part: str) -> distributions.Distribution:
         mean, log_stddev = self.mean_and_log_stddev(part)
-        normal = distributions.Normal(mean, tf.exp(log_stddev))
+        normal = distributions.Normal(mean, getattr(self, f"{part}_mask", 1) * tf.exp(log_stddev))
         return distributions.Independent(normal, mean.shape.rank)

@@ -56,10 +56,19 @@ def matches(codes: tf.Tensor, vocabulary: tf.Tensor, spellings: str) -> tf.Tenso
         table = np.frombuffer(base64.b64decode(spellings), "<f4")
         written, meant = map(tf.constant, table.reshape(2, vocabulary.shape[0], -1))
         cells = tf.transpose(codes)
-        places = tf.minimum(tf.searchsorted(written, cells), written.shape[1] - 1)
+        places = _last_at_most(written, cells)
         is_listed = tf.equal(tf.gather(written, places, batch_dims=1), cells)
         codes = tf.transpose(tf.where(is_listed, tf.gather(meant, places, batch_dims=1), cells))
     return tf.equal(codes[:, :, None], vocabulary)
+
+
+def _last_at_most(ordered: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """A binary search in each row, since TFLite has no operation for one."""
+    places, last = tf.zeros_like(values, tf.int32), ordered.shape[1] - 1
+    for bit in reversed(range(last.bit_length())):
+        further = tf.minimum(places + 2**bit, last)
+        places = tf.where(tf.gather(ordered, further, batch_dims=1) <= values, further, places)
+    return places
 
 
 def packed_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:

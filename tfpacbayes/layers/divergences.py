@@ -78,6 +78,15 @@ def gaussian_kl(
     return squares * (0.5 / prior_stddev**2) + size * (math.log(prior_stddev) - 0.5) - logs
 
 
+def pruned_kl(mean: tf.Tensor, log_stddev: tf.Tensor, mask: tf.Tensor, size: int) -> tf.Tensor:
+    """The KL to the nearest prior over `size` weights whose spike has width zero."""
+    kept = tf.reduce_sum(mask)
+    squares = tf.reduce_sum(mask * (tf.square(mean) + tf.exp(2 * log_stddev)))
+    values = tf.math.xlogy(kept / 2, squares / tf.maximum(kept, 1))
+    places = tf.math.xlogy(kept, kept / size) + tf.math.xlog1py(size - kept, -kept / size)
+    return values - tf.reduce_sum(mask * log_stddev) - places
+
+
 def mixture_kl(
     offset: tf.Tensor,
     stddev: tf.Tensor,

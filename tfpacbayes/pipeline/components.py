@@ -139,8 +139,9 @@ def train(
         design,
         job.source.train.groups,
     )
+    model, noted = recipe.after_training(model, job)
     trials.save_model(model, folder)
-    return {"history": history}
+    return {**noted, "history": history}
 
 
 def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> dict[str, Any]:

@@ -54,7 +54,7 @@ _EXCEPTIONS = (
     "certification/audit.py", "certification/census.py", "certification/copies.py",
     "certification/network.py", "certification/posterior.py", "pipeline/artifacts.py",
     "pipeline/components.py", "pipeline/goals/goals.py", "pipeline/recipes/",
-    "readers/tables/frames.py",
+    "readers/tables/frames.py", "readers/texts/strings.py",
 )  # fmt: skip
 
 

@@ -104,8 +104,10 @@ def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
         opaque = {"digest": graph.digest, "head": graph.head, "classes": graph.classes}
         return {"format_version": 2, "opaque": opaque}
     is_new = network.blueprint.regression or (network.split and network.split.rest_groups)
+    roles = {role for values in network.weights for role in values}
+    is_newer = network.blueprint.front_ends or roles & {"kernel_basis", "kernel_mask"}
     return {
-        "format_version": 3 if network.blueprint.front_ends else 2 if is_new else 1,
+        "format_version": 3 if is_newer else 2 if is_new else 1,
         "blueprint": network.blueprint.to_config(),
         "provenance": network.provenance and network.provenance.to_config(),
         "scales_moved": network.scales_moved,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tfpacbayes.graph.provenance import (
     weights_digest,
 )
 from tfpacbayes.graph.tracing import Trace, label, trace
+from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.model import BayesianModel, build_model
 from tfpacbayes.training.public_weights import is_public, warn_if_trained_here
@@ -51,6 +52,7 @@ def convert(
     *,
     regression: bool = False,
     prior: Prior | None = None,
+    covariance: str = "diagonal",
     estimator: str = "local",
     public_weights: PublicWeights = False,
     class_names: Sequence[str] | None = None,
@@ -72,6 +74,9 @@ def convert(
             `Rescaling` that you know beforehand, or use `learn_prior`.
         prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
             With `SpikeAndSlab()` or `zero_mean=True` it starts at the weights of `net`.
+        covariance: With "full", the weights that feed a Dense unit are correlated, along the
+            principal axes of its inputs. That lowers the KL where the inputs are correlated. It
+            needs a Gaussian prior. Layers of more than 4,096 inputs stay "diagonal".
         estimator: How training draws noise: "local", "flipout" or "reparameterization".
             Where "local" would describe another classifier, "reparameterization" is used.
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
@@ -90,11 +95,14 @@ def convert(
     Raises:
         CertificationError: The result could never be certified. It lists every reason.
     """
-    prior = check_options(prior, estimator)
+    prior = check_options(prior, estimator, covariance)
     public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=False, regression=bool(regression))
     warn_if_trained_here(net, source, public_weights)
-    model = make_bayesian(source, prior, estimator, resolve_seed(seed), public_weights, split=None)
+    seed = resolve_seed(seed)
+    model = make_bayesian(
+        source, prior, estimator, seed, public_weights, None, covariance=covariance
+    )
     model.class_names = class_names
     return model
 
@@ -129,12 +137,16 @@ def checked_trace(
     )
 
 
-def check_options(prior: Prior | None, estimator: str) -> Prior:
+def check_options(prior: Prior | None, estimator: str, covariance: str) -> Prior:
     """Checks what `convert` and `learn_prior` share, and returns the prior."""
     if estimator not in _REPLACEMENTS:
         raise ValueError(f"Expected an estimator in {list(_REPLACEMENTS)}, received {estimator!r}.")
     prior = Gaussian() if prior is None else prior
     check_prior(prior)
+    if covariance not in ("diagonal", "full"):
+        raise ValueError(f'Expected covariance="diagonal" or "full", received {covariance!r}.')
+    if covariance == "full":
+        check_prior_for_full_covariance(prior)
     return prior
 
 
@@ -212,6 +224,7 @@ def make_bayesian(
     split: PriorSplit | None,
     *,
     trained_on_split: bool = True,
+    covariance: str = "diagonal",
 ) -> BayesianModel:
     """Converts a checked network. Its weights centre the prior if something vouches for them.
 
@@ -236,14 +249,30 @@ def make_bayesian(
             "seed": derive_seed(seed, "layer", index),
             "given_centre": centred,
         }
-        specs.append(LayerSpec(spec.name, _REPLACEMENTS[method][spec.kind], settings))
-        roles = _roles_to_copy(prior, centred)
-        weights.append({f"{part}_{role}": values[part] for part in values for role in roles})
+        kind, roles = _REPLACEMENTS[method][spec.kind], _roles_to_copy(prior, centred)
+        copied = {f"{part}_{role}": values[part] for part in values for role in roles}
+        if covariance == "full" and spec.kind == "Dense" and _is_narrow(spec, values):
+            kind = f"Full{kind}"  # Until `fit` chooses a basis, the coordinates are the means.
+            copied = {r.replace("kernel_mean", "kernel_coordinates"): v for r, v in copied.items()}
+        specs.append(LayerSpec(spec.name, kind, settings))
+        weights.append(copied)
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
     if vouched:
         digest = weights_digest(trace(model).weights(), posterior=False)
         model.provenance = Provenance(digest, public_weights, split)
     return model
+
+
+def _is_narrow(spec: LayerSpec, values: Mapping[str, np.ndarray]) -> bool:
+    """Whether a Dense layer can afford a square matrix of its inputs. It warns if not."""
+    inputs = len(values["kernel"])
+    if inputs > MOST_INPUTS:
+        warnings.warn(
+            f"The layer {spec.name!r} has {inputs:,} inputs, above the limit of {MOST_INPUTS:,} "
+            "for a full covariance, so it keeps a diagonal one.",
+            stacklevel=4,
+        )
+    return inputs <= MOST_INPUTS
 
 
 def _roles_to_copy(prior: Prior, centred: bool) -> list[str]:

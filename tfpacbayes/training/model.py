@@ -25,6 +25,7 @@ from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
 from tfpacbayes.training.on_a_gpu.dropout_noise import seed_noise_layers
 from tfpacbayes.training.on_a_gpu.token_checks import ChecksTokens, check_tokens
+from tfpacbayes.training.principal_axes import turn_to_principal_axes
 from tfpacbayes.training.seen.survey import Survey, survey
 from tfpacbayes.training.speed import xla
 from tfpacbayes.training.speed.fused_step import FusedStep
@@ -132,6 +133,7 @@ class BayesianModel(ChecksTokens):
         # XLA cannot call the cache. The outputs of the stem are computed without it.
         with reading_cache():
             check_tokens(self, arguments["x"])
+            turn_to_principal_axes(trace(self), arguments["x"])
             arguments = feeding.for_keras(arguments, stem, found.groups)
         with reading_cache(not self.jit_compile):
             return self._fit(arguments)

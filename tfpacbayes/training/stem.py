@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.graph.allow_list import TRAINING_NOISE
 from tfpacbayes.graph.tracing import Trace
+from tfpacbayes.layers.full_covariance import FullCovariance
 
 _COSTLY = (
     "Frozen",
@@ -35,6 +36,11 @@ class Stem:
     def __init__(self, source: Trace) -> None:
         self._blueprint, self._layers = source.blueprint, source.layers
         self._length = self._blueprint.stem_length(self._varies)
+        # A full covariance's basis is fixed during training, so its product is computed once too.
+        readers = [node.layer for node in self._blueprint.nodes if self._length in node.inputs]
+        only = self._layers[readers[0]] if len(readers) == 1 else None
+        is_full = isinstance(only, FullCovariance) and self._blueprint.uses(readers[0]) == 1
+        self._turning = only if is_full else None
 
     def features(self, x: np.ndarray | tf.Tensor) -> NDArray[np.float32] | None:
         """The stem's outputs for an array, or None if keeping them would not pay."""
@@ -58,14 +64,18 @@ class Stem:
 
     def finish(self, features: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The network's outputs, from the stem's."""
-        return self._blueprint.run(
-            features, lambda index, h: self._layers[index](h, training=training), start=self._length
-        )
+
+        def apply(index: int, h: tf.Tensor) -> tf.Tensor:
+            turned = {"turned": True} if self._layers[index] is self._turning else {}
+            return self._layers[index](h, training=training, **turned)
+
+        return self._blueprint.run(features, apply, start=self._length)
 
     def _run(self, x: tf.Tensor) -> tf.Tensor:
-        return self._blueprint.run(
+        features = self._blueprint.run(
             x, lambda index, h: self._layers[index](h, training=False), stop=self._length
         )
+        return self._turning.turn(features) if self._turning else features
 
     def _varies(self, index: int) -> bool:
         layer, kind = self._layers[index], self._blueprint.layers[index].kind

@@ -86,6 +86,12 @@ class GeneratedBatches(Iterator[Batch]):
         with self._lock:
             return next(self._batches)
 
+    def peek(self, steps: int) -> list[Batch]:
+        """The next batches, at most so many, which will come again."""
+        kept = list(itertools.islice(self._batches, steps))
+        self._batches = itertools.chain(kept, self._batches)
+        return kept
+
     def count_ahead(self, steps: int, count: Callable[[Batch], int]) -> int:
         """The examples in the next `steps` batches. Past what memory holds, it extrapolates."""
         kept: list[Batch] = []

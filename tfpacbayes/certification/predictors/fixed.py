@@ -53,7 +53,9 @@ class Fixed:
         means: list[dict[str, NDArray[np.float32]]] = [{} for _ in network.weights]
         for layer in network.random_layers():
             for name, tensor in layer.tensors.items():
-                centre = np.zeros_like(tensor.mean) if tensor.centre is None else tensor.centre
+                centre = (
+                    np.zeros_like(tensor.log_stddev) if tensor.centre is None else tensor.centre
+                )
                 means[layer.position][f"{name}_mean"] = centre
         return cls(network, means, {})
 

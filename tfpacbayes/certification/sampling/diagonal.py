@@ -18,13 +18,15 @@ from tfpacbayes.graph.tokens import checked_tokens
 class Dense:
     """A kernel on the last axis. `uses` says how often one prediction calls the layer."""
 
+    MEANS = "kernel_mean"
+
     def __init__(
         self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], uses: int
     ) -> None:
         self.variables = {role: tf.Variable(value, False) for role, value in values.items()}
         self._settings, self._uses = spec.settings, uses
         self._activation = tf_keras.activations.get(spec.settings.get("activation", "linear"))
-        self._kernel, self._bias = self.variables["kernel_mean"], self.variables.get("bias_mean")
+        self._kernel, self._bias = self.variables[self.MEANS], self.variables.get("bias_mean")
         self._fan_in = math.prod(self._kernel.shape[:-1])
 
     def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
@@ -36,6 +38,8 @@ class Dense:
     def scales(self) -> Tensors:
         names = ("kernel",) if self._bias is None else ("kernel", "bias")
         scales = {name: tf.exp(self.variables[f"{name}_log_stddev"]) for name in names}
+        if "kernel_mask" in self.variables:  # The audit has found the pruned means to be zero.
+            scales = {name: scales[name] * self.variables[f"{name}_mask"] for name in names}
         return {**scales, "variance": tf.square(scales["kernel"])}
 
     def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampling.diagonal import OPERATIONS
+from tfpacbayes.certification.sampling.full import FullDense
 from tfpacbayes.certification.sampling.operations import (
     FixedOperation,
     FrontEnd,
@@ -121,6 +122,5 @@ def operation_of(network: Network, index: int, cached: bool) -> Operation:
         return FrontEnd(spec, values, cached=cached)
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
-    return OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]](
-        spec, values, network.blueprint.uses(index)
-    )
+    cls = FullDense if "kernel_basis" in values else OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
+    return cls(spec, values, network.blueprint.uses(index))

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfpacbayes.certification.measuring import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.sampling.operations import Tensors
 from tfpacbayes.certification.sampling.sampler import Sampler
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
@@ -38,6 +39,11 @@ class TracedSampler:
         self._x = self._sampler.x_spec
         self.cheap_times = self._sampler.cheap_times
         self.assign = self._sampler.assign
+        self._means_spec: list[dict[str, tf.TensorSpec]] = [{} for _ in network.weights]
+        for layer in network.random_layers():
+            for name, tensor in layer.tensors.items():
+                spec = tf.TensorSpec(tensor.log_stddev.shape)
+                self._means_spec[layer.position][f"{name}_mean"] = spec
 
     def sample(self, x: Inputs, passes: int, seeds: np.random.Generator) -> Iterator[Predictions]:
         """Each example's labels under draws of its own. Those made at once share the stem."""
@@ -55,8 +61,9 @@ class TracedSampler:
             features = [_run(self._stem, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:
-                self.assign(weights)
-                columns.append(np.concatenate([_checked(self._mean, part) for part in features]))
+                given = tf.nest.map_structure(tf.constant, list(weights))
+                labels = [_checked(self._mean, part, given) for part in features]
+                columns.append(np.concatenate(labels))
             blocks.append(np.stack(columns, axis=1))
         return np.concatenate(blocks)
 
@@ -73,8 +80,10 @@ class TracedSampler:
 
     @functools.cached_property
     def _mean(self) -> _Graph:
-        features = tf.TensorSpec(self._stem.structured_outputs.shape)
-        return _traced(lambda h: self._labels(self._sampler.mean(h, after_stem=True)), features)
+        def mean(h: tf.Tensor, weights: Sequence[Tensors]) -> tuple[tf.Tensor, tf.Tensor]:
+            return self._labels(self._sampler.mean(h, weights, after_stem=True))
+
+        return _traced(mean, tf.TensorSpec(self._stem.structured_outputs.shape), self._means_spec)
 
     def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         finite = tf.reduce_all(tf.math.is_finite(outputs))
@@ -100,10 +109,11 @@ def _all_but_the_posterior(network: Network) -> str:
     ]
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
     fixed = weights_digest(constants, posterior=False)
-    return json_digest([architecture, vars(network.decision), fixed, network.reads_cache])
+    roles = [sorted(values) for values in network.weights]  # Masks, say, are read if present.
+    return json_digest([architecture, roles, vars(network.decision), fixed, network.reads_cache])
 
 
-def _traced(function: Callable[..., object], *specs: tf.TensorSpec) -> _Graph:
+def _traced(function: Callable[..., object], *specs: object) -> _Graph:
     return tf.function(function, specs, autograph=False).get_concrete_function()
 
 

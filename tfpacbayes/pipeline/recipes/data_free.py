@@ -36,12 +36,12 @@ class DataFree(LabelFreeRecipe):
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
         if self.own:
-            return self.converted(job, Gaussian(), hidden_units=0, rotate=False)
+            return self.converted(job, Gaussian(), hidden_units=0, rotate=False, covariance="full")
         usual = usual_hidden_units(job.source)
         units = hp.Choice("hidden_units", sorted({usual, *_HIDDEN_UNITS}), default=usual)
         # A random centre tells hidden units apart; a linear model would only pay to undo it.
         prior = Gaussian(zero_mean=units == 0)
-        return self.converted(job, prior, hidden_units=units, rotate=True)
+        return self.converted(job, prior, hidden_units=units, rotate=True, covariance="full")
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
         return {**Budget.of(job).options(self.learning_rate(hp)), **aimed(job)}

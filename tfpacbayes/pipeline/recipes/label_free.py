@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class LabelFreeRecipe(Recipe):
         return float(hp.Float("learning_rate", usual / 5, usual * 5, sampling="log", default=usual))
 
     def converted(
-        self, job: Job, prior: Prior, *, hidden_units: int, rotate: bool
+        self, job: Job, prior: Prior, *, hidden_units: int, rotate: bool, covariance: str
     ) -> BayesianModel:
         """The untrained model, with its scaling fitted. The options are `small_network`'s."""
         from tfpacbayes.pipeline.recipes.small_networks import small_network
@@ -84,6 +84,7 @@ class LabelFreeRecipe(Recipe):
             source.train.x,
             source.train.y,
             prior=prior,
+            covariance=covariance,
             groups=_groups(source),
             regression=source.classes == NO_CLASSES,
             output_unit=1.0 if self.own else _SMALL_NETWORKS_OUTPUT_UNIT,
@@ -125,7 +126,7 @@ class Budget:
         }
 
 
-def aimed(job: Job) -> dict[str, object]:
+def aimed(job: Job) -> dict[str, Any]:
     """Arguments for `compile` and `fit` that steer the posterior to what will be certified."""
     from tfpacbayes.training.loss import PacBayesLoss
 

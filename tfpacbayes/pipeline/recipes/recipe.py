@@ -75,6 +75,12 @@ class Recipe:
         """Returns arguments for `compile` and `fit`, as `training` does for `Tuner`."""
         return {"epochs": 20, "batch_size": 128}
 
+    def after_training(
+        self, model: BayesianModel, job: Job
+    ) -> tuple[BayesianModel, dict[str, object]]:
+        """Returns the model to certify, such as a pruned copy, and plain JSON for the record."""
+        return model, {}
+
     def candidates(self, source: Source) -> int:
         """The size of the family that the data helped to choose this recipe from."""
         return 1

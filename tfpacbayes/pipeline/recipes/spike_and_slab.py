@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfpacbayes.pipeline.recipes.label_free import (
     Budget,
@@ -18,6 +18,9 @@ from tfpacbayes.pipeline.recipes.recipe import Job
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
+    from tfpacbayes.bounds.certificate import Certificate
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.keras_types import KerasModel
     from tfpacbayes.training.model import BayesianModel
 
 
@@ -43,7 +46,8 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
     """Pre-trains an ordinary network, then trains it on the bound under a mixture around zero.
 
     The slab starts narrow, which pulls weights onto the spike, and ends wide. A search tries the
-    prior's three scales, which every certificate pays for anyway, and that schedule.
+    prior's three scales, and that schedule. Last, it is
+    pruned, and one deterministic network is certified.
 
     ```python
     result = pipeline.run("table.csv", SpikeAndSlabRecipe(), trials=8)
@@ -67,7 +71,13 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         )
         # Few of a table's columns may matter, but no few pixels or encoded features do.
         rotate = bool(source.image_shape or job.encoder)
-        model = self.converted(job, prior, hidden_units=usual_hidden_units(source), rotate=rotate)
+        model = self.converted(
+            job,
+            prior,
+            hidden_units=usual_hidden_units(source),
+            rotate=rotate,
+            covariance="diagonal",
+        )
         warm_start(
             model,
             source.train.x,
@@ -89,6 +99,30 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         narrow = self._usual_scales(job).slab_stddev / 4
         schedule = slab_schedule(hp, steps=budget.steps, start=_around(narrow))
         return {**budget.options(self.learning_rate(hp)), **aimed(job), "callbacks": [schedule]}
+
+    def after_training(
+        self, model: BayesianModel, job: Job
+    ) -> tuple[BayesianModel, dict[str, object]]:
+        from tfpacbayes.training.pruning.prune import prune
+
+        examples, aim = job.source.train, aimed(job)
+        pruned, bounds = prune(
+            model,
+            examples.x,
+            examples.y,
+            groups=examples.groups,
+            batch_size=Budget.of(job).batch_size,
+            verbose=job.verbose,
+            **aim,
+        )
+        return pruned, {"bound_by_weights": sorted(bounds.items())}
+
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        from tfpacbayes.certification.certify_draw import certify_draw
+
+        return certify_draw(model, x, y, **options)
 
     def _usual_scales(self, job: Job) -> _Scales:
         """For a small network: a few weights of about 1 in its first layer, however wide it is."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.posterior import PrunedGaussian
+from tfpacbayes.certification.predictors.fixed import Fixed
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING, scan_prior_scales
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.pipeline import artifacts
@@ -29,6 +31,10 @@ def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> Inspect
     histograms: dict[str, Histograms] = {}
     for layer in network.random_layers():
         kernel = layer.tensors["kernel"]
+        if isinstance(kernel, PrunedGaussian):
+            kernel = kernel.slab
+        if not kernel.mean.size:
+            continue
         histograms[layer.name] = {
             "means": _histogram(kernel.mean),
             "log10_stddevs": _histogram(kernel.log_stddev / np.log(10)),
@@ -53,7 +59,7 @@ def _scan(network: Network, examples: artifacts.Examples) -> Scan | Unavailable:
     rows = np.random.default_rng(0).permutation(len(arrays.y))[:_SCAN_EXAMPLES]
     x = arrays.x[rows].astype(np.float32).reshape(-1, *network.blueprint.input_shape)
     try:
-        net = plain_network(network.blueprint, network.weights)
+        net = plain_network(network.blueprint, Fixed.at_centre(network).weights)
         scan = scan_prior_scales(net, x, arrays.y[rows], stddevs=_SCAN_STDDEVS, draws=_SCAN_DRAWS)
     except ValueError as error:  # An estimate must not hold up a certified model.
         return {"unavailable": str(error)}

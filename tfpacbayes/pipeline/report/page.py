@@ -73,6 +73,7 @@ def render(
         tested=tested,
         about_holdout=None if holdout is None else statement.comparison(holdout),
         learner=training.learner(findings, certificate),
+        pruning=training.pruning(findings, certificate),
         posterior=training.posterior(findings, certificate),
         sparsity=exported.record.get("sparsity"),
         search=findings.chosen and training.trials(findings.chosen.record["trials"], "bound"),

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds.divergences import gaussian_kl
-from tfpacbayes.bounds.priors import SpikeAndSlab
+from tfpacbayes.bounds.priors import Gaussian, SpikeAndSlab
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.posterior import DiagonalGaussian, PrunedGaussian
 from tfpacbayes.pipeline.report.records import LayerSparsity
 
 
@@ -37,7 +38,16 @@ def sparsity_of(network: Network) -> dict[str, LayerSparsity]:
     found: dict[str, LayerSparsity] = {}
     for layer in network.random_layers():
         kernel = layer.tensors["kernel"]
-        if isinstance(kernel.prior, SpikeAndSlab):
+        if isinstance(kernel, PrunedGaussian):
+            size, kept = kernel.prior.size_of("kernel"), kernel.slab
+            slab_stddev = Gaussian().scale_for(kept.offset, kept.stddev) if kept.mean.size else 0.0
+            found[layer.name] = {
+                "weights": size,
+                "on_spike": size - kept.mean.size,
+                "spike_stddev": 0.0,
+                "slab_stddev": slab_stddev,
+            }
+        elif isinstance(kernel, DiagonalGaussian) and isinstance(kernel.prior, SpikeAndSlab):
             _, (spike_stddev, slab_stddev) = kernel.prior.components(kernel.fan_in)
             switched_off = on_spike(kernel.prior, kernel.offset, kernel.stddev, kernel.fan_in)
             found[layer.name] = {

@@ -40,6 +40,7 @@ def learn_prior(
     regression: bool = False,
     fraction: float = 0.5,
     prior: Prior | None = None,
+    covariance: str = "diagonal",
     epochs: int = 30,
     batch_size: int = 32,
     learning_rate: float = 3e-3,
@@ -76,6 +77,7 @@ def learn_prior(
             last layer with the mean and the spread of those in the prior's part.
         fraction: The prior's share of the examples or groups, chosen by a seeded shuffle.
         prior: The distribution around the learned weights; by default `Gaussian()`.
+        covariance: As for `convert`.
         epochs: Passes of Adam over the prior's part, on cross-entropy or else Huber's loss.
         batch_size: Examples in each step.
         learning_rate: Adam's first rate, which decays to zero along a cosine.
@@ -99,7 +101,7 @@ def learn_prior(
     Raises:
         CertificationError: The result could never be certified. It lists every reason.
     """
-    prior = check_options(prior, estimator)
+    prior = check_options(prior, estimator, covariance)
     if isinstance(prior, Gaussian) and prior.zero_mean:
         raise ValueError("A prior with zero_mean=True has no centre to learn. Use convert.")
     check_count("epochs", epochs, minimum=1)
@@ -138,7 +140,9 @@ def learn_prior(
             source, prior_x, prior_y, folder, split.to_config(), prior_groups
         )
     trained = trace(copy, regression=source.blueprint.regression)
-    model = make_bayesian(trained, prior, estimator, seed, public_weights, split)
+    model = make_bayesian(
+        trained, prior, estimator, seed, public_weights, split, covariance=covariance
+    )
     model.class_names = names
     model.frame_columns = packing.frame_columns_of(x, schema)
     return model

@@ -50,6 +50,7 @@ def convert_with_scaling(
     y: Labels,
     *,
     prior: Prior,
+    covariance: str = "diagonal",
     groups: GroupIds | None = None,
     regression: bool = False,
     output_unit: float = 1.0,
@@ -72,6 +73,7 @@ def convert_with_scaling(
         x: All the training inputs.
         y: Their labels. A classifier's only help to record which rows were set aside.
         prior: The prior of the layers that become Bayesian.
+        covariance: As for `convert`.
         groups: Each row's group. A tenth of the groups is then set aside.
         regression: As for `learn_prior`. The labels of the tenth scale the output.
         output_unit: What an output of 1 then adds to their mean, in their standard deviations.
@@ -87,14 +89,21 @@ def convert_with_scaling(
     scales_output = output_scaling.is_needed(source, public_weights)
     copy = _initialised_copy(source, public_weights, seed)
 
-    def bayesian(plain: tf_keras.Model, split: PriorSplit | None = None) -> BayesianModel:
+    def bayesian(plain: tf_keras.Model, split: PriorSplit | None, form: str) -> BayesianModel:
         traced = trace(plain, regression=regression)
         return make_bayesian(
-            traced, prior, "local", seed, public_weights, split, trained_on_split=False
+            traced,
+            prior,
+            "local",
+            seed,
+            public_weights,
+            split,
+            trained_on_split=False,
+            covariance=form,
         )
 
     if not (to_fit or scales_output):
-        return bayesian(copy)
+        return bayesian(copy, None, covariance)
 
     sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes, groups)
     split_seed = derive_seed(seed, "split")
@@ -103,7 +112,7 @@ def convert_with_scaling(
     for name in to_fit:
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
-    copy = mean_network(bayesian(copy))
+    copy = mean_network(bayesian(copy, None, "diagonal"))
     for name in to_fit:
         layer = copy.get_layer(name)
         if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
@@ -111,7 +120,7 @@ def convert_with_scaling(
         _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
     if scales_output:
         copy = output_scaling.scaled_to(copy, source, labels, output_unit)
-    return bayesian(copy, split)
+    return bayesian(copy, split, covariance)
 
 
 def _layers_to_fit(

@@ -38,7 +38,7 @@ class FusedStep:
         mean, log_stddev = layer.mean_and_log_stddev(part)
         learned, fixed = {"mean": mean, "log_stddev": log_stddev}, dict(noise)
         if layer.has_centre:
-            fixed["centre"] = getattr(layer, f"{part}_centre")
+            fixed["centre"] = layer.centre_of(part)
         mixture = layer.mixture()
         if layer.learns_mixture:
             learned["mixture"] = mixture
@@ -72,7 +72,7 @@ class FusedStep:
 
 
 def _is_large(layer: BayesianLayer) -> bool:
-    return math.prod(layer.kernel_mean.shape) >= fusion.MIN_SIZE
+    return math.prod(layer.kernel_log_stddev.shape) >= fusion.MIN_SIZE
 
 
 def _form_and_kl_sums(

@@ -22,9 +22,10 @@ def fuse_updates(optimizer: optimizers.Optimizer) -> None:
 
 def build_optimizer(model: Model) -> None:
     """Makes the optimiser's variables now, since a step that has to make them is traced twice."""
-    if isinstance(model.optimizer, optimizers.Optimizer) and model.trainable_variables:
-        with model.distribute_strategy.scope(), tf.name_scope(model.optimizer.name):
-            model.optimizer.build(model.trainable_variables)
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # If it scales losses.
+    if isinstance(optimizer, optimizers.Optimizer) and model.trainable_variables:
+        with model.distribute_strategy.scope(), tf.name_scope(optimizer.name):
+            optimizer.build(model.trainable_variables)
 
 
 def _sgd(self: optimizers.SGD, gradient: tf.Tensor, variable: tf.Variable) -> None:

@@ -61,6 +61,25 @@ def posterior(findings: Findings, certificate: Certificate) -> dict[str, object]
     }
 
 
+def pruning(findings: Findings, certificate: Certificate) -> Plot | None:
+    """The bound against the weights kept, if the exported model is pruned."""
+    tried = findings.trained and findings.trained.record.get("bound_by_weights")
+    if not tried or not certificate.classes:  # A regression's estimate is fixed by its target.
+        return None
+    sizes, bounds = zip(*tried, strict=True)
+    plot = Plot(
+        "The bound against the number of weights kept",
+        Axis.spanning("weights and biases kept", [0, *sizes], "count"),
+        Axis.spanning("error bound", [*bounds, certificate.error_bound], "share"),
+    )
+    plot.line(tried, "observed", "Estimated, after each stage of pruning")
+    plot.dots(tried, "small observed")
+    plot.line(
+        [(0, certificate.error_bound), (max(sizes), certificate.error_bound)], "target", "Certified"
+    )
+    return plot
+
+
 def trials(tried: Sequence[Trial], score: Literal["bound", "error"]) -> list[dict[str, object]]:
     """The best first, each with its settings in words."""
     # Each trial of a regression finds its own tolerance, for the same bound.

@@ -1,0 +1,74 @@
+"""Gives each layer with a full covariance its basis: the principal axes of its inputs.
+
+A posterior may see all the data, so this is free. It is done once, before the first epoch.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.data.sample import Inputs, is_dataset
+from tfpacbayes.graph.frozen.features import batches_of
+from tfpacbayes.graph.tracing import Trace
+from tfpacbayes.layers.full_covariance import FullCovariance
+from tfpacbayes.training import streams
+
+_MOST_ROWS = 20_000
+_ROWS_PER_CALL = 256
+
+
+def turn_to_principal_axes(source: Trace, x: Any) -> None:
+    """Reads an even share of an array, or the first of some prepared batches."""
+    layers = {
+        index: layer
+        for index, layer in enumerate(source.layers)
+        if isinstance(layer, FullCovariance) and not layer.has_basis
+    }
+    if not layers:
+        return
+    blueprint = source.blueprint
+    last = max(made for made, node in enumerate(blueprint.nodes, 1) if node.layer in layers)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, *blueprint.input_shape])], autograph=False)
+    def second_moments(rows: tf.Tensor) -> dict[int, tf.Tensor]:
+        found: dict[int, tf.Tensor] = {}
+
+        def apply(index: int, inputs: tf.Tensor) -> tf.Tensor:
+            if index in layers:
+                flat = tf.reshape(inputs, [-1, inputs.shape[-1]])
+                found[index] = found.get(index, 0) + tf.matmul(flat, flat, transpose_a=True)
+            return source.layers[index](inputs, training=False)
+
+        blueprint.run(rows, apply, stop=last)
+        return found
+
+    sums = {index: np.zeros((layer.fan_in,) * 2) for index, layer in layers.items()}
+    for rows in _batches(x, blueprint.input_shape):
+        for index, moments in second_moments(rows).items():
+            sums[index] += moments.numpy()
+    for index, layer in layers.items():
+        if np.isfinite(sums[index]).all():  # Otherwise training will diverge, and say so.
+            layer.turn_to(np.linalg.eigh(sums[index])[1][:, ::-1])
+
+
+def _batches(x: Any, shape: tuple[int, ...]) -> Iterator[Inputs]:
+    parts: Iterator[Any]
+    if isinstance(x, streams.GeneratedBatches):
+        parts = (batch[0] for batch in x.peek(_MOST_ROWS // _ROWS_PER_CALL))
+    elif is_dataset(x) or isinstance(x, streams.IndexedBatches):
+        parts = (batch[0] for batch in x)
+    else:
+        rows = np.asanyarray(x)[:: math.ceil(len(x) / _MOST_ROWS)]
+        parts = (rows[i : i + _ROWS_PER_CALL] for i in range(0, len(rows), _ROWS_PER_CALL))
+    seen = 0
+    for rows in itertools.chain.from_iterable(batches_of(part, shape) for part in parts):
+        yield rows
+        seen += len(rows)
+        if seen >= _MOST_ROWS:
+            return

@@ -1,0 +1,1 @@
+"""Makes a spike-and-slab posterior really sparse."""

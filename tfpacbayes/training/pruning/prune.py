@@ -1,0 +1,121 @@
+"""Prunes a spike-and-slab posterior to a spike of width zero, and tunes what is left."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import tf_keras
+
+from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike, prior_to_config
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.network import Network
+from tfpacbayes.checks import check_count
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.graph.blueprint import Blueprint, Weights
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tracing import trace
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel, build_model
+from tfpacbayes.training.pruning import cuts
+from tfpacbayes.training.pruning.dead_units import without_dead_units
+from tfpacbayes.training.targets.class_weights import ClassWeight
+
+_ROOM = 3  # The first stage keeps this many times the weights that seem worth it.
+
+
+def prune(
+    model: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
+    *,
+    groups: GivenGroups = None,
+    keep: int | None = None,
+    epochs: int = 4,
+    batch_size: int = 128,
+    learning_rate: float = 0.01,
+    loss: PacBayesLoss | None = None,
+    class_weight: ClassWeight = None,
+    verbose: int | str = "auto",
+) -> tuple[BayesianModel, dict[int, float]]:
+    """Returns a copy in which most weights are exactly zero, and dead units are left out.
+
+    Each stage cuts the weakest weights and trains the rest on the bound. The prior's spike has
+    width zero, and the KL pays for which weights are kept, so every choice here is free.
+
+    ```python
+    pruned, bounds = prune(model, x, y)
+    network, certificate = certify_draw(pruned, x, y)
+    ```
+
+    Args:
+        model: From `convert` with `SpikeAndSlab()`, after training. It is left unchanged.
+        x: As for `fit`.
+        y: As for `fit`.
+        groups: As for `fit`.
+        keep: The most weights and biases to keep. By default, it goes by the lowest bound.
+        epochs: Passes of Adam in each stage.
+        batch_size: Examples in each step, for arrays.
+        learning_rate: Adam's rate at the start of each stage.
+        loss: By default `PacBayesLoss()`.
+        class_weight: As for `fit`.
+        verbose: As for `fit`.
+
+    Returns:
+        The model, and the estimated bound for each number of weights that was tried.
+
+    Raises:
+        CertificationError: The model could not be certified.
+    """
+    check_count("epochs", epochs, minimum=1)
+    if keep is not None:
+        check_count("keep", keep, minimum=1)
+    network, loss = audit(model), loss or PacBayesLoss()
+    blueprint = _under_a_zero_spike(network)
+    start = max(_ROOM * cuts.worth_keeping(network.weights), keep or 0)
+    weights = cuts.cut_to(start, blueprint, network.weights)
+    tuned = _narrowed(model, network, blueprint, weights)
+    tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
+    # These change the aim from the bound on the error to something that only the loss measures.
+    monitor = "loss" if blueprint.regression or class_weight else "bound_estimate"
+    stages = cuts.Cuts(epochs, learning_rate, keep, monitor)
+    tuned.fit(
+        x,
+        y,
+        groups=groups,
+        epochs=epochs * cuts.stages_between(cuts.kept(weights), keep or 1),
+        batch_size=None if y is None else batch_size,
+        class_weight=class_weight,
+        callbacks=[stages],
+        verbose=verbose,
+    )
+    pruned = _narrowed(tuned, network, trace(tuned).blueprint, stages.best)
+    pruned.compile("adam", loss)
+    return pruned, stages.bounds
+
+
+def _under_a_zero_spike(network: Network) -> Blueprint:
+    specs = list(network.blueprint.layers)
+    for layer in network.random_layers():
+        kernel, spec = layer.tensors["kernel"], specs[layer.position]
+        if not isinstance(kernel.prior, SpikeAndSlab) or kernel.centre is not None:
+            raise ValueError(
+                f"Pruning needs a spike around zero, and the layer {layer.name!r} has none. Train "
+                "a model from convert(net, prior=SpikeAndSlab()), and prune it once."
+            )
+        prior = prior_to_config(ZeroSpike(kernel.mean.shape))
+        specs[layer.position] = dataclasses.replace(
+            spec, settings={**spec.settings, "prior": prior}
+        )
+    return dataclasses.replace(network.blueprint, layers=tuple(specs))
+
+
+def _narrowed(
+    like: KerasModel, network: Network, blueprint: Blueprint, weights: Weights
+) -> BayesianModel:
+    """A model without the dead units, which knows what `like` does of its data and its origin."""
+    model = build_model(*without_dead_units(blueprint, weights))
+    model.provenance, model.class_names = network.provenance, network.class_names
+    model.frame_columns = network.frame_columns
+    if isinstance(like, BayesianModel):
+        model.candidates, model.fitted_on = like.candidates, like.fitted_on
+    return model
