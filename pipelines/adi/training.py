@@ -58,24 +58,22 @@ class Posterior:
         self.statistics = [tf.Variable(v.numpy()) for v in net.non_trainable_variables]
         self.parameters = [self.mean, self.log_scale, *self.plain]
 
-    def loss(self, x: Any, y: Any, noise: Any, *, training: bool) -> Any:
+    def loss(self, x: Any, y: Any, noise: Any) -> Any:
         """The mean NLL at the weights mean + scale * noise."""
-        logits = self.logits(x, noise, training=training)
+        logits = self.logits(x, noise)
         return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
 
-    def logits(self, x: Any, noise: Any, *, training: bool) -> Any:
+    def logits(self, x: Any, noise: Any) -> Any:
+        """Batch normalisation uses the batch, since each draw of weights has other statistics."""
         drawn = iter(tf.split(self.mean + tf.exp(self.log_scale) * noise, self.sizes))
         plain = iter(self.plain)
         weights = [
             tf.reshape(next(drawn if _is_drawn(v) else plain), v.shape)
             for v in self.net.trainable_variables
         ]
-        logits, statistics = self.net.stateless_call(
-            weights, [tf.convert_to_tensor(v) for v in self.statistics], x, training=training
+        logits, _ = self.net.stateless_call(
+            weights, list(map(tf.identity, self.statistics)), x, training=True
         )
-        if training:
-            for variable, value in zip(self.statistics, statistics, strict=True):
-                variable.assign(value)
         return logits
 
     def kl_without_constants(self) -> Any:
@@ -108,7 +106,7 @@ def train(
     @tf.function(jit_compile=sgd)
     def step(x: Any, y: Any, noise: Any) -> Any:
         with tf.GradientTape() as tape:
-            nll = posterior.loss(x, y, noise, training=True)
+            nll = posterior.loss(x, y, noise)
             objective = nll + posterior.kl_without_constants() / m
         optimizer.apply(tape.gradient(objective, posterior.parameters), posterior.parameters)
         return nll
@@ -143,7 +141,7 @@ def train(
 
 
 def _evaluate(posterior: Posterior, data: Dataset, recipe: Recipe) -> Record:
-    logits_of = tf.function(lambda x, noise: posterior.logits(x, noise, training=False))
+    logits_of = tf.function(posterior.logits)
     rng = np.random.default_rng([recipe.seed, 2**31])
 
     def loss_and_error(split: Split, sampled: bool) -> tuple[float, float]:
@@ -161,9 +159,7 @@ def _evaluate(posterior: Posterior, data: Dataset, recipe: Recipe) -> Record:
     record, splits = {}, {"train": data.train, "test": data.test}
     for name, split in splits.items():
         record[f"{name}_loss"], record[f"{name}_error"] = loss_and_error(split, True)
-    if not posterior.statistics:  # Batch statistics belong to the draws, not to their mean.
-        for name, split in splits.items():
-            record[f"{name}_loss_at_mean"], _ = loss_and_error(split, False)
+        record[f"{name}_loss_at_mean"], _ = loss_and_error(split, False)
     if not all(map(math.isfinite, record.values())):
         return {"diverged_in_epoch": recipe.epochs}
     return {**record, "kl": posterior.kl()}

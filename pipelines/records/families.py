@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 Family = Mapping[str, tuple[Any, ...]]
@@ -23,9 +24,11 @@ DATA_FREE: Family = {
     "border": ("zeros", "mirror", "edge"),
     "rectifier": ("modulus", "four phases", "odd phases", "modulus and four phases"),
     "local contrast floor": (None, 0.01, 0.03, 0.1, 0.3),
-    "weight of the second order": (0, 0.5, 1, 1.5, 2, 3),
+    "weight of the second order": (0, 0.5, 0.7, 1, 1.5, 2, 3),
+    "grid of the second order": ("that of the first", 3),
+    "weight of the finest band": (1, 1.5),
     "paths of the second order": ("coarser", "all"),
-    "weight of the local mean": (0, 0.25, 0.5, 1),
+    "weight of the local mean": (0, 0.15, 0.25, 0.5, 1),
     "colour": ("means", "first order", "all orders"),
     "weight of colour": (0.5, 1, 2, 4),
     "pooling grid": (4, 5, 6, 7, 8, 10, 14, 16),
@@ -34,7 +37,12 @@ DATA_FREE: Family = {
     "normalisation": ("none", "example", "band", "channel", "position"),
     "basis": ("pixels", "space", "space and orientation"),
     "frequencies kept": ("all", 3, 4, 5, 6, 7),
-    "whitening power": (0, 0.25, 0.5, 0.75, 1, 1.5),
+    "whitening power": (0, 0.1, 0.2, 0.25, 0.5, 0.75, 0.8, 0.9, 1, 1.5),
+    "whitening power of the orientations": ("the same", 0.25, 0.5, 1),
+    "axes kept": ("all", 1200),
+    # Each of the last two stands for eight settings of its own.
+    "further features": ("none", *product(("RBF process", "random nonlinear"), range(8))),
+    "scales of the prior": ("one for each layer", "one for each of 64 groups of features"),
     "gain": (0.03, 0.1, 0.3, 1),
     "learned convolution's size": (1, 3, 5),
     "learned convolution's filters": (0, 8, 16, 32, 64),

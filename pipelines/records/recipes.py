@@ -23,7 +23,6 @@ from tfpacbayes.seeds import derive_seed
 DELTA = 0.035
 SEED = 0
 SPIKE_AND_SLAB = pb.SpikeAndSlab(spike_stddev=0.1, slab_stddev=8, learn_scales=True)
-_BATCH_SIZE = 200
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,8 +31,10 @@ class DataFree(pb.pipeline.Recipe):
 
     wavelengths: tuple[float, ...]
     cells: int
+    second_order_cells: int = 0
+    whitening: float | None = None
     hidden_units: int = 0
-    prior: pb.Gaussian | pb.SpikeAndSlab = dataclasses.field(default_factory=pb.Gaussian)
+    mixture: pb.SpikeAndSlab | None = None
     epochs: int = 40
     learning_rate: float = 0.02
     one_draw: bool = False
@@ -46,15 +47,24 @@ class DataFree(pb.pipeline.Recipe):
         net = tf_keras.Sequential(
             [
                 tf_keras.Input(x.shape[1:]),
-                pb.layers.Wavelets(wavelengths=self.wavelengths, cells=self.cells),
+                pb.layers.Wavelets(
+                    wavelengths=self.wavelengths,
+                    cells=self.cells,
+                    second_order_cells=self.second_order_cells,
+                    whitening=self.whitening,
+                ),
                 *hidden,
                 layers.Dense(1 if classes == 2 else classes, use_bias=False),
             ]
         )
-        return pb.convert(net, prior=self.prior, seed=SEED)
+        if self.mixture:
+            return pb.convert(net, prior=self.mixture, seed=SEED)
+        # A random centre tells hidden units apart; a linear model would only pay to undo it.
+        prior = pb.Gaussian(zero_mean=not hidden)
+        return pb.convert(net, prior=prior, covariance="full", seed=SEED)
 
     def training(self, hp: Any, job: pb.pipeline.Job) -> dict[str, Any]:
-        return _options(job, self.epochs, self.learning_rate)
+        return _options(job, self.epochs, self.learning_rate, batch_size=500)
 
     def candidates(self, source: Source) -> int:
         return max(families.size(families.DATA_FREE), pb.Wavelets.DESIGNS)
@@ -110,7 +120,7 @@ class Learned(pb.pipeline.Recipe):
         )
 
     def training(self, hp: Any, job: pb.pipeline.Job) -> dict[str, Any]:
-        return _options(job, epochs=2, learning_rate=3e-5)
+        return _options(job, epochs=2, learning_rate=3e-5, batch_size=200)
 
     def candidates(self, source: Source) -> int:
         return families.size(families.LEARNED)
@@ -144,13 +154,15 @@ def distort(images: tf.Tensor) -> tf.Tensor:
     return tf.reshape(distorted, [count, *images.shape[1:]])
 
 
-def _options(job: pb.pipeline.Job, epochs: int, learning_rate: float) -> dict[str, Any]:
-    steps = epochs * math.ceil(len(job.source.train.y) / _BATCH_SIZE)
+def _options(
+    job: pb.pipeline.Job, epochs: int, learning_rate: float, batch_size: int
+) -> dict[str, Any]:
+    steps = epochs * math.ceil(len(job.source.train.y) / batch_size)
     rate = tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)
     return {
         "optimizer": tf_keras.optimizers.Adam(rate),
         "loss": pb.PacBayesLoss(delta=DELTA),
         "steps_per_execution": 25,
         "epochs": epochs,
-        "batch_size": _BATCH_SIZE,
+        "batch_size": batch_size,
     }

@@ -62,12 +62,31 @@ def test_the_features_are_those_of_the_definition(layer, shape, wavelengths, cel
     np.testing.assert_allclose(layer(wavelengths=wavelengths, cells=cells)(x), expected, atol=1e-4)
 
 
+def test_the_second_order_tells_apart_textures_that_the_first_does_not(tmp_path):
+    rows, columns = np.indices((32, 32))
+    fine = np.cos(2 * np.pi * (rows + columns) / 4.5)
+    x = np.float32([fine * (1 + np.cos(2 * np.pi * axis / 8)) for axis in (rows, columns)])
+    first = pb.Wavelets(wavelengths=[3], cells=1, whitening=1)
+    both = pb.Wavelets(wavelengths=[3], cells=1, whitening=1, second_order_cells=1)
+    features = both(x).numpy()
+    assert features.shape == (2, 9 + 64)
+    np.testing.assert_allclose(np.mean(features**2, axis=1), 1, rtol=1e-5)
+    np.testing.assert_allclose(features[:, :9], first(x) * np.sqrt(73 / 9 / 1.49), atol=1e-4)
+    gaps = np.diff(features, axis=0)[0]
+    assert np.linalg.norm(gaps[9:]) > 2 * np.linalg.norm(gaps[:9])
+
+    net = keras.Sequential([keras.Input((32, 32)), both, keras.layers.Dense(2)])
+    pb.convert(net).save(tmp_path / "model.keras")
+    copy = tf_keras.models.load_model(tmp_path / "model.keras").layers[1]
+    np.testing.assert_array_equal(copy(x), features)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (3, 40, 2)])
 def test_blank_and_tiny_images_have_finite_features_and_gradients(shape):
     x = tf.constant(np.stack([np.zeros(shape), np.ones(shape)]), tf.float32)
     with tf.GradientTape() as tape:
         tape.watch(x)
-        features = pb.Wavelets(cells=32)(x)
+        features = pb.Wavelets(cells=32, second_order_cells=2)(x)
     assert np.isfinite(features).all()
     assert np.isfinite(tape.gradient(features, x)).all()
 

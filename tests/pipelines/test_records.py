@@ -29,14 +29,18 @@ def test_each_row_lies_in_the_family_that_it_pays_for(name):
     assert finest in family["finest wavelength, in pixels"]
     assert recipe.wavelengths in [(finest,), (finest, 2 * finest)]
     assert recipe.cells in family["pooling grid"]
+    assert (recipe.whitening or 0.5) in family["whitening power"]
+    assert recipe.second_order_cells in family["grid of the second order"]
     assert recipe.hidden_units in family["hidden units"]
     assert recipe.candidates(SOURCE) == pb.Wavelets.DESIGNS >= families.size(family)
 
 
 def test_the_row_of_one_draw_runs(tmp_path):
-    recipe = dataclasses.replace(ROWS["mnist-draw"], wavelengths=(3,), cells=3, epochs=25)
+    recipe = dataclasses.replace(
+        ROWS["mnist-draw"], wavelengths=(3,), cells=3, second_order_cells=1, epochs=50
+    )
     certificate = pb.pipeline.run(SOURCE, recipe, out=tmp_path, delta=recipes.DELTA).certificate
-    assert (certificate.deterministic, certificate.candidates) == (True, 2**58)
+    assert (certificate.deterministic, certificate.candidates) == (True, 2**69)
     assert not certificate.vacuous
 
 

@@ -19,7 +19,7 @@ SMALLEST = 1e-6
 LARGEST = 999.0
 SIZE = 9 * 900  # Nine decades of three significant digits.
 # The size, rounded up, of the space that the constants of `Wavelets` were chosen from.
-WAVELET_DESIGNS = 2**58
+WAVELET_DESIGNS = 2**69
 
 
 def snap(value: float, name: str = "the scale") -> float:

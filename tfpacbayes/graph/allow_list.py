@@ -117,7 +117,7 @@ _OWN = {
     "Wavelets": _Entry(("wavelengths", "cells"), (), wavelet_transform.compute),
 }
 # Settings that a layer has only if they are not empty, so that older models keep their hashes.
-_OPTIONAL = {"Columns": ("spellings",)}
+_OPTIONAL = {"Columns": ("spellings",), "Wavelets": ("second_order_cells", "whitening")}
 # The Bayesian layers, and the ordinary layer that each stands for.
 PLAIN_KINDS = {
     "Convolution1DFlipout": "Conv1D",

@@ -1,6 +1,6 @@
 """Fixed image features: how much oriented contrast lies in each region.
 
-They follow the first order of Bruna and Mallat's scattering transform. The last step is ours: a
+They follow Bruna and Mallat's scattering transform. The last step is ours: a
 diagonal posterior cannot follow correlated features, so fixed orthogonal bases decorrelate them.
 Stored exports depend on every constant here.
 """
@@ -21,6 +21,8 @@ _SAMPLES_PER_WAVELENGTH = 2.5
 _POOLING_WIDTH = 0.7  # In cells.
 _MEAN_WEIGHT = 0.5
 _WHITENING = 0.5
+_SECOND_WAVELENGTH = 3.5  # In samples of the first order's maps, which are at least 2 pixels apart.
+_SECOND_WEIGHT = 0.7  # The length of the second order's features, where the first's is 1.
 # Keeps the square roots differentiable in blank regions, and from amplifying rounding errors.
 _FLOOR = 1e-3
 
@@ -38,9 +40,10 @@ def image_shape(input_shape: tf.TensorShape) -> tuple[int, int, int]:
     return shape[0], shape[1], shape[2] if len(shape) == 3 else 1
 
 
-def feature_count(channels: int, wavelengths: Sequence[float], cells: int) -> int:
+def feature_count(channels: int, wavelengths: Sequence[float], cells: int, second: int) -> int:
     """The length of one image's features."""
-    return channels * cells**2 * (1 + _ORIENTATIONS * len(wavelengths))
+    first = channels * cells**2 * (1 + _ORIENTATIONS * len(wavelengths))
+    return first + (second * _ORIENTATIONS) ** 2
 
 
 def working_floats(shape: Sequence[int], wavelengths: Sequence[float]) -> int:
@@ -48,7 +51,14 @@ def working_floats(shape: Sequence[int], wavelengths: Sequence[float]) -> int:
     return sum(2 * _ORIENTATIONS * math.prod(shape) // _stride(w) ** 2 for w in wavelengths)
 
 
-def compute(images: tf.Tensor, *, wavelengths: Sequence[float], cells: int) -> tf.Tensor:
+def compute(
+    images: tf.Tensor,
+    *,
+    wavelengths: Sequence[float],
+    cells: int,
+    second_order_cells: int = 0,
+    whitening: float | None = None,
+) -> tf.Tensor:
     """Maps a batch of images to features with a root mean square of 1."""
     height, width, channels = image_shape(images.shape)
     images = tf.reshape(tf.cast(images, tf.float32), [-1, height, width, channels])
@@ -62,12 +72,30 @@ def compute(images: tf.Tensor, *, wavelengths: Sequence[float], cells: int) -> t
 
     means = _pool(planes, (height, width), 1, cells)
     bands = [_MEAN_WEIGHT * means * (tf.square(means) + _FLOOR**2) ** -0.25]
-    for wavelength in wavelengths:
-        pooled = _pool(_moduli(planes, wavelength), (height, width), _stride(wavelength), cells)
+    moduli = [_moduli(planes, wavelength) for wavelength in wavelengths]
+    for wavelength, maps in zip(wavelengths, moduli, strict=True):
+        pooled = _pool(maps, (height, width), _stride(wavelength), cells)
         bands.append(tf.tensordot(tf.sqrt(pooled), _float32(_orientation_basis()), 1))
-    features = _float32(_spatial_basis(cells)) @ tf.concat(bands, axis=2)
-    count = feature_count(channels, wavelengths, cells)
-    return tf.math.l2_normalize(tf.reshape(features, [-1, count]), axis=1) * math.sqrt(count)
+    features = _float32(_spatial_basis(cells, whitening or _WHITENING)) @ tf.concat(bands, axis=2)
+    count = feature_count(channels, wavelengths, cells, 0)
+    features = tf.math.l2_normalize(tf.reshape(features, [-1, count]), axis=1)
+    if second_order_cells:
+        second = _second_order(moduli[0][::channels], wavelengths[0], second_order_cells)
+        features = tf.concat([features, _SECOND_WEIGHT * second], 1) / math.hypot(1, _SECOND_WEIGHT)
+    return features * math.sqrt(features.shape[1])
+
+
+def _second_order(moduli: tf.Tensor, wavelength: float, cells: int) -> tf.Tensor:
+    """The contrast within each orientation's map of contrast, with length 1 for each image."""
+    if _stride(wavelength) == 1:
+        moduli = tf.nn.avg_pool2d(moduli, 2, 2, "SAME")
+    sides = moduli.shape[1], moduli.shape[2]
+    maps = tf.reshape(tf.transpose(moduli, [0, 3, 1, 2]), [-1, *sides, 1])
+    pooled = tf.sqrt(_pool(_moduli(maps, _SECOND_WAVELENGTH), sides, 1, cells))
+    pooled = tf.reshape(pooled, [-1, _ORIENTATIONS, cells**2, _ORIENTATIONS])
+    turn, spread = _float32(_orientation_basis()), _float32(_spatial_basis(cells, _WHITENING))
+    features = tf.tensordot(spread @ tf.tensordot(pooled, turn, 1), turn, [[1], [0]])
+    return tf.math.l2_normalize(tf.reshape(features, [-1, (cells * _ORIENTATIONS) ** 2]), axis=1)
 
 
 def _stride(wavelength: float) -> int:
@@ -125,9 +153,9 @@ def _cosines(size: int) -> Array:
     return _unit_rows(np.cos(np.pi * np.outer(np.arange(size), np.arange(size) + 0.5) / size))
 
 
-def _spatial_basis(cells: int) -> Array:
+def _spatial_basis(cells: int, whitening: float) -> Array:
     frequencies = np.hypot(*np.indices((cells, cells))).reshape(-1, 1)
-    return _emphasis(frequencies) * np.kron(_cosines(cells), _cosines(cells))
+    return _emphasis(frequencies, whitening) * np.kron(_cosines(cells), _cosines(cells))
 
 
 def _orientation_basis() -> Array:
@@ -136,12 +164,12 @@ def _orientation_basis() -> Array:
     frequencies = (index + 1) // 2
     angles = 2 * np.pi * frequencies * index.T / _ORIENTATIONS
     waves = np.where((index > 0) & (index % 2 == 0), np.sin(angles), np.cos(angles))
-    return (_emphasis(frequencies) * _unit_rows(waves)).T
+    return (_emphasis(frequencies, _WHITENING) * _unit_rows(waves)).T
 
 
-def _emphasis(frequencies: NDArray[np.number]) -> Array:
+def _emphasis(frequencies: NDArray[np.number], whitening: float) -> Array:
     """Partly whitens: high frequencies carry little of an image's energy."""
-    return np.asarray((1.0 + frequencies**2) ** (_WHITENING / 2))
+    return np.asarray((1.0 + frequencies**2) ** (whitening / 2))
 
 
 def _unit_rows(matrix: Array) -> Array:

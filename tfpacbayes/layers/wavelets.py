@@ -26,7 +26,13 @@ class _Wavelets:
     DESIGNS = WAVELET_DESIGNS
 
     def __init__(
-        self, *, wavelengths: Sequence[float] = (3, 6), cells: int = 6, **kwargs: Any
+        self,
+        *,
+        wavelengths: Sequence[float] = (3, 6),
+        cells: int = 6,
+        second_order_cells: int = 0,
+        whitening: float | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         shortest, longest = _WAVELENGTHS
@@ -42,26 +48,39 @@ class _Wavelets:
                 f"{longest} pixels, received {wavelengths!r}."
             )
         check_count("cells", cells, minimum=1)
-        if cells > _MAX_CELLS:
-            raise ValueError(f"Expected at most {_MAX_CELLS} cells, received {cells}.")
+        check_count("second_order_cells", second_order_cells, minimum=0)
+        if max(cells, second_order_cells) > _MAX_CELLS:
+            raise ValueError(
+                f"Expected at most {_MAX_CELLS} cells, received {max(cells, second_order_cells)}."
+            )
+        if not (whitening is None or (isinstance(whitening, numbers.Real) and 0 < whitening <= 2)):
+            raise ValueError(f"Expected a whitening above 0 and up to 2, received {whitening!r}.")
         self.wavelengths = tuple(map(float, wavelengths))
-        self.cells = int(cells)
+        self.cells, self.second_order_cells = int(cells), int(second_order_cells)
+        self.whitening = whitening and float(whitening)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         """One flat vector for each image."""
         channels = wavelet_transform.image_shape(input_shape)[2]
-        count = wavelet_transform.feature_count(channels, self.wavelengths, self.cells)
+        count = wavelet_transform.feature_count(
+            channels, self.wavelengths, self.cells, self.second_order_cells
+        )
         return input_shape[0], count
 
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """The features of each image."""
-        return wavelet_transform.compute(inputs, wavelengths=self.wavelengths, cells=self.cells)
+        return wavelet_transform.compute(inputs, **self._settings())
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
-        config = super().get_config()  # type: ignore[misc]
-        return {**config, "wavelengths": list(self.wavelengths), "cells": self.cells}
+        return {**super().get_config(), **self._settings()}  # type: ignore[misc]
+
+    def _settings(self) -> dict[str, Any]:
+        """Stored searches know a layer by these, so later ones appear only if they are given."""
+        later = {"second_order_cells": self.second_order_cells, "whitening": self.whitening}
+        given = {name: value for name, value in later.items() if value}
+        return {"wavelengths": list(self.wavelengths), "cells": self.cells, **given}
 
 
 @keras.saving.register_keras_serializable("tfpacbayes")
@@ -80,6 +99,10 @@ class Wavelets(_Wavelets, keras.layers.Layer):
         wavelengths: The sizes of the patterns to detect, in pixels. The default suits images of
             about 30 pixels; scale it with the image.
         cells: The image is summarised on a grid with this many cells along each side.
+        second_order_cells: Adds features of textures and corners, on a grid of this size: the
+            wavelets of the first wavelength's contrast in brightness.
+        whitening: By what power of its frequency each pattern across the grid is amplified; by
+            default 0.5. Photographs do better with less.
     """
 
 

@@ -29,7 +29,7 @@ def test_mnist_is_recognised_in_other_forms(shared_folder):
     forms = [x[::-1], x[:300] / 127.5 - 1, x[(y == 3) | (y == 8)], x[:999].reshape(-1, 784)]
     for form in [*forms, np.stack([as_jpeg(image) for image in x[:300]])]:
         assert design_data.recognise(source(form)) == "MNIST"
-    assert DataFree().candidates(source(x)) == 2**58
+    assert DataFree().candidates(source(x)) == 2**69
     assert DataFree().candidates(source(x.transpose(0, 2, 1))) == 1
 
 
@@ -43,8 +43,8 @@ def test_other_data_of_the_same_shape_pays_nothing(shape):
 @pytest.mark.parametrize(
     ("kind", "is_own", "if_recognised", "otherwise"),
     [
-        ("Wavelets", False, 2**58, 1),  # The training side may have gone unrecognised.
-        ("Wavelets", True, 2**58, 1),
+        ("Wavelets", False, 2**69, 1),  # The training side may have gone unrecognised.
+        ("Wavelets", True, 2**69, 1),
         ("Conv2D", False, 16, 16),  # The training side alone may have been recognised.
         ("Conv2D", True, 1, 1),
         ("Trees", False, 16, 1),
