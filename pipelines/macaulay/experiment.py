@@ -17,38 +17,66 @@ from tfpacbayes.certification.observed_error import measure_error
 from tfpacbayes.data.source import Source
 from tfpacbayes.storage import write_record
 
+_STEPS_FOR_AN_EPOCH_OF_PRUNING = 5000  # So a short trial run is short throughout.
+
 
 def run(source: Source, out: Path, method: recipe.MacAulay, *, trials: int, seed: int) -> str:
-    """Runs the pipeline in `out`, adds both figures and results.json, and returns the table."""
+    """Runs the pipeline in `out`, adds figures, a pruned export and results.json, and tabulates."""
     source = two_classes(source)
     if source.test is None:
         raise ValueError("The table needs MNIST's test files beside its training files.")
     result = pb.pipeline.run(source, method, out=out, trials=trials, seed=seed)
     # The averaged posterior is always the one exported, so nothing is chosen by these figures.
     model, certificate = pb.load(result.export)
-    results = {"averaged": _row(model, certificate, result.test_error)}
+    results = {"averaged": _row(certificate, result.test_error, share_on_spike(model))}
     figures.divergence_by_mean(out / "figure1.png")
     before = np.load(result.training / recipe.PRETRAINED)
     figures.histograms(before, kernel_means(model), out / "figure2.png")
 
     tf_keras.utils.set_random_seed(seed)
+    results["pruned"], about_pruning = _pruned(model, source, out, method.steps)
     with np.load(result.training / recipe.LAST_STEP) as stored:
         for variable, name in zip(model.trainable_weights, stored.files, strict=True):
             variable.assign(stored[name])
     last = pb.certify(model, source.train.x, source.train.y)
     test_error = measure_error(model, source.test.x, source.test.y)
-    results = {"last": _row(model, last, test_error), **results}
+    results = {"last": _row(last, test_error, share_on_spike(model)), **results}
     write_record(out / "results.json", results, version=1)
-    return f"{result}\n\n{table(results)}"
+    return f"{result}\n\n{table(results)}\n\n{about_pruning}"
 
 
-def _row(model: tf_keras.Model, certificate: pb.Certificate, test_error: Any) -> dict[str, float]:
+def _pruned(
+    model: tf_keras.Model, source: Source, out: Path, steps: int
+) -> tuple[dict[str, float], str]:
+    """Prunes, certifies one network and exports it. Returns its row, and its size in words."""
+    x, y = source.train.x, source.train.y
+    epochs = math.ceil(steps / _STEPS_FOR_AN_EPOCH_OF_PRUNING)
+    pruned, bounds = pb.prune(model, x, y, epochs=epochs, verbose=0)
+    network, certificate = pb.certify_draw(pruned, x, y)
+    pb.export(network, certificate, out / "pruned", overwrite=True)
+    kept = sum(map(np.count_nonzero, network.get_weights()))
+    figures.bound_by_weights(bounds, (kept, certificate.error_bound), out / "figure3.png")
+    whole = sum(
+        math.prod(layer.mean_and_log_stddev(part)[0].shape)
+        for layer in bayesian_layers(model)
+        for part in layer.parts
+    )
+    test_error = np.mean(pb.predict(out / "pruned", source.test.x) != source.test.y)
+    widths = "-".join(str(layer.units) for layer in bayesian_layers(pruned)[:-1])
+    about = (
+        f"The pruned network, FC-{widths}, is in {out / 'pruned'}. It serves "
+        f"{network.count_params():,} of the {whole:,} weights and biases, and {kept:,} are not zero."
+    )
+    return _row(certificate, float(test_error), 1 - kept / whole), about
+
+
+def _row(certificate: pb.Certificate, test_error: Any, on_spike: float) -> dict[str, float]:
     return {
         "bound": 1 - certificate.error_bound,
         "train": 1 - certificate.empirical_error,
         "test": 1 - test_error,
         "kl_over_n": certificate.kl / certificate.sample_size,
-        "on_spike": share_on_spike(model),
+        "on_spike": on_spike,
     }
 
 

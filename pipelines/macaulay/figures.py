@@ -1,4 +1,4 @@
-"""The paper's two figures."""
+"""The paper's two figures, and one of pruning."""
 
 from __future__ import annotations
 
@@ -40,4 +40,16 @@ def histograms(before: np.ndarray, after: np.ndarray, path: Path) -> None:
         axes.hist(means, np.linspace(-limit, limit, 162), log=True)
         axes.set(title=title, xlabel="posterior mean")
     panels[0].set_ylabel("weights")
+    figure.savefig(path, dpi=100)
+
+
+def bound_by_weights(bounds: dict[int, float], certified: tuple[int, float], path: Path) -> None:
+    """Figure 3: the estimated bound after each stage of pruning, and the one that is certified."""
+    figure = Figure(figsize=(5.5, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*sorted(bounds.items()), strict=True), "o-", label="estimate, after each stage")
+    axes.plot(*certified, "*", markersize=13, label="certified, for one network")
+    axes.set(xlabel="weights and biases that are not zero", ylabel="error bound", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.legend()
     figure.savefig(path, dpi=100)
