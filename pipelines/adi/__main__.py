@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _compute(paths, flags)
         if "report" in flags.stages:
             written = tables.write(flags.out, flags.tables or flags.out / "tables.md")
-            for path in (written, *figures.write(flags.out)):
+            for path in (written, *tables.write_resnets(flags.out), *figures.write(flags.out)):
                 print("Wrote", path)
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 import pathlib
+import statistics
 from collections.abc import Iterable, Sequence
 
 from pipelines.adi import paper, store
@@ -24,6 +26,7 @@ _METHODS = {
     "theorem_2_repaired": "Theorem 2, repaired",
     "corollary_2": "Corollary 2",
 }
+_OUTCOMES = {"Train loss": "train_loss", "Test loss": "test_loss", "Test error": "test_error"}
 _MISSING = "–"
 _ORIGIN = (
     "`python -m pipelines.adi --stages report` writes this file, so do not edit it. "
@@ -52,6 +55,40 @@ def write(out: pathlib.Path, destination: pathlib.Path) -> pathlib.Path:
     parts += ["## What was run", _settings(prior, trained)]
     write_file(destination, ("\n\n".join(parts) + "\n").encode())
     return destination
+
+
+def write_resnets(out: pathlib.Path) -> list[pathlib.Path]:
+    """Sets what the prior predicts of each trained ResNet beside how it trained, if any did."""
+    prior, trained = store.read_cells(out / "prior"), store.read_cells(out / "training")
+    cells = itertools.product(["cifar10"], paper.RESNETS, paper.STDDEVS)
+    lines = [
+        _resnet(prior[cell], trained[cell]) for cell in cells if cell in prior.keys() & trained
+    ]
+    if not lines:
+        return []
+    header = [
+        "Network",
+        "σ",
+        "Gradient norm²",
+        _ROWS["c_root_m"],
+        *_OUTCOMES,
+        "KL/m",
+        "Last change",
+    ]
+    write_file(out / "resnets.md", (_markdown(header, lines) + "\n").encode())
+    return [out / "resnets.md"]
+
+
+def _resnet(prior: store.Record, trained: store.Record) -> list[str]:
+    norm = _number(statistics.fmean(prior["gradient_norms"]), 2)
+    predicted = [prior["architecture"], str(prior["stddev"]), norm, _cell(prior, "c_root_m")]
+    if "loss_by_epoch" not in trained or "kl" not in trained:
+        return [*predicted, _cell(trained, "train_loss"), *[_MISSING] * (len(_OUTCOMES) + 1)]
+    curve = trained["loss_by_epoch"]
+    quarter = max(1, len(curve) // 4)
+    change = curve[-1] - curve[max(0, len(curve) - 1 - quarter)]
+    outcomes = [_number(trained[key]) for key in _OUTCOMES.values()]
+    return [*predicted, *outcomes, _number(trained["kl"] / prior["m"], 2), f"{change:+.2f}"]
 
 
 def _main_table(

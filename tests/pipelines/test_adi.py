@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.adi import datasets, experiments, paper, store, training
+from pipelines.adi import datasets, experiments, paper, store, tables, training
 from pipelines.adi.__main__ import main
 from tfpacbayes.complexity import architectures
 from tfpacbayes.errors import DataError
@@ -59,6 +59,19 @@ def test_a_run_writes_its_report_and_a_second_one_resumes(idx_folder, monkeypatc
     assert main([*flags, "--stages", "report", "--tables", str(out / "other.md")]) == 0
     committed = pathlib.Path(paper.__file__).with_name("tables.md")
     assert outline(committed) == outline(out / "other.md")
+
+
+def test_a_narrow_resnet_is_reported_beside_its_estimate(tmp_path):
+    data, name = toy_data((4, 4, 3)).first(64), "resnet18-noskip-nobn"
+    cell = tmp_path, "cifar10", data, name, 0.3
+    prior = experiments.run_prior(*cell, draws=2, examples=8, seed=0, filters=1)
+    trained = experiments.run_training(
+        *cell, training.Recipe(optimizer="adam", epochs=2), filters=1
+    )
+    assert (prior["m"], len(trained["loss_by_epoch"])) == (64, 2)
+    (table,) = tables.write_resnets(tmp_path)
+    assert f"| {name} | 0.3 |" in table.read_text("utf-8")
+    assert f"| {trained['test_error']:.3g} |" in table.read_text("utf-8")
 
 
 def test_a_cell_is_recomputed_when_its_settings_change(tmp_path):

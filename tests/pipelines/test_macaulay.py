@@ -30,8 +30,10 @@ def test_a_short_run_gives_the_table_the_figures_and_an_export(tmp_path):
     assert model.get_layer("output").prior == recipe.PRIOR
     assert results["bound"] == 1 - certificate.error_bound
     assert results["test"] > 0.6
-    assert f"{results['kl_over_n']:.3f}" in summary.splitlines()[-1]
-    for name in ("figure1.png", "figure2.png"):
+    assert f"{results['kl_over_n']:.3f}" in summary.splitlines()[-4]
+    assert rows["pruned"]["bound"] == 1 - pb.verify(tmp_path / "pruned").error_bound
+    assert rows["pruned"]["on_spike"] > 0.9
+    for name in ("figure1.png", "figure2.png", "figure3.png"):
         assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 

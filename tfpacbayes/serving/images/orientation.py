@@ -132,4 +132,4 @@ def _bytes(text: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> 
 
 def _number(digits: tf.Tensor, big_endian: tf.Tensor | bool) -> tf.Tensor:
     powers = tf.constant([256**place for place in range(digits.shape[-1])], tf.int64)
-    return tf.reduce_sum(digits * tf.where(big_endian, powers[::-1], powers), axis=-1)
+    return tf.reduce_sum(digits * tf.where(big_endian, tf.reverse(powers, [0]), powers), axis=-1)
