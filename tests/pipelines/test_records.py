@@ -30,7 +30,7 @@ def test_each_row_lies_in_the_family_that_it_pays_for(name):
     assert recipe.wavelengths in [(finest,), (finest, 2 * finest)]
     assert recipe.cells in family["pooling grid"]
     assert (recipe.whitening or 0.5) in family["whitening power"]
-    assert recipe.second_order_cells in family["grid of the second order"]
+    assert recipe.second_order_cells in (0, *family["grid of the second order"])
     assert recipe.hidden_units in family["hidden units"]
     assert recipe.candidates(SOURCE) == pb.Wavelets.DESIGNS >= families.size(family)
 
