@@ -154,3 +154,13 @@ def test_the_basis_is_applied_once_behind_fixed_layers():
     x, stem = correlated(5)[0], Stem(trace(model))
     np.testing.assert_allclose(stem.features(x), fixed(x)[:, ::-1], atol=1e-5)
     np.testing.assert_allclose(stem.finish(stem.features(x)), model(x), atol=1e-3)
+
+
+def test_a_dataset_that_can_be_read_only_once_is_left_for_training():
+    batches = dataset(*correlated(40)).batch(10)
+    once = iter(batches)
+    stream = tf.data.Dataset.from_generator(lambda: once, output_signature=batches.element_spec)
+    model = pb.convert(linear(), covariance="full")
+    with pytest.warns(UserWarning, match="stays diagonal"):
+        fit(model, stream, epochs=1, loss=pb.PacBayesLoss(sample_size=40))
+    assert model.optimizer.iterations == 4

@@ -122,6 +122,8 @@ def test_the_sampler_of_a_pruned_network_is_not_lent_to_a_whole_one():
 def test_only_a_spike_around_zero_can_be_pruned():
     with pytest.raises(ValueError, match="SpikeAndSlab"):
         pb.prune(pb.convert(mlp()), *blobs())
+    with pytest.raises(ValueError, match="not around zero"):
+        pb.prune(pb.convert(mlp(), prior=PRIOR, public_weights=True), *blobs())
 
 
 @pytest.mark.slow
@@ -146,6 +148,10 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     assert (
         np.mean(pb.predict(tmp_path / "export", new[0]) != new[1]) < certificate.error_bound < 0.3
     )
+
+    assert pruned.loss is model.loss
+    with pytest.raises(pb.CertificationError, match="chose this pruned network's widths"):
+        pb.convert(drawn)
 
     fit(pruned, x, y, epochs=1, rate=1e-3)
     pruned.save(tmp_path / "pruned.keras")

@@ -51,3 +51,9 @@ def posterior_of(model: keras.Model, seed: int) -> Network:
 def _state(model: keras.Model) -> tuple[Blueprint, str]:
     source = trace(model)
     return source.blueprint, weights_digest(source.weights(), posterior=False)
+
+
+def is_pruned(model: object) -> bool:
+    """Whether it is a draw of a pruned posterior, whose widths the data has chosen."""
+    origin = getattr(model, _ORIGIN, None)
+    return origin is not None and any("kernel_mask" in layer for layer in origin.posterior.weights)

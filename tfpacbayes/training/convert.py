@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
+from tfpacbayes.certification.drawn_model import is_pruned
 from tfpacbayes.checks import checked_public_weights
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
@@ -156,6 +157,11 @@ def _unconvertible(
     """Lists the variables of `net` that could be neither random nor vouched for."""
     if isinstance(net, BayesianModel):
         return ["The model is already converted. Train it as it is, or convert the original."]
+    if is_pruned(net):
+        return [
+            "The data chose this pruned network's widths, and a new prior would not pay for that. "
+            "Go on training the model that prune returned, or convert the original."
+        ]
     found, unvouched = [], []
     random_layers = 0
     for spec, layer, values in zip(

@@ -129,11 +129,14 @@ class BayesianModel(ChecksTokens):
         self._leave_the_centre()
         # A penalty needs the inputs themselves.
         stem = None if self._targets.loss.gradient_penalty else self._stem
-        self._compute_features(arguments, was_read=found.units is not None)
+        x = arguments["x"]
+        # A stream that has not been counted may be readable only once.
+        can_be_read = found.units is not None or (is_dataset(x) and x.cardinality() > 0)
+        self._compute_features(arguments, can_be_read=can_be_read)
         # XLA cannot call the cache. The outputs of the stem are computed without it.
         with reading_cache():
-            check_tokens(self, arguments["x"])
-            turn_to_principal_axes(trace(self), arguments["x"])
+            check_tokens(self, x)
+            turn_to_principal_axes(trace(self), x, can_be_read=can_be_read)
             arguments = feeding.for_keras(arguments, stem, found.groups)
         with reading_cache(not self.jit_compile):
             return self._fit(arguments)
@@ -227,7 +230,7 @@ class BayesianModel(ChecksTokens):
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
 
-    def _compute_features(self, arguments: Arguments, *, was_read: bool) -> None:
+    def _compute_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
         """Fills the cache of any front end, unless a stream may be readable only once."""
         if not self._blueprint.front_ends:
             return
@@ -235,7 +238,7 @@ class BayesianModel(ChecksTokens):
             raise ValueError("No gradient passes through a front end. Leave out gradient_penalty.")
         source, verbose = trace(self), arguments.get("verbose")
         x, held_out = arguments["x"], arguments.get("validation_data")
-        if was_read or (is_dataset(x) and x.cardinality() > 0):
+        if can_be_read:
             compute_features(source, x, steps=arguments.get("steps_per_epoch"), verbose=verbose)
             held_out = held_out[0] if isinstance(held_out, tuple) else held_out
             steps = arguments.get("validation_steps")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ _MOST_ROWS = 20_000
 _ROWS_PER_CALL = 256
 
 
-def turn_to_principal_axes(source: Trace, x: Any) -> None:
+def turn_to_principal_axes(source: Trace, x: Any, *, can_be_read: bool) -> None:
     """Reads an even share of an array, or the first of some prepared batches."""
     layers = {
         index: layer
@@ -31,6 +32,13 @@ def turn_to_principal_axes(source: Trace, x: Any) -> None:
         if isinstance(layer, FullCovariance) and not layer.has_basis
     }
     if not layers:
+        return
+    if is_dataset(x) and not can_be_read:
+        warnings.warn(
+            "The covariance stays diagonal, since reading ahead might use this dataset up. State "
+            "its length with assert_cardinality, or first fit an epoch on some arrays.",
+            stacklevel=3,
+        )
         return
     blueprint = source.blueprint
     last = max(made for made, node in enumerate(blueprint.nodes, 1) if node.layer in layers)

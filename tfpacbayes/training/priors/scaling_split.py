@@ -89,7 +89,7 @@ def convert_with_scaling(
     scales_output = output_scaling.is_needed(source, public_weights)
     copy = _initialised_copy(source, public_weights, seed)
 
-    def bayesian(plain: tf_keras.Model, split: PriorSplit | None, form: str) -> BayesianModel:
+    def bayesian(plain: tf_keras.Model, split: PriorSplit | None = None) -> BayesianModel:
         traced = trace(plain, regression=regression)
         return make_bayesian(
             traced,
@@ -99,11 +99,11 @@ def convert_with_scaling(
             public_weights,
             split,
             trained_on_split=False,
-            covariance=form,
+            covariance=covariance,
         )
 
     if not (to_fit or scales_output):
-        return bayesian(copy, None, covariance)
+        return bayesian(copy)
 
     sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes, groups)
     split_seed = derive_seed(seed, "split")
@@ -112,7 +112,7 @@ def convert_with_scaling(
     for name in to_fit:
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
-    copy = mean_network(bayesian(copy, None, "diagonal"))
+    copy = mean_network(bayesian(copy))
     for name in to_fit:
         layer = copy.get_layer(name)
         if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
@@ -120,7 +120,7 @@ def convert_with_scaling(
         _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
     if scales_output:
         copy = output_scaling.scaled_to(copy, source, labels, output_unit)
-    return bayesian(copy, split, covariance)
+    return bayesian(copy, split)
 
 
 def _layers_to_fit(

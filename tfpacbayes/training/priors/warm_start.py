@@ -97,8 +97,8 @@ def mean_network(model: BayesianModel) -> tf_keras.Model:
             kind = allow_list.PLAIN_KINDS[spec.kind]
             settings = {name: spec.settings[name] for name in allow_list.settings_of(kind)}
             specs.append(LayerSpec(spec.name, kind, settings))
-            parts = model.get_layer(spec.name).parts
-            weights.append({part: values[f"{part}_mean"] for part in parts})
+            layer = model.get_layer(spec.name)
+            weights.append({part: getattr(layer, f"{part}_mean").numpy() for part in layer.parts})
         else:
             specs.append(spec)
             weights.append(dict(values))

@@ -79,6 +79,9 @@ class Cuts(tf_keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Mapping[str, float]) -> None:
         if (epoch + 1) % self._epochs:
             return
+        if not math.isfinite(logs["loss"]):
+            self.model.stop_training = True
+            return
         source = trace(self.model)
         weights = source.weights()
         size = kept(weights)

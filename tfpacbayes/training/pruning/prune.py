@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 
 import tf_keras
 
@@ -11,6 +12,7 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.tracing import trace
@@ -21,6 +23,10 @@ from tfpacbayes.training.pruning.dead_units import without_dead_units
 from tfpacbayes.training.targets.class_weights import ClassWeight
 
 _ROOM = 3  # The first stage keeps this many times the weights that seem worth it.
+_NOTHING_LEFT = (
+    "Pruning has left a model that ignores its input. It takes more examples, a smaller network, "
+    "more training beforehand, or a larger `keep`."
+)
 
 
 def prune(
@@ -32,6 +38,7 @@ def prune(
     keep: int | None = None,
     epochs: int = 4,
     batch_size: int = 128,
+    steps_per_epoch: int | None = None,
     learning_rate: float = 0.01,
     loss: PacBayesLoss | None = None,
     class_weight: ClassWeight = None,
@@ -55,13 +62,15 @@ def prune(
         keep: The most weights and biases to keep. By default, it goes by the lowest bound.
         epochs: Passes of Adam in each stage.
         batch_size: Examples in each step, for arrays.
+        steps_per_epoch: As for `fit`.
         learning_rate: Adam's rate at the start of each stage.
-        loss: By default `PacBayesLoss()`.
+        loss: By default the model's own `PacBayesLoss`, or else a new one.
         class_weight: As for `fit`.
         verbose: As for `fit`.
 
     Returns:
-        The model, and the estimated bound for each number of weights that was tried.
+        The model, and the estimated bound for each number of weights that was tried. It leaves
+        out the selection cost, and says nothing for a regression without a tolerance.
 
     Raises:
         CertificationError: The model could not be certified.
@@ -69,10 +78,10 @@ def prune(
     check_count("epochs", epochs, minimum=1)
     if keep is not None:
         check_count("keep", keep, minimum=1)
-    network, loss = audit(model), loss or PacBayesLoss()
+    network, own_loss = audit(model), getattr(model, "loss", None)
+    loss = loss or (own_loss if isinstance(own_loss, PacBayesLoss) else PacBayesLoss())
     blueprint = _under_a_zero_spike(network)
-    start = max(_ROOM * cuts.worth_keeping(network.weights), keep or 0)
-    weights = cuts.cut_to(start, blueprint, network.weights)
+    weights = _first_cut(blueprint, network.weights, keep)
     tuned = _narrowed(model, network, blueprint, weights)
     tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
     # These change the aim from the bound on the error to something that only the loss measures.
@@ -84,23 +93,43 @@ def prune(
         groups=groups,
         epochs=epochs * cuts.stages_between(cuts.kept(weights), keep or 1),
         batch_size=None if y is None else batch_size,
+        steps_per_epoch=steps_per_epoch,
         class_weight=class_weight,
         callbacks=[stages],
         verbose=verbose,
     )
+    if not stages.best:
+        raise DivergedError("Training diverged while pruning. Pass a smaller learning_rate.")
+    if not any(values["kernel_mask"].any() for values in stages.best if "kernel_mask" in values):
+        warnings.warn(_NOTHING_LEFT, stacklevel=2)
     pruned = _narrowed(tuned, network, trace(tuned).blueprint, stages.best)
     pruned.compile("adam", loss)
     return pruned, stages.bounds
+
+
+def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weights:
+    """It keeps more where a cut would leave too few weights that are still connected."""
+    worth, every = cuts.worth_keeping(weights), cuts.kept(weights)
+    size = max(_ROOM * worth, keep or 0)
+    while cuts.kept(cut := cuts.cut_to(size, blueprint, weights)) < worth and size < every:
+        size *= 2
+    return cut
 
 
 def _under_a_zero_spike(network: Network) -> Blueprint:
     specs = list(network.blueprint.layers)
     for layer in network.random_layers():
         kernel, spec = layer.tensors["kernel"], specs[layer.position]
-        if not isinstance(kernel.prior, SpikeAndSlab) or kernel.centre is not None:
+        if not isinstance(kernel.prior, SpikeAndSlab):
             raise ValueError(
-                f"Pruning needs a spike around zero, and the layer {layer.name!r} has none. Train "
-                "a model from convert(net, prior=SpikeAndSlab()), and prune it once."
+                f"The layer {layer.name!r} has a Gaussian prior, or is pruned already. Train a "
+                "model from convert(net, prior=SpikeAndSlab()), and prune that."
+            )
+        if kernel.centre is not None:
+            raise ValueError(
+                "This prior's spike lies around learned or public weights, and not around zero. "
+                "Use convert, with nothing or only the frozen layers declared public. For a "
+                "network with Columns or normalisation, use run's method spike-and-slab."
             )
         prior = prior_to_config(ZeroSpike(kernel.mean.shape))
         specs[layer.position] = dataclasses.replace(
