@@ -65,7 +65,7 @@ def _pruned(
     widths = "-".join(str(layer.units) for layer in bayesian_layers(pruned)[:-1])
     about = (
         f"The pruned network, FC-{widths}, is in {out / 'pruned'}. It serves "
-        f"{network.count_params():,} of the {whole:,} weights and biases, and {kept:,} are not zero."
+        f"{network.count_params():,} of the {whole:,} weights and biases; {kept:,} are not zero."
     )
     return _row(certificate, float(test_error), 1 - kept / whole), about
 

@@ -7,21 +7,18 @@ import dataclasses
 from pipelines.records import recipes
 from pipelines.records.recipes import DataFree, Learned
 
-_MNIST = DataFree(wavelengths=(4, 8), cells=7, epochs=120, learning_rate=0.02)
+_MNIST = DataFree(wavelengths=(4, 8), cells=7, second_order_cells=3, epochs=80)
 _DATA_FREE = {
     "mnist": _MNIST,
     "two-class": dataclasses.replace(_MNIST, hidden_units=16),
-    "fashion": DataFree(wavelengths=(3, 6), cells=10, whitening=0.8, epochs=80, learning_rate=0.01),
+    "fashion": DataFree(wavelengths=(3, 6), cells=10, second_order_cells=3, whitening=0.8),
     "cifar10": DataFree(
         wavelengths=(3, 6), cells=6, second_order_cells=3, whitening=0.1, learning_rate=0.01
     ),
 }
 ROWS = {
     **_DATA_FREE,
-    **{
-        f"{name}-draw": dataclasses.replace(recipe, one_draw=True)
-        for name, recipe in _DATA_FREE.items()
-    },
+    "mnist-draw": dataclasses.replace(_MNIST, one_draw=True),
     **{
         f"{name}-slab": dataclasses.replace(recipe, mixture=recipes.SPIKE_AND_SLAB)
         for name, recipe in _DATA_FREE.items()

@@ -94,6 +94,14 @@ def test_a_basis_that_is_nearly_singular_is_refused(skewed):
         audit(skewed)
 
 
+def test_the_basis_is_the_principal_axes_of_all_the_rows():
+    x, y = correlated(1000)
+    model = pb.convert(linear(units=1), covariance="full")
+    fit(model, x, y > 0, epochs=1, batch_size=1000)
+    turned = model.layers[-1].turn(tf.constant(x)).numpy()
+    np.testing.assert_allclose(turned.T @ turned, np.diag(np.linalg.svd(x)[1] ** 2), atol=0.5)
+
+
 def test_what_cannot_have_one():
     with pytest.raises(ValueError, match="needs a Gaussian prior"):
         pb.convert(linear(), prior=pb.SpikeAndSlab(), covariance="full")

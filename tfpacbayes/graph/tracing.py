@@ -82,7 +82,8 @@ def trace(
             )
         return Trace(blueprint, tracer.layers, tracer.input_ranks, NO_CLASSES, violations)
     last = blueprint.last_layer
-    is_linear = last and last.kind.startswith("Dense") and last.settings["activation"] == "linear"
+    is_dense = last and allow_list.PLAIN_KINDS.get(last.kind, last.kind) == "Dense"
+    is_linear = last and is_dense and last.settings["activation"] == "linear"
     if not units:
         violations.append(
             f"Expected one output for each class, received shape {output_shape}. "

@@ -30,6 +30,10 @@ from tfpacbayes.training.model import BayesianModel, build_model
 from tfpacbayes.training.public_weights import is_public, warn_if_trained_here
 
 _MOST_LISTED = 3  # A frozen backbone has a hundred such layers.
+_PRUNED = (
+    "The data chose this pruned network's widths, and a new prior would not pay for that. Go on "
+    "training the model that prune returned, or convert the original."
+)
 _REPARAMETERIZED = {
     "Dense": "DenseReparameterization",
     "Conv1D": "Convolution1DReparameterization",
@@ -158,10 +162,7 @@ def _unconvertible(
     if isinstance(net, BayesianModel):
         return ["The model is already converted. Train it as it is, or convert the original."]
     if is_pruned(net):
-        return [
-            "The data chose this pruned network's widths, and a new prior would not pay for that. "
-            "Go on training the model that prune returned, or convert the original."
-        ]
+        return [_PRUNED]
     found, unvouched = [], []
     random_layers = 0
     for spec, layer, values in zip(

@@ -72,8 +72,8 @@ def _batches(x: Any, shape: tuple[int, ...]) -> Iterator[Inputs]:
     elif is_dataset(x) or isinstance(x, streams.IndexedBatches):
         parts = (batch[0] for batch in x)
     else:
-        rows = np.asanyarray(x)[:: math.ceil(len(x) / _MOST_ROWS)]
-        parts = (rows[i : i + _ROWS_PER_CALL] for i in range(0, len(rows), _ROWS_PER_CALL))
+        share = np.asanyarray(x)[:: math.ceil(len(x) / _MOST_ROWS)]
+        parts = iter(np.split(share, range(_ROWS_PER_CALL, len(share), _ROWS_PER_CALL)))
     seen = 0
     for rows in itertools.chain.from_iterable(batches_of(part, shape) for part in parts):
         yield rows
