@@ -255,7 +255,10 @@ def test_the_reference_has_every_public_name_with_its_real_options():
     modules = (pb, pb.bounds, pb.complexity, pb.pipeline, pb.tuning)
     assert [name for module in modules for name in module.__all__ if f"`{name}" not in text] == []
     for name, arguments in re.findall(r"`(\w+)\(([^)]*=[^)]*)\)`", text):
-        parameters = inspect.signature(getattr(pb, name)).parameters
+        found = getattr(pb, name)
+        parameters = inspect.signature(
+            found.__init__ if inspect.isclass(found) else found
+        ).parameters
         assert set(re.findall(r"(\w+)=", arguments)) <= set(parameters), name
 
 

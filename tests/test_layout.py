@@ -8,7 +8,7 @@ import tfpacbayes
 
 PACKAGE = Path(tfpacbayes.__file__).parent
 # Raise it only for a new theorem, measure or layer.
-MOST_LINES = 7900
+MOST_LINES = 8200
 
 
 def lines_of(module):

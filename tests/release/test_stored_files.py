@@ -20,6 +20,10 @@ from release import inputs
 from release.inputs import STORED
 
 pytestmark = pytest.mark.slow
+needs_a_recent_keras = pytest.mark.skipif(
+    keras.__version__.startswith("3.12."),
+    reason="Keras 3.12, the last for Python 3.10, cannot open any file of a later Keras",
+)
 
 
 def expected(folder):
@@ -165,6 +169,7 @@ for path in sys.argv[1:]:
     assert [float(line) for line in printed.split()] == pytest.approx(stored, rel=0.01)
 
 
+@needs_a_recent_keras
 def test_plain_networks_load_after_only_the_documented_import():
     program = """
 import sys
@@ -186,6 +191,7 @@ print(isinstance(keras.saving.load_model(sys.argv[2]).layers[0], Columns))
         ("plain_images", "Wavelets", inputs.images()[0][:2]),
     ],
 )
+@needs_a_recent_keras
 def test_a_plain_network_computes_what_it_did(name, layer, x):
     layer_class = getattr(pb, layer)
 
@@ -195,6 +201,7 @@ def test_a_plain_network_computes_what_it_did(name, layer, x):
     np.testing.assert_allclose(net(x), expected("models")[name], rtol=1e-4, atol=1e-5)
 
 
+@needs_a_recent_keras
 def test_the_command_runs_a_plain_network_with_columns(tmp_path, table_file):
     model = STORED / "models/plain_table.keras"
     flags = [f"--model={model}", f"--data={table_file}", "--label=size", f"--out={tmp_path}/run"]
@@ -204,6 +211,7 @@ def test_the_command_runs_a_plain_network_with_columns(tmp_path, table_file):
     assert pb.verify(tmp_path / "run/model").sample_size > 0
 
 
+@needs_a_recent_keras
 def test_the_pipeline_runs_a_plain_network_with_wavelets(tmp_path):
     x, y = inputs.images()
     np.savez(tmp_path / "images.npz", x=x, y=y)

@@ -6,8 +6,10 @@ bits and its sums to a byte after each axis. float64 holds those integers, and r
 
 from __future__ import annotations
 
+import PIL
 import tensorflow as tf
 
+_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 _BITS = 22
 _VALUES_AT_ONCE = 2**18
 
@@ -21,9 +23,14 @@ def resized(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
     def down_first() -> tf.Tensor:
         return _with_columns(_with_rows(image, height), width)
 
-    # The two orders round differently. This is the choice of Pillow 13.
-    lost_rows, lost_columns = tf.shape(image)[0] - height, tf.shape(image)[1] - width
-    return tf.cond(lost_rows > tf.maximum(0, 2 * lost_columns), down_first, across_first)
+    return tf.cond(_goes_down_first(tf.shape(image), height, width), down_first, across_first)
+
+
+def _goes_down_first(shape: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    """The two orders round differently, so this follows the Pillow that read the examples."""
+    if _PILLOW >= (13, 0):
+        return shape[0] - height > tf.maximum(0, 2 * (shape[1] - width))
+    return (shape[0] > 100 * shape[1]) & (shape[0] > height) & (_PILLOW >= (12, 2))
 
 
 def _with_columns(image: tf.Tensor, count: int) -> tf.Tensor:

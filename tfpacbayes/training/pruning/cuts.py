@@ -87,7 +87,7 @@ class Cuts(tf_keras.callbacks.Callback):
         size = kept(weights)
         self.bounds[size] = float(logs["bound_estimate"])
         self._scores.append(float(logs[self._monitor]))
-        since_best = len(self._scores) - 1 - int(np.argmin(self._scores))
+        since_best = int(np.argmin(self._scores[::-1]))  # Of vacuous bounds, the last is best.
         if self._keep or not since_best:
             # Adam's momentum goes on moving the means of weights that were just cut.
             self.best = cut_to(size, source.blueprint, weights)
