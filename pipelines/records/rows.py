@@ -11,7 +11,14 @@ _MNIST = DataFree(wavelengths=(4, 8), cells=7, second_order_cells=3, epochs=80)
 _DATA_FREE = {
     "mnist": _MNIST,
     "two-class": dataclasses.replace(_MNIST, hidden_units=16),
-    "fashion": DataFree(wavelengths=(3, 6), cells=10, second_order_cells=3, whitening=0.8),
+    "fashion": DataFree(
+        wavelengths=(3, 6),
+        cells=10,
+        second_order_cells=3,
+        whitening=0.5,
+        epochs=80,
+        learning_rate=0.01,
+    ),
     "cifar10": DataFree(
         wavelengths=(3, 6), cells=6, second_order_cells=3, whitening=0.1, learning_rate=0.01
     ),

@@ -220,3 +220,8 @@ def test_the_pipeline_runs_a_plain_network_with_wavelets(tmp_path):
     result = pb.pipeline.run(tmp_path / "images.npz", model=model, out=tmp_path / "run")
 
     assert pb.verify(result.export).error_bound == result.certificate.error_bound
+
+
+@pytest.mark.parametrize(("name", "bound"), [("mnist", 0.0644), ("fashion", 0.1987)])
+def test_a_record_still_verifies(name, bound):
+    assert pb.verify(STORED / f"{name}_record").error_bound == pytest.approx(bound, abs=1e-4)
