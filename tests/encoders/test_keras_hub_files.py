@@ -6,9 +6,10 @@ import keras
 import numpy as np
 import pytest
 
+import helpers
 import tfpacbayes as pb
-from tests import helpers
 from tfpacbayes.graph.keras_archive import check_archive
+from tfpacbayes.pipeline.recipes.own_model import OwnModel
 
 pytestmark = pytest.mark.slow
 
@@ -41,11 +42,22 @@ def test_a_run_on_a_backbone_behind_its_converter(hub, tmp_path, brief_training,
     assert "--public_weights=frozen" in helpers.main(*run)
     printed = helpers.main(*run, "--public_weights=frozen", "--method=learned")
     assert "The front end 'tiny'" in printed
-    assert pb.verify(tmp_path / "run" / "model", data).error_bound < 0.3
+    assert pb.verify(tmp_path / "run" / "model", x, y).error_bound < 0.3
 
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=r"keras-hub, which is not installed"):
         check_archive(model)
+
+
+def test_a_fitted_file_cannot_show_that_its_backbone_stayed_frozen(hub, tmp_path):
+    backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block", name="tiny")
+    net = keras.saving.load_model(saved(tmp_path / "net.keras", backbone))
+    x, y = np.random.default_rng(0).normal(size=(8, 8, 8, 3)), np.arange(8) % 2
+    net.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    net.fit(x, y, verbose=0)
+    net.save(tmp_path / "fitted.keras")
+    with pytest.raises(pb.CertificationError, match="which layers of 'tiny' were frozen"):
+        OwnModel.of(tmp_path / "fitted.keras", "frozen").schema()
 
 
 def test_its_other_objects_stay_refused(hub, tmp_path):

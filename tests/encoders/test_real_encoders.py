@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+import helpers
 import tfpacbayes as pb
-from tests import helpers
 from tests.encoders.make_reference import DINOV2, EVERY, MINILM, REFERENCE, RESNET, TEXTS, picture
 from tfpacbayes.data import text_rows
 from tfpacbayes.encoders import front_ends
@@ -49,7 +49,8 @@ def test_a_run_exports_an_encoder_that_knows_words_which_the_data_lacks(preset, 
     flags = ["--label=topic", "--text=note", f"--encoder={preset(MINILM).folder}"]
     printed = helpers.main("run", f"--data={table}", f"--out={out}", "--method=holdout", *flags)
     assert "never saw these examples" in " ".join(printed.split())
-    assert pb.verify(out / "model", table).error_bound < 0.15
+    notes = pd.read_csv(table)
+    assert pb.verify(out / "model", notes[["note"]], notes["topic"]).error_bound < 0.15
     serve = tf.saved_model.load(str(out / "model")).signatures["serving_default"]
     answer = serve(note=tf.constant(["He told me about a kitten", "He told me about a lasagne"]))
     assert answer["label"].numpy().tolist() == [b"pet", b"food"]

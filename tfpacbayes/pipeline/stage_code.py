@@ -52,9 +52,9 @@ _UNUSED = {
 # Every stage depends on these, although their folders are listed.
 _EXCEPTIONS = (
     "certification/audit.py", "certification/census.py", "certification/copies.py",
-    "certification/network.py", "certification/posterior.py", "pipeline/artifacts.py",
-    "pipeline/components.py", "pipeline/goals/goals.py", "pipeline/recipes/",
-    "readers/tables/frames.py", "readers/texts/strings.py",
+    "certification/drawn_model.py", "certification/network.py", "certification/posterior.py",
+    "pipeline/artifacts.py", "pipeline/components.py", "pipeline/goals/goals.py",
+    "pipeline/recipes/", "readers/tables/frames.py", "readers/texts/strings.py",
 )  # fmt: skip
 
 

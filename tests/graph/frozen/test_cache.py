@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import helpers
 import tfpacbayes as pb
-from tests import helpers
 from tfpacbayes.graph.frozen import cache
 from tfpacbayes.graph.frozen.features import cache_for, features
 from tfpacbayes.graph.frozen.freezing import freeze_graph

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import helpers
 import tfpacbayes as pb
-from tests import helpers
 from tests.graph.frozen.backbones import (
     LENGTH,
     attention,
@@ -192,6 +192,17 @@ def test_a_thawed_layer_inside_a_frozen_backbone_is_no_part_of_the_front_end():
     layers[-1].trainable = True  # Keras 3 now trains it, although the backbone lists no weight.
     source = checked_trace(with_head(backbone), "frozen", learns_prior=False)
     assert kinds(source) == ["Frozen", "Dense", "Dropout", "Dense"]
+
+
+def test_a_backbone_that_only_says_it_is_frozen_gets_a_remedy_that_works():
+    backbone = attention(keras)
+    for layer in backbone.layers:
+        layer.trainable = True
+    with pytest.raises(pb.CertificationError, match="trainable = True and then False"):
+        pb.convert(with_head(backbone), public_weights="frozen")
+    backbone.trainable = True
+    backbone.trainable = False
+    assert "Frozen" in kinds(checked_trace(with_head(backbone), "frozen", learns_prior=False))
 
 
 def test_an_adapted_layer_is_noticed_inside_another():

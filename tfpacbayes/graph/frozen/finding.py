@@ -83,10 +83,12 @@ def with_front_ends(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
     if backbones or len(thawed) > _MANY_LAYERS:
         what = f"The model {backbones[0].name!r}" if backbones else "The network"
         first = (backbones or thawed)[0]
+        # Keras ignores False on a model that says so already, even if its layers are thawed.
+        value = "False" if getattr(first, "trainable", True) else "True and then False"
         raise CertificationError(
             f"{what} has layers that cannot be made Bayesian, such as {_example(first)}. They can "
-            "be a frozen front end: set trainable = False on them and on all that precedes them, "
-            f"and {_DECLARE}. {_OR_TRAIN}"
+            f"be a frozen front end: set trainable = {value} on them and on all that precedes "
+            f"them, and {_DECLARE}. {_OR_TRAIN}"
         )
     if not declared:
         trained = [one for one in fronts if any(getattr(op, "weights", ()) for op in one.layers)]

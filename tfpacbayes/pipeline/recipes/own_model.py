@@ -95,10 +95,11 @@ class OwnModel:
 
     def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()
-        from tfpacbayes.graph.model_file import load_network
+        from tfpacbayes.graph.model_file import load_network, refreeze_backbones
         from tfpacbayes.training.convert import checked_trace
 
         net = load_network(Path(self.path))
+        refreeze_backbones(net, Path(self.path))
         try:
             source = checked_trace(
                 net, self.public_weights, learns_prior=True, regression=self.regression
