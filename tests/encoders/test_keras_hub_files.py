@@ -52,12 +52,20 @@ def test_a_run_on_a_backbone_behind_its_converter(hub, tmp_path, brief_training,
 def test_a_fitted_file_cannot_show_that_its_backbone_stayed_frozen(hub, tmp_path):
     backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block", name="tiny")
     net = keras.saving.load_model(saved(tmp_path / "net.keras", backbone))
+    with pytest.raises(pb.CertificationError, match="'tiny' says that it is frozen"):
+        pb.convert(net, public_weights="frozen")
     x, y = np.random.default_rng(0).normal(size=(8, 8, 8, 3)), np.arange(8) % 2
+    fresh_head = net.layers[-1].get_weights()
     net.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     net.fit(x, y, verbose=0)
-    net.save(tmp_path / "fitted.keras")
-    with pytest.raises(pb.CertificationError, match="which layers of 'tiny' were frozen"):
-        OwnModel.of(tmp_path / "fitted.keras", "frozen").schema()
+    keras.Model(net.input, net.output).save(tmp_path / "only_the_head_tells.keras")
+    net.layers[-1].set_weights(fresh_head)
+    net.save(tmp_path / "only_the_optimiser_tells.keras")
+    for name in ("only_the_head_tells.keras", "only_the_optimiser_tells.keras"):
+        with pytest.raises(pb.CertificationError, match="which layers of 'tiny' were frozen"):
+            OwnModel.of(tmp_path / name, "frozen").schema()
+        (warning,) = OwnModel.of(tmp_path / name, True).warnings()
+        assert "has been fitted" in warning
 
 
 def test_its_other_objects_stay_refused(hub, tmp_path):

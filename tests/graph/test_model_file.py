@@ -112,3 +112,28 @@ def test_a_damaged_file_is_whole_or_refused(saved, place, damage, truncate):
     except ValueError as error:
         found = str(error)
     assert found == check_archive(saved) or str(path) in found
+
+
+@pytest.mark.parametrize("scales_its_loss", [False, True])
+def test_a_fit_shows_through_mixed_precision_and_nesting(tmp_path, scales_its_loss):
+    net, optimiser = mlp(keras=keras), keras.optimizers.SGD()
+    if scales_its_loss:
+        optimiser = keras.optimizers.LossScaleOptimizer(optimiser)
+    net.compile(optimiser, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    outer = keras.Sequential([keras.Input((4,)), net, keras.layers.Softmax()])
+    x = np.ones((2, 4), "float32")
+    for was_fitted in (False, True):
+        if was_fitted:
+            net.fit(x, np.arange(2), verbose=0)
+        for model in (net, outer):
+            model.save(path := tmp_path / "net.keras")
+            assert check_archive(path).was_fitted == was_fitted
+            np.testing.assert_allclose(load_network(path)(x), model(x))
+
+
+def test_code_in_the_settings_of_a_nested_compile_is_refused(tmp_path):
+    net = mlp(keras=keras)
+    net.compile("sgd", own_loss)
+    keras.Sequential([keras.Input((4,)), net]).save(tmp_path / "net.keras")
+    with pytest.raises(ValueError, match=r"own_loss.*would run code"):
+        check_archive(tmp_path / "net.keras")

@@ -77,13 +77,12 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             _check_sizes(path, archive)
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
             text = archive.read("config.json")
-            config = {**json.loads(text), "compile_config": None}
+            config = json.loads(text, object_hook=_uncompiled)
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
-                steps = file.get("optimizer/vars/0")
-                is_count = isinstance(steps, h5py.Dataset) and steps.shape == ()
-                was_fitted = is_count and bool(steps[()])
-        foreign = sorted(set(_foreign_objects(config)))
+                was_fitted = bool(file.visititems(_counts_steps))
+        # Keras compiles nested models even when told not to, so their settings are checked too.
+        foreign = sorted(set(_foreign_objects({**json.loads(text), "compile_config": None})))
     except _RefusalError:
         raise
     except (*_UNREADABLE, ValueError, OverflowError) as error:
@@ -111,6 +110,16 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
 
 class _RefusalError(ValueError):
     """A refusal that is already in words."""
+
+
+def _uncompiled(item: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in item.items() if name != "compile_config"}
+
+
+def _counts_steps(name: str, item: h5py.HLObject) -> bool | None:
+    """Finds the used optimiser of a nested model too, and the one inside mixed precision's."""
+    is_count = name.endswith("optimizer/vars/0") and getattr(item, "shape", None) == ()
+    return True if is_count and item[()] else None  # h5py goes on while it gets None.
 
 
 def _check_sizes(path: Path, archive: zipfile.ZipFile) -> None:

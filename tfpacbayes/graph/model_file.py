@@ -13,10 +13,9 @@ import tensorflow as tf
 import tf_keras
 from keras.src.backend.common import global_state
 
-from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import building  # noqa: F401 (It registers our Keras 3 layers.)
 from tfpacbayes.graph.keras_archive import check_archive
-from tfpacbayes.graph.keras_internals import layers_within
+from tfpacbayes.graph.keras_internals import layers_within, only_seems_frozen
 from tfpacbayes.graph.keras_types import KerasModel
 
 _SPARE_COUNTERS = 1000  # A model makes a few variables that it does not store.
@@ -46,23 +45,15 @@ def load_network(path: Path, *, also_keras_2: bool = False) -> KerasModel:
         ) from error
 
 
-def refreeze_backbones(net: keras.Model, path: Path) -> None:
-    """Freezes the layers of each frozen backbone of keras-hub, which loads with them thawed.
-
-    Raises:
-        CertificationError: The network was fitted, so the backbone may have been too.
-    """
+def refreeze_backbones(net: keras.Model) -> list[str]:
+    """Freezes and names each frozen backbone of keras-hub, which loads with its layers thawed."""
+    names = []
     for layer in layers_within(net):
-        is_from_hub = type(layer).__module__.startswith("keras_hub.")
-        if is_from_hub and not layer.trainable and any(w.trainable for w in layer.weights):
-            if check_archive(path).was_fitted:
-                raise CertificationError(
-                    f"The network in {path} has been fitted, and keras-hub does not save which "
-                    f"layers of {layer.name!r} were frozen, so they may have seen the data. Save "
-                    "the network with its published backbone, before any call of fit."
-                )
+        if type(layer).__module__.startswith("keras_hub.") and only_seems_frozen(layer):
             layer.trainable = True  # Keras ignores a value that a layer has already.
             layer.trainable = False
+            names.append(layer.name)
+    return names
 
 
 def _load_keras_2(path: Path, stored: int) -> tf_keras.Model:

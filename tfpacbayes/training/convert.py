@@ -15,7 +15,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.frozen.finding import undeclared, with_front_ends
+from tfpacbayes.graph.frozen.finding import how_to_refreeze, undeclared, with_front_ends
 from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
     Provenance,
@@ -192,7 +192,7 @@ def _unconvertible(
     if public_weights == "frozen" and all(one.trainable for one in source.layers if one.weights):
         found.append(
             "Only the frozen layers are declared public, but none is frozen. Set trainable = False "
-            "on those that never saw this data, or declare nothing."
+            f"on those that never saw this data, or declare nothing.{how_to_refreeze(net)}"
         )
     found += _misplaced_front_ends(source)
     found += unvouched[:_MOST_LISTED]

@@ -198,7 +198,7 @@ def test_a_backbone_that_only_says_it_is_frozen_gets_a_remedy_that_works():
     backbone = attention(keras)
     for layer in backbone.layers:
         layer.trainable = True
-    with pytest.raises(pb.CertificationError, match="trainable = True and then False"):
+    with pytest.raises(pb.CertificationError, match=r"weights again.*True and then to False"):
         pb.convert(with_head(backbone), public_weights="frozen")
     backbone.trainable = True
     backbone.trainable = False

@@ -83,12 +83,10 @@ def with_front_ends(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
     if backbones or len(thawed) > _MANY_LAYERS:
         what = f"The model {backbones[0].name!r}" if backbones else "The network"
         first = (backbones or thawed)[0]
-        # Keras ignores False on a model that says so already, even if its layers are thawed.
-        value = "False" if getattr(first, "trainable", True) else "True and then False"
         raise CertificationError(
             f"{what} has layers that cannot be made Bayesian, such as {_example(first)}. They can "
-            f"be a frozen front end: set trainable = {value} on them and on all that precedes "
-            f"them, and {_DECLARE}. {_OR_TRAIN}"
+            "be a frozen front end: set trainable = False on them and on all that precedes them, "
+            f"and {_DECLARE}.{how_to_refreeze(first)} {_OR_TRAIN}"
         )
     if not declared:
         trained = [one for one in fronts if any(getattr(op, "weights", ()) for op in one.layers)]
@@ -97,6 +95,19 @@ def with_front_ends(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
         return plain
     stand_ins: StandIns = {key(one.output): (one.as_layer(), one.sources) for one in fronts}
     return trace(net, regression=plain.blueprint.regression, stand_ins=stand_ins)
+
+
+def how_to_refreeze(net: Operation) -> str:
+    """Sentences to append if Keras would ignore trainable = False on a part of `net`."""
+    parts = filter(keras_internals.only_seems_frozen, keras_internals.layers_within(net))
+    part = next(parts, None)
+    if part is None:
+        return ""
+    return (
+        f" {part.name!r} says that it is frozen, but some of its layers are not, so a fit may have "
+        "trained them. If it was ever fitted on this data, load the published weights again. "
+        "Then set its trainable to True and then to False."
+    )
 
 
 def undeclared(title: str) -> str:

@@ -87,25 +87,37 @@ class OwnModel:
         if self.public_weights is not True:
             return []
         net, _ = self._load()
-        from tfpacbayes.graph.keras_archive import check_archive
         from tfpacbayes.graph.tracing import trace
         from tfpacbayes.training.public_weights import doubts
 
-        return doubts(trace(net), was_fitted=check_archive(Path(self.path)).was_fitted)
+        return doubts(trace(net), was_fitted=self._was_fitted())
+
+    def _was_fitted(self) -> bool:
+        from tfpacbayes.graph.keras_archive import check_archive
+
+        return check_archive(Path(self.path)).was_fitted
 
     def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()
         from tfpacbayes.graph.model_file import load_network, refreeze_backbones
         from tfpacbayes.training.convert import checked_trace
+        from tfpacbayes.training.public_weights import trained_head
 
         net = load_network(Path(self.path))
-        refreeze_backbones(net, Path(self.path))
+        refrozen = refreeze_backbones(net)
         try:
             source = checked_trace(
                 net, self.public_weights, learns_prior=True, regression=self.regression
             )
         except CertificationError as error:
             raise CertificationError(*error.violations, _TRAINED_ELSEWHERE) from None
+        is_vouched_for = refrozen and self.public_weights == "frozen"
+        if is_vouched_for and (self._was_fitted() or trained_head(source) is not None):
+            raise CertificationError(
+                f"The network in {self.path} has been fitted, and keras-hub does not save which "
+                f"layers of {refrozen[0]!r} were frozen, so they may have seen the data. Build the "
+                "network again with the published weights, and save it before any call of fit."
+            )
         return net, source.blueprint
 
     def _preprocessing(self, source: Source, blueprint: Blueprint) -> list[keras.Layer]:
