@@ -252,3 +252,14 @@ def test_other_kinds_of_model_and_data_are_named():
         squared_gradient_norms(keras.Model([a, b], a + b), X, Y)
     with pytest.raises(ValueError, match="one tensor"):
         squared_gradient_norms(keras.Model(a, [a + 1, a + 2]), X, Y)
+
+
+def test_a_nan_that_a_relu_turns_into_zero_is_still_refused():
+    def hide_a_nan(x):
+        hidden = tf.nn.relu(x + tf.constant([np.nan, 0, 0]))
+        return tf.where(tf.math.is_nan(hidden), 0.0, hidden)  # As some processors do unasked.
+
+    net = keras.Sequential([keras.Input((3,)), keras.layers.Lambda(hide_a_nan)])
+    net.add(keras.layers.Dense(2))
+    with pytest.raises(ValueError, match="hidden layer's values are NaN"):
+        squared_gradient_norms(net, np.ones((4, 3), np.float32), [0, 1, 0, 1])

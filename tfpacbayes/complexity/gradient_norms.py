@@ -75,7 +75,7 @@ class Probe:
         self._features = x[0].size
         loss_and_derivative = _nll if loss == "nll" else _hinge
 
-        def run(x: tf.Tensor, y: tf.Tensor, factor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def run(x: tf.Tensor, y: tf.Tensor, factor: tf.Tensor) -> tuple[tf.Tensor, ...]:
             # Only the input is watched, so no gradient of a weight is ever computed.
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(x)
@@ -94,7 +94,7 @@ class Probe:
             projected = (
                 _squared_norms(tf.matmul(gradient, factor, transpose_b=True)) if project else norms
             )
-            return tf.stack([losses, norms, projected]), z
+            return tf.stack([losses, norms, projected]), z, _a_relu_met_nan(x.graph)
 
         self._gradient_dtype = tf.float64 if self.spec.dtype == tf.float64 else tf.float32
         with convolutions.fast_input_gradients(net):
@@ -117,8 +117,8 @@ class Probe:
         second = first.copy()
         second[1:] = first[-1] * 1.5 + 0.25
         y = tf.zeros([4], tf.int32)
-        _, first_logits = self._run(self.batch(first), y, self._no_factor)
-        _, second_logits = self._run(self.batch(second), y, self._no_factor)
+        _, first_logits, _ = self._run(self.batch(first), y, self._no_factor)
+        _, second_logits, _ = self._run(self.batch(second), y, self._no_factor)
         network.check_logits(first_logits.numpy(), second_logits.numpy())
 
     def measure(
@@ -126,10 +126,11 @@ class Probe:
     ) -> Measurement:
         """Measures each example; `projected_norms` is ||factor @ gradient||^2, if asked for."""
         matrix = self._no_factor if factor is None else tf.constant(factor, self._gradient_dtype)
-        values = np.empty((3, len(x)))
+        values, hidden_nan = np.empty((3, len(x))), False
         for start in range(0, len(x), self._batch_size):
             rows = slice(start, start + self._batch_size)
-            values[:, rows] = self._run(self.batch(x[rows]), tf.constant(y[rows]), matrix)[0]
+            values[:, rows], _, nan = self._run(self.batch(x[rows]), tf.constant(y[rows]), matrix)
+            hidden_nan |= bool(nan)
         finite = np.isfinite(values)
         if not finite[0].all():
             raise NonFiniteError(
@@ -142,7 +143,18 @@ class Probe:
                 "examples. It overflows, or the network is not differentiable there, like a "
                 "square root at 0: use a narrower prior, or add a small constant under the root."
             )
+        if hidden_nan:
+            raise NonFiniteError(
+                "A hidden layer's values are NaN or infinite. Check the weights, and use smaller "
+                "inputs or a narrower prior if they overflow."
+            )
         return Measurement(*values)
+
+
+def _a_relu_met_nan(graph: tf.Graph) -> tf.Tensor:
+    """On some processors ReLU turns NaN into 0, so an overflow would pass for a zero gradient."""
+    relus = [op for op in graph.get_operations() if op.type in ("Relu", "Relu6")]
+    return tf.reduce_any([False, *(tf.math.is_nan(tf.reduce_max(op.inputs[0])) for op in relus)])
 
 
 def _nll(z: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
