@@ -71,7 +71,7 @@ def _particular(
         )
     if network.split:
         found.append(
-            f"{learner} learned from {len(network.split.fingerprints):,} other examples alone; "
+            f"{learner} learned from {network.split.size:,} other examples alone; "
             "they are not counted."
         )
     found += [

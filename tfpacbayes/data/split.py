@@ -48,6 +48,11 @@ class PriorSplit:
         return np.frombuffer(self.packed_groups, "<u8")
 
     @property
+    def size(self) -> int:
+        """How many examples the prior has seen."""
+        return len(self.fingerprints)
+
+    @property
     def rest_units(self) -> int:
         """How many groups are left for a certificate, or else how many rows."""
         return self.rest_groups or self.rest_size

@@ -29,6 +29,7 @@ from tfpacbayes.certification.holdout.overlap import (
     fingerprints_of,
     refuse_overlap,
     refuse_seen_groups,
+    refuse_training_side,
 )
 from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.certification.measures.assessment import Assessment, checked_measures
@@ -114,7 +115,8 @@ def certify_holdout(
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
     assessment = Assessment(measures, sample, network.class_names)
-    _refuse_own_split(net, sample, census.natural_duplicates)
+    if isinstance(net, Converted) and net.provenance and net.provenance.split:
+        refuse_training_side(net.provenance.split, census)
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     if training_groups is not None:
@@ -224,16 +226,6 @@ def _sample(net: KerasModel, network: OpaqueNetwork, x: GivenInputs, y: GivenLab
         if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
             x = layer.encode(x)
     return network.sample(x, y)
-
-
-def _refuse_own_split(net: KerasModel, held_out: Sample, natural_duplicates: bool) -> None:
-    """A model from `load` remembers what it was trained on."""
-    split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
-    if split:
-        if split.rest_groups:
-            refuse_seen_groups(held_out.groups, split.groups)
-        examples = fingerprints_of(held_out, with_labels=True)
-        refuse_overlap(examples, split.fingerprints, natural_duplicates=natural_duplicates)
 
 
 def _without_groups(

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
+from tfpacbayes.certification.census import Census
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 
 _FALSE_ALARM = 1e-6
@@ -57,3 +59,12 @@ def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
             f"{seen:,} of the {len(np.unique(held_out)):,} groups are in the training data too, so "
             "the model has seen them. Set whole groups aside before training."
         )
+
+
+def refuse_training_side(split: PriorSplit, held_out: Census) -> None:
+    """Raises CertificationError if a model from `load` remembers some of these examples."""
+    if split.rest_groups:
+        refuse_seen_groups(held_out.sample.groups, split.groups)
+    refuse_overlap(
+        held_out.measured, split.fingerprints, natural_duplicates=held_out.natural_duplicates
+    )
