@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import independence_cases as cases
-from tfpacbayes.pipeline.checks.independence import Doubt, doubts
+from tfpacbayes.diagnostics.independence import Doubt, doubts
 from tfpacbayes.readers.sources import read_data
 
 

@@ -13,7 +13,7 @@ from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.encoders.preset import EncoderName
 from tfpacbayes.pipeline import artifacts, encoder_stage, example_gen, quiet
 from tfpacbayes.pipeline.attempts import Attempts
-from tfpacbayes.pipeline.checks.stage import checked
+from tfpacbayes.pipeline.checker import checked
 from tfpacbayes.pipeline.goals.costs import Costs
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.methods import Contender, Method, methods_of

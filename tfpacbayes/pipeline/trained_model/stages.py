@@ -11,7 +11,7 @@ from tfpacbayes.checks import check_delta
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts, example_gen
 from tfpacbayes.pipeline.attempts import Attempts
-from tfpacbayes.pipeline.checks.stage import checked
+from tfpacbayes.pipeline.checker import checked
 from tfpacbayes.pipeline.goals.costs import Costs
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.result import Result

@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from benchmarks import independence_cases as cases
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.checks import rows
-from tfpacbayes.pipeline.checks.independence import doubts
+from tfpacbayes.diagnostics import rows
+from tfpacbayes.diagnostics.independence import doubts
 from tfpacbayes.readers.sources import read_data
 
 

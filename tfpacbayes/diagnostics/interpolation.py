@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfpacbayes.pipeline.checks.neighbours import Neighbours
+from tfpacbayes.diagnostics.neighbours import Neighbours
 
 _NEIGHBOURS = 12
 _STRAIGHT = 1e-6  # One minus the cosine of an angle.

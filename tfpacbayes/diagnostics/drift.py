@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tfpacbayes.data.text import listed
-from tfpacbayes.pipeline.checks import forest
-from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
-from tfpacbayes.pipeline.checks.rows import Rows, numbered
+from tfpacbayes.diagnostics import forest
+from tfpacbayes.diagnostics.column_kinds import ColumnKinds
+from tfpacbayes.diagnostics.rows import Rows, numbered
 
 _PERIODS, _PARTS = 6, 10
 _FEWEST_ROWS = 3 * _PERIODS * _PARTS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.pipeline.checks.rows import Rows
+from tfpacbayes.diagnostics.rows import Rows
 
 _OWN_VALUES = 0.955  # If 5% of the rows are copies, no column that was copied passes this.
 _IN_ORDER = 0.98

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-from tfpacbayes.pipeline.checks.rows import Rows, numbered, standardised
+from tfpacbayes.diagnostics.rows import Rows, numbered, standardised
 
 _TREES = 24
 _MOST_COLUMNS = 48

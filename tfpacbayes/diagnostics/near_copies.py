@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.pipeline.checks import forest
-from tfpacbayes.pipeline.checks.neighbours import Neighbours, disagreement
-from tfpacbayes.pipeline.checks.rows import Rows, numbered
+from tfpacbayes.diagnostics import forest
+from tfpacbayes.diagnostics.neighbours import Neighbours, disagreement
+from tfpacbayes.diagnostics.rows import Rows, numbered
 
 _BEYOND = 4  # So many rows outside a clump show what its neighbourhood is like.
 _CHANCE_NATS = 3.0

@@ -7,7 +7,7 @@ import tf_keras
 import tfpacbayes as pb
 from benchmarks import independence_cases as cases
 from tfpacbayes.pipeline import example_gen
-from tfpacbayes.pipeline.checks.stage import checked
+from tfpacbayes.pipeline.checker import checked
 from tfpacbayes.pipeline.runner import open_run
 from tfpacbayes.pipeline.trained_model.stages import certify
 

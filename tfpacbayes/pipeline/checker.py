@@ -18,7 +18,7 @@ def checked(
     """
 
     def make(_: object) -> dict[str, object]:
-        from tfpacbayes.pipeline.checks.independence import doubts  # Imports scikit-learn.
+        from tfpacbayes.diagnostics.independence import doubts  # Imports scikit-learn.
 
         source, warnings = data.read(), own.warnings() if own else []
         for text in warnings:

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.text import quote
-from tfpacbayes.pipeline.checks import forest
-from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
-from tfpacbayes.pipeline.checks.rows import Feature, Rows, numbered, standardised
+from tfpacbayes.diagnostics import forest
+from tfpacbayes.diagnostics.column_kinds import ColumnKinds
+from tfpacbayes.diagnostics.rows import Feature, Rows, numbered, standardised
 
 _FEWEST_VALUES = 8
 # A column with fewer values is an ordinary category, unless the other columns tell them apart too.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.text import listed, quote
-from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
-from tfpacbayes.pipeline.checks.rows import Rows, numbered
+from tfpacbayes.diagnostics.column_kinds import ColumnKinds
+from tfpacbayes.diagnostics.rows import Rows, numbered
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
 _FEWEST_ORIGINALS = 10

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfpacbayes.pipeline.checks import forest
-from tfpacbayes.pipeline.checks.neighbours import Neighbours, disagreement
-from tfpacbayes.pipeline.checks.rows import Rows
+from tfpacbayes.diagnostics import forest
+from tfpacbayes.diagnostics.neighbours import Neighbours, disagreement
+from tfpacbayes.diagnostics.rows import Rows
 
 _LEAST_SHARE = 0.5
 _LEAST_GAP = forest.Gap(ratio=1.6, share=0.08, z=4.0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import MISSING, has_text, slices
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.checks import text_sketch
+from tfpacbayes.diagnostics import text_sketch
 
 _MOST_ROWS = 2**20
 _MOST_CELLS = 2**25

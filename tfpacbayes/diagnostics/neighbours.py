@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.pipeline.checks.column_kinds import ColumnKinds
-from tfpacbayes.pipeline.checks.rows import Rows, chunks, numbered, standardised
+from tfpacbayes.diagnostics.column_kinds import ColumnKinds
+from tfpacbayes.diagnostics.rows import Rows, chunks, numbered, standardised
 
 _MOST_DIMENSIONS = 96
 _MOST_NEIGHBOURS = 300

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.checks import (
+from tfpacbayes.diagnostics import (
     column_kinds,
     copies,
     drift,
@@ -18,7 +18,7 @@ from tfpacbayes.pipeline.checks import (
     neighbours,
     stretches,
 )
-from tfpacbayes.pipeline.checks.rows import Rows, rows_of
+from tfpacbayes.diagnostics.rows import Rows, rows_of
 
 _FEWEST_ROWS = 60
 _TIGHT = 2.25  # The jump in distance after a clump of noisy copies, and not of repeated measures.
