@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from benchmarks import independence_cases as cases
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.diagnostics import rows
+from tfpacbayes.diagnostics import reading
 from tfpacbayes.diagnostics.independence import doubts
 from tfpacbayes.readers.sources import read_data
 
@@ -106,9 +106,9 @@ def test_noisy_copies_of_images_are_found(random):
 
 
 def test_of_large_data_only_stretches_are_read_and_they_show_its_groups(random, monkeypatch):
-    monkeypatch.setattr(rows, "_MOST_ROWS", 1024)
+    monkeypatch.setattr(reading, "_MOST_ROWS", 1024)
     source = read_data(cases.people(random, 1000, 4, 6, 0.2))
-    assert len(rows.rows_of(source, source.train)) == 1024
+    assert len(reading.of_source(source, source.train)[0]) == 1024
     assert "--group=who" in warnings_of(source)[0]
 
 

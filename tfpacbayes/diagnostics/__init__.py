@@ -1,5 +1,5 @@
-"""Looks for signs that rows are not independent, and so that a certificate would be false.
+"""Looks for signs that a certificate would be false: dependent rows, or a column that is the label.
 
-The checks only warn. Nothing that is trained, split or certified depends on them, so they may look
-at every row. They need no TensorFlow.
+The checks only withhold a certificate, which costs no confidence, so they may look at every row.
+They need no TensorFlow.
 """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
 from tfpacbayes.diagnostics.rows import Rows, numbered
+from tfpacbayes.diagnostics.signs import Sign
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
 _FEWEST_ORIGINALS = 10
@@ -20,10 +20,10 @@ _Hashes = NDArray[np.uint64]
 
 
 class Copies(NamedTuple):
-    """The positions of the rows that remain without copies, and any warning about those."""
+    """The positions of the rows that remain without copies, and any sign of hidden ones."""
 
     originals: NDArray[np.intp]
-    warning: str | None
+    sign: Sign | None
 
 
 def find(rows: Rows, kinds: ColumnKinds) -> Copies:
@@ -40,7 +40,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> Copies:
         hidden = _distinct(whole_rows, rows) - len(originals)
         if hidden >= _MANY_COPIES * len(rows):
             across = 2 * (_distinct(hashes, rows) - len(originals)) > hidden
-            return Copies(originals, _warning(rows, aside, hidden, across))
+            return Copies(originals, _sign(rows, aside, hidden, across))
     return Copies(plain, None)
 
 
@@ -80,19 +80,11 @@ def _mixed(words: _Hashes) -> _Hashes:
     return words ^ (words >> np.uint64(29))
 
 
-def _warning(rows: Rows, aside: NDArray[np.bool_], hidden: int, across_groups: bool) -> str:
-    features = [rows.features[index] for index in np.flatnonzero(aside)]
+def _sign(rows: Rows, aside: NDArray[np.bool_], hidden: int, across_groups: bool) -> Sign:
+    features = tuple(dict.fromkeys(rows.features[index] for index in np.flatnonzero(aside)))
     found = f"{hidden / len(rows):.0%} of the rows are copies of others"
     if rows.groups is not None and across_groups:
         found += f" with another {quote(rows.group_name or 'group')}"
     if features:
         found += f", apart from {listed((feature.name for feature in features), 5)}"
-    remedy = "Pass each original row once, without oversampling."
-    if (
-        (rows.groups is None or not across_groups)
-        and len(features) <= 5
-        and all(f.has_flag for f in features)
-    ):
-        flag = shlex.quote(",".join(feature.name for feature in features))
-        remedy += f" With --ignore={flag}, they are recognised as copies."
-    return f"{found}. Each is counted as new evidence, so the bound may be far too low. {remedy}"
+    return Sign("copies", found, () if rows.groups is not None and across_groups else features)

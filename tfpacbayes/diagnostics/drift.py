@@ -25,7 +25,7 @@ _LEAST_GAP = forest.Gap(ratio=1.15, share=0.1, z=4.0)
 
 
 def find(rows: Rows, kinds: ColumnKinds) -> str | None:
-    """A warning, if the labels, the inputs or their relation change along the file."""
+    """What changes along the file, if anything: the labels, the inputs or their relation."""
     if _is_sorted_by_label(rows):
         return None
     random = np.random.default_rng(0)
@@ -53,14 +53,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> str | None:
         changes.append("the images" if rows.are_pixels else f"the values of {listed(names[:3])}")
     if not changes and _relation_changes(rows, ~clocks):
         changes.append("the labels that go with the same inputs")
-    if not changes:
-        return None
-    return (
-        f"The data drifts: {' and '.join(changes)} change from the first rows to the last. If the "
-        "rows are in time order, the bound speaks of the average over that past, and may be too "
-        "low for what comes next. Certify on recent rows only, and give later ones to "
-        "`tfpacbayes predict`, which says when their labels contradict the certificate."
-    )
+    return " and ".join(changes) or None
 
 
 def _is_sorted_by_label(rows: Rows) -> bool:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesRegressor
 
 from tfpacbayes.diagnostics.rows import Rows, numbered, standardised
 
@@ -48,6 +47,8 @@ class Forest:
 
     def predict(self, train: np.ndarray, test: np.ndarray) -> NDArray[np.float64]:
         """Fits the rows that `train` chooses, and predicts those of `test`."""
+        from sklearn.ensemble import ExtraTreesRegressor  # It takes a second to import.
+
         width = min(self._x.shape[1], _COLUMNS_AT_A_SPLIT)
         trees = ExtraTreesRegressor(_TREES, max_features=width, min_samples_split=3, random_state=0)
         targets = self.targets[train]

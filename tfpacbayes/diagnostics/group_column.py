@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from tfpacbayes.data.text import quote
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
 from tfpacbayes.diagnostics.rows import Feature, Rows, numbered, standardised
+from tfpacbayes.diagnostics.signs import Sign
 
 _FEWEST_VALUES = 8
 # A column with fewer values is an ordinary category, unless the other columns tell them apart too.
@@ -36,10 +36,10 @@ _LIKE_A_NAME = re.compile(r"(?i:(^|[\W_])(id|name|code|no|nr|number)$)|[a-z]I[dD
 
 
 class Found(NamedTuple):
-    """The rows, grouped by the column that was found, and the warning."""
+    """The rows, grouped by the column that was found, and the sign."""
 
     rows: Rows
-    warning: str
+    sign: Sign
 
 
 class _Suspect(NamedTuple):
@@ -62,14 +62,15 @@ def find(rows: Rows, kinds: ColumnKinds) -> Found | None:
             whole = gap if grouped is rows else _gap(rows, kinds, suspect) or gap
             groups = numbered(suspect.column)
             grouped = dataclasses.replace(rows, groups=groups, group_name=suspect.feature.name)
-            found = Found(grouped, _warning(rows, suspect, max(gap.ratio, whole.ratio)))
+            found = Found(grouped, _sign(rows, suspect, max(gap.ratio, whole.ratio)))
     return found
 
 
 def _suspects(rows: Rows) -> Iterator[_Suspect]:
     """The columns whose values repeat, in rows that are more alike than a trend would make them."""
     columns: list[tuple[Feature, int | None, NDArray[np.float32]]] = [
-        (Feature(name, has_flag=True), None, column) for name, column in rows.ignored.items()
+        (Feature(name, is_named=True, in_table=True), None, column)
+        for name, column in rows.ignored.items()
     ]
     if not rows.are_pixels:
         columns += zip(rows.features, range(len(rows.values)), rows.values, strict=True)
@@ -204,16 +205,10 @@ def _effects(
     return sums / (elsewhere(np.ones(len(values))) + 1)[:, None]
 
 
-def _warning(rows: Rows, suspect: _Suspect, ratio: float) -> str:
-    name = quote(suspect.feature.name)
+def _sign(rows: Rows, suspect: _Suspect, ratio: float) -> Sign:
     unseen = "rows" if rows.groups is None else f"values of {quote(rows.group_name or 'the group')}"
-    remedy = f"pass --group={shlex.quote(suspect.feature.name)}"
-    if not suspect.feature.has_flag:
-        remedy = "save it as an array of its own, and name that with --group"
-    if rows.groups is not None:
-        remedy += " instead, or a column whose groups hold those of both"
-    return (
-        f"The column {name} behaves as a group: a quick model's error on unseen values of it is "
-        f"{forest.times(ratio)} that on unseen {unseen}. So the bound speaks at best of the values "
-        f"in this data, and may be far too low for a new one. To certify for new ones, {remedy}."
+    cause = (
+        f"the column {quote(suspect.feature.name)} behaves as a group: a quick model's error on "
+        f"unseen values of it is {forest.times(ratio)} that on unseen {unseen}"
     )
+    return Sign("group", cause, (suspect.feature,))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.diagnostics.neighbours import Neighbours
+from tfpacbayes.diagnostics.signs import Sign
 
 _NEIGHBOURS = 12
 _STRAIGHT = 1e-6  # One minus the cosine of an angle.
@@ -16,8 +17,8 @@ _FEWEST_AXES = 3
 _LEAST_SHARE = 0.12
 
 
-def find(near: Neighbours) -> str | None:
-    """A warning, if many rows are in line with two of their neighbours."""
+def find(near: Neighbours) -> Sign | None:
+    """A sign, if many rows are in line with two of their neighbours."""
     if near.discrete:
         return None
     points = near.points
@@ -34,8 +35,8 @@ def find(near: Neighbours) -> str | None:
     share = float((straight.any(axis=(1, 2)) & has_breadth).mean())
     if share < _LEAST_SHARE:
         return None
-    return (
-        f"About {share:.0%} of the rows lie on a straight line with two others, as near-copies "
-        "made by SMOTE or other interpolation do. Each is counted as new evidence, so the bound "
-        "may be far too low. Pass only the original rows."
+    return Sign(
+        "interpolation",
+        f"about {share:.0%} of the rows lie on a straight line with two others, as near-copies "
+        "made by SMOTE or other interpolation do",
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.neighbours import Neighbours, disagreement
 from tfpacbayes.diagnostics.rows import Rows, numbered
+from tfpacbayes.diagnostics.signs import Sign
 
 _BEYOND = 4  # So many rows outside a clump show what its neighbourhood is like.
 _CHANCE_NATS = 3.0
@@ -24,11 +25,11 @@ _LEAST_GAP = forest.Gap(ratio=1.6, share=0.02, z=4.0)
 
 
 class Clumps(NamedTuple):
-    """The rows in a typical clump, how many times farther the next row is, and the warning."""
+    """The rows in a typical clump, how many times farther the next row is, and the sign."""
 
     size: float
     jump: float
-    warning: str
+    sign: Sign
 
 
 def find(rows: Rows, near: Neighbours) -> Clumps | None:
@@ -50,14 +51,11 @@ def find(rows: Rows, near: Neighbours) -> Clumps | None:
         return None
     where = "" if rows.groups is None else " in other groups"
     others = float(np.median(sizes[sizes > 0]))
-    warning = (
-        f"About {share:.0%} of the rows have near-copies{where}, typically "
-        f"{others:.0f} each, which are much closer than any other row. "
-        "Each is counted as new evidence, so the bound may be far too low. If they come from "
-        "oversampling or augmentation, pass only the originals. If they come from one person, "
-        "object or recording, add a column or an array that names it, and pass that as --group."
+    cause = (
+        f"about {share:.0%} of the rows have near-copies{where}, typically {others:.0f} each, "
+        "which are much closer than any other row"
     )
-    return Clumps(others + 1, float(np.median(jumps[sizes > 0])), warning)
+    return Clumps(others + 1, float(np.median(jumps[sizes > 0])), Sign("near-copies", cause))
 
 
 def _clumps(rows: Rows, near: Neighbours) -> tuple[NDArray[np.intp], NDArray[np.float64]]:

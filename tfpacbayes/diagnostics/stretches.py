@@ -11,13 +11,14 @@ import numpy as np
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.neighbours import Neighbours, disagreement
 from tfpacbayes.diagnostics.rows import Rows
+from tfpacbayes.diagnostics.signs import Sign
 
 _LEAST_SHARE = 0.5
 _LEAST_GAP = forest.Gap(ratio=1.6, share=0.08, z=4.0)
 
 
-def find(rows: Rows, near: Neighbours) -> str | None:
-    """A warning, if most rows are most like one that is close to them in the file."""
+def find(rows: Rows, near: Neighbours) -> Sign | None:
+    """A sign, if most rows are most like one that is close to them in the file."""
     reach = near.indexes.shape[1] // 3
     is_close = np.abs(near.indexes - near.queries[:, None]) <= reach
     share = float(is_close[:, 0].mean())
@@ -27,9 +28,8 @@ def find(rows: Rows, near: Neighbours) -> str | None:
     elsewhere = disagreement(rows, near, is_close.argmin(axis=1)[:, None])
     if not forest.gap(nearest, elsewhere, near.queries // reach).reaches(_LEAST_GAP):
         return None
-    return (
-        f"Consecutive rows are near-copies: {share:.0%} of the rows are most like one within "
-        f"{reach} rows of them, and tend to share its label. Each is counted as new evidence, so "
-        "the bound may be far too low. Add a column or an array that names each row's person, "
-        "recording or period, and pass that as --group."
+    return Sign(
+        "stretches",
+        f"consecutive rows are near-copies: {share:.0%} of the rows are most like one within "
+        f"{reach} rows of them, and tend to share its label",
     )

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import re
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-
-from tfpacbayes.data import text_rows
 
 WIDTH = 64
 _BUCKETS = 2**14
@@ -17,10 +16,10 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 _SPELLING = 0.01  # Keeps texts apart, just, that differ only in letter case or punctuation.
 
 
-def of(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+def of(texts: Sequence[bytes]) -> NDArray[np.float32]:
     """For each text, the sum of a random vector for each distinct word, scaled by their number."""
-    vectors, sketches = _vectors(), np.empty((len(rows), WIDTH), np.float32)
-    for sketch, text in zip(sketches, text_rows.decode(rows), strict=True):
+    vectors, sketches = _vectors(), np.empty((len(texts), WIDTH), np.float32)
+    for sketch, text in zip(sketches, texts, strict=True):
         words = _WORD.findall(text.decode(errors="replace").lower())
         buckets = sorted({zlib.crc32(word.encode()) % _BUCKETS for word in words})
         sketch[:] = vectors[buckets].sum(axis=0) / max(1, len(buckets)) ** 0.5

@@ -1,0 +1,98 @@
+"""Runs the checks on the counted examples, and weighs what they find against the user's word."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.text import quote
+from tfpacbayes.diagnostics import independence, leaks, reading
+from tfpacbayes.diagnostics.rows import Rows, named_among
+from tfpacbayes.diagnostics.signs import refusal
+from tfpacbayes.errors import CertificationError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Declared:
+    """The user's word, which overrides a check and is stored in the certificate.
+
+    Attributes:
+        independent: The rows, or their groups, are independent whatever they look like.
+        recurring: Columns whose values recur in new data, so that they are no group.
+        use: Columns that are known before the outcome, however well they give it.
+    """
+
+    independent: bool = False
+    recurring: tuple[str, ...] = ()
+    use: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    """What a certificate must say of data that was let through.
+
+    Attributes:
+        independent: Whether that was declared.
+        drifts: Whether the data changes from its first rows to its last.
+        statements: What the certificate assumes on that account. They quote no cell.
+    """
+
+    independent: bool = False
+    drifts: bool = False
+    statements: tuple[str, ...] = ()
+
+
+def diagnose_source(
+    source: Source, examples: Examples, declared: Declared, trained_on: Sequence[Examples] = ()
+) -> Diagnosis:
+    """Checks one split of a source, also against the examples that the model was `trained_on`.
+
+    Raises:
+        CertificationError: With each sign that no declaration covers, and its remedy in the shell.
+    """
+    return _diagnose(*reading.of_source(source, examples, trained_on), declared, shell=True)
+
+
+def diagnose_sample(
+    sample: Sample, schema: Schema, count: int, declared: Declared, trained_on: Sample | None = None
+) -> Diagnosis:
+    """The same for the `count` examples that a Python function was given, in Python's words."""
+    return _diagnose(*reading.of_sample(sample, schema, count, trained_on), declared, shell=False)
+
+
+def _diagnose(rows: Rows, both: Rows | None, declared: Declared, *, shell: bool) -> Diagnosis:
+    names = [feature.name for feature in rows.features if feature.is_named]
+    used = named_among(names, declared.use, "--use" if shell else "use=")
+    recurring = named_among([*names, *rows.ignored], declared.recurring)
+    signs, drift = independence.find(rows, both, recurring)
+    refusals, statements, overridden = [], [], []
+    for sign in (*leaks.find(rows), *signs):
+        name = sign.columns[0].name if sign.columns else ""
+        if sign.kind == "leak" and name in used:
+            statements.append(
+                f"As declared, {quote(name)} is known before the outcome, although {sign.cause}."
+            )
+        elif sign.kind == "group" and name in recurring:
+            statements.append(
+                f"As declared, new data has the same values of {quote(name)} as this data. The "
+                "bound may be far too low for a new value, as that column behaves as a group."
+            )
+        elif sign.kind != "leak" and declared.independent:
+            overridden.append(sign.cause)
+        else:
+            refusals.append(refusal(sign, shell=shell, grouped=rows.groups is not None))
+    if refusals:
+        raise CertificationError(*refusals)
+    if declared.independent:
+        although = f", although {'; and '.join(overridden)}" if overridden else ""
+        units = "rows" if rows.groups is None else "groups"
+        statements.insert(0, f"As declared, the {units} are independent{although}.")
+    if drift:
+        statements.append(
+            f"New data is like the mixture of all these rows. They drift: {drift} change from the "
+            "first to the last. The bound is on that mixture, and may be too low for later data."
+        )
+    return Diagnosis(declared.independent, bool(drift), tuple(dict.fromkeys(statements)))

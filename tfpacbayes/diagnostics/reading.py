@@ -1,0 +1,179 @@
+"""Reads examples into `Rows`, from a source or a stream, cut to a size that bounds the work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data import text_codes, text_rows
+from tfpacbayes.data.columns import MISSING, TEXT_WIDTH
+from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.diagnostics import text_sketch
+from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
+
+_MOST_ROWS = 2**20
+_MOST_CELLS = 2**25
+_MOST_CELLS_READ = 2**28
+_MOST_COLUMNS = 4096
+_CHUNK_CELLS = 2**22
+_STRETCHES = 256
+_THUMBNAIL_SIDE = 12
+_LEAST_SIDE = 8
+
+
+class _Part(NamedTuple):
+    """The chosen rows of one split."""
+
+    values: NDArray[np.float32]
+    y: np.ndarray
+    groups: np.ndarray | None
+    ignored: Mapping[str, np.ndarray]
+
+
+class _Layout:
+    """Turns inputs into the columns of `Rows`."""
+
+    def __init__(self, schema: Schema, shape: tuple[int, ...], image: Sequence[int] | None) -> None:
+        self.image, self.width, self._text = image, math.prod(shape), schema.text
+        self._parts: list[tuple[int, bool]] = []  # The width of each, and whether it is text.
+        features: list[Feature] = []
+        if schema.columns:
+            for column in schema.columns:
+                self._parts.append((TEXT_WIDTH if column.is_text else 1, column.is_text))
+                feature = Feature(column.name, column.categorical is True, True, True)
+                text = [feature._replace(is_text=True)] * text_sketch.WIDTH
+                features += text if column.is_text else [feature]
+        elif schema.inputs:
+            for name, part in schema.inputs:
+                size, is_text = math.prod(part), bool(schema.text and name in schema.text.names)
+                self._parts.append((size, is_text))
+                if is_text:
+                    features += [Feature(name, is_named=True, is_text=True)] * text_sketch.WIDTH
+                elif size == 1:
+                    features.append(Feature(name, is_named=True))
+                else:
+                    features += [Feature(f"{name}[{index}]") for index in range(size)]
+        elif schema.frame_columns and len(schema.frame_columns) == self.width and not image:
+            # pandas numbers the columns that have no names.
+            features = [Feature(name, is_named=not name.isdigit()) for name in schema.frame_columns]
+        width = len(features) or self._flattened(np.zeros((1, *shape), np.float32)).shape[1]
+        self._step = math.ceil(width / _MOST_COLUMNS)
+        kept = range(0, width, self._step)
+        self.features = tuple(features[i] if features else Feature(f"x[{i}]") for i in kept)
+
+    def chosen(self, count: int) -> NDArray[np.intp]:
+        """All rows, or of a large split stretches, which keep neighbours together."""
+        most = min(_MOST_ROWS, _MOST_CELLS // len(self.features), _MOST_CELLS_READ // self.width)
+        if count <= most:
+            return np.arange(count)
+        length = max(1, most // _STRETCHES)
+        starts = np.linspace(0, count - length, max(1, most // length)).astype(np.intp)
+        return (starts[:, None] + np.arange(length)).reshape(-1)
+
+    def values(self, blocks: Iterable[np.ndarray], count: int) -> NDArray[np.float32]:
+        """`count` rows, which come in blocks, as [columns, rows]."""
+        values, at = np.empty((len(self.features), count), np.float32), 0
+        for block in filter(len, blocks):
+            flat = self._flattened(np.asarray(block, np.float32))[:, :: self._step]
+            known = np.isfinite(flat) & (flat != MISSING)
+            values[:, at : at + len(flat)] = np.where(known, flat, np.nan).T
+            at += len(flat)
+        return values[:, :at]
+
+    def _flattened(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Rows as vectors. Images shrink, so that one which is shifted a little stays near."""
+        if any(is_text for _, is_text in self._parts):
+            ends = np.cumsum([width for width, _ in self._parts])
+            parts = zip(np.split(x.reshape(len(x), -1), ends[:-1], 1), self._parts, strict=True)
+            x = np.hstack([self._sketch(part) if text else part for part, (_, text) in parts])
+        if self.image:
+            x = x.reshape(len(x), *self.image)
+            for axis in (1, 2):
+                step = math.ceil(x.shape[axis] / _THUMBNAIL_SIDE)
+                x = np.add.reduceat(x / step, np.arange(0, x.shape[axis], step), axis=axis)
+        return x.reshape(len(x), -1)
+
+    def _sketch(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
+        if self._text is None:
+            return text_sketch.of(text_rows.decode(codes))
+        texts = self._text.decode(codes.reshape(len(codes), -1, text_codes.WIDTH))
+        return text_sketch.of([b" ".join(row) for row in texts])
+
+
+def of_source(
+    source: Source, examples: Examples, trained_on: Sequence[Examples] = ()
+) -> tuple[Rows, Rows | None]:
+    """The rows of one split, and if there is training data, those of both together."""
+    schema = Schema(columns=source.columns, inputs=source.inputs)
+    shape = examples.x.shape[1:]
+    layout = _Layout(schema, shape, source.image_shape or _image_shape(schema, shape))
+
+    def read(split: Examples) -> _Part:
+        chosen = layout.chosen(len(split.y))
+        blocks = (split.x[chosen[at]] for at in chunks(len(chosen), _CHUNK_CELLS // layout.width))
+        return _Part(
+            layout.values(blocks, len(chosen)),
+            split.y[chosen],
+            None if split.groups is None else np.asarray(split.groups[chosen], str),
+            {name: column[chosen] for name, column in split.ignored.items()},
+        )
+
+    parts = [read(split) for split in (examples, *trained_on)]
+    return _rows(layout, parts, not source.classes, source.group_column)
+
+
+def of_sample(
+    sample: Sample, schema: Schema, count: int, trained_on: Sample | None = None
+) -> tuple[Rows, Rows | None]:
+    """The same for examples that can only be streamed."""
+    layout = _Layout(schema, sample.input_shape, _image_shape(schema, sample.input_shape))
+
+    def read(split: Sample, count: int) -> _Part:
+        chosen, labels = layout.chosen(count), [np.zeros(0, np.int64)]
+
+        def blocks() -> Iterator[np.ndarray]:
+            seen = 0
+            for x, y in split.batches():
+                start, stop = np.searchsorted(chosen, [seen, seen + len(y)])
+                labels.append(y[chosen[start:stop] - seen])
+                yield x[chosen[start:stop] - seen]
+                seen += len(y)
+
+        values = layout.values(blocks(), len(chosen))
+        groups = None if split.groups is None else split.groups[chosen[: values.shape[1]]]
+        return _Part(values, np.concatenate(labels), groups, {})
+
+    parts = [read(sample, count)]
+    if trained_on is not None:
+        parts.append(read(trained_on, sum(len(batch.y) for batch in trained_on.batches())))
+    return _rows(layout, parts, not sample.classes, None)
+
+
+def _image_shape(schema: Schema, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    if schema.columns or schema.inputs or len(shape) not in (2, 3) or min(shape[:2]) < _LEAST_SIDE:
+        return None
+    return shape
+
+
+def _rows(
+    layout: _Layout, parts: Sequence[_Part], regression: bool, group_name: str | None
+) -> tuple[Rows, Rows | None]:
+    """Those of the first part, which is counted, and those of all parts if there are more."""
+    counted = parts[0]
+    rows = Rows(
+        values=counted.values,
+        features=layout.features,
+        are_pixels=layout.image is not None,
+        ignored=dict(counted.ignored),
+        y=counted.y,
+        regression=regression,
+        groups=None if counted.groups is None else numbered(counted.groups),
+        group_name=group_name,
+    )
+    return rows, None
