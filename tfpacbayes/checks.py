@@ -23,6 +23,13 @@ def check_count(name: str, value: int, *, minimum: int) -> None:
         )
 
 
+def checked_declaration(name: str, value: object) -> bool:
+    """Returns True or False. A word such as "false" would count as the declaration."""
+    if isinstance(value, str):
+        raise ValueError(f"Expected {name} to be True or False, not {value!r}.")
+    return bool(value)
+
+
 def checked_public_weights(value: object) -> bool | Literal["frozen"]:
     """Returns True, False or "frozen". Any other word would count as the widest declaration."""
     if not isinstance(value, str):

@@ -46,7 +46,9 @@ class Certificate(FlatFields):
         candidates: The declared number of designs that this one was chosen from.
         prior_fixed: Whether the prior's scales were declared to be fixed in advance.
         natural_duplicates: Whether equal examples were declared to be independent.
-        delta_share: The share of `delta` that this bound spends. Other methods had the rest.
+        independent: Whether the examples were declared independent, whatever signs they show.
+        delta_share: The share of `delta` that this bound spends. The rest is for other methods
+            and other attempts.
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
         interface: From `certify_holdout`: how the model was called, and its classes' names.
@@ -65,6 +67,7 @@ class Certificate(FlatFields):
     candidates: int = 1
     prior_fixed: bool = False
     natural_duplicates: bool = False
+    independent: bool = False
     delta_share: float = 1.0
     holdout_bound: float | None = None
     interface: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
@@ -104,6 +107,11 @@ class Certificate(FlatFields):
     def tolerance(self) -> float | None:
         """For a regression, the largest miss that is no error."""
         return self.decision.threshold if self.decision.rule == "tolerance" else None
+
+    @property
+    def declarations(self) -> tuple[str, ...]:
+        """Those of the `assumptions` that are the user's own word."""
+        return tuple(text for text in self.assumptions if text.startswith("As declared"))
 
     @property
     def slice_names(self) -> list[str]:
@@ -210,7 +218,9 @@ class Certificate(FlatFields):
                 f"{self.forfeits:,} of the training side's examples, counted as mistakes"
             )
         if self.delta_share < 1:
-            rows["Share of delta"] = f"{self.delta_share:g}; other methods had the rest"
+            rows["Share of delta"] = (
+                f"{self.delta_share:.3g}; the rest is for other methods or attempts"
+            )
         if self.decision.candidates > 1:
             rows["Threshold"] = f"Chosen among {self.decision.candidates:,}, and paid for"
         return rows | self.evidence.figures(self.spent_delta)

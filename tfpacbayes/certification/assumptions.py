@@ -4,34 +4,37 @@ from __future__ import annotations
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.network import Network
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 
-_PREPROCESSING = "The classes and any preprocessing were fixed without these examples."
-ABOUT_THE_DATA = (
+_ABOUT_THE_EXAMPLES = (
     (
-        "The examples are independent: none is an altered copy of another, they do not come in "
-        "groups such as several for one person, and they do not drift over time."
+        "The examples are independent: none is an altered copy of another, and they do not come "
+        "in groups such as several for one person."
     ),
     "New data comes from the same distribution.",
-    _PREPROCESSING,
 )
 _ABOUT_THE_GROUPS = (
     (
-        "The groups are independent: none is an altered copy of another, they do not come in "
-        "larger groups, and they do not drift over time. The examples of one group need not be."
+        "The groups are independent, though the examples of one group need not be: no group is an "
+        "altered copy of another, and they do not come in larger groups."
     ),
     "New groups come from the same distribution.",
-    _PREPROCESSING,
 )
 NOT_PICKED = "This certificate was not picked as the best of several."
+ONLY_MODEL = "No other model was tried on these examples, and their number was fixed in advance."
 _ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
 NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
 
-def about_the_sample(certificate: Certificate) -> tuple[str, ...]:
+def about_the_sample(certificate: Certificate, diagnosis: Diagnosis) -> tuple[str, ...]:
     """What any theorem assumes of the examples, and of the questions that were asked of them."""
-    found = list(_ABOUT_THE_GROUPS if certificate.grouped else ABOUT_THE_DATA)
-    if certificate.tolerance is not None:
-        found[-1] = "Any preprocessing was fixed without these examples. Labels count as float32."
+    found = list(_ABOUT_THE_GROUPS if certificate.grouped else _ABOUT_THE_EXAMPLES)
+    if not diagnosis.drifts:  # Otherwise the diagnosis says what that means for the bound.
+        found[0] += " They do not drift over time."
+    fixed = (
+        "The classes and any preprocessing were" if certificate.classes else "Any preprocessing was"
+    )
+    found += [*diagnosis.statements, f"{fixed} fixed without these examples."]
     if certificate.guarantees:
         found.append(
             "The measures, and any target, slice, cost or threshold that was given, were fixed "
@@ -42,7 +45,9 @@ def about_the_sample(certificate: Certificate) -> tuple[str, ...]:
     return tuple(found)
 
 
-def assumptions(network: Network, certificate: Certificate) -> tuple[str, ...]:
+def assumptions(
+    network: Network, certificate: Certificate, diagnosis: Diagnosis
+) -> tuple[str, ...]:
     """The assumptions of a bound on an audited network, followed by the user's declarations."""
     design, draws = "The architecture, the kind of prior and its seed", [_ABOUT_THE_DRAWS]
     learner = "The prior" if network.has_given_centre else "The scaling"
@@ -51,7 +56,7 @@ def assumptions(network: Network, certificate: Certificate) -> tuple[str, ...]:
     elif network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
     return (
-        *about_the_sample(certificate),
+        *about_the_sample(certificate, diagnosis),
         chosen(design, certificate.candidates),
         NOT_PICKED,
         *draws,
@@ -88,6 +93,8 @@ def _particular(
         if network.provenance.public_weights == "frozen":
             whose = "frozen layers'"
         found.append(f"As declared, the {whose} weights owe nothing to these examples.")
+        if network.provenance.fitted_elsewhere:
+            found.append("As declared, all fitting of those weights was on other data.")
     if prior_fixed:
         found.append("As declared, the prior's scales were fixed without these examples.")
     if natural_duplicates:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.fixed import Fixed
-from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
@@ -39,6 +40,13 @@ def refusing_bad_options() -> Iterator[None]:
         yield
     except ValueError as error:
         raise CertificationError(str(error)) from None
+
+
+def declared(independent: bool, use: Sequence[str]) -> Declared:
+    """What the arguments of a `certify` function declare of the data."""
+    with refusing_bad_options():
+        independent = checked_declaration("independent", independent)
+    return Declared(independent=independent, use=(use,) if isinstance(use, str) else tuple(use))
 
 
 class Case:
@@ -54,6 +62,10 @@ class Case:
         candidates: int,
         prior_fixed: bool,
         natural_duplicates: bool,
+        independent: bool = False,
+        use: Sequence[str] = (),
+        random_subset: bool = False,
+        diagnosis: Diagnosis | None = None,
         groups: GivenGroups = None,
         measures: Measure | Iterable[Measure] = (),
         progress: bool | None = None,
@@ -61,6 +73,7 @@ class Case:
         with refusing_bad_options():
             check_delta(delta)
             check_count("candidates", candidates, minimum=1)
+            random_subset = checked_declaration("random_subset", random_subset)
         self.delta, self.prior_fixed = float(delta), bool(prior_fixed)
         self.candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = audit(model)
@@ -73,16 +86,38 @@ class Case:
         sample = sample_with(as_sample, self.network.schema, x, groups, self.measures)
         self.census = take_census(sample, self.network.split, natural_duplicates=natural_duplicates)
         self.assessment = Assessment(self.measures, sample, self.network.class_names)
-        if isinstance(model, Converted):
-            self._warn_of_a_subset(model)
+        about_a_subset = self._about_a_subset(model, random_subset)
+        count = self.census.rows + len(self.census.left_out)
+        found = diagnosis or diagnose_sample(
+            sample, self.network.schema, count, declared(independent, use)
+        )
+        self.diagnosis = dataclasses.replace(found, statements=found.statements + about_a_subset)
         self.network = with_features(self.network, self.census, progress)
 
-    def _warn_of_a_subset(self, model: Converted) -> None:
+    def _about_a_subset(self, model: KerasModel, is_random: bool) -> tuple[str, ...]:
+        """Refuses a part of what `fit` saw, or else puts the declaration about it in words."""
+        if not isinstance(model, Converted):
+            return ()
         prints, split = self.census.measured, self.network.split
         # The prior's examples are accounted for, whether or not they were passed again.
-        prints = np.append(prints, split.fingerprints) if split else prints
-        for text in model.subset_warnings(prints, rows_recur=self.census.natural_duplicates):
-            warnings.warn(text, stacklevel=4)
+        if split:
+            prints = np.append(prints, max(split.fingerprints, self.census.left_out, key=len))
+        fitted = model.fitted_superset(prints, rows_recur=self.census.natural_duplicates)
+        if fitted is None:
+            return ()
+        if not is_random:
+            raise CertificationError(
+                f"The model was fitted on {fitted:,} examples, and only {len(prints):,} of them "
+                "are given here. If the others were dropped for their labels or predictions, as in "
+                "cleaning, the certificate would be false: certify on all of them. If they were "
+                "dropped at random, or made for training as augmented copies are, declare that "
+                "with random_subset=True."
+            )
+        statement = (
+            f"As declared, these {len(prints):,} of the {fitted:,} examples that the model was "
+            "fitted on were not chosen for their labels or predictions."
+        )
+        return (statement,)
 
     def selection_nats(self, *, tries: int = 1, forfeits: int = 0) -> float:
         """The price of this model's choices, under a PAC-Bayes theorem."""
@@ -109,8 +144,10 @@ class Case:
             candidates=self.candidates,
             prior_fixed=self.prior_fixed,
             natural_duplicates=self.census.natural_duplicates,
+            independent=self.diagnosis.independent,
         )
-        return dataclasses.replace(certificate, assumptions=assumptions(self.network, certificate))
+        assumed = assumptions(self.network, certificate, self.diagnosis)
+        return dataclasses.replace(certificate, assumptions=assumed)
 
     def measure_the_centre(self, *, may_forfeit: bool) -> Findings:
         """Measures the network that a learned prior is centred on."""

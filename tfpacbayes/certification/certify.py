@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
@@ -17,6 +17,7 @@ from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.predictors.randomised import DEFAULT_DRAWS, Randomised
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.seeds import derive_seed, resolve_seed
@@ -35,13 +36,18 @@ def certify(
     candidates: int = 1,
     prior_fixed: bool = False,
     natural_duplicates: bool = False,
+    independent: bool = False,
+    use: Sequence[str] = (),
+    random_subset: bool = False,
+    diagnosis: Diagnosis | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> Certificate:
     """Bounds a trained model's error on new data, from its training data alone.
 
     Nothing from training is trusted: the KL is recomputed in float64, the examples are counted,
-    and the error is measured with an independent draw of all weights for each prediction.
+    and the error is measured with an independent draw of all weights for each prediction. The
+    certificate lists every declaration among its assumptions.
 
     ```python
     certificate = certify(model, x, y, delta=0.05)
@@ -70,6 +76,14 @@ def certify(
         natural_duplicates: Declares that equal examples arose independently, so that each counts.
             Otherwise copies add their errors but not to n, and repeated data is refused. After
             `learn_prior`, the declaration made there holds.
+        independent: Signs of groups, near-copies or interpolated rows are refused, unless this
+            declares that the examples are independent all the same.
+        use: A named column that gives the label away is refused, unless it is listed here. That
+            declares that it will be known whenever the model is asked.
+        random_subset: Only a part of the examples that `fit` saw is refused, unless this declares
+            that the part was not chosen for its labels or predictions.
+        diagnosis: What a pipeline's checks found in these examples, for a recipe to pass on. It
+            takes the place of `independent` and `use`.
         seed: Fixes the draws. By default it comes from Python's generator.
         progress: Whether to show a progress bar. By default, only in a terminal or a notebook.
 
@@ -88,6 +102,10 @@ def certify(
         candidates=candidates,
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
+        independent=independent,
+        use=use,
+        random_subset=random_subset,
+        diagnosis=diagnosis,
         groups=groups,
         measures=measures,
         progress=progress,

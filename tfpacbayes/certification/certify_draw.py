@@ -19,6 +19,7 @@ from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.predictors.fixed import Fixed, side_by_side
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.seeds import derive_seed, resolve_seed
 
@@ -38,6 +39,10 @@ def certify_draw(
     candidates: int = 1,
     prior_fixed: bool = False,
     natural_duplicates: bool = False,
+    independent: bool = False,
+    use: Sequence[str] = (),
+    random_subset: bool = False,
+    diagnosis: Diagnosis | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> tuple[keras.Model, Certificate]:
@@ -61,6 +66,10 @@ def certify_draw(
         candidates: As for `certify`.
         prior_fixed: As for `certify`.
         natural_duplicates: As for `certify`.
+        independent: As for `certify`.
+        use: As for `certify`.
+        random_subset: As for `certify`.
+        diagnosis: As for `certify`.
         seed: Fixes the draws. By default it comes from Python's generator.
         progress: As for `certify`.
 
@@ -81,6 +90,10 @@ def certify_draw(
         candidates=candidates,
         prior_fixed=prior_fixed,
         natural_duplicates=natural_duplicates,
+        independent=independent,
+        use=use,
+        random_subset=random_subset,
+        diagnosis=diagnosis,
         groups=groups,
         measures=measures,
         progress=progress,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,13 @@ from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.certificate import LinearNllCertificate
 from tfpacbayes.bounds.priors import Gaussian
 from tfpacbayes.bounds.theorems.alquier import RADIUS_SLACK, project
-from tfpacbayes.certification.assumptions import ABOUT_THE_DATA, NATURAL_DUPLICATES, chosen
+from tfpacbayes.certification.assumptions import NATURAL_DUPLICATES, about_the_sample, chosen
 from tfpacbayes.certification.case import Case
 from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import DiagonalGaussian
 from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 
@@ -35,6 +38,10 @@ def certify_linear_nll(
     delta: float = 0.05,
     candidates: int = 1,
     natural_duplicates: bool = False,
+    independent: bool = False,
+    use: Sequence[str] = (),
+    random_subset: bool = False,
+    diagnosis: Diagnosis | None = None,
 ) -> LinearNllCertificate:
     """Bounds a linear model's expected NLL on new data, although that loss is unbounded.
 
@@ -55,6 +62,10 @@ def certify_linear_nll(
         delta: The probability that the bound fails.
         candidates: As for `certify`; count the radii that the data helped to choose among.
         natural_duplicates: As for `certify`.
+        independent: As for `certify`.
+        use: As for `certify`.
+        random_subset: As for `certify`.
+        diagnosis: As for `certify`.
 
     Raises:
         CertificationError: Something cannot be accounted for.
@@ -71,10 +82,14 @@ def certify_linear_nll(
         candidates=candidates,
         prior_fixed=False,
         natural_duplicates=natural_duplicates,
+        independent=independent,
+        use=use,
+        random_subset=random_subset,
+        diagnosis=diagnosis,
     )
     network, census, projected = case.network, case.census, outside == "project"
     terms = terms_of(network, case.candidates)
-    return LinearNllCertificate(
+    certificate = LinearNllCertificate(
         **terms,
         sample_size=census.size,
         empirical_loss=mean_nll_bound(network, census, radius, projected=projected),
@@ -82,15 +97,13 @@ def certify_linear_nll(
         projected=projected,
         delta=case.delta,
         classes=network.classes,
-        assumptions=_assumptions(
-            candidates=case.candidates,
-            projected=projected,
-            natural_duplicates=census.natural_duplicates,
-        ),
+        assumptions=(),
         hashes=network.hashes(census.digest),
         candidates=case.candidates,
         natural_duplicates=census.natural_duplicates,
+        independent=case.diagnosis.independent,
     )
+    return dataclasses.replace(certificate, assumptions=_assumptions(certificate, case.diagnosis))
 
 
 def terms_of(network: Network, candidates: int) -> dict[str, Any]:
@@ -182,12 +195,15 @@ def _expected_nll_bound(
     return np.asarray(np.logaddexp.reduce(exponents, axis=1))
 
 
-def _assumptions(*, candidates: int, projected: bool, natural_duplicates: bool) -> tuple[str, ...]:
-    found = [*ABOUT_THE_DATA, chosen("The model's shape and the radius", candidates)]
-    if projected:
+def _assumptions(certificate: LinearNllCertificate, diagnosis: Diagnosis) -> tuple[str, ...]:
+    found = [
+        *about_the_sample(certificate, diagnosis),
+        chosen("The model's shape and the radius", certificate.candidates),
+    ]
+    if certificate.projected:
         found.append("Each new input is projected onto the ball before it is classified.")
     else:
         found.append("As declared, no input from this distribution is longer than the radius.")
-    if natural_duplicates:
+    if certificate.natural_duplicates:
         found.append(NATURAL_DUPLICATES)
     return tuple(found)

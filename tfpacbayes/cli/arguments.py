@@ -19,7 +19,8 @@ Trains models with a certified bound on their error, and checks such certificate
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
-                 [--encoder=NAME] [--trials=N] [--seed=N] [--text=A,B] [READING] [GOALS] [PUSHING]
+                 [--encoder=NAME] [--fitted_elsewhere] [--trials=N] [--seed=N] [--text=A,B]
+                 [READING] [GOALS] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
@@ -38,7 +39,7 @@ Usage:
       Its figures are estimates, not certificates.
 
 READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelled]
-           [--natural_duplicates]
+           [--use=A,B] [--natural_duplicates] [--independent]
 GOALS are  [--group=COLUMN] [--slices=A,B] [--measures=A,B] [--costs=TABLE] [--abstain]
            [--min_recall=CLASS:R] [--min_precision=CLASS:P]
            [--regression] [--tolerance=T] [--clip=C]
@@ -65,9 +66,20 @@ flags.DEFINE_string(
     **_OURS,
 )
 flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
-flags.DEFINE_list("categorical", [], "Columns whose numbers or phrases are categories.", **_OURS)
+flags.DEFINE_list(
+    "categorical",
+    [],
+    "Columns whose numbers or phrases are categories. Declares that they recur in new data.",
+    **_OURS,
+)
 flags.DEFINE_list("text", [], "Columns of free text, besides those that are detected.", **_OURS)
 flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
+flags.DEFINE_list(
+    "use",
+    [],
+    "Keep these columns, though they look like identifiers or give the label away.",
+    **_OURS,
+)
 flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
 flags.DEFINE_string(
     "group", None, "The column that says which rows belong together, such as a patient's.", **_OURS
@@ -110,7 +122,10 @@ flags.DEFINE_enum(
     **_OURS,
 )
 flags.DEFINE_string(
-    "train_data", None, "What the model was trained on, so that an overlap is refused.", **_OURS
+    "train_data",
+    None,
+    "What the model was trained on, so that copies and relatives are refused.",
+    **_OURS,
 )
 flags.DEFINE_list(
     "class_names", [], "The labels in the order of the model's outputs; by default sorted.", **_OURS
@@ -133,6 +148,13 @@ flags.DEFINE(
     boolean=True,
     **_OURS,
 )
+flags.DEFINE_boolean(
+    "fitted_elsewhere",
+    False,
+    "Declare that an encoder in a folder, or public weights that show signs of a fit, were fitted "
+    "on other data alone.",
+    **_OURS,
+)
 flags.DEFINE_string(
     "out",
     None,
@@ -142,7 +164,7 @@ flags.DEFINE_string(
 flags.DEFINE_integer(
     "seed",
     0,
-    "Fixes the whole run. In one folder, the bound pays for each seed that was tried.",
+    "Fixes the whole run. Another seed on the same rows is another attempt, with a looser bound.",
     lower_bound=0,
     upper_bound=2**31 - 1,
     **_OURS,
@@ -160,6 +182,12 @@ flags.DEFINE_boolean(
 flags.DEFINE_boolean(
     "natural_duplicates", False, "Declare that equal examples arose independently.", **_OURS
 )
+flags.DEFINE_boolean(
+    "independent",
+    False,
+    "Declare that the rows are independent, despite signs of groups or near-copies.",
+    **_OURS,
+)
 flags.DEFINE_list(
     "architectures", None, "Networks to compare; by default linear,mlp2,mlp4.", **_OURS
 )
@@ -172,7 +200,7 @@ _GOAL_FLAGS = (
 )  # fmt: skip
 _SHARED_FLAGS = (
     "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
-    "costs", *_GOAL_FLAGS,
+    "use", "independent", "costs", *_GOAL_FLAGS,
 )  # fmt: skip
 RUN_FLAGS = (
     *_SHARED_FLAGS,
@@ -181,6 +209,7 @@ RUN_FLAGS = (
     "model",
     "public_weights",
     "encoder",
+    "fitted_elsewhere",
     "trials",
     "seed",
 )
@@ -217,6 +246,8 @@ def parse(argv: list[str]) -> list[str]:
             raise app.UsageError(f"--{name} is empty.")
     if FLAGS.public_weights and not FLAGS.model:
         raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
+    if FLAGS.fitted_elsewhere and not (FLAGS.public_weights or FLAGS.encoder):
+        raise app.UsageError("--fitted_elsewhere is about --public_weights or --encoder.")
     if FLAGS.encoder and FLAGS.model:
         raise app.UsageError("--encoder gets the method's own head, so leave out --model.")
     if words[0] == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:

@@ -84,6 +84,7 @@ def _summary(result: pipeline.Result) -> str:
 def _verify(path: str) -> str:
     quiet.import_tensorflow()
     from tfpacbayes.serving.load import read_export
+    from tfpacbayes.serving.verdict import verdict
     from tfpacbayes.serving.verify import verify
 
     if FLAGS.data:
@@ -106,14 +107,9 @@ def _verify(path: str) -> str:
         certificate = verify(
             path, examples.x, examples.y, groups=examples.groups, slices=examples.slices
         )
-        data = "The examples are those certified, and the error was measured again."
     else:
         certificate = verify(path)
-        data = "The observed error and the count of examples were not checked: pass --data."
-    model = (
-        "Verified: the bound follows from its evidence, which is about the model that is served."
-    )
-    return f"{certificate}\n\n{model}\n{data}"
+    return f"{certificate}\n\n{verdict(certificate, with_data=bool(FLAGS.data))}"
 
 
 def _predict(path: str, *, stdout: TextIO) -> str:

@@ -170,7 +170,7 @@ def _downloaded(name: str) -> Path:
         raise EncoderError(
             f"Cannot download the encoder {name!r} from Hugging Face: {_brief(error)}. Check the "
             f"connection and run the same command, or fetch it elsewhere with `hf download {name} "
-            "--local-dir FOLDER` and pass --encoder=FOLDER."
+            "--local-dir FOLDER` and pass --encoder=FOLDER --fitted_elsewhere."
         ) from error
 
 

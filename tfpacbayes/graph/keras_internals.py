@@ -51,3 +51,12 @@ def layers_within(operation: Operation) -> list[Operation]:
         return list(operation._flatten_layers())
     except AttributeError as error:
         raise CertificationError(unreadable_internals("Keras", error)) from error
+
+
+def has_updated(optimizer: Any, variable: Any) -> bool:
+    """Whether an optimiser was built for a variable, which may have been frozen since."""
+    if isinstance(optimizer, keras.optimizers.Optimizer):
+        return any(variable is own for own in optimizer._trainable_variables)
+    # tf_keras's legacy optimisers keep no such record.
+    known = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_index_dict", ())
+    return getattr(variable, "_unique_id", None) in known

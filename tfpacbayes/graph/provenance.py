@@ -25,22 +25,25 @@ class Provenance:
         digest: `weights_digest` of those variables when they were vouched for.
         public_weights: Whether the user declared the original weights to be from other data.
         split: The examples that they were trained on, if `learn_prior` trained them.
+        fitted_elsewhere: Whether the user declared that any fitting of the public weights, of
+            which there may be signs, was on other data.
     """
 
     digest: str
     public_weights: PublicWeights
     split: PriorSplit | None
+    fitted_elsewhere: bool = False
 
     def to_config(self) -> dict[str, Any]:
         """Describes the provenance in plain JSON."""
-        split = self.split and self.split.to_config()
-        return {"digest": self.digest, "public_weights": self.public_weights, "split": split}
+        return {**vars(self), "split": self.split and self.split.to_config()}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Provenance:
         """Undoes `to_config`."""
         split = config["split"] and PriorSplit.from_config(config["split"])
-        return cls(config["digest"], config["public_weights"], split)
+        fitted_elsewhere = config.get("fitted_elsewhere", False)
+        return cls(config["digest"], config["public_weights"], split, fitted_elsewhere)
 
 
 def weights_digest(weights: Weights, *, posterior: bool) -> str:
@@ -76,8 +79,8 @@ class Converted(Protocol):
     scales_moved: bool
     regression: bool
 
-    def subset_warnings(self, prints: Fingerprints, *, rows_recur: bool) -> list[str]:
-        """What to say if these examples are only some of those that it was fitted on."""
+    def fitted_superset(self, prints: Fingerprints, *, rows_recur: bool) -> int | None:
+        """How many examples it was fitted on, if these are only some of them."""
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""

@@ -13,6 +13,7 @@ from tfpacbayes.data import spellings, spool
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
 
 if TYPE_CHECKING:
@@ -77,8 +78,14 @@ class Statistics(Artifact):
     """The `class_counts` of examples that can be certified, and `warnings` about them."""
 
 
-class Doubts(Artifact):
-    """The `warnings` that the examples may not be independent, which would void the bound."""
+class Checks(Artifact):
+    """What the checks of the data have let pass. The record is a `Diagnosis`."""
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """What every certificate on this data must state."""
+        record = self.record
+        return Diagnosis(record["independent"], record["drifts"], tuple(record["statements"]))
 
 
 class Encoder(Artifact):
@@ -111,8 +118,7 @@ class Export(Artifact):
     """A verified export in model/, and each method's certificate in certificates/.
 
     The record has the export's `method` and `error_bound`, a digest of the `data`, all the
-    `methods` in order, the `sparsity` of any with a spike-and-slab prior, and the number of
-    `stored_examples` that can be read back from the export.
+    `methods` in order, and the `sparsity` of any with a spike-and-slab prior.
     """
 
     @property
@@ -166,4 +172,4 @@ class Findings(NamedTuple):
     exported: Export
     tested: TestError | None
     analysis: Analysis | None
-    doubts: Doubts | None = None
+    checks: Checks

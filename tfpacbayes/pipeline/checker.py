@@ -1,36 +1,82 @@
-"""The Checker, which runs the checks before any training."""
+"""The Checker, which refuses doubtful data before any training."""
 
 from __future__ import annotations
 
+import dataclasses
+import shlex
+from collections.abc import Sequence
+
+from tfpacbayes.checks import checked_declaration
+from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.text import listed
+from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
+from tfpacbayes.diagnostics.identifiers import without_identifiers
+from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.example_gen import Data
-from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.runner import Runner
 
 
-def checked(
-    runner: Runner, data: Data, split: str = "train", own: OwnModel | None = None
-) -> artifacts.Doubts:
-    """Checks the split that will be certified on, and announces each doubt as it arises.
+def declared_by(independent: bool, categorical: Sequence[str], use: Sequence[str]) -> Declared:
+    """What the arguments of `run` and `certify` declare of the data."""
+    recurring, used = ((v,) if isinstance(v, str) else tuple(v) for v in (categorical, use))
+    independent = checked_declaration("independent", independent)
+    return Declared(independent=independent, recurring=recurring, use=used)
+
+
+def check(
+    runner: Runner,
+    data: Data,
+    declared: Declared,
+    *,
+    has_own_inputs: bool,
+    split: str = "train",
+    training: Data | None = None,
+) -> artifacts.Checks:
+    """Checks the split that will be certified on.
 
     It reads the source, since no artifact holds the ignored columns: no model may depend on them.
-    A doubt about the declared weights of the user's `own` network comes first.
+
+    Args:
+        runner: The run.
+        data: The data set, with any identifiers still in it.
+        declared: What the user says of it.
+        has_own_inputs: Whether the user's network fixes the columns, so that none can be left out.
+        split: Which part is counted. If it is the test split, the model has seen the other.
+        training: Other data that the model has seen.
     """
 
     def make(_: object) -> dict[str, object]:
-        from tfpacbayes.diagnostics.independence import doubts  # Imports scikit-learn.
-
-        source, warnings = data.read(), own.warnings() if own else []
-        for text in warnings:
-            runner.announce(f"Warning: {text}")
-        for doubt in doubts(source, getattr(source, split)):
-            runner.announce(f"Warning: {doubt.warning}")
-            warnings.append(doubt.warning)
-        return {"warnings": warnings}
+        source = data.read()
+        seen: list[Examples] = [source.train] if split == "test" else []
+        if training:
+            other = training.read()
+            seen += [
+                other.train,
+                *([other.test] if other.test and other.test_is_validation else []),
+            ]
+        diagnosis = diagnose_source(source, getattr(source, split), declared, seen)
+        if has_own_inputs:
+            _refuse_identifiers(source, declared.use)
+        return dataclasses.asdict(diagnosis)
 
     settings = {
         "split": split,
-        "content": data.digests[split],
-        "model": own and [own.digest, own.public_weights],
+        "content": [data.digests, training and training.digests],
+        "declared": dataclasses.asdict(declared),
+        "has_own_inputs": has_own_inputs,
     }
-    return runner.stage("Checker", artifacts.Doubts, make, (), settings)
+    return runner.stage("Checker", artifacts.Checks, make, (), settings)
+
+
+def _refuse_identifiers(source: Source, use: Sequence[str]) -> None:
+    kept = without_identifiers(source, use).columns or ()
+    names = [column.name for column in source.columns or () if column not in kept]
+    if names:
+        flag = shlex.quote(",".join(names))
+        raise DataError(
+            f"Your network would take an identifier as an input: {listed(names)}. It may reveal "
+            "the label here, as in a file that is sorted by class, and will not in new data. Build "
+            f"the network without it, and pass --ignore={flag}. If it is a true feature, pass "
+            f"--use={flag}."
+        )

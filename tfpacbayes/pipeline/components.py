@@ -25,7 +25,7 @@ from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError, DataError
-from tfpacbayes.pipeline import artifacts, attempts
+from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe
 from tfpacbayes.serving import interface, manifest
@@ -68,7 +68,6 @@ def validate(
         "class_counts": list(census.class_counts),
         "copies": census.copies,
         "warnings": warnings,
-        "sketch": attempts.sketch(census.measured),
     }
 
 

@@ -18,11 +18,6 @@ from tfpacbayes.pipeline.runner import Runner
 
 _SMALLEST_PHOTOGRAPH = 24  # Pixels along the shorter side.
 
-_OF_A_FOLDER = (
-    "The encoder is in a folder, and is taken to be a published one. If you trained or fine-tuned "
-    "it on any of these examples, the certificate is false: run on others, which it never saw."
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class LargeImages:
@@ -33,6 +28,17 @@ class LargeImages:
     def schema(self) -> Schema:
         """What the reader follows."""
         return Schema(image_side=self.side)
+
+
+def refuse_folder(name: EncoderName) -> None:
+    """Raises EncoderError for an encoder that may be the user's own, fine-tuned on this data."""
+    if name.folder:
+        raise EncoderError(
+            f"The encoder {name.title!r} is in a folder, so it may have been trained or fine-tuned "
+            "on these examples, and the certificate would be false. If it is a published model, or "
+            "was fitted on other data alone, declare that with --fitted_elsewhere. Otherwise run "
+            "on examples that it never saw."
+        )
 
 
 def fetched(name: EncoderName, source: Source) -> Preset:
@@ -67,7 +73,6 @@ def encoded(
             texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
             graph, warnings = front_ends.for_texts(preset, texts)
         write_graph(graph, folder)
-        warnings += [_OF_A_FOLDER] if name.folder else []
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return {"graph": described, "warnings": warnings}
 

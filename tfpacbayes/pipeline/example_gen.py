@@ -7,7 +7,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -19,6 +19,7 @@ from tfpacbayes.data.columns import without_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
+from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.artifacts import SPELLINGS, Examples
@@ -50,6 +51,14 @@ class Data:
     name: str
     digests: dict[str, str]
     read: Callable[[], Source]
+
+    def without_identifiers(self, use: Sequence[str]) -> Data:
+        """The same data, less the columns that only name its rows and are not among `use`."""
+        digests = {
+            split: json_digest([digest, list(use)]) for split, digest in self.digests.items()
+        }
+        read = functools.cache(lambda: without_identifiers(self.read(), use))
+        return Data(self.name, digests, read)
 
 
 def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None = None) -> Data:

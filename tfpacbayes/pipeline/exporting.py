@@ -9,10 +9,29 @@ from typing import Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.assumptions import NOT_PICKED, ONLY_MODEL
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.pipeline import artifacts
+from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.serving.export import export
 from tfpacbayes.serving.verify import verify
+
+
+def with_share(
+    certificate: Certificate, delta: float, attempt: Attempt, share: float = 1.0, methods: int = 1
+) -> Certificate:
+    """The same evidence, when it may spend only an attempt's and a method's `share` of `delta`."""
+    rivals = f"its {methods} methods and " if methods > 1 else ""
+    among = (
+        f"This run is attempt {attempt.number} on these examples. Only {rivals}the attempts that "
+        "were counted were tried, and they share delta."
+    )
+    assumed = (
+        among if text in (NOT_PICKED, ONLY_MODEL) else text for text in certificate.assumptions
+    )
+    return dataclasses.replace(
+        certificate, delta=delta, delta_share=attempt.share * share, assumptions=tuple(assumed)
+    )
 
 
 def write_export(

@@ -26,10 +26,10 @@ class Result:
         warnings: What the user should know about the data and the folder.
         method: The method whose model was exported.
         certificates: That of each method that was tried. They hold together, at one delta.
-        doubts: Those of the `warnings` that say that an assumption, such as independence, may fail
-            and the certificate be false. The summary starts with them.
+        doubts: Those of the certificate's assumptions that the checks of the data have added: a
+            drift, and each sign that a declaration has overridden.
         verdict: A few words, as in the report. They are "Passed." only if a limit was set and met,
-            and there are no `doubts` and no `concerns`.
+            and there are no `concerns`.
         concerns: Those of the `warnings` that say that the model may be of no use.
     """
 
@@ -53,17 +53,15 @@ class Result:
 
 def summary(result: Result, reason: str) -> str:
     """What `print` gives. The command leaves out a reason that it reports as an error."""
-    lines = [f"Warning: {text}\n" for text in result.doubts]
-    lines += [str(result.certificate), ""]
+    lines = [str(result.certificate), ""]
     if len(result.certificates) > 1:
         lines += [comparison.as_text(result.certificates, result.method), ""]
-    said = (*result.doubts, *result.concerns)
-    remarks = [f"Warning: {text}" for text in result.warnings if text not in said]
+    remarks = [f"Warning: {text}" for text in result.warnings if text not in result.concerns]
     if result.test_error is not None:
         remarks.append(f"For comparison, the error on the test set is {result.test_error:.2%}.")
     lines += [*remarks, ""] if remarks else []
-    above = "See the warning at the top." if result.doubts else ""
-    lines.append(" ".join(filter(None, [result.verdict, above, reason])))
+    above = "It rests on what you declared, above." if result.certificate.declarations else ""
+    lines.append(" ".join(filter(None, [result.verdict, reason, above if result.pushed else ""])))
     lines += [f"Warning: {text}" for text in result.concerns]
     if result.pushed:
         lines.append(f"Pushed to {result.report.with_name('model')} and {result.pushed}")

@@ -76,10 +76,8 @@ def finished(
     exported, statistics = findings.exported, findings.statistics.record
     observations = _observed(runner, exported, findings.examples)
     blessing = _evaluated(runner, findings, observations, max_error)
-    doubts = findings.doubts.record["warnings"] if findings.doubts else []
-    said = verdict(cast(Assessed, blessing.record), doubts)
+    said = verdict(cast(Assessed, blessing.record))
     warnings = [
-        *doubts,
         *warnings,
         *statistics["warnings"],
         *exported.record.get("warnings", ()),
@@ -97,7 +95,7 @@ def finished(
         concerns=said.concerns,
         report=report,
         warnings=tuple(warnings),
-        doubts=tuple(doubts),
+        doubts=findings.checks.diagnosis.statements,
         method=exported.record["method"],
         certificates=exported.certificates,
     )

@@ -9,11 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.encoders.preset import EncoderName
-from tfpacbayes.pipeline import artifacts, encoder_stage, example_gen, quiet
-from tfpacbayes.pipeline.attempts import Attempts
-from tfpacbayes.pipeline.checker import checked
+from tfpacbayes.pipeline import artifacts, attempts, checker, encoder_stage, example_gen, quiet
 from tfpacbayes.pipeline.goals.costs import Costs
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.recipes.methods import Contender, Method, methods_of
@@ -36,6 +34,7 @@ def run(
     categorical: Sequence[str] = (),
     text: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    use: Sequence[str] = (),
     skip_unlabelled: bool = False,
     group: str | None = None,
     slices: Sequence[str] = (),
@@ -50,11 +49,13 @@ def run(
     model: str | os.PathLike[str] | None = None,
     public_weights: bool | Literal["frozen"] = False,
     encoder: str | os.PathLike[str] | None = None,
+    fitted_elsewhere: bool = False,
     out: str | os.PathLike[str] | None = None,
     trials: int = 0,
     max_error: float | None = None,
     delta: float = 0.05,
     natural_duplicates: bool = False,
+    independent: bool = False,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Result:
@@ -73,9 +74,11 @@ def run(
         method: "holdout", "learned", "data-free" or "spike-and-slab". "best" runs the first two
             and "all" all four, with `delta` shared, and exports the one with the tightest bound.
         label: As for `read_data`.
-        categorical: As for `read_data`.
+        categorical: As for `read_data`. It also declares that their values recur in new data, as
+            regions do, so that they are not taken for groups.
         text: As for `read_data`. Without a `recipe` or a `model`, free text is also detected.
         ignore: As for `read_data`.
+        use: Columns to keep, although they look like identifiers or give the label away.
         skip_unlabelled: As for `read_data`.
         group: The column that says which rows belong together, such as a patient's. Whole groups
             are then set aside and counted, and the column is no feature.
@@ -97,13 +100,20 @@ def run(
         encoder: A pretrained model of text or images, by its name on Hugging Face or its folder.
             It must never have seen this data. The method learns a head on its features. It needs
             the extra `encoders`.
+        fitted_elsewhere: Declares that an encoder in a folder, or public weights that show signs
+            of a fit, were fitted on other data alone. Without it, they are refused.
         out: The folder; by default runs/NAME, after the data.
         trials: How many settings to try, or 0 for no search.
         max_error: The largest error bound that is pushed.
         delta: The probability that the bound fails.
         natural_duplicates: As for `certify`.
+        independent: As for `certify`.
         seed: Fixes the whole run.
         overwrite: Whether to replace an export in `out/model` that no run has put there.
+
+    Raises:
+        CertificationError: The data shows signs of groups or copies, a column gives the label
+            away, or something else cannot be accounted for. It lists the remedies.
     """
     check_count("trials", trials, minimum=0)
     check_count("seed", seed, minimum=0)
@@ -125,16 +135,23 @@ def run(
         raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
     if encoder is not None and (model is not None or recipe is not None):
         raise ValueError("An encoder gets the method's own head. Leave out `model` and `recipe`.")
+    declared = checker.declared_by(independent, categorical, use)
+    fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
+    if fitted_elsewhere and encoder is None and not public_weights:
+        raise ValueError("fitted_elsewhere is about an encoder, or a model with public_weights.")
     named = None if encoder is None else EncoderName.of(encoder)
+    if named and not fitted_elsewhere:
+        encoder_stage.refuse_folder(named)
     own = None if model is None else OwnModel.of(model, public_weights, bool(regression))
     methods = _methods(recipe, method, own, int(trials), float(delta))
     described = [[way.name, way.share, way.trials, describe(way.recipe)] for way in methods]
+    has_own_inputs = recipe is not None or own is not None
     options = {
         "label": label,
         "categorical": categorical,
         "text": text,
         # The user's own networks were written for one value in each column.
-        "detect_text": recipe is None and own is None,
+        "detect_text": not has_own_inputs,
         "ignore": ignore,
         "skip_unlabelled": bool(skip_unlabelled),
         **goals.reading(),
@@ -143,40 +160,70 @@ def run(
     fetch = functools.cache(lambda name: encoder_stage.fetched(name, located.read()))
 
     with started(located, out, overwrite=overwrite, check=lambda: named and fetch(named)) as runner:
-        train, test, warnings = example_gen.example_gen(runner, located)
+        if own and not fitted_elsewhere:
+            own.refuse_fitted()
+        checks = checker.check(runner, located, declared, has_own_inputs=has_own_inputs)
+        features = located if has_own_inputs else located.without_identifiers(declared.use)
+        train, test, warnings = example_gen.example_gen(runner, features)
         plan = Plan(train, float(delta), bool(natural_duplicates), int(seed), goals)
         statistics = validated(runner, train, plan.natural_duplicates, goals)
         if named:
             encoded = encoder_stage.encoded(runner, named, train, lambda: fetch(named))
             plan = dataclasses.replace(plan, encoder=encoded)
             warnings += encoded.record["warnings"]
-        elif recipe is None and own is None:
+        elif not has_own_inputs:
             warnings += encoder_stage.suggestions(train)
-        doubts = checked(runner, located, own=own)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
         contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
-        settings = {**plan.settings(), **goals.settings(), "methods": described}
-        # That declaration changes no prediction, so it makes no new attempt.
-        attempts = Attempts(runner, train, statistics, {**settings, "natural_duplicates": None})
-        attempts.record()
-        # A recipe of the user's says for itself what it pays for.
-        runs = attempts.count if recipe is None else 1
-        has_copies = bool(statistics.record["copies"])
-        exported = _certified(runner, plan, list(contenders.values()), settings, runs, has_copies)
+        # No declaration changes a prediction, so none makes a new attempt.
+        choices = {
+            "method": method,
+            "trials": int(trials),
+            "seed": plan.seed,
+            "delta": plan.delta,
+            "model": own and own.digest,
+            "public_weights": own.public_weights if own else False,
+            "encoder": named and named.identity(),
+            "recipe": recipe and describe(recipe),
+            **goals.settings(),
+        }
+        attempt = attempts.record(runner, train, choices)
+
+        def certify(folder: Path) -> dict[str, object]:
+            quiet.import_tensorflow()
+            from tfpacbayes.pipeline import certifier
+
+            return certifier.certify(
+                plan,
+                list(contenders.values()),
+                folder,
+                attempt=attempt,
+                diagnosis=checks.diagnosis,
+                fitted_elsewhere=fitted_elsewhere,
+                has_copies=bool(statistics.record["copies"]),
+            )
+
+        made = [artifact for way in contenders.values() for artifact in (way.chosen, way.trained)]
+        settings = {
+            **plan.settings(),
+            **goals.settings(),
+            "methods": described,
+            "attempt": attempt.number,
+            "fitted_elsewhere": fitted_elsewhere,
+        }
+        exported = runner.stage(
+            "Certifier", artifacts.Export, certify, [train, checks, *made], settings
+        )
         winner = contenders[exported.record["method"]]
         tested, analysis = _tested(runner, exported, test), _analysed(runner, exported, train)
         return finished(
             runner,
             artifacts.Findings(
-                train, statistics, winner.chosen, winner.trained, exported, tested, analysis, doubts
+                train, statistics, winner.chosen, winner.trained, exported, tested, analysis, checks
             ),
             name=located.name,
             max_error=max_error,
-            warnings=[
-                *warnings,
-                *attempts.warnings(paid=recipe is None),
-                *_about_privacy(exported),
-            ],
+            warnings=[*warnings, *attempt.remarks],
         )
 
 
@@ -220,30 +267,6 @@ def _trained(runner: Runner, plan: Plan, method: Method, has_rivals: bool) -> Co
     return Contender(method, chosen, trained)
 
 
-def _certified(
-    runner: Runner,
-    plan: Plan,
-    contenders: Sequence[Contender],
-    settings: dict[str, object],
-    runs: int,
-    has_copies: bool,
-) -> artifacts.Export:
-    def make(folder: Path) -> dict[str, object]:
-        quiet.import_tensorflow()
-        from tfpacbayes.pipeline.certifier import certify
-
-        return certify(plan, contenders, runs, has_copies, folder)
-
-    made = [artifact for way in contenders for artifact in (way.chosen, way.trained)]
-    return runner.stage(
-        "Certifier",
-        artifacts.Export,
-        make,
-        [plan.examples, *made],
-        {**settings, "runs": runs},
-    )
-
-
 def _tested(
     runner: Runner, exported: artifacts.Export, test: artifacts.Examples
 ) -> artifacts.TestError | None:
@@ -270,14 +293,3 @@ def _analysed(
         return dict(inspect(exported, train))
 
     return runner.stage("Analyzer", artifacts.Analysis, make, [exported, train])
-
-
-def _about_privacy(exported: artifacts.Export) -> list[str]:
-    count = exported.record["stored_examples"]
-    if not count:
-        return []
-    warning = (
-        f"The model compares each input with {count:,} training examples, which can be read back "
-        "from the export. If they are private, guard it as you do the data, or use --model."
-    )
-    return [warning]

@@ -28,7 +28,15 @@ except ModuleNotFoundError as error:
         "before any import of TFX, or start Python with TF_USE_LEGACY_KERAS=1."
     ) from error
 
-_RUN_OPTIONS = ("method", "trials", "max_error", "delta", "natural_duplicates", "seed")
+_RUN_OPTIONS = (
+    "method",
+    "trials",
+    "max_error",
+    "delta",
+    "natural_duplicates",
+    "independent",
+    "seed",
+)
 _KEYS = ("label", "features", "classes", *_RUN_OPTIONS)
 _TRANSFORMED = (
     "Examples from Transform are refused: its statistics and vocabularies are fitted on the "
@@ -53,9 +61,9 @@ def run_fn(fn_args: FnArgs) -> None:
 
     Use it as `Trainer(run_fn="tfpacbayes.pipeline.tfx.run_fn", custom_config={"label": ...})`.
     `custom_config` may also hold `features` (the inputs, in order; by default all but the label,
-    sorted), `classes`, and `method`, `trials`, `max_error`, `delta`, `natural_duplicates` and
-    `seed` as for `run`. The run's folder is `tfpacbayes` in `model_run_dir`; its columns.json names
-    the columns of the served input.
+    sorted), `classes`, and `method`, `trials`, `max_error`, `delta`, `natural_duplicates`,
+    `independent` and `seed` as for `run`. The run's folder is `tfpacbayes` in `model_run_dir`; its
+    columns.json names the columns of the served input.
 
     Args:
         fn_args: What the Trainer passes.
@@ -112,9 +120,8 @@ def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
     for key in ("max_error", "delta"):
         value = config.get(key, 0)
         expect(isinstance(value, numbers.Real) and not isinstance(value, bool), key, "a number")
-    # The string "false" would count as true, and let copies tighten the bound.
-    key = "natural_duplicates"
-    expect(isinstance(config.get(key, False), bool), key, "True or False")
+    for key in ("natural_duplicates", "independent"):  # The string "false" would count as true.
+        expect(isinstance(config.get(key, False), bool), key, "True or False")
     return config
 
 

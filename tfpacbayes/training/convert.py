@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
 from tfpacbayes.certification.drawn_model import is_pruned
-from tfpacbayes.checks import checked_public_weights
+from tfpacbayes.checks import checked_declaration, checked_public_weights
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
@@ -27,7 +27,7 @@ from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.model import BayesianModel, build_model
-from tfpacbayes.training.public_weights import is_public, warn_if_trained_here
+from tfpacbayes.training.public_weights import declare_fitted_elsewhere, is_public, refuse_fitted
 
 _MOST_LISTED = 3  # A frozen backbone has a hundred such layers.
 _PRUNED = (
@@ -60,6 +60,7 @@ def convert(
     covariance: str = "diagonal",
     estimator: str = "local",
     public_weights: PublicWeights = False,
+    fitted_elsewhere: bool = False,
     class_names: Sequence[str] | None = None,
     seed: int | None = None,
 ) -> BayesianModel:
@@ -89,6 +90,8 @@ def convert(
             normalisation layers stay as they are. "frozen" declares it of the frozen layers alone,
             and treats the others as if nothing were declared. The certificate lists either.
             With either, frozen layers at the front may be of any kind; see `freeze`.
+        fitted_elsewhere: Public weights that show signs of a fit are refused, unless this declares
+            that the fit was on other data. The certificate lists that too.
         class_names: The labels, in the order of the outputs, for an export to return. By default,
             labels that are text are sorted at the first `fit`.
         seed: Fixes the prior's centre, the weights' noise and Dropout. By default it comes from
@@ -103,11 +106,14 @@ def convert(
     prior = check_options(prior, estimator, covariance)
     public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=False, regression=bool(regression))
-    warn_if_trained_here(net, source, public_weights)
+    if not checked_declaration("fitted_elsewhere", fitted_elsewhere):
+        refuse_fitted(net, source, public_weights)
     seed = resolve_seed(seed)
     model = make_bayesian(
         source, prior, estimator, seed, public_weights, None, covariance=covariance
     )
+    if fitted_elsewhere:
+        declare_fitted_elsewhere(model)
     model.class_names = class_names
     return model
 

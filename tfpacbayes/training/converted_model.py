@@ -94,9 +94,9 @@ class ConvertedModel(tf_keras.Model):
         with tf.init_scope():  # Tracing reads variables, and this may first run in a tf.function.
             return trace(self).blueprint
 
-    def subset_warnings(self, prints: Fingerprints, *, rows_recur: bool) -> list[str]:
-        """What to say if these examples are only some of those that it was fitted on."""
-        return self.fitted_on.warnings(prints, rows_recur=rows_recur)
+    def fitted_superset(self, prints: Fingerprints, *, rows_recur: bool) -> int | None:
+        """How many examples it was fitted on, if these are only some of them."""
+        return self.fitted_on.superset(prints, rows_recur=rows_recur)
 
     def encode(self, x: GivenInputs) -> Any:
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""

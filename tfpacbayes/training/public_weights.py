@@ -1,17 +1,20 @@
-"""Which weights `public_weights` keeps, and signs that the declaration is a mistake."""
+"""Which weights `public_weights` keeps, and the refusal of those that show signs of a fit."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, building
+from tfpacbayes.graph.keras_internals import has_updated, layers_within
 from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
-from tfpacbayes.graph.provenance import PublicWeights
+from tfpacbayes.graph.provenance import Converted, PublicWeights
 from tfpacbayes.graph.tracing import Trace
 
 # The largest weight that Keras draws, in standard deviations.
@@ -36,32 +39,46 @@ def public_copy(source: Trace, public_weights: PublicWeights) -> tf_keras.Model:
     return copy
 
 
-def warn_if_trained_here(net: KerasModel, source: Trace, public_weights: PublicWeights) -> None:
-    """Warns the caller of `convert` or `learn_prior` of a declaration that looks false."""
-    if public_weights is True:
-        for text in doubts(source, was_fitted=_has_taken_steps(net)):
-            warnings.warn(text, stacklevel=3)
+def refuse_fitted(
+    net: KerasModel, source: Trace, public_weights: PublicWeights, *, was_fitted: bool = False
+) -> None:
+    """Raises CertificationError if weights that are declared public show signs of a fit.
 
-
-def doubts(source: Trace, *, was_fitted: bool) -> list[str]:
-    """What speaks against declaring all of a network's weights public, with the remedy."""
-    has_frozen = any(layer.weights and not layer.trainable for layer in source.layers)
-    head = trained_head(source)
-    if has_frozen and head is not None:
+    Args:
+        net: The user's network.
+        source: Its trace.
+        public_weights: What was declared.
+        was_fitted: Whether its file shows a fit, which the loaded network does not.
+    """
+    frozen = [layer for layer in source.layers if layer.weights and not layer.trainable]
+    fitted, head = list(_fitted_parts(net)), trained_head(source)
+    keep_frozen = (
+        'public_weights="frozen" (in the shell, --public_weights=frozen) to keep only the frozen '
+        "layers and start the others afresh"
+    )
+    if public_weights is True and frozen and head is not None:
         sign = f"The layer {head.name!r} has been fitted on top of frozen layers"
-    elif was_fitted:
+        remedy = f"Pass {keep_frozen}"
+    elif public_weights is True and (was_fitted or fitted):
         sign = "The network has been fitted"
+        remedy = f"Declare nothing, or freeze the layers that are public and pass {keep_frozen}"
+    elif public_weights and (late := _frozen_after_a_fit(fitted)):
+        sign = f"The layer {late!r} was fitted with this network, and frozen only afterwards"
+        remedy = "Build the network again from the published weights, and freeze them before fit"
     else:
-        return []
-    keep = "Pass" if has_frozen else "Freeze the layers that are public, and pass"
-    return [
-        (
-            f"{sign}, and public_weights declares that none of the network's weights saw the data "
-            f"that will be certified. If any did, the certificate is false. {keep} "
-            'public_weights="frozen" (in the shell, --public_weights=frozen) to keep only the '
-            "frozen layers and start the others afresh."
-        )
-    ]
+        return
+    raise CertificationError(
+        f"{sign}, so weights that are declared public may have seen the data that will be "
+        f"certified, and the certificate would be false. {remedy}. If all fitting was on other "
+        "data, declare that with fitted_elsewhere=True (in the shell, --fitted_elsewhere)."
+    )
+
+
+def declare_fitted_elsewhere(model: Converted) -> None:
+    """Puts that declaration on record, for every certificate of the model."""
+    if not (model.provenance and model.provenance.public_weights):
+        raise ValueError("fitted_elsewhere is about public weights. Pass public_weights too.")
+    model.provenance = dataclasses.replace(model.provenance, fitted_elsewhere=True)
 
 
 def trained_head(source: Trace) -> KerasLayer | None:
@@ -89,8 +106,21 @@ def _could_make(initialiser: object, values: NDArray[np.float32]) -> bool:
     return bool(np.abs(values).max() <= _ROUNDING * reach * math.sqrt(settings["scale"] / fan))
 
 
-def _has_taken_steps(net: KerasModel) -> bool:
-    """A published network comes without an optimiser, so one that has taken steps is a sign."""
-    if int(getattr(getattr(net, "optimizer", None), "iterations", 0)) > 0:
-        return True
-    return any(_has_taken_steps(part) for part in getattr(net, "layers", ()) if part.trainable)
+def _fitted_parts(net: KerasModel) -> Iterator[KerasModel]:
+    """A published network comes without a used optimiser, and without the history of a fit."""
+    steps = int(getattr(getattr(net, "optimizer", None), "iterations", 0))
+    # A new `compile` replaces the optimiser, but leaves the history.
+    if steps or getattr(getattr(net, "history", None), "epoch", None):
+        yield net
+    for part in getattr(net, "layers", ()):
+        if part.trainable:
+            yield from _fitted_parts(part)
+
+
+def _frozen_after_a_fit(fitted: list[KerasModel]) -> str | None:
+    """The name of a frozen layer that the optimiser of one of these networks has updated."""
+    for net in fitted:
+        for layer in layers_within(net):
+            if not layer.trainable and any(has_updated(net.optimizer, w) for w in layer.weights):
+                return str(layer.name)
+    return None

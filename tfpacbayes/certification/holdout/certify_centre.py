@@ -9,6 +9,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.case import Case
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 
@@ -23,6 +24,7 @@ def certify_centre(
     measures: Iterable[Measure] = (),
     candidates: int = 1,
     natural_duplicates: bool = False,
+    diagnosis: Diagnosis | None = None,
 ) -> Certificate:
     """Like `certify`, for the deterministic network at the centre. The posterior plays no part."""
     case = Case(
@@ -33,6 +35,7 @@ def certify_centre(
         candidates=candidates,
         prior_fixed=False,
         natural_duplicates=natural_duplicates,
+        diagnosis=diagnosis,
         groups=groups,
         measures=measures,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -17,7 +18,7 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.case import refusing_bad_options
+from tfpacbayes.certification.case import declared, refusing_bad_options
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
@@ -46,6 +47,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_fram
 from tfpacbayes.data.groups import group_ids, taken_from
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_internals import layers_within
@@ -69,6 +71,9 @@ def certify_holdout(
     columns: Sequence[tuple[str, Kind]] | None = None,
     candidates: int = 1,
     natural_duplicates: bool = False,
+    independent: bool = False,
+    use: Sequence[str] = (),
+    diagnosis: Diagnosis | None = None,
     progress: bool | None = None,
 ) -> Certificate:
     """Bounds the error of a trained model, exactly as it is, by a hold-out bound.
@@ -91,13 +96,16 @@ def certify_holdout(
         measures: As for `certify`. With `Within`, the model is a regression.
         delta: The probability that the bound fails.
         training_data: The pair `(x, y)`, or the dataset, that `net` was trained on. An example
-            that is in both is then refused.
+            that is in both is then refused, and so are near-copies and relatives across the two.
         training_groups: The groups that it was trained on, so that an overlap is refused.
         class_names: The labels, in the order of the outputs. By default, text labels are sorted.
         columns: If `x` is a table, `read_data`'s `columns`. An export then takes them by name.
         candidates: How many models these examples have been used to compare.
         natural_duplicates: Declares that equal examples arose independently, so that each counts
             and some may equal a training example.
+        independent: As for `certify`.
+        use: As for `certify`.
+        diagnosis: As for `certify`.
         progress: Whether to show a progress bar. By default, only in a terminal or a notebook.
 
     Raises:
@@ -121,6 +129,7 @@ def certify_holdout(
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     if training_groups is not None:
         refuse_seen_groups(sample.groups, group_ids(training_groups))
+    trained_on = None
     if training_data is not None:
         trained_on = _training_sample(net, network, training_data, inputs)
         refuse_overlap(
@@ -128,6 +137,9 @@ def certify_holdout(
             fingerprints_of(trained_on, with_labels=False),
             natural_duplicates=census.natural_duplicates,
         )
+    diagnosis = diagnosis or diagnose_sample(
+        sample, network.schema, census.rows, declared(independent, use), trained_on
+    )
 
     def predict(decision: Decision, _: bool) -> Outcomes:
         predictor = Opaque(dataclasses.replace(network, decision=decision))
@@ -143,10 +155,11 @@ def certify_holdout(
         hashes=network.hashes(census.digest),
         candidates=candidates,
         natural_duplicates=census.natural_duplicates,
+        independent=diagnosis.independent,
         interface=network.interface.to_config(),
     )
     certificate = dataclasses.replace(
-        certificate, assumptions=_assumptions(net, network, certificate)
+        certificate, assumptions=_assumptions(net, network, certificate, diagnosis)
     )
     for text in certificate.baseline_warnings(census.class_counts):
         warnings.warn(text, stacklevel=2)
@@ -241,7 +254,7 @@ def _without_groups(
 def _training_sample(
     net: KerasModel, network: OpaqueNetwork, training_data: TrainingData, held_out: GivenInputs
 ) -> Sample:
-    """The training inputs. Their labels are not compared, so they may be of any kind."""
+    """The training examples. Labels of another kind than the model's count as all the same."""
     if is_dataset(training_data):
         violations = tf_data.violations(training_data)
         if violations:
@@ -256,17 +269,22 @@ def _training_sample(
             "The training and the held-out DataFrames differ in their columns, or in the order of "
             "those, and the model reads them by position. Pass x[x_train.columns]."
         )
+    with contextlib.suppress(CertificationError):
+        labelled = _sample(net, network, x, y)
+        for _ in labelled.batches():  # Reading checks the labels.
+            pass
+        return labelled
     return _sample(net, network, x, np.zeros(np.asarray(y).shape[:1], np.int64))
 
 
 def _assumptions(
-    net: KerasModel, network: OpaqueNetwork, certificate: Certificate
+    net: KerasModel, network: OpaqueNetwork, certificate: Certificate, diagnosis: Diagnosis
 ) -> tuple[str, ...]:
     candidates, units = certificate.candidates, "groups" if certificate.grouped else "examples"
     found = [
-        *assumptions.about_the_sample(certificate),
+        *assumptions.about_the_sample(certificate, diagnosis),
         f"The model never saw these {units}: not in training, early stopping or tuning.",
-        "No other model was tried on these examples, and their number was fixed in advance.",
+        assumptions.ONLY_MODEL,
     ]
     if candidates > 1:
         found[-1] = f"At most {candidates:,} models were tried on these examples."

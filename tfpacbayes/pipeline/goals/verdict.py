@@ -72,8 +72,8 @@ def assess(
     }
 
 
-def verdict(assessed: Assessed, doubts: Sequence[str]) -> Verdict:
-    """The gravest finding makes the headline. `doubts` are the Checker's."""
+def verdict(assessed: Assessed) -> Verdict:
+    """The gravest finding makes the headline."""
     neglect, is_of_use = assessed["neglect"], assessed["beats_a_constant"]
     concerns = [neglect] if neglect else []
     if not is_of_use:
@@ -82,8 +82,6 @@ def verdict(assessed: Assessed, doubts: Sequence[str]) -> Verdict:
     said = tuple(concerns), assessed["reason"]
     if not assessed["passed"]:
         return Verdict("refused", "Not pushed.", *said)
-    if doubts:
-        return Verdict("doubtful", "Pushed, but the certificate may be false.", *said)
     if not is_of_use:
         return Verdict("doubtful", "Pushed, but not shown to beat a constant answer.", *said)
     if neglect:

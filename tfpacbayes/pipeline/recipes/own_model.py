@@ -82,15 +82,15 @@ class OwnModel:
         """Whether any of its layers is `Wavelets`."""
         return any(spec.kind == "Wavelets" for spec in self._load()[1].layers)
 
-    def warnings(self) -> list[str]:
-        """Signs in the file that not all of its weights are public, if that was declared."""
-        if self.public_weights is not True:
-            return []
+    def refuse_fitted(self) -> None:
+        """Raises CertificationError if weights that are declared public show signs of a fit."""
+        if self.public_weights is not True:  # A file keeps no sign of when a layer was frozen.
+            return
         net, _ = self._load()
         from tfpacbayes.graph.tracing import trace
-        from tfpacbayes.training.public_weights import doubts
+        from tfpacbayes.training.public_weights import refuse_fitted
 
-        return doubts(trace(net), was_fitted=self._was_fitted())
+        refuse_fitted(net, trace(net), self.public_weights, was_fitted=self._was_fitted())
 
     def _was_fitted(self) -> bool:
         from tfpacbayes.graph.keras_archive import check_archive

@@ -35,7 +35,7 @@ def rows(certificates: Mapping[str, Certificate]) -> list[tuple[str, ...]]:
             f"{certificate.empirical_error:.2%}",
             f"{certificate.sample_size:,}",
             f"{certificate.kl:,.1f}" if certificate.kl_by_layer else "-",
-            f"{certificate.delta_share:g}",
+            f"{certificate.delta_share:.3g}",
         )
         for name, certificate in certificates.items()
     ]

@@ -42,8 +42,8 @@ def render(
     """
     exported = findings.exported
     certificate, certificates = exported.certificate, exported.certificates
-    doubts = findings.doubts.record["warnings"] if findings.doubts else []
-    said = verdict(assessed, doubts)
+    said = verdict(assessed)
+    leading = {*findings.checks.diagnosis.statements, *certificate.declarations}
     tested = cast(TestError, findings.tested.record) if findings.tested else None
     holdout = certificate.holdout_bound if certificate.kl_by_layer else None
     if certificate.vacuous:
@@ -52,14 +52,14 @@ def render(
     return _TEMPLATES.get_template("report.html").render(
         name=name,
         verdict=said,
-        doubts=doubts,
+        provisos=[text for text in certificate.assumptions if text in leading],
         certificate=certificate,
         confidence=statement.confidence(certificate.delta),
         tiles=guarantees.tiles(certificate, assessed["constant_error"]),
         # Without observations there is no table of classes to hold the others.
         leading=guarantees.leading(certificate) if observed else certificate.guarantees,
         baseline=assessed["baseline"] if assessed["beats_a_constant"] else None,
-        warnings=[text for text in warnings if text not in (*doubts, *said.concerns)],
+        warnings=[text for text in warnings if text not in said.concerns],
         classes=guarantees.classes(certificate, classes) if classes else None,
         slices=guarantees.slices(certificate),
         is_table=bool(findings.examples.record["columns"]),

@@ -16,6 +16,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
@@ -70,8 +71,8 @@ class TrainedModel:
         goals: Goals,
         *,
         delta: float,
-        candidates: int,
         natural_duplicates: bool,
+        diagnosis: Diagnosis,
     ) -> tuple[KerasModel, Certificate]:
         """The model, and its certificate from `held_out.train`."""
         net = _loaded(self)
@@ -93,7 +94,7 @@ class TrainedModel:
                 training_groups=np.concatenate(seen_groups) if seen_groups else None,
                 class_names=class_names,
                 columns=held_out.columns,
-                candidates=candidates,
+                diagnosis=diagnosis,
                 natural_duplicates=natural_duplicates,
                 **goals.certify_options(held_out),
             )

@@ -9,9 +9,7 @@ from typing import Any
 
 from tfpacbayes.checks import check_delta
 from tfpacbayes.errors import DataError
-from tfpacbayes.pipeline import artifacts, example_gen
-from tfpacbayes.pipeline.attempts import Attempts
-from tfpacbayes.pipeline.checker import checked
+from tfpacbayes.pipeline import artifacts, attempts, checker, example_gen
 from tfpacbayes.pipeline.goals.costs import Costs
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.result import Result
@@ -27,11 +25,13 @@ def certify(
     label: str | None = None,
     categorical: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    use: Sequence[str] = (),
     skip_unlabelled: bool = False,
     class_names: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
     delta: float = 0.05,
     natural_duplicates: bool = False,
+    independent: bool = False,
     overwrite: bool = False,
     **asked: Any,
 ) -> Result:
@@ -41,15 +41,17 @@ def certify(
         model: Its .keras file.
         data: Examples that it never saw. If they have a test split, only that is certified on,
             and the rest is taken for training data.
-        train_data: What it was trained on, so that an overlap can be refused.
+        train_data: What it was trained on, so that copies and relatives across the two are refused.
         label: As for `read_data`.
-        categorical: As for `read_data`.
+        categorical: As for `run`.
         ignore: As for `read_data`.
+        use: As for `run`.
         skip_unlabelled: As for `read_data`.
         class_names: The labels in the order of its outputs; by default they are sorted.
         out: As for `run`.
         delta: As for `run`.
         natural_duplicates: As for `certify_holdout`.
+        independent: As for `certify_holdout`.
         overwrite: As for `run`.
         **asked: `max_error`, `group`, `min_recall` and the other goals of `run`.
     """
@@ -68,7 +70,7 @@ def certify(
     }
     located = example_gen.locate(data, options, trained)
     training = None if train_data is None else example_gen.locate(train_data, options, trained)
-    declared = {"delta": float(delta), "natural_duplicates": bool(natural_duplicates)}
+    declared = checker.declared_by(independent, categorical, use)
 
     with started(located, out, overwrite=overwrite) as runner:
         held_out, test, warnings = example_gen.example_gen(runner, located)
@@ -90,36 +92,42 @@ def certify(
             trained_on, rest, _ = example_gen.example_gen(runner, training)
             seen += [trained_on, rest] if rest.record["is_validation"] else [trained_on]
         statistics = validated(runner, held_out, bool(natural_duplicates), goals)
-        doubts = checked(runner, located, "test" if test.record["count"] else "train")
+        split = "test" if test.record["count"] else "train"
+        checks = checker.check(
+            runner, located, declared, has_own_inputs=True, split=split, training=training
+        )
         # The declarations and the training data change no prediction, so they make no new attempt.
-        tried = [trained.digest, trained.class_names, goals.settings()]
-        attempts = Attempts(runner, held_out, statistics, tried)
+        choices = {"model": trained.digest, "class_names": trained.class_names, **goals.settings()}
+        attempt = attempts.record(runner, held_out, choices)
 
         def make(folder: Path) -> dict[str, object]:
-            certified = trained.certify(
+            net, certificate = trained.certify(
                 held_out.source(),
                 [split.source() for split in seen],
                 goals,
-                delta=float(delta),
-                candidates=attempts.count,
+                delta=float(delta) * attempt.share,
                 natural_duplicates=bool(natural_duplicates),
+                diagnosis=checks.diagnosis,
             )
-            attempts.record()
-            from tfpacbayes.pipeline.exporting import write_export
+            from tfpacbayes.pipeline.exporting import with_share, write_export
 
-            return write_export({"holdout": certified}, held_out, folder)
+            certificate = with_share(certificate, float(delta), attempt)
+            return write_export({"holdout": (net, certificate)}, held_out, folder)
 
+        settings = {
+            "model": vars(trained),
+            "attempt": attempt.number,
+            "delta": float(delta),
+            "natural_duplicates": bool(natural_duplicates),
+            **goals.settings(),
+        }
         exported = runner.stage(
-            "Certifier",
-            artifacts.Export,
-            make,
-            [held_out, *seen],
-            {"model": vars(trained), "runs": attempts.count, **declared, **goals.settings()},
+            "Certifier", artifacts.Export, make, [held_out, checks, *seen], settings
         )
         return finished(
             runner,
-            artifacts.Findings(held_out, statistics, None, None, exported, None, None, doubts),
+            artifacts.Findings(held_out, statistics, None, None, exported, None, None, checks),
             name=located.name,
             max_error=goals.max_error,
-            warnings=[*warnings, *attempts.warnings(paid=True)],
+            warnings=[*warnings, *attempt.remarks],
         )

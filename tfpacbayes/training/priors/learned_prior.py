@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.priors import Gaussian, Prior
-from tfpacbayes.checks import check_count, checked_public_weights
+from tfpacbayes.checks import check_count, checked_declaration, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
@@ -26,7 +26,7 @@ from tfpacbayes.training.convert import check_options, checked_trace, make_bayes
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.splitting import split_off
-from tfpacbayes.training.public_weights import warn_if_trained_here
+from tfpacbayes.training.public_weights import declare_fitted_elsewhere, refuse_fitted
 from tfpacbayes.training.targets.class_weights import ClassWeight, by_number
 from tfpacbayes.training.targets.groups import taken_from
 
@@ -48,6 +48,7 @@ def learn_prior(
     class_weight: ClassWeight = None,
     estimator: str = "local",
     public_weights: PublicWeights = False,
+    fitted_elsewhere: bool = False,
     natural_duplicates: bool = False,
     class_names: Sequence[str] | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
@@ -89,6 +90,7 @@ def learn_prior(
         public_weights: Declares that the weights of `net` owe nothing to this data. Training
             then starts from them, and frozen layers keep them. "frozen" declares it of the frozen
             layers alone, and the others start afresh.
+        fitted_elsewhere: As for `convert`.
         natural_duplicates: Declares that equal examples arose independently. Without it, many
             are refused, and one that lies on both sides of the split counts as a mistake.
         class_names: As for `convert`.
@@ -113,7 +115,8 @@ def learn_prior(
     seed = resolve_seed(seed)
     public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
-    warn_if_trained_here(net, source, public_weights)
+    if not checked_declaration("fitted_elsewhere", fitted_elsewhere):
+        refuse_fitted(net, source, public_weights)
     names = checked_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
@@ -143,6 +146,8 @@ def learn_prior(
     model = make_bayesian(
         trained, prior, estimator, seed, public_weights, split, covariance=covariance
     )
+    if fitted_elsewhere:
+        declare_fitted_elsewhere(model)
     model.class_names = names
     model.frame_columns = packing.frame_columns_of(x, schema)
     return model

@@ -51,7 +51,7 @@ class Sketch:
 
 @dataclasses.dataclass(frozen=True)
 class FittedOn:
-    """Sketches of the largest samples that `fit` has seen. They only ever lead to a warning."""
+    """Sketches of the largest samples that `fit` has seen. They only ever lead to a refusal."""
 
     sketches: tuple[Sketch, ...] = ()
 
@@ -60,16 +60,10 @@ class FittedOn:
         distinct = dict.fromkeys((sketch, *self.sketches))
         return FittedOn(tuple(sorted(distinct, key=lambda one: -one.size)[:_MOST_SKETCHES]))
 
-    def warnings(self, prints: Fingerprints, *, rows_recur: bool) -> list[str]:
-        """What to say if the examples with these fingerprints are to be certified."""
-        return [
-            f"The model was fitted on {sketch.size:,} examples, and only {len(prints):,} of them "
-            "are certified. If the others were dropped for their labels or predictions, as in "
-            "cleaning, the certificate is false: certify on all of them. It does no harm if they "
-            "were dropped at random, or were made for training, as augmented copies are."
-            for sketch in self.sketches
-            if sketch.has_as_strict_subset(prints, rows_recur=rows_recur)
-        ][:1]
+    def superset(self, prints: Fingerprints, *, rows_recur: bool) -> int | None:
+        """The size of the largest sample of which these examples are only a part, if any."""
+        larger = (s for s in self.sketches if s.has_as_strict_subset(prints, rows_recur=rows_recur))
+        return max((sketch.size for sketch in larger), default=None)
 
     def to_config(self) -> list[dict[str, Any]]:
         """Describes the sketches in plain JSON."""
