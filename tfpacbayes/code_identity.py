@@ -1,4 +1,8 @@
-"""Describes a user's code and settings in plain JSON, so that a cache can notice a change."""
+"""Describes a user's code and settings in plain JSON, so that a cache can notice a change.
+
+Descriptions are stored, so they must outlast an upgrade. Whatever belongs to this package is
+described by its public name and its arguments alone, and never by its code.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,24 @@ import dataclasses
 import dis
 import functools
 import inspect
+import itertools
 import numbers
+import sys
 import textwrap
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
 Json: TypeAlias = "bool | float | str | list[Json] | dict[str, Json] | None"
+PACKAGE = "tfpacbayes"
+# Stored descriptions have these arguments even at their defaults. Never add to them.
+_ALWAYS_STATED = {
+    "Gaussian": "stddev zero_mean",
+    "SpikeAndSlab": "spike_weight spike_stddev slab_stddev learn_scales",
+    "PacBayesLoss": "objective surrogate lam gradient_penalty delta sample_size",
+    "SlabSchedule": "start end switch_step shape",
+    "Within": "tolerance max_error",
+    "AbsoluteError": "clip",
+}
 
 
 def identity(value: object, _callers: tuple[object, ...] = ()) -> Json:
@@ -32,18 +48,51 @@ def identity(value: object, _callers: tuple[object, ...] = ()) -> Json:
         return [inner(item) for item in value]
     if isinstance(value, dict):
         return {str(key): inner(item) for key, item in value.items()}
+    if isinstance(value, FunctionType | type) and is_ours(value):
+        return _name(value)
     if isinstance(value, FunctionType):
         return [_code(value), inner(_constants(value))]
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
     if isinstance(value, type):
         return value.__qualname__
+    kind = type(value)
     if dataclasses.is_dataclass(value):
-        return [type(value).__qualname__, inner(vars(value))]
-    if hasattr(value, "get_config"):
+        return [_name(kind), inner(_stated(kind, vars(value)))]
+    if hasattr(value, "get_config") and _name(kind) != f"{PACKAGE}.":
         with contextlib.suppress(NotImplementedError):
-            return [type(value).__qualname__, inner(_unnamed(value.get_config()))]
-    return type(value).__qualname__
+            return [_name(kind), inner(_unnamed(_stated(kind, value.get_config())))]
+    return _name(kind)
+
+
+def is_ours(definition: type | FunctionType) -> bool:
+    """Whether a class or a function belongs to this package."""
+    return str(definition.__module__).partition(".")[0] == PACKAGE
+
+
+def _name(definition: type | FunctionType) -> str:
+    """One of ours starts with the package's name, which is all that a private one has."""
+    name = definition.__qualname__
+    if not is_ours(definition) or name in _ALWAYS_STATED:
+        return name
+    packages = itertools.accumulate(definition.__module__.split("."), "{}.{}".format)
+    is_public = any(name in getattr(sys.modules.get(one), "__all__", ()) for one in packages)
+    return f"{PACKAGE}.{name if is_public else ''}"
+
+
+def _stated(kind: type, members: dict[str, object]) -> dict[str, object]:
+    """Leaves out our own arguments at their defaults, since a release may add some."""
+    ours = next((cls for cls in kind.__mro__ if is_ours(cls)), None)
+    if ours is None:
+        return members
+    always = _ALWAYS_STATED.get(ours.__qualname__, "").split()
+    at_defaults = {
+        name
+        for name, parameter in inspect.signature(ours).parameters.items()
+        if isinstance(members.get(name), str | numbers.Real | tuple | None)
+        and members.get(name) == parameter.default
+    }.difference(always)
+    return {name: value for name, value in members.items() if name not in at_defaults}
 
 
 def _code(function: FunctionType) -> str:
@@ -85,5 +134,7 @@ def _names(code: CodeType) -> set[str]:
 def _unnamed(config: object) -> object:
     """Keras numbers the names differently each time."""
     if isinstance(config, dict):
+        if str(config.get("module")).partition(".")[0] == PACKAGE:  # A layer of ours in a model.
+            return f"{PACKAGE}."
         return {key: _unnamed(item) for key, item in config.items() if key != "name"}
     return [_unnamed(item) for item in config] if isinstance(config, list) else config

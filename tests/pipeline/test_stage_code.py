@@ -20,6 +20,7 @@ def test_a_certificate_depends_on_all_that_makes_checks_or_serves_it():
         ("pipeline/recipes/design_data.json", True, True),
         ("data/split.py", True, True),
         ("certification/certify.py", False, True),
+        ("diagnostics/diagnosis.py", False, True),
         ("pipeline/exporting.py", False, False),
         ("serving/verify.py", False, False),
     ],

@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, mean_outputs
+from tfpacbayes.certification import case
 from tfpacbayes.tuning import directories, search
 
 pytestmark = pytest.mark.slow
@@ -68,6 +70,29 @@ def test_the_winner_pays_for_the_space_and_is_measured_afresh(finished, tmp_path
     rebuilt = reopened.build(reopened.get_best_hyperparameters()[0])
     assert pb.certify(rebuilt, X, Y, draws=1, candidates=2).candidates == 2 * 15
     pb.export(best, certificate, tmp_path)
+
+
+def test_the_users_own_build_cannot_escape_the_price(finished):
+    (best,) = tuner(finished[0]).get_best_hyperparameters()
+    with pytest.raises(pb.CertificationError, match=r"tuner.build\(hp\)"):
+        build(best)
+    assert build(best.copy()).count_params() == tuner(finished[0]).build(best).count_params()
+
+
+def test_doubted_data_stops_a_search_before_it_trains_and_is_checked_once(tmp_path, monkeypatch):
+    rng = np.random.RandomState(0)
+    x = np.repeat(rng.normal(size=(100, 4)), 6, axis=0) + rng.normal(0, 1e-3, (600, 4))
+    y = np.repeat(rng.randint(3, size=100), 6)
+    with pytest.raises(pb.CertificationError, match="independent=True"):
+        tuner(tmp_path, training=None).search(x, y)
+    assert not list(tmp_path.glob("trial_*"))
+
+    checks = mock.Mock(wraps=case.diagnose_sample)
+    monkeypatch.setattr(case, "diagnose_sample", checks)
+    certificate = tuner(tmp_path, training=None, max_trials=2, independent=True).search(x, y)
+    assert checks.call_count == 1
+    assert certificate.independent
+    assert any("independent, although" in text for text in certificate.assumptions)
 
 
 def test_searched_scales_cannot_be_declared_fixed(finished):

@@ -24,6 +24,7 @@ from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.goals.goals import Goals
@@ -84,7 +85,12 @@ def _about_copies(census: Census) -> list[str]:
 
 
 def tune(
-    plan: Plan, recipe: Recipe, max_trials: int, candidates: int, folder: Path
+    plan: Plan,
+    recipe: Recipe,
+    max_trials: int,
+    candidates: int,
+    folder: Path,
+    diagnosis: Diagnosis | None = None,
 ) -> dict[str, Any]:
     """Searches the recipe's hyperparameters, or leaves them at their defaults."""
     job = plan.job(folder, is_trial=True)
@@ -98,6 +104,7 @@ def tune(
         delta=plan.delta,
         candidates=candidates,
         natural_duplicates=plan.natural_duplicates,
+        diagnosis=diagnosis,
         seed=plan.seed,
     )
     examples, aim = job.source.train, job.aim

@@ -33,6 +33,7 @@ _AROUND_A_SEARCH = (
 )
 _CERTIFYING = (
     "certification/",
+    "diagnostics/",
     "bounds/certificate.py",
     "bounds/breakdown.py",
     "bounds/statement.py",

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
 
 from tfpacbayes import storage
-from tfpacbayes.code_identity import identity
+from tfpacbayes.code_identity import PACKAGE, Json, identity
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "search.json"
+# What the two releases of version 1 digested where no `training` was given.
+_NO_TRAINING = [
+    [f"def _no_options({signature}:\n    return {{}}", {"(defaults)": [None, None]}]
+    for signature in ("hp: Any) -> dict[str, Any]", "hp: kt.HyperParameters) -> Options")
+]
 
 
 def prepare(folder: Path, *, overwrite: bool) -> None:
@@ -56,18 +63,39 @@ def owned(folder: Path) -> Iterator[None]:
 
 def claim(folder: Path, settings: Mapping[str, object], *, candidates: int) -> None:
     """Records the settings, or refuses a folder that records others."""
-    digests = {name: json_digest(identity(value)) for name, value in settings.items()}
+    described = {name: identity(value) for name, value in settings.items()}
+    digests = {name: json_digest(value) for name, value in described.items()}
+    record = {"digests": digests, "candidates": candidates}
     if not (folder / FILE).exists():
-        storage.write_record(
-            folder / FILE, {**digests, "candidates": candidates}, version=FORMAT_VERSION
-        )
+        storage.write_record(folder / FILE, record, version=FORMAT_VERSION)
     stored = storage.read_record(folder / FILE, newest=FORMAT_VERSION)
-    changed = [name for name in digests if stored.get(name) != digests[name]]
-    if changed:
+    is_version_1 = "digests" not in stored
+    changed = [name for name in digests if stored.get("digests", stored).get(name) != digests[name]]
+    if is_version_1:
+        changed = [name for name in changed if _differs(described[name], name, stored.get(name))]
+    # Version 1 digested the source of any function of ours, which is gone.
+    unknown = [n for n in changed if is_version_1 and f'"{PACKAGE}.' in json.dumps(described[n])]
+    if changed != unknown:
+        differences = " and ".join(name for name in changed if name not in unknown)
         raise CertificationError(
-            f"{folder} holds a search that differs in its {' and '.join(changed)}, so its scores "
-            "do not apply. Choose another directory, or pass overwrite=True to discard it."
+            f"{folder} holds a search that differs in its {differences}, so its scores do not "
+            "apply. Restore that to go on with it, or choose another directory for a new search."
         )
+    if unknown:
+        warnings.warn(
+            f"An earlier release stored the search in {folder}, and its {' and '.join(unknown)} "
+            "cannot be compared with yours. All else agrees, so it goes on.",
+            stacklevel=2,
+        )
+    if is_version_1:
+        storage.write_record(folder / FILE, record, version=FORMAT_VERSION)
+
+
+def _differs(described: Json, name: str, digest: str | None) -> bool:
+    """Whether a setting is still another when it is described as in version 1."""
+    if name == "code" and isinstance(described, list) and described[1] is None:
+        return all(json_digest([described[0], absent]) != digest for absent in _NO_TRAINING)
+    return True
 
 
 def declared_candidates(folder: Path) -> int:

@@ -19,6 +19,7 @@ from tfpacbayes.certification.certify import measure_draws
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import from_options
@@ -48,11 +49,13 @@ class Experiment:
     """The user's two functions, and the settings that all trials share. `Tuner` describes them."""
 
     build: BuildFunction
-    training: TrainingFunction
+    training: TrainingFunction | None
     strategy: tf.distribute.Strategy
     seed: int
     delta: float
     natural_duplicates: bool
+    declared: Declared = dataclasses.field(default_factory=Declared)
+    diagnosis: Diagnosis | None = None
     groups: GivenGroups = None
     measures: tuple[Measure, ...] = ()
 
@@ -63,7 +66,8 @@ class Experiment:
         tf_keras.utils.set_random_seed(self.seed)
         with self.strategy.scope():
             model, choices = accounting.ask_build(self.build, hp)
-            options = _merged(shared_options, accounting.ask_training(self.training, hp), hp)
+            chosen = accounting.ask_training(self.training, hp) if self.training else {}
+            options = _merged(shared_options, chosen, hp)
         if not isinstance(model, BayesianModel):
             raise CertificationError(
                 "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
@@ -86,6 +90,9 @@ class Experiment:
             candidates=candidates,
             prior_fixed=False,
             natural_duplicates=self.natural_duplicates,
+            independent=self.declared.independent,
+            use=self.declared.use,
+            diagnosis=self.diagnosis,
             groups=self.groups,
             measures=self.measures,
         )

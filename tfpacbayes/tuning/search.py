@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import keras_tuner as kt
@@ -18,10 +18,12 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.case import declared
 from tfpacbayes.certification.measures.assessment import checked_measures
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.training import from_options
@@ -35,6 +37,17 @@ _DEFAULT_MAX_TRIALS = 10
 
 class _AbortError(kt.errors.FatalError):
     """Carries its cause past keras-tuner, which would otherwise record it as a failed trial."""
+
+
+class _Searched(kt.HyperParameters):
+    """Values that the data chose. They can be read, but answer no `hp.Choice` or the like."""
+
+    def _retrieve(self, hp: object) -> NoReturn:
+        raise CertificationError(
+            "A search chose these hyperparameters, and a model from your own function would not "
+            "pay for it. Call tuner.build(hp). Or pass hp.copy(), and certify that model with "
+            "candidates=tuner.candidates."
+        )
 
 
 class Search(BaseTuner):
@@ -52,6 +65,9 @@ class Search(BaseTuner):
         delta: float = 0.05,
         candidates: int = 1,
         natural_duplicates: bool = False,
+        independent: bool = False,
+        use: Sequence[str] = (),
+        diagnosis: Diagnosis | None = None,
         distribution_strategy: tf.distribute.Strategy | None = None,
         seed: int = 0,
         overwrite: bool = False,
@@ -64,13 +80,14 @@ class Search(BaseTuner):
             max_trials = _DEFAULT_MAX_TRIALS
         self._experiment = Experiment(
             build=build,
-            training=training or _no_options,
+            training=training,
             strategy=distribution_strategy or tf.distribute.get_strategy(),
             seed=int(seed),
             delta=float(delta),
             natural_duplicates=bool(natural_duplicates),
+            declared=declared(independent, use),
         )
-        self._declared = int(candidates)
+        self._declared, self._diagnosis = int(candidates), diagnosis
         self._oracle_settings = [oracle, max_epochs]
         self._folder = Path(directory).expanduser().resolve()
         self._verbose = 1
@@ -122,12 +139,15 @@ class Search(BaseTuner):
 
         Raises:
             CertificationError: All trials failed, the space cannot be counted, a model cannot be
-                certified, or the directory holds another search.
+                certified, the data is doubted, or the directory holds another search.
         """
         from_options.check_options(options)
         self._verbose = verbose
         self._experiment = dataclasses.replace(
-            self._experiment, groups=groups, measures=_for_a_regression(measures)
+            self._experiment,
+            groups=groups,
+            measures=_for_a_regression(measures),
+            diagnosis=self._diagnosis,
         )
         with kept_in(self._folder / trials.FEATURES):
             return self._search(x, y, options)
@@ -190,10 +210,12 @@ class Search(BaseTuner):
     def get_best_hyperparameters(self, num_trials: int = 1) -> list[kt.HyperParameters]:
         """The hyperparameters with the smallest bounds, best first.
 
-        Pass them to this tuner's `build`. A model from your own function would not know that it
-        was searched for, and its certificate would be wrong without `candidates=tuner.candidates`.
+        Read them, or pass them to this tuner's `build`. If the search has a price, your own
+        function is refused them, because its model would not pay it.
         """
-        return [trial.hyperparameters for trial in self._completed(num_trials)]
+        kind = _Searched if self.candidates > 1 else kt.HyperParameters
+        best = self._completed(num_trials)
+        return [kind.from_config(trial.hyperparameters.get_config()) for trial in best]
 
     def results_summary(self, num_trials: int = 10) -> None:
         """Prints the best trials, and every one that failed."""
@@ -247,14 +269,18 @@ class Search(BaseTuner):
         return score
 
     def _claim(self, x: GivenInputs, y: GivenLabels, options: Options) -> kt.HyperParameters:
-        """Builds the default model, so that mistakes show before any trial. Returns its space."""
+        """Builds the default model, so that mistakes and doubts show before any trial.
+
+        Returns its space.
+        """
         hp = kt.HyperParameters()
         experiment = self._experiment
         model, choices, merged = experiment.built(hp, options)
         case = experiment.case(model, x, y, candidates=1)
+        self._experiment = dataclasses.replace(experiment, diagnosis=case.diagnosis)
         split = case.network.split
-        # The digest of the data covers its groups.
-        declared = [experiment.delta, self._declared, experiment.natural_duplicates]
+        # The digest of the data covers its groups. What overrides a check changes no score.
+        declarations = [experiment.delta, self._declared, experiment.natural_duplicates]
         directories.claim(
             self._folder,
             {
@@ -265,7 +291,7 @@ class Search(BaseTuner):
                 "training": [model.optimizer, getattr(model, "loss", None), merged],
                 "oracle": self._oracle_settings,
                 "seed": experiment.seed,
-                "declarations": [*declared, *experiment.measures],
+                "declarations": [*declarations, *experiment.measures],
             },
             candidates=self._declared,
         )
@@ -300,10 +326,6 @@ def _for_a_regression(measures: Measure | Iterable[Measure]) -> tuple[Measure, .
             "certify with get_best_models()[0], which remembers the price of the search."
         )
     return found
-
-
-def _no_options(hp: kt.HyperParameters) -> Options:
-    return {}
 
 
 def _check_arguments(

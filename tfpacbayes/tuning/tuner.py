@@ -41,6 +41,9 @@ class Tuner(Search):
         delta: The probability that the certificate fails.
         candidates: The number of designs that the data helped to choose from outside this search.
         natural_duplicates: As for `certify`.
+        independent: As for `certify`. The data is checked once, before the first trial.
+        use: As for `certify`.
+        diagnosis: As for `certify`.
         distribution_strategy: A `MirroredStrategy` to train each trial under.
         seed: Fixes the search, the priors and the draws.
         overwrite: Whether to discard an earlier search in `directory`.
@@ -50,9 +53,16 @@ class Tuner(Search):
         """Measures the winner with noise that took no part in choosing it, and only once."""
         model = self.load_model(winner)
         stored = self._folder / f"trial_{winner.trial_id}" / "certificate.json"
+        diagnosis = self._experiment.diagnosis
+        assert diagnosis is not None
         if stored.exists():
             certificate = Certificate.from_json(stored.read_bytes())
-            if certificate.candidates == model.candidates:  # More trials may widen the space.
+            # More trials may widen the space. A new declaration is stated with the same draws.
+            if (
+                certificate.candidates == model.candidates
+                and certificate.independent == diagnosis.independent
+                and set(diagnosis.statements) <= set(certificate.assumptions)
+            ):
                 return certificate
         certificate = certify(
             model,
@@ -62,6 +72,7 @@ class Tuner(Search):
             measures=self._experiment.measures,
             delta=self._experiment.delta,
             natural_duplicates=self._experiment.natural_duplicates,
+            diagnosis=diagnosis,
             seed=derive_seed(self._experiment.seed, "winner", winner.trial_id),
             progress=None if self._verbose else False,
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.code_identity import identity
+from tfpacbayes.code_identity import identity, is_ours
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.pipeline.artifacts import Encoder, Examples
@@ -136,7 +136,7 @@ def public_weights_of(own: OwnModel | None, job: Job) -> PublicWeights:
 
 
 def describe(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's attributes and a digest of its code, in plain JSON."""
+    """The recipe's attributes and a digest of whatever code of it is the user's, in plain JSON."""
     for name, value in vars(recipe).items():
         if not _is_described(value):
             raise TypeError(
@@ -144,7 +144,7 @@ def describe(recipe: Recipe) -> dict[str, Any]:
                 "could not be noticed. Keep numbers, strings, priors and functions, and make the "
                 "rest in build."
             )
-    classes = [cls for cls in type(recipe).__mro__ if cls is not object]
+    classes = [cls for cls in type(recipe).__mro__ if cls is not object and not is_ours(cls)]
     code = [[_file_digest(cls), identity(_members(cls))] for cls in classes]
     name = type(recipe).__qualname__
     return {"class": name, "code": json_digest(code), "attributes": identity(vars(recipe))}
