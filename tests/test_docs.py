@@ -6,6 +6,7 @@ first line starts with "# Needs": its syntax, commands and flags are checked ins
 
 import argparse
 import ast
+import dataclasses
 import functools
 import inspect
 import os
@@ -29,7 +30,10 @@ from tfpacbayes.bounds import flat_fields
 from tfpacbayes.cli.arguments import COMMANDS, parse
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    path.stem: path
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
 # The pages of one story share their variables and their folder, and so their cached runs.
 STORIES = {
     "start": [
@@ -127,7 +131,7 @@ def test_the_first_certificate_and_the_pages_that_go_on_from_it(tell):
     arguments = names["served"].signatures["serving_default"].structured_input_signature[1]
     assert set(names["rows"][0]) == set(arguments)
     assert names["result"].certificate.error_bound < 0.1
-    assert not any("other certificate" in warning for warning in names["result"].warnings)
+    assert names["result"].certificate.delta_share == pytest.approx(0.8 * 0.9)
     (shown,) = (block.code for block in blocks_of("first-certificate") if block.language == "text")
     assert without_figures(shown) in without_figures(printed)
 
@@ -139,7 +143,8 @@ def without_figures(text):
 @pytest.mark.slow
 def test_a_trained_model_gets_one_bound_from_python_and_the_shell(tell):
     names, _ = tell("trained")
-    assert pb.verify("runs/mine/model").error_bound == names["certificate"].error_bound < 0.15
+    first_attempt = dataclasses.replace(names["certificate"], delta_share=0.8)
+    assert pb.verify("runs/mine/model").error_bound == first_attempt.error_bound < 0.15
     assert f"bound=0.03)  # {pb.examples_needed(0.02, 0.03)}\n" in read("trained-model")
 
 
@@ -285,7 +290,9 @@ def test_the_architecture_names_real_files():
 
 
 def test_the_index_lists_every_page():
-    assert {*re.findall(r"\(([\w-]+)\.md\)", read("index")), "index", "README"} == set(PAGES)
+    assert {*re.findall(r"\(([\w-]+)\.md\)", read("index")), "index", "README", "CHANGELOG"} == set(
+        PAGES
+    )
 
 
 def anchors(page):

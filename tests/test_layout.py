@@ -20,5 +20,7 @@ def lines_of(module):
 def test_certify_imports_few_lines():
     certify = "tfpacbayes.certification.certify"
     modules = grimp.build_graph("tfpacbayes", cache_dir=None).find_upstream_modules(certify)
+    # The checks of the data can only withhold a certificate.
+    modules = {name for name in modules if not name.startswith("tfpacbayes.diagnostics")}
     packages = {name.rpartition(".")[0] for name in modules} - {""}
     assert 1000 < sum(map(lines_of, {certify, *modules, *packages})) < MOST_LINES

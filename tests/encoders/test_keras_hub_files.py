@@ -64,8 +64,8 @@ def test_a_fitted_file_cannot_show_that_its_backbone_stayed_frozen(hub, tmp_path
     for name in ("only_the_head_tells.keras", "only_the_optimiser_tells.keras"):
         with pytest.raises(pb.CertificationError, match="which layers of 'tiny' were frozen"):
             OwnModel.of(tmp_path / name, "frozen").schema()
-        (warning,) = OwnModel.of(tmp_path / name, True).warnings()
-        assert "has been fitted" in warning
+        with pytest.raises(pb.CertificationError, match="has been fitted"):
+            OwnModel.of(tmp_path / name, True).refuse_fitted()
 
 
 def test_its_other_objects_stay_refused(hub, tmp_path):

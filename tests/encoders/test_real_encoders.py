@@ -46,7 +46,12 @@ def test_a_run_exports_an_encoder_that_knows_words_which_the_data_lacks(preset, 
     pd.DataFrame(rows, columns=["note", "topic"]).sample(frac=1, random_state=0).to_csv(
         table, index=False
     )
-    flags = ["--label=topic", "--text=note", f"--encoder={preset(MINILM).folder}"]
+    flags = [
+        "--label=topic",
+        "--text=note",
+        f"--encoder={preset(MINILM).folder}",
+        "--fitted_elsewhere",
+    ]
     printed = helpers.main("run", f"--data={table}", f"--out={out}", "--method=holdout", *flags)
     assert "never saw these examples" in " ".join(printed.split())
     notes = pd.read_csv(table)

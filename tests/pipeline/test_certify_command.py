@@ -40,7 +40,7 @@ def test_a_table_gives_an_export_a_report_and_a_gate(k, tmp_path):
     save_nearest_mean(k)
     save_table("held.csv", X, Y)
     command = ("certify", "net.keras", "--data=held.csv", "--label=kind", "--out=out")
-    bound = stats.beta.ppf(0.95, MISTAKES + 1, 300 - MISTAKES)
+    bound = stats.beta.ppf(1 - 0.05 * 0.8, MISTAKES + 1, 300 - MISTAKES)
     assert "more examples would probably" in main(*command, f"--max_error={bound - 0.005}")
     assert not (tmp_path / "out" / "model").exists()
     assert "Pushed to" in main(*command, f"--max_error={bound + 0.001}")
@@ -52,8 +52,8 @@ def test_a_table_gives_an_export_a_report_and_a_gate(k, tmp_path):
     assert "measured again" in main("verify", "out/model", "--data=held.csv")
 
     save_nearest_mean(k, scale=2.0)
-    assert "pays for all 2 as candidates" in main(*command)
-    twice = stats.beta.ppf(0.975, MISTAKES + 1, 300 - MISTAKES)
+    assert "attempt 2" in main(*command)
+    twice = stats.beta.ppf(1 - 0.05 * 0.1, MISTAKES + 1, 300 - MISTAKES)
     assert pb.load("out/model")[1].error_bound == pytest.approx(twice)
 
 

@@ -12,7 +12,6 @@ from scipy import special
 import tfpacbayes as pb
 from helpers import main
 from tfpacbayes.cli import arguments
-from tfpacbayes.pipeline import attempts
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(900, 2)).round(4), columns=["a", "b"]).assign(
@@ -47,7 +46,7 @@ def test_targets_gate_and_verify_reads_groups_and_slices():
     assert not Path("runs/table/model").exists()
     assert "Pushed" in main(*certify)
     stored = pushed()
-    assert (stored["sample_size"], stored["candidates"]) == (300, 2)
+    assert (stored["sample_size"], stored["delta_share"]) == (300, 0.1)
     asked = [(guarantee["measure"], guarantee["of"]) for guarantee in stored["guarantees"]]
     assert asked[:2] == [("recall", "True"), ("precision", "True")]
     assert asked[2:] == [("slice_error", "sex=f"), ("slice_error", "sex=m")]
@@ -96,12 +95,3 @@ def test_a_regression_is_learned_by_group_and_holds_on_new_data():
 def test_goals_that_make_no_sense_are_bad_usage(flags, message):
     with pytest.raises(arguments.app.UsageError, match=message):
         arguments.parse(["tfpacbayes", "run", *flags.split()])
-
-
-def test_rows_are_recognised_after_some_are_dropped_or_added():
-    prints = np.random.default_rng(0).integers(2**63, size=9000, dtype=np.uint64)
-    first, fewer, more, others = map(
-        attempts.sketch, (prints[:2000], prints[5:2000], prints[:7000], prints[2000:])
-    )
-    found = [attempts._overlap(first, other) for other in (fewer, more, others)]
-    assert found == [True, True, False]

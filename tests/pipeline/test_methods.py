@@ -1,7 +1,6 @@
 """The methods of `run`: what each bound pays for, and what the default's export can do."""
 
 import dataclasses
-import json
 import shutil
 
 import numpy as np
@@ -37,14 +36,14 @@ def clopper_pearson(certificate, delta):
 def best(tmp_path_factory):
     unlabelled = FRAME[:3].assign(label=None)
     table = pd.concat([TABLE, unlabelled])
-    return pb.pipeline.run(table, skip_unlabelled=True, out=tmp_path_factory.mktemp("best"))
+    return pb.pipeline.run(table, skip_unlabelled=True, out=tmp_path_factory.mktemp("best") / "out")
 
 
 def test_the_default_shares_delta_and_exports_the_tighter(best):
     holdout, learned = best.certificates.values()
     assert (best.method, best.certificate) == ("holdout", holdout)
-    assert holdout.error_bound == pytest.approx(clopper_pearson(holdout, 0.05 * 0.9 * 0.98))
-    alone = dataclasses.replace(learned, delta=0.005, delta_share=1.0)
+    assert holdout.error_bound == pytest.approx(clopper_pearson(holdout, 0.05 * 0.8 * 0.9 * 0.98))
+    alone = dataclasses.replace(learned, delta=0.004, delta_share=1.0)
     assert holdout.error_bound < learned.error_bound == pytest.approx(alone.error_bound)
     assert (holdout.delta, holdout.selection_nats, learned.selection_nats) == (0.05, 0, 0)
     assert holdout.hashes.prior == learned.hashes.prior
@@ -78,13 +77,6 @@ def test_the_loaded_model_predicts_what_was_certified_until_it_is_trained(best, 
     assert pb.certify(model, FRAME, LABELS, draws=1).sample_size == certificate.sample_size
 
 
-def test_an_export_that_holds_training_examples_says_so(best):
-    description = json.loads((best.pushed / "assets.extra" / "model.json").read_text())
-    layers = description["blueprint"]["layers"]
-    (count,) = [layer["settings"]["units"] for layer in layers if layer["kind"] == "RadialBasis"]
-    assert f"{count} training examples, which can be read back" in " ".join(best.warnings)
-
-
 @pytest.mark.usefixtures("brief_training")
 def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     def prior_of(x, y):
@@ -101,19 +93,17 @@ def test_the_counted_examples_have_no_say_in_the_network(tmp_path):
     assert 50 < seen.sum() < 350
 
 
-def test_another_run_on_the_same_rows_is_paid_for_even_by_the_first(best, tmp_path):
+def test_another_run_on_the_same_rows_gets_less_of_delta_and_the_first_keeps_its_own(
+    best, tmp_path
+):
     out = shutil.copytree(best.report.parent, tmp_path / "out")
     other = pb.pipeline.run(TABLE[::-1], method="holdout", ignore=["d"], seed=1, out=out)
     assert other.certificate.error_bound == pytest.approx(
-        clopper_pearson(other.certificate, 0.05 * 0.98 / 2)
+        clopper_pearson(other.certificate, 0.05 * 0.1 * 0.98)
     )
-    assert "1 other certificate(s) on the same rows. The bound pays" in str(other)
+    assert "attempt 2" in " ".join(other.certificate.assumptions)
     table = pd.concat([TABLE, FRAME[:3].assign(label=None)])
-    again = pb.pipeline.run(table, skip_unlabelled=True, out=out)
-    assert again.certificate.candidates == 2
-    assert again.certificate.error_bound > best.certificate.error_bound
-    stages = json.loads(max((out / "lineage").iterdir()).read_text())["stages"]
-    assert all(stage["reused"] for stage in stages if stage["stage"] == "Trainer")
+    assert pb.pipeline.run(table, skip_unlabelled=True, out=out).certificate == best.certificate
 
 
 @pytest.mark.usefixtures("brief_training")
@@ -121,7 +111,7 @@ def test_all_four_methods_on_several_inputs(tmp_path):
     np.savez(tmp_path / "data.npz", left=X[:, :2], right=X[:, 2:], y=Y)
     result = pb.pipeline.run(tmp_path / "data.npz", method="all", out=tmp_path / "out")
     assert list(result.certificates) == ["holdout", "learned", "data-free", "spike-and-slab"]
-    assert sum(found.spent_delta for found in result.certificates.values()) == pytest.approx(0.05)
+    assert sum(found.spent_delta for found in result.certificates.values()) == pytest.approx(0.04)
     assert not any(found.vacuous for found in result.certificates.values())
     assert "Weights on the spike" in result.report.read_text("utf-8")
     assert pb.verify(result.pushed, {"left": X[:, :2], "right": X[:, 2:]}, Y) == result.certificate

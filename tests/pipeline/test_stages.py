@@ -34,7 +34,7 @@ def ran(out):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     with checking_the_code_of_stages():
-        return run(tmp_path_factory.mktemp("pipeline"))
+        return run(tmp_path_factory.mktemp("pipeline") / "out")
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_the_lineage_leads_from_the_pushed_version_back_to_the_data(first):
     made_by = {stage["output"]["digest"]: stage for stage in stages if "output" in stage}
     certifier = made_by[stages[-1]["export"]]
     parents = [made_by[artifact["digest"]]["stage"] for artifact in certifier["inputs"]]
-    assert parents == ["ExampleGen", "Tuner", "Trainer"]
+    assert parents == ["ExampleGen", "Checker", "Tuner", "Trainer"]
 
 
 def test_a_second_run_reuses_every_stage(first, out):
@@ -81,28 +81,19 @@ def test_an_upgrade_certifies_again_and_trains_only_if_it_must(first, out, monke
 
     edit(monkeypatch, "__init__.py", "serving/export.py", "readers/tables/cells.py")
     upgraded = run(out)
-    assert ran(out)[:5] == ["ExampleGen", "ExampleGen", "Validator", "Checker", "Certifier"]
+    assert ran(out)[:5] == ["Checker", "ExampleGen", "ExampleGen", "Validator", "Certifier"]
     assert upgraded.certificate == first.certificate
-    assert "other certificate" not in str(upgraded)
 
 
-@pytest.mark.parametrize("path", ["training/loss.py", "certification/certify.py"])
-def test_other_code_that_trains_or_searches_makes_another_attempt(path, out, monkeypatch):
-    def stop(attempts):
-        raise RuntimeError(f"attempt {attempts.count}")
-
-    edit(monkeypatch, path)
-    for work in ("tune", "train"):
-        monkeypatch.setattr(f"tfpacbayes.pipeline.components.{work}", lambda *_: {})
-    monkeypatch.setattr("tfpacbayes.pipeline.attempts.Attempts.record", stop)
-    with pytest.raises(RuntimeError, match="attempt 2"):
-        run(out)
-    assert ran(out)[-2:] == ["Tuner", "Trainer"]
+def test_an_upgrade_that_trains_again_is_no_new_attempt(first, out, monkeypatch):
+    edit(monkeypatch, "training/loss.py")
+    assert run(out).certificate.delta_share == first.certificate.delta_share == 0.8
+    assert {"Tuner", "Trainer"} <= {*ran(out)}
 
 
 def test_another_test_set_changes_no_model(out):
     run(out, dataclasses.replace(SOURCE, test=Examples(*blobs(50, 2))))
-    assert ran(out) == ["ExampleGen", "Tester", "Reporter"]
+    assert ran(out) == ["Checker", "ExampleGen", "Tester", "Reporter"]
 
 
 def test_the_gate_is_on_the_bound_and_leaves_the_served_model_alone(first, out):
@@ -116,7 +107,7 @@ def test_the_gate_is_on_the_bound_and_leaves_the_served_model_alone(first, out):
     assert refused.test_error < 0.15
     assert (refused.pushed, ran(out)[:3]) == (None, ["Tuner", "Trainer", "Certifier"])
     assert "above the limit of 15%" in refused.reason
-    assert "1 other certificate" in str(refused)
+    assert refused.certificate.delta_share == 0.1  # The user's own recipe pays too.
     assert "Not pushed" in refused.report.read_text("utf-8")
     assert folder_digests(out / "model") == served
     assert not (out / "serving" / "2").exists()
@@ -177,7 +168,7 @@ def test_a_model_that_no_run_made_is_not_lost(out):
 def test_bad_data_is_refused_before_training(x, y, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         run(tmp_path, dataclasses.replace(SOURCE, train=Examples(x, y)))
-    assert ran(tmp_path) == ["ExampleGen", "ExampleGen"]
+    assert ran(tmp_path) == ["Checker", "ExampleGen", "ExampleGen"]
 
 
 def test_a_search_that_failed_throughout_is_not_remembered(tmp_path, monkeypatch):

@@ -32,18 +32,17 @@ GOOD = {
 
 
 @pytest.mark.parametrize(
-    ("change", "doubts", "level"),
+    ("change", "level"),
     [
-        ({}, [], "passed"),
-        ({"gated": False}, [], "ungated"),
-        ({"beats_a_constant": False}, [], "doubtful"),
-        ({"neglect": "It misses a class."}, [], "doubtful"),
-        ({}, ["The data drifts."], "doubtful"),
-        ({"passed": False}, ["The data drifts."], "refused"),
+        ({}, "passed"),
+        ({"gated": False}, "ungated"),
+        ({"beats_a_constant": False}, "doubtful"),
+        ({"neglect": "It misses a class."}, "doubtful"),
+        ({"passed": False, "neglect": "It misses a class."}, "refused"),
     ],
 )
-def test_only_a_limit_that_a_useful_model_meets_is_a_pass(change, doubts, level):
-    said = verdict({**GOOD, **change}, doubts)
+def test_only_a_limit_that_a_useful_model_meets_is_a_pass(change, level):
+    said = verdict({**GOOD, **change})
     assert (said.level, "Passed" in said.headline) == (level, level == "passed")
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.training.priors.plain_training import _fresh_copy
 from tfpacbayes.training.priors.scaling_split import convert_with_scaling
-from tfpacbayes.training.public_weights import doubts
+from tfpacbayes.training.public_weights import refuse_fitted
 
 X, Y = blobs()
 
@@ -27,23 +29,51 @@ def on_a_backbone(k=tf_keras, **moved):
     return net
 
 
+def refusal(net, declared=True):
+    try:
+        refuse_fitted(net, trace(net), declared)
+    except pb.CertificationError as error:
+        return str(error)
+    return ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_a_fit_shows_after_a_new_compile_and_after_freezing(k):
+    net = mlp(keras=k, activation="softmax")
+    net.compile("sgd", "sparse_categorical_crossentropy")
+    assert not refusal(net)
+    net.fit(X, Y, batch_size=300, verbose=0)
+    net.get_layer("hidden").trainable = False
+    assert "'hidden' was fitted with this network" in refusal(net, "frozen")
+    net.get_layer("hidden").trainable = True
+    net.compile("sgd", "sparse_categorical_crossentropy")
+    assert "The network has been fitted" in refusal(net)
+    assert not refusal(net, False)
+
+    frozen_first = on_a_backbone(k)
+    frozen_first.compile("sgd", "sparse_categorical_crossentropy")
+    frozen_first.fit(X, Y, batch_size=300, verbose=0)
+    assert not refusal(frozen_first, "frozen")
+
+
 @pytest.mark.parametrize("k", [keras, tf_keras])
 def test_a_head_that_has_left_its_initialisation_is_noticed(k):
     for moved in ({"bias": 1e-3}, {"kernel": 1.0}):
-        (text,) = doubts(trace(on_a_backbone(k, **moved)), was_fitted=False)
+        text = refusal(on_a_backbone(k, **moved))
         assert "'output' has been fitted" in text
         assert 'public_weights="frozen"' in text
-    assert not doubts(trace(on_a_backbone(k)), was_fitted=False)
+    assert not refusal(on_a_backbone(k))
     published = on_a_backbone(k, bias=1.0)
     published.get_layer("hidden").trainable = True
-    assert not doubts(trace(published), was_fitted=False)
+    assert not refusal(published)
 
 
 @pytest.mark.parametrize("name", ["glorot_uniform", "glorot_normal", "he_uniform", "lecun_normal"])
 def test_a_new_head_on_a_partly_thawed_backbone_raises_no_doubt(name):
     head = tf_keras.layers.Dense(300, kernel_initializer=name)
     net = tf_keras.Sequential([tf_keras.Input((4,)), on_a_backbone(bias=1.0), head])
-    assert not doubts(trace(net), was_fitted=False)
+    assert not refusal(net)
 
 
 @pytest.mark.slow
@@ -54,11 +84,10 @@ def test_a_new_head_on_a_partly_thawed_backbone_raises_no_doubt(name):
         lambda net, **options: convert_with_scaling(net, X, Y, prior=pb.Gaussian(), **options),
     ],
 )
-def test_frozen_keeps_the_backbone_and_nothing_of_the_head(make, recwarn):
+def test_frozen_keeps_the_backbone_and_nothing_of_the_head(make):
     fresh, fitted = (
         make(net, public_weights="frozen") for net in (on_a_backbone(), on_a_backbone(bias=1.0))
     )
-    assert not [warning for warning in recwarn if "fitted" in str(warning.message)]
     np.testing.assert_array_equal(fitted.get_layer("hidden").kernel, np.eye(4, 8))
     for one, other in zip(audit(fresh).weights, audit(fitted).weights, strict=True):
         np.testing.assert_equal(one, other)
@@ -74,8 +103,15 @@ def test_a_learned_prior_starts_from_the_frozen_layers_alone():
 
 @pytest.mark.slow
 def test_the_certificate_names_what_was_declared(tmp_path):
-    with pytest.warns(UserWarning, match="fitted on top of frozen"):
-        pb.convert(on_a_backbone(bias=1.0), public_weights=True)
+    for make in (pb.convert, functools.partial(pb.learn_prior, x=X, y=Y, epochs=1, verbose=0)):
+        with pytest.raises(pb.CertificationError, match="fitted on top of frozen"):
+            make(on_a_backbone(bias=1.0), public_weights=True)
+        model = make(on_a_backbone(bias=1.0), public_weights=True, fitted_elsewhere=True)
+        model.save(tmp_path / "model.keras")
+        loaded = tf_keras.models.load_model(tmp_path / "model.keras")
+        assert "all fitting of those weights" in certify(loaded, X, Y).declarations[-1]
+    with pytest.raises(ValueError, match="Pass public_weights too"):
+        pb.convert(mlp(), fitted_elsewhere=True)
     pb.convert(on_a_backbone(bias=1.0), public_weights="frozen").save(tmp_path / "model.keras")
     model = tf_keras.models.load_model(tmp_path / "model.keras")
     assumed = certify(model, X, Y).assumptions
@@ -96,20 +132,28 @@ def test_frozen_vouches_for_nothing_else():
 
 
 @pytest.mark.slow
-def test_the_signs_survive_in_a_file(tmp_path):
+def test_the_signs_survive_in_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfpacbayes.training.learners.own_network._MAX_EPOCHS", 1)
     path = tmp_path / "net.keras"
     on_a_backbone(keras, bias=1.0).save(path)
-    assert "'output' has been fitted" in OwnModel.of(path, True).warnings()[0]
-    assert not OwnModel.of(path, "frozen").warnings()
+    with pytest.raises(pb.CertificationError, match="'output' has been fitted"):
+        OwnModel.of(path, True).refuse_fitted()
+    OwnModel.of(path, "frozen").refuse_fitted()
 
     net = mlp(keras=keras)
     net.compile("sgd", "mse")
     net.optimizer.build(net.trainable_variables)
     net.save(path)
-    assert not OwnModel.of(path, True).warnings()
+    OwnModel.of(path, True).refuse_fitted()
     net.optimizer.iterations.assign(5)
     net.save(path)
-    assert "The network has been fitted" in OwnModel.of(path, True).warnings()[0]
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    run = ["run", f"--data={tmp_path / 'data.npz'}", f"--model={path}", f"--out={tmp_path / 'out'}"]
+    run += ["--public_weights", "--method=holdout"]
+    assert "The network has been fitted" in main(*run)
+    assert not (tmp_path / "out" / "model").exists()
+    main(*run, "--fitted_elsewhere")
+    assert "all fitting of those weights" in pb.verify(tmp_path / "out" / "model").declarations[-1]
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,8 @@ def _verify(path: str) -> str:
     from tfpacbayes.serving.verdict import verdict
     from tfpacbayes.serving.verify import verify
 
+    claim = read_export(Path(path).expanduser())
     if FLAGS.data:
-        claim = read_export(Path(path).expanduser())
         network = claim.network
         names = network.class_names or tuple(map(str, range(network.classes)))
         schema = dataclasses.replace(network.schema, class_names=names or None)
@@ -109,7 +109,7 @@ def _verify(path: str) -> str:
         )
     else:
         certificate = verify(path)
-    return f"{certificate}\n\n{verdict(certificate, with_data=bool(FLAGS.data))}"
+    return f"{certificate}\n\n{verdict(claim, with_data=bool(FLAGS.data))}"
 
 
 def _predict(path: str, *, stdout: TextIO) -> str:

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -34,17 +32,16 @@ def test_n_counts_the_groups_that_are_trained_on():
 
 
 @pytest.mark.slow
-def test_certifying_cleaned_rows_gives_a_warning_after_saving(tmp_path):
+def test_certifying_cleaned_rows_is_refused_also_after_saving(tmp_path):
     model = pb.convert(mlp())
     model.compile("adam", pb.PacBayesLoss())
     model.fit(X, Y, epochs=1, initial_epoch=1, verbose=0)  # It reads them, and takes no step.
     model.save(tmp_path / "model.keras")
     model = tf_keras.models.load_model(tmp_path / "model.keras", compile=False)
     kept = X.argmax(axis=1) == Y
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        certify(model, X, Y, draws=1)
-        certify(model, X[kept], Y[kept], draws=1)
-    (warning,) = [one for one in caught if "was fitted on" in str(one.message)]
-    assert f"300 examples, and only {kept.sum()} of them" in str(warning.message)
-    assert warning.filename.endswith("helpers.py")
+    assert not certify(model, X, Y, draws=1, random_subset=True).declarations
+    for function in (certify, pb.certify_draw):
+        with pytest.raises(pb.CertificationError, match=f"300 examples, and only {kept.sum()} of"):
+            function(model, X[kept], Y[kept])
+    (declared,) = certify(model, X[::2], Y[::2], draws=1, random_subset=True).declarations
+    assert "these 150 of the 300 examples" in declared
