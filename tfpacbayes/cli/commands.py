@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from absl import app, flags
 
@@ -87,8 +87,9 @@ def _verify(path: str) -> str:
     from tfpacbayes.serving.verdict import verdict
     from tfpacbayes.serving.verify import verify
 
-    claim = read_export(Path(path).expanduser())
+    data: dict[str, Any] = {}
     if FLAGS.data:
+        claim = read_export(Path(path).expanduser())
         network = claim.network
         names = network.class_names or tuple(map(str, range(network.classes)))
         schema = dataclasses.replace(network.schema, class_names=names or None)
@@ -104,12 +105,12 @@ def _verify(path: str) -> str:
         )
         # As in `certify`, a model that was trained elsewhere has seen the training split.
         examples = source.test if source.test and claim.certificate.interface else source.train
-        certificate = verify(
-            path, examples.x, examples.y, groups=examples.groups, slices=examples.slices
-        )
-    else:
-        certificate = verify(path)
-    return f"{certificate}\n\n{verdict(claim, with_data=bool(FLAGS.data))}"
+        data = {name: getattr(examples, name) for name in ("x", "y", "groups", "slices")}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        certificate = verify(path, **data)
+    doubts = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    return f"{certificate}\n\n{verdict(certificate, doubts, with_data=bool(data))}"
 
 
 def _predict(path: str, *, stdout: TextIO) -> str:

@@ -2,45 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from tfpacbayes.bounds import statement
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.bounds.certificate import Certificate
 
 
-def verdict(claim: Claim[Any], *, with_data: bool) -> str:
-    """For an export that has passed `verify`, with the certified data or without."""
-    certificate = claim.certificate
+def verdict(certificate: Certificate, warnings: Sequence[str], *, with_data: bool) -> str:
+    """For an export that has passed `verify` with these warnings, with its data or without."""
     units = "groups" if certificate.grouped else "examples"
     observed = "loss" if certificate.theorem == "alquier" else "error"
-    if certificate.guarantees:
-        observed += " and the other measures"
-    done, trusted = ["The bound follows from its evidence, which is about the stored model."], []
+    others = ", like the other measures" if certificate.guarantees else ""
+    done = ["The bound follows from its evidence, which is about the model that is stored."]
+    trusted = list(warnings)
     if certificate.kl_by_layer or certificate.kl:
-        done.append("The KL and the price of the prior's choices follow from the stored weights.")
-    if with_data or len(claim.probes(np.random.default_rng(0))):
-        done.append("The graph that is served computes that model, on a few trial inputs.")
-    else:
-        trusted.append("The graph that is served takes no made-up input, and so was not tried.")
+        done.append("The KL and the price of the prior's choices follow from its weights.")
     if with_data:
-        done.append(
-            f"The {units} are those certified. They were counted again, and the {observed} "
-            "measured again."
-        )
+        done.append(f"The {units} are those certified, and were counted again.")
+        done.append(f"The {observed} was measured again{others}.")
     else:
         trusted.append(
-            f"The observed {observed}, and the count of {units}, were not checked: pass --data."
+            f"The observed {observed} and the count of {units} were not checked: pass --data."
         )
-    trusted.append(
-        f"The assumptions above, such as that the {units} are independent and that "
-        f"{'the model' if certificate.evidence.is_held_out else 'the prior'} never saw them."
-    )
-    lines = [
-        "Verified:" if with_data else "Verified, without the data:",
-        *(statement.wrap(text, "  - ") for text in done),
-        "Taken on trust:",
-        *(statement.wrap(text, "  - ") for text in (*trusted, *certificate.declarations)),
+    learner = "model" if certificate.evidence.is_held_out else "prior"
+    trusted += [
+        f"The assumptions above: the {units} are independent, the {learner} never saw them, and so on.",
+        *certificate.declarations,
     ]
-    return "\n".join(lines)
+    heading = "Verified:" if with_data else "Verified, without the data:"
+    sections = {heading: done, "Taken on trust:": trusted}
+    return "\n".join("\n  - ".join([title, *lines]) for title, lines in sections.items())

@@ -165,6 +165,18 @@ class BayesianModel(ChecksTokens):
         rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
         return super().predict(rows, *args, **kwargs)
 
+    def predict_on_batch(self, x: GivenInputs) -> Any:
+        """As in Keras. A DataFrame is read by its columns' names."""
+        rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
+        return super().predict_on_batch(rows)
+
+    def test_on_batch(
+        self, x: GivenInputs, y: GivenLabels = None, *args: object, **kwargs: object
+    ) -> Any:
+        """As in Keras. A DataFrame is read by its columns' names."""
+        x, y = packing.as_examples(self.encode(x), y, self.schema)
+        return super().test_on_batch(x, y, *args, **kwargs)
+
     def train_on_batch(
         self, x: GivenInputs, y: GivenLabels = None, *args: object, **kwargs: object
     ) -> Any:

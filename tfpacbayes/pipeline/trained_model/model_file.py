@@ -61,6 +61,7 @@ class TrainedModel:
             input_shape=inputs[0].shape if fixed and len(inputs) == 1 else None,
             inputs=tuple(item[:2] for item in inputs) if fixed and len(inputs) > 1 else None,
             columns=columns_of(net),
+            frame_columns=getattr(net, "frame_columns", None),
             class_names=checked_names(self.class_names, _classes(net)),
         )
 
