@@ -1,4 +1,4 @@
-"""Synthetic data sets whose rows are independent, and others that break that in one known way."""
+"""Synthetic data sets whose rows are honest, and others that mislead in one known way."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from sklearn import datasets
 from sklearn.neighbors import NearestNeighbors
 
 Random = np.random.Generator
-Case = Callable[[Random], pd.DataFrame]  # The label is `y`. If it holds floats, it is an amount.
+# The label is `y`, and an amount if it holds floats. If there is a column `training`, it marks the
+# rows that a model was trained on, and only the others are counted.
+Case = Callable[[Random], pd.DataFrame]
 
 
 def table(x: np.ndarray, y: np.ndarray, **more: object) -> pd.DataFrame:
@@ -104,6 +106,67 @@ def _clusters(random: Random) -> pd.DataFrame:
     return table(x, y)
 
 
+def _beside(training: pd.DataFrame, held_out: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([training.assign(training=True), held_out.assign(training=False)])
+
+
+def _split(random: Random, frame: pd.DataFrame, held_out: int) -> pd.DataFrame:
+    return frame.assign(training=random.permutation(len(frame)) >= held_out)
+
+
+def unlabelled(frame: pd.DataFrame) -> pd.DataFrame:
+    """The same, as if the labels of the training rows could not be read."""
+    return frame.assign(y=frame.y * ~frame.training)
+
+
+def _augmented(random: Random, width: int, copies: int, noise: float) -> pd.DataFrame:
+    """Only the training rows are copied, with their ages and regions."""
+    frame = gaussian(random, 700, width)
+    frame = frame.assign(age=random.integers(18, 80, 700), region=random.integers(30, size=700))
+    frame = frame.astype({"region": "category"})
+    more = frame.iloc[np.repeat(np.arange(400), copies)].reset_index(drop=True)
+    more.iloc[:, :width] += noise * random.normal(size=(len(more), width))
+    return _beside(more, frame[400 : 400 + random.choice([40, 300])])
+
+
+def _new_people(random: Random) -> pd.DataFrame:
+    new = people(random, 300, 1, 10, 0.5)
+    return _beside(people(random, 100, 20, 10, 0.5), new.assign(who=new.who + 100))
+
+
+def _smote_in_training(random: Random) -> pd.DataFrame:
+    return _beside(_smote(random), _rare(random)[0][:400])
+
+
+def _second_opinion(random: Random) -> pd.DataFrame:
+    """A category errs on a few rows, as the other columns do."""
+    frame = gaussian(random, _rows(random), 4, 0.02)
+    return frame.assign(
+        odour=_slipped(random, frame.y, 0.03) * 3 + random.integers(3, size=len(frame))
+    )
+
+
+def _postcodes(random: Random) -> pd.DataFrame:
+    """The label follows a place, which its coordinates give too."""
+    places, codes = random.normal(size=(300, 2)), random.integers(300, size=3000)
+    x = places[codes] + 0.3 * random.normal(size=(3000, 2))
+    return table(x, noisy(random, places[codes, 0] + x[:, 0], 0.3), post=pd.Categorical(codes))
+
+
+def _nearly_linear(random: Random) -> pd.DataFrame:
+    x = random.normal(size=(int(random.choice([60, 300, 3000])), 3))
+    return table(x, 2 * x[:, 0] + 0.05 * random.normal(size=len(x)))
+
+
+def _either(random: Random) -> pd.DataFrame:
+    x = random.integers(2, size=(_rows(random), 6))
+    return table(x, x[:, 0] | x[:, 1])
+
+
+def _slipped(random: Random, y: pd.Series, share: float) -> pd.Series:
+    return y ^ (random.random(len(y)) < share)
+
+
 INDEPENDENT: dict[str, Case] = {
     "2 columns": lambda r: gaussian(r, _rows(r), 2),
     "3 columns, no noise": lambda r: gaussian(r, _rows(r), 3, 0),
@@ -127,6 +190,20 @@ INDEPENDENT: dict[str, Case] = {
     "amount: on a curve": _curve,
     "amount: heavy tails": _heavy_tails,
     "amount: sorted by it": lambda r: _heavy_tails(r).sort_values("y"),
+    "a strong category": _second_opinion,
+    "postcodes and places": _postcodes,
+    "a threshold on an age": lambda r: table(x := r.integers(18, 80, (900, 3)), 1 * (x[:, 0] > 50)),
+    "one flag or another": _either,
+    "amount: nearly linear": _nearly_linear,
+    "held out, 2 columns": lambda r: _split(r, gaussian(r, 5000, 2), r.choice([30, 1000])),
+    "held out, with ids": lambda r: _split(r, _discrete(r, 4, 6).reset_index(), 100),
+    "held out, blobs": lambda r: unlabelled(_split(r, _blobs(r, 60, 10), 300)),
+    "training augmented, 2 columns": lambda r: _augmented(r, 2, 10, 0.01),
+    "training augmented, 20 columns": lambda r: _augmented(r, 20, 5, 0.05),
+    "training augmented, unlabelled": lambda r: unlabelled(_augmented(r, 8, 30, 0.05)),
+    "training oversampled": lambda r: _augmented(r, 8, 4, 0).reset_index(drop=True).reset_index(),
+    "training with SMOTE": _smote_in_training,
+    "training on other people": _new_people,
 }
 
 
@@ -221,6 +298,39 @@ def _drifting(
     return table(x, noisy(random, score, 0.5), day=(365 * time).round())
 
 
+def _leaking(random: Random, leak: Callable[[pd.Series], object], shift: float = 0) -> pd.DataFrame:
+    """A `shift` makes the class 1 rare."""
+    x = random.normal(size=(2000 if shift else _rows(random), 6))
+    frame = table(x, noisy(random, x[:, 0] - shift))
+    return frame.assign(late=leak(frame.y))
+
+
+def _after(random: Random, y: pd.Series, share: float, blank: float) -> np.ndarray:
+    """An amount for a share of the class 1, and for no other row."""
+    amounts = random.lognormal(5, size=len(y)).round(2)
+    return np.where((y == 1) & (random.random(len(y)) < share), amounts, blank)
+
+
+def _in_other_units(random: Random, slips: float) -> pd.DataFrame:
+    frame = _heavy_tails(random)
+    late = np.log(frame.y).round(2) if random.random() < 0.5 else 1.8 * frame.y + 32
+    return frame.assign(
+        late=late.where(random.random(len(late)) >= slips, random.permutation(late))
+    )
+
+
+def _relatives(random: Random, count: int, each: int, spread: float, held_out: int) -> pd.DataFrame:
+    return _split(random, people(random, count, each, 20, spread), held_out)
+
+
+def _strangers(random: Random, count: int, each: int, spread: float, held_out: int) -> pd.DataFrame:
+    return _relatives(random, count, each, spread, held_out).drop(columns="who")
+
+
+def _called(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(who=frame.who.map("P{}".format))
+
+
 # For each: what the checks should find, with the flag that they should name, and the data.
 DEPENDENT: dict[str, tuple[str, Case]] = {
     "100 people, 30 rows each": ("--group=who", lambda r: people(r, 100, 30, 20, 0.5)),
@@ -250,7 +360,47 @@ DEPENDENT: dict[str, tuple[str, Case]] = {
         lambda r: people(r, 40, 20, 6, 0.5).drop(columns="who"),
     ),
     "amount: a wandering sensor": ("near-copies", _sensor),
-    "an input drifts": ("drifts", lambda r: _drifting(r, shift=1.5)),
-    "the labels drift": ("drifts", lambda r: _drifting(r, base=1.0)),
-    "their relation drifts": ("drifts", lambda r: _drifting(r, turn=1.5)),
+    "an input drifts": ("They drift", lambda r: _drifting(r, shift=1.5)),
+    "the labels drift": ("They drift", lambda r: _drifting(r, base=1.0)),
+    "their relation drifts": ("They drift", lambda r: _drifting(r, turn=1.5)),
+    "a copy of the label": ("--use=late", lambda r: _leaking(r, lambda y: 1 - y)),
+    "a recoding": ("--use=late", lambda r: _leaking(r, lambda y: 3 * y + y.index % 3)),
+    "a copy with 4% slips": ("--use=late", lambda r: _leaking(r, lambda y: _slipped(r, y, 0.04))),
+    "a date after one outcome": (
+        "--use=late",
+        lambda r: _leaking(r, lambda y: pd.to_datetime(_after(r, y, 1, np.nan) % 9999, unit="D")),
+    ),
+    "a reason after one outcome": (
+        "--use=late",
+        lambda r: _leaking(r, lambda y: np.where(y, r.choice(list("abc"), len(y)), "none")),
+    ),
+    "a fee after 70% of one": ("--use=late", lambda r: _leaking(r, lambda y: _after(r, y, 0.7, 0))),
+    "a fee after a rare one": (
+        "--use=late",
+        lambda r: _leaking(r, lambda y: _after(r, y, 0.9, 0), 3),
+    ),
+    "amount: in other units": ("--use=late", lambda r: _in_other_units(r, 0)),
+    "amount: the same with slips": ("--use=late", lambda r: _in_other_units(r, 0.03)),
+    "split pairs": ("training data", lambda r: _strangers(r, 700, 2, 0.05, 210)),
+    "split pairs, 25 held out": ("training data", lambda r: _strangers(r, 5000, 2, 0.1, 25)),
+    "split pairs, unlabelled": (
+        "training data",
+        lambda r: unlabelled(_strangers(r, 700, 2, 0.1, 99)),
+    ),
+    "split after augmenting": ("training data", lambda r: _strangers(r, 2000, 10, 0.3, 100)),
+    "split after SMOTE": ("training data", lambda r: _split(r, _smote(r), 200)),
+    "split after resampling": (
+        "training data",
+        lambda r: _split(r, _resampled(r, gaussian(r, 2000, 8), 3000), 100),
+    ),
+    "split people": ("--group=who", lambda r: _relatives(r, 1000, 3, 0.8, 300)),
+    "split people, 40 held out": (
+        "--group=who",
+        lambda r: _called(_relatives(r, 3000, 4, 0.8, 40)),
+    ),
+    "split people, unlabelled": (
+        "--group=who",
+        lambda r: unlabelled(_called(_relatives(r, 1000, 3, 0.8, 300))),
+    ),
+    "amount: split, an effect each": ("--group=who", lambda r: _split(r, _intercepts(r), 150)),
 }

@@ -22,8 +22,8 @@ class Examples:
         y: The class of each row, as int64, or in a regression its value, as float32.
         groups: The group of each row, as text, if a column was named for that.
         slices: For each column that was named for slices, the slice of each row, as text.
-        ignored: For columns that were left out, the rank of each row's value, or NaN. They serve
-            only to notice groups.
+        ignored: For columns that were left out, each row's value, as a number or NaN, or as text
+            or `MISSING_SLICE`. They serve only to notice groups.
         files: For images that are to be predicted, the file of each.
     """
 
@@ -60,6 +60,9 @@ class Source:
         group_column: The column or array that the examples' `groups` come from.
         category_texts: For a table that is to be predicted, the text behind some codes of each
             categorical column, by its position.
+        descriptive: The columns whose cells are dates, times, quantities or prose, and so are no
+            identifiers, whatever `x` makes of them.
+        long_integers: For each column of integers that float32 has rounded, the first ones.
     """
 
     name: str
@@ -78,3 +81,5 @@ class Source:
     test_is_validation: bool = False
     group_column: str | None = None
     category_texts: Mapping[int, Mapping[float, str]] = dataclasses.field(default_factory=dict)
+    descriptive: tuple[str, ...] = ()
+    long_integers: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)

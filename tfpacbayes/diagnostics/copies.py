@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from tfpacbayes.diagnostics.signs import Sign
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
 _FEWEST_ORIGINALS = 10
+_FEWEST_HIDDEN = 3
 _TRIALS = 7
 
 _Hashes = NDArray[np.uint64]
@@ -44,6 +47,32 @@ def find(rows: Rows, kinds: ColumnKinds) -> Copies:
     return Copies(plain, None)
 
 
+def find_across(both: Rows, kinds: ColumnKinds) -> Copies:
+    """The same for counted rows that equal training rows. It needs no labels."""
+    assert both.in_training is not None
+    rows = dataclasses.replace(both, y=np.zeros(len(both), np.intp))
+    counted, training = ~both.in_training, both.in_training
+    everything, aside = np.ones(len(rows.features), bool), kinds.identifiers()
+    aside &= not aside.all()
+    whole_rows, hashes = _hashes(rows, everything), _hashes(rows, ~aside)
+    is_copy, is_plain = (np.isin(h[counted], h[training]) for h in (hashes, whole_rows))
+    hidden = int((is_copy & ~is_plain).sum())
+    originals = np.sort(np.unique(hashes, return_index=True)[1])
+    if hidden < max(_FEWEST_HIDDEN, _MANY_COPIES * len(is_copy)):
+        return Copies(originals, None)
+    nearly_equal = [
+        np.isin(part[counted][~is_copy], part[training]).sum() / max(1, (~is_copy).sum())
+        for part in _hashes_of_most(rows, ~aside)
+    ]
+    # Where all are copies, the training rows alone show how often rows meet.
+    distinct = rows.only(originals)
+    if max(map(np.median, (nearly_equal, _nearly_equal(distinct, ~aside)))) >= is_copy.mean() / 2:
+        return Copies(originals, None)
+    apart = listed(dict.fromkeys(rows.features[index].name for index in np.flatnonzero(aside)), 5)
+    cause = f"{hidden / len(is_copy):.0%} of the rows are in the training data, apart from {apart}"
+    return Copies(originals, Sign("copies", cause))
+
+
 def _distinct(hashes: _Hashes, rows: Rows) -> int:
     """How many rows differ in their hash or their group."""
     if rows.groups is not None:
@@ -57,14 +86,22 @@ def _originals(rows: Rows, columns: NDArray[np.bool_], hashes: _Hashes) -> NDArr
     if (counts > 1).sum() < _FEWEST_ORIGINALS:
         return np.arange(len(rows))
     # Where rows are equal by chance, many more are nearly equal. Beside true copies, few are.
-    distinct, random = rows.only(np.sort(firsts)), np.random.default_rng(0)
-    positions, nearly_equal = np.flatnonzero(columns), []
+    nearly_equal = _nearly_equal(rows.only(np.sort(firsts)), columns)
+    by_chance = np.median(nearly_equal) >= (1 - len(firsts) / len(rows)) / 2
+    return np.arange(len(rows)) if by_chance else np.sort(firsts)
+
+
+def _nearly_equal(rows: Rows, columns: NDArray[np.bool_]) -> list[float]:
+    """The share of the rows that equal another in most of the columns, in a few trials."""
+    return [1 - len(np.unique(hashes)) / len(rows) for hashes in _hashes_of_most(rows, columns)]
+
+
+def _hashes_of_most(rows: Rows, columns: NDArray[np.bool_]) -> Iterator[_Hashes]:
+    positions, random = np.flatnonzero(columns), np.random.default_rng(0)
     for _ in range(_TRIALS):
         most = np.zeros_like(columns)
         most[random.permutation(positions)[: 2 * len(positions) // 3]] = True
-        nearly_equal.append(1 - len(np.unique(_hashes(distinct, most))) / len(distinct))
-    by_chance = np.median(nearly_equal) >= (1 - len(firsts) / len(rows)) / 2
-    return np.arange(len(rows)) if by_chance else np.sort(firsts)
+        yield _hashes(rows, most)
 
 
 def _hashes(rows: Rows, columns: NDArray[np.bool_]) -> _Hashes:

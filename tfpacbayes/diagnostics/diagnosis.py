@@ -69,7 +69,7 @@ def _diagnose(rows: Rows, both: Rows | None, declared: Declared, *, shell: bool)
     recurring = named_among([*names, *rows.ignored], declared.recurring)
     signs, drift = independence.find(rows, both, recurring)
     refusals, statements, overridden = [], [], []
-    for sign in (*leaks.find(rows), *signs):
+    for sign in (*signs, *leaks.find(rows)):
         name = sign.columns[0].name if sign.columns else ""
         if sign.kind == "leak" and name in used:
             statements.append(

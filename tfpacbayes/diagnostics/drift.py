@@ -17,7 +17,7 @@ _PERIODS, _PARTS = 6, 10
 _FEWEST_ROWS = 3 * _PERIODS * _PARTS
 _MOST_ROWS = 30_000
 _MOST_CELLS = 2**22
-_FOREST_ROWS = 4000
+_FEWEST_FOR_FOREST, _FOREST_ROWS = 500, 4000
 _CATEGORIES = 5
 _FALSE_ALARMS = 1e-6
 _LABEL_CHANGE, _INPUT_CHANGE = 0.005, 0.05  # The share of the variance that lies between periods.
@@ -51,7 +51,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> str | None:
     if names:
         names.sort(key=lambda name: -by_column[name])
         changes.append("the images" if rows.are_pixels else f"the values of {listed(names[:3])}")
-    if not changes and _relation_changes(rows, ~clocks):
+    if not changes and len(rows) >= _FEWEST_FOR_FOREST and _relation_changes(rows, ~clocks):
         changes.append("the labels that go with the same inputs")
     return " and ".join(changes) or None
 

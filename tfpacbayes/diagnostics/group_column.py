@@ -1,13 +1,13 @@
 """Finds a column that behaves as a group: its unseen values are much harder than unseen rows.
 
 Cheap statistics pick a few suspects, and cross-validation by rows and by values then judges them.
+Where the training data is joined, only the counted rows whose value is in it are judged.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.text import quote
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
-from tfpacbayes.diagnostics.rows import Feature, Rows, numbered, standardised
+from tfpacbayes.diagnostics.rows import Feature, Rows, is_like_a_name, numbered, standardised
 from tfpacbayes.diagnostics.signs import Sign
 
 _FEWEST_VALUES = 8
@@ -28,11 +28,17 @@ _SAMPLE_ROWS = 3000
 _SAMPLE_VALUES = 60
 _PROBES = 24  # So many columns stand for all, in judging how alike the rows of a value are.
 _LABEL_COHESION, _INPUT_COHESION = 0.04, 0.08
+_MOST_UNNAMED, _MOST_UNNAMED_INTEGERS = 100, 16  # More are pixels, embeddings or token ids.
+_FEWEST_SHARED, _LEAST_SHARED = 8, 0.1
+_FEW_ROWS = 200
 _MOST_SUSPECTS = 5
 _FOLDS = 3
 # The second is for easy tasks, in which even a manifold error is small.
 _LEAST_GAPS = (forest.Gap(ratio=1.15, share=0.08, z=3.0), forest.Gap(ratio=3.0, share=0.02, z=3.0))
-_LIKE_A_NAME = re.compile(r"(?i:(^|[\W_])(id|name|code|no|nr|number)$)|[a-z]I[dD]$")
+# A measurement, such as a recipe's cement, names no group. Yet it may be the only trace of one.
+_LEAST_FOR_MEASUREMENT = forest.Gap(ratio=3.0, share=0.25, z=5.0)
+_Z_BESIDE_GROUPS = 4.0
+_LEAST_LIKENESS = forest.Gap(ratio=1.5, share=0.0, z=4.0)
 
 
 class Found(NamedTuple):
@@ -47,45 +53,68 @@ class _Suspect(NamedTuple):
     position: int | None  # None for a column that is ignored.
     column: NDArray[np.float32]
     distinct: int
+    is_many: bool
     sample: NDArray[np.intp]
     cohesion: float
 
+    def is_shown_by(self, gap: forest.Gap) -> bool:
+        """Whether it takes a group to explain such a gap between its seen and unseen values."""
+        values = np.unique(self.column[~np.isnan(self.column)]).astype(np.float64)
+        steps = np.diff(values)
+        # In an array, numbers given to people may have been scaled with the other columns.
+        is_scaled = not self.feature.is_named and steps.max() < 1.01 * steps.min()
+        if (values % 1).any() and not (is_scaled or is_like_a_name(self.feature.name)):
+            return gap.reaches(_LEAST_FOR_MEASUREMENT)
+        return any(map(gap.reaches, _LEAST_GAPS))
 
-def find(rows: Rows, kinds: ColumnKinds) -> Found | None:
-    """The finest column that accounts for the dependence which the known groups leave."""
-    suspects = sorted(_suspects(rows), key=lambda suspect: -suspect.cohesion)
-    grouped, found = rows, None
-    for suspect in sorted(_distinct(suspects), key=lambda suspect: -suspect.distinct):
+
+def find(rows: Rows, kinds: ColumnKinds, recurring: Collection[str]) -> list[Found]:
+    """The columns that account for the dependence which the known groups leave, finest first."""
+    suspects = sorted(_suspects(rows, kinds), key=lambda suspect: -suspect.cohesion)
+    grouped, found = rows, []
+    for suspect in sorted(_distinct(suspects, recurring), key=lambda suspect: -suspect.distinct):
         # A coarser column, such as a patient's age, must show what the finer one does not.
-        gap = _gap(grouped, kinds, suspect)
-        if gap and any(map(gap.reaches, _LEAST_GAPS)):
-            whole = gap if grouped is rows else _gap(rows, kinds, suspect) or gap
-            groups = numbered(suspect.column)
+        if rows.in_training is None:
+            sign = _sign(rows, grouped, kinds, suspect)
+        else:
+            sign = _sign_across(grouped, kinds, suspect)
+        if sign:
+            # Rows without a value belong to no group.
+            groups, own = numbered(suspect.column), len(rows) + np.arange(len(rows))
+            groups = numbered(np.where(np.isnan(suspect.column), own, groups))
             grouped = dataclasses.replace(rows, groups=groups, group_name=suspect.feature.name)
-            found = Found(grouped, _sign(rows, suspect, max(gap.ratio, whole.ratio)))
+            found.append(Found(grouped, sign))
     return found
 
 
-def _suspects(rows: Rows) -> Iterator[_Suspect]:
+def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
     """The columns whose values repeat, in rows that are more alike than a trend would make them."""
     columns: list[tuple[Feature, int | None, NDArray[np.float32]]] = [
         (Feature(name, is_named=True, in_table=True), None, column)
         for name, column in rows.ignored.items()
     ]
-    if not rows.are_pixels:
-        columns += zip(rows.features, range(len(rows.values)), rows.values, strict=True)
+    unnamed = np.array([not feature.is_named for feature in rows.features])
+    most = _MOST_UNNAMED_INTEGERS if kinds.whole[unnamed].all() else _MOST_UNNAMED
+    is_block = rows.are_pixels or unnamed.sum() >= most
+    columns += [
+        (feature, position, rows.values[position])
+        for position, feature in enumerate(rows.features)
+        if not feature.is_text and (feature.is_named or not is_block)
+    ]
     probed = np.random.default_rng(0).permutation(len(rows.values))[:_PROBES]
     probes = standardised(rows.values[probed]).T
     targets = rows.targets()
     for feature, position, column in columns:
+        if rows.in_training is not None:
+            column = _shared(column, rows.in_training)
         counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
         if (
             len(counts) < _FEWEST_VALUES
             or counts.max() > _LARGEST_SHARE * counts.sum()
-            or counts[counts > 1].sum() < _REPEATED_SHARE * len(rows)
+            or (rows.in_training is None and counts[counts > 1].sum() < _REPEATED_SHARE * len(rows))
         ):
             continue
-        sample = _whole_values(column)
+        sample = _whole_values(column, rows.in_training)
         values = numbered(column[sample])
         is_ordered = not feature.categorical
         of_label = _cohesion(values, targets[sample], is_ordered)
@@ -94,10 +123,19 @@ def _suspects(rows: Rows) -> Iterator[_Suspect]:
             continue  # It is the label by another name.
         is_many = counts.sum() ** 2 >= _MANY_VALUES * np.square(counts).sum()
         if of_inputs >= _INPUT_COHESION or (is_many and of_label >= _LABEL_COHESION):
-            yield _Suspect(feature, position, column, len(counts), sample, of_label + of_inputs)
+            cohesion = of_label + of_inputs
+            yield _Suspect(feature, position, column, len(counts), is_many, sample, cohesion)
 
 
-def _whole_values(column: NDArray[np.float32]) -> NDArray[np.intp]:
+def _shared(column: NDArray[np.float32], in_training: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """The column, with NaN for the values that are on one side only, or for all if most are."""
+    is_shared = np.isin(column, np.intersect1d(column[in_training], column[~in_training]))
+    counted = is_shared[~in_training]
+    are_enough = counted.sum() >= max(_FEWEST_SHARED, _LEAST_SHARED * len(counted))
+    return np.where(is_shared & are_enough, column, np.nan)
+
+
+def _whole_values(column: NDArray[np.float32], in_training: np.ndarray | None) -> NDArray[np.intp]:
     """A sample of the rows that keeps those of one value together, as a plain one would not."""
     present = np.flatnonzero(~np.isnan(column))
     if len(present) <= _SAMPLE_ROWS:
@@ -108,7 +146,11 @@ def _whole_values(column: NDArray[np.float32]) -> NDArray[np.intp]:
     quotas = np.minimum(counts, _SAMPLE_ROWS // min(len(counts), _SAMPLE_VALUES))
     order = random.permutation(len(counts))
     quotas[order[np.cumsum(quotas[order]) > _SAMPLE_ROWS]] = 0
-    return present[random.random(len(present)) < (quotas / counts)[values]]
+    chances = (quotas / counts)[values]
+    if in_training is not None:  # Each side fills half, however small the one is beside the other.
+        cells = 2 * values + in_training[present]
+        chances = np.ceil(quotas / 2)[values] / np.bincount(cells)[cells]
+    return present[random.random(len(present)) < chances]
 
 
 def _cohesion(values: NDArray[np.intp], vectors: np.ndarray, is_ordered: bool) -> float:
@@ -135,13 +177,17 @@ def _cohesion(values: NDArray[np.intp], vectors: np.ndarray, is_ordered: bool) -
     return float(near / (near + within)) if near else 0.0
 
 
-def _distinct(suspects: list[_Suspect]) -> list[_Suspect]:
+def _distinct(suspects: list[_Suspect], recurring: Collection[str]) -> list[_Suspect]:
     """The first few, with the likeliest name among those that part the rows in one way."""
     kept: list[_Suspect] = []
     for suspect in suspects:
         same = [i for i, other in enumerate(kept) if _part_alike(suspect, other)]
         if same:
-            kept[same[0]] = max(kept[same[0]], suspect, key=_looks_like_a_name)
+            kept[same[0]] = max(
+                kept[same[0]],
+                suspect,
+                key=lambda s: (s.feature.name in recurring, _looks_like_a_name(s)),
+            )
         elif len(kept) < _MOST_SUSPECTS:
             kept.append(suspect)
     return kept
@@ -158,10 +204,19 @@ def _looks_like_a_name(suspect: _Suspect) -> tuple[bool, bool, bool, int]:
     values = suspect.column[suspect.sample]
     return (
         suspect.position is None or suspect.feature.categorical,
-        bool(_LIKE_A_NAME.search(suspect.feature.name)),
+        is_like_a_name(suspect.feature.name),
         bool((values == np.rint(values)).all()),
         -(suspect.position or 0),
     )
+
+
+def _model(rows: Rows, kinds: ColumnKinds, suspect: _Suspect, values: np.ndarray) -> forest.Forest:
+    # Rows and people are often numbered class by class, which would make unseen ones easy too.
+    columns = ~kinds.identifiers()
+    if suspect.position is not None:
+        fixes_label = numbered(values * len(rows) + numbered(rows.y)).max() == values.max()
+        columns[suspect.position] = not (suspect.feature.categorical or fixes_label)
+    return forest.Forest(rows, columns)
 
 
 def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None:
@@ -171,12 +226,7 @@ def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None
     cells = numbered(values * len(units) + units)
     if cells.max() == values.max() or units.max() < _FOLDS:
         return None
-    # Rows and people are often numbered class by class, which would make unseen ones easy too.
-    columns = ~kinds.identifiers()
-    if suspect.position is not None:
-        fixes_label = numbered(values * len(rows) + numbered(rows.y)).max() == values.max()
-        columns[suspect.position] = not (suspect.feature.categorical or fixes_label)
-    model = forest.Forest(rows, columns)
+    model = _model(rows, kinds, suspect, values)
     on_new_values = model.cross_predict(_folds(values))
     on_new_units = [model.losses(model.cross_predict(_folds(units)))]
     if suspect.distinct >= _MANY_VALUES:
@@ -205,10 +255,69 @@ def _effects(
     return sums / (elsewhere(np.ones(len(values))) + 1)[:, None]
 
 
-def _sign(rows: Rows, suspect: _Suspect, ratio: float) -> Sign:
+def _sign(rows: Rows, grouped: Rows, kinds: ColumnKinds, suspect: _Suspect) -> Sign | None:
+    """A sign, if the column behaves as a group even beside those that `grouped` has."""
+    gap = _gap(grouped, kinds, suspect)
+    if not (gap and suspect.is_shown_by(gap)):
+        return None
+    if rows.groups is not None and gap.z < _Z_BESIDE_GROUPS:
+        return None  # A few groups that share a value by chance would be enough.
+    whole = gap if grouped is rows else _gap(rows, kinds, suspect) or gap
+    ratio = forest.times(max(gap.ratio, whole.ratio))
     unseen = "rows" if rows.groups is None else f"values of {quote(rows.group_name or 'the group')}"
     cause = (
         f"the column {quote(suspect.feature.name)} behaves as a group: a quick model's error on "
-        f"unseen values of it is {forest.times(ratio)} that on unseen {unseen}"
+        f"unseen values of it is {ratio} that on unseen {unseen}"
     )
     return Sign("group", cause, (suspect.feature,))
+
+
+def _sign_across(both: Rows, kinds: ColumnKinds, suspect: _Suspect) -> Sign | None:
+    """A sign, if the training rows of a counted row's own value give that row away."""
+    assert both.in_training is not None
+    counted_rows, share = (~both.in_training).sum(), ~np.isnan(suspect.column[~both.in_training])
+    rows, training = both.only(suspect.sample), both.in_training[suspect.sample]
+    values = numbered(suspect.column[suspect.sample])
+    counted = ~training & np.isin(values, values[training])
+    if both.groups is not None:  # What a finer column has explained is not asked again.
+        counted &= ~np.isin(rows.units(), both.groups[both.in_training])
+    if counted.sum() < _FEWEST_SHARED or len(np.unique(values[training])) < 2 * _FOLDS:
+        return None
+    is_group, are_few = False, counted_rows < _FEW_ROWS
+    is_name = any(_looks_like_a_name(suspect)[:2])
+    if not rows.lacks_training_labels() and (is_name or suspect.is_many or not are_few):
+        model, folds = _model(rows, kinds, suspect, values), _folds(values)
+        everywhere, at = np.ones(len(rows), bool), np.arange(len(rows))
+        each = np.stack([model.predict(training & (folds != f), everywhere) for f in range(_FOLDS)])
+        unseen, seen = each[folds, at], [each[(folds + 1) % _FOLDS, at]]
+        if suspect.distinct >= _MANY_VALUES:
+            cells = 2 * values + training
+            seen.append(unseen + _effects(model.targets - unseen, values, cells))
+        better = min((model.losses(found)[counted] for found in seen), key=np.mean)
+        gap = forest.gap(better, model.losses(unseen)[counted], values[counted])
+        is_group = suspect.is_shown_by(gap)
+    # Without labels, or from few of them, a model shows little. The inputs still show a person.
+    if (rows.lacks_training_labels() or are_few) and suspect.is_many and is_name:
+        is_group |= _likeness(rows, kinds, suspect, values, counted).reaches(_LEAST_LIKENESS)
+    if not is_group:
+        return None
+    cause = (
+        f"the column {quote(suspect.feature.name)} behaves as a group, and {share.mean():.0%} of "
+        "the rows have a value of it that is also in the training data"
+    )
+    is_number = suspect.position is not None and not suspect.feature.categorical
+    return Sign("group", cause, (suspect.feature._replace(in_table=not is_number),))
+
+
+def _likeness(
+    rows: Rows, kinds: ColumnKinds, suspect: _Suspect, values: np.ndarray, counted: np.ndarray
+) -> forest.Gap:
+    """How much farther a counted row is from a training row of the next value than of its own."""
+    columns = ~kinds.identifiers() & (np.arange(len(rows.values)) != suspect.position)
+    x = standardised(rows.values[np.flatnonzero(columns)[:_SAMPLE_VALUES]]).T
+    known, firsts = np.unique(values[rows.in_training], return_index=True)
+    others, own = x[rows.in_training][firsts], np.searchsorted(known, values[counted])
+    near, far = (
+        np.square(x[counted] - others[at % len(known)]).sum(axis=1) for at in (own, own + 1)
+    )
+    return forest.gap(near, far, values[counted])

@@ -13,23 +13,34 @@ from tfpacbayes.data.columns import MISSING, Column, without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed
-from tfpacbayes.diagnostics.rows import chunks, named_among
+from tfpacbayes.diagnostics.rows import chunks, is_like_a_name, named_among
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
-_SAMPLE_ROWS = 20_000
+_FIRST_ROWS = 2000
 _CHUNK_CELLS = 2**22
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|number)$|^id[\W_])|[a-z]I[dD]$")
+_OWN_VALUES = 0.9
+_LONG, _LONGEST_AMOUNT = 9, 12  # Digits.
+_UNEVEN = 2.0  # Kolmogorov's statistic, which an even spread passes once in a thousand times.
+_MEASURE = re.compile(
+    r"(?i)(^|[\W_])(price|cost|amount|total|value|salary|income|revenue|sales|balance|size|count"
+    r"|score|rank|age|year|month|week|day|date|hour|minute|second|time|timestamp|duration|at)s?"
+    r"($|[\W_\d])"
+)
+_COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
+_EPOCH_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 
 
 def without_identifiers(source: Source, use: Sequence[str]) -> Source:
     """Moves a table's identifiers to `Examples.ignored`, apart from those to `use`."""
     columns = source.columns or ()
-    used = named_among([column.name for column in columns], use)
+    kept = {*named_among([column.name for column in columns], use), *source.descriptive}
     found = {
         position: column.name
         for position, column in enumerate(without_text(columns))
-        if column.name not in used
-        and _is_identifier(column, source.train.x[:_SAMPLE_ROWS, position])
+        if column.name not in kept
+        and _is_identifier(
+            column, source.train.x[:, position], source.long_integers.get(column.name)
+        )
     }
     if len(found) in (0, len(columns)):
         return source
@@ -56,11 +67,38 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
     )
 
 
-def _is_identifier(column: Column, values: np.ndarray) -> bool:
-    values = values[values != MISSING]
-    if len(values) < _FEWEST_ROWS or (values % 1).any():
+def _is_identifier(column: Column, values: np.ndarray, exact: Sequence[int] | None) -> bool:
+    """`exact` are the first values, if `values` are rounded."""
+    if exact:
+        least = min(exact)
+        values = np.array([value - least for value in exact], np.float64)
+    # The first rows rule out most columns, so that few are read whole.
+    for part in (values[:_FIRST_ROWS], values):
+        part = part[part != MISSING]
+        distinct = len(np.unique(part))
+        if (part % 1).any() or distinct < _OWN_VALUES * len(part):
+            return False
+    values, count = part.astype(np.float64), len(part)
+    if count < _FEWEST_ROWS:
         return False
-    distinct = len(np.unique(values))
-    if column.categorical or _IDENTIFIER.search(column.name):
-        return distinct >= 0.9 * len(values)
-    return distinct == len(values) and float(np.ptp(values)) < 2 * len(values)
+    if column.categorical or is_like_a_name(column.name):
+        return True
+    if distinct < count or _MEASURE.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name)):
+        return False
+    if exact and all(_COMPACT_TIME.fullmatch(str(value)) for value in exact):
+        return False
+    if np.ptp(values) < 2 * count:
+        return True
+    if exact and any(
+        _EPOCH_SECONDS[0] <= min(exact) / unit and max(exact) / unit <= _EPOCH_SECONDS[1]
+        for unit in (1, 1e3, 1e6, 1e9)
+    ):
+        return False
+    # Amounts can all differ too. But they differ in length, and crowd around a usual size.
+    digits = {len(str(value)) for value in exact or ()}
+    if len(digits) == 1 and min(digits) >= _LONG:
+        return True
+    shares = (np.sort(values) - values.min()) / np.ptp(values)
+    is_even = np.abs(shares - np.linspace(0, 1, count)).max() * count**0.5 < _UNEVEN
+    is_code = len(digits) == 1 or max(digits, default=0) > _LONGEST_AMOUNT
+    return bool(is_even and (is_code or (np.diff(values) > 0).all()))

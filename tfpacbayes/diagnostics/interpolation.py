@@ -8,16 +8,17 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.diagnostics.neighbours import Neighbours
+from tfpacbayes.diagnostics.rows import Rows
 from tfpacbayes.diagnostics.signs import Sign
 
 _NEIGHBOURS = 12
 _STRAIGHT = 1e-6  # One minus the cosine of an angle.
 _ASIDE = 0.9
 _FEWEST_AXES = 3
-_LEAST_SHARE = 0.12
+_LEAST_SHARE, _FEWEST_ROWS = 0.12, 4
 
 
-def find(near: Neighbours) -> Sign | None:
+def find(rows: Rows, near: Neighbours) -> Sign | None:
     """A sign, if many rows are in line with two of their neighbours."""
     if near.discrete:
         return None
@@ -32,11 +33,13 @@ def find(near: Neighbours) -> Sign | None:
     straight = (cosines > 1 - _STRAIGHT) & unequal & oblique[:, :, None]
     # If all the neighbours are in line, the data itself lies on a curve.
     has_breadth = ((cosines < _ASIDE) & (cosines > 0)).any(axis=(1, 2))
-    share = float((straight.any(axis=(1, 2)) & has_breadth).mean())
-    if share < _LEAST_SHARE:
+    found = straight.any(axis=(1, 2)) & has_breadth
+    share = float(found.mean())
+    if share < _LEAST_SHARE or found.sum() < _FEWEST_ROWS:
         return None
+    others = "others" if rows.in_training is None else "of the training data"
     return Sign(
         "interpolation",
-        f"about {share:.0%} of the rows lie on a straight line with two others, as near-copies "
+        f"about {share:.0%} of the rows lie on a straight line with two {others}, as near-copies "
         "made by SMOTE or other interpolation do",
     )

@@ -1,4 +1,7 @@
-"""The nearest neighbours of a sample of the rows, among all the rows of other units."""
+"""The nearest neighbours of a sample of the rows, among all the rows of other units.
+
+Where the training data is joined, they are those of the counted rows among the training rows.
+"""
 
 from __future__ import annotations
 
@@ -46,15 +49,21 @@ def find(rows: Rows, kinds: ColumnKinds) -> Neighbours | None:
     others = ~kinds.continuous & ~kinds.unique
     discrete = bool(continuous.sum() < 3 and others.sum() >= _MANY_DISCRETE)
     units = rows.units()
-    count = min(_MOST_NEIGHBOURS, max(_FEWEST_NEIGHBOURS, len(rows) // _NEIGHBOURHOODS))
-    if len(rows) - np.bincount(units).max() < count or not (discrete or continuous.sum() >= 2):
+    asked = candidates = np.ones(len(rows), bool)
+    if rows.in_training is not None:
+        asked, candidates = ~rows.in_training, rows.in_training
+    size = int(candidates.sum())
+    count = min(_MOST_NEIGHBOURS, max(_FEWEST_NEIGHBOURS, size // _NEIGHBOURHOODS))
+    if size - np.bincount(units[candidates]).max() < count or not (
+        discrete or continuous.sum() >= 2
+    ):
         return None
     points = _indicators(rows.values[others]) if discrete else _scaled(rows, continuous)
     wanted = int(np.clip(_MOST_PAIRS // len(rows), *_QUERIES))
-    queries = np.random.default_rng(0).permutation(len(rows))[:wanted]
+    queries = np.random.default_rng(0).permutation(np.flatnonzero(asked))[:wanted]
     # In few dimensions, neighbours lie closer than float32 can tell by this formula.
     rounded = points.astype(np.float64) if points.shape[1] < 8 else points
-    halved_norms = np.square(rounded).sum(axis=1) / 2
+    halved_norms = np.where(candidates, np.square(rounded).sum(axis=1) / 2, np.inf)
     indexes = np.empty((len(queries), count), np.intp)
     distances = np.empty(indexes.shape)
     for part in chunks(len(queries), _CHUNK_CELLS // max(len(rows), count * points.shape[1])):

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_codes, text_rows
+from tfpacbayes.data.class_order import in_order
 from tfpacbayes.data.columns import MISSING, TEXT_WIDTH
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import MISSING_SLICE, Examples, Source
 from tfpacbayes.diagnostics import text_sketch
 from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
 
@@ -40,18 +41,20 @@ class _Layout:
     """Turns inputs into the columns of `Rows`."""
 
     def __init__(self, schema: Schema, shape: tuple[int, ...], image: Sequence[int] | None) -> None:
-        self.image, self.width, self._text = image, math.prod(shape), schema.text
+        self.image, self.width = image, math.prod(shape)
+        self._text = None if schema.columns else schema.text
         self._parts: list[tuple[int, bool]] = []  # The width of each, and whether it is text.
         features: list[Feature] = []
+        texts = schema.text.names if schema.text else frozenset()
         if schema.columns:
             for column in schema.columns:
                 self._parts.append((TEXT_WIDTH if column.is_text else 1, column.is_text))
                 feature = Feature(column.name, column.categorical is True, True, True)
                 text = [feature._replace(is_text=True)] * text_sketch.WIDTH
                 features += text if column.is_text else [feature]
-        elif schema.inputs:
-            for name, part in schema.inputs:
-                size, is_text = math.prod(part), bool(schema.text and name in schema.text.names)
+        elif schema.inputs or texts:
+            for name, part in schema.inputs or [(min(texts), shape)]:
+                size, is_text = math.prod(part), name in texts
                 self._parts.append((size, is_text))
                 if is_text:
                     features += [Feature(name, is_named=True, is_text=True)] * text_sketch.WIDTH
@@ -156,24 +159,43 @@ def of_sample(
 
 
 def _image_shape(schema: Schema, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    if schema.columns or schema.inputs or len(shape) not in (2, 3) or min(shape[:2]) < _LEAST_SIDE:
-        return None
-    return shape
+    is_plain = not (schema.columns or schema.inputs or (schema.text and schema.text.names))
+    return shape if is_plain and len(shape) in (2, 3) and min(shape[:2]) >= _LEAST_SIDE else None
 
 
 def _rows(
     layout: _Layout, parts: Sequence[_Part], regression: bool, group_name: str | None
 ) -> tuple[Rows, Rows | None]:
     """Those of the first part, which is counted, and those of all parts if there are more."""
-    counted = parts[0]
-    rows = Rows(
-        values=counted.values,
-        features=layout.features,
-        are_pixels=layout.image is not None,
-        ignored=dict(counted.ignored),
-        y=counted.y,
-        regression=regression,
-        groups=None if counted.groups is None else numbered(counted.groups),
-        group_name=group_name,
-    )
-    return rows, None
+
+    def joined(parts: Sequence[_Part]) -> Rows:
+        values = parts[0].values if len(parts) == 1 else np.hstack([part.values for part in parts])
+        groups = parts[0].groups if len(parts) == 1 else None
+        return Rows(
+            values=values,
+            features=layout.features,
+            are_pixels=layout.image is not None,
+            ignored={
+                name: _ranks(np.concatenate([part.ignored[name] for part in parts]))
+                for name in parts[0].ignored
+                if all(name in part.ignored for part in parts)
+            },
+            y=np.concatenate([part.y for part in parts]).astype(parts[0].y.dtype),
+            regression=regression,
+            groups=None if groups is None else numbered(groups),
+            group_name=group_name,
+            in_training=np.arange(values.shape[1]) >= len(parts[0].y) if parts[1:] else None,
+        )
+
+    parts = [parts[0], *(part for part in parts[1:] if len(part.y))]
+    return joined(parts[:1]), joined(parts) if parts[1:] else None
+
+
+def _ranks(cells: np.ndarray) -> NDArray[np.float32]:
+    """Where each cell stands among the distinct ones, or NaN if it is missing."""
+    if cells.dtype.kind in "biuf":
+        return np.where(np.isnan(cells), np.nan, numbered(cells)).astype(np.float32)
+    names, positions = np.unique(cells.astype(str), return_inverse=True)
+    known = in_order(name for name in names.tolist() if name != MISSING_SLICE)
+    rank = {name: number for number, name in enumerate(known)}
+    return np.array([rank.get(name, np.nan) for name in names.tolist()], np.float32)[positions]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from tfpacbayes.data.text import listed, quote, tidy
 from tfpacbayes.errors import CertificationError
 
 _MOST_TARGETS = 40
+_LIKE_A_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uid|uuid|idx|index|key|name|code|no|nr|number|account|phone)$|^id[\W_])"
+    r"|[a-z](I[dD]|No|Number)$|#$"
+)
 
 
 class Feature(NamedTuple):
@@ -46,6 +51,7 @@ class Rows:
         regression: Whether those are amounts.
         groups: The number of each row's group, if groups are known.
         group_name: The column that they come from.
+        in_training: If counted rows are joined with the training data, which rows are of that.
     """
 
     values: NDArray[np.float32]
@@ -56,6 +62,7 @@ class Rows:
     regression: bool
     groups: NDArray[np.intp] | None
     group_name: str | None
+    in_training: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -68,7 +75,12 @@ class Rows:
             ignored={name: column[chosen] for name, column in self.ignored.items()},
             y=self.y[chosen],
             groups=None if self.groups is None else self.groups[chosen],
+            in_training=None if self.in_training is None else self.in_training[chosen],
         )
+
+    def lacks_training_labels(self) -> bool:
+        """Whether there is training data whose labels could not be read, and so are all zero."""
+        return self.in_training is not None and not self.y[self.in_training].any()
 
     def units(self) -> NDArray[np.intp]:
         """Numbers what the certificate will take for independent: groups, or else rows."""
@@ -82,6 +94,11 @@ class Rows:
             return standardised(clipped[None]).T
         classes = numbered(self.y) % _MOST_TARGETS
         return np.eye(classes.max() + 1, dtype=np.float32)[classes]
+
+
+def is_like_a_name(name: str) -> bool:
+    """Whether a column is called as those are that name a person or a thing."""
+    return bool(_LIKE_A_NAME.search(name))
 
 
 def named_among(names: Sequence[str], given: Sequence[str], option: str | None = None) -> set[str]:

@@ -59,7 +59,7 @@ def refusal(sign: Sign, *, shell: bool, grouped: bool) -> str:
             "So the bound speaks at best of the values in this data, and may be far too low for a "
             f"new one. To certify for new ones, {remedy}."
         )
-        if shell and is_named and not sign.across and sign.columns[0].in_table:
+        if shell and is_named and sign.columns[0].in_table:
             recurring = option("categorical", names)
             remedy += f" If the same values recur in new data, as regions do, pass {recurring}."
     elif sign.across:

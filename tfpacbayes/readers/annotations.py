@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.class_names import name_of
-from tfpacbayes.data.class_order import as_list, in_order
+from tfpacbayes.data.class_order import as_list
 from tfpacbayes.data.columns import MISSING_MARKERS
 from tfpacbayes.data.source import MISSING_SLICE, Examples
 from tfpacbayes.data.text import listed, quote
@@ -55,13 +55,6 @@ class Annotation:
         """The slice of each row. All missing cells are one slice."""
         found = [MISSING_SLICE if name.lower() in MISSING_MARKERS else name for name in self._codes]
         return np.array(found, str)[np.concatenate(self._batches)]
-
-    def ranks(self) -> NDArray[np.float32]:
-        """Where each row's value stands among the distinct ones, or NaN if it is missing."""
-        known = in_order(name for name in self._codes if name.lower() not in MISSING_MARKERS)
-        rank = {name: number for number, name in enumerate(known)}
-        ranks = np.array([rank.get(name, np.nan) for name in self._codes], np.float32)
-        return ranks[np.concatenate(self._batches)]
 
 
 def group_warnings(train: Examples, test: Examples | None = None) -> list[str]:

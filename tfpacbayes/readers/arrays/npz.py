@@ -119,7 +119,7 @@ def _annotated(
     ignored = {}
     for name in options.ignore[:MOST_IGNORED]:
         with contextlib.suppress(DataError):  # An array may be left out because it cannot be read.
-            ignored[_title(splits["train"][role_of(name)])] = read(name, "--ignore").ranks()
+            ignored[_title(splits["train"][role_of(name)])] = read(name, "--ignore").slices()
     return dataclasses.replace(examples, groups=groups, slices=slices, ignored=ignored)
 
 

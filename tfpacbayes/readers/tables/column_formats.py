@@ -35,14 +35,14 @@ class ColumnFormat:
         position: Where it is in the table.
         encode: Turns its cells into float32, each by itself. A text gives a row of values.
         warnings: What the user should know about that.
-        has_notation: Whether it holds dates or quantities.
+        is_descriptive: Whether its cells are dates, times, quantities or prose.
     """
 
     column: Column
     position: int
     encode: cells.Encoder
     warnings: Sequence[str] = ()
-    has_notation: bool = False
+    is_descriptive: bool = False
 
 
 class NotationSurvey(Protocol):
@@ -134,7 +134,10 @@ def find_formats(
         elif position in notations:
             warnings = [_misfit_warning(table, position, notations[position])]
         column = Column(name, position not in fitting and position not in numeric)
-        formats.append(ColumnFormat(column, position, encode, warnings, position in fitting))
+        is_descriptive = position in fitting or (
+            position in surveys and (position in prose or surveys[position].holds_times())
+        )
+        formats.append(ColumnFormat(column, position, encode, warnings, is_descriptive))
     return formats, row_count
 
 

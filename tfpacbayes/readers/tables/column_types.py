@@ -11,7 +11,7 @@ import numpy as np
 from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.names import spelled_alike
-from tfpacbayes.readers.tables import cells
+from tfpacbayes.readers.tables import cells, dates
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
 from tfpacbayes.readers.texts.prose import ProseSurvey
 
@@ -19,6 +19,7 @@ _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for sl
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
 _WORDS_KEPT = 64
 _HAS_NUMBER = re.compile(r"(^|\s)[-+−(<>~]?\d")
+_TIME = re.compile(r"\d\d?:[0-5]\d(:[0-5]\d([.,]\d+)?)?( ?[ap]\.?m\.?)?", re.IGNORECASE)
 _OVERFLOW = 2.0**128 - 2.0**103  # From here on, float32 rounds to infinity.
 
 
@@ -73,6 +74,11 @@ class ColumnSurvey:
     def is_prose(self) -> bool:
         """Whether the column is free text."""
         return self.is_categorical() and self._prose.is_prose(self.count)
+
+    def holds_times(self) -> bool:
+        """Whether most of its words are times of day or dates."""
+        times = sum(bool(_TIME.fullmatch(word) or dates.readings(word)) for word in self._words)
+        return 2 * times > len(self._words)
 
     def warnings(self) -> list[str]:
         """What is doubtful about the type that `is_categorical` chose."""

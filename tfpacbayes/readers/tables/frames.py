@@ -45,7 +45,7 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
         types[position] = True
     formats, _ = find_formats(table, types)
     for found in formats:
-        if found.has_notation:
+        if found.is_descriptive and not found.column.categorical:
             warnings.warn(" ".join(found.warnings), stacklevel=2)
     return tuple(found.column for found in formats)
 

@@ -6,13 +6,14 @@ Nothing is fitted. Given the formats of the columns, a row's encoding depends on
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, TEXT, Column, Kind, has_text, row_width
+from tfpacbayes.data.columns import CODES, MISSING, TEXT, Column, Kind, has_text, row_width
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed, quote
@@ -27,6 +28,8 @@ from tfpacbayes.readers.tables.table import Table
 from tfpacbayes.readers.texts.strings import TEXTS_AT_ONCE
 
 LABEL_NAMES = ("label", "class", "target", "y")
+_INTEGER = re.compile(r"([0-9]{1,40})(?:\.0*)?")
+_EXACT_ROWS = 2000
 
 
 class _Roles(NamedTuple):
@@ -58,12 +61,13 @@ def read_table(table: Table, name: str, options: Options) -> Source:
             f"The model takes the group column, {quote(str(options.group))}, as an input. What it "
             "has learned from that cannot help with a new group."
         )
+    long_integers = _long_integers(table, formats, x)
     if options.schema.columns is None:
         if table.saved_indexes():
             warnings.append(
                 f"Left out {listed(table.saved_indexes())}, an index that pandas saved."
             )
-        warnings += table_warnings.suspect_columns(table, formats, x, y)
+        warnings += table_warnings.compact_dates(long_integers)
     return Source(
         name=name,
         train=examples,
@@ -75,6 +79,8 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         warnings=table_warnings.shortened(warnings),
         skipped_unlabelled=skipped,
         group_column=None if roles.group is None else table.header[roles.group],
+        descriptive=tuple(found.column.name for found in formats if found.is_descriptive),
+        long_integers=long_integers,
         **classes.source_fields(),
     )
 
@@ -160,8 +166,29 @@ def _annotated(table: Table, roles: _Roles, x: np.ndarray, y: np.ndarray) -> Exa
     ignored = {}
     with contextlib.suppress(DataError):  # A column may be left out because it cannot be read.
         left_out = gathered(table, roles.ignored[:MOST_IGNORED])
-        ignored = {table.header[i]: annotation.ranks() for i, annotation in left_out.items()}
+        ignored = {table.header[i]: annotation.slices() for i, annotation in left_out.items()}
     return Examples(x, y, groups, slices, ignored)
+
+
+def _long_integers(
+    table: Table, formats: Sequence[ColumnFormat], x: NDArray[np.float32]
+) -> dict[str, list[int]]:
+    """The first values, read again, of each column of integers that float32 has rounded."""
+    large = [
+        found
+        for found, values in zip(formats, x[:_EXACT_ROWS].T, strict=False)
+        if not (found.column.categorical or found.is_descriptive) and values.max() >= CODES
+    ]
+    if not large:
+        return {}
+    _, batch = next(table.batches([found.position for found in large]))
+    integers = {}
+    for found, part in zip(large, batch, strict=True):
+        texts = [text for text in cells.as_text(part[:_EXACT_ROWS]) if not cells.is_missing(text)]
+        matches = [_INTEGER.fullmatch(text.strip()) for text in texts]
+        if matches and all(matches):
+            integers[found.column.name] = [int(match[1]) for match in matches if match]
+    return integers
 
 
 def gathered(table: Table, positions: Sequence[int]) -> dict[int, Annotation]:
@@ -232,4 +259,6 @@ def _choose_columns(table: Table, options: Options) -> _Roles:
         categorical |= table.declared_categorical
         types = {i: True if i in categorical else None for i in left if i not in (label, group)}
         types |= dict.fromkeys(types.keys() & text, TEXT)
-    return _Roles(label, types, group, slices, sorted(i for i in ignored if i != group))
+    # A column that the model does not take may still name the person behind each row.
+    unused = [i for i in left if i != label and i not in types]
+    return _Roles(label, types, group, slices, [i for i in sorted(ignored) + unused if i != group])
