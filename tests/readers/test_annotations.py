@@ -63,7 +63,7 @@ def test_with_a_schema_the_label_is_what_the_group_and_the_slices_leave(read):
     assert read(VISITS, group="age", schema=schema).train.x[:, 0].tolist() == [50, 51, 60, 70]
 
 
-def test_groups_in_both_splits_or_spelled_alike_are_pointed_out(read):
+def test_groups_in_both_splits_are_pointed_out(read):
     arrays = {"x": X, "y": Y, "who": list("aabb"), "x_test": X, "y_test": Y}
     source = read({**arrays, "who_test": list("ccdd")}, group="who")
     assert (source.test.groups.tolist(), source.warnings) == (list("ccdd"), ())
@@ -71,7 +71,6 @@ def test_groups_in_both_splits_or_spelled_alike_are_pointed_out(read):
         "also in the training"
         in read({**arrays, "who_test": list("bcdd")}, group="who").warnings[0]
     )
-    assert "'07', '7'" in read(VISITS.replace("7.0", "07"), group="patient").warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_a_source_without_columns_refuses(option):
 def test_a_numeric_label_is_read_as_any_column_of_numbers(read):
     content = "v;y\n0,5;1.200 €\n1;\n2;3 €\n3;-4 €\n"
     source = read(content, regression=True, skip_unlabelled=True)
-    assert (source.train.y.tolist(), source.train.y.dtype) == ([1200, 3, -4], np.float32)
+    assert (source.train.y.tolist(), source.train.y.dtype) == ([1200, 3, -4], np.float64)
     assert (source.classes, source.class_names, names(source)) == (0, None, ["v"])
     source = read({"x": X, "y": [[1.5], [np.nan], [3], [4]]}, regression=True, skip_unlabelled=True)
     assert (source.train.y.tolist(), source.train.x[:, 0].tolist()) == ([1.5, 3, 4], [0, 4, 6])

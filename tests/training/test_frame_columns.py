@@ -5,7 +5,7 @@ import pytest
 import tf_keras
 
 import tfpacbayes as pb
-from helpers import blobs, certify, fit, learn_prior, mlp
+from helpers import blobs, certify, fit, learn_prior, main, mlp
 
 pytestmark = pytest.mark.slow
 
@@ -36,15 +36,70 @@ def test_a_name_may_differ_in_case(model):
     assert accuracy(model, REORDERED.rename(columns={"a": "A "})) > 0.8
 
 
-def test_renamed_columns_are_taken_in_order_with_a_warning(model):
-    with pytest.warns(UserWarning, match="lacks the columns .a."):
-        assert accuracy(model, FRAME.rename(columns={"a": "first"})) > 0.8
+RENAMED = [
+    FRAME.rename(columns={"a": "first"}),
+    REORDERED.set_axis(list("wxyz"), axis=1),
+    FRAME[list("bcd")],
+]
 
 
-@pytest.mark.parametrize("frame", [REORDERED.rename(columns={"a": "first"}), FRAME[list("bcd")]])
-def test_a_missing_name_is_refused_unless_the_others_are_in_place(model, frame):
+@pytest.mark.parametrize("frame", RENAMED)
+def test_renamed_columns_are_refused(model, frame):
+    for use in (
+        lambda: model(frame),
+        lambda: model.predict(frame),
+        lambda: model.evaluate(frame, Y),
+        lambda: model.fit(frame, Y),
+        lambda: model.fit(FRAME, Y, validation_data=(frame, Y)),
+        lambda: certify(model, frame, Y),
+    ):
+        with pytest.raises(pb.CertificationError, match="lacks the columns 'a'"):
+            use()
+
+
+def test_the_numbers_that_pandas_gives_an_array_are_no_names(model):
+    assert accuracy(model, pd.DataFrame(X)) > 0.8
+    assert accuracy(learn_prior(mlp(), pd.DataFrame(X), Y), FRAME) > 0.8
+
+
+@pytest.mark.parametrize("kind", ["draw", "holdout"])
+def test_an_export_takes_columns_by_name_and_refuses_others(model, kind, tmp_path):
+    net, certificate = pb.certify_draw(model, FRAME, Y, seed=0)
+    right = net.predict(X, verbose=0).argmax(axis=1)
     with pytest.raises(pb.CertificationError, match="lacks the columns 'a'"):
-        accuracy(model, frame)
+        pb.certify_holdout(net, RENAMED[0], Y)
+    if kind == "holdout":
+        del net.frame_columns
+        certificate = pb.certify_holdout(net, FRAME, Y)
+    export, file = tmp_path / "export", tmp_path / "rows.csv"
+    pb.export(net, certificate, export)
+
+    REORDERED.assign(label=Y).to_csv(file, index=False)
+    assert list(pb.predict(export, REORDERED)) == list(pb.predict(export, file)) == list(right)
+    assert pb.verify(export, REORDERED, Y) == certificate
+    assert "Verified" in main("verify", export, f"--data={file}")
+    with pytest.raises(pb.DataError, match="the model takes 'a', 'b'"):
+        pb.predict(export, pb.read_data(file))
+
+    RENAMED[0].assign(label=Y).to_csv(file, index=False)
+    for command in ("verify", "predict"):
+        assert "has no column 'a'" in main(command, export, f"--data={file}")
+    with pytest.raises(pb.DataError, match="has no column 'a'"):
+        pb.predict(export, RENAMED[0])
+    with pytest.raises(pb.CertificationError, match="lacks the columns 'a'"):
+        pb.verify(export, RENAMED[0], Y)
+    if kind == "holdout":
+        loaded = pb.load(export)[0]
+        assert list(loaded.predict(REORDERED, verbose=0).argmax(axis=1)) == list(right)
+        with pytest.raises(pb.CertificationError, match="lacks the columns 'a'"):
+            loaded.predict(RENAMED[0])
+
+
+def test_a_source_gives_its_names_to_a_model_that_was_fitted_on_its_array(tmp_path):
+    source, model = pb.read_data(FRAME.assign(label=Y)), pb.convert(mlp(), seed=0)
+    fit(model, source.train.x, Y)
+    pb.export(model, certify(model, X, Y), tmp_path, source=source)
+    assert (pb.predict(tmp_path, REORDERED) == Y).mean() > 0.8
 
 
 def test_a_learned_prior_knows_them_before_any_fit():

@@ -13,14 +13,15 @@ from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.certification.copies import copies_among, refuse_repeated
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints, in_groups
-from tfpacbayes.data.sample import Batch, Labels, Sample
-from tfpacbayes.data.split import PriorSplit, Remover
+from tfpacbayes.data.sample import Batch, Labels, Sample, rounded
+from tfpacbayes.data.split import Mask, PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
 # A stream that does not state its length is taken to be endless beyond this.
 _MAX_UNSTATED_LENGTH = 10_000_000
 _DRAWS_FOR_A_GROUP = 100
 _MOST_PREDICTIONS = 20_000_000
+_OTHER_DATA = "This is not the data that learn_prior split, so overlap cannot be ruled out"
 _NONE: Fingerprints = np.empty(0, np.uint64)
 
 
@@ -31,6 +32,7 @@ class Census:
     Attributes:
         sample: The data as it was given.
         left_out: The prior's examples among them.
+        left_out_exactly: The same, with `_exact` labels.
         rows: How many are measured.
         size: How many count as n: the groups, or else the distinct rows. A copy may be an accident
             or a coincidence; measuring it without counting it is pessimistic in both cases.
@@ -47,6 +49,7 @@ class Census:
 
     sample: Sample
     left_out: Fingerprints
+    left_out_exactly: Fingerprints
     rows: int
     size: int
     digest: str
@@ -70,10 +73,13 @@ class Census:
 
     def batches(self) -> Iterator[Batch]:
         """Reads the examples again, and raises at the end if they were not the same."""
-        remover, seen, read, count = Remover(self.left_out), [_NONE], 0, 0
+        remover, seen, read, count = Remover(self.left_out_exactly), [_NONE], 0, 0
         for batch in self.sample.batches():
             prints = fingerprints(batch.x, batch.y)
-            kept = remover.keep(prints) if self.kept is None else self.kept[read:][: len(prints)]
+            if self.kept is None:
+                kept = remover.keep(_exact(prints, batch.y))
+            else:
+                kept = self.kept[read:][: len(prints)]
             read += len(prints)
             if len(kept) < len(prints):
                 raise _changed()
@@ -100,7 +106,10 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
     sample.check_aligned(len(prints))
     if not (natural_duplicates or split):  # A split has passed this test as a whole.
         refuse_repeated(prints, labels, sample.groups)
-    kept = np.ones(len(prints), bool) if split is None else _outside(split, sample, prints)
+    kept = np.ones(len(prints), bool)
+    if split:
+        split = _with_fingerprints(split, sample, prints, natural_duplicates)
+        kept = _outside(split, sample, prints, labels)
     rest, seen = prints[kept], split.fingerprints if split else _NONE
     groups = None if sample.groups is None else sample.groups[kept]
     if groups is not None:
@@ -120,6 +129,7 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
     return Census(
         sample,
         prints[~kept],
+        _exact(prints, labels)[~kept],
         len(rest),
         size,
         digest(in_groups(rest, groups)),
@@ -134,7 +144,7 @@ def take_census(sample: Sample, split: PriorSplit | None, *, natural_duplicates:
 
 
 def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Fingerprints, Labels]:
-    """Each example's fingerprint and class. A regression has one class here."""
+    """Each example's fingerprint and label."""
     may_be_endless = False
     if sample.dataset is not None:
         violations = tf_data.violations(sample.dataset)
@@ -144,7 +154,7 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
     parts, labels, count, next_check = [_NONE], [np.empty(0, np.int32)], 0, 2**14
     for x, y in sample.batches():
         parts.append(fingerprints(x, y))
-        labels.append(y.astype(np.int32) if sample.classes else np.zeros(len(y), np.int32))
+        labels.append(y.astype(np.int32) if sample.classes else y)
         count += len(y)
         if may_be_endless and count > _MAX_UNSTATED_LENGTH:
             raise CertificationError(
@@ -159,8 +169,15 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
     return np.concatenate(parts), np.concatenate(labels)
 
 
-def _outside(split: PriorSplit, sample: Sample, prints: Fingerprints) -> NDArray[np.bool_]:
-    """Which rows are the recorded rest. Anything else could hide the prior's, slightly changed."""
+def _exact(prints: Fingerprints, y: Labels) -> Fingerprints:
+    """Fingerprints that also tell labels apart which are equal in float32."""
+    return prints ^ (y - rounded(y)).astype(np.float64).view(np.uint64)
+
+
+def _with_fingerprints(
+    split: PriorSplit, sample: Sample, prints: Fingerprints, natural_duplicates: bool
+) -> PriorSplit:
+    """The split with the prior's examples. Those of an export are found in the whole sample."""
     if (sample.groups is None) == bool(split.rest_groups):
         raise CertificationError(
             "The prior's examples were split off by group. Pass the same groups= here."
@@ -168,6 +185,29 @@ def _outside(split: PriorSplit, sample: Sample, prints: Fingerprints) -> NDArray
             else "The prior's examples were split off row by row, so it has seen most groups. "
             "Pass groups= to learn_prior too, and train again."
         )
+    if len(split.fingerprints):
+        return split
+    named, mask = in_groups(prints, sample.groups), split.mask
+    if mask and digest(named) == mask.sample_digest:
+        found = PriorSplit.of(prints, mask.for_prior(named), natural_duplicates, sample.groups)
+        if found.rest_digest == split.rest_digest:
+            return found
+    is_rest = digest(named) == split.rest_digest
+    if is_rest and (natural_duplicates or (mask and mask.disjoint)):  # So nothing is forfeited.
+        return split
+    if mask is None:
+        raise CertificationError(
+            "This model was exported again from an older format without its data, so its training "
+            "side cannot be found. Use the original export, or export that again with source=."
+        )
+    problem = "Some of these examples equal one of the prior's, and an export does not say which"
+    raise _not_the_sample(split, problem if is_rest else _OTHER_DATA)
+
+
+def _outside(
+    split: PriorSplit, sample: Sample, prints: Fingerprints, labels: Labels
+) -> NDArray[np.bool_]:
+    """Which rows are the recorded rest. Anything else could hide the prior's, slightly changed."""
     named = in_groups(prints, sample.groups)
     kept = np.ones(len(prints), bool)
     if digest(named) == split.rest_digest:
@@ -175,25 +215,25 @@ def _outside(split: PriorSplit, sample: Sample, prints: Fingerprints) -> NDArray
     if sample.groups is not None:
         kept = ~np.isin(sample.groups, split.groups)
     else:
-        # Equal rows may differ in their slices, and the file's order must not choose among them.
-        order = np.lexsort([prints, *sample.slices.values()])
+        # Equal rows may differ in their slices or in their labels' last digits, and the file's
+        # order must not choose among them.
+        order = np.lexsort([labels, prints, *sample.slices.values()])
         order = order[np.random.RandomState(0).permutation(len(order))]
         kept[order] = Remover(split.fingerprints).keep(prints[order])
-    if digest(named[kept]) != split.rest_digest or (~kept).sum() != len(split.fingerprints):
-        raise CertificationError(_not_the_rest(prints, bool(kept.any()), split))
+    if digest(named[kept]) != split.rest_digest or (~kept).sum() != split.size:
+        overlap = int(np.isin(prints, split.fingerprints).sum())
+        problem = f"{overlap:,} of these examples overlap with the prior's split of {split.size:,}"
+        is_other = not overlap or (overlap == split.size and kept.any())
+        raise _not_the_sample(split, _OTHER_DATA if is_other else problem)
+    if split.mask is None and np.array_equal(np.sort(prints[~kept]), split.fingerprints):
+        split.mask = Mask.of(prints, ~kept, sample.groups)  # So that an export can hold it.
     return kept
 
 
-def _not_the_rest(prints: Fingerprints, has_others: bool, split: PriorSplit) -> str:
-    prior_size = len(split.fingerprints)
-    overlap = int(np.isin(prints, split.fingerprints).sum())
-    if not overlap or (overlap == prior_size and has_others):
-        problem = "This is not the data that learn_prior split, so overlap cannot be ruled out"
-    else:
-        problem = f"{overlap:,} of these examples overlap with the prior's split of {prior_size:,}"
+def _not_the_sample(split: PriorSplit, problem: str) -> CertificationError:
     same = "preprocessing and groups" if split.rest_groups else "preprocessing"
-    return (
-        f"{problem}. Pass exactly the {prior_size + split.rest_size:,} examples that learn_prior "
+    return CertificationError(
+        f"{problem}. Pass exactly the {split.size + split.rest_size:,} examples that learn_prior "
         f"was given, in any order and with the same {same}; the prior's are left out for you."
     )
 

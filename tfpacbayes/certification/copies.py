@@ -29,6 +29,7 @@ def refuse_repeated(prints: Fingerprints, labels: Labels, groups: GroupIds | Non
     copies = copies_among(prints, groups)
     if len(copies) <= _USUAL_SHARE * len(prints):
         return
+    labels = labels if labels.dtype.kind == "i" else np.zeros(len(labels), int)  # As one class.
     explained = max(_in_oversampled_classes(copies, prints, labels), _in_repeated_runs(prints))
     if len(copies) > _LARGEST_SHARE * len(prints) or explained > _NEARLY_ALL * len(copies):
         raise CertificationError(

@@ -28,6 +28,7 @@ def drawn_model(posterior: Network, seed: int) -> keras.Model:
     """The draw as a Keras 3 model. It remembers its posterior, which an export must hold."""
     model = plain_network(posterior.blueprint, Fixed.drawn(posterior, seed).weights)
     setattr(model, _ORIGIN, _Origin(posterior, seed, _state(model)))
+    model.frame_columns = posterior.frame_columns  # For `certify_holdout`.
     return model
 
 

@@ -94,13 +94,29 @@ class Network:
             )
         if self.class_names:
             config["class_names"] = self.class_names
-        provenance = self.provenance and self.provenance.to_config()
+        provenance = self.provenance and {
+            "digest": self.provenance.digest,
+            "public_weights": self.provenance.public_weights,
+            "split": self.split and self.split.to_config(),
+        }
+        prior = json_digest([priors, provenance, weights_digest(self.weights, posterior=False)])
         return Hashes(
             architecture=json_digest(config),
-            prior=json_digest([priors, provenance, weights_digest(self.weights, posterior=False)]),
+            prior=self.split.prior_hashes.get(prior, prior) if self.split else prior,
             posterior=weights_digest(self.weights, posterior=True),
             data=data,
         )
+
+    def anonymous(self) -> Network:
+        """The same network with the same hashes, but without the fingerprints in its split."""
+        if not (self.provenance and self.split and len(self.split.fingerprints)):
+            return self
+        split = self.split.anonymous()
+        found = dataclasses.replace(
+            self, provenance=dataclasses.replace(self.provenance, split=split)
+        )
+        split.prior_hashes = {found.hashes(data="").prior: self.hashes(data="").prior}
+        return found
 
     def design(self) -> str:
         """A digest of all that defines the prior, except the scales that the lattice pays for."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.sample import Inputs, Labels
+from tfpacbayes.data.sample import Inputs, Labels, rounded
 
 Fingerprints = NDArray[np.uint64]
 
@@ -18,7 +18,7 @@ def fingerprints(x: Inputs, y: Labels) -> Fingerprints:
     rows = np.empty((len(x), x[0].size + 1 if len(x) else 1), "<f4")
     # Adding zero turns -0.0 into 0.0.
     np.add(x.reshape(len(x), rows.shape[1] - 1), 0, out=rows[:, :-1])
-    rows[:, -1] = y + 0
+    rows[:, -1] = rounded(y) + 0
     return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), "<u8")
 
 

@@ -7,7 +7,6 @@ every example alone. A table's cells are the readers' business, and arrive here 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +53,7 @@ def as_rows(x: GivenInputs, schema: Schema) -> Any:
         return _mapped(x, schema)
     if is_frame(x):
         if not schema.inputs:
-            return _numeric(_by_name(x, schema.frame_columns))
+            return _numeric(_by_name(x, schema.column_names))
         x = {str(name): x[name] for name in x.columns}
     if not isinstance(x, Mapping | list | tuple):
         return x
@@ -121,8 +120,8 @@ def frame_columns_of(x: GivenInputs, schema: Schema) -> tuple[str, ...] | None:
     return tuple(map(str, x.columns))
 
 
-def _by_name(frame: pandas.DataFrame, names: tuple[str, ...] | None) -> pandas.DataFrame:
-    if names is None:
+def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.DataFrame:
+    if not names:
         return frame
     given = [str(name) for name in frame.columns]
     exact = {name: index for index, name in enumerate(given)}
@@ -131,14 +130,14 @@ def _by_name(frame: pandas.DataFrame, names: tuple[str, ...] | None) -> pandas.D
     missing = [name for name, index in zip(names, found, strict=True) if index is None]
     if not missing:
         return frame.iloc[:, found]
-    lack = f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on"
-    remedy = "Name them as they were named in training, or pass an array."
-    # Columns that were only renamed have always been taken in order. Numbers are no names.
-    moved = [i for i, at in enumerate(found) if at not in (None, i) and not names[i].isdigit()]
-    if moved or len(given) != len(names):
-        raise CertificationError(f"{lack}, and its others are not in their places. {remedy}")
-    warnings.warn(f"{lack}, so its columns are taken in their order. {remedy}", stacklevel=2)
-    return frame
+    # What pandas calls the columns of an array are no names.
+    places = list(map(str, range(len(names))))
+    if len(missing) == len(given) == len(names) and places in (given, list(names)):
+        return frame
+    raise CertificationError(
+        f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on. It "
+        f"has {listed(given, 20)}. Name them as they were named in training."
+    )
 
 
 def _numeric(frame: pandas.DataFrame) -> Any:

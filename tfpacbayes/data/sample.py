@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.columns import Column, are_codes, without_text
-from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.schema import fits
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 Inputs = NDArray[np.float32]
-Labels = NDArray[Any]  # Class numbers in int64, or for a regression values in float32.
+Labels = NDArray[Any]  # Class numbers in int64, or a regression's values. See `Sample.batches`.
 NO_CLASSES = 0  # The number of classes of a regression.
 
 _VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
@@ -59,6 +59,7 @@ class Sample:
         groups: GroupIds | None = None,
     ) -> None:
         self.groups = groups
+        self.given_groups: GivenGroups = None  # As the user spelled them.
         self.slices: Mapping[str, NDArray[np.str_]] = {}  # By name, the value for each example.
         self.input_shape = input_shape
         self.classes = classes
@@ -91,7 +92,11 @@ class Sample:
                     )
 
     def batches(self) -> Iterator[Batch]:
-        """Reads the examples once, as float32 inputs of the model's shape and class numbers."""
+        """Reads the examples once, as float32 inputs of the model's shape and class numbers.
+
+        A regression's labels are float64, as misses are measured against them. A learner takes them
+        `rounded`, which is all that a fingerprint, and so a split, knows of them.
+        """
         seen = 0
         for x, y in self._raw_batches():
             yield Batch(self._checked_inputs(x, seen), self._checked_labels(y, seen))
@@ -172,11 +177,16 @@ def _checked_values(y: NDArray[Any], seen: int) -> Labels:
             f"Expected one number as each label, received {y.dtype} of shape {y.shape[1:]}."
         )
     with np.errstate(over="ignore"):
-        values = y.astype(np.float32).reshape(-1)
-    if not np.isfinite(values).all():
-        row = seen + np.isfinite(values).argmin()
+        finite = np.isfinite(y.astype(np.float32))
+    if not finite.all():
+        row = seen + finite.argmin()
         raise CertificationError(f"The label of example {row} is NaN or infinite. Correct it.")
-    return values
+    return y.astype(np.float64).reshape(-1)
+
+
+def rounded(y: Labels) -> Labels:
+    """Labels as a fingerprint and a learner take them."""
+    return y.astype(np.float32) if y.dtype.kind == "f" else y
 
 
 def is_dataset(x: object) -> TypeGuard[tf.data.Dataset]:

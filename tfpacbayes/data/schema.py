@@ -45,6 +45,11 @@ class Schema:
     text: Text | None = None
     image_side: int | None = None
 
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names by which a table's columns are found, if the model knows any."""
+        return tuple(name for name, _ in self.columns) if self.columns else self.frame_columns
+
 
 def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:
     """Whether two shapes differ at most by axes of length one, such as a grey channel."""

@@ -19,7 +19,7 @@ class Examples:
 
     Attributes:
         x: The inputs as the source stores them, without scaling.
-        y: The class of each row, as int64, or in a regression its value, as float32.
+        y: The class of each row, as int64, or in a regression its value, as float64.
         groups: The group of each row, as text, if a column was named for that.
         slices: For each column that was named for slices, the slice of each row, as text.
         ignored: For columns that were left out, each row's value, as a number or NaN, or as text

@@ -14,7 +14,6 @@ from tfpacbayes.data.columns import MISSING_MARKERS
 from tfpacbayes.data.source import MISSING_SLICE, Examples
 from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import names
 
 MOST_IGNORED = 16  # So many of the columns that are left out are still looked at for groups.
 _LONGEST_NAME = 80  # Every cell of an array of text takes the room of the longest.
@@ -58,21 +57,10 @@ class Annotation:
 
 
 def group_warnings(train: Examples, test: Examples | None = None) -> list[str]:
-    """Points out groups that may have two names, or that are in both splits."""
+    """Points out groups that are in both splits."""
     if train.groups is None:
         return []
-    distinct = np.unique(train.groups)
-    spellings: dict[str, list[str]] = {}
-    for name in distinct.tolist():
-        spellings.setdefault(names.fold(name).lstrip("0"), []).append(name)
-    alike = [name for found in spellings.values() if len(found) > 1 for name in found]
-    warnings = []
-    if alike:
-        warnings.append(
-            f"The groups {listed(alike, 8)} differ only in letter case or leading zeros, and are "
-            "counted as separate groups. If they are the same, the bound is too low: spell them "
-            "alike."
-        )
+    distinct, warnings = np.unique(train.groups), []
     shared = () if test is None or test.groups is None else np.intersect1d(distinct, test.groups)
     if len(shared):
         warnings.append(

@@ -19,7 +19,7 @@ _BOOLEANS = {"true": "1", "false": "0"}
 
 def no_labels(count: int, options: Options) -> np.ndarray:
     """The labels of so many rows that have none."""
-    return np.full(count, np.nan, np.float32) if options.regression else np.full(count, NO_LABEL)
+    return np.full(count, np.nan if options.regression else NO_LABEL)
 
 
 def class_numbers(values: Iterable[Hashable], options: Options) -> NDArray[np.int64]:

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.complexity.estimate import ComplexityEstimate
+from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS
+from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.claims.opaque import OpaqueClaim
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.signatures import build_module
+from tfpacbayes.serving.verify import certified_census
 from tfpacbayes.storage import staged_folder
 
 
@@ -45,7 +52,8 @@ def export(
         estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
             certificate, and `verify` does not check it.
         source: What `read_data` returned, if the model takes its examples as they are. The export
-            then records the range of their values, and takes files if they are images.
+            then records the range of their values and a table's names, and takes files if they are
+            images.
 
     Raises:
         CertificationError: The model has changed since its certificate.
@@ -68,6 +76,14 @@ def export(
             f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
         )
     record = InputRecord.of(model, claim.network, source)
+    if (
+        source
+        and source.columns
+        and not (certificate.interface or claim.network.schema.column_names)
+    ):
+        claim = _with_names(claim, source.columns)
+    if claim.network.split and claim.network.split.mask is None:
+        _find_mask(claim, source)
     module, signatures = build_module(claim, record)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -80,6 +96,28 @@ def export(
         if estimate is not None:
             (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
         manifest.write_manifest(folder, claim.network, record)
+
+
+def _with_names(claim: Claim[Any], columns: Sequence[Column]) -> Claim[Any]:
+    """A model that was fitted on a table's array learns the names of its columns."""
+    if claim.network.schema.inputs or any(column.categorical for column in columns):
+        return claim
+    named = dataclasses.replace(claim.network, frame_columns=tuple(c.name for c in columns))
+    return dataclasses.replace(claim, network=named)
+
+
+def _find_mask(claim: Claim[Any], source: Source | None) -> None:
+    """An earlier release's split has only fingerprints. A census of its data gives it a mask."""
+    if source:
+        examples = source.train
+        certified_census(claim, examples.x, examples.y, examples.groups, examples.slices)
+    if claim.network.split.mask is None:
+        warnings.warn(
+            "This model is from an older format, and its new export holds no fingerprints, so it "
+            "can be verified only without data. Keep the original. For an export that finds its "
+            "training side again, pass source=, or first certify the model on its whole data.",
+            stacklevel=3,
+        )
 
 
 def check_destination(

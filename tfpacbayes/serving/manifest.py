@@ -16,7 +16,7 @@ from tfpacbayes.graph.frozen.features import graph_of
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import argument_names
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CERTIFICATE = "assets.extra/certificate.json"
 MANIFEST = "assets.extra/model.json"
 ESTIMATE = "assets.extra/complexity_estimate.json"
@@ -36,6 +36,7 @@ def write_manifest(folder: Path, network: Network | OpaqueNetwork, record: Input
         assets.append(program_file(spec.settings["digest"]))
         (folder / assets[-1]).write_bytes(graph_of(spec).program.SerializeToString())
     manifest = {
+        "format_version": FORMAT_VERSION,
         **_description(network),
         "class_names": network.class_names,
         "arguments": argument_names(network.schema),
@@ -98,18 +99,14 @@ def damaged(folder: Path, cause: object) -> CertificationError:
 
 
 def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
-    """The network, in the oldest format that can hold it."""
     if isinstance(network, OpaqueNetwork):
         graph = network.graph
-        opaque = {"digest": graph.digest, "head": graph.head, "classes": graph.classes}
-        return {"format_version": 2, "opaque": opaque}
-    is_new = network.blueprint.regression or (network.split and network.split.rest_groups)
-    roles = {role for values in network.weights for role in values}
-    is_newer = network.blueprint.front_ends or roles & {"kernel_basis", "kernel_mask"}
+        return {"opaque": {"digest": graph.digest, "head": graph.head, "classes": graph.classes}}
+    network = network.anonymous()
+    split = network.split and network.split.stored()
     return {
-        "format_version": 3 if is_newer else 2 if is_new else 1,
         "blueprint": network.blueprint.to_config(),
-        "provenance": network.provenance and network.provenance.to_config(),
+        "provenance": network.provenance and {**network.provenance.to_config(), "split": split},
         "scales_moved": network.scales_moved,
         "frame_columns": network.frame_columns,
     }

@@ -110,7 +110,7 @@ def certified_census(
         sample: Sample = network.sample(frames.encoded(x, network.schema), y)
         return sample
 
-    sample = sample_with(as_sample, network.schema, x, groups, measures)
+    sample = sample_with(as_sample, network.schema, x, groups, measures, already_certified=True)
     census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)
     if census.digest != certificate.hashes.data:
         raise CertificationError(

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.given import GivenInputs, is_frame
+from tfpacbayes.data.packing import frame_columns_of
 from tfpacbayes.data.sample import is_dataset
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel
@@ -37,16 +39,21 @@ class ModelInterface:
         structure: Whether it takes one tensor, or a list or a dict of them.
         columns: If its one input is a table's rows, what they hold.
         class_names: The labels in the order of the outputs, if they are names.
+        frame_columns: If its one input is a DataFrame's numbers, the names of their columns.
     """
 
     inputs: tuple[ModelInput, ...]
     structure: Structure
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
+    frame_columns: tuple[str, ...] | None = None
 
     def to_config(self) -> dict[str, Any]:
         """Describes it in plain JSON."""
-        return dict(json.loads(json.dumps(dataclasses.asdict(self))))
+        config = dict(json.loads(json.dumps(dataclasses.asdict(self))))
+        if self.frame_columns is None:  # As in the stored certificates whose hashes cover it.
+            del config["frame_columns"]
+        return config
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelInterface:
@@ -57,11 +64,22 @@ class ModelInterface:
             config["structure"],
             columns and tuple(Column(*column) for column in columns),
             names and tuple(names),
+            tuple(config.get("frame_columns", ())) or None,
         )
 
 
 def find_interface(model: KerasModel, x: GivenInputs) -> ModelInterface:
     """The model's inputs. The examples settle what it leaves open, such as a sequence's length."""
+    interface = _find_inputs(model, x)
+    if interface.structure != "one" or interface.columns or interface.inputs[0].dtype == "string":
+        return interface
+    names = getattr(model, "frame_columns", None) or frame_columns_of(x, Schema())
+    if not names or list(names) == list(map(str, range(len(names)))):  # Those of an array.
+        return interface
+    return dataclasses.replace(interface, frame_columns=tuple(names))
+
+
+def _find_inputs(model: KerasModel, x: GivenInputs) -> ModelInterface:
     structure, declared = declared_inputs(model)
     if declared and not any(None in item.shape for item in declared):
         return ModelInterface(declared, structure, columns_of(model))

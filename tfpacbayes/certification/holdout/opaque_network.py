@@ -90,6 +90,7 @@ class OpaqueNetwork:
             inputs=shapes if several else None,
             columns=columns,
             class_names=self.class_names,
+            frame_columns=None if columns else self.interface.frame_columns,
             text=self.texts,
         )
 

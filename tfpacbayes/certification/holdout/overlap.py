@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.certification.census import Census
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
-from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.given import GivenGroups
+from tfpacbayes.data.groups import GroupIds, group_ids, names_of
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
@@ -49,6 +52,42 @@ def refuse_overlap(
         )
 
 
+def refuse_seen(
+    held_out: Census,
+    split: PriorSplit | None,
+    training_groups: GivenGroups,
+    *,
+    has_training_data: bool,
+) -> tuple[str, ...]:
+    """Refuses groups that a model has seen, and examples that its own `split` knows of.
+
+    Returns:
+        For the certificate, what could not be checked because the split is from an export.
+    """
+    sample = held_out.sample
+    if training_groups is not None:
+        refuse_seen_groups(sample.groups, group_ids(training_groups))
+        both = [names_of(groups, "groups") for groups in (sample.given_groups, training_groups)]
+        group_ids(np.concatenate(both))  # Each side may have its own spelling of one name.
+    if split is None:
+        return ()
+    refuse_training_side(split, held_out)
+    unchecked = {
+        "training_data": not (has_training_data or len(split.fingerprints)),
+        "training_groups": split.rest_groups and training_groups is None,
+    }
+    remedy = " and ".join(f"{name}=" for name, is_needed in unchecked.items() if is_needed)
+    if not remedy:
+        return ()
+    units = "groups" if split.rest_groups else "examples"
+    statement = (
+        f"It was not checked that these {units} are none of those that the model was trained on, "
+        "because its export does not name them. If some are, the bound is false."
+    )
+    warnings.warn(f"{statement} Pass {remedy} to have it checked.", stacklevel=3)
+    return (statement,)
+
+
 def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
     """Raises CertificationError if the model has seen one of the groups."""
     if held_out is None:
@@ -65,6 +104,11 @@ def refuse_training_side(split: PriorSplit, held_out: Census) -> None:
     """Raises CertificationError if a model from `load` remembers some of these examples."""
     if split.rest_groups:
         refuse_seen_groups(held_out.sample.groups, split.groups)
+    if split.mask and held_out.digest == split.mask.sample_digest:
+        raise CertificationError(
+            f"{split.size:,} of these examples overlap with the training data: they are the sample "
+            "that the model was made from. Certify on new examples."
+        )
     refuse_overlap(
         held_out.measured, split.fingerprints, natural_duplicates=held_out.natural_duplicates
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.data.given import GivenGroups, GivenInputs
+from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
 from tfpacbayes.data.groups import taken_from
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
@@ -18,6 +18,8 @@ def sample_with(
     x: GivenInputs,
     groups: GivenGroups,
     measures: Sequence[Measure],
+    *,
+    already_certified: bool = False,
 ) -> Sample:
     """`as_sample(x)`, without any column that `groups` names."""
     features = [name for name, _ in schema.columns or schema.inputs or ()]
@@ -26,8 +28,9 @@ def sample_with(
             f"The model takes {groups!r} as an input, but a new group has a value of it that the "
             "model never saw. Leave that column out, and train again."
         )
-    inputs, ids = taken_from(x, groups)
+    inputs, ids = taken_from(x, groups, already_certified=already_certified)
     sample = as_sample(inputs)
     sample.groups = ids
+    sample.given_groups = x[groups] if isinstance(groups, str) and is_frame(x) else groups
     sample.slices = {name: v for measure in measures for name, v in measure.slices(x).items()}
     return sample

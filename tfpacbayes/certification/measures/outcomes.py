@@ -19,6 +19,7 @@ from tfpacbayes.data.groups import unit_numbers
 from tfpacbayes.data.sample import Batch, Labels
 
 Mask = NDArray[np.bool_]
+_EXACT_INTEGERS = 2**53  # From here on, float64 may have rounded a label that was an integer.
 
 
 class Part(NamedTuple):
@@ -44,7 +45,9 @@ def mistakes(predictions: Predictions, y: Labels, decision: Decision) -> Mask:
 
 def misses(predictions: Predictions, y: Labels) -> NDArray[np.float64]:
     """How far each value lies from the truth."""
-    return np.abs(predictions["label"].astype(np.float64) - y[:, None])
+    size = np.abs(y.astype(np.float64))
+    rounding = np.where(size >= _EXACT_INTEGERS, np.spacing(size) / 2, 0)
+    return np.abs(predictions["label"].astype(np.float64) - y[:, None]) + rounding[:, None]
 
 
 @dataclasses.dataclass(frozen=True)

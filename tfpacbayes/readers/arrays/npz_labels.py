@@ -51,10 +51,10 @@ def read_values(members: Sequence[StoredArray], options: Options) -> SplitLabels
         if member.dtype.kind in "SU":
             raise DataError(f"{member.what} holds text. {numeric_labels.REMEDY}")
         with np.errstate(all="ignore"):
-            y = member.read().reshape(-1).astype(np.float32)
+            y = member.read().reshape(-1).astype(np.float64)
         rows = ~np.isnan(y) if options.skip_unlabelled else np.ones(len(y), bool)
         numeric_labels.check_any_labelled(rows, member.what)
-        numeric_labels.check_values(np.where(rows, y, np.float32(0)), range(len(y)), member.what)
+        numeric_labels.check_values(np.where(rows, y, 0), range(len(y)), member.what)
         ys.append(y[rows])
         kept.append(rows)
     warnings = numeric_labels.check_spread(ys[0], members[0].what, options.schema)

@@ -61,7 +61,7 @@ def as_labels(values: np.ndarray, count: int, what: str, options: Options) -> np
         return optional_labels.class_numbers(values.reshape(-1), options)
     if values.dtype.kind in "SU":
         raise DataError(f"{what} holds text, but the model predicts numbers.")
-    return values.reshape(-1).astype(np.float32)
+    return values.reshape(-1).astype(np.float64)
 
 
 def _examples(path: Path, split: _Split, options: Options) -> Examples:

@@ -16,7 +16,7 @@ from tfpacbayes.data.text import quote
 
 # Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
 Cells = Sequence[str] | NDArray[np.number]
-Encoder = Callable[[Cells], NDArray[np.float32]]
+Encoder = Callable[[Cells], NDArray[np.floating]]
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _GROUPING = " \u00a0\u2009\u202f'’"
@@ -104,15 +104,15 @@ def plain_numbers(cells: Cells, mark: str) -> NDArray[np.float64] | None:
         return None
 
 
-def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float32]:
-    """Encodes cells that were found to be numbers, booleans or missing."""
+def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
+    """Encodes cells that were found to be numbers, booleans or missing. Labels keep all digits."""
     values = plain_numbers(cells, mark)
     if values is None:
         found = {
             cell: BOOLEANS.get(cell.strip().lower(), number(cell, mark)) for cell in set(cells)
         }
         values = np.array([found[cell] for cell in cells], np.float64)  # None becomes NaN.
-    return np.where(np.isnan(values), columns.MISSING, values).astype(np.float32)
+    return np.where(np.isnan(values), columns.MISSING, values)
 
 
 def encode_categories(cells: Cells, column: str) -> NDArray[np.float32]:

@@ -83,7 +83,7 @@ class DateSurvey:
             moment = readings(cell).get(order)
             return np.nan if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
 
-        def encode(batch: Cells) -> NDArray[np.float32]:
+        def encode(batch: Cells) -> NDArray[np.float64]:
             texts = cells.as_text(batch)
             values = {cell: days(cell) for cell in set(texts)}
             return cells.encode_numbers(np.array([values[cell] for cell in texts]), ".")

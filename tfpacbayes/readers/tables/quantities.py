@@ -89,7 +89,7 @@ class QuantitySurvey:
             marks = {"."}
         mark, warnings = self._numbers.decimal_mark(marks, separator)
 
-        def encode(batch: Cells) -> NDArray[np.float32]:
+        def encode(batch: Cells) -> NDArray[np.float64]:
             texts = cells.as_text(batch)
             numbers = {cell: (split(cell) or Quantity("", "")).number for cell in set(texts)}
             return cells.encode_numbers([numbers[cell] for cell in texts], mark)

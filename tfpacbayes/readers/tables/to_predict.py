@@ -26,7 +26,18 @@ _MOST_TEXTS = 1000
 
 def reader_for(options: Options) -> Callable[[Table, str, Options], Source]:
     """What turns a table of any format into examples."""
-    return _read_table if options.to_predict else table_reader.read_table
+    return _read_table if options.to_predict else _read_labelled_table
+
+
+def _read_labelled_table(table: Table, name: str, options: Options) -> Source:
+    """A model that was fitted on a DataFrame of numbers takes those columns, by name."""
+    if not options.schema.frame_columns:
+        return table_reader.read_table(table, name, options)
+    columns = named_columns(options.schema) or ()
+    schema = dataclasses.replace(options.schema, columns=columns)
+    source = table_reader.read_table(table, name, dataclasses.replace(options, schema=schema))
+    _refuse_gaps(table, list(table_reader.required_types(table, columns)), source.train.x)
+    return source
 
 
 def named_columns(schema: Schema) -> tuple[Column, ...] | None:
@@ -86,7 +97,7 @@ def _read_table(table: Table, name: str, options: Options) -> Source:
 def _remembering(found: ColumnFormat, texts: dict[float, str]) -> ColumnFormat:
     """The same format, which also puts the first texts that it encodes into `texts`."""
 
-    def encode(part: cells.Cells) -> NDArray[np.float32]:
+    def encode(part: cells.Cells) -> NDArray[np.floating]:
         codes = found.encode(part)
         if len(texts) < _MOST_TEXTS:
             written = cells.as_text(part)
@@ -141,9 +152,9 @@ def _unnamed_labels(table: Table, spare: list[int], count: int, options: Options
 
 
 def _labels(table: Table, position: int, options: Options) -> np.ndarray:
-    if options.regression:
-        formats, count = find_formats(table, {position: False})
-        values = table_reader.encode(table, formats, count)[:, 0]
-        return np.where(values == MISSING, np.float32("nan"), values)
     parts = (part for _, (part,) in table.batches([position]))
+    if options.regression:
+        (found,), _ = find_formats(table, {position: False})
+        values = np.concatenate(list(map(found.encode, parts)))
+        return np.where(values == MISSING, np.nan, values)
     return np.concatenate([optional_labels.class_numbers(part, options) for part in parts])

@@ -12,6 +12,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.predictor import Opaque
+from tfpacbayes.data import packing
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.sample import Inputs
@@ -65,6 +66,7 @@ class StoredModel(keras.Model):
         self.built = True
         interface = network.interface
         self.class_names = interface.class_names
+        self.frame_columns = network.schema.column_names
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> np.ndarray:
         """As in Keras. It also takes a DataFrame, as `certify_holdout` does."""
@@ -74,6 +76,8 @@ class StoredModel(keras.Model):
             x = np.where(x == MISSING, np.nan, x)
         elif is_frame(x) and schema.inputs:
             x = {name: tf.constant(x[name].tolist()) for name, _ in schema.inputs}
+        elif is_frame(x) and schema.frame_columns:
+            x = packing.as_rows(x, schema)
         return np.asarray(super().predict(x, *args, **kwargs))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:

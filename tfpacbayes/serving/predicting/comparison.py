@@ -67,7 +67,10 @@ class Comparison:
             if self.contradicted
             else "These labels are consistent with the certificate."
         )
-        caveat = f"The test is exact at the {LEVEL:.0%} level, for new and independent examples."
+        caveat = (
+            f"The test is exact at the {LEVEL:.0%} level, for new and independent examples. That "
+            "these are new was not checked: an export cannot recognise a row that it has seen."
+        )
         return "\n  ".join([verdict, *self.lines, caveat])
 
 
@@ -124,7 +127,7 @@ def _outcomes(
 
 def _error(certificate: Certificate, outcomes: Outcomes) -> Finding | None:
     tolerance, bound = certificate.tolerance, certificate.error_bound
-    errs = "errs" if tolerance is None else f"misses by more than {tolerance:g}"
+    errs = "errs" if tolerance is None else f"misses by more than {tolerance:.15g}"
     claim = f"It {errs} on at most {statement.percent_up(bound)}."
     return _finding(claim, Part(outcomes.mistakes), bound, outcomes)
 

@@ -74,7 +74,8 @@ def as_cell(text: str) -> str:
 def _columns(found: Predictions, rows: slice) -> Iterator[tuple[str, Iterable[str]]]:
     outputs = found.outputs
     if "value" in outputs:
-        yield _FIRST_COLUMN, outputs["value"][rows].astype(str).tolist()
+        # The shortest text of a float32 is another number in float64: 1.7000001e9 for 1700000128.
+        yield _FIRST_COLUMN, [f"{value:.12g}" for value in outputs["value"][rows].tolist()]
     else:
         probabilities = outputs["probabilities"][rows]
         names = found.class_names or tuple(map(str, range(probabilities.shape[1])))

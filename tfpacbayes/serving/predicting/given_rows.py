@@ -16,11 +16,12 @@ from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
 from tfpacbayes.data.groups import names_of
 from tfpacbayes.data.sample import is_dataset
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import quote
+from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import optional_labels, sources
+from tfpacbayes.readers import names, optional_labels, sources
 from tfpacbayes.readers.arrays import streams
 from tfpacbayes.readers.arrays.to_predict import as_labels
 from tfpacbayes.readers.images import to_predict as images
@@ -72,6 +73,12 @@ def with_gaps_marked(x: np.ndarray) -> np.ndarray:
 def _source(data: Any, network: Network | OpaqueNetwork, options: Options) -> Source:
     schema = options.schema
     if isinstance(data, Source):
+        given, wanted = Schema(columns=data.columns).column_names, schema.column_names
+        if given and wanted and list(map(names.fold, given)) != list(map(names.fold, wanted)):
+            raise DataError(
+                f"The source has the columns {listed(given, 20)}, but the model takes "
+                f"{listed(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
+            )
         return sources.renumbered(data, schema)
     if is_dataset(data):
         raise DataError(

@@ -8,7 +8,7 @@ from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
-from tfpacbayes.data.sample import Inputs, Labels, Sample
+from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded
 from tfpacbayes.data.split import PriorSplit, random_mask
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import CertificationError
@@ -39,6 +39,6 @@ def split_off(
         start += len(y)
         prints.append(fingerprints(x, y))
         inputs.append(x[chosen])
-        labels.append(y[chosen])
+        labels.append(rounded(y[chosen]))
     split = PriorSplit.of(np.concatenate(prints), for_prior, natural_duplicates, sample.groups)
     return split, inputs.array(), np.concatenate(labels)

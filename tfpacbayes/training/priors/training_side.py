@@ -9,7 +9,7 @@ from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
-from tfpacbayes.data.sample import Inputs, Labels, Sample
+from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.data.spool import Spool
 
@@ -66,7 +66,7 @@ class TrainingSide:
             start += len(y)
             inputs = inputs or Spool(x.shape[1:], np.float32)
             inputs.append(x)
-            labels.append(y[rows])
+            labels.append(rounded(y[rows]))
         order = np.argsort(self._places[chosen], kind="stable")
         assert inputs is not None
         in_file_order = inputs.array()
