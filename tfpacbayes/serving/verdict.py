@@ -25,7 +25,7 @@ def verdict(certificate: Certificate, warnings: Sequence[str], *, with_data: boo
         )
     learner = "model" if certificate.evidence.is_held_out else "prior"
     trusted += [
-        f"The assumptions above: the {units} are independent, the {learner} never saw them, and so on.",
+        f"Every assumption above, such as independent {units} that the {learner} never saw.",
         *certificate.declarations,
     ]
     heading = "Verified:" if with_data else "Verified, without the data:"
