@@ -47,3 +47,7 @@ class DivergedError(CertificationError):
 
 class DamagedError(ValueError):
     """A stored record cannot be read."""
+
+
+class UselessBoundWarning(UserWarning):
+    """A true bound is no better than a constant answer."""

@@ -28,7 +28,7 @@ from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
 
@@ -164,7 +164,7 @@ class Case:
     def with_comparisons(self, certificate: Certificate) -> Certificate:
         """Warns if a constant guess does as well, and adds a learned prior's hold-out bound."""
         for text in certificate.baseline_warnings(self.census.class_counts):
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, UselessBoundWarning, stacklevel=3)
         # A split that fitted only the scaling has left no trained centre to compare with.
         if self.measures or not (self.network.split and self.network.has_given_centre):
             return certificate

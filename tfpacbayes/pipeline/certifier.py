@@ -11,7 +11,7 @@ from typing import Any
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.exporting import with_share, write_export
@@ -78,7 +78,7 @@ def _certified(
     # A threshold must be chosen for the share that its bound will have.
     delta = plan.delta * (attempt.share * method.share if "measures" in asked else 1)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The bound of")  # The summary will say so.
+        warnings.simplefilter("ignore", UselessBoundWarning)  # The summary will say so.
         served, certificate = method.recipe.certify(
             model,
             source.train.x,

@@ -174,7 +174,7 @@ def run(
         elif not has_own_inputs:
             warnings += encoder_stage.suggestions(train)
         has_rivals = len({way.trainer for way in methods}) > 1 if recipe is None else False
-        contenders = {way.name: _trained(runner, plan, way, has_rivals) for way in methods}
+        contenders = {way.name: _trained(runner, plan, way, checks, has_rivals) for way in methods}
         # No declaration changes a prediction, so none makes a new attempt.
         choices = {
             "method": method,
@@ -239,7 +239,9 @@ def _methods(
     return [Method("recipe", 1.0, recipe, recipe, trials)]
 
 
-def _trained(runner: Runner, plan: Plan, method: Method, has_rivals: bool) -> Contender:
+def _trained(
+    runner: Runner, plan: Plan, method: Method, checks: artifacts.Checks, has_rivals: bool
+) -> Contender:
     """The Tuner and the Trainer."""
     recipe = method.trainer
     settings = {"recipe": describe(recipe), **plan.settings()}
@@ -249,7 +251,7 @@ def _trained(runner: Runner, plan: Plan, method: Method, has_rivals: bool) -> Co
     chosen = runner.stage(
         "Tuner",
         artifacts.Hyperparameters,
-        lambda to: components().tune(plan, recipe, method.trials, candidates, to),
+        lambda to: components().tune(plan, recipe, method.trials, candidates, to, checks.diagnosis),
         [plan.examples],
         {**settings, "trials": method.trials, "candidates": candidates},
         resumes=True,

@@ -23,7 +23,7 @@ from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training.seen.fitted_on import FittedOn
 
-_CONFIG_VERSION = 2
+_CONFIG_VERSION = 3
 
 
 class ConvertedModel(tf_keras.Model):
@@ -115,11 +115,9 @@ class ConvertedModel(tf_keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Keras's configuration, and what vouches for the prior."""
-        split = self.provenance and self.provenance.split
         return {
             **super().get_config(),
-            # The oldest format that can hold it.
-            "format_version": 2 if self.regression or (split and split.rest_groups) else 1,
+            "format_version": _CONFIG_VERSION,
             "regression": self.regression,
             "provenance": self.provenance and self.provenance.to_config(),
             "candidates": self.candidates,

@@ -29,8 +29,7 @@ from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.overlap import (
     fingerprints_of,
     refuse_overlap,
-    refuse_seen_groups,
-    refuse_training_side,
+    refuse_seen,
 )
 from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.certification.measures.assessment import Assessment, checked_measures
@@ -44,11 +43,11 @@ from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column, Kind
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
-from tfpacbayes.data.groups import group_ids, taken_from
+from tfpacbayes.data.groups import taken_from
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_internals import layers_within
 from tfpacbayes.graph.keras_types import KerasModel
@@ -123,12 +122,12 @@ def certify_holdout(
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     census = take_census(sample, None, natural_duplicates=natural_duplicates)
     assessment = Assessment(measures, sample, network.class_names)
-    if isinstance(net, Converted) and net.provenance and net.provenance.split:
-        refuse_training_side(net.provenance.split, census)
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
-    if training_groups is not None:
-        refuse_seen_groups(sample.groups, group_ids(training_groups))
+    split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
+    unchecked = refuse_seen(
+        census, split, training_groups, has_training_data=training_data is not None
+    )
     trained_on = None
     if training_data is not None:
         trained_on = _training_sample(net, network, training_data, inputs)
@@ -159,10 +158,10 @@ def certify_holdout(
         interface=network.interface.to_config(),
     )
     certificate = dataclasses.replace(
-        certificate, assumptions=_assumptions(net, network, certificate, diagnosis)
+        certificate, assumptions=_assumptions(net, network, certificate, diagnosis) + unchecked
     )
     for text in certificate.baseline_warnings(census.class_counts):
-        warnings.warn(text, stacklevel=2)
+        warnings.warn(text, UselessBoundWarning, stacklevel=2)
     return certificate
 
 

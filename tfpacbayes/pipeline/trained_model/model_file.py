@@ -18,7 +18,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import file_digest
-from tfpacbayes.errors import DataError
+from tfpacbayes.errors import DataError, UselessBoundWarning
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.goals.goals import Goals
 
@@ -85,7 +85,7 @@ class TrainedModel:
         training = _training_data(trained_on, held_out) if trained_on else None
         seen_groups = [s.train.groups for s in trained_on if s.train.groups is not None]
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The bound of")  # The summary will say so.
+            warnings.simplefilter("ignore", UselessBoundWarning)  # The summary will say so.
             return net, certify_holdout(
                 net,
                 _inputs(held_out.train.x, held_out),
