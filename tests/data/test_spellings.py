@@ -18,7 +18,7 @@ def frame(cells):
 def fitted(cells, **options):
     layer = pb.Columns(frame(cells), **options)
     layer.build((None, 1))
-    layer.adapt(layer.encode(frame(cells)))
+    layer.adapt(layer.encode(frame(cells * 5)))
     return layer
 
 
@@ -59,6 +59,14 @@ def test_spellings_that_training_told_apart_stay_apart(common, rare, either):
     assert features(layer, [common, rare, either]).tolist() == [[1], [0], [0]]
 
 
+def test_a_spelling_of_a_few_rows_leaves_no_trace():
+    layer = fitted(["007"], categories=2)
+    other = fitted(["1"], categories=2)
+    other.adapt(other.encode(frame(["007"] * 5 + ["07"] * 4)))
+    assert other.spellings == layer.spellings
+    np.testing.assert_array_equal(other.vocabulary, layer.vocabulary)
+
+
 def test_rows_that_are_only_read_decide_nothing():
     before = fitted(["0451", "Zürich"]).spellings
     pb.read_data(frame(["451", "00451", "Zu\u0308rich", "0999"]).assign(label=list("abab")))
@@ -67,5 +75,5 @@ def test_rows_that_are_only_read_decide_nothing():
 
 def test_the_spellings_never_change_without_a_variable():
     layer = fitted(["007", "007"], categories=1)
-    layer.adapt(layer.encode(frame(["007", "007", "7"])))
+    layer.adapt(layer.encode(frame(["007", "007", "7"] * 5)))
     assert features(layer, ["7"]).tolist() == [[1]]

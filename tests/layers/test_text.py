@@ -16,6 +16,7 @@ from tfpacbayes.layers.text.keras_layers import NGrams
 from tfpacbayes.layers.text.vocabulary import Vocabulary
 
 TEXTS = ["the cat sat on the mat", "The  DOG sat", "dogs and cats and dogs", "größer als the mat"]
+TEXTS += [f"{text} {end}" for text in TEXTS[:3] for end in ("today", "again")]
 NEW = ["the dogs sat on cats", "zzz", ""]
 
 
@@ -31,11 +32,21 @@ def test_texts_are_as_alike_as_scikit_learn_finds_them():
         {"ngram_range": (1, 2), "token_pattern": r"\w+"},
         {"ngram_range": (2, 4), "analyzer": "char_wb"},
     ]
-    fitted = [TfidfVectorizer(sublinear_tf=True, **kind).fit(TEXTS) for kind in kinds]
+    fitted = [TfidfVectorizer(sublinear_tf=True, min_df=3, **kind).fit(TEXTS) for kind in kinds]
     expected = np.hstack([each.transform(TEXTS + NEW).toarray() for each in fitted])
     assert found.shape == expected.shape
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
     np.testing.assert_allclose(found[: len(TEXTS)], vocabulary.features.toarray(), atol=1e-6)
+
+
+def test_copies_of_a_text_and_the_texts_of_a_group_count_as_one():
+    def known(texts, groups=None):
+        return set(Vocabulary.of(text_rows.encode(texts), 1000, groups).known)
+
+    name = set(count(text_rows.encode(["zyx"])).codes.numpy())
+    assert name <= known(["zyx a", "zyx b", "zyx c"])
+    assert not name & known(["zyx a", "ZYX  a", "zyx b"])
+    assert not name & known(["zyx a", "zyx b", "zyx c"], np.array([0, 0, 1]))
 
 
 @pytest.mark.slow

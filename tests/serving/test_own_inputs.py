@@ -47,8 +47,9 @@ def table():
 def test_columns_are_fitted_on_the_priors_split_alone(table):
     frame, _, model = table
     layer, seen = model.layers[1], frame[FOR_PRIOR][["Size (mm)", "flag", "noise"]].astype(float)
-    np.testing.assert_allclose(layer.centre, seen.mean(), rtol=1e-6)
-    np.testing.assert_allclose(layer.spread, seen.std(ddof=0), rtol=1e-5)
+    seen = seen.apply(lambda column: column.clip(*np.sort(column.dropna())[[6, -7]]))
+    np.testing.assert_allclose(layer.centre, seen.mean(), rtol=2e-3)
+    np.testing.assert_allclose(layer.spread, seen.std(ddof=0), rtol=1e-2)
     assert layer.has_gaps.numpy().tolist() == [1, 0, 0]
     assert (layer.vocabulary.numpy() % 1 == 0).sum() == 4  # With "missing", without "unseen".
     unfitted = keras.Sequential([keras.Input((4,)), pb.Columns(frame), keras.layers.Dense(2)])
@@ -72,7 +73,7 @@ def test_numbered_categories_mean_the_same_in_an_array_a_frame_and_an_export(tmp
         learn_prior(net, x / 2, y)
 
     # A layer that was fitted on other data stays as the layers above it know it.
-    net.layers[0].adapt(np.float32([[5, 2], [7, 2]]))
+    net.layers[0].adapt(np.float32([[5, 2], [7, 2]] * 5))
     assert learn_prior(net, x, y, public_weights=True, epochs=1).layers[1].centre == 6
 
 

@@ -160,7 +160,7 @@ def two_inputs():
 def table():
     columns = pb.layers.Columns([("size", False), ("kind", True)])
     net = tf_keras.Sequential([tf_keras.Input((2,)), columns, layers.Dense(2)])
-    columns.adapt(np.float32([[1, 1], [2, 2]]))
+    columns.adapt(np.float32([[1, 1], [2, 2]] * 5))
     return net
 
 

@@ -56,7 +56,7 @@ def respellings(column: str, seen: Codes, kept: Codes) -> Codes:
 
     A spelling that was seen stays itself, and one that could mean two seen codes means neither.
     """
-    # Rare codes get no feature, but they too may be what a new spelling means.
+    # Codes that get no feature may also be what a new spelling means.
     plain = np.concatenate([np.stack([seen, seen], axis=1), noted_pairs(column, seen)])
     wanted = np.isin(plain[:, 1], plain[np.isin(plain[:, 0], kept), 1])
     pairs = np.concatenate([plain, _padded(plain[wanted]), _synonyms(seen)])

@@ -12,6 +12,7 @@ import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
+from tfpacbayes.data.anonymity import Owners, commonest, owners_of, pooled
 from tfpacbayes.data.columns import MISSING, Kind, as_columns, row_width, without_text
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.spellings import respellings
@@ -96,17 +97,18 @@ class _Columns:
         first = zip(VARIABLES, _FIRST_VALUES, strict=True)
         return any(np.any(np.asarray(getattr(self, name, v)) != v) for name, v in first)
 
-    def adapt(self: Any, rows: NDArray[np.float32]) -> None:
-        """Fits the variables to encoded rows."""
+    def adapt(self: Any, rows: NDArray[np.float32], groups: Owners | None = None) -> None:
+        """Fits the variables to encoded rows, of which those of one group count as one person's."""
+        owners = owners_of(rows, groups)
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
-            values: Any = np.ma.masked_equal(rows[:, numeric], MISSING).astype(np.float64)
+            values: Any = np.ma.masked_invalid(pooled(rows[:, numeric], owners))
             spread = values.std(axis=0).filled(0).astype(np.float32)
             self.centre.assign(values.mean(axis=0).filled(0).astype(np.float32))
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
-            self.has_gaps.assign(np.ma.getmaskarray(values).any(axis=0).astype(np.float32))
+            self.has_gaps.assign(np.any(rows[:, numeric] == MISSING, axis=0).astype(np.float32))
         if categorical:
-            self._adapt_categories(rows, categorical)
+            self._adapt_categories(rows, categorical, owners)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -119,23 +121,24 @@ class _Columns:
     def _positions(self, categorical: bool) -> list[int]:
         return [i for i, (_, kind) in enumerate(self.columns) if kind == categorical]
 
-    def _adapt_categories(self: Any, rows: NDArray[np.float32], positions: list[int]) -> None:
-        vocabulary = np.stack([self._commonest(rows[:, i]) for i in positions])
+    def _adapt_categories(
+        self: Any, rows: NDArray[np.float32], positions: list[int], owners: Owners
+    ) -> None:
+        # Even the lack of a spelling would tell of a rare category, so those count as never seen.
+        seen = [commonest(rows[:, i], owners) for i in positions]
+        vocabulary = np.full((len(seen), self.categories), NO_CATEGORY, np.float32)
+        for kept, codes in zip(vocabulary, seen, strict=True):
+            kept[: len(codes)] = codes[: self.categories]
         # An audit notices other rows by the variables, so the spellings never change without them.
         if np.array_equal(vocabulary, self.vocabulary.numpy()):
             return
         self.vocabulary.assign(vocabulary)
         self.spellings = column_features.packed_spellings(
             [
-                respellings(self.columns[i].name, np.unique(rows[:, i]), kept[kept != NO_CATEGORY])
-                for i, kept in zip(positions, vocabulary, strict=True)
+                respellings(self.columns[i].name, codes, codes[: self.categories])
+                for i, codes in zip(positions, seen, strict=True)
             ]
         )
-
-    def _commonest(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
-        distinct, counts = np.unique(codes, return_counts=True)
-        kept = distinct[np.argsort(-counts, kind="stable")[: self.categories]]
-        return np.pad(kept, (0, self.categories - len(kept)), constant_values=NO_CATEGORY)
 
 
 @keras.saving.register_keras_serializable("tfpacbayes")
@@ -147,9 +150,10 @@ class Columns(_Columns, keras.layers.Layer):
     model = learn_prior(net, frame, labels)
     ```
 
-    A missing number becomes its column's mean, and a rare or new category becomes all zeros. A new
-    spelling of a category, such as 2134 for 02134, counts as that category. The model then takes
-    DataFrames, and its export takes one input for each column.
+    A missing number becomes its column's mean, and a new category becomes all zeros. So does one of
+    fewer than 5 rows, which is not stored. The four most extreme values at each end move no mean
+    or spread. A new spelling of a category, such as 2134 for 02134, counts as that category. The
+    model then takes DataFrames, and its export takes one input for each column.
 
     Args:
         columns: A DataFrame of the features, of which only the names and types are read; or a

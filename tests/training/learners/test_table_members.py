@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.training.learners.aim import Aim
-from tfpacbayes.training.learners.tables import linear
+from tfpacbayes.training.learners.tables import kernel, linear
 from tfpacbayes.training.learners.tables.blend import fit_blend
 from tfpacbayes.training.learners.tables.boosting import fit_boosting
 from tfpacbayes.training.learners.tables.class_problem import ClassProblem
@@ -33,7 +33,8 @@ def table(rows, classes):
 @pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("fit", [linear.fit_linear, fit_kernel, fit_networks, fit_boosting])
-def test_the_layers_give_the_scores_that_were_validated(fit, classes):
+def test_the_layers_give_the_scores_that_were_validated(fit, classes, monkeypatch):
+    monkeypatch.setattr(kernel, "_MOST_CENTRES", 60)  # So that the fold draws them too.
     x, y = table(80, classes)
     problem = ClassProblem(Features(x, COLUMNS), y, classes=classes, aim=Aim(), seed=0, rough=True)
     # With one fold that trains on every row, the validated model is the one that is attached.
@@ -50,6 +51,16 @@ def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
     x, y = rng.normal(size=(60, 500)).astype(np.float32), rng.integers(2, size=60)
     member = fit_kernel(ClassProblem(Features(x, None), y, classes=2, aim=Aim(), seed=0))
     assert np.mean(member.scores.argmax(axis=1) != y) > 0.3
+
+
+@pytest.mark.slow
+def test_a_kernel_on_drawn_centres_errs_no_more_than_the_exact_one():
+    x = np.random.default_rng(0).normal(size=(1300, 3)).astype(np.float32)
+    y = (np.sin(2 * x[:, 0]) > x[:, 1] * x[:, 2]).astype(int)
+    problem = ClassProblem(Features(x[:300], None), y[:300], classes=2, aim=Aim(), seed=0)
+    member = fit_kernel(problem)
+    found = tf_keras.Model(problem.features.inputs, member.attach())(x[300:])
+    assert np.mean(np.argmax(found, axis=1) != y[300:]) < problem.error(member.scores) + 0.02 < 0.15
 
 
 def test_logistic_regression_agrees_with_scikit_learn():

@@ -8,7 +8,7 @@ from tfpacbayes.data.sample import NO_CLASSES, Sample
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.learners.aim import Aim
-from tfpacbayes.training.learners.tables import learn, length_scales
+from tfpacbayes.training.learners.tables import kernel, learn, length_scales
 from tfpacbayes.training.learners.tables.features import Features
 from tfpacbayes.training.learners.tables.problem import Fold
 from tfpacbayes.training.learners.tables.value_blend import fit_value_blend
@@ -57,7 +57,8 @@ def test_the_trainable_layer_works_at_the_scale_of_its_prior(network):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "kernel", "networks", "boosting"])
-def test_the_layers_give_the_values_that_were_validated(kind):
+def test_the_layers_give_the_values_that_were_validated(kind, monkeypatch):
+    monkeypatch.setattr(kernel, "_MOST_CENTRES", 60)  # So that the fold draws them too.
     x, _ = curved(80, seed=0)
     y = 3 * x[:, 0] + x[:, 1]
     problem = ValueProblem(Features(x, None, straight=True), y, aim=Aim(), seed=0, rough=True)
@@ -103,7 +104,7 @@ def test_the_likelihood_is_scipys_and_its_gradient_is_right():
 
 
 def test_a_mostly_zero_label_keeps_a_scale():
-    labels = np.append(np.zeros(97), [100, 200, 300])
+    labels = np.append(np.zeros(970), [100, 200, 300] * 10)
     units = Units.of(labels)
     np.testing.assert_allclose(units.restore(units.standardise(labels)), labels, rtol=1e-6)
 

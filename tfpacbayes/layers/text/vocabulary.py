@@ -9,6 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from scipy import sparse
 
+from tfpacbayes.data.anonymity import FEWEST_TEXTS, Owners
 from tfpacbayes.data.columns import CODES
 from tfpacbayes.layers.text import computations
 
@@ -29,13 +30,16 @@ class Vocabulary(NamedTuple):
     features: sparse.csr_matrix
 
     @classmethod
-    def of(cls, texts: NDArray[np.float32], most: int) -> Vocabulary:
-        """At most `most` n-grams, of texts as `text_rows` encodes them."""
+    def of(cls, texts: NDArray[np.float32], most: int, groups: Owners | None = None) -> Vocabulary:
+        """At most `most` n-grams, of texts as `text_rows` encodes them.
+
+        Each is in three different texts, of three groups if there are groups. That holds for runs
+        of characters too, so none is left that only a rare word has.
+        """
         batches = np.split(texts, range(_TEXTS_AT_ONCE, len(texts), _TEXTS_AT_ONCE))
         with tf.device("CPU:0"):
             counted = [computations.count(tf.constant(batch)) for batch in batches]
-            every = np.concatenate([found.codes for found in counted])
-            codes, frequencies = np.unique(every, return_counts=True)
+            codes, frequencies = _shared(counted, len(texts), groups)
             kept = np.sort(np.argsort(-frequencies, kind="stable")[:most])
             known = codes[kept]
             rarity = (1 + np.log((1 + len(texts)) / (1 + frequencies[kept]))).astype(np.float32)
@@ -54,3 +58,23 @@ class Vocabulary(NamedTuple):
             np.pad(self.rarity, spare),
             np.pad(projection, [spare, (0, 0)]),
         ]
+
+
+def _shared(
+    counted: list[computations.Counts], texts: int, groups: Owners | None
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """The codes that may be stored, and how many texts have each. Without any, the filling one."""
+    every = np.concatenate([found.codes for found in counted])
+    rows = np.concatenate([found.rows + i * _TEXTS_AT_ONCE for i, found in enumerate(counted)])
+    codes, places, frequencies = np.unique(every, return_inverse=True, return_counts=True)
+    # Copies have the same n-grams, whatever their case and spacing, and so the same sum.
+    marks = np.random.default_rng(0).integers(2**36, size=len(codes))
+    sums = np.bincount(rows, marks[places], texts)
+    is_shared = np.ones(len(codes), bool)
+    for owners in (sums,) if groups is None else (sums, groups):
+        entries = places, np.unique(owners, return_inverse=True)[1][rows]
+        has = sparse.csr_matrix((np.ones(len(rows), bool), entries), (len(codes), texts))
+        is_shared &= has.getnnz(axis=1) >= FEWEST_TEXTS
+    if not is_shared.any():
+        return np.array([CODES], np.float32), np.zeros(1, np.int64)
+    return codes[is_shared], frequencies[is_shared]

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
+from tfpacbayes.data.anonymity import Owners
 from tfpacbayes.data.columns import Column, slices
+from tfpacbayes.layers.text.computations import count
 from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
 from tfpacbayes.layers.text.vocabulary import Vocabulary
 from tfpacbayes.training.learners.taken import take
@@ -32,11 +34,19 @@ class TextFeatures:
         matrix: The TF-IDF of those rows, with the columns' n-grams side by side.
     """
 
-    def __init__(self, x: NDArray[np.float32], columns: Sequence[Column], outputs: int) -> None:
+    def __init__(
+        self,
+        x: NDArray[np.float32],
+        columns: Sequence[Column],
+        outputs: int,
+        groups: Owners | None = None,
+    ) -> None:
         self._columns = columns
         places = {i: place for i, place in enumerate(slices(columns)) if columns[i].is_text}
         most = int(np.clip(_MOST_WEIGHTS / outputs / len(places), _FEWEST_NGRAMS, _MOST_NGRAMS))
-        self._vocabularies = {i: Vocabulary.of(x[:, place], most) for i, place in places.items()}
+        self._vocabularies = {
+            i: Vocabulary.of(x[:, place], most, groups) for i, place in places.items()
+        }
         self.matrix = sparse.hstack([each.features for each in self._vocabularies.values()], "csr")
 
     def attach(self, inputs: tf.Tensor, kernel: NDArray[np.floating]) -> list[tf.Tensor]:
@@ -65,6 +75,9 @@ def most_texts(side: TrainingSide, columns: Sequence[Column], outputs: int, seed
         return _FEWEST_TEXTS
     units = max(1, min(_TEXTS_FOR_THE_LENGTH, side.total // 10))
     x = take(side, units, most_rows=_FEWEST_TEXTS, seed=seed).x
-    entries = TextFeatures(x, columns, outputs).matrix.nnz / len(x)
+    texts = [
+        x[:, at] for at, column in zip(slices(columns), columns, strict=True) if column.is_text
+    ]
+    entries = sum(len(count(tf.constant(text)).codes) for text in texts) / len(x)
     affordable = min(_MOST_ENTRIES, _MOST_WORK / outputs) / entries
     return int(np.clip(affordable, _FEWEST_TEXTS, _MOST_TEXTS))

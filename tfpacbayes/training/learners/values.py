@@ -8,6 +8,8 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.data.anonymity import pooled
+
 _TAIL = 0.05
 _DEVIATION_TO_STDDEV = 1.35  # For a normal distribution without its tails.
 _MOST_SPREADS = 100
@@ -23,8 +25,8 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, labels: NDArray[np.floating]) -> Units:
-        """Statistics that a few wild labels do not move."""
-        values = labels.astype(np.float64)
+        """Statistics that a few wild labels do not move, and that are no row's own."""
+        values = np.nan_to_num(pooled(labels), nan=labels.mean(dtype=np.float64))
         low, centre, high = np.quantile(values, [_TAIL, 0.5, 1 - _TAIL])
         spread = np.abs(np.clip(values, low, high) - centre).mean()
         spread = spread or np.abs(values - centre).mean()

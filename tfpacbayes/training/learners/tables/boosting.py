@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, pooled
 from tfpacbayes.layers.tables.keras_layers import TfKerasTrees
 from tfpacbayes.training.learners.tables.features import Floats, Indices, frozen_dense
 from tfpacbayes.training.learners.tables.problem import Member, Problem
@@ -52,7 +53,7 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
         return None
     kind = HistGradientBoostingRegressor if problem.regression else HistGradientBoostingClassifier
     bins = 63 if problem.rows < 2000 else 255
-    binned = raw if problem.weights is None else _rounded(raw, bins)
+    binned = _rounded(raw, problem.features.owners, bins)
     boosters, parts = [], []
     for index, fold in enumerate(problem.folds):
         known = fold.validation
@@ -86,13 +87,18 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
     return Member(dict(settings), np.concatenate(parts), lambda: _attach(boosters, problem))
 
 
-def _rounded(raw: Floats, bins: int) -> Floats:
-    """Each feature at the nearest of so many values: scikit-learn bins weighted rows slowly."""
+def _rounded(raw: Floats, owners: Owners, bins: int) -> Floats:
+    """Each feature at the nearest of so many pooled values, between which the thresholds will lie.
+
+    scikit-learn's own would be the values of single rows.
+    """
     rounded = raw.copy()
     for column in rounded.T:
-        if len(np.unique(column)) > bins:
-            values = np.unique(np.quantile(column, np.linspace(0, 1, bins), method="nearest"))
-            column[:] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, column)]
+        shared = pooled(column, owners)
+        values = np.unique(shared)
+        if len(values) > bins:
+            values = np.unique(np.quantile(shared, np.linspace(0, 1, bins), method="nearest"))
+        column[:] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, column)]
     return rounded
 
 
@@ -120,7 +126,7 @@ def _settings(problem: Problem, rng: np.random.Generator | None) -> dict[str, fl
         settings["learning_rate"] = rate * 2 ** rng.uniform(-1.5, 1)
         settings["max_leaf_nodes"] = int(np.clip(leaves * 2 ** rng.uniform(-2, 2), 2, 127))
         settings["max_features"] = rng.uniform(0.1, 1)
-        settings["min_samples_leaf"] = int(2 ** rng.uniform(1, 6))
+        settings["min_samples_leaf"] = max(FEWEST_ROWS, int(2 ** rng.uniform(1, 6)))
         settings["l2_regularization"] = 10 ** rng.uniform(-1, 1.5)
     return settings
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.data.anonymity import owners_of, pooled
 from tfpacbayes.data.columns import Column, slices
 from tfpacbayes.graph.frozen.features import features
 from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
@@ -18,6 +19,7 @@ from tfpacbayes.layers.text.keras_layers import TfKerasTextColumn
 from tfpacbayes.training.learners.tables.features import (
     Features,
     Floats,
+    Indices,
     Tensors,
     straight_statistics,
 )
@@ -70,6 +72,7 @@ class EncodedFeatures(Features):
         input_shape: The shape of one example.
         straight: As for `Features`.
         outputs: As for `Features`.
+        groups: As for `Features`.
     """
 
     # A linear model is the usual head, and the encoder has cost far more than its fit.
@@ -83,11 +86,13 @@ class EncodedFeatures(Features):
         *,
         straight: bool,
         outputs: int,
+        groups: Indices | None = None,
     ) -> None:
         x, values = np.split(x, [x.shape[1] - encoded.width], axis=1)
         if encoded.columns:
-            super().__init__(x, encoded.columns, straight=straight, outputs=outputs)
+            super().__init__(x, encoded.columns, straight=straight, outputs=outputs, groups=groups)
         else:
+            self.owners = owners_of(values, groups)
             self.inputs, self.text, self.raw = tf_keras.Input(input_shape), None, x
         self.is_table = self.suits_trees = bool(self.raw.shape[1])
         scaling, every = (
@@ -96,7 +101,8 @@ class EncodedFeatures(Features):
         )
         tensor = encoded.attach(self.inputs)
         tensors = Tensors(tensor, scaling(tensor))
-        scaling.set_weights([every, *straight_statistics(values[:_ROWS_FOR_STATISTICS])])
+        shared = pooled(values[:_ROWS_FOR_STATISTICS], self.owners[:_ROWS_FOR_STATISTICS])
+        scaling.set_weights([every, *straight_statistics(np.nan_to_num(shared))])
         parts = np.array_split(values, 1 + len(values) // _ROWS_FOR_STATISTICS)
         scaled = np.concatenate([scaling(part).numpy() for part in parts])
         if not self.is_table:

@@ -1,4 +1,8 @@
-"""Kernel ridge regression on values or one-hot labels, with its settings chosen on the folds."""
+"""Kernel ridge regression on values or one-hot labels, with its settings chosen on the folds.
+
+The exported machine stands on drawn centres in place of the rows, as in Nyström's method. That
+also affords more rows. On few rows the exact one predicts alike and is quicker, so it validates.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,23 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import blas, cho_factor, cho_solve
 
+from tfpacbayes.data.anonymity import FEWEST_ROWS
 from tfpacbayes.layers.tables.computations import SMOOTHING
 from tfpacbayes.layers.tables.keras_layers import TfKerasRadialBasis
+from tfpacbayes.training.learners.tables.centres import draw_centres
 from tfpacbayes.training.learners.tables.features import Floats, Indices, frozen_dense
 from tfpacbayes.training.learners.tables.length_scales import likeliest_metric
-from tfpacbayes.training.learners.tables.problem import Member, Problem
+from tfpacbayes.training.learners.tables.problem import Fold, Member, Problem
 
-_MOST_CENTRES = 5000
+_MOST_CENTRES, _MOST_CENTRES_IN_A_FOLD = 5000, 3500
 _MOST_STORED = 4_000_000  # Centres × features.
-_ROWS_FOR_SEARCH = 800
+_CENTRES_FOR_A_ROW = 3  # With fewer, drawn centres fit less well than the rows themselves.
+_MOST_ROWS = 20_000
+_ROWS_AT_ONCE = 2500
+_JITTER = 1e-3  # Keeps the weights of close centres small enough for float32.
+_ROWS_FOR_SEARCH, _ROWS_FOR_A_SECOND_SEARCH = 800, 4000
 _SCORE_SCALE = np.float32(6)  # Brings fitted one-hot labels to about the size of logits.
 _LARGEST_EXPONENT = 20  # Products of smaller similarities would be denormal, which is slow.
 _ROWS_FOR_THE_LIKELIHOOD = 320
@@ -46,15 +56,21 @@ class _Settings(NamedTuple):
     ridge: float = 0.2
 
 
-def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Member:
+def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Member | None:
     """Searches for settings on a part of the rows, and fits as many rows as are affordable.
 
     Args:
         problem: The rows.
         rng: If given, it draws the settings.
+
+    Returns:
+        None if so few rows differ that their density would be theirs alone.
     """
+    scaled, owners = problem.features.scaled, problem.features.owners[:_MOST_ROWS]
+    distinct = len(np.unique(scaled[:_MOST_CENTRES], axis=0))
+    if distinct < 2 * FEWEST_ROWS or len(np.unique(owners)) < FEWEST_ROWS:
+        return None
     metrics = _metrics(problem)
-    scaled = problem.features.scaled
     centres = min(_MOST_CENTRES, _MOST_STORED // scaled.shape[1])
     if rng is None:
         settings = _search(problem, metrics)
@@ -63,19 +79,24 @@ def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         settings = _Settings(metric, power, 2 ** rng.uniform(-1.5, 2.5), 10 ** rng.uniform(-2, 0.6))
     parts = []
     for fold, weights in zip(problem.folds, metrics[settings.metric], strict=True):
-        train = fold.train[:centres]
-        points = scaled[train] * weights
-        across = _squared_distances(scaled[fold.validation] * weights, points)
-        parts.append(_score(problem, train, _squared_distances(points, points), across, settings))
+        others = scaled[fold.validation] * weights
+        if len(fold.train) <= centres:
+            points = scaled[fold.train] * weights
+            distances = _squared_distances(points, points), _squared_distances(others, points)
+            parts.append(_score(problem, fold.train, *distances, settings))
+        else:
+            count = min(centres, _MOST_CENTRES_IN_A_FOLD)
+            drawn, kernel, bias = _on_drawn_centres(problem, fold.train, weights, count, settings)
+            parts.append(_similarities(_squared_distances(others, drawn), settings) @ kernel + bias)
 
     def attach() -> tf.Tensor:
-        train = np.arange(min(centres, problem.rows))
         weights = np.mean(metrics[settings.metric], axis=0)
-        points = scaled[train] * weights
-        kernel, bias = _solve(problem, train, _squared_distances(points, points), settings)
-        layer = TfKerasRadialBasis(units=len(train), power=settings.power, trainable=False)
+        count = min(centres, _CENTRES_FOR_A_ROW * distinct)
+        every = np.arange(problem.rows)
+        drawn, kernel, bias = _on_drawn_centres(problem, every, weights, count, settings)
+        layer = TfKerasRadialBasis(units=count, power=settings.power, trainable=False)
         similarities = layer(problem.features.tensors.scaled)
-        layer.set_weights([weights * settings.sharpness, points * settings.sharpness])
+        layer.set_weights([weights * settings.sharpness, drawn * settings.sharpness])
         return frozen_dense(similarities, kernel, bias)
 
     return Member(settings._asdict(), np.concatenate(parts), attach)
@@ -118,10 +139,25 @@ def _counts(problem: Problem, rows: Indices) -> Floats:
 
 
 def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
-    """Changes one thing at a time, for as long as that lowers the validation loss."""
+    """More rows suit a sharper kernel, so a large table goes on with more of them, in one fold."""
+    grid = _GRID_FOR_VALUES if problem.regression else _Grid()
+    loss = _validation_loss(problem, metrics, problem.folds, _ROWS_FOR_SEARCH)
+    # A Gaussian kernel wants a smaller ridge, so it would seldom be reached by a single change.
+    gaussian = _Settings(power=1.0, ridge=0.03)
+    best = _descend(loss, min(_Settings(), gaussian, key=loss), list(metrics), grid)
+    if problem.rows < _ROWS_FOR_A_SECOND_SEARCH:
+        return best
+    loss = _validation_loss(problem, metrics, problem.folds[:1], _ROWS_FOR_A_SECOND_SEARCH)
+    start = min(best, gaussian._replace(metric=best.metric), key=loss)
+    return _descend(loss, start, list(metrics), grid)
+
+
+def _validation_loss(
+    problem: Problem, metrics: dict[str, list[Floats]], folds: list[Fold], rows: int
+) -> Callable[[_Settings], float]:
     scaled = problem.features.scaled
-    trains = [fold.train[:_ROWS_FOR_SEARCH] for fold in problem.folds]
-    validations = [fold.validation[:_ROWS_FOR_SEARCH] for fold in problem.folds]
+    trains = [fold.train[:rows] for fold in folds]
+    validations = [fold.validation[:rows] for fold in folds]
 
     @functools.cache
     def distances(metric: str, fold: int) -> tuple[Floats, Floats]:
@@ -137,12 +173,13 @@ def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
         ]
         return problem.loss(np.concatenate(parts), np.concatenate(validations))
 
-    return _descend(loss, list(metrics), _GRID_FOR_VALUES if problem.regression else _Grid())
+    return loss
 
 
-def _descend(loss: Callable[[_Settings], float], metrics: list[str], grid: _Grid) -> _Settings:
-    # A Gaussian kernel wants a smaller ridge, so it would seldom be reached by a single change.
-    best = min(_Settings(), _Settings(power=1.0, ridge=0.03), key=loss)
+def _descend(
+    loss: Callable[[_Settings], float], best: _Settings, metrics: list[str], grid: _Grid
+) -> _Settings:
+    """Changes one thing at a time, for as long as that lowers the loss."""
     while True:
         start = best
         best = min([best, *(best._replace(metric=metric) for metric in metrics)], key=loss)
@@ -163,25 +200,46 @@ def _neighbours(grid: tuple[float, ...], value: float) -> tuple[float, ...]:
 def _score(
     problem: Problem, train: Indices, within: Floats, across: Floats, settings: _Settings
 ) -> Floats:
-    kernel, bias = _solve(problem, train, within, settings)
-    return _similarities(across, settings) @ kernel + bias
-
-
-def _solve(
-    problem: Problem, train: Indices, distances: Floats, settings: _Settings
-) -> tuple[Floats, Floats]:
-    """The weights of a Dense layer on the similarities to the training rows."""
-    targets = problem.targets(train) * (1 if problem.regression else _SCORE_SCALE)
-    weights = problem.weights_of(train)
-    bias = np.average(targets, axis=0, weights=weights)
-    gram = _similarities(distances, settings)
-    # Rounding can make a large float32 matrix indefinite, by an amount that grows with its size.
-    ridge = settings.ridge + 1e-5 * len(train)
-    least = _SMALLEST_RIDGE + 1e-5 * len(train)
-    noise = ridge if weights is None else np.maximum(ridge / _counts(problem, train), least)
+    targets, bias, noise = _targets(problem, train, settings)
+    gram = _similarities(within, settings)
     gram[np.diag_indices(len(train))] += noise
     factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
-    return cho_solve(factor, targets - bias, check_finite=False), bias
+    return _similarities(across, settings) @ cho_solve(factor, targets, check_finite=False) + bias
+
+
+def _on_drawn_centres(
+    problem: Problem, train: Indices, metric: Floats, count: int, settings: _Settings
+) -> tuple[Floats, Floats, Floats]:
+    """The centres, and a Dense layer on their similarities, with the kernel (KᵀN⁻¹K + C)⁻¹KᵀN⁻¹y.
+
+    K holds the similarities of the rows to the centres, C those among the centres, and N the noise.
+    """
+    train = train[:_MOST_ROWS]
+    points, owners = problem.features.scaled[train] * metric, problem.features.owners[train]
+    classes = np.zeros_like(train) if problem.regression else problem.labels[train]
+    centres = draw_centres(points, classes, owners, count, np.random.default_rng(problem.seed))
+    targets, bias, noise = _targets(problem, train, settings)
+    gram = _similarities(_squared_distances(centres, centres), settings).astype(float)
+    gram[np.diag_indices(len(centres))] += _JITTER + 1e-6 * len(centres)
+    moments = np.zeros((len(centres), problem.outputs))
+    for start in range(0, len(points), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        root = np.sqrt(noise[rows, None], dtype=float)
+        across = _similarities(_squared_distances(points[rows], centres), settings) / root
+        gram = blas.dsyrk(1.0, across.T, 1.0, gram.T, overwrite_c=True).T
+        moments += across.T @ (targets[rows] / root)
+    factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+    return centres, cho_solve(factor, moments, check_finite=False).astype(np.float32), bias
+
+
+def _targets(problem: Problem, rows: Indices, settings: _Settings) -> tuple[Floats, Floats, Floats]:
+    """The rows' centred targets, their mean, and the variance of each row's noise."""
+    targets = problem.targets(rows) * (1 if problem.regression else _SCORE_SCALE)
+    bias = np.average(targets, axis=0, weights=problem.weights_of(rows))
+    # Rounding can make a large float32 matrix indefinite, by an amount that grows with its size.
+    rounding = 1e-5 * min(len(rows), _MOST_CENTRES)
+    noise = (settings.ridge + rounding) / _counts(problem, rows)
+    return targets - bias, bias, np.maximum(noise, _SMALLEST_RIDGE + rounding)
 
 
 def _squared_distances(rows: Floats, centres: Floats) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tf_keras
@@ -88,10 +89,11 @@ def learn_table(
 
     def pose(units: int, *, rough: bool = False) -> Problem:
         taken = take(side, units, most_rows=most, seed=seed)
+        options: dict[str, Any] = {"straight": regression, "outputs": outputs}
         features = (
-            EncodedFeatures(taken.x, encoded, input_shape, straight=regression, outputs=outputs)
+            EncodedFeatures(taken.x, encoded, input_shape, groups=taken.groups, **options)
             if encoded
-            else Features(taken.x, columns, straight=regression, outputs=outputs)
+            else Features(taken.x, columns, groups=taken.groups, **options)
         )
         given = features, taken.y, taken.groups
         if regression:

@@ -14,6 +14,7 @@ import tensorflow as tf
 import tf_keras
 from scipy.linalg import block_diag
 
+from tfpacbayes.data.anonymity import Owners, pooled
 from tfpacbayes.training.learners.tables.features import (
     Floats,
     Indices,
@@ -40,12 +41,13 @@ _OPTIMISER_AS_ROWS = 100
 class _Ramps:
     """Appends to the features a ramp from -0.5 to 0.5 across each bin of each number."""
 
-    def __init__(self, scaled: Floats) -> None:
+    def __init__(self, scaled: Floats, owners: Owners) -> None:
         numbers = np.flatnonzero(~is_two_valued(scaled))
         bins = min(_RAMPS_FOR_A_NUMBER, _MOST_RAMPS // max(1, len(numbers)))
         found = []
         for number in numbers if bins > 2 else ():
-            edges = np.unique(np.quantile(scaled[:, number], np.linspace(0, 1, bins + 1)))
+            shared = pooled(scaled[:, number], owners)
+            edges = np.unique(np.quantile(shared, np.linspace(0, 1, bins + 1)))
             for start, width in zip(edges[:-1], np.diff(edges), strict=True):
                 if len(edges) > 2 and width > _NARROWEST_RAMP:
                     found.append((number, 1 / width, -start / width))
@@ -76,7 +78,8 @@ def fit_networks(problem: Problem, rng: np.random.Generator | None = None) -> Me
         rng: If given, it draws the learning rate, the weight decay and the dropout.
     """
     scaled = problem.features.scaled
-    ramps = _Ramps(scaled[:_ROWS_FOR_QUANTILES, : problem.features.raw.shape[1]])
+    some = slice(_ROWS_FOR_QUANTILES)
+    ramps = _Ramps(scaled[some, : problem.features.raw.shape[1]], problem.features.owners[some])
     inputs = scaled.shape[1] + ramps.count
     settings = _default_settings(problem, inputs)
     if rng is None:

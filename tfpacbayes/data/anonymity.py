@@ -1,0 +1,90 @@
+"""What may be fitted to the rows and stored: only what several people share.
+
+These are the usual rules of disclosure control, a threshold, top-coding and microaggregation. They
+keep single rows out of a model's tables. They are no differential privacy.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.data.columns import MISSING
+
+Owners = NDArray[np.integer]
+
+FEWEST_ROWS = 5  # For a category or a number to be stored.
+FEWEST_TEXTS = 3  # For an n-gram.
+_FEWEST_AVERAGED = 3
+
+
+def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owners:
+    """Who each row is about: its group, or else itself together with its copies.
+
+    Where most rows repeat another, the columns are too coarse to tell people apart, and every row
+    counts.
+    """
+    if groups is not None:
+        return groups
+    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+    whole = flat.view(np.dtype((np.void, flat[0].nbytes))).ravel()
+    distinct, owners = np.unique(whole, return_inverse=True)
+    return owners if 2 * len(distinct) > len(rows) else np.arange(len(rows))
+
+
+def commonest(values: NDArray[np.float32], owners: Owners) -> NDArray[np.float32]:
+    """The values that enough owners have, the commonest first."""
+    distinct, counts = np.unique(_once_for_each_owner(values, owners)[0], return_counts=True)
+    return distinct[np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_ROWS)]]
+
+
+def pooled(values: NDArray[np.floating], owners: Owners | None = None) -> NDArray[np.float64]:
+    """Numbers whose means, quantiles and extremes give no row's value away.
+
+    In each column, a value that five owners share stays. Any other becomes the mean of the five
+    around it, without those of the four most extreme owners at each end. Fewer than 25 owners leave
+    out and average fewer. A missing value becomes NaN, as does a column that fewer than five have.
+    """
+    if owners is None or len(np.unique(owners)) < FEWEST_ROWS:
+        owners = np.arange(len(values))  # So few groups could not be hidden, but their rows can.
+    columns = np.array(np.reshape(values, (len(values), -1)).T, np.float64, order="C")
+    for column in columns:
+        present = np.isfinite(column) & (column != MISSING)
+        column[present] = _pooled(column[present], owners[present])
+        column[~present] = np.nan
+    return columns.T.reshape(values.shape)
+
+
+def most_axes(rows: int) -> int:
+    """How many principal axes of so many rows may be stored. All of them would span each row."""
+    return rows // FEWEST_ROWS
+
+
+def reined_in(rows: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The longest rows cut to the length of the fifth, so that none has an axis to itself."""
+    lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    limit = np.sort(lengths, axis=0)[-min(FEWEST_ROWS, len(rows))]
+    return rows * (limit / np.maximum(lengths, limit + 1e-30)).astype(rows.dtype)
+
+
+def _pooled(values: NDArray[np.float64], owners: Owners) -> NDArray[np.float64] | float:
+    ordered, owners = _once_for_each_owner(values, owners)
+    from_below, from_above = (np.unique(o, return_index=True)[1] for o in (owners, owners[::-1]))
+    if len(from_below) < FEWEST_ROWS:
+        return np.nan
+    left_out = min(FEWEST_ROWS - 1, len(from_below) // FEWEST_ROWS)
+    start, stop = np.sort(from_below)[left_out], len(ordered) - np.sort(from_above)[left_out]
+    width = np.clip((stop - start) // _FEWEST_AVERAGED, _FEWEST_AVERAGED, FEWEST_ROWS)
+    means = np.lib.stride_tricks.sliding_window_view(ordered[start:stop], width).mean(axis=1)
+    distinct, first, counts = np.unique(ordered, return_index=True, return_counts=True)
+    nearest = means[np.clip(first + (counts - width) // 2 - start, 0, len(means) - 1)]
+    return np.where(counts >= FEWEST_ROWS, distinct, nearest)[np.searchsorted(distinct, values)]
+
+
+def _once_for_each_owner(values: np.ndarray, owners: Owners) -> tuple[np.ndarray, Owners]:
+    """The distinct pairs of a value and an owner, by value."""
+    order = np.lexsort((owners, values))
+    values, owners = values[order], owners[order]
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = (values[1:] != values[:-1]) | (owners[1:] != owners[:-1])
+    return values[is_new], owners[is_new]
