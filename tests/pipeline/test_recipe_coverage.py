@@ -17,7 +17,8 @@ from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.pipeline.certifier import with_share
+from tfpacbayes.pipeline.attempts import Attempt
+from tfpacbayes.pipeline.exporting import with_share
 from tfpacbayes.pipeline.recipes.methods import SHARES
 from tfpacbayes.training.learners import forecasts
 from tfpacbayes.training.learners.learning_curve import grow_training_side
@@ -65,10 +66,10 @@ class Run:
         truth = stats.norm.cdf(-weights[0] / np.linalg.norm(weights))
         return cls(side.size, census.size, wrong, wrong + mistakes(weights, x, y), truth)
 
-    def bound(self, method, share, candidates=1):
+    def bound(self, method, share, attempt=1):
         shared = {
             "sample_size": self.counted,
-            "selection_nats": math.log(candidates),
+            "selection_nats": 0.0,
             "empirical_error": self.wrong / self.counted,
         }
         evidence = Binomial(**shared, may_forfeit=True)
@@ -77,7 +78,7 @@ class Run:
         certificate = pb.Certificate(
             evidence=evidence, delta=DELTA, classes=2, assumptions=(), hashes=Hashes(*"abcd")
         )
-        return with_share(certificate, share, methods=2).error_bound
+        return with_share(certificate, DELTA, Attempt(attempt), share, methods=2).error_bound
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +89,8 @@ def runs():
     return [[Run.on(sample, int(rng.integers(2**31))) for _ in range(4)] for sample in samples]
 
 
-def tightest(run, candidates=1):
-    return min(run.bound(name, share, candidates) for name, share in SHARES["best"].items())
+def tightest(run, attempt=1):
+    return min(run.bound(name, share, attempt) for name, share in SHARES["best"].items())
 
 
 def test_the_shares_never_exceed_delta():
@@ -121,8 +122,11 @@ def test_the_choice_between_methods_needs_the_shares(runs):
 
 
 def test_the_best_of_several_runs_needs_their_count(runs):
-    def failures(candidates):
-        chosen = (min((tightest(run, candidates), run.truth) for run in seeds) for seeds in runs)
+    def failures(attempts):
+        chosen = (
+            min((tightest(run, k), run.truth) for run, k in zip(seeds, attempts, strict=True))
+            for seeds in runs
+        )
         return np.mean([bound < truth for bound, truth in chosen])
 
-    assert failures(candidates=4) <= DELTA < failures(candidates=1)
+    assert failures([1, 2, 3, 4]) <= DELTA < failures([1, 1, 1, 1])

@@ -103,16 +103,6 @@ class Runner:
         self.log({**origin, "output": self._describe(output), "reused": reused, "seconds": seconds})
         return output
 
-    def finished(self, name: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-        """The origin and the record of everything that a stage has finished here, in any run."""
-        for manifest in (self.out / "artifacts" / name).glob(f"*/{_MANIFEST}"):
-            with contextlib.suppress(OSError, ValueError):
-                origin, record = (
-                    storage.read_record(path, newest=FORMAT_VERSION)
-                    for path in (manifest, manifest.with_name(_RECORD))
-                )
-                yield origin, record
-
     def stopped(self, name: str, error: OSError) -> OSError:
         """The error for a stage that could not read or write."""
         # A failed copy of a folder lists the source, the destination and the cause for each file.
