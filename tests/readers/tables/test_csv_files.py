@@ -251,7 +251,10 @@ def test_a_cell_may_hold_separators_and_line_breaks(read, note, order):
 def test_rows_of_text_between_stray_quotes_are_never_lost_in_silence(read):
     with pytest.raises(DataError, match="row 2, column 1, opens a quote"):
         read('note,label\n"big,a\nsmall,b\n5",b\nok,a\n')
-    (warning,) = read('note,label\n"big,c\n5",b\nok,a\n').warnings
+    with pytest.raises(DataError, match="row 2, column 1, opens a quote"):
+        read('note,label\n"big,c\n5",b\nok,a\n')
+    # Among so many rows of two labels, "c" is hardly a third.
+    (warning,) = read('note,label\n"big,c\n5",b\n' + "ok,a\nok,b\n" * 15).warnings
     assert "row 2, column 1, is read as one cell of 2 lines" in warning
 
 

@@ -10,13 +10,14 @@ from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.table import Row
 
 _LINE_BREAK = re.compile("\r\n?|\n")
+_ROWS_FOR_A_CATEGORY = 10  # A column that repeats its values so often seldom has a new one.
 
 
 class QuoteCheck:
     """Compares what a quote holds with the rows at the `head` of the file.
 
     Attributes:
-        doubt: A warning about the first cell that could be either.
+        doubt: A warning about the first cell that has the shape of rows, but not their values.
     """
 
     def __init__(self, title: object, separator: str, head: Sequence[Row]) -> None:
@@ -31,6 +32,7 @@ class QuoteCheck:
             for column, values in self._values.items()
             if 2 * sum(map(cells.is_number, values)) > len(values)
         }
+        self._most_categories = len(head) // _ROWS_FOR_A_CATEGORY
         self.doubt: str | None = None
 
     def checked(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -51,13 +53,16 @@ class QuoteCheck:
         pieces = list(enumerate(lines[0], column))
         pieces += [piece for line in lines[1:] for piece in enumerate(line)]
         place = f"{self._title}, row {number}, column {column + 1},"
-        if sum(self._fit(other, text) for other, text in pieces if other != column) > 0:
+        fit = sum(self._fit(other, text) for other, text in pieces if other != column)
+        # In prose, a space follows each comma.
+        is_prose = not any(text[:1].strip() for line in lines for text in line[1:])
+        if fit > 0 or (fit == 0 and not is_prose):
             raise DataError(
                 f"{place} opens a quote that seems to run on over other rows. Close the quote, or "
-                "take the line breaks out of the cell."
+                "take the line breaks out of the cell. If it is one cell, you can also load the "
+                "file with pandas, and pass the DataFrame or save it as Parquet."
             )
-        # In prose, a space follows each comma.
-        if any(text[:1].strip() for line in lines for text in line[1:]):
+        if not is_prose:
             self.doubt = self.doubt or (
                 f"{place} is read as one cell of {len(lines)} lines. If those are rows, remove the "
                 "quotes around them."
@@ -68,8 +73,10 @@ class QuoteCheck:
         values = self._values.get(column, set())
         if text.strip() in values:
             return 1
-        if column not in self._numeric or cells.is_missing(text):
+        if cells.is_missing(text):
             return 0
+        if column not in self._numeric:
+            return -1 if 0 < len(values) <= self._most_categories else 0
         if not cells.is_number(text):
             return -1
         return 1 if len(values) > 2 else 0
