@@ -8,12 +8,7 @@ import pytest
 
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, main, mlp
-from tfpacbayes.certification.census import take_census
-from tfpacbayes.certification.holdout.overlap import refuse_seen
-from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.data.groups import group_ids
-from tfpacbayes.data.sample import Sample
-from tfpacbayes.data.schema import Schema
 
 OTHERS = [f"P{number:02}" for number in range(2, 40)]
 BASE_62 = string.digits + string.ascii_letters
@@ -127,11 +122,9 @@ def test_a_stored_certificate_that_counted_both_verifies_with_a_warning(tmp_path
         assert pb.verify(tmp_path, X, Y, groups=MISSPELLED).sample_size == 31
 
 
+@pytest.mark.slow
 def test_held_out_and_training_groups_are_compared_by_spelling():
-    sample = sample_with(
-        lambda x: Sample(x, Y, input_shape=(4,), classes=3), Schema(), X, GROUPS, ()
-    )
-    census = take_census(sample, None, natural_duplicates=False)
-    assert refuse_seen(census, None, ["P30", "P31"], has_training_data=False) == ()
+    net = mlp()
+    assert pb.certify_holdout(net, X, Y, groups=GROUPS, training_groups=["P30"]).sample_size == 30
     with refused("P01", "p1"):
-        refuse_seen(census, None, ["P30", "p1"], has_training_data=False)
+        pb.certify_holdout(net, X, Y, groups=GROUPS, training_groups=["P30", "p1"])

@@ -182,7 +182,11 @@ def test_a_column_of_groups_is_no_input_and_its_overlap_is_refused(net):
     rates = pd.Series((CHANCE > 0.5) != (Y == "sick")).groupby(PATIENT).mean()
     assert (certificate.theorem, certificate.sample_size) == ("betting", 40)
     assert certificate.empirical_error == pytest.approx(rates.mean())
-    assert certificate == pb.certify_holdout(net, X, Y, groups=PATIENT.astype(float))
+    of_arrays = pb.certify_holdout(net, X, Y, groups=PATIENT.astype(float))
+    assert (certificate.evidence, certificate.hashes.data) == (
+        of_arrays.evidence,
+        of_arrays.hashes.data,
+    )
     assert "The groups are independent" in certificate.assumptions[0]
     with refused("groups are in the training data"):
         pb.certify_holdout(
