@@ -28,8 +28,10 @@ def bound_and_error(
         np.random.default_rng(seed).permutation(table[group].unique())[:hidden]
     )
     units = {"ignore": [group]} if by_row else {"group": group}
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
-        result = pb.pipeline.run(table[~unseen], label=label, seed=seed, out=out, **units)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        result = pb.pipeline.run(
+            table[~unseen], label=label, seed=seed, out=Path(folder, "run"), **units
+        )
         predicted = pb.predict(result.export, table[unseen].drop(columns=[group, label]))
     wrong = table[label][unseen].astype(str) != np.asarray(predicted, str)
     return result.certificate.error_bound, float(wrong.groupby(table[group]).mean().mean())

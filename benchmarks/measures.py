@@ -28,8 +28,10 @@ TASKS: dict[str, tuple[dict[str, Any], str]] = {
 def certified(path: Path, seed: int) -> float:
     """The free guarantee's bound, or for a regression its tolerance."""
     goals, free = TASKS[path.stem]
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
-        result = pb.pipeline.run(path, natural_duplicates=True, seed=seed, out=out, **goals)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        result = pb.pipeline.run(
+            path, natural_duplicates=True, seed=seed, out=Path(folder, "run"), **goals
+        )
     if result.pushed is None:
         raise SystemExit(f"{path.stem}, seed {seed}: {result.reason}")
     (guarantee,) = (found for found in result.certificate.guarantees if found.measure == free)

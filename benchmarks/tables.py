@@ -26,10 +26,15 @@ def both_bounds(path: Path, seed: int, encoder: str | None) -> tuple[float, floa
     """Ours, from the whole pipeline, and the baseline's."""
     quiet.silence()
     table = pd.read_csv(path)
-    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
         label = table.columns[-1]
         result = pb.pipeline.run(
-            path, label=label, encoder=encoder, natural_duplicates=True, seed=seed, out=out
+            path,
+            label=label,
+            encoder=encoder,
+            natural_duplicates=True,
+            seed=seed,
+            out=Path(folder, "run"),
         )
     return result.certificate.error_bound, holdout_baseline.bound(table, seed)
 
