@@ -6,6 +6,7 @@ Each table is a CSV file whose last column is the label, which is an amount if i
 from __future__ import annotations
 
 import argparse
+import collections
 import dataclasses
 import time
 from collections.abc import Iterable, Sequence
@@ -17,12 +18,14 @@ import pandas as pd
 
 from benchmarks import independence_cases as cases
 from benchmarks import independence_tables
+from tfpacbayes.data.columns import MISSING, Column, has_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.readers.sources import read_data
 
 _SUBSETS = (100, 300, 1000, 3000)
+_PLANTED_ROWS = 1000
 _HELD_OUT = (30, 300)
 
 
@@ -93,9 +96,29 @@ def _synthetic(seeds: range) -> None:
         print(f"  {'In all':<34}{total:>3} of {len(seeds) * len(family)}")
 
 
+def _planted(source: Source, random: np.random.Generator) -> dict[str, bool]:
+    """Whether the checks stop at each fault that is planted in some rows of a table."""
+    part = _only(source, random.permutation(len(source.train.y))[:_PLANTED_ROWS])
+    columns, count = source.columns or (), len(part.y)
+    if not columns or has_text(columns) or count < _SUBSETS[0]:
+        return {}
+    late = np.where(random.random(count) < 0.03, random.permutation(part.y), part.y)
+    leaking = Examples(np.c_[part.x, late].astype(np.float32), part.y)
+    wider = dataclasses.replace(source, columns=(*columns, Column("late", False)))
+    found = {"a copy of the label, 3% shuffled": _outcome(wider, leaking)}
+    numbers = np.where(part.x == MISSING, 0, part.x) * [not c.categorical for c in columns]
+    if numbers.any():
+        noise = 0.02 * numbers.std(axis=0) * random.normal(size=(2, *part.x.shape))
+        first, second = (Examples(np.float32(part.x + each), part.y) for each in noise)
+        both = Examples(np.r_[first.x, second.x], np.r_[part.y, part.y])
+        found["every row twice, with 2% noise"] = _outcome(source, both)
+        found["the same, split between two files"] = _outcome(source, first, [second])
+    return {fault: bool(outcome.stops) for fault, outcome in found.items()}
+
+
 def _tables(sources: Iterable[tuple[str, Source]], seed: int) -> None:
     """Checks each whole. Of one that passes, it also checks random parts, alone and held out."""
-    wholes, parts = [], []
+    wholes, parts, planted = [], [], collections.defaultdict(list)
     for name, source in sources:
         whole, random = _outcome(source, source.train), np.random.default_rng(seed)
         order, found = random.permutation(len(source.train.y)), []
@@ -105,6 +128,8 @@ def _tables(sources: Iterable[tuple[str, Source]], seed: int) -> None:
             for size in (size for size in _HELD_OUT if 2 * size < len(order)):
                 training = [_only(source, order[size:])]
                 found.append(_outcome(source, _only(source, order[:size]), training))
+            for fault, is_found in _planted(source, random).items():
+                planted[fault].append((name, is_found))
         stops = [each.stops[0] for each in found if each.stops]
         print(
             f"{name:<32}{len(order):>8,} rows {whole.seconds:5.1f} s",
@@ -120,6 +145,9 @@ def _tables(sources: Iterable[tuple[str, Source]], seed: int) -> None:
         f"{sum(bool(each.statements) for each in wholes)} drift. Of {len(parts)} parts of those "
         f"that pass, {sum(bool(each.stops) for each in parts)} stop."
     )
+    for fault, results in planted.items():
+        missed = [name for name, is_found in results if not is_found]
+        print(f"Missed in {len(missed)} of {len(results)}: {fault}", *missed, sep="\n    ")
 
 
 def _public(unseen: bool) -> Iterable[tuple[str, Source]]:

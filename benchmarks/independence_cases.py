@@ -94,6 +94,11 @@ def _blobs(random: Random, centres: int, width: int) -> pd.DataFrame:
     return table(*datasets.make_blobs(1500, width, centers=centres, random_state=_seed(random)))
 
 
+def _small_classes(random: Random) -> pd.DataFrame:
+    y = np.repeat(np.arange(40), 8)
+    return table(random.normal(size=(40, 12))[y] + 0.6 * random.normal(size=(320, 12)), y)
+
+
 def _moons(random: Random) -> pd.DataFrame:
     noise = random.choice([0.05, 0.3])
     return table(*datasets.make_moons(_rows(random), noise=noise, random_state=_seed(random)))
@@ -178,6 +183,7 @@ INDEPENDENT: dict[str, Case] = {
     "60 blobs, a class each": lambda r: _blobs(r, 60, 10),
     "clusters": _clusters,
     "sorted by class": lambda r: _clusters(r).sort_values("y"),
+    "small classes, sorted": _small_classes,
     "sorted by a column": lambda r: gaussian(r, _rows(r), 3, 0.3).sort_values("f2"),
     "4 digits, with ids": lambda r: _discrete(r, 4, 10).assign(id=lambda frame: frame.index),
     "8 bits, with ids": lambda r: _discrete(r, 8, 2).assign(id=lambda frame: frame.index),

@@ -42,6 +42,7 @@ def said_of(data, trained_on=(), **options):
         "2 columns, rounded, with ids",
         "60 blobs, a class each",
         "sorted by class",
+        "small classes, sorted",
         "8 bits, with ids",
         "categories",
         "amount: hours and ages",

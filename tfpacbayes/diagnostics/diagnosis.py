@@ -10,6 +10,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import quote
 from tfpacbayes.diagnostics import independence, leaks, reading
+from tfpacbayes.diagnostics.identifiers import identifiers_in
 from tfpacbayes.diagnostics.rows import Rows, named_among
 from tfpacbayes.diagnostics.signs import refusal
 from tfpacbayes.errors import CertificationError
@@ -53,7 +54,13 @@ def diagnose_source(
     Raises:
         CertificationError: With each sign that no declaration covers, and its remedy in the shell.
     """
-    return _diagnose(*reading.of_source(source, examples, trained_on), declared, shell=True)
+    found = _diagnose(*reading.of_source(source, examples, trained_on), declared, shell=True)
+    identifiers = list(identifiers_in(source).values()) if declared.use else []
+    features = (
+        f"As declared, {quote(name)} is a feature, although it looks like an identifier."
+        for name in sorted(named_among(identifiers, declared.use))
+    )
+    return dataclasses.replace(found, statements=(*found.statements, *features))
 
 
 def diagnose_sample(

@@ -7,6 +7,9 @@ Where the training data is joined, only the counted rows whose value is in it ar
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -28,15 +31,19 @@ _SAMPLE_ROWS = 3000
 _SAMPLE_VALUES = 60
 _PROBES = 24  # So many columns stand for all, in judging how alike the rows of a value are.
 _LABEL_COHESION, _INPUT_COHESION = 0.04, 0.08
-_MOST_UNNAMED, _MOST_UNNAMED_INTEGERS = 100, 16  # More are pixels, embeddings or token ids.
+# So many columns that are merely numbered are pixels, an embedding or token ids.
+_BLOCK, _BLOCK_OF_INTEGERS = 100, 16
 _FEWEST_SHARED, _LEAST_SHARED = 8, 0.1
 _FEW_ROWS = 200
 _MOST_SUSPECTS = 5
 _FOLDS = 3
 # The second is for easy tasks, in which even a manifold error is small.
-_LEAST_GAPS = (forest.Gap(ratio=1.15, share=0.08, z=3.0), forest.Gap(ratio=3.0, share=0.02, z=3.0))
+_LEAST_GAPS = (forest.Gap(ratio=2.0, share=0.08, z=3.0), forest.Gap(ratio=3.0, share=0.02, z=3.0))
+# It does not hold for a number with few values, of which any that is unseen is a little harder.
+_SMALL_GAP = forest.Gap(ratio=1.15, share=0.08, z=4.0)
 # A measurement, such as a recipe's cement, names no group. Yet it may be the only trace of one.
 _LEAST_FOR_MEASUREMENT = forest.Gap(ratio=3.0, share=0.25, z=5.0)
+_FEWEST_MEASURED = 3  # Rows to a value. Symmetry alone makes pairs.
 _Z_BESIDE_GROUPS = 4.0
 _LEAST_LIKENESS = forest.Gap(ratio=1.5, share=0.0, z=4.0)
 
@@ -56,16 +63,19 @@ class _Suspect(NamedTuple):
     is_many: bool
     sample: NDArray[np.intp]
     cohesion: float
+    is_measured: bool
 
     def is_shown_by(self, gap: forest.Gap) -> bool:
         """Whether it takes a group to explain such a gap between its seen and unseen values."""
-        values = np.unique(self.column[~np.isnan(self.column)]).astype(np.float64)
-        steps = np.diff(values)
-        # In an array, numbers given to people may have been scaled with the other columns.
-        is_scaled = not self.feature.is_named and steps.max() < 1.01 * steps.min()
-        if (values % 1).any() and not (is_scaled or is_like_a_name(self.feature.name)):
+        if self.is_measured:
             return gap.reaches(_LEAST_FOR_MEASUREMENT)
-        return any(map(gap.reaches, _LEAST_GAPS))
+        is_small = gap.reaches(_SMALL_GAP) and (self.is_many or self.is_name())
+        return is_small or any(map(gap.reaches, _LEAST_GAPS))
+
+    def is_name(self) -> bool:
+        """Whether it is a category, left out of the model, or called like a name."""
+        is_number = self.position is not None and not self.feature.categorical
+        return not is_number or is_like_a_name(self.feature.name)
 
 
 def find(rows: Rows, kinds: ColumnKinds, recurring: Collection[str]) -> list[Found]:
@@ -93,13 +103,13 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
         (Feature(name, is_named=True, in_table=True), None, column)
         for name, column in rows.ignored.items()
     ]
-    unnamed = np.array([not feature.is_named for feature in rows.features])
-    most = _MOST_UNNAMED_INTEGERS if kinds.whole[unnamed].all() else _MOST_UNNAMED
-    is_block = rows.are_pixels or unnamed.sum() >= most
+    stems = [re.sub(r"\d+", "", feature.name) for feature in rows.features]
+    sizes, integers = Counter(stems), Counter(itertools.compress(stems, kinds.whole))
     columns += [
         (feature, position, rows.values[position])
-        for position, feature in enumerate(rows.features)
-        if not feature.is_text and (feature.is_named or not is_block)
+        for position, (feature, stem) in enumerate(zip(rows.features, stems, strict=True))
+        if not (rows.are_pixels or feature.is_text)
+        and (feature.categorical or (sizes[stem] < _BLOCK and integers[stem] < _BLOCK_OF_INTEGERS))
     ]
     probed = np.random.default_rng(0).permutation(len(rows.values))[:_PROBES]
     probes = standardised(rows.values[probed]).T
@@ -107,12 +117,15 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
     for feature, position, column in columns:
         if rows.in_training is not None:
             column = _shared(column, rows.in_training)
-        counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+        distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         if (
             len(counts) < _FEWEST_VALUES
             or counts.max() > _LARGEST_SHARE * counts.sum()
             or (rows.in_training is None and counts[counts > 1].sum() < _REPEATED_SHARE * len(rows))
         ):
+            continue
+        is_measured = _is_measured(feature, distinct.astype(np.float64))
+        if is_measured and counts.mean() < _FEWEST_MEASURED:
             continue
         sample = _whole_values(column, rows.in_training)
         values = numbered(column[sample])
@@ -122,9 +135,21 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
         if of_label > 0.9 and not rows.regression and len(counts) < 2 * len(np.unique(rows.y)):
             continue  # It is the label by another name.
         is_many = counts.sum() ** 2 >= _MANY_VALUES * np.square(counts).sum()
+        cohesion = of_label + of_inputs
+        if is_measured and of_label < _LEAST_FOR_MEASUREMENT.share:
+            continue
         if of_inputs >= _INPUT_COHESION or (is_many and of_label >= _LABEL_COHESION):
-            cohesion = of_label + of_inputs
-            yield _Suspect(feature, position, column, len(counts), is_many, sample, cohesion)
+            yield _Suspect(
+                feature, position, column, len(counts), is_many, sample, cohesion, is_measured
+            )
+
+
+def _is_measured(feature: Feature, distinct: NDArray[np.float64]) -> bool:
+    """Whether a column holds fractions, and is not called like a name."""
+    steps = np.diff(distinct)
+    # In an array, the numbers given to people may have been scaled with the other columns.
+    is_scaled = not feature.is_named and steps.max() < 1.01 * steps.min()
+    return bool((distinct % 1).any()) and not (is_scaled or is_like_a_name(feature.name))
 
 
 def _shared(column: NDArray[np.float32], in_training: NDArray[np.bool_]) -> NDArray[np.float32]:
@@ -284,7 +309,7 @@ def _sign_across(both: Rows, kinds: ColumnKinds, suspect: _Suspect) -> Sign | No
     if counted.sum() < _FEWEST_SHARED or len(np.unique(values[training])) < 2 * _FOLDS:
         return None
     is_group, are_few = False, counted_rows < _FEW_ROWS
-    is_name = any(_looks_like_a_name(suspect)[:2])
+    is_name = suspect.is_name()
     if not rows.lacks_training_labels() and (is_name or suspect.is_many or not are_few):
         model, folds = _model(rows, kinds, suspect, values), _folds(values)
         everywhere, at = np.ones(len(rows), bool), np.arange(len(rows))

@@ -30,18 +30,23 @@ _COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{
 _EPOCH_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 
 
-def without_identifiers(source: Source, use: Sequence[str]) -> Source:
-    """Moves a table's identifiers to `Examples.ignored`, apart from those to `use`."""
-    columns = source.columns or ()
-    kept = {*named_among([column.name for column in columns], use), *source.descriptive}
-    found = {
+def identifiers_in(source: Source) -> dict[int, str]:
+    """The names of a table's identifiers, by their positions."""
+    return {
         position: column.name
-        for position, column in enumerate(without_text(columns))
-        if column.name not in kept
+        for position, column in enumerate(without_text(source.columns))
+        if column.name not in source.descriptive
         and _is_identifier(
             column, source.train.x[:, position], source.long_integers.get(column.name)
         )
     }
+
+
+def without_identifiers(source: Source, use: Sequence[str]) -> Source:
+    """Moves a table's identifiers to `Examples.ignored`, apart from those to `use`."""
+    columns = source.columns or ()
+    used = named_among([column.name for column in columns], use)
+    found = {i: name for i, name in identifiers_in(source).items() if name not in used}
     if len(found) in (0, len(columns)):
         return source
 

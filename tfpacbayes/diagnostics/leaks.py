@@ -21,6 +21,7 @@ from tfpacbayes.diagnostics.rows import Rows, numbered
 from tfpacbayes.diagnostics.signs import Sign
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
+_FEWEST_RARE = 5  # Rows outside the commonest class.
 _MOST_ROWS, _MOST_CELLS, _FOREST_ROWS = 20_000, 2**23, 3000
 _FEW_CATEGORIES, _FEW_NUMBERS = 32, 6  # Beyond the number of classes.
 _MANY_AMOUNTS = 50
@@ -30,6 +31,7 @@ _FALSE_ALARMS = 1e-4
 _LEAST_FILLED, _LEAST_FLAGGED = 0.5, 0.8
 _FOLDS = 3
 _LEAST_GAP = forest.Gap(ratio=2.0, share=0.05, z=3.0)
+_LEAST_FOR_COPY = forest.Gap(ratio=1.5, share=0.0, z=2.0)  # It has one value for each class.
 
 
 class _Rule(NamedTuple):
@@ -38,12 +40,13 @@ class _Rule(NamedTuple):
     Attributes:
         how: In words.
         answers: The class that it gives each row, or -1 where it gives none.
-        is_exact: Whether it is too good for an honest feature, however easy the task is.
+        least_gap: How much more the other columns must err, or None if it is too good for an
+            honest feature however easy the task is.
     """
 
     how: str
     answers: NDArray[np.intp]
-    is_exact: bool
+    least_gap: forest.Gap | None
 
 
 def find(rows: Rows) -> list[Sign]:
@@ -84,7 +87,7 @@ def _judged(rows: Rows, named: list[int]) -> dict[int, str]:
         for i in named
         for rule in _rules(rows.values[i], rows.features[i].categorical, rows.y, chance)
     ]
-    found = {i: rule.how for i, rule in reversed(rules) if rule.is_exact}
+    found = {i: rule.how for i, rule in reversed(rules) if not rule.least_gap}
     if any(i not in found for i, _ in rules):
         # One leak must not excuse another, nor a row number in a file that is sorted by class.
         kinds = column_kinds.kinds_of(rows)
@@ -97,12 +100,11 @@ def _judged(rows: Rows, named: list[int]) -> dict[int, str]:
         others = guesses != model.targets.argmax(axis=1)
         for i, rule in rules:
             speaks = rule.answers[chosen] >= 0
-            slips = (rule.answers[chosen] != y)[speaks]
-            units = np.arange(len(slips))
-            if len(units) and forest.gap(1.0 * slips, 1.0 * others[speaks], units).reaches(
-                _LEAST_GAP
-            ):
-                found.setdefault(i, rule.how)
+            if rule.least_gap and speaks.any():
+                slips = 1.0 * (rule.answers[chosen] != y)[speaks]
+                gap = forest.gap(slips, 1.0 * others[speaks], np.arange(len(slips)))
+                if gap.reaches(rule.least_gap):
+                    found.setdefault(i, rule.how)
     return dict(sorted(found.items()))
 
 
@@ -126,18 +128,14 @@ def _rules(
         answers = _commonest(values, classes)[values]
         slips = int((answers != classes).sum())
         guessing = count - sizes.max()
-        is_copy = not slips and len(counts) == len(sizes)
+        is_one_to_one = len(counts) == len(sizes) == len(np.unique(answers))
         # Each value could be lucky with its first row.
-        luck = special.bdtr(slips, count - len(counts), guessing / count)
-        if slips <= min(_SLIPS * count, guessing / 2) and (
-            luck <= chance or (is_copy and guessing >= 5)
-        ):
-            how = f"it matches the label in {(count - slips) * 100 // count}% of the rows"
-            yield _Rule(
-                "it is a copy of the label, or matches it one to one" if is_copy else how,
-                answers,
-                is_copy,
-            )
+        is_sure = special.bdtr(slips, count - len(counts), guessing / count) <= chance
+        how = f"it matches the label in {(count - slips) * 100 // count}% of the rows"
+        if is_one_to_one and slips <= _RARE_SLIPS * guessing and guessing >= _FEWEST_RARE:
+            yield _Rule(f"{how}, as a copy would", answers, None)
+        elif is_sure and slips <= min(_SLIPS * count, guessing / 2):
+            yield _Rule(how, answers, _LEAST_FOR_COPY if is_one_to_one else _LEAST_GAP)
     missing = np.isnan(column)
     least = _LEAST_FILLED if len(counts) > 2 or missing.any() else _LEAST_FLAGGED
     for side, how, by_gap in (
@@ -159,7 +157,7 @@ def _rules(
         ):
             slips = size + sizes[outcome] - 2 * hits
             is_exact = slips <= _RARE_SLIPS * size if by_gap else not slips and len(sizes) == 2
-            yield _Rule(how, np.where(side, outcome, -1), bool(is_exact))
+            yield _Rule(how, np.where(side, outcome, -1), None if is_exact else _LEAST_GAP)
 
 
 def _commonest(values: NDArray[np.intp], classes: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -180,9 +178,18 @@ def _is_monotone(column: NDArray[np.float32], ranks: NDArray[np.intp]) -> bool:
     if abs(correlation) < 0.5:
         return False
     top = int(ranks.max()) + 1
-    pairs = np.unique(values * top + (ranks if correlation > 0 else top - 1 - ranks))
-    ends: list[int] = []  # The least last rank of a run that never falls, for each length.
-    for rank in (pairs % top).tolist():
+    pairs = np.sort(values * top + (ranks if correlation > 0 else top - 1 - ranks))
+    distinct = np.unique(pairs)
+    # In a few rows, small noise may upset no order. And many equal rows, such as zeros, show none.
+    return _out_of_order(pairs % top) <= _SLIPS * (len(pairs) - _MANY_AMOUNTS) and _out_of_order(
+        distinct % top
+    ) <= 4 * _SLIPS * (len(distinct) - _MANY_AMOUNTS)
+
+
+def _out_of_order(ranks: NDArray[np.intp]) -> int:
+    """The fewest that must go for the rest never to fall."""
+    ends: list[int] = []  # For each length, the least last rank of such a rest.
+    for rank in ranks.tolist():
         at = bisect.bisect_right(ends, rank)
         ends[at : at + 1] = [rank]
-    return len(pairs) - len(ends) <= _SLIPS * (len(pairs) - _MANY_AMOUNTS)
+    return len(ranks) - len(ends)
