@@ -283,6 +283,18 @@ def test_the_run_of_the_first_release_keeps_its_number(stored_table, tmp_path):
     assert number(tmp_path / "run", **stored_table, seed=1) == 3
 
 
+def test_an_identifier_that_only_an_upgrade_left_out_makes_no_new_attempt(stored_table, tmp_path):
+    shutil.unpack_archive(inputs.STORED / "pipeline.zip", tmp_path / "run")
+    (path,) = (tmp_path / "run").glob("artifacts/ExampleGen/*/x.npy")
+    np.save(path, np.column_stack([np.load(path), np.arange(200, dtype=np.float32)]))
+    record = json.loads(path.with_name("record.json").read_text())
+    record["columns"].append(["id", False])
+    path.with_name("record.json").write_text(json.dumps(record))
+    fewer = {**stored_table, "options": {"label": "size", "ignore": ["colour"]}}
+
+    assert [number(tmp_path / "run", **given) for given in (fewer, stored_table)] == [2, 1]
+
+
 @pytest.mark.slow
 def test_the_command_of_an_earlier_certify_is_no_new_attempt(tmp_path):
     folder = stored_folder("certify", tmp_path).parent

@@ -19,6 +19,7 @@ from typing import Any
 import filelock
 
 from tfpacbayes import storage
+from tfpacbayes.data.source import Source
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DamagedError
 from tfpacbayes.pipeline.artifacts import Examples
@@ -86,8 +87,9 @@ def record(runner: Runner, examples: Examples, choices: Mapping[str, Any]) -> At
         for run in _runs_of(data_set):
             if run._replace(rows="", number=0) == this:
                 return Attempt(run.number)
-    this = this._replace(rows=runs.rows_digest(examples, choices))
-    census = _Census(this, examples, json.dumps(runner.stages))
+    source = runs.source_of(examples)
+    this = this._replace(rows=runs.rows_digest(source, choices))
+    census = _Census(this, source, json.dumps(runner.stages))
     root = out.parents[1] if out.name == _IN_TFX and len(out.parents) > 1 else out.parent
     with _locked(root):
         census.add(out, ledger)
@@ -108,10 +110,10 @@ def record(runner: Runner, examples: Examples, choices: Mapping[str, Any]) -> At
 class _Census:
     """Gathers the other runs on the rows of this one."""
 
-    def __init__(self, this: Run, examples: Examples, lineage: str) -> None:
+    def __init__(self, this: Run, source: Source, lineage: str) -> None:
         self._this, self._lineage = this, lineage
-        self._prints = functools.cache(lambda: runs.prints_of(examples))
-        self.sketch = runs.sketch_of(examples)
+        self._prints = functools.cache(lambda: runs.prints_of(source))
+        self.sketch = runs.sketch_of(source)
         self._alike = {this.rows: True}
         self._known: list[Run] = []
         self._earlier: list[tuple[str, Run]] = []  # With the time of each.

@@ -15,6 +15,8 @@ from tfpacbayes import storage
 from tfpacbayes.data.columns import as_columns
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
 from tfpacbayes.data.groups import group_ids
+from tfpacbayes.data.source import Source
+from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import json_digest
 from tfpacbayes.pipeline.artifacts import Examples
 from tfpacbayes.pipeline.attempts.sketch import Sketch
@@ -59,16 +61,23 @@ def without_recipe_code(choices: Mapping[str, Any]) -> dict[str, Any]:
     return {**choices, "recipe": recipe and [recipe["class"], recipe["attributes"]]}
 
 
-def prints_of(examples: Examples) -> Fingerprints:
+def source_of(examples: Examples) -> Source:
+    """The arrays and their columns, which every release has stored."""
+    record = examples.record
+    columns = as_columns(record["columns"] or ())
+    return Source("data", examples.arrays(), None, record["classes"], None, None, columns=columns)
+
+
+def prints_of(source: Source) -> Fingerprints:
     """The fingerprint of each example."""
-    arrays, starts = examples.arrays(), range(0, examples.record["count"], _ROWS_AT_ONCE)
-    parts = (slice(start, start + _ROWS_AT_ONCE) for start in starts)
-    return np.concatenate([fingerprints(arrays.x[part], arrays.y[part]) for part in parts])
+    x, y = source.train.x, source.train.y
+    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(y), _ROWS_AT_ONCE))
+    return np.concatenate([fingerprints(x[part], y[part]) for part in parts])
 
 
-def rows_digest(examples: Examples, choices: Mapping[str, Any]) -> str:
+def rows_digest(source: Source, choices: Mapping[str, Any]) -> str:
     """Covers all of the data that could change a certificate, and no name."""
-    arrays, prints = examples.arrays(), prints_of(examples)
+    arrays, prints = source.train, prints_of(source)
     slices = [np.unique(cells, return_inverse=True)[1] for cells in arrays.slices.values()]
     groups = [] if arrays.groups is None else [group_ids(arrays.groups)]
     table = np.stack([part.astype("<u8") for part in (*groups, prints, *slices)])
@@ -76,17 +85,17 @@ def rows_digest(examples: Examples, choices: Mapping[str, Any]) -> str:
         table = table[:, np.lexsort(table)]
     elif groups:  # They are split by name. A learner meets the rows of each in their order.
         table = table[:, np.argsort(table[0], kind="stable")]
-    kinds = [kind for _, kind in examples.record["columns"] or ()]
+    kinds = [kind for _, kind in source.columns or ()]
     content = hashlib.sha256(table.tobytes()).hexdigest()
     return json_digest([content, arrays.x.shape, kinds if any(kinds) else None])
 
 
-def sketch_of(examples: Examples) -> Sketch:
+def sketch_of(source: Source) -> Sketch:
     """What recognises these rows after edits."""
-    return Sketch.of(examples.arrays().x, as_columns(examples.record["columns"] or ()))
+    return Sketch.of(source.train.x, source.columns)
 
 
-def earlier_runs(folder: Path) -> Iterator[tuple[str, Run, Examples | None]]:
+def earlier_runs(folder: Path) -> Iterator[tuple[str, Run, Source | None]]:
     """The runs of releases that numbered no attempts: when, what, and any cached examples."""
     seen = set()
     for path in sorted((folder / "lineage").glob("*.json")):
@@ -102,7 +111,9 @@ def earlier_runs(folder: Path) -> Iterator[tuple[str, Run, Examples | None]]:
                     continue
                 seen.add((file, asked))
                 examples = Examples(folder / counted["folder"], counted["digest"])
-                cached = examples if (examples.folder / "x.npy").is_file() else None
+                cached = source_of(examples) if (examples.folder / "x.npy").is_file() else None
+                if cached and not (choices["model"] or choices["recipe"]):
+                    cached = without_identifiers(cached, ())  # As the same command does today.
                 rows = rows_digest(cached, choices) if cached else counted["digest"]
                 yield path.stem, Run(rows, asked, file=file, code=lineage["code"]), cached
 
