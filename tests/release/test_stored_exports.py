@@ -113,5 +113,6 @@ def test_a_pipelines_folder_verifies_and_takes_another_run(tmp_path, brief_train
     result = pb.pipeline.run(table, label="size", method="holdout", seed=2, out=folder)
 
     assert result.pushed == folder / "serving" / "3"
+    assert result.certificate.delta_share == pytest.approx(0.2 / 12)  # The third is beside it.
     assert [pb.verify(folder / "serving" / name) for name in "12"] == before
     assert pb.verify(folder / "model") == result.certificate

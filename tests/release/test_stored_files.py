@@ -102,7 +102,7 @@ def test_a_new_run_in_a_pipelines_folder_adds_a_version_and_loses_nothing(pipeli
 
     assert result.pushed == pipeline / "serving" / "2"
     assert contents(pipeline / "model") == contents(result.pushed)
-    assert any("1 other certificate" in warning for warning in result.warnings)
+    assert any("attempt 2 on these rows" in warning for warning in result.warnings)
     after = contents(pipeline)
     # Each run replaces these two, whose old contents stay in serving/ and artifacts/.
     kept = [name for name in before if not name.startswith(("model/", "report.html"))]
