@@ -29,7 +29,7 @@ def forked_command(*arguments, cwd="."):
 def test_run_and_verify_on_digits(tmp_path):
     result = command("run", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    stages = "ExampleGen Validator Checker Tuner Trainer Certifier Observer Evaluator Reporter"
+    stages = "Checker ExampleGen Validator Tuner Trainer Certifier Observer Evaluator Reporter"
     assert result.stderr.splitlines() == [f"Running {name}" for name in stages.split()]
     export = tmp_path / "runs" / "digits" / "model"
     certificate = pb.verify(export, *load_digits(return_X_y=True))

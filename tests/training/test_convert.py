@@ -244,11 +244,10 @@ def test_bad_options():
 
 
 @both_kerases
-def test_public_weights_on_a_fitted_network_give_a_warning(k, recwarn):
+def test_public_weights_on_a_fitted_network_are_refused(k):
     net = mlp(keras=k)
     net.compile("sgd", k.losses.SparseCategoricalCrossentropy(from_logits=True))
     pb.convert(net, public_weights=True)
-    assert not [w for w in recwarn if "has been fitted" in str(w.message)]
     net.train_on_batch(*blobs(8))
-    with pytest.warns(UserWarning, match="has been fitted"):
+    with pytest.raises(pb.CertificationError, match="has been fitted"):
         pb.convert(net, public_weights=True)

@@ -84,7 +84,7 @@ def test_from_a_dataset_to_an_export_with_one_pass(counter, new_process, tmp_pat
     np.testing.assert_array_equal(restored.layers[1](X[:5]), expected)
 
     (program,) = (tmp_path / "export" / "assets.extra").glob("front_end_*.pb")
-    assert json.loads(program.with_name("model.json").read_text())["format_version"] == 3
+    assert json.loads(program.with_name("model.json").read_text())["format_version"] == 4
     program.write_bytes(program.read_bytes()[:-1])
     with pytest.raises(pb.CertificationError, match=r"front_end_.* changed"):
         pb.load(tmp_path / "export")
