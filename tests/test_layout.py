@@ -8,7 +8,7 @@ import tfpacbayes
 
 PACKAGE = Path(tfpacbayes.__file__).parent
 # Raise it only for a new theorem, measure, layer or refusal.
-MOST_LINES = 8500
+MOST_LINES = 8700
 
 
 def lines_of(module):

@@ -17,7 +17,7 @@ def test_a_certificate_depends_on_all_that_makes_checks_or_serves_it():
     ("path", "trains", "searches"),
     [
         ("training/learners/tables/kernel.py", True, True),
-        ("pipeline/recipes/design_data.json", True, True),
+        ("data/design_data.json", True, True),
         ("data/split.py", True, True),
         ("certification/certify.py", False, True),
         ("diagnostics/diagnosis.py", False, True),

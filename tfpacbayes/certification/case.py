@@ -12,6 +12,7 @@ import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
@@ -25,6 +26,7 @@ from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors.fixed import Fixed
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
+from tfpacbayes.data.design_data import wavelet_designs
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
@@ -86,6 +88,9 @@ class Case:
         sample = sample_with(as_sample, self.network.schema, x, groups, self.measures)
         self.census = take_census(sample, self.network.split, natural_duplicates=natural_duplicates)
         self.assessment = Assessment(self.measures, sample, self.network.class_names)
+        has_wavelets = any(spec.kind == "Wavelets" for spec in self.network.blueprint.layers)
+        if has_wavelets and self.candidates < WAVELET_DESIGNS:  # Or else they are paid for.
+            self.candidates *= wavelet_designs(next(sample.batches()).x)
         about_a_subset = self._about_a_subset(model, random_subset)
         count = self.census.rows + len(self.census.left_out)
         found = diagnosis or diagnose_sample(

@@ -93,7 +93,7 @@ class Wavelets(_Wavelets, keras.layers.Layer):
 
     It takes [height, width] or [height, width, channels], with pixels on any scale, and returns a
     flat vector. It has no variables, so it adds nothing to the KL. Its design was chosen on MNIST,
-    Fashion-MNIST and CIFAR-10: for those, certify with `candidates=Wavelets.DESIGNS` at least.
+    Fashion-MNIST and CIFAR-10: a certificate on those pays for `Wavelets.DESIGNS` candidates.
 
     Args:
         wavelengths: The sizes of the patterns to detect, in pixels. The default suits images of

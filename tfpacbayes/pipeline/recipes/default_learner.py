@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import tf_keras
 
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
+from tfpacbayes.data.design_data import recognise
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import NamedShapes
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import Source
 from tfpacbayes.graph.blueprint import Blueprint
-from tfpacbayes.pipeline.recipes.design_data import recognise
 from tfpacbayes.pipeline.recipes.label_free import gets_wavelets
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job
@@ -86,7 +84,7 @@ def designs_of(built: Blueprint, source: Source, *, is_own: bool) -> int:
     of the two recognises design data, it is believed.
     """
     kinds = {spec.kind for spec in built.layers}
-    recognised = recognise(source) is not None
+    recognised = recognise(source.train.x, source.image_shape) is not None
     if recognised and "Wavelets" in kinds:
         return WAVELET_DESIGNS
     # A default learner has convolutions only if it recognised the training side.
@@ -96,8 +94,7 @@ def designs_of(built: Blueprint, source: Source, *, is_own: bool) -> int:
 def _is_design_data(side: TrainingSide, source: Source) -> bool:
     """This chooses the learner, so it too may look only at the training side."""
     count = min(side.total // 4, side.largest, _EXAMPLES_TO_RECOGNISE)
-    taken = Examples(*side.take(max(1, count)))
-    return recognise(dataclasses.replace(source, train=taken)) is not None
+    return recognise(side.take(max(1, count))[0], source.image_shape) is not None
 
 
 def _with_inputs(network: tf_keras.Model, shapes: NamedShapes) -> tf_keras.Model:

@@ -10,10 +10,10 @@ import numpy as np
 
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.data.columns import has_text
+from tfpacbayes.data.design_data import wavelet_designs
 from tfpacbayes.data.groups import GroupIds, group_ids
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.source import Source
-from tfpacbayes.pipeline.recipes.design_data import wavelet_designs
 from tfpacbayes.pipeline.recipes.own_model import OwnModel
 from tfpacbayes.pipeline.recipes.recipe import Job, Recipe, public_weights_of
 
@@ -52,8 +52,10 @@ class LabelFreeRecipe(Recipe):
 
     def candidates(self, source: Source) -> int:
         if self.own is None:
-            return wavelet_designs(source) if gets_wavelets(source) else 1
-        designs = wavelet_designs(source)
+            return (
+                wavelet_designs(source.train.x, source.image_shape) if gets_wavelets(source) else 1
+            )
+        designs = wavelet_designs(source.train.x, source.image_shape)
         return designs if designs > 1 and self.own.has_wavelets() else 1
 
     def learning_rate(self, hp: HyperParameters) -> float:

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
-from tfpacbayes.data.source import Source
 
 SIGNATURES = Path(__file__).with_suffix(".json")
 _FORMAT_VERSION = 1
@@ -29,15 +28,15 @@ _TOLERANCE = 0.01  # For compression and resizing, as a share of the range of th
 _STANDARD_ERRORS = 3
 
 
-def wavelet_designs(source: Source) -> int:
+def wavelet_designs(x: np.ndarray, image_shape: tuple[int, ...] | None = None) -> int:
     """How many candidates the `Wavelets` layer costs on this data: 1, unless it is design data."""
-    return WAVELET_DESIGNS if recognise(source) else 1
+    return WAVELET_DESIGNS if recognise(x, image_shape) else 1
 
 
-def recognise(source: Source) -> str | None:
-    """The name of the design data set that the training examples come from, if any."""
-    x = source.train.x
-    shape = source.image_shape or _SHAPES_OF_FLAT_ROWS.get(x.shape[1:])
+def recognise(x: np.ndarray, image_shape: tuple[int, ...] | None = None) -> str | None:
+    """The name of the design data set that these examples come from, if any."""
+    of_rows = (*x.shape[1:], 1)[:3] if x.ndim in (3, 4) else _SHAPES_OF_FLAT_ROWS.get(x.shape[1:])
+    shape = image_shape or of_rows
     if shape is None or min(shape[:2]) < _CELLS:
         return None
     count = min(len(x), max(64, _MOST_VALUES // math.prod(shape)))
