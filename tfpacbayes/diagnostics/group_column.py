@@ -39,8 +39,9 @@ _MOST_SUSPECTS = 5
 _FOLDS = 3
 # The second is for easy tasks, in which even a manifold error is small.
 _LEAST_GAPS = (forest.Gap(ratio=2.0, share=0.08, z=3.0), forest.Gap(ratio=3.0, share=0.02, z=3.0))
-# It does not hold for a number with few values, of which any that is unseen is a little harder.
-_SMALL_GAP = forest.Gap(ratio=1.15, share=0.08, z=4.0)
+# Of a few values, any that is unseen is a little harder. So small gaps need many, or a name.
+_GAP_AMONG_MANY = forest.Gap(ratio=1.15, share=0.08, z=4.0)
+_GAP_OF_A_NAME = forest.Gap(ratio=1.5, share=0.08, z=4.0)
 # A measurement, such as a recipe's cement, names no group. Yet it may be the only trace of one.
 _LEAST_FOR_MEASUREMENT = forest.Gap(ratio=3.0, share=0.25, z=5.0)
 _FEWEST_MEASURED = 3  # Rows to a value. Symmetry alone makes pairs.
@@ -69,8 +70,11 @@ class _Suspect(NamedTuple):
         """Whether it takes a group to explain such a gap between its seen and unseen values."""
         if self.is_measured:
             return gap.reaches(_LEAST_FOR_MEASUREMENT)
-        is_small = gap.reaches(_SMALL_GAP) and (self.is_many or self.is_name())
-        return is_small or any(map(gap.reaches, _LEAST_GAPS))
+        return (
+            any(map(gap.reaches, _LEAST_GAPS))
+            or (self.is_many and gap.reaches(_GAP_AMONG_MANY))
+            or (self.is_name() and gap.reaches(_GAP_OF_A_NAME))
+        )
 
     def is_name(self) -> bool:
         """Whether it is a category, left out of the model, or called like a name."""
