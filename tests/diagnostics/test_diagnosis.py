@@ -26,7 +26,7 @@ def random():
 
 def sample(x, y, groups=None):
     groups = None if groups is None else group_ids(groups)
-    return Sample(x, y, input_shape=x.shape[1:], classes=max(y) + 1, groups=groups)
+    return Sample(x, y, input_shape=x.shape[1:], classes=max(*y, 1) + 1, groups=groups)
 
 
 def diagnose(x, y, schema=Schema(), groups=None, trained_on=None, **declared):  # noqa: B008
@@ -135,3 +135,14 @@ def test_the_checks_import_neither_tensorflow_nor_scikit_learn():
         "sys.exit('tensorflow' in sys.modules or 'sklearn' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_a_text_that_recurs_is_a_category(random):
+    codes, x, y = text_codes.TextCodes(["city"]), random.normal(size=(900, 1)), np.arange(900) % 2
+    schema = Schema(inputs=(("city", (text_codes.WIDTH,)), ("size", ())), text=codes)
+    rows = np.c_[codes.encode(random.integers(150, size=900).astype(str)), x]
+    unlabelled = sample(rows[300:], 0 * y[300:])
+    assert diagnose(rows[:300], y[:300], schema, trained_on=unlabelled) == Diagnosis()
+    with pytest.raises(CertificationError, match="'city' gives the label away"):
+        diagnose(np.c_[codes.encode(np.where(y, "Oslo", "Bonn")), x], y, schema)

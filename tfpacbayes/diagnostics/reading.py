@@ -26,6 +26,7 @@ _CHUNK_CELLS = 2**22
 _STRETCHES = 256
 _THUMBNAIL_SIDE = 12
 _LEAST_SIDE = 8
+_OWN_TEXTS = 0.7
 
 
 class _Part(NamedTuple):
@@ -170,10 +171,11 @@ def _rows(
 
     def joined(parts: Sequence[_Part]) -> Rows:
         values = parts[0].values if len(parts) == 1 else np.hstack([part.values for part in parts])
+        values, features = _with_categories(values, layout.features)
         groups = parts[0].groups if len(parts) == 1 else None
         return Rows(
             values=values,
-            features=layout.features,
+            features=features,
             are_pixels=layout.image is not None,
             ignored={
                 name: _ranks(np.concatenate([part.ignored[name] for part in parts]))
@@ -189,6 +191,24 @@ def _rows(
 
     parts = [parts[0], *(part for part in parts[1:] if len(part.y))]
     return joined(parts[:1]), joined(parts) if parts[1:] else None
+
+
+def _with_categories(
+    values: NDArray[np.float32], features: tuple[Feature, ...]
+) -> tuple[NDArray[np.float32], tuple[Feature, ...]]:
+    """Takes a text that recurs in different rows, such as a city's name, for a category."""
+    texts = {feature: features.index(feature) for feature in set(features) if feature.is_text}
+    if not texts:
+        return values, features
+    distinct_rows = len(np.unique(values.view(np.uint32).sum(axis=0, dtype=np.uint64)))
+    # One number of a sketch is enough to tell texts apart.
+    firsts = {i for i in texts.values() if len(np.unique(values[i])) < _OWN_TEXTS * distinct_rows}
+    kept = [i for i, f in enumerate(features) if i in firsts or texts.get(f) not in firsts]
+    category = {i: Feature(features[i].name, categorical=True, is_named=True) for i in firsts}
+    result = values[kept]
+    for i in firsts:
+        result[kept.index(i)] = numbered(values[i])
+    return result, tuple(category.get(i, features[i]) for i in kept)
 
 
 def _ranks(cells: np.ndarray) -> NDArray[np.float32]:
