@@ -96,6 +96,7 @@ def test_a_basis_that_is_nearly_singular_is_refused(skewed):
 
 def test_the_basis_is_the_principal_axes_of_all_the_rows():
     x, y = correlated(1000)
+    x *= 10 / np.linalg.norm(x, axis=1, keepdims=True)  # The longest rows would be shortened.
     model = pb.convert(linear(units=1), covariance="full")
     fit(model, x, y > 0, epochs=1, batch_size=1000)
     turned = model.layers[-1].turn(tf.constant(x)).numpy()

@@ -32,7 +32,7 @@ def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owner
     return owners if 2 * len(distinct) > len(rows) else np.arange(len(rows))
 
 
-def commonest(values: NDArray[np.float32], owners: Owners) -> NDArray[np.float32]:
+def commonest(values: np.ndarray, owners: Owners) -> np.ndarray:
     """The values that enough owners have, the commonest first."""
     distinct, counts = np.unique(_once_for_each_owner(values, owners)[0], return_counts=True)
     return distinct[np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_ROWS)]]
@@ -55,9 +55,30 @@ def pooled(values: NDArray[np.floating], owners: Owners | None = None) -> NDArra
     return columns.T.reshape(values.shape)
 
 
+def top_coded(values: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Each column with its four extremes at each end cut to the fifth: enough for moments.
+
+    Fewer than five rows become zeros.
+    """
+    if len(values) < FEWEST_ROWS:
+        return np.zeros_like(values)
+    left_out = _left_out(len(values))
+    ordered = np.partition(values, [left_out, -1 - left_out], axis=0)
+    return np.clip(values, ordered[left_out], ordered[-1 - left_out])
+
+
 def most_axes(rows: int) -> int:
     """How many principal axes of so many rows may be stored. All of them would span each row."""
     return rows // FEWEST_ROWS
+
+
+def basis_after(axes: NDArray[np.floating], rows: int, size: int) -> NDArray[np.floating]:
+    """`size` orthonormal columns: the rows' leading `axes`, as far as allowed, then random."""
+    leading = axes[:, : most_axes(rows)]
+    if leading.shape[1] >= size:
+        return leading[:, :size]
+    random = np.random.default_rng(0).normal(size=(len(axes), size - leading.shape[1]))
+    return np.linalg.qr(np.hstack([leading, random]))[0]
 
 
 def reined_in(rows: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -67,12 +88,16 @@ def reined_in(rows: NDArray[np.floating]) -> NDArray[np.floating]:
     return rows * (limit / np.maximum(lengths, limit + 1e-30)).astype(rows.dtype)
 
 
+def _left_out(count: int) -> int:
+    return min(FEWEST_ROWS - 1, count // FEWEST_ROWS)
+
+
 def _pooled(values: NDArray[np.float64], owners: Owners) -> NDArray[np.float64] | float:
     ordered, owners = _once_for_each_owner(values, owners)
     from_below, from_above = (np.unique(o, return_index=True)[1] for o in (owners, owners[::-1]))
     if len(from_below) < FEWEST_ROWS:
         return np.nan
-    left_out = min(FEWEST_ROWS - 1, len(from_below) // FEWEST_ROWS)
+    left_out = _left_out(len(from_below))
     start, stop = np.sort(from_below)[left_out], len(ordered) - np.sort(from_above)[left_out]
     width = np.clip((stop - start) // _FEWEST_AVERAGED, _FEWEST_AVERAGED, FEWEST_ROWS)
     means = np.lib.stride_tricks.sliding_window_view(ordered[start:stop], width).mean(axis=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
+from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.columns import MISSING, without_text
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema, fits
@@ -28,6 +30,10 @@ from tfpacbayes.serving.images.decoding import CHANNELS
 
 _PIXEL_RANGE = 255
 _MOST_RANGES = 4096  # A longer array has one range for all its values.
+_BUCKETS = 1024
+# The extremes are not stored, and a long tail puts them far out. Its length is that of so many
+# buckets. With this margin, new rows are about as seldom far as they would be from the true range.
+_TAIL, _MARGIN_IN_TAILS = 25, 10
 
 
 class Categories(NamedTuple):
@@ -46,10 +52,17 @@ class Categories(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    """The least and the greatest of each value of a row, or of all. None if all were missing."""
+    """The range of each value of a row, or of all, without its extremes. None if it is unknown.
+
+    Attributes:
+        lowest: Several rows reach down to it.
+        highest: Likewise, up.
+        margin: A value that lies further outside is far. In an older export it is the width.
+    """
 
     lowest: list[float | None]
     highest: list[float | None]
+    margin: list[float | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,16 +157,28 @@ def _ranges(source: Source, schema: Schema) -> Ranges | None:
     is_vector = x.ndim == 2 and source.image_shape is None
     each = schema.columns or schema.frame_columns or (is_vector and x[0].size <= _MOST_RANGES)
     width = x[0].size if each else 1
-    lowest, highest = np.full(width, np.inf), np.full(width, -np.inf)
+    # The extremes of each bucket. A group, or a row with its copies, has a say in only one.
+    least, greatest = np.full((2, _BUCKETS, width), np.nan, np.float32)
+    groups = (
+        None
+        if source.train.groups is None
+        else np.unique(source.train.groups, return_inverse=True)[1]
+    )
     for rows in streams.batches(x):
-        values = x[rows].astype(np.float32).reshape(-1, width)
-        present = np.isfinite(values) & (values != MISSING)
-        lowest = np.minimum(lowest, values.min(axis=0, where=present, initial=np.inf))
-        highest = np.maximum(highest, values.max(axis=0, where=present, initial=-np.inf))
+        values = x[rows].astype(np.float32)
+        whole = np.ascontiguousarray(source.train.x[rows])
+        owners = np.array(list(map(zlib.crc32, whole))) if groups is None else groups[rows]
+        values = np.where(np.isfinite(values) & (values != MISSING), values, np.nan)
+        values = values.reshape(len(values), -1, width)
+        np.fmin.at(least, owners % _BUCKETS, np.fmin.reduce(values, axis=1))
+        np.fmax.at(greatest, owners % _BUCKETS, np.fmax.reduce(values, axis=1))
+    lows, highs = np.sort(pooled(least), axis=0), -np.sort(-pooled(greatest), axis=0)
+    tails = np.fmax.reduce(np.vstack([lows[:_TAIL] - lows[0], highs[0] - highs[:_TAIL]]))
+    spans = np.where(highs[0] > lows[0], highs[0] - lows[0], np.nan)
+    found = np.stack([lows[0], highs[0], spans + _MARGIN_IN_TAILS * tails])
     if columns:
-        coded = [bool(column.categorical) for column in columns]
-        lowest[coded] = highest[coded] = np.nan
-    return Ranges(_listed(lowest), _listed(highest))
+        found[:, [bool(column.categorical) for column in columns]] = np.nan
+    return Ranges(*map(_listed, found))
 
 
 def _listed(values: NDArray[np.float64]) -> list[float | None]:

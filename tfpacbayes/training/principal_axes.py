@@ -1,6 +1,7 @@
 """Gives each layer with a full covariance its basis: the principal axes of its inputs.
 
-A posterior may see all the data, so this is free. It is done once, before the first epoch.
+A posterior may see all the data, so this is free. It is done once, before the first epoch. The
+basis is exported, so no row may have an axis to itself.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes.data.anonymity import basis_after, reined_in
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.graph.frozen.features import batches_of
 from tfpacbayes.graph.tracing import Trace
@@ -44,25 +46,30 @@ def turn_to_principal_axes(source: Trace, x: Any, *, can_be_read: bool) -> None:
     last = max(made for made, node in enumerate(blueprint.nodes, 1) if node.layer in layers)
 
     @tf.function(input_signature=[tf.TensorSpec([None, *blueprint.input_shape])], autograph=False)
-    def second_moments(rows: tf.Tensor) -> dict[int, tf.Tensor]:
+    def inputs_of_layers(rows: tf.Tensor) -> dict[int, tf.Tensor]:
         found: dict[int, tf.Tensor] = {}
 
         def apply(index: int, inputs: tf.Tensor) -> tf.Tensor:
             if index in layers:
                 flat = tf.reshape(inputs, [-1, inputs.shape[-1]])
-                found[index] = found.get(index, 0) + tf.matmul(flat, flat, transpose_a=True)
+                found[index] = tf.concat([found.get(index, flat[:0]), flat], axis=0)
             return source.layers[index](inputs, training=False)
 
         blueprint.run(rows, apply, stop=last)
         return found
 
     sums = {index: np.zeros((layer.fan_in,) * 2) for index, layer in layers.items()}
+    count = 0
     for rows in _batches(x, blueprint.input_shape):
-        for index, moments in second_moments(rows).items():
-            sums[index] += moments.numpy()
+        count += len(rows)
+        for index, inputs in inputs_of_layers(rows).items():
+            with np.errstate(invalid="ignore", over="ignore"):
+                flat = reined_in(inputs.numpy())
+            sums[index] += tf.matmul(flat, flat, transpose_a=True).numpy()
     for index, layer in layers.items():
         if np.isfinite(sums[index]).all():  # Otherwise training will diverge, and say so.
-            layer.turn_to(np.linalg.eigh(sums[index])[1][:, ::-1])
+            axes = np.linalg.eigh(sums[index])[1][:, ::-1]
+            layer.turn_to(basis_after(axes, count, layer.fan_in))
 
 
 def _batches(x: Any, shape: tuple[int, ...]) -> Iterator[Inputs]:

@@ -94,6 +94,7 @@ def test_a_regression_takes_its_scale_from_the_groups_that_are_set_aside(tmp_pat
     split = model.provenance.split
     aside = y[np.isin(group_ids(groups), split.groups)]
     assert (split.rest_groups, len(aside)) == (45, 20)
+    aside = aside.clip(*np.sort(aside)[[4, -5]])
     assert model.get_layer("output_scaling").offset == pytest.approx(aside.mean())
 
 

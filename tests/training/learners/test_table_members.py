@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -54,12 +55,15 @@ def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
 
 
 @pytest.mark.slow
-def test_a_kernel_on_drawn_centres_errs_no_more_than_the_exact_one():
+def test_a_kernel_holds_no_row_and_errs_no_more_than_the_exact_one():
     x = np.random.default_rng(0).normal(size=(1300, 3)).astype(np.float32)
     y = (np.sin(2 * x[:, 0]) > x[:, 1] * x[:, 2]).astype(int)
     problem = ClassProblem(Features(x[:300], None), y[:300], classes=2, aim=Aim(), seed=0)
     member = fit_kernel(problem)
-    found = tf_keras.Model(problem.features.inputs, member.attach())(x[300:])
+    network = tf_keras.Model(problem.features.inputs, member.attach())
+    scale, centres = network.layers[-2].get_weights()
+    assert cdist(problem.features.scaled * scale, centres).min() > 1e-3
+    found = network(x[300:])
     assert np.mean(np.argmax(found, axis=1) != y[300:]) < problem.error(member.scores) + 0.02 < 0.15
 
 

@@ -64,12 +64,12 @@ def test_the_statistics_are_those_of_the_tenth():
         convert_with_scaling(net, x, Y, prior=pb.Gaussian(), principal_axes="axes")
     )
     scaling = model.get_layer("scaling")
-    assert scaling.adapt_mean.numpy() == pytest.approx(x[TENTH].mean(axis=0))
-    assert scaling.adapt_variance.numpy() == pytest.approx([*x[TENTH, :2].var(axis=0), 1])
+    usual = x[TENTH].clip(*np.sort(x[TENTH], axis=0)[[4, -5]])
+    assert scaling.adapt_mean.numpy() == pytest.approx(usual.mean(axis=0))
+    assert scaling.adapt_variance.numpy() == pytest.approx([*usual[:, :2].var(axis=0), 1])
     outputs = [model.get_layer(name).output for name in ("axes", "inner")]
     rotated, inner = tf_keras.Model(model.input, outputs)(x[TENTH])
-    covariance = np.cov(rotated, rowvar=False)
-    assert covariance == pytest.approx(np.diag(np.diag(covariance)), abs=1e-3)
+    assert abs(np.corrcoef(rotated[:, :2], rowvar=False)[0, 1]) < 0.25
     assert np.mean(inner, axis=0) == pytest.approx(0, abs=1e-4)
     assert np.std(inner, axis=0) == pytest.approx(1, abs=1e-3)
 

@@ -60,6 +60,7 @@ def test_a_prior_scales_far_labels_by_its_own_part_and_survives_a_file(tmp_path)
     y = (1e6 + 1e3 * Y).astype(np.float32)
     model = learn_prior(linear(), X, y, regression=True, prior=pb.Gaussian(1e-3))
     own = y[np.isin(fingerprints(X, y), model.provenance.split.fingerprints)].astype(float)
+    own = own.clip(*np.sort(own)[[4, -5]])
     scaling = model.get_layer("output_scaling")
     assert (scaling.offset, scaling.scale) == pytest.approx((own.mean(), own.std()))
     model.compile("adam", pb.PacBayesLoss(tolerance=500))
@@ -79,8 +80,8 @@ def test_outputs_that_have_a_scale_or_a_limit_keep_it():
     assert is_needed(published)
     assert not is_needed(published, True)
     assert not is_needed(linear(layers.Rescaling(10.0, 40)))
-    net = linear(activation="sigmoid")
-    scaling = output_scaling.scaled_to(net, trace(net), np.float32([20, 80])).layers[-1]
+    net, labels = linear(activation="sigmoid"), np.float32([20, 80] * 9 + [999])
+    scaling = output_scaling.scaled_to(net, trace(net), labels).layers[-1]
     assert (scaling.scale, scaling.offset) == (80, 0)
 
 

@@ -10,23 +10,27 @@ from numpy.typing import ArrayLike, NDArray
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
 from tfpacbayes.certification.measures.measure import ClassNames, Measure, Question
 from tfpacbayes.certification.measures.outcomes import Outcomes, Part
+from tfpacbayes.data.anonymity import FEWEST_ROWS, commonest
 from tfpacbayes.data.given import GivenInputs, is_frame
-from tfpacbayes.data.groups import NO_NAMES, names_of
+from tfpacbayes.data.groups import NO_NAMES, names_of, unit_numbers
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.source import MISSING_SLICE
 from tfpacbayes.errors import CertificationError
 
 MOST_VALUES = 100
+_RARE = f"any value of fewer than {FEWEST_ROWS}"
 
 
 def of_one_slice(outcomes: Outcomes, guarantee: Guarantee) -> list[Part]:
-    """The mistakes on the examples that have one value."""
+    """The mistakes on the examples that have one value. None has the value None."""
     name, value = guarantee.setting
     return [Part(outcomes.mistakes, rows=outcomes.slices[name] == value)]
 
 
 class Slices(Measure):
     """The error for each value of some columns. Choose them before you see any errors.
+
+    A value of fewer than 5 rows, or groups, gets no bound, since that would name it.
 
     ```python
     Slices("sex", "race")  # Columns of the DataFrame x.
@@ -66,10 +70,16 @@ class Slices(Measure):
                     f"The slice {name!r} has {len(values):,} values, and at most {MOST_VALUES} "
                     "can each get a bound. Put them into ranges that you fix beforehand."
                 )
-            share = 1 / (len(self._values) * len(values))
+            owners = unit_numbers(sample.groups, len(sample.slices[name]))
+            named = {v: v for v in sorted(commonest(sample.slices[name], owners).tolist())}
+            if len(named) < len(values):
+                # Which values are rare depends on the sample, so together they are no part of the
+                # population. They count no example, and get the bound 1.
+                named[None] = f"{_RARE} {'rows' if sample.groups is None else 'groups'}"
+            share = 1 / (len(self._values) * len(named))
             guarantees = (
-                Guarantee(measure="slice_error", of=f"{name}={v}", setting=[name, v], share=share)
-                for v in values
+                Guarantee(measure="slice_error", of=f"{name}={of}", setting=[name, v], share=share)
+                for v, of in named.items()
             )
             found += [Question(guarantee, of_one_slice) for guarantee in guarantees]
         return found

@@ -16,12 +16,13 @@ from tfpacbayes.data.text import listed, quote
 from tfpacbayes.serving.input_record import InputRecord, fitted_columns
 
 _DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.
+_MARGIN_IN_REACHES = 3
 _MOST_COLUMNS, _MOST_VALUES = 10, 5
 _NO_GUARANTEE = "The certificate speaks only of data like the certified."
 
 
 class Novelty:
-    """Looks through rows in batches. A value is far if it misses the range by the range's width."""
+    """Looks through rows in batches. A value is far if it misses the range by its margin."""
 
     def __init__(self, network: Network | OpaqueNetwork, record: InputRecord) -> None:
         self._schema, self._categories = network.schema, record.categories
@@ -72,9 +73,11 @@ class Novelty:
                 known.update(dict.fromkeys(codes.tolist()))
         return np.asarray(unknown.any(axis=1))
 
-    def _add_values(self, x: Inputs, lowest: np.ndarray, highest: np.ndarray) -> NDArray[np.bool_]:
-        values, width = x.reshape(len(x), -1, len(lowest)), highest - lowest
-        far = ((values < lowest - width) | (values > highest + width)) & (values != MISSING)
+    def _add_values(
+        self, x: Inputs, lowest: np.ndarray, highest: np.ndarray, margin: np.ndarray
+    ) -> NDArray[np.bool_]:
+        values = x.reshape(len(x), -1, len(lowest))
+        far = ((values < lowest - margin) | (values > highest + margin)) & (values != MISSING)
         counts = far.any(axis=1).sum(axis=0)
         for position in np.flatnonzero(counts).tolist():
             self._far[position] += int(counts[position])
@@ -97,14 +100,14 @@ class Novelty:
 
     def _usual(self, position: int) -> str:
         assert self._range is not None
-        lowest, highest = (values[position] for values in self._range)
+        lowest, highest, _ = self._range[:, position]
         return f"The usual ones lie from {lowest:.6g} to {highest:.6g}."
 
     def _scaled_down(self) -> list[str]:
         """Pixels that were divided by 255 are in range, and yet all black."""
         if self._range is None or len(self._range[0]) > 1 or self._schema.columns:
             return []
-        (lowest,), (highest,) = self._range
+        lowest, highest, _ = self._range[:, 0]
         if not (0 < self._largest <= 1 and highest >= 100 and lowest >= 0):
             return []
         warning = (
@@ -115,20 +118,23 @@ class Novelty:
 
 
 def _range_of(network: Network | OpaqueNetwork, record: InputRecord) -> np.ndarray | None:
-    """The lowest and the highest of each value, or of all, with NaN where that is not known."""
+    """The lowest, the highest and the margin of each value, or of all; NaN where not known."""
     if record.ranges:
-        return np.array(record.ranges, np.float64)
+        lowest, highest = np.array(record.ranges[:2], np.float64)
+        return np.array([lowest, highest, record.ranges.margin or highest - lowest], np.float64)
     if record.image_shape:
-        return np.array([[0.0], [255.0]])
+        return np.array([[0.0], [255.0], [255.0]])
     columns = without_text(network.schema.columns)
     if not (columns and isinstance(network, Network)):
         return None
     fitted = fitted_columns(network)
     if "centre" not in fitted:
         return None
-    found = np.full((2, len(columns)), np.nan)
-    reach = _DEVIATIONS * fitted["spread"].astype(np.float64)
-    found[:, [not column.categorical for column in columns]] = fitted["centre"] + [-reach, reach]
+    found, centre = np.full((3, len(columns)), np.nan), fitted["centre"]
+    # A spread of 1 is that of a column that too few rows have, or vary in.
+    reach = _DEVIATIONS * np.where(fitted["spread"] == 1, np.nan, fitted["spread"].astype(float))
+    numeric = [not column.categorical for column in columns]
+    found[:, numeric] = centre - reach, centre + reach, _MARGIN_IN_REACHES * reach
     return found
 
 

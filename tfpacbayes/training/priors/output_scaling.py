@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tf_keras
 
+from tfpacbayes.data.anonymity import pooled, top_coded
 from tfpacbayes.data.sample import Labels
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import unused_name
@@ -28,19 +29,19 @@ def scaled_to(copy: tf_keras.Model, source: Trace, y: Labels, unit: float = 1.0)
     """The same layers and one more, after which 0 is the labels' mean and 1 is `unit` spreads.
 
     An activation such as a sigmoid limits the outputs on purpose. Then 0 stays 0, and 1 becomes
-    the largest label, if that is more.
+    the largest pooled label, if that is more.
     """
     last = source.blueprint.last_layer
     assert last is not None
     if last.settings.get("activation", "linear") != "linear" or "LU" in last.kind:
-        scale, offset = max(1.0, float(np.abs(y).max())), 0.0
+        scale, offset = float(np.fmax(1, np.abs(pooled(y)).max())), 0.0
     else:
-        scale, offset = unit * spread_of(y), float(y.mean(dtype=np.float64))
+        scale, offset = unit * spread_of(y), float(top_coded(y).mean(dtype=np.float64))
     name = unused_name("output_scaling", {layer.name for layer in copy.layers})
     scaling = tf_keras.layers.Rescaling(scale, offset, name=name, dtype="float32")
     return tf_keras.Model(copy.input, scaling(copy.output))
 
 
 def spread_of(y: Labels) -> float:
-    """The labels' standard deviation, or 1 if they are all equal."""
-    return float(y.std(dtype=np.float64)) or 1.0
+    """The labels' standard deviation without their extremes, or 1 if that is 0."""
+    return float(top_coded(y).std(dtype=np.float64)) or 1.0

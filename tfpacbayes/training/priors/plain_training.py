@@ -28,6 +28,7 @@ from tfpacbayes.training.checkpoints import resumable_fit
 from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.on_a_gpu.token_checks import check_tokens
 from tfpacbayes.training.priors import output_scaling
+from tfpacbayes.training.priors.moments import fit_normalization
 from tfpacbayes.training.public_weights import is_public, public_copy
 from tfpacbayes.training.speed.updates import build_optimizer
 from tfpacbayes.training.stem import Stem
@@ -66,7 +67,7 @@ class PlainTraining:
 
         A regression's copy may end in one more layer, which scales its output to `y`.
         """
-        copy = _fresh_copy(source, x, self.public_weights, self.seed)
+        copy = _fresh_copy(source, x, groups, self.public_weights, self.seed)
         if self.augment is None:
             compute_features(trace(copy), x)
         if output_scaling.is_needed(source, self.public_weights):
@@ -119,16 +120,17 @@ class PlainTraining:
 
 
 def _fresh_copy(
-    source: Trace, x: Inputs, public_weights: PublicWeights, seed: int
+    source: Trace, x: Inputs, groups: GroupIds | None, public_weights: PublicWeights, seed: int
 ) -> tf_keras.Model:
     copy = public_copy(source, public_weights)
-    x = x[:: math.ceil(x.size / _VALUES_FOR_STATISTICS)]
+    step = math.ceil(x.size / _VALUES_FOR_STATISTICS)
+    x = x[::step]
     for index, (spec, original) in enumerate(
         zip(source.blueprint.layers, source.layers, strict=True)
     ):
         layer = copy.get_layer(spec.name)
         if spec.kind == "Columns" and not layer.is_fitted:
-            layer.adapt(x)
+            layer.adapt(x, None if groups is None else groups[::step])
         elif is_public(original, public_weights):
             continue
         elif "kernel" in allow_list.variables_of(layer):
@@ -137,7 +139,7 @@ def _fresh_copy(
         elif spec.kind == "Normalization" and layer.input_mean is None:
             compute_features(trace(copy), x)
             before = tf_keras.Model(copy.input, layer.get_input_at(0))
-            layer.adapt(before.predict(x, batch_size=1024, verbose=0), batch_size=1024)
+            fit_normalization(layer, before.predict(x, batch_size=1024, verbose=0))
     return copy
 
 

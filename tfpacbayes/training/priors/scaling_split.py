@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.data import packing
+from tfpacbayes.data.anonymity import basis_after, owners_of, reined_in, top_coded
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.split import PriorSplit
@@ -27,6 +28,7 @@ from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors import output_scaling
+from tfpacbayes.training.priors.moments import assign_moments, fit_normalization
 from tfpacbayes.training.priors.splitting import split_off
 from tfpacbayes.training.priors.text_axes import fit_text_axes
 from tfpacbayes.training.priors.warm_start import mean_network
@@ -35,7 +37,6 @@ from tfpacbayes.training.public_weights import is_public, public_copy
 FRACTION = 0.1
 _MOST_ROWS = 4096  # Enough for means, variances and the commoner categories.
 _ROWS_PER_CALL = 64
-_ROUNDING = 1e-13  # The share of a mean square that float64 sums can get wrong.
 # The length of a typical row after `principal_axes`, and of its constant. Noise of this size in
 # the logits makes the training loss a close stand-in for the error.
 _LENGTH = 8.0
@@ -108,7 +109,10 @@ def convert_with_scaling(
     sample = packing.as_sample(x, y, source.blueprint.schema(), source.classes, groups)
     split_seed = derive_seed(seed, "split")
     split, rows, labels = split_off(sample, FRACTION, split_seed, natural_duplicates)
-    rows = np.asarray(rows[:: math.ceil(len(rows) / _MOST_ROWS)])
+    step = math.ceil(len(rows) / _MOST_ROWS)
+    rows = np.asarray(rows[::step])
+    if groups is not None:
+        groups = groups[np.isin(groups, split.groups)][::step]
     for name in to_fit:
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
@@ -117,7 +121,7 @@ def convert_with_scaling(
         layer = copy.get_layer(name)
         if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
             compute_features(trace(copy), rows)
-        _fit(layer, _inputs_of(copy, layer, rows), is_principal_axes=name == principal_axes)
+        _fit(layer, _inputs_of(copy, layer, rows), groups, is_principal_axes=name == principal_axes)
     if scales_output:
         copy = output_scaling.scaled_to(copy, source, labels, output_unit)
     return bayesian(copy, split)
@@ -157,46 +161,32 @@ def _inputs_of(
 
 
 def _fit(
-    layer: tf_keras.layers.Layer, batches: Iterator[NDArray[np.float32]], *, is_principal_axes: bool
+    layer: tf_keras.layers.Layer,
+    batches: Iterator[NDArray[np.float32]],
+    groups: GroupIds | None,
+    *,
+    is_principal_axes: bool,
 ) -> None:
     """A layer without statistics, such as LayerNormalization, keeps its initial values."""
     if is_principal_axes:
         layer.set_weights(_principal_axes(np.concatenate(list(batches))))
     elif isinstance(layer, TfKerasColumns):
-        layer.adapt(np.concatenate(list(batches)))
+        layer.adapt(np.concatenate(list(batches)), groups)
     elif isinstance(layer, TfKerasNGrams):
-        fit_text_axes(layer, np.concatenate(list(batches)))
+        fit_text_axes(layer, np.concatenate(list(batches)), groups)
     elif isinstance(layer, tf_keras.layers.BatchNormalization):
-        _assign_moments(layer.moving_mean, layer.moving_variance, batches, layer.axis)
+        assign_moments(layer.moving_mean, layer.moving_variance, batches, layer.axis)
     elif isinstance(layer, tf_keras.layers.Normalization):
-        _assign_moments(layer.adapt_mean, layer.adapt_variance, batches, layer.axis)
-        layer.finalize_state()
-
-
-def _assign_moments(
-    mean: tf.Variable,
-    variance: tf.Variable,
-    batches: Iterator[NDArray[np.float32]],
-    kept_axes: Sequence[int],
-) -> None:
-    count, total, squares = 0, np.zeros(()), np.zeros(())
-    for batch in batches:
-        kept = {axis % batch.ndim for axis in kept_axes}
-        others = tuple(axis for axis in range(batch.ndim) if axis not in kept)
-        count += math.prod(batch.shape[axis] for axis in others)
-        total = total + batch.sum(axis=others, dtype=np.float64)
-        squares = squares + np.square(batch, dtype=np.float64).sum(axis=others)
-    spread = squares / count - (total / count) ** 2
-    # A feature that is constant in these rows would make any other value of it enormous.
-    spread = np.where(spread > _ROUNDING * squares / count, spread, 1)
-    mean.assign(np.reshape(total / count, mean.shape))
-    variance.assign(np.reshape(spread, variance.shape))
+        fit_normalization(layer, np.concatenate(list(batches)))
 
 
 def _principal_axes(features: NDArray[np.float32]) -> list[NDArray[np.float64]]:
     """The kernel and the bias of a Dense layer."""
-    mean = features.mean(axis=0, dtype=np.float64)
-    centred = features - mean
+    features = top_coded(features)
+    middle = np.median(features, axis=0).astype(np.float64)
+    offsets = reined_in(features - middle)
+    mean, centred = middle + offsets.mean(axis=0), offsets - offsets.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    axes = basis_after(axes[:, ::-1], len(np.unique(owners_of(features))), len(axes))
     axes *= _LENGTH / (math.sqrt(variances.sum()) or 1)
     return [np.pad(axes, [(0, 0), (0, 1)]), np.append(-mean @ axes, _CONSTANT)]
