@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import collections
 import dataclasses
+import textwrap
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -135,7 +136,7 @@ def _tables(sources: Iterable[tuple[str, Source]], seed: int) -> None:
             f"{name:<32}{len(order):>8,} rows {whole.seconds:5.1f} s",
             "STOPS" if whole.stops else f"{len(stops)} of {len(found)} parts stop",
             *(["drifts"] if whole.statements else []),
-            *(f"\n    {stop.split('. ')[0]}" for stop in (*whole.stops, *stops)),
+            *(f"\n    {textwrap.shorten(stop, 140)}" for stop in (*whole.stops, *stops)),
             flush=True,
         )
         wholes.append(whole)

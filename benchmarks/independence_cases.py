@@ -163,6 +163,11 @@ def _nearly_linear(random: Random) -> pd.DataFrame:
     return table(x, 2 * x[:, 0] + 0.05 * random.normal(size=len(x)))
 
 
+def _sure_one_way(random: Random) -> pd.DataFrame:
+    frame = gaussian(random, 1000, 4)
+    return frame.assign(flag=1 * (random.random(1000) < np.where(frame.y, 0.85, 0.05)))
+
+
 def _either(random: Random) -> pd.DataFrame:
     x = random.integers(2, size=(_rows(random), 6))
     return table(x, x[:, 0] | x[:, 1])
@@ -199,6 +204,7 @@ INDEPENDENT: dict[str, Case] = {
     "a strong category": _second_opinion,
     "postcodes and places": _postcodes,
     "a threshold on an age": lambda r: table(x := r.integers(18, 80, (900, 3)), 1 * (x[:, 0] > 50)),
+    "a flag that is sure one way": _sure_one_way,
     "one flag or another": _either,
     "amount: nearly linear": _nearly_linear,
     "held out, 2 columns": lambda r: _split(r, gaussian(r, 5000, 2), r.choice([30, 1000])),

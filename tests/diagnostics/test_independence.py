@@ -51,6 +51,7 @@ def said_of(data, trained_on=(), **options):
         "a strong category",
         "a threshold on an age",
         "one flag or another",
+        "a flag that is sure one way",
         "amount: nearly linear",
         "held out, with ids",
         "held out, blobs",

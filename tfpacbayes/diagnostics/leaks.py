@@ -150,8 +150,10 @@ def _rules(
             continue
         within = np.bincount(classes[side])
         outcome, hits = int(within.argmax()), int(within.max())
+        # Many an honest feature points to a class in part. Only one that hardly errs is doubted.
+        allowed = _SLIPS if hits >= (1 - _SLIPS) * sizes[outcome] else _RARE_SLIPS
         if (
-            size - hits <= _SLIPS * min(size, count - sizes[outcome])
+            size - hits <= allowed * min(size, count - sizes[outcome])
             and hits >= least * sizes[outcome]
             and special.bdtrc(hits - 1, size, sizes[outcome] / count) <= chance
         ):
