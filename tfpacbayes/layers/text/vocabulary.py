@@ -23,11 +23,13 @@ class Vocabulary(NamedTuple):
         known: Their codes, sorted.
         rarity: The inverse document frequency of each.
         features: The texts' TF-IDF, as the layer computes it.
+        with_rare: Their TF-IDF if the rare n-grams, which come last, were known too.
     """
 
     known: NDArray[np.float32]
     rarity: NDArray[np.float32]
     features: sparse.csr_matrix
+    with_rare: sparse.csr_matrix
 
     @classmethod
     def of(cls, texts: NDArray[np.float32], most: int, groups: Owners | None = None) -> Vocabulary:
@@ -39,16 +41,24 @@ class Vocabulary(NamedTuple):
         batches = np.split(texts, range(_TEXTS_AT_ONCE, len(texts), _TEXTS_AT_ONCE))
         with tf.device("CPU:0"):
             counted = [computations.count(tf.constant(batch)) for batch in batches]
-            codes, frequencies = _shared(counted, len(texts), groups)
-            kept = np.sort(np.argsort(-frequencies, kind="stable")[:most])
-            known = codes[kept]
-            rarity = (1 + np.log((1 + len(texts)) / (1 + frequencies[kept]))).astype(np.float32)
+        codes, frequencies, is_shared = _frequencies(counted, len(texts), groups)
+        rarity = (1 + np.log((1 + len(texts)) / (1 + frequencies))).astype(np.float32)
+
+        def tf_idf(chosen: NDArray[np.int64]) -> sparse.csr_matrix:
             parts = []
             for batch, found in zip(batches, counted, strict=True):
-                indices, weights = computations.tf_idf(found, len(batch), known, rarity)
-                entries = weights.numpy(), indices.numpy().T
-                parts.append(sparse.csr_matrix(entries, (len(batch), len(known))))
-        return cls(known, rarity, sparse.vstack(parts, "csr"))
+                with tf.device("CPU:0"):
+                    at, weights = computations.tf_idf(
+                        found, len(batch), codes[chosen], rarity[chosen]
+                    )
+                entries = weights.numpy(), at.numpy().T
+                parts.append(sparse.csr_matrix(entries, (len(batch), len(chosen))))
+            return sparse.vstack(parts, "csr")
+
+        every = np.sort(np.lexsort((-frequencies, ~is_shared))[:most])
+        kept = every[is_shared[every]]
+        with_rare = tf_idf(every)[:, np.argsort(~is_shared[every], kind="stable")]
+        return cls(codes[kept], rarity[kept], tf_idf(kept), with_rare)
 
     def variables(self, projection: NDArray[np.floating], size: int) -> list[NDArray[np.floating]]:
         """Those of a layer with room for `size` n-grams. No n-gram has the code that fills it."""
@@ -60,10 +70,10 @@ class Vocabulary(NamedTuple):
         ]
 
 
-def _shared(
+def _frequencies(
     counted: list[computations.Counts], texts: int, groups: Owners | None
-) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """The codes that may be stored, and how many texts have each. Without any, the filling one."""
+) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.bool_]]:
+    """The sorted codes, how many texts have each, and whether it may be stored."""
     every = np.concatenate([found.codes for found in counted])
     rows = np.concatenate([found.rows + i * _TEXTS_AT_ONCE for i, found in enumerate(counted)])
     codes, places, frequencies = np.unique(every, return_inverse=True, return_counts=True)
@@ -75,6 +85,11 @@ def _shared(
         entries = places, np.unique(owners, return_inverse=True)[1][rows]
         has = sparse.csr_matrix((np.ones(len(rows), bool), entries), (len(codes), texts))
         is_shared &= has.getnnz(axis=1) >= FEWEST_TEXTS
-    if not is_shared.any():
-        return np.array([CODES], np.float32), np.zeros(1, np.int64)
-    return codes[is_shared], frequencies[is_shared]
+    if is_shared.any():
+        return codes, frequencies, is_shared
+    # A layer needs one code at least, so it gets the one that fills it.
+    return (
+        np.append(codes, np.float32(CODES)),
+        np.append(frequencies, 0),
+        np.append(is_shared, True),
+    )

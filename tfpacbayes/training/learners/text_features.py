@@ -31,7 +31,9 @@ class TextFeatures:
     """The vocabularies of a table's columns of text, fitted to some rows.
 
     Attributes:
-        matrix: The TF-IDF of those rows, with the columns' n-grams side by side.
+        matrix: The TF-IDF of those rows, with the columns' n-grams side by side. It has the rare
+            ones too. In a fit they take up what is peculiar to a text, which spares the others.
+        served: The same columns as the layers compute them, without the rare n-grams.
     """
 
     def __init__(
@@ -47,17 +49,22 @@ class TextFeatures:
         self._vocabularies = {
             i: Vocabulary.of(x[:, place], most, groups) for i, place in places.items()
         }
-        self.matrix = sparse.hstack([each.features for each in self._vocabularies.values()], "csr")
+        self.matrix = sparse.hstack([each.with_rare for each in self._vocabularies.values()], "csr")
+        served = [
+            each.features @ sparse.eye(len(each.known), each.with_rare.shape[1], dtype=np.float32)
+            for each in self._vocabularies.values()
+        ]
+        self.served = sparse.hstack(served, "csr")
 
     def attach(self, inputs: tf.Tensor, kernel: NDArray[np.floating]) -> list[tf.Tensor]:
-        """Frozen layers, one for each column, whose outputs sum to `matrix @ kernel`."""
+        """Frozen layers, one for each column, whose outputs sum to `served @ kernel`."""
         outputs, start = [], 0
         for index, vocabulary in self._vocabularies.items():
             size = len(vocabulary.known)
             layer = TfKerasNGrams(units=kernel.shape[1], size=size, trainable=False)
             outputs.append(layer(TfKerasTextColumn(columns=self._columns, index=index)(inputs)))
             layer.set_weights(vocabulary.variables(kernel[start : start + size], size))
-            start += size
+            start += vocabulary.with_rare.shape[1]
         return outputs
 
     def rough_values(self, labels: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -50,13 +50,16 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     text, width = features.text, features.scaled.shape[1]
     assert text is not None
     shrinking = 1 / math.sqrt(max(1, width))  # The other features weigh as much as a text's words.
-    x = sparse.hstack([text.matrix, features.scaled * shrinking], "csr", np.float64)
+    x, served = (
+        sparse.hstack([ngrams, features.scaled * shrinking], "csr", np.float64)
+        for ngrams in (text.matrix, text.served)
+    )
     penalty = _USUAL_PENALTY if problem.rough else None
     if rng is not None:
         penalty = 10 ** rng.uniform(-1.3, 1.7)
-    models = {"penalty": _validated(problem, x, penalty, ratios=False)}
+    models = {"penalty": _validated(problem, x, served, penalty, ratios=False)}
     if not (problem.regression or problem.outputs > _MOST_CLASSES_FOR_RATIOS):
-        models["penalty with ratios"] = _validated(problem, x, penalty, ratios=True)
+        models["penalty with ratios"] = _validated(problem, x, served, penalty, ratios=True)
     each = [model.scores for model in models.values()]
     shares = problem.blend(each).weights + 1e-6 if each[1:] else np.ones(1)
     shares = (shares / shares.sum()).astype(np.float32)
@@ -79,7 +82,12 @@ def _shifted(scores: tf.Tensor, bias: Floats) -> tf.Tensor:
 
 
 def _validated(
-    problem: Problem, x: sparse.csr_matrix, penalty: float | None, *, ratios: bool
+    problem: Problem,
+    x: sparse.csr_matrix,
+    served: sparse.csr_matrix,
+    penalty: float | None,
+    *,
+    ratios: bool,
 ) -> _Linear:
     """Without a penalty, it walks from the usual one for as long as the validation loss falls."""
 
@@ -92,7 +100,7 @@ def _validated(
     def scores(index: int, penalty: float) -> Floats:
         fold = problem.folds[index]
         weights = fit(fold.train, penalty)
-        return np.asarray(x[fold.validation] @ weights[:-1] + weights[-1], np.float32)
+        return np.asarray(served[fold.validation] @ weights[:-1] + weights[-1], np.float32)
 
     def joined(folds: int, penalty: float) -> Floats:
         return np.concatenate([scores(index, penalty) for index in range(folds)])
