@@ -89,9 +89,15 @@ def test_other_rows_of_the_same_kind_and_class_sizes_are_a_first_attempt(kind, t
 
 
 def test_shared_columns_of_few_values_do_not_make_the_same_rows(tmp_path):
-    shared = table("binary").iloc[:, :8]
+    shared = pd.DataFrame({f"arm{i}": np.arange(400) >> i & 1 for i in range(8)})  # A design.
     one, other = (pd.concat([shared, table(seed=seed)], axis=1) for seed in (1, 2))
     assert [number(tmp_path / "run", frame) for frame in (one, other, one[5:])] == [1, 1, 2]
+
+
+def test_other_columns_of_one_file_are_the_same_rows(tmp_path):
+    table().to_csv(path := tmp_path / "table.csv", index=False)
+    ignored = (["age", "weight"], ["age", "dose"], ["weight", "dose"])
+    assert [number(tmp_path / "a", path, options={"ignore": i}) for i in ignored] == [1, 2, 3]
 
 
 def test_another_format_is_a_repeat_and_with_fewer_digits_the_same_rows(tmp_path):

@@ -74,6 +74,15 @@ def test_a_declaration_travels_with_the_export_and_leads_the_report(flag, declar
 
 
 @pytest.mark.slow
+def test_values_may_recur_in_a_column_that_the_users_network_takes_as_numbers():
+    save_linear(7)
+    PEOPLE.rename(columns={"who": "region"}).to_csv("t.csv", index=False)
+    command = ("certify", "net.keras", "--data=t.csv", "--out=out")
+    assert "--categorical=region" in main(*command)
+    assert "Pushed to" in main(*command, "--categorical=region")
+
+
+@pytest.mark.slow
 def test_relatives_in_the_training_file_are_refused_until_whole_groups_are_held_out():
     save_linear(6)
     people = cases.people(np.random.default_rng(0), 300, 2, 6, 0.02)

@@ -95,15 +95,22 @@ def test_other_data_is_refused_alike_whichever_side_differs(row):
         census(split, X, np.where(np.arange(300) == row, (Y + 1) % 3, Y))
 
 
-def test_a_hold_out_says_what_an_exported_split_cannot_check():
+def test_a_hold_out_refuses_what_an_exported_split_cannot_check():
     split = through_json(PriorSplit.of(fingerprints(X, Y), np.arange(300) < 100, False))
+
+    def seen(rows, checked=False, declared=False):
+        held_out = census(None, X[:rows], Y[:rows])
+        return refuse_seen(
+            held_out, split, None, has_training_data=checked, fitted_elsewhere=declared
+        )
+
     with pytest.raises(pb.CertificationError, match="100 of these examples overlap"):
-        refuse_seen(census(None, X, Y), split, None, has_training_data=False)
-    some = census(None, X[:50], Y[:50])
-    with pytest.warns(UserWarning, match="Pass training_data= to have it checked"):
-        (statement,) = refuse_seen(some, split, None, has_training_data=False)
-    assert statement.startswith("It was not checked that these examples")
-    assert refuse_seen(some, split, None, has_training_data=True) == ()
+        seen(300, declared=True)
+    with pytest.raises(pb.CertificationError, match="Pass training_data= to have that checked"):
+        seen(50)
+    (statement,) = seen(50, declared=True)
+    assert statement.startswith("As declared, the model was fitted on none of these examples")
+    assert seen(50, checked=True) == ()
 
 
 def test_a_bit_says_nothing_of_the_fingerprints_near_its_place():

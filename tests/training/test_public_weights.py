@@ -45,9 +45,15 @@ def test_a_fit_shows_after_a_new_compile_and_after_freezing(k):
     assert not refusal(net)
     net.fit(X, Y, batch_size=300, verbose=0)
     net.get_layer("hidden").trainable = False
-    assert "'hidden' was fitted with this network" in refusal(net, "frozen")
-    net.get_layer("hidden").trainable = True
+    assert "'hidden' may have been fitted" in refusal(net, "frozen")
+    net.trainable = False
+    on_top = k.Sequential([k.Input((4,)), net, k.layers.Dense(3)])
+    assert f"{net.name!r} may have been fitted" in refusal(on_top, "frozen")
+    assert "has been fitted" in refusal(on_top)
+    net.trainable, net.get_layer("hidden").trainable = True, False
     net.compile("sgd", "sparse_categorical_crossentropy")
+    assert "'hidden' may have been fitted" in refusal(net, "frozen")
+    net.get_layer("hidden").trainable = True
     assert "The network has been fitted" in refusal(net)
     assert not refusal(net, False)
 
@@ -146,6 +152,11 @@ def test_the_signs_survive_in_a_file(tmp_path, monkeypatch):
     net.save(path)
     OwnModel.of(path, True).refuse_fitted()
     net.optimizer.iterations.assign(5)
+    net.trainable = False
+    keras.Sequential([keras.Input((4,)), net, keras.layers.Dense(3)]).save(path)
+    with pytest.raises(pb.CertificationError, match="before it was frozen"):
+        OwnModel.of(path, "frozen").refuse_fitted()
+    net.trainable = True
     net.save(path)
     np.savez(tmp_path / "data.npz", x=X, y=Y)
     run = ["run", f"--data={tmp_path / 'data.npz'}", f"--model={path}", f"--out={tmp_path / 'out'}"]

@@ -112,15 +112,15 @@ class Case:
             return ()
         if not is_random:
             raise CertificationError(
-                f"The model was fitted on {fitted:,} examples, and only {len(prints):,} of them "
-                "are given here. If the others were dropped for their labels or predictions, as in "
-                "cleaning, the certificate would be false: certify on all of them. If they were "
-                "dropped at random, or made for training as augmented copies are, declare that "
-                "with random_subset=True."
+                f"The model was fitted on {fitted:,} examples, and only {len(prints):,} are given "
+                "here. If the others were dropped for their labels or predictions, as in cleaning, "
+                "the certificate would be false: certify on all of them. If these are a random "
+                "part, or new, or the others were only augmented copies, declare that with "
+                "random_subset=True."
             )
         statement = (
-            f"As declared, these {len(prints):,} of the {fitted:,} examples that the model was "
-            "fitted on were not chosen for their labels or predictions."
+            f"As declared, these {len(prints):,} examples, fewer than the {fitted:,} that the "
+            "model was fitted on, were not chosen for their labels or predictions."
         )
         return (statement,)
 

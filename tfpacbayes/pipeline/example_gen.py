@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 GivenData: TypeAlias = "str | os.PathLike[str] | Source | pandas.DataFrame"
 _SPLITS = ("train", "test")
-_FOR_ANY_DATA = ("regression", "detect_text")
+_FOR_ANY_DATA = ("regression", "detect_text", "categorical")  # The last is a declaration too.
 
 
 class HasSchema(Protocol):

@@ -148,7 +148,7 @@ def run(
     has_own_inputs = recipe is not None or own is not None
     options = {
         "label": label,
-        "categorical": categorical,
+        "categorical": () if own else categorical,  # A network says what its columns hold.
         "text": text,
         # The user's own networks were written for one value in each column.
         "detect_text": not has_own_inputs,

@@ -63,14 +63,14 @@ def refuse_fitted(
         sign = "The network has been fitted"
         remedy = f"Declare nothing, or freeze the layers that are public and pass {keep_frozen}"
     elif public_weights and (late := _frozen_after_a_fit(fitted)):
-        sign = f"The layer {late!r} was fitted with this network, and frozen only afterwards"
+        sign = f"The frozen part {late!r} may have been fitted before it was frozen"
         remedy = "Build the network again from the published weights, and freeze them before fit"
     else:
         return
     raise CertificationError(
         f"{sign}, so weights that are declared public may have seen the data that will be "
-        f"certified, and the certificate would be false. {remedy}. If all fitting was on other "
-        "data, declare that with fitted_elsewhere=True (in the shell, --fitted_elsewhere)."
+        f"certified, and the certificate would be false. {remedy}. If they were fitted on other "
+        "data alone, declare fitted_elsewhere=True (in the shell, --fitted_elsewhere)."
     )
 
 
@@ -106,21 +106,25 @@ def _could_make(initialiser: object, values: NDArray[np.float32]) -> bool:
     return bool(np.abs(values).max() <= _ROUNDING * reach * math.sqrt(settings["scale"] / fan))
 
 
+def _steps(net: KerasModel) -> int:
+    return int(getattr(getattr(net, "optimizer", None), "iterations", 0))
+
+
 def _fitted_parts(net: KerasModel) -> Iterator[KerasModel]:
     """A published network comes without a used optimiser, and without the history of a fit."""
-    steps = int(getattr(getattr(net, "optimizer", None), "iterations", 0))
-    # A new `compile` replaces the optimiser, but leaves the history.
-    if steps or getattr(getattr(net, "history", None), "epoch", None):
+    if _steps(net) or getattr(getattr(net, "history", None), "epoch", None):
         yield net
     for part in getattr(net, "layers", ()):
-        if part.trainable:
-            yield from _fitted_parts(part)
+        yield from _fitted_parts(part)
 
 
 def _frozen_after_a_fit(fitted: list[KerasModel]) -> str | None:
-    """The name of a frozen layer that the optimiser of one of these networks has updated."""
+    """The name of a frozen part that the fit of one of these networks may have changed."""
     for net in fitted:
         for layer in layers_within(net):
-            if not layer.trainable and any(has_updated(net.optimizer, w) for w in layer.weights):
-                return str(layer.name)
+            if layer.weights and not layer.trainable:
+                # A new `compile` leaves the history, but no record of what was updated.
+                is_unknown = layer is net or not _steps(net)
+                if is_unknown or any(has_updated(net.optimizer, w) for w in layer.weights):
+                    return str(layer.name)
     return None

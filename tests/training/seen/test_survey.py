@@ -41,7 +41,12 @@ def test_certifying_cleaned_rows_is_refused_also_after_saving(tmp_path):
     kept = X.argmax(axis=1) == Y
     assert not certify(model, X, Y, draws=1, random_subset=True).declarations
     for function in (certify, pb.certify_draw):
-        with pytest.raises(pb.CertificationError, match=f"300 examples, and only {kept.sum()} of"):
+        with pytest.raises(pb.CertificationError, match=f"300 examples, and only {kept.sum()} are"):
             function(model, X[kept], Y[kept])
     (declared,) = certify(model, X[::2], Y[::2], draws=1, random_subset=True).declarations
-    assert "these 150 of the 300 examples" in declared
+    assert "these 150 examples, fewer than the 300" in declared
+    pb.export(model, certify(model, X, Y, draws=1), tmp_path / "export")
+    loaded, _ = pb.load(tmp_path / "export")
+    assert certify(loaded, X, Y, draws=1).sample_size == 300
+    with pytest.raises(pb.CertificationError, match="random_subset=True"):
+        certify(loaded, X[kept], Y[kept])

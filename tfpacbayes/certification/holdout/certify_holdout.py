@@ -37,7 +37,7 @@ from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
-from tfpacbayes.checks import check_count, check_delta
+from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.columns import Column, Kind
@@ -66,6 +66,7 @@ def certify_holdout(
     delta: float = 0.05,
     training_data: TrainingData | None = None,
     training_groups: GivenGroups = None,
+    fitted_elsewhere: bool = False,
     class_names: Sequence[str] | None = None,
     columns: Sequence[tuple[str, Kind]] | None = None,
     candidates: int = 1,
@@ -97,6 +98,8 @@ def certify_holdout(
         training_data: The pair `(x, y)`, or the dataset, that `net` was trained on. An example
             that is in both is then refused, and so are near-copies and relatives across the two.
         training_groups: The groups that it was trained on, so that an overlap is refused.
+        fitted_elsewhere: A model from `load` that has a training side needs those two, unless
+            this declares that it was fitted on none of these examples.
         class_names: The labels, in the order of the outputs. By default, text labels are sorted.
         columns: If `x` is a table, `read_data`'s `columns`. An export then takes them by name.
         candidates: How many models these examples have been used to compare.
@@ -114,6 +117,7 @@ def certify_holdout(
     with refusing_bad_options():
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
+        fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
     candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
@@ -126,7 +130,11 @@ def certify_holdout(
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
     unchecked = refuse_seen(
-        census, split, training_groups, has_training_data=training_data is not None
+        census,
+        split,
+        training_groups,
+        has_training_data=training_data is not None,
+        fitted_elsewhere=fitted_elsewhere,
     )
     trained_on = None
     if training_data is not None:

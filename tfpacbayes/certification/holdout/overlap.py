@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
@@ -58,11 +56,12 @@ def refuse_seen(
     training_groups: GivenGroups,
     *,
     has_training_data: bool,
+    fitted_elsewhere: bool,
 ) -> tuple[str, ...]:
     """Refuses groups that a model has seen, and examples that its own `split` knows of.
 
     Returns:
-        For the certificate, what could not be checked because the split is from an export.
+        For the certificate, the declaration that stands in for a check.
     """
     sample = held_out.sample
     if training_groups is not None:
@@ -80,12 +79,13 @@ def refuse_seen(
     if not remedy:
         return ()
     units = "groups" if split.rest_groups else "examples"
-    statement = (
-        f"It was not checked that these {units} are none of those that the model was trained on, "
-        "because its export does not name them. If some are, the bound is false."
-    )
-    warnings.warn(f"{statement} Pass {remedy} to have it checked.", stacklevel=3)
-    return (statement,)
+    if not fitted_elsewhere:
+        raise CertificationError(
+            f"An export does not name the {units} that its model was trained on, so these may be "
+            f"among them, and the bound would be false. Pass {remedy} to have that checked. If you "
+            f"know that these {units} are all new, declare fitted_elsewhere=True."
+        )
+    return (f"As declared, the model was fitted on none of these {units}. That was not checked.",)
 
 
 def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:

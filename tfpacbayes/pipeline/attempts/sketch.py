@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import hashlib
 import math
 import zlib
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from tfpacbayes.data.sample import Inputs
 Counts = NDArray[np.int64]
 _BUCKETS_FOR_ROWS, _BUCKETS_FOR_A_COLUMN = 4096, 256
 _MOST_COLUMNS = 128
+_ORDERED_ROWS = 1024
 _VALUES_AT_ONCE = 2**20
 _CHANCE = 1e-4  # That one comparison takes independent samples for the same rows.
 
@@ -38,11 +40,13 @@ class Sketch:
         names: Those of the columns.
         by_column: For each of them, the count in each bucket.
         by_row: The same for whole rows, first with their cells in order and then in any order.
+        in_order: A digest of each column whose order of values no other data would have.
     """
 
     names: list[str]
     by_column: Counts
     by_row: Counts
+    in_order: list[str]
 
     @classmethod
     def of(cls, x: Inputs, described: Sequence[Column] | None) -> Sketch:
@@ -62,12 +66,18 @@ class Sketch:
             hashes = [ordered, cells.sum(axis=1), *cells.T]
             for counts, hashed in zip([*by_row, *by_column], hashes, strict=False):
                 counts += np.bincount((hashed % len(counts)).astype(int), minlength=len(counts))
-        return cls([column.name for column in named[:_MOST_COLUMNS]], by_column, by_row)
+        in_order = [_order_of(x[:, i]) for i in range(min(plain, _MOST_COLUMNS))]
+        names = [column.name for column in named[:_MOST_COLUMNS]]
+        return cls(names, by_column, by_row, list(filter(None, in_order)))
 
     def to_config(self) -> dict[str, Any]:
         """Describes it in plain JSON."""
         packed = zlib.compress(np.append(self.by_row, self.by_column).astype("<i8").tobytes())
-        return {"names": self.names, "counts": base64.b64encode(packed).decode()}
+        return {
+            "names": self.names,
+            "counts": base64.b64encode(packed).decode(),
+            "in_order": self.in_order,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Sketch:
@@ -75,12 +85,16 @@ class Sketch:
         counts = np.frombuffer(zlib.decompress(base64.b64decode(config["counts"])), "<i8")
         by_row, by_column = np.split(counts, [2 * _BUCKETS_FOR_ROWS])
         by_column = by_column.reshape(len(config["names"]), _BUCKETS_FOR_A_COLUMN)
-        return cls(config["names"], by_column, by_row.reshape(2, _BUCKETS_FOR_ROWS))
+        return cls(
+            config["names"], by_column, by_row.reshape(2, _BUCKETS_FOR_ROWS), config["in_order"]
+        )
 
     def shares_rows_with(self, other: Sketch) -> bool:
         """Whether most of the smaller data set, in rows and columns, is in the other."""
         from scipy import optimize  # Slow to import, and a repeated run needs no comparison.
 
+        if set(self.in_order) & set(other.in_order):  # Other columns of one file, however few.
+            return True
         if any(_agree(self.by_row[[i]], other.by_row[[i]], [0], [0]) for i in (0, 1)):
             return True
         ours, theirs = self.by_column, other.by_column
@@ -92,6 +106,14 @@ class Sketch:
         likeness = np.sqrt(ours) @ np.sqrt(theirs).T
         these, those = optimize.linear_sum_assignment(likeness, maximize=True)
         return _agree(ours, theirs, these, those, math.perm(max(likeness.shape), len(these)))
+
+
+def _order_of(column: Inputs) -> str | None:
+    """None for a column that is sorted or cycles, as those of unrelated files may do alike."""
+    values = np.ascontiguousarray(column[:_ORDERED_ROWS], "<f4")
+    steps = np.sign(np.diff(np.unique(values, return_inverse=True)[1])).astype(np.int8)
+    is_irregular = len(zlib.compress(steps.tobytes())) > 20 + len(steps) / 10
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16] if is_irregular else None
 
 
 def _hashed(values: Inputs) -> NDArray[np.uint64]:

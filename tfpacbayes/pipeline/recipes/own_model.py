@@ -84,7 +84,7 @@ class OwnModel:
 
     def refuse_fitted(self) -> None:
         """Raises CertificationError if weights that are declared public show signs of a fit."""
-        if self.public_weights is not True:  # A file keeps no sign of when a layer was frozen.
+        if not self.public_weights:
             return
         net, _ = self._load()
         from tfpacbayes.graph.tracing import trace

@@ -43,7 +43,7 @@ def certify(
             and the rest is taken for training data.
         train_data: What it was trained on, so that copies and relatives across the two are refused.
         label: As for `read_data`.
-        categorical: As for `run`.
+        categorical: Declares that the values of these columns recur in new data.
         ignore: As for `read_data`.
         use: As for `run`.
         skip_unlabelled: As for `read_data`.
@@ -63,7 +63,6 @@ def certify(
     trained = TrainedModel.of(model, class_names)
     options = {
         "label": label,
-        "categorical": categorical,
         "ignore": ignore,
         "skip_unlabelled": bool(skip_unlabelled),
         **goals.reading(),

@@ -20,6 +20,7 @@ from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.input_record import fitted_columns
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import build_model
+from tfpacbayes.training.seen.fitted_on import FittedOn, Sketch
 
 _PROBES_PER_SCALE = 8
 _PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)
@@ -42,6 +43,9 @@ class BayesianClaim(Claim[Network]):
         model.frame_columns = self.network.frame_columns
         model.scales_moved = self.network.scales_moved
         model.candidates = self.certificate.candidates
+        if not self.network.split:  # With one, the census accepts nothing but the same examples.
+            size = self.certificate.sample_size
+            model.fitted_on = FittedOn((Sketch(size, size, b""),))
         model.compile(optimizer="adam", loss=PacBayesLoss(delta=self.certificate.delta))
         return model
 

@@ -24,7 +24,7 @@ class Sketch:
     Attributes:
         size: How many it was given.
         trained: How many of them were not set aside by `validation_split`.
-        packed_fingerprints: Those of a random few, sorted.
+        packed_fingerprints: Those of a random few, sorted. An export knows none.
     """
 
     size: int
@@ -33,6 +33,8 @@ class Sketch:
 
     def has_as_strict_subset(self, prints: Fingerprints, *, rows_recur: bool) -> bool:
         """Whether some of its examples are gone, and those left account for all of `prints`."""
+        if not self.packed_fingerprints:
+            return len(prints) < self.size
         found = np.isin(np.frombuffer(self.packed_fingerprints, "<u8"), prints)
         is_whole_part = len(prints) in (self.trained, self.size - self.trained)
         if (
