@@ -100,7 +100,7 @@ def test_frozen_keeps_the_backbone_and_nothing_of_the_head(make):
 
 
 def test_a_learned_prior_starts_from_the_frozen_layers_alone():
-    copy = _fresh_copy(trace(on_a_backbone(bias=1.0, kernel=5.0)), X, "frozen", seed=0)
+    copy = _fresh_copy(trace(on_a_backbone(bias=1.0, kernel=5.0)), X, None, "frozen", seed=0)
     np.testing.assert_array_equal(copy.get_layer("hidden").kernel, np.eye(4, 8))
     kernel, bias = copy.get_layer("output").get_weights()
     assert abs(kernel.mean()) < 1

@@ -59,6 +59,7 @@ class Archive(NamedTuple):
     values: int
     is_keras_2: bool
     was_fitted: bool  # Whether it holds an optimiser that has taken steps.
+    has_fitted_part: bool  # Whether a nested model does.
 
 
 def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
@@ -81,6 +82,9 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
                 was_fitted = bool(file.visititems(_counts_steps))
+                has_fitted_part = "layers" in file and bool(
+                    file["layers"].visititems(_counts_steps)
+                )
         # Keras compiles nested models even when told not to, so their settings are checked too.
         foreign = sorted(set(_foreign_objects({**json.loads(text), "compile_config": None})))
     except _RefusalError:
@@ -105,7 +109,7 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             f"{path} holds layers of keras-hub, which is not installed. Install it with: "
             "pip install 'tfpacbayes[encoders]'."
         )
-    return Archive(config, values, is_keras_2, was_fitted)
+    return Archive(config, values, is_keras_2, was_fitted, has_fitted_part)
 
 
 class _RefusalError(ValueError):

@@ -48,7 +48,7 @@ def refuse_fitted(
         net: The user's network.
         source: Its trace.
         public_weights: What was declared.
-        was_fitted: Whether its file shows a fit, which the loaded network does not.
+        was_fitted: Whether its file shows a fit of those weights, which the network does not.
     """
     frozen = [layer for layer in source.layers if layer.weights and not layer.trainable]
     fitted, head = list(_fitted_parts(net)), trained_head(source)
@@ -62,8 +62,9 @@ def refuse_fitted(
     elif public_weights is True and (was_fitted or fitted):
         sign = "The network has been fitted"
         remedy = f"Declare nothing, or freeze the layers that are public and pass {keep_frozen}"
-    elif public_weights and (late := _frozen_after_a_fit(fitted)):
-        sign = f"The frozen part {late!r} may have been fitted before it was frozen"
+    elif public_weights and ((late := _frozen_after_a_fit(fitted)) or was_fitted):
+        part = f"The frozen part {late!r}" if late else "A frozen part"
+        sign = f"{part} may have been fitted before it was frozen"
         remedy = "Build the network again from the published weights, and freeze them before fit"
     else:
         return

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import keras
 
     from tfpacbayes.graph.blueprint import Blueprint
+    from tfpacbayes.graph.keras_archive import Archive
     from tfpacbayes.graph.provenance import PublicWeights
 
 # A network that starts with one of these takes raw values.
@@ -90,12 +91,15 @@ class OwnModel:
         from tfpacbayes.graph.tracing import trace
         from tfpacbayes.training.public_weights import refuse_fitted
 
-        refuse_fitted(net, trace(net), self.public_weights, was_fitted=self._was_fitted())
+        # A frozen part is untouched by a fit of the whole, but not by one of its own.
+        archive = self._archive()
+        was_fitted = archive.was_fitted if self.public_weights is True else archive.has_fitted_part
+        refuse_fitted(net, trace(net), self.public_weights, was_fitted=was_fitted)
 
-    def _was_fitted(self) -> bool:
+    def _archive(self) -> Archive:
         from tfpacbayes.graph.keras_archive import check_archive
 
-        return check_archive(Path(self.path)).was_fitted
+        return check_archive(Path(self.path))
 
     def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()
@@ -112,7 +116,7 @@ class OwnModel:
         except CertificationError as error:
             raise CertificationError(*error.violations, _TRAINED_ELSEWHERE) from None
         is_vouched_for = refrozen and self.public_weights == "frozen"
-        if is_vouched_for and (self._was_fitted() or trained_head(source) is not None):
+        if is_vouched_for and (self._archive().was_fitted or trained_head(source) is not None):
             raise CertificationError(
                 f"The network in {self.path} has been fitted, and keras-hub does not save which "
                 f"layers of {refrozen[0]!r} were frozen, so they may have seen the data. Build the "
