@@ -71,7 +71,9 @@ def _outcome(
 ) -> Outcome:
     started = time.process_time()
     try:
-        statements = diagnose_source(source, examples, declared, trained_on).statements
+        statements = diagnose_source(
+            source, examples, declared, trained_on, drops_identifiers=True
+        ).statements
     except CertificationError as refusal:
         return Outcome(refusal.violations, (), time.process_time() - started)
     return Outcome((), statements, time.process_time() - started)

@@ -146,3 +146,15 @@ def test_a_text_that_recurs_is_a_category(random):
     assert diagnose(rows[:300], y[:300], schema, trained_on=unlabelled) == Diagnosis()
     with pytest.raises(CertificationError, match="'city' gives the label away"):
         diagnose(np.c_[codes.encode(np.where(y, "Oslo", "Bonn")), x], y, schema)
+
+
+def test_python_refuses_an_identifier_but_not_a_date_or_a_lone_column(random):
+    rows, y = random.permutation(200), random.integers(2, size=200)
+    x = np.c_[rows, 19_000 + rows, 1.7e9 + 3600 * np.sort(rows), random.normal(size=200)]
+    schema = Schema(frame_columns=("a", "b", "c", "d"))
+    with pytest.raises(CertificationError, match=r"^The column 'a' looks like an id.*use=\['a'\]"):
+        diagnose(x, y, schema, independent=True)
+    (statement,) = diagnose(x, y, schema, use=("a",)).statements
+    assert statement.startswith("As declared, 'a' is a feature")
+    for column in (rows, y):
+        assert diagnose(column[:, None], y, Schema(frame_columns=("a",))) == Diagnosis()

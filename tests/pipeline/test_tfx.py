@@ -254,3 +254,15 @@ def test_a_file_that_is_cut_off_or_of_another_format_is_refused(tmp_path):
         file.write_bytes(content)
         with pytest.raises(DataError, match="as a TFRecord file"):
             run_fn(args)
+
+
+def test_a_leak_and_an_identifier_are_refused_by_name_unless_they_are_used(tmp_path, passed_on):
+    x, y = blobs(80)
+    rows = [{**row, "late": row["y"], "row": [i]} for i, row in enumerate(table(x, y))]
+    with pytest.raises(pb.CertificationError) as refusal:
+        run_fn(fn_args(tmp_path, rows, rows[:1]))
+    leak, identifier = refusal.value.violations
+    assert "'late' gives the label away" in leak
+    assert "'row' looks like an identifier" in identifier
+    assert "`features` lists the inputs" in identifier
+    assert passed_on(fn_args(tmp_path, rows, rows[:1], use=["late"]))[1]["use"] == ["late"]

@@ -60,6 +60,8 @@ class Source:
         group_column: The column or array that the examples' `groups` come from.
         category_texts: For a table that is to be predicted, the text behind some codes of each
             categorical column, by its position.
+        value_names: If the model takes one matrix, what the source calls its columns. They serve
+            only the checks.
         descriptive: The columns whose cells are dates, times, quantities or prose, and so are no
             identifiers, whatever `x` makes of them.
         long_integers: For each column of integers that float32 has rounded, the first ones.
@@ -81,5 +83,6 @@ class Source:
     test_is_validation: bool = False
     group_column: str | None = None
     category_texts: Mapping[int, Mapping[float, str]] = dataclasses.field(default_factory=dict)
+    value_names: tuple[str, ...] | None = None
     descriptive: tuple[str, ...] = ()
     long_integers: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)

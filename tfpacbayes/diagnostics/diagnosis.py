@@ -10,9 +10,9 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import quote
 from tfpacbayes.diagnostics import independence, leaks, reading
-from tfpacbayes.diagnostics.identifiers import identifiers_in
+from tfpacbayes.diagnostics.identifiers import identifiers_among, identifiers_in
 from tfpacbayes.diagnostics.rows import Rows, named_among
-from tfpacbayes.diagnostics.signs import refusal
+from tfpacbayes.diagnostics.signs import Sign, refusal
 from tfpacbayes.errors import CertificationError
 
 
@@ -47,47 +47,68 @@ class Diagnosis:
 
 
 def diagnose_source(
-    source: Source, examples: Examples, declared: Declared, trained_on: Sequence[Examples] = ()
+    source: Source,
+    examples: Examples,
+    declared: Declared,
+    trained_on: Sequence[Examples] = (),
+    *,
+    drops_identifiers: bool = False,
 ) -> Diagnosis:
     """Checks one split of a source, also against the examples that the model was `trained_on`.
+
+    An identifier is refused, unless the caller `drops_identifiers` with `without_identifiers`.
 
     Raises:
         CertificationError: With each sign that no declaration covers, and its remedy in the shell.
     """
-    found = _diagnose(*reading.of_source(source, examples, trained_on), declared, shell=True)
-    identifiers = list(identifiers_in(source).values()) if declared.use else []
-    features = (
-        f"As declared, {quote(name)} is a feature, although it looks like an identifier."
-        for name in sorted(named_among(identifiers, declared.use))
-    )
-    return dataclasses.replace(found, statements=(*found.statements, *features))
+    rows, both = reading.of_source(source, examples, trained_on)
+    found = list(identifiers_in(source).values()) if source.columns else identifiers_among(rows)
+    if source.columns and drops_identifiers:
+        found = sorted(named_among(found, declared.use))
+    # Whoever names the values of a matrix has made the source in Python.
+    return _diagnose(rows, both, found, declared, shell=not source.value_names)
 
 
 def diagnose_sample(
     sample: Sample, schema: Schema, count: int, declared: Declared, trained_on: Sample | None = None
 ) -> Diagnosis:
     """The same for the `count` examples that a Python function was given, in Python's words."""
-    return _diagnose(*reading.of_sample(sample, schema, count, trained_on), declared, shell=False)
+    rows, both = reading.of_sample(sample, schema, count, trained_on)
+    # A random part of the row numbers shows less than all of them do.
+    found = [*identifiers_among(rows), *(identifiers_among(both) if both else ())]
+    return _diagnose(rows, both, list(dict.fromkeys(found)), declared, shell=False)
 
 
-def _diagnose(rows: Rows, both: Rows | None, declared: Declared, *, shell: bool) -> Diagnosis:
+def _diagnose(
+    rows: Rows, both: Rows | None, identifiers: Sequence[str], declared: Declared, *, shell: bool
+) -> Diagnosis:
     names = [feature.name for feature in rows.features if feature.is_named]
     used = named_among(names, declared.use, "--use" if shell else "use=")
     recurring = named_among([*names, *rows.ignored], declared.recurring)
     signs, drift = independence.find(rows, both, recurring)
     refusals, statements, overridden = [], [], []
-    for sign in (*signs, *leaks.find(rows)):
+    signs += leaks.find(rows)
+    signs += [
+        Sign("identifier", f"the column {quote(feature.name)} looks like an identifier", (feature,))
+        for feature in rows.features
+        if feature.name in identifiers and len(rows.features) > 1
+    ]
+    for sign in signs:
         name = sign.columns[0].name if sign.columns else ""
         if sign.kind == "leak" and name in used:
             statements.append(
                 f"As declared, {quote(name)} is known before the outcome, although {sign.cause}."
+            )
+        elif sign.kind == "identifier" and name in used:
+            statements.append(
+                f"As declared, {quote(name)} is a feature, although it looks like an identifier."
             )
         elif sign.kind == "group" and name in recurring:
             statements.append(
                 f"As declared, new data has the same values of {quote(name)} as this data. The "
                 "bound may be far too low for a new value, as that column behaves as a group."
             )
-        elif sign.kind != "leak" and declared.independent:
+        elif sign.kind not in ("leak", "identifier") and declared.independent:
             overridden.append(sign.cause)
         else:
             refusals.append(refusal(sign, shell=shell, grouped=rows.groups is not None))

@@ -1,4 +1,4 @@
-"""Leaves out the columns that only name the rows. It reads the inputs, and never the labels."""
+"""Finds the columns that only name the rows, and leaves them out. It never reads the labels."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.data.columns import MISSING, Column, without_text
+from tfpacbayes.data.columns import CODES, MISSING, Column, without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.data.text import listed
-from tfpacbayes.diagnostics.rows import chunks, is_like_a_name, named_among
+from tfpacbayes.diagnostics.rows import Rows, chunks, is_like_a_name, named_among
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
 _FIRST_ROWS = 2000
@@ -28,6 +28,7 @@ _MEASURE = re.compile(
 )
 _COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 _EPOCH_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
+_SECONDS_A_DAY = 86_400
 
 
 def identifiers_in(source: Source) -> dict[int, str]:
@@ -40,6 +41,23 @@ def identifiers_in(source: Source) -> dict[int, str]:
             column, source.train.x[:, position], source.long_integers.get(column.name)
         )
     }
+
+
+def identifiers_among(rows: Rows) -> list[str]:
+    """The same where no reader has seen the cells, so that only the numbers can tell a date."""
+    found = []
+    for feature, column in zip(rows.features, rows.values, strict=True):
+        values = column[~np.isnan(column)].astype(np.float64)
+        if not feature.is_named or feature.is_text or not len(values):
+            continue
+        is_name = feature.categorical or is_like_a_name(feature.name)
+        if not is_name and _are_moments(values * _SECONDS_A_DAY):
+            continue
+        is_long = not feature.categorical and values.max() >= CODES
+        exact = [int(value) for value in values[:_FIRST_ROWS]] if is_long else None
+        if _is_identifier(Column(feature.name, feature.categorical), values, exact):
+            found.append(feature.name)
+    return found
 
 
 def without_identifiers(source: Source, use: Sequence[str]) -> Source:
@@ -94,10 +112,7 @@ def _is_identifier(column: Column, values: np.ndarray, exact: Sequence[int] | No
         return False
     if np.ptp(values) < 2 * count:
         return True
-    if exact and any(
-        _EPOCH_SECONDS[0] <= min(exact) / unit and max(exact) / unit <= _EPOCH_SECONDS[1]
-        for unit in (1, 1e3, 1e6, 1e9)
-    ):
+    if exact and any(_are_moments(np.array(exact, float) / unit) for unit in (1, 1e3, 1e6, 1e9)):
         return False
     # Amounts can all differ too. But they differ in length, and crowd around a usual size.
     digits = {len(str(value)) for value in exact or ()}
@@ -107,3 +122,7 @@ def _is_identifier(column: Column, values: np.ndarray, exact: Sequence[int] | No
     is_even = np.abs(shares - np.linspace(0, 1, count)).max() * count**0.5 < _UNEVEN
     is_code = len(digits) == 1 or max(digits, default=0) > _LONGEST_AMOUNT
     return bool(is_even and (is_code or (np.diff(values) > 0).all()))
+
+
+def _are_moments(seconds: np.ndarray) -> bool:
+    return bool(_EPOCH_SECONDS[0] <= seconds.min() and seconds.max() <= _EPOCH_SECONDS[1])

@@ -54,7 +54,8 @@ def find(rows: Rows) -> list[Sign]:
     named = [
         i for i, feature in enumerate(rows.features) if feature.is_named and not feature.is_text
     ]
-    if not named or len(rows) < _FEWEST_ROWS:
+    # Without its only column, there would be no model.
+    if not named or len(rows.features) == 1 or len(rows) < _FEWEST_ROWS:
         return []
     most = min(_MOST_ROWS, _MOST_CELLS // len(rows.features))
     rows = rows.only(np.random.default_rng(0).permutation(len(rows))[:most])

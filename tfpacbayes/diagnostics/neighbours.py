@@ -20,7 +20,7 @@ _FEWEST_NEIGHBOURS = 12
 _NEIGHBOURHOODS = 20  # Fewer, larger clumps are the shape of a distribution, and not copies.
 _MOST_PAIRS = 2**28
 _QUERIES = (250, 1000)
-_CHUNK_CELLS = 2**23
+_CHUNK_CELLS = 2**21
 _MANY_DISCRETE = 20
 
 
@@ -87,12 +87,24 @@ def disagreement(rows: Rows, near: Neighbours, ranks: NDArray[np.intp]) -> np.nd
 
 
 def _scaled(rows: Rows, columns: NDArray[np.bool_]) -> NDArray[np.float32]:
-    if not rows.are_pixels:
-        return _projected(standardised(rows.values[columns]))
+    """Many columns are projected at random, which keeps distances roughly, and lines exactly."""
+    positions, width = np.flatnonzero(columns), min(int(columns.sum()), _MOST_DIMENSIONS)
+    axes = np.eye(width, dtype=np.float32)
+    if len(positions) > width:
+        axes = np.random.default_rng(0).standard_normal((len(positions), width), np.float32)
+        axes /= math.sqrt(len(positions))
     # Pixels share one scale. Alone, those at a blank edge would be blown up.
-    pixels = np.nan_to_num(rows.values)
-    pixels /= max(float(np.abs(pixels).max()), 1e-30)
-    return _projected(pixels - pixels.mean(axis=1, keepdims=True))
+    scale = max(
+        float(np.nanmax(rows.values, initial=1e-30)), -float(np.nanmin(rows.values, initial=0))
+    )
+    points = np.zeros((len(rows), width), np.float32)
+    for part in chunks(len(positions), _CHUNK_CELLS // len(rows)):
+        values = rows.values[positions[part]]
+        if rows.are_pixels:
+            values = np.nan_to_num(values) / scale
+            values -= values.mean(axis=1, keepdims=True)
+        points += (values if rows.are_pixels else standardised(values)).T @ axes[part]
+    return points
 
 
 def _indicators(values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -103,11 +115,3 @@ def _indicators(values: NDArray[np.float32]) -> NDArray[np.float32]:
         codes = numbered(column)
         points += random.standard_normal((codes.max() + 1, points.shape[1]), np.float32)[codes]
     return points - points.mean(axis=0)
-
-
-def _projected(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A random projection, which keeps distances roughly and straight lines exactly."""
-    if len(values) <= _MOST_DIMENSIONS:
-        return np.ascontiguousarray(values.T)
-    axes = np.random.default_rng(0).standard_normal((len(values), _MOST_DIMENSIONS), np.float32)
-    return values.T @ (axes / math.sqrt(len(values)))

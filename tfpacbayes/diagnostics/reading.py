@@ -19,9 +19,9 @@ from tfpacbayes.diagnostics import text_sketch
 from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
 
 _MOST_ROWS = 2**20
-_MOST_CELLS = 2**25
+_MOST_CELLS = 2**24
 _MOST_CELLS_READ = 2**28
-_MOST_COLUMNS = 4096
+_MOST_COLUMNS, _MOST_UNNAMED = 4096, 1024
 _CHUNK_CELLS = 2**22
 _STRETCHES = 256
 _THUMBNAIL_SIDE = 12
@@ -67,7 +67,7 @@ class _Layout:
             # pandas numbers the columns that have no names.
             features = [Feature(name, is_named=not name.isdigit()) for name in schema.frame_columns]
         width = len(features) or self._flattened(np.zeros((1, *shape), np.float32)).shape[1]
-        self._step = math.ceil(width / _MOST_COLUMNS)
+        self._step = math.ceil(width / (_MOST_COLUMNS if features else _MOST_UNNAMED))
         kept = range(0, width, self._step)
         self.features = tuple(features[i] if features else Feature(f"x[{i}]") for i in kept)
 
@@ -114,7 +114,7 @@ def of_source(
     source: Source, examples: Examples, trained_on: Sequence[Examples] = ()
 ) -> tuple[Rows, Rows | None]:
     """The rows of one split, and if there is training data, those of both together."""
-    schema = Schema(columns=source.columns, inputs=source.inputs)
+    schema = Schema(columns=source.columns, inputs=source.inputs, frame_columns=source.value_names)
     shape = examples.x.shape[1:]
     layout = _Layout(schema, shape, source.image_shape or _image_shape(schema, shape))
 

@@ -22,7 +22,9 @@ class Sign(NamedTuple):
         across: Whether it lies between the counted rows and the training data.
     """
 
-    kind: Literal["copies", "interpolation", "near-copies", "stretches", "group", "leak"]
+    kind: Literal[
+        "copies", "interpolation", "near-copies", "stretches", "group", "leak", "identifier"
+    ]
     cause: str
     columns: tuple[Feature, ...] = ()
     across: bool = False
@@ -39,6 +41,13 @@ def refusal(sign: Sign, *, shell: bool, grouped: bool) -> str:
     cause = f"{sign.cause[0].upper()}{sign.cause[1:]}."
     names = [column.name for column in sign.columns]
     is_named = 0 < len(names) <= _MOST_NAMED and all(column.is_named for column in sign.columns)
+    if sign.kind == "identifier":
+        without = f", and pass {option('ignore', names)}" if shell else ""
+        return (
+            f"{cause} It may reveal the label here, as in a file that is sorted by class, and will "
+            f"not in new data. Leave it out of the model's inputs{without}. If it is a true "
+            f"feature, pass {option('use', names)}."
+        )
     if sign.kind == "leak":
         without = option("ignore", names) if shell else "it from the inputs"
         return (

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections.abc import Sequence
 
 from tfpacbayes.checks import checked_declaration
-from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import listed
+from tfpacbayes.data.source import Examples
 from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
-from tfpacbayes.diagnostics.identifiers import without_identifiers
-from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.runner import Runner
@@ -55,9 +51,9 @@ def check(
                 other.train,
                 *([other.test] if other.test and other.test_is_validation else []),
             ]
-        diagnosis = diagnose_source(source, getattr(source, split), declared, seen)
-        if has_own_inputs:
-            _refuse_identifiers(source, declared.use)
+        diagnosis = diagnose_source(
+            source, getattr(source, split), declared, seen, drops_identifiers=not has_own_inputs
+        )
         return dataclasses.asdict(diagnosis)
 
     settings = {
@@ -67,16 +63,3 @@ def check(
         "has_own_inputs": has_own_inputs,
     }
     return runner.stage("Checker", artifacts.Checks, make, (), settings)
-
-
-def _refuse_identifiers(source: Source, use: Sequence[str]) -> None:
-    kept = without_identifiers(source, use).columns or ()
-    names = [column.name for column in source.columns or () if column not in kept]
-    if names:
-        flag = shlex.quote(",".join(names))
-        raise DataError(
-            f"Your network would take an identifier as an input: {listed(names)}. It may reveal "
-            "the label here, as in a file that is sorted by class, and will not in new data. Build "
-            f"the network without it, and pass --ignore={flag}. If it is a true feature, pass "
-            f"--use={flag}."
-        )

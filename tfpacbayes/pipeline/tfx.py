@@ -35,6 +35,7 @@ _RUN_OPTIONS = (
     "delta",
     "natural_duplicates",
     "independent",
+    "use",
     "seed",
 )
 _KEYS = ("label", "features", "classes", *_RUN_OPTIONS)
@@ -62,8 +63,8 @@ def run_fn(fn_args: FnArgs) -> None:
     Use it as `Trainer(run_fn="tfpacbayes.pipeline.tfx.run_fn", custom_config={"label": ...})`.
     `custom_config` may also hold `features` (the inputs, in order; by default all but the label,
     sorted), `classes`, and `method`, `trials`, `max_error`, `delta`, `natural_duplicates`,
-    `independent` and `seed` as for `run`. The run's folder is `tfpacbayes` in `model_run_dir`; its
-    columns.json names the columns of the served input.
+    `independent`, `use` and `seed` as for `run`. The run's folder is `tfpacbayes` in
+    `model_run_dir`; its columns.json names the columns of the served input.
 
     Args:
         fn_args: What the Trainer passes.
@@ -83,7 +84,10 @@ def run_fn(fn_args: FnArgs) -> None:
 
     reader = tf_example.TableReader(config["label"], config.get("features"))
     source = _read_data(fn_args, reader, config.get("classes"))
-    result = stages.run(source, out=out, **{k: config[k] for k in _RUN_OPTIONS if k in config})
+    try:
+        result = stages.run(source, out=out, **{k: config[k] for k in _RUN_OPTIONS if k in config})
+    except CertificationError as refusal:
+        raise CertificationError(*map(_for_tfx, refusal.violations)) from None
     if result.pushed is None:
         raise CertificationError(
             f"{result.reason} No model was written for Pusher. Train on more examples, or raise "
@@ -95,6 +99,15 @@ def run_fn(fn_args: FnArgs) -> None:
     with storage.staged_folder(destination, replace=True) as copy:
         shutil.copytree(result.pushed, copy, dirs_exist_ok=True)
     print(f"{result}\nColumns of x: {columns}", flush=True)
+
+
+def _for_tfx(violation: str) -> str:
+    """Says where the remedies of the checks go."""
+    if "use=[" in violation:
+        return f"{violation} In custom_config, that is `use`, and `features` lists the inputs."
+    if "independent=True" in violation:
+        return f"{violation} That goes into custom_config. Only `tfpacbayes run` takes groups."
+    return violation
 
 
 def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -110,11 +123,11 @@ def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
             )
 
     expect(isinstance(config.get("label"), str), "label", "the name of the feature with the class")
-    if "features" in config:
-        names = config["features"]
+    for key in sorted(config.keys() & {"features", "use"}):
+        names = config[key]
         listed = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-        expect(listed and bool(names), "features", "a list of names")
-        expect(len({*names} - {config["label"]}) == len(names), "features", "distinct inputs")
+        expect(listed and bool(names), key, "a list of names")
+        expect(len({*names} - {config["label"]}) == len(names), key, "distinct inputs")
     if "classes" in config:
         check_count("classes", config["classes"], minimum=2)
     for key in ("max_error", "delta"):
@@ -164,7 +177,15 @@ def _read_data(fn_args: FnArgs, reader: tf_example.TableReader, classes: int | N
                 f"The {split} split has the label {examples.y.max()}, but the classes are 0 to "
                 f"{classes - 1}. Correct the labels, or set `classes` in custom_config."
             )
-    return Source("tfx", train, test, classes, image_shape=None, value_range=None)
+    return Source(
+        "tfx",
+        train,
+        test,
+        classes,
+        image_shape=None,
+        value_range=None,
+        value_names=tuple(reader.columns),
+    )
 
 
 def _count_classes(train: Examples) -> int:

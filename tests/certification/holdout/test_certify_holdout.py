@@ -138,7 +138,7 @@ def test_text_and_numbers_in_a_frame(k, tmp_path):
         "note": tf.constant(frame["note"].tolist())[:, None],
         "size": tf.constant(X[:60, :1]),
     }
-    certificate = pb.certify_holdout(net, frame, Y[:60])
+    certificate = pb.certify_holdout(net, frame, Y[:60], use=["note"])
     assert certificate.empirical_error == np.mean(np.argmax(net(tensors), 1) != Y[:60])
     assert pb.certify_holdout(net, dataset(tensors, Y[:60]).batch(16)) == certificate
     outputs = served(net, certificate, tmp_path / "a", **tensors)
