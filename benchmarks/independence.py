@@ -107,7 +107,7 @@ def _planted(source: Source, random: np.random.Generator) -> dict[str, bool]:
         return {}
     late = np.where(random.random(count) < 0.03, random.permutation(part.y), part.y)
     leaking = Examples(np.c_[part.x, late].astype(np.float32), part.y)
-    wider = dataclasses.replace(source, columns=(*columns, Column("late", False)))
+    wider = dataclasses.replace(source, train=leaking, columns=(*columns, Column("late", False)))
     found = {"a copy of the label, 3% shuffled": _outcome(wider, leaking)}
     numbers = np.where(part.x == MISSING, 0, part.x) * [not c.categorical for c in columns]
     if numbers.any():

@@ -125,7 +125,7 @@ def test_a_subclass_is_served_without_its_code_and_only_while_it_is_unchanged(tm
 
 @BOTH
 def test_text_and_numbers_in_a_frame(k, tmp_path):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     frame = pd.DataFrame({"note": rng.choice(["good film", "bad é", ""], 60), "size": X[:60, 0]})
     words = k.layers.TextVectorization(vocabulary=["good", "bad"], output_mode="multi_hot")
     inputs = {
@@ -138,7 +138,7 @@ def test_text_and_numbers_in_a_frame(k, tmp_path):
         "note": tf.constant(frame["note"].tolist())[:, None],
         "size": tf.constant(X[:60, :1]),
     }
-    certificate = pb.certify_holdout(net, frame, Y[:60], use=["note"])
+    certificate = pb.certify_holdout(net, frame, Y[:60])
     assert certificate.empirical_error == np.mean(np.argmax(net(tensors), 1) != Y[:60])
     assert pb.certify_holdout(net, dataset(tensors, Y[:60]).batch(16)) == certificate
     outputs = served(net, certificate, tmp_path / "a", **tensors)
