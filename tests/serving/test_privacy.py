@@ -20,7 +20,11 @@ from tfpacbayes.data.category_codes import category_codes
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.computations import count
+from tfpacbayes.training.learners.aim import Aim
+from tfpacbayes.training.learners.tables.blend import Blend
 from tfpacbayes.training.learners.tables.centres import draw_centres
+from tfpacbayes.training.learners.tables.features import Features
+from tfpacbayes.training.learners.tables.value_problem import ValueProblem
 from tfpacbayes.training.priors.scaling_split import convert_with_scaling
 
 ROWS = 600
@@ -118,6 +122,18 @@ def test_pooled_values_are_shared_or_means_and_ignore_the_extremes():
     assert np.isnan(pooled(np.r_[1, 2, 3, 4, np.full(20, MISSING)])).all()
     # Ten extremes of one person are one extreme.
     assert np.nanmax(pooled(values, np.minimum(np.arange(36), 25))) == values[17:22].mean()
+
+
+@pytest.mark.parametrize("people", [3, 41])
+def test_a_label_that_one_person_repeats_is_not_shared(people):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(people), 7)
+    x, y = rng.normal(size=(len(groups), 2)), np.float32(rng.lognormal(10, 1, people))[groups]
+    problem = ValueProblem(
+        Features(np.float32(x), None, groups=groups), y, groups, aim=Aim(), seed=0
+    )
+    value = problem.finish(problem.features.inputs, Blend(np.ones(2), np.zeros(1)))
+    assert not np.isclose(value.node.layer.offset, y, rtol=1e-5).any()
 
 
 @pytest.mark.parametrize("kind", [pb.Columns, TfKerasColumns])

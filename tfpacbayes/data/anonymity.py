@@ -6,6 +6,8 @@ keep single rows out of a model's tables. They are no differential privacy.
 
 from __future__ import annotations
 
+import zlib
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,10 +28,8 @@ def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owner
     """
     if groups is not None:
         return groups
-    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
-    whole = flat.view(np.dtype((np.void, flat[0].nbytes))).ravel()
-    distinct, owners = np.unique(whole, return_inverse=True)
-    return owners if 2 * len(distinct) > len(rows) else np.arange(len(rows))
+    owners = np.array([zlib.crc32(row.tobytes()) for row in rows])
+    return owners if 2 * len(np.unique(owners)) > len(rows) else np.arange(len(rows))
 
 
 def commonest(values: np.ndarray, owners: Owners) -> np.ndarray:
@@ -45,26 +45,14 @@ def pooled(values: NDArray[np.floating], owners: Owners | None = None) -> NDArra
     around it, without those of the four most extreme owners at each end. Fewer than 25 owners leave
     out and average fewer. A missing value becomes NaN, as does a column that fewer than five have.
     """
-    if owners is None or len(np.unique(owners)) < FEWEST_ROWS:
-        owners = np.arange(len(values))  # So few groups could not be hidden, but their rows can.
+    owners = np.arange(len(values)) if owners is None else owners
+    are_few = len(np.unique(owners)) < FEWEST_ROWS
     columns = np.array(np.reshape(values, (len(values), -1)).T, np.float64, order="C")
     for column in columns:
         present = np.isfinite(column) & (column != MISSING)
-        column[present] = _pooled(column[present], owners[present])
+        column[present] = _pooled(column[present], owners[present], are_few)
         column[~present] = np.nan
     return columns.T.reshape(values.shape)
-
-
-def top_coded(values: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Each column with its four extremes at each end cut to the fifth: enough for moments.
-
-    Fewer than five rows become zeros.
-    """
-    if len(values) < FEWEST_ROWS:
-        return np.zeros_like(values)
-    left_out = _left_out(len(values))
-    ordered = np.partition(values, [left_out, -1 - left_out], axis=0)
-    return np.clip(values, ordered[left_out], ordered[-1 - left_out])
 
 
 def most_axes(rows: int) -> int:
@@ -88,16 +76,16 @@ def reined_in(rows: NDArray[np.floating]) -> NDArray[np.floating]:
     return rows * (limit / np.maximum(lengths, limit + 1e-30)).astype(rows.dtype)
 
 
-def _left_out(count: int) -> int:
-    return min(FEWEST_ROWS - 1, count // FEWEST_ROWS)
-
-
-def _pooled(values: NDArray[np.float64], owners: Owners) -> NDArray[np.float64] | float:
+def _pooled(
+    values: NDArray[np.float64], owners: Owners, are_few: bool
+) -> NDArray[np.float64] | float:
     ordered, owners = _once_for_each_owner(values, owners)
+    if are_few:  # Nothing would be left of so few groups, so each of their distinct values counts.
+        owners = np.arange(len(ordered))
     from_below, from_above = (np.unique(o, return_index=True)[1] for o in (owners, owners[::-1]))
     if len(from_below) < FEWEST_ROWS:
         return np.nan
-    left_out = _left_out(len(from_below))
+    left_out = min(FEWEST_ROWS - 1, len(from_below) // FEWEST_ROWS)
     start, stop = np.sort(from_below)[left_out], len(ordered) - np.sort(from_above)[left_out]
     width = np.clip((stop - start) // _FEWEST_AVERAGED, _FEWEST_AVERAGED, FEWEST_ROWS)
     means = np.lib.stride_tricks.sliding_window_view(ordered[start:stop], width).mean(axis=1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import owners_of, pooled
 from tfpacbayes.data.columns import MISSING, without_text
+from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
@@ -159,19 +159,14 @@ def _ranges(source: Source, schema: Schema) -> Ranges | None:
     width = x[0].size if each else 1
     # The extremes of each bucket. A group, or a row with its copies, has a say in only one.
     least, greatest = np.full((2, _BUCKETS, width), np.nan, np.float32)
-    groups = (
-        None
-        if source.train.groups is None
-        else np.unique(source.train.groups, return_inverse=True)[1]
-    )
+    groups = None if source.train.groups is None else group_ids(source.train.groups)
+    buckets = owners_of(source.train.x, groups) % _BUCKETS
     for rows in streams.batches(x):
         values = x[rows].astype(np.float32)
-        whole = np.ascontiguousarray(source.train.x[rows])
-        owners = np.array(list(map(zlib.crc32, whole))) if groups is None else groups[rows]
         values = np.where(np.isfinite(values) & (values != MISSING), values, np.nan)
         values = values.reshape(len(values), -1, width)
-        np.fmin.at(least, owners % _BUCKETS, np.fmin.reduce(values, axis=1))
-        np.fmax.at(greatest, owners % _BUCKETS, np.fmax.reduce(values, axis=1))
+        np.fmin.at(least, buckets[rows], np.fmin.reduce(values, axis=1))
+        np.fmax.at(greatest, buckets[rows], np.fmax.reduce(values, axis=1))
     lows, highs = np.sort(pooled(least), axis=0), -np.sort(-pooled(greatest), axis=0)
     tails = np.fmax.reduce(np.vstack([lows[:_TAIL] - lows[0], highs[0] - highs[:_TAIL]]))
     spans = np.where(highs[0] > lows[0], highs[0] - lows[0], np.nan)

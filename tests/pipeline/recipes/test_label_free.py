@@ -6,6 +6,7 @@ import pytest
 
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.columns import Column
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.source import Examples, Source
@@ -94,7 +95,7 @@ def test_a_regression_takes_its_scale_from_the_groups_that_are_set_aside(tmp_pat
     split = model.provenance.split
     aside = y[np.isin(group_ids(groups), split.groups)]
     assert (split.rest_groups, len(aside)) == (45, 20)
-    aside = aside.clip(*np.sort(aside)[[4, -5]])
+    aside = pooled(aside, groups[np.isin(group_ids(groups), split.groups)])
     assert model.get_layer("output_scaling").offset == pytest.approx(aside.mean())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tf_keras
 from tf_keras import layers
 
-from tfpacbayes.data.anonymity import top_coded
+from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.layers.wavelets import TfKerasWavelets
 from tfpacbayes.seeds import derive_seed
@@ -54,7 +54,7 @@ def pixel_front(images: Inputs, value_range: float | None) -> tf_keras.Sequentia
         front.add(layers.Rescaling(1 / value_range))
     else:
         first = images[: math.ceil(_VALUES_FOR_STATISTICS / images[0].size)]
-        some = top_coded(np.asarray(first, np.float64).ravel())
+        some = np.nan_to_num(pooled(np.ravel(first)))
         scale = 1 / (float(some.std()) or 1)
         front.add(layers.Rescaling(scale, -float(some.mean()) * scale))
     return front

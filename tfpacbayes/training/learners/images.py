@@ -119,7 +119,7 @@ def learn_images(
         task = _on_pixels(side, front, classes, planned, most=most, seed=seed)
     units = None
     if classes == NO_CLASSES:
-        units = Units.of(task.labels)
+        units = Units.of(task.labels, task.groups)
         task = dataclasses.replace(task, labels=units.standardise(task.labels))
     if not wavelets_are_free:
         task = _with_safe_augmentation(task, folder / "pilot", seed)

@@ -8,7 +8,7 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import Owners, pooled
 
 _TAIL = 0.05
 _DEVIATION_TO_STDDEV = 1.35  # For a normal distribution without its tails.
@@ -24,9 +24,9 @@ class Units(NamedTuple):
     spread: float
 
     @classmethod
-    def of(cls, labels: NDArray[np.floating]) -> Units:
-        """Statistics that a few wild labels do not move, and that are no row's own."""
-        values = np.nan_to_num(pooled(labels), nan=labels.mean(dtype=np.float64))
+    def of(cls, labels: NDArray[np.floating], groups: Owners | None = None) -> Units:
+        """Statistics that a few wild labels do not move, and that are no one's own."""
+        values = np.nan_to_num(pooled(labels, groups), nan=labels.mean(dtype=np.float64))
         low, centre, high = np.quantile(values, [_TAIL, 0.5, 1 - _TAIL])
         spread = np.abs(np.clip(values, low, high) - centre).mean()
         spread = spread or np.abs(values - centre).mean()

@@ -10,21 +10,26 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.data.anonymity import top_coded
+from tfpacbayes.data.anonymity import Owners, owners_of, pooled
 
+_MOST_ROWS = 4096
 _ROUNDING = 1e-13  # The share of a mean square that float64 sums can get wrong.
 
 
-def fit_normalization(layer: tf_keras.layers.Normalization, inputs: NDArray[np.float32]) -> None:
+def fit_normalization(
+    layer: tf_keras.layers.Normalization, inputs: NDArray[np.float32], groups: Owners | None
+) -> None:
     """In place of `adapt`, whose mean and variance would give an extreme value away."""
-    assign_moments(layer.adapt_mean, layer.adapt_variance, [top_coded(inputs)], layer.axis)
+    some = slice(None, None, math.ceil(len(inputs) / _MOST_ROWS))
+    shared = np.nan_to_num(pooled(inputs[some], owners_of(inputs, groups)[some]))
+    assign_moments(layer.adapt_mean, layer.adapt_variance, [shared], layer.axis)
     layer.finalize_state()
 
 
 def assign_moments(
     mean: tf.Variable,
     variance: tf.Variable,
-    batches: Iterable[NDArray[np.float32]],
+    batches: Iterable[NDArray[np.floating]],
     kept_axes: Sequence[int],
 ) -> None:
     """Sets the variables to the moments over all but the kept axes."""

@@ -71,7 +71,7 @@ class PlainTraining:
         if self.augment is None:
             compute_features(trace(copy), x)
         if output_scaling.is_needed(source, self.public_weights):
-            copy = output_scaling.scaled_to(copy, source, y)
+            copy = output_scaling.scaled_to(copy, source, y, groups)
         check_tokens(copy, x)
         learner, stem = copy, Stem(trace(copy))
         features = stem.features(x) if self.augment is None else None
@@ -124,13 +124,13 @@ def _fresh_copy(
 ) -> tf_keras.Model:
     copy = public_copy(source, public_weights)
     step = math.ceil(x.size / _VALUES_FOR_STATISTICS)
-    x = x[::step]
+    x, groups = x[::step], None if groups is None else groups[::step]
     for index, (spec, original) in enumerate(
         zip(source.blueprint.layers, source.layers, strict=True)
     ):
         layer = copy.get_layer(spec.name)
         if spec.kind == "Columns" and not layer.is_fitted:
-            layer.adapt(x, None if groups is None else groups[::step])
+            layer.adapt(x, groups)
         elif is_public(original, public_weights):
             continue
         elif "kernel" in allow_list.variables_of(layer):
@@ -139,7 +139,7 @@ def _fresh_copy(
         elif spec.kind == "Normalization" and layer.input_mean is None:
             compute_features(trace(copy), x)
             before = tf_keras.Model(copy.input, layer.get_input_at(0))
-            fit_normalization(layer, before.predict(x, batch_size=1024, verbose=0))
+            fit_normalization(layer, before.predict(x, batch_size=1024, verbose=0), groups)
     return copy
 
 

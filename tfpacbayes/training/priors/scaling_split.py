@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.data import packing
-from tfpacbayes.data.anonymity import basis_after, owners_of, reined_in, top_coded
+from tfpacbayes.data.anonymity import basis_after, owners_of, pooled, reined_in
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.split import PriorSplit
@@ -111,8 +111,8 @@ def convert_with_scaling(
     split, rows, labels = split_off(sample, FRACTION, split_seed, natural_duplicates)
     step = math.ceil(len(rows) / _MOST_ROWS)
     rows = np.asarray(rows[::step])
-    if groups is not None:
-        groups = groups[np.isin(groups, split.groups)][::step]
+    groups = None if groups is None else groups[np.isin(groups, split.groups)]
+    of_rows = None if groups is None else groups[::step]
     for name in to_fit:
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
@@ -121,9 +121,11 @@ def convert_with_scaling(
         layer = copy.get_layer(name)
         if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
             compute_features(trace(copy), rows)
-        _fit(layer, _inputs_of(copy, layer, rows), groups, is_principal_axes=name == principal_axes)
+        _fit(
+            layer, _inputs_of(copy, layer, rows), of_rows, is_principal_axes=name == principal_axes
+        )
     if scales_output:
-        copy = output_scaling.scaled_to(copy, source, labels, output_unit)
+        copy = output_scaling.scaled_to(copy, source, labels, groups, output_unit)
     return bayesian(copy, split)
 
 
@@ -169,7 +171,7 @@ def _fit(
 ) -> None:
     """A layer without statistics, such as LayerNormalization, keeps its initial values."""
     if is_principal_axes:
-        layer.set_weights(_principal_axes(np.concatenate(list(batches))))
+        layer.set_weights(_principal_axes(np.concatenate(list(batches)), groups))
     elif isinstance(layer, TfKerasColumns):
         layer.adapt(np.concatenate(list(batches)), groups)
     elif isinstance(layer, TfKerasNGrams):
@@ -177,16 +179,18 @@ def _fit(
     elif isinstance(layer, tf_keras.layers.BatchNormalization):
         assign_moments(layer.moving_mean, layer.moving_variance, batches, layer.axis)
     elif isinstance(layer, tf_keras.layers.Normalization):
-        fit_normalization(layer, np.concatenate(list(batches)))
+        fit_normalization(layer, np.concatenate(list(batches)), groups)
 
 
-def _principal_axes(features: NDArray[np.float32]) -> list[NDArray[np.float64]]:
+def _principal_axes(
+    inputs: NDArray[np.float32], groups: GroupIds | None
+) -> list[NDArray[np.float64]]:
     """The kernel and the bias of a Dense layer."""
-    features = top_coded(features)
-    middle = np.median(features, axis=0).astype(np.float64)
+    features = np.nan_to_num(pooled(inputs, owners_of(inputs, groups)))
+    middle = np.median(features, axis=0)
     offsets = reined_in(features - middle)
     mean, centred = middle + offsets.mean(axis=0), offsets - offsets.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    axes = basis_after(axes[:, ::-1], len(np.unique(owners_of(features))), len(axes))
+    axes = basis_after(axes[:, ::-1], len(np.unique(owners_of(inputs))), len(axes))
     axes *= _LENGTH / (math.sqrt(variances.sum()) or 1)
     return [np.pad(axes, [(0, 0), (0, 1)]), np.append(-mean @ axes, _CONSTANT)]

@@ -94,7 +94,7 @@ def _rounded(raw: Floats, owners: Owners, bins: int) -> Floats:
     """
     rounded = raw.copy()
     for column in rounded.T:
-        shared = pooled(column, owners)
+        shared = np.nan_to_num(pooled(column, owners))
         values = np.unique(shared)
         if len(values) > bins:
             values = np.unique(np.quantile(shared, np.linspace(0, 1, bins), method="nearest"))

@@ -48,7 +48,7 @@ class ValueProblem(Problem):
         seed: int,
         rough: bool = False,
     ) -> None:
-        self._units, self._miss_share = Units.of(y), aim.miss_share
+        self._units, self._miss_share = Units.of(y, groups), aim.miss_share
         super().__init__(features, self._units.standardise(y), groups, seed=seed, rough=rough)
         self._tolerance = None if aim.tolerance is None else aim.tolerance / self._units.spread
         misses = self._pilot_misses()
