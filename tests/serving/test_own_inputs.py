@@ -63,7 +63,7 @@ def test_numbered_categories_mean_the_same_in_an_array_a_frame_and_an_export(tmp
     x, y = frame.to_numpy(), frame["zone"].isin([-1, 1])
     frame["zone"] = frame["zone"].astype("category")
     net = keras.Sequential([keras.Input((2,)), pb.Columns(frame), keras.layers.Dense(2)])
-    network, certificate = pb.certify_draw(learn_prior(net, x, y), frame, y, tries=1)
+    network, certificate = pb.certify_draw(learn_prior(net, x, y), frame, y, tries=1, use=["zone"])
     assert certificate.empirical_error == 0
     assert np.array_equal(network.predict(frame, verbose=0).argmax(axis=1), y)
     served = signatures(network, certificate, tmp_path)["serving_default"]

@@ -37,7 +37,9 @@ def postcodes(tmp_path_factory):
     columns.adapt(columns.encode(table(50, 1)[0]))
     chosen = np.asarray(columns(columns.encode(frame[frame["zip"] == "02134"][:1])))[0]
     net.layers[-1].set_weights([np.r_[0.1, 0, 6 * chosen[2:]][:, None], np.array([-3])])
-    certificate = pb.certify_holdout(net, frame, labels, measures=[pb.Recall(NAMES[1])])
+    certificate = pb.certify_holdout(
+        net, frame, labels, measures=[pb.Recall(NAMES[1])], use=["zip"]
+    )
     pb.export(net, certificate, folder, source=pb.read_data(frame.assign(label=labels)))
     return folder, certificate
 
