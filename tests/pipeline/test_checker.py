@@ -17,6 +17,8 @@ from small_recipe import SOURCE, Small
 PEOPLE = cases.people(np.random.default_rng(0), 40, 8, 6, 0.3)
 X, Y = blobs(200)
 TABLE = pd.DataFrame(X, columns=list("abcd")).assign(y=Y)
+SPELLINGS = ["pP"[row % 2] + str(who) for row, who in enumerate(PEOPLE["who"])]
+NOTES = [f"Case {row} was passed on after {row % 7} reminders" for row in range(200)]
 
 
 @pytest.fixture(autouse=True)
@@ -39,13 +41,18 @@ def in_one_line(text):
 
 
 @pytest.mark.parametrize(
-    ("table", "remedy"),
-    [(PEOPLE, "--group=who"), (TABLE.assign(outcome=7 - Y), "--use=outcome")],
-    ids=["groups", "leak"],
+    ("table", "options", "remedy"),
+    [
+        (PEOPLE, {}, "--group=who"),
+        (PEOPLE.assign(who=SPELLINGS), {"group": "who"}, "'P0' and 'p0'"),
+        (TABLE.assign(outcome=7 - Y), {}, "--use=outcome"),
+        (TABLE.assign(note=np.where(Y == 1, NOTES, "")), {"text": ["note"]}, "--use=note"),
+    ],
+    ids=["groups", "spellings", "leak", "text"],
 )
-def test_a_run_stops_before_it_trains(table, remedy):
+def test_a_run_stops_before_it_trains(table, options, remedy):
     with pytest.raises(pb.CertificationError, match=remedy):
-        pb.pipeline.run(table, out="out")
+        pb.pipeline.run(table, out="out", **options)
     assert not stages_run()
 
 

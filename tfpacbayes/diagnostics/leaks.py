@@ -51,11 +51,11 @@ class _Rule(NamedTuple):
 
 def find(rows: Rows) -> list[Sign]:
     """A sign for each such column."""
-    named = [
-        i for i, feature in enumerate(rows.features) if feature.is_named and not feature.is_text
-    ]
+    # Of the numbers that stand for a text, any one shows where it is empty or the same.
+    firsts = {feature: i for i, feature in reversed(list(enumerate(rows.features)))}
+    named = sorted(i for feature, i in firsts.items() if feature.is_named)
     # Without its only column, there would be no model.
-    if not named or len(rows.features) == 1 or len(rows) < _FEWEST_ROWS:
+    if not named or len(firsts) == 1 or len(rows) < _FEWEST_ROWS:
         return []
     most = min(_MOST_ROWS, _MOST_CELLS // len(rows.features))
     rows = rows.only(np.random.default_rng(0).permutation(len(rows))[:most])
@@ -93,7 +93,8 @@ def _judged(rows: Rows, named: list[int]) -> dict[int, str]:
         # One leak must not excuse another, nor a row number in a file that is sorted by class.
         kinds = column_kinds.kinds_of(rows)
         columns = ~(kinds.unique & kinds.whole)
-        columns[[i for i, _ in rules]] = False
+        suspects = {rows.features[i] for i, _ in rules}
+        columns &= np.array([feature not in suspects for feature in rows.features])
         # The rows are shuffled, so these are a sample that keeps a rare class whole.
         chosen = np.sort(np.argsort(_places_in_class(rows.y), kind="stable")[:_FOREST_ROWS])
         y, model = rows.y[chosen], forest.Forest(rows.only(chosen), columns)

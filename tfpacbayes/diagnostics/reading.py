@@ -207,7 +207,7 @@ def _with_categories(
     category = {i: Feature(features[i].name, categorical=True, is_named=True) for i in firsts}
     result = values[kept]
     for i in firsts:
-        result[kept.index(i)] = numbered(values[i])
+        result[kept.index(i)] = _ranks(values[i])
     return result, tuple(category.get(i, features[i]) for i in kept)
 
 

@@ -17,13 +17,16 @@ _SPELLING = 0.01  # Keeps texts apart, just, that differ only in letter case or 
 
 
 def of(texts: Sequence[bytes]) -> NDArray[np.float32]:
-    """For each text, the sum of a random vector for each distinct word, scaled by their number."""
+    """For each text, the sum of a random vector for each distinct word, scaled by their number.
+
+    An empty text is missing, and so NaN.
+    """
     vectors, sketches = _vectors(), np.empty((len(texts), WIDTH), np.float32)
     for sketch, text in zip(sketches, texts, strict=True):
         words = _WORD.findall(text.decode(errors="replace").lower())
         buckets = sorted({zlib.crc32(word.encode()) % _BUCKETS for word in words})
         sketch[:] = vectors[buckets].sum(axis=0) / max(1, len(buckets)) ** 0.5
-        sketch += _SPELLING * vectors[zlib.crc32(text) % _BUCKETS]
+        sketch += _SPELLING * vectors[zlib.crc32(text) % _BUCKETS] if text else np.nan
     return sketches
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfpacbayes.checks import checked_declaration
+from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.source import Examples
 from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
 from tfpacbayes.pipeline import artifacts
@@ -47,12 +50,13 @@ def check(
         seen: list[Examples] = [source.train] if split == "test" else []
         if training:
             other = training.read()
-            seen += [
-                other.train,
-                *([other.test] if other.test and other.test_is_validation else []),
-            ]
+            seen.append(other.train)
+            seen += [other.test] if other.test and other.test_is_validation else []
+        counted = getattr(source, split)
+        if counted.groups is not None:  # Two spellings of one group would pass for near-copies.
+            group_ids(np.concatenate([part.groups for part in (counted, *seen)]))
         diagnosis = diagnose_source(
-            source, getattr(source, split), declared, seen, drops_identifiers=not has_own_inputs
+            source, counted, declared, seen, drops_identifiers=not has_own_inputs
         )
         return dataclasses.asdict(diagnosis)
 
