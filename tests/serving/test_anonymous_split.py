@@ -14,6 +14,7 @@ from sklearn.datasets import load_digits
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mlp
 from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.holdout.certify_centre import certify_centre
 from tfpacbayes.certification.holdout.overlap import refuse_seen
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import group_ids
@@ -95,22 +96,28 @@ def test_other_data_is_refused_alike_whichever_side_differs(row):
         census(split, X, np.where(np.arange(300) == row, (Y + 1) % 3, Y))
 
 
-def test_a_hold_out_refuses_what_an_exported_split_cannot_check():
+def test_a_hold_out_knows_what_an_exported_split_cannot_check():
     split = through_json(PriorSplit.of(fingerprints(X, Y), np.arange(300) < 100, False))
-
-    def seen(rows, checked=False, declared=False):
-        held_out = census(None, X[:rows], Y[:rows])
-        return refuse_seen(
-            held_out, split, None, has_training_data=checked, fitted_elsewhere=declared
-        )
-
     with pytest.raises(pb.CertificationError, match="100 of these examples overlap"):
-        seen(300, declared=True)
-    with pytest.raises(pb.CertificationError, match="Pass training_data= to have that checked"):
-        seen(50)
-    (statement,) = seen(50, declared=True)
-    assert statement.startswith("As declared, the model was fitted on none of these examples")
-    assert seen(50, checked=True) == ()
+        refuse_seen(census(None, X, Y), split, None, has_training_data=False)
+    some = census(None, X[:50], Y[:50])
+    assert refuse_seen(some, split, None, has_training_data=False) == "training_data="
+    assert not refuse_seen(some, split, None, has_training_data=True)
+
+
+@pytest.mark.slow
+def test_a_loaded_model_is_refused_on_rows_that_it_has_memorised(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(600, 200)).astype(np.float32), rng.integers(2, size=600)
+    net = tf_keras.Sequential([tf_keras.Input((200,)), tf_keras.layers.Dense(2)])
+    model = learn_prior(net, x[:400], y[:400], epochs=10)
+    pb.export(model, certify_centre(model, x[:400], y[:400], delta=0.05), tmp_path / "export")
+    loaded, _ = pb.load(tmp_path / "export")
+    assert pb.certify_holdout(loaded, x[400:], y[400:]).error_bound > 0.5
+    with pytest.raises(pb.CertificationError, match="Pass training_data="):
+        pb.certify_holdout(loaded, x[:399], y[:399])
+    declared = pb.certify_holdout(loaded, x[:399], y[:399], fitted_elsewhere=True)
+    assert "fitted on none of these" in declared.declarations[0]
 
 
 def test_a_bit_says_nothing_of_the_fingerprints_near_its_place():

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.records import check_format_version
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.fingerprints import Fingerprints
@@ -34,6 +35,8 @@ class ConvertedModel(tf_keras.Model):
     candidates: int = 1
     # Set for a model whose hold-out certificate is about its prior's centre, until it is trained.
     predicts_at_centre: bool = False
+    # That certificate, which `certify_holdout` compares new examples with.
+    exported_with: Certificate | None = None
     # Whether the data chose the prior's scales before this copy was loaded or built.
     scales_moved: bool = False
     # Whether the one output is a value, and names no class.

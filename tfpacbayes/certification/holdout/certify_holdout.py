@@ -28,6 +28,7 @@ from tfpacbayes.certification.holdout.model_interface import (
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.overlap import (
     fingerprints_of,
+    refuse_flattered,
     refuse_overlap,
     refuse_seen,
 )
@@ -98,8 +99,8 @@ def certify_holdout(
         training_data: The pair `(x, y)`, or the dataset, that `net` was trained on. An example
             that is in both is then refused, and so are near-copies and relatives across the two.
         training_groups: The groups that it was trained on, so that an overlap is refused.
-        fitted_elsewhere: A model from `load` that has a training side needs those two, unless
-            this declares that it was fitted on none of these examples.
+        fitted_elsewhere: Without those two, a model from `load` is refused if it errs clearly less
+            than its export observed. This declares that it saw none of these examples.
         class_names: The labels, in the order of the outputs. By default, text labels are sorted.
         columns: If `x` is a table, `read_data`'s `columns`. An export then takes them by name.
         candidates: How many models these examples have been used to compare.
@@ -129,12 +130,8 @@ def certify_holdout(
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
-    unchecked = refuse_seen(
-        census,
-        split,
-        training_groups,
-        has_training_data=training_data is not None,
-        fitted_elsewhere=fitted_elsewhere,
+    missing = refuse_seen(
+        census, split, training_groups, has_training_data=training_data is not None
     )
     trained_on = None
     if training_data is not None:
@@ -165,9 +162,13 @@ def certify_holdout(
         independent=diagnosis.independent,
         interface=network.interface.to_config(),
     )
-    certificate = dataclasses.replace(
-        certificate, assumptions=_assumptions(net, network, certificate, diagnosis) + unchecked
-    )
+    assumed = _assumptions(net, network, certificate, diagnosis)
+    if missing and fitted_elsewhere:
+        assumed += ("As declared, the model was fitted on none of these examples.",)
+    elif missing:
+        refuse_flattered(certificate, getattr(net, "exported_with", None), missing)
+        assumed += ("No example is on the export's training side. Only their error was compared.",)
+    certificate = dataclasses.replace(certificate, assumptions=assumed)
     for text in certificate.baseline_warnings(census.class_counts):
         warnings.warn(text, UselessBoundWarning, stacklevel=2)
     return certificate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.certification.census import Census
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
@@ -14,6 +15,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 
 _FALSE_ALARM = 1e-6
+_FLATTERED = 0.01  # How often new examples are refused by chance.
 
 
 def fingerprints_of(sample: Sample, *, with_labels: bool) -> Fingerprints:
@@ -56,12 +58,11 @@ def refuse_seen(
     training_groups: GivenGroups,
     *,
     has_training_data: bool,
-    fitted_elsewhere: bool,
-) -> tuple[str, ...]:
+) -> str:
     """Refuses groups that a model has seen, and examples that its own `split` knows of.
 
     Returns:
-        For the certificate, the declaration that stands in for a check.
+        The arguments that are missing for a full check, because the split is from an export.
     """
     sample = held_out.sample
     if training_groups is not None:
@@ -69,23 +70,38 @@ def refuse_seen(
         both = [names_of(groups, "groups") for groups in (sample.given_groups, training_groups)]
         group_ids(np.concatenate(both))  # Each side may have its own spelling of one name.
     if split is None:
-        return ()
+        return ""
     refuse_training_side(split, held_out)
     unchecked = {
         "training_data": not (has_training_data or len(split.fingerprints)),
         "training_groups": split.rest_groups and training_groups is None,
     }
-    remedy = " and ".join(f"{name}=" for name, is_needed in unchecked.items() if is_needed)
-    if not remedy:
-        return ()
-    units = "groups" if split.rest_groups else "examples"
-    if not fitted_elsewhere:
-        raise CertificationError(
-            f"An export does not name the {units} that its model was trained on, so these may be "
-            f"among them, and the bound would be false. Pass {remedy} to have that checked. If you "
-            f"know that these {units} are all new, declare fitted_elsewhere=True."
+    return " and ".join(f"{name}=" for name, is_needed in unchecked.items() if is_needed)
+
+
+def refuse_flattered(found: Certificate, exported: Certificate | None, missing: str) -> None:
+    """Raises CertificationError unless the error is no lower than the model's export observed.
+
+    An export cannot recognise its training examples, but they would show by lowering the error.
+    """
+    from scipy import stats  # Slow to import, and seldom needed.
+
+    why = "Their error cannot be compared with that of the export"
+    if exported and (exported.decision, exported.grouped) == (found.decision, found.grouped):
+        sizes = [one.sample_size for one in (found, exported)]
+        wrong = [round(one.empirical_error * one.sample_size) for one in (found, exported)]
+        # Fisher's exact test, on one side.
+        if stats.hypergeom.cdf(wrong[0], sum(sizes), sum(wrong), sizes[0]) > _FLATTERED:
+            return
+        why = (
+            f"The model errs on {found.empirical_error:.1%} of them, and on "
+            f"{exported.empirical_error:.1%} of those that its export counted"
         )
-    return (f"As declared, the model was fitted on none of these {units}. That was not checked.",)
+    raise CertificationError(
+        f"Some of these examples may be among those that the model was trained on, which an export "
+        f"does not name. {why}. Pass {missing} to have that checked. If you know that they are all "
+        "new, declare fitted_elsewhere=True."
+    )
 
 
 def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:

@@ -29,5 +29,5 @@ class BinomialClaim(BayesianClaim):
 
     def as_model(self) -> KerasModel:
         model = super().as_model()
-        model.predicts_at_centre = True
+        model.predicts_at_centre, model.exported_with = True, self.certificate
         return model
