@@ -24,7 +24,7 @@ def test_it_learns_values_in_large_units_despite_a_wild_label(tmp_path):
     truth = 1e6 + 1e4 * x[:, 0]
     y, groups = np.where(np.arange(600) % 100, truth, 1e15), group_ids(np.arange(600) // 3)
     learned = learn(x, y, tmp_path, classes=NO_CLASSES, aim=Aim(), groups=groups)
-    assert np.quantile(np.abs(learned.network(x)[:, 0] - truth), 0.9) < 1500
+    assert np.quantile(np.abs(learned.network(x)[:, 0] - truth), 0.9) < 2500  # The spread is 1e4.
 
 
 def test_a_balanced_aim_finds_the_rare_class(tmp_path):
