@@ -41,6 +41,7 @@ _MEMBERS = {
 }
 _MOST_ROWS = 250_000
 _MOST_CELLS = 20_000_000
+_MANY_ROWS, _CLEARLY_LESS = 4000, 0.95
 _SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
 
 
@@ -146,8 +147,15 @@ def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list
             tried.append(Trial(id=name, values=member.settings, error=error, failure=None))
             best[kind] = min(best.get(kind, member), member, key=loss)
 
+    def trees_win() -> bool:
+        trees, networks = best.get("boosting"), best.get("networks")
+        return bool(trees and networks and loss(trees) < _CLEARLY_LESS * loss(networks))
+
     for kind in _kinds(problem):
-        attempt(kind, kind, None)
+        # On many rows the kernel machine is slow. It is smooth, as the networks are, so it adds
+        # little where trees clearly beat those.
+        if not (kind == "kernel" and problem.rows > _MANY_ROWS and trees_win()):
+            attempt(kind, kind, None)
     kinds = list(best)
     for trial in range(trials):
         kind = kinds[trial % len(kinds)]
