@@ -27,7 +27,7 @@ def bound_and_error(
     unseen = table[group].isin(
         np.random.default_rng(seed).permutation(table[group].unique())[:hidden]
     )
-    units = {"ignore": [group]} if by_row else {"group": group}
+    units = {"ignore": [group], "independent": True} if by_row else {"group": group}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
         result = pb.pipeline.run(
             table[~unseen], label=label, seed=seed, out=Path(folder, "run"), **units
