@@ -78,7 +78,7 @@ class Run:
         certificate = pb.Certificate(
             evidence=evidence, delta=DELTA, classes=2, assumptions=(), hashes=Hashes(*"abcd")
         )
-        return with_share(certificate, DELTA, Attempt(attempt), share, methods=2).error_bound
+        return with_share(certificate, DELTA, Attempt(attempt), share).error_bound
 
 
 @pytest.fixture(scope="module")

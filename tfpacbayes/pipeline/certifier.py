@@ -47,7 +47,7 @@ def certify(
 
     def certify_each(plan: Plan) -> dict[str, tuple[KerasModel, Certificate]]:
         return {
-            way.name: _certified(plan, way, models[way.name], attempt, diagnosis, len(models))
+            way.name: _certified(plan, way, models[way.name], attempt, diagnosis)
             for way, _, _ in contenders
         }
 
@@ -71,7 +71,6 @@ def _certified(
     model: KerasModel,
     attempt: Attempt,
     diagnosis: Diagnosis,
-    methods: int,
 ) -> tuple[KerasModel, Certificate]:
     source = plan.examples.source()
     asked = plan.goals.certify_options(source)
@@ -100,4 +99,4 @@ def _certified(
             "checks of the data found. Pass its options on."
         )
     whole = plan.delta if certificate.delta == delta else certificate.delta  # A recipe's own.
-    return served, with_share(certificate, whole, attempt, method.share, methods)
+    return served, with_share(certificate, whole, attempt, method.share)

@@ -18,13 +18,12 @@ from tfpacbayes.serving.verify import verify
 
 
 def with_share(
-    certificate: Certificate, delta: float, attempt: Attempt, share: float = 1.0, methods: int = 1
+    certificate: Certificate, delta: float, attempt: Attempt, share: float = 1.0
 ) -> Certificate:
     """The same evidence, when it may spend only an attempt's and a method's `share` of `delta`."""
-    rivals = f"its {methods} methods and " if methods > 1 else ""
     among = (
-        f"This run is attempt {attempt.number} on these examples. Only {rivals}the attempts that "
-        "were counted were tried, and they share delta."
+        f"This run is attempt {attempt.number} on these examples, and none went uncounted. All "
+        "attempts, and the methods of each, share delta."
     )
     assumed = (
         among if text in (NOT_PICKED, ONLY_MODEL) else text for text in certificate.assumptions

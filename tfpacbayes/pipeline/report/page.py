@@ -43,6 +43,8 @@ def render(
     exported = findings.exported
     certificate, certificates = exported.certificate, exported.certificates
     said = verdict(assessed)
+    if said.level == "passed" and findings.checks.diagnosis.statements:
+        said = said._replace(level="doubtful")  # Green would hide what the checks have found.
     leading = {*findings.checks.diagnosis.statements, *certificate.declarations}
     tested = cast(TestError, findings.tested.record) if findings.tested else None
     holdout = certificate.holdout_bound if certificate.kl_by_layer else None
