@@ -44,13 +44,6 @@ def refusing_bad_options() -> Iterator[None]:
         raise CertificationError(str(error)) from None
 
 
-def declared(independent: bool, use: Sequence[str]) -> Declared:
-    """What the arguments of a `certify` function declare of the data."""
-    with refusing_bad_options():
-        independent = checked_declaration("independent", independent)
-    return Declared(independent=independent, use=(use,) if isinstance(use, str) else tuple(use))
-
-
 class Case:
     """An audited model, the examples that may be counted for it, and the user's declarations."""
 
@@ -76,6 +69,7 @@ class Case:
             check_delta(delta)
             check_count("candidates", candidates, minimum=1)
             random_subset = checked_declaration("random_subset", random_subset)
+            declared = Declared.of(independent, use)
         self.delta, self.prior_fixed = float(delta), bool(prior_fixed)
         self.candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = audit(model)
@@ -93,9 +87,7 @@ class Case:
             self.candidates *= wavelet_designs(next(sample.batches()).x)
         about_a_subset = self._about_a_subset(model, random_subset)
         count = self.census.rows + len(self.census.left_out)
-        found = diagnosis or diagnose_sample(
-            sample, self.network.schema, count, declared(independent, use)
-        )
+        found = diagnosis or diagnose_sample(sample, self.network.schema, count, declared)
         self.diagnosis = dataclasses.replace(found, statements=found.statements + about_a_subset)
         self.network = with_features(self.network, self.census, progress)
 

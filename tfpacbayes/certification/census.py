@@ -188,11 +188,12 @@ def _with_fingerprints(
     if len(split.fingerprints):
         return split
     named, mask = in_groups(prints, sample.groups), split.mask
-    if mask and digest(named) == mask.sample_digest:
+    given = digest(named)
+    if mask and given == mask.sample_digest:
         found = PriorSplit.of(prints, mask.for_prior(named), natural_duplicates, sample.groups)
         if found.rest_digest == split.rest_digest:
             return found
-    is_rest = digest(named) == split.rest_digest
+    is_rest = given == split.rest_digest
     if is_rest and (natural_duplicates or (mask and mask.disjoint)):  # So nothing is forfeited.
         return split
     if mask is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from tfpacbayes.checks import checked_declaration
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
@@ -29,6 +30,13 @@ class Declared:
     independent: bool = False
     recurring: tuple[str, ...] = ()
     use: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, independent: bool, use: Sequence[str], categorical: Sequence[str] = ()) -> Declared:
+        """From the arguments of these names. One column needs no list."""
+        independent = checked_declaration("independent", independent)
+        recurring, used = ((v,) if isinstance(v, str) else tuple(v) for v in (categorical, use))
+        return cls(independent=independent, recurring=recurring, use=used)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,7 +37,6 @@ def certify(
 ) -> dict[str, Any]:
     """Certifies each method with fresh draws, and exports the one with the best bounds."""
     models = {}
-    sparsity: dict[str, LayerSparsity] = {}
     for method, chosen, trained in contenders:
         model = models[method.name] = trials.load_model(trained.folder, delta=plan.delta)
         # On the model, it holds even if a recipe forgets to pass the options on.
@@ -52,6 +51,7 @@ def certify(
         }
 
     record = write_export(certify_each(plan), plan.examples, folder)
+    sparsity: dict[str, LayerSparsity] = {}
     for model in models.values():
         sparsity |= sparsity_of(audit(model))
     remarks = []

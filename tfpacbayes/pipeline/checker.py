@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.checks import checked_declaration
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.source import Examples
 from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.runner import Runner
-
-
-def declared_by(independent: bool, categorical: Sequence[str], use: Sequence[str]) -> Declared:
-    """What the arguments of `run` and `certify` declare of the data."""
-    recurring, used = ((v,) if isinstance(v, str) else tuple(v) for v in (categorical, use))
-    independent = checked_declaration("independent", independent)
-    return Declared(independent=independent, recurring=recurring, use=used)
 
 
 def check(

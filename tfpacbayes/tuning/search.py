@@ -18,12 +18,11 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.case import declared
 from tfpacbayes.certification.measures.assessment import checked_measures
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.diagnostics.diagnosis import Diagnosis
+from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.training import from_options
@@ -85,7 +84,7 @@ class Search(BaseTuner):
             seed=int(seed),
             delta=float(delta),
             natural_duplicates=bool(natural_duplicates),
-            declared=declared(independent, use),
+            declared=Declared.of(independent, use),
         )
         self._declared, self._diagnosis = int(candidates), diagnosis
         self._oracle_settings = [oracle, max_epochs]

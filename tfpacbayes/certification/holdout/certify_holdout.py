@@ -18,7 +18,7 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.case import declared, refusing_bad_options
+from tfpacbayes.certification.case import refusing_bad_options
 from tfpacbayes.certification.census import take_census
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
@@ -47,7 +47,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_fram
 from tfpacbayes.data.groups import taken_from
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
-from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
+from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_internals import layers_within
@@ -119,6 +119,7 @@ def certify_holdout(
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
         fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
+        declared = Declared.of(independent, use)
     candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
@@ -142,7 +143,7 @@ def certify_holdout(
             natural_duplicates=census.natural_duplicates,
         )
     diagnosis = diagnosis or diagnose_sample(
-        sample, network.schema, census.rows, declared(independent, use), trained_on
+        sample, network.schema, census.rows, declared, trained_on
     )
 
     def predict(decision: Decision, _: bool) -> Outcomes:
