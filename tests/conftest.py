@@ -34,9 +34,9 @@ def shared_folder():
 @pytest.fixture
 def brief_training(monkeypatch):
     """Shortens the methods' training, for tests that need a model but not the best one."""
-    monkeypatch.setattr("tfpacbayes.training.learners.tables.networks._CHECKPOINTS", (0.1, 0.2))
-    monkeypatch.setattr("tfpacbayes.pipeline.recipes.learned._MAX_EPOCHS", 2)
-    monkeypatch.setattr("tfpacbayes.pipeline.recipes.label_free._MOST_EPOCHS", 8)
+    monkeypatch.setattr("tfpacbayes.learners.tables.networks._CHECKPOINTS", (0.1, 0.2))
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.learned._MAX_EPOCHS", 2)
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.label_free._MOST_EPOCHS", 8)
 
 
 def pytest_collection_finish():

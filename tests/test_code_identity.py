@@ -6,7 +6,7 @@ import tf_keras
 
 import tfpacbayes as pb
 from tfpacbayes.code_identity import identity
-from tfpacbayes.pipeline.recipes.recipe import describe
+from tfpacbayes.pipeline.methods.recipe import describe
 
 NOTEBOOK = """
 LIMIT = 1

@@ -11,7 +11,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, mlp
-from tfpacbayes.certification import census
+from tfpacbayes.certification import counted_examples as census
 
 X, Y = blobs()
 

@@ -9,8 +9,8 @@ import tfpacbayes as pb
 from tfpacbayes.data import design_data
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
-from tfpacbayes.pipeline.recipes import default_learner
-from tfpacbayes.pipeline.recipes.data_free import DataFree
+from tfpacbayes.pipeline.methods import default_learner
+from tfpacbayes.pipeline.methods.data_free import DataFree
 
 
 def source(x):

@@ -9,7 +9,7 @@ import pytest
 import helpers
 import tfpacbayes as pb
 from tfpacbayes.graph.keras_archive import check_archive
-from tfpacbayes.pipeline.recipes.own_model import OwnModel
+from tfpacbayes.pipeline.methods.own_model import OwnModel
 
 pytestmark = pytest.mark.slow
 

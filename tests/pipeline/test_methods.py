@@ -16,8 +16,8 @@ from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline.goals import gate
-from tfpacbayes.pipeline.recipes.learned import LearnedRecipe
-from tfpacbayes.pipeline.recipes.recipe import Job
+from tfpacbayes.pipeline.methods.learned import LearnedRecipe
+from tfpacbayes.pipeline.methods.recipe import Job
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 import tfpacbayes as pb
 from helpers import main
+from tfpacbayes.learners import own_network
 from tfpacbayes.pipeline import components, example_gen
-from tfpacbayes.pipeline.recipes.own_model import OwnModel
-from tfpacbayes.training.learners import own_network
+from tfpacbayes.pipeline.methods.own_model import OwnModel
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +69,7 @@ def test_an_imbalanced_table_with_copies_gets_its_warnings(tmp_path):
 
 
 def test_many_declared_duplicates_are_warned_of():
-    census = components.Census(None, None, None, 100, 100, "", True, copies=30)
+    census = components.CountedExamples(None, None, None, 100, 100, "", True, copies=30)
     assert "30 of the 100 rows are duplicates" in components._about_copies(census)[0]
 
 

@@ -15,13 +15,13 @@ import tfpacbayes as pb
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.counted_examples import take_census
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.learners import forecasts
+from tfpacbayes.learners.learning_curve import grow_training_side
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.exporting import with_share
-from tfpacbayes.pipeline.recipes.methods import SHARES
-from tfpacbayes.training.learners import forecasts
-from tfpacbayes.training.learners.learning_curve import grow_training_side
+from tfpacbayes.pipeline.methods.methods import SHARES
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 DELTA, ROWS, FEATURES, SAMPLES = 0.3, 240, 40, 300

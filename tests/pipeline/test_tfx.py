@@ -17,7 +17,7 @@ from tfpacbayes import storage
 from tfpacbayes.digests import folder_digests
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import components, exporting, shared_stages, stages, tfx
-from tfpacbayes.pipeline.recipes.methods import Method
+from tfpacbayes.pipeline.methods.methods import Method
 from tfpacbayes.pipeline.tfx import run_fn
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mlp
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.counted_examples import take_census
 from tfpacbayes.certification.holdout.certify_centre import certify_centre
 from tfpacbayes.certification.holdout.overlap import refuse_seen
 from tfpacbayes.data.fingerprints import fingerprints

@@ -20,11 +20,11 @@ from tfpacbayes.data.category_codes import category_codes
 from tfpacbayes.data.columns import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.computations import count
-from tfpacbayes.training.learners.aim import Aim
-from tfpacbayes.training.learners.tables.blend import Blend
-from tfpacbayes.training.learners.tables.centres import draw_centres
-from tfpacbayes.training.learners.tables.features import Features
-from tfpacbayes.training.learners.tables.value_problem import ValueProblem
+from tfpacbayes.learners.aim import Aim
+from tfpacbayes.learners.tables.blend import Blend
+from tfpacbayes.learners.tables.centres import draw_centres
+from tfpacbayes.learners.tables.features import Features
+from tfpacbayes.learners.tables.value_problem import ValueProblem
 from tfpacbayes.training.priors.scaling_split import convert_with_scaling
 
 ROWS = 600
@@ -75,8 +75,8 @@ def ngrams(texts):
 @pytest.mark.usefixtures("brief_training")
 @pytest.mark.parametrize("method", ["holdout", "learned", "data-free", "spike-and-slab"])
 def test_no_canary_is_in_an_export(method, tmp_path, monkeypatch):
-    monkeypatch.setattr("tfpacbayes.pipeline.recipes.label_free._MOST_EPOCHS", 1)
-    monkeypatch.setattr("tfpacbayes.pipeline.recipes.small_networks._TEXT_AXES", (16, 16))
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.label_free._MOST_EPOCHS", 1)
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.small_networks._TEXT_AXES", (16, 16))
     frame, rare, words = planted()
     if method != "learned":
         frame["label"] = frame["label"] > 0

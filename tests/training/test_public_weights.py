@@ -10,7 +10,7 @@ from helpers import blobs, certify, main, mlp
 from tfpacbayes import pipeline
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.pipeline.recipes.own_model import OwnModel
+from tfpacbayes.pipeline.methods.own_model import OwnModel
 from tfpacbayes.training.priors.plain_training import _fresh_copy
 from tfpacbayes.training.priors.scaling_split import convert_with_scaling
 from tfpacbayes.training.public_weights import refuse_fitted
@@ -139,7 +139,7 @@ def test_frozen_vouches_for_nothing_else():
 
 @pytest.mark.slow
 def test_the_signs_survive_in_a_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfpacbayes.training.learners.own_network._MAX_EPOCHS", 1)
+    monkeypatch.setattr("tfpacbayes.learners.own_network._MAX_EPOCHS", 1)
     path = tmp_path / "net.keras"
     on_a_backbone(keras, bias=1.0).save(path)
     with pytest.raises(pb.CertificationError, match="'output' has been fitted"):

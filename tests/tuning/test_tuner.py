@@ -10,7 +10,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, mean_outputs
-from tfpacbayes.certification import case
+from tfpacbayes.certification import inputs as case
 from tfpacbayes.tuning import directories, search
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.vote import check_votes
-from tfpacbayes.certification.case import Case, refusing_bad_options
+from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Findings
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
@@ -94,7 +94,7 @@ def certify(
         check_count("draws", draws, minimum=1)
         check_votes(votes)
         seed = resolve_seed(seed)
-    case = Case(
+    case = CertificationInputs(
         model,
         x,
         y,
@@ -123,7 +123,12 @@ def certify(
 
 
 def measure_draws(
-    case: Case, draws: int, seed: int, *, votes: int = 1, progress: bool | None = False
+    case: CertificationInputs,
+    draws: int,
+    seed: int,
+    *,
+    votes: int = 1,
+    progress: bool | None = False,
 ) -> Findings:
     """Measures the randomised classifier in whole passes over the examples."""
     census, kl_by_layer = case.census, case.network.kl_by_layer()

@@ -11,8 +11,8 @@ import keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
-from tfpacbayes.certification.case import Case, refusing_bad_options
 from tfpacbayes.certification.drawn_model import drawn_model
+from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Findings
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.outcomes import Outcomes, observe
@@ -82,7 +82,7 @@ def certify_draw(
     with refusing_bad_options():
         check_count("tries", tries, minimum=1)
         seed = resolve_seed(seed)
-    case = Case(
+    case = CertificationInputs(
         model,
         x,
         y,
@@ -104,7 +104,9 @@ def certify_draw(
     return drawn_model(case.network, best.draw_seed or 0), case.with_comparisons(best)
 
 
-def _measured(case: Case, seeds: Sequence[int], progress: bool | None) -> Iterator[Findings]:
+def _measured(
+    case: CertificationInputs, seeds: Sequence[int], progress: bool | None
+) -> Iterator[Findings]:
     """The findings about each seed's draw."""
     decision = case.assessment.decision
     floats = sum(value.size for values in case.network.weights for value in values.values())
@@ -121,7 +123,9 @@ def _measured(case: Case, seeds: Sequence[int], progress: bool | None) -> Iterat
             yield _findings(case, own, draw, seed, len(seeds))
 
 
-def _findings(case: Case, outcomes: Outcomes, draw: Fixed, seed: int, tries: int) -> Findings:
+def _findings(
+    case: CertificationInputs, outcomes: Outcomes, draw: Fixed, seed: int, tries: int
+) -> Findings:
     census = case.census
 
     def evidence_of(error: Rate) -> Rivasplata:

@@ -16,8 +16,8 @@ from tfpacbayes.bounds.certificate import LinearNllCertificate
 from tfpacbayes.bounds.priors import Gaussian
 from tfpacbayes.bounds.theorems.alquier import RADIUS_SLACK, project
 from tfpacbayes.certification.assumptions import NATURAL_DUPLICATES, about_the_sample, chosen
-from tfpacbayes.certification.case import Case
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
+from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import DiagonalGaussian
 from tfpacbayes.data.given import GivenInputs, GivenLabels
@@ -74,7 +74,7 @@ def certify_linear_nll(
         raise CertificationError(f"Expected a positive, finite radius, received {radius!r}.")
     if outside not in ("refuse", "project"):
         raise CertificationError(f"Expected outside='refuse' or 'project', received {outside!r}.")
-    case = Case(
+    case = CertificationInputs(
         model,
         x,
         y,
@@ -119,7 +119,9 @@ def terms_of(network: Network, candidates: int) -> dict[str, Any]:
     }
 
 
-def mean_nll_bound(network: Network, census: Census, radius: float, *, projected: bool) -> float:
+def mean_nll_bound(
+    network: Network, census: CountedExamples, radius: float, *, projected: bool
+) -> float:
     """An upper bound, in closed form, on the expected NLL on the sample."""
     tensors, _ = _linear_parts(network)
     total = 0.0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampling.sampler import operation_of
 from tfpacbayes.data.sample import Inputs
@@ -19,7 +19,9 @@ from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 _ROWS_OF_EACH_FILE = 16
 
 
-def with_features(network: Network, census: Census, progress: bool | None = None) -> Network:
+def with_features(
+    network: Network, census: CountedExamples, progress: bool | None = None
+) -> Network:
     """The same network, reading from a cache that holds the census's features."""
     if not network.blueprint.front_ends:
         return network
@@ -34,7 +36,10 @@ def with_features(network: Network, census: Census, progress: bool | None = None
 
 
 def _fill_and_check(
-    graph: FrozenGraph, rows_of: Callable[[Inputs], Inputs], census: Census, progress: bool | None
+    graph: FrozenGraph,
+    rows_of: Callable[[Inputs], Inputs],
+    census: CountedExamples,
+    progress: bool | None,
 ) -> None:
     """Computes some rows of each of the cache's files again, in other company.
 

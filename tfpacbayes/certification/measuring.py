@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tqdm.auto import tqdm
 
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.data.sample import Batch, Inputs, Labels
 
 # A row for each example, and a column for each prediction that was made for it. Each has the
@@ -33,7 +33,7 @@ def predict_all(labeller: Labeller, batches: Iterable[Batch]) -> tuple[Predictio
     return np.concatenate(predictions), np.concatenate(labels)
 
 
-def with_progress(census: Census, passes: int, progress: bool | None) -> Iterator[Batch]:
+def with_progress(census: CountedExamples, passes: int, progress: bool | None) -> Iterator[Batch]:
     """The census's batches, with a bar that counts `passes` predictions for each example."""
     with tqdm(
         desc="Measuring",

@@ -23,7 +23,7 @@ def selection_nats(
         candidates: The declared number of designs.
         prior_fixed: Whether the scales were declared to be fixed in advance.
         tries: The number of draws that the network is the best of.
-        forfeits: How many copies of the prior's examples count as mistakes; see `Census`.
+        forfeits: How many copies of the prior's examples count as mistakes; see `CountedExamples`.
     """
     for_forfeits = math.log(4 * network.split.rest_size) if forfeits and network.split else 0.0
     return _for_the_prior(network, candidates, prior_fixed) + math.log(tries) + for_forfeits

@@ -12,7 +12,7 @@ from tfpacbayes import __version__
 from tfpacbayes.data.class_names import as_number
 from tfpacbayes.encoders.preset import SUGGESTED
 from tfpacbayes.pipeline.goals.goals import Goals
-from tfpacbayes.pipeline.recipes.methods import SHARES
+from tfpacbayes.pipeline.methods.methods import SHARES
 
 _USAGE = """\
 Trains models with a certified bound on their error, and checks such certificates.

@@ -3,7 +3,7 @@
 Nothing here imports TensorFlow until a stage has to run.
 """
 
-from tfpacbayes.pipeline.recipes.recipe import Job, Recipe
+from tfpacbayes.pipeline.methods.recipe import Job, Recipe
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.stages import run
 

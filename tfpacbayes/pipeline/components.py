@@ -17,7 +17,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.census import Census, take_census
+from tfpacbayes.certification.counted_examples import CountedExamples, take_census
 from tfpacbayes.certification.measures.assessment import Assessment
 from tfpacbayes.certification.measures.outcomes import mistakes
 from tfpacbayes.certification.measures.regression import Within
@@ -28,7 +28,7 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.goals.goals import Goals
-from tfpacbayes.pipeline.recipes.recipe import Plan, Recipe
+from tfpacbayes.pipeline.methods.recipe import Plan, Recipe
 from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.served_labels import served_labeller
@@ -72,7 +72,7 @@ def validate(
     }
 
 
-def _about_copies(census: Census) -> list[str]:
+def _about_copies(census: CountedExamples) -> list[str]:
     found = f"{census.copies:,} of the {census.rows:,} rows are duplicates of others."
     if census.copies and not census.natural_duplicates:
         counted = "They are not counted, and each that training has seen counts as a mistake."

@@ -21,7 +21,7 @@ _PRESENTING = (
     "pipeline/report/templates/", "pipeline/goals/gate.py", "pipeline/goals/baseline.py",
     "pipeline/report/sections/", "pipeline/goals/advice.py", "pipeline/goals/verdict.py",
 )  # fmt: skip
-_LEARNING = ("training/learners/", "tuning/")
+_LEARNING = ("learners/", "tuning/")
 _AROUND_A_SEARCH = (
     "__init__.py",
     "cli/",
@@ -52,10 +52,10 @@ _UNUSED = {
 }
 # Every stage depends on these, although their folders are listed.
 _EXCEPTIONS = (
-    "certification/audit.py", "certification/census.py", "certification/copies.py",
+    "certification/audit.py", "certification/counted_examples.py", "certification/copies.py",
     "certification/drawn_model.py", "certification/network.py", "certification/posterior.py",
     "pipeline/artifacts.py", "pipeline/components.py", "pipeline/goals/goals.py",
-    "pipeline/recipes/", "readers/tables/frames.py", "readers/texts/strings.py",
+    "pipeline/methods/", "readers/tables/frames.py", "readers/texts/strings.py",
 )  # fmt: skip
 
 

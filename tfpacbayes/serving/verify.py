@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.census import Census, take_census
+from tfpacbayes.certification.counted_examples import CountedExamples, take_census
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.slices import Slices
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
@@ -94,7 +94,7 @@ def certified_census(
     y: GivenLabels,
     groups: GivenGroups,
     slices: Mapping[str, ArrayLike],
-) -> Census:
+) -> CountedExamples:
     """The examples that a claim counts. Any others are refused."""
     network, certificate = claim.network, claim.certificate
     if certificate.grouped != (groups is not None):

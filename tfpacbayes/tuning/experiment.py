@@ -14,8 +14,8 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.case import Case
 from tfpacbayes.certification.certify import measure_draws
+from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
@@ -79,10 +79,12 @@ class Experiment:
                 options = {"loss": loss, **options}
         return Built(model, choices, options)
 
-    def case(self, model: BayesianModel, x: GivenInputs, y: GivenLabels, candidates: int) -> Case:
+    def case(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, candidates: int
+    ) -> CertificationInputs:
         """Audits a model and its data, as `certify` would."""
         model.learn_class_names(x, y)
-        return Case(
+        return CertificationInputs(
             model,
             x,
             y,
@@ -97,7 +99,7 @@ class Experiment:
             measures=self.measures,
         )
 
-    def score(self, case: Case, design: str, trial_id: str) -> Certificate:
+    def score(self, case: CertificationInputs, design: str, trial_id: str) -> Certificate:
         """A trained model's bound, from few draws. `design` is what it had before training."""
         if case.network.design() != design:
             raise CertificationError(

@@ -7,7 +7,7 @@ import pytest
 
 import tfpacbayes as pb
 from helpers import dataset, main
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.counted_examples import take_census
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit

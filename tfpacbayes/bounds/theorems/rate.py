@@ -17,7 +17,7 @@ class Rate:
         mean: The losses, with those of copies, divided by `count`.
         trials: The units that were measured, with copies and those that were not selected.
         draws: How many independent draws each unit's loss is worth.
-        forfeits: The units that count as mistakes, and not in `count`; see `Census`.
+        forfeits: The units that count as mistakes, and not in `count`; see `CountedExamples`.
         selected: Whether the predictions choose the part, as they do for a precision.
         histogram: For a fixed network, unless each loss is 0 or 1: see `betting.histogram`.
     """

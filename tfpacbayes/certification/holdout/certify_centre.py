@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.case import Case
+from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -27,7 +27,7 @@ def certify_centre(
     diagnosis: Diagnosis | None = None,
 ) -> Certificate:
     """Like `certify`, for the deterministic network at the centre. The posterior plays no part."""
-    case = Case(
+    case = CertificationInputs(
         model,
         x,
         y,

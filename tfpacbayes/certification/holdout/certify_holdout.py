@@ -18,8 +18,7 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.case import refusing_bad_options
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.counted_examples import take_census
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
     columns_of,
@@ -33,6 +32,7 @@ from tfpacbayes.certification.holdout.overlap import (
     refuse_seen,
 )
 from tfpacbayes.certification.holdout.predictor import Opaque
+from tfpacbayes.certification.inputs import refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Assessment, checked_measures
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence

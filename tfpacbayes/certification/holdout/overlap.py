@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
 from tfpacbayes.data.given import GivenGroups
 from tfpacbayes.data.groups import GroupIds, group_ids, names_of
@@ -53,7 +53,7 @@ def refuse_overlap(
 
 
 def refuse_seen(
-    held_out: Census,
+    held_out: CountedExamples,
     split: PriorSplit | None,
     training_groups: GivenGroups,
     *,
@@ -116,7 +116,7 @@ def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
         )
 
 
-def refuse_training_side(split: PriorSplit, held_out: Census) -> None:
+def refuse_training_side(split: PriorSplit, held_out: CountedExamples) -> None:
     """Raises CertificationError if a model from `load` remembers some of these examples."""
     if split.rest_groups:
         refuse_seen_groups(held_out.sample.groups, split.groups)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.bounds.theorems.wealth import histogram
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.measuring import Labeller, Predictions, predict_all, with_progress
 from tfpacbayes.data.fingerprints import Fingerprints, fingerprints, in_groups
 from tfpacbayes.data.groups import unit_numbers
@@ -146,7 +146,7 @@ class Outcomes:
 
 
 def observe(
-    census: Census,
+    census: CountedExamples,
     labeller: Labeller,
     decision: Decision,
     *,

@@ -12,8 +12,8 @@ from tfpacbayes.checks import check_share
 from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.class_order import class_number
 from tfpacbayes.data.source import Source
+from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.pipeline.goals.costs import Costs
-from tfpacbayes.training.learners.aim import OVERALL_ERROR, Aim
 
 if TYPE_CHECKING:
     from tfpacbayes.certification.measures.measure import Measure

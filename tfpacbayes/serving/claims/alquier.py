@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import cast
 
 from tfpacbayes.bounds.theorems.alquier import Alquier
-from tfpacbayes.certification.census import Census
 from tfpacbayes.certification.certify_linear_nll import mean_nll_bound, terms_of
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.predictors.projected import Projected
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.errors import CertificationError
@@ -28,7 +28,9 @@ class AlquierClaim(BayesianClaim):
     def terms(self) -> dict[str, float]:
         return terms_of(self.network, self.certificate.candidates)
 
-    def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
+    def check_observation(
+        self, census: CountedExamples, served: Served, progress: bool | None
+    ) -> None:
         stated = cast(Alquier, self.certificate.evidence)
         loss = mean_nll_bound(self.network, census, stated.radius, projected=stated.projected)
         if loss > stated.empirical_loss * (1 + _ROUNDING):

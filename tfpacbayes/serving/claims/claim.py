@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.measures.outcomes import observe
 from tfpacbayes.certification.measuring import Labeller
@@ -89,7 +89,9 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
             found.append("the examples counted are not those that its prior left unseen")
         return found
 
-    def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
+    def check_observation(
+        self, census: CountedExamples, served: Served, progress: bool | None
+    ) -> None:
         """Measures again, and raises CertificationError if the result contradicts the evidence."""
         certificate, passes = self.certificate, self._passes(census)
         outcomes = observe(
@@ -102,7 +104,7 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
         )
         check_rates(certificate, outcomes)
 
-    def _passes(self, census: Census) -> int:
+    def _passes(self, census: CountedExamples) -> int:
         # The served graph computes its first layers for each draw, so none is free here.
         draws = min(self.certificate.draws, DEFAULT_DRAWS)
         return 1 if self.certificate.deterministic else census.passes_for(draws)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 
-from tfpacbayes.certification.census import Census
+from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.predictors.randomised import Randomised
 from tfpacbayes.certification.predictors.vote import Vote
 from tfpacbayes.certification.selection import selection_nats
@@ -32,7 +32,9 @@ class MaurerClaim(BayesianClaim):
             ),
         }
 
-    def check_observation(self, census: Census, served: Served, progress: bool | None) -> None:
+    def check_observation(
+        self, census: CountedExamples, served: Served, progress: bool | None
+    ) -> None:
         if self.certificate.votes == 1:
             super().check_observation(census, served, progress)
             return

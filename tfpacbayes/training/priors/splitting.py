@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.certification.census import take_census
+from tfpacbayes.certification.counted_examples import take_census
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
 from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded

@@ -1,0 +1,249 @@
+"""Decides which examples a certificate may count, and refuses data that is not a sample."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
+from tfpacbayes.certification.copies import copies_among, refuse_repeated
+from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints, in_groups
+from tfpacbayes.data.sample import Batch, Labels, Sample, rounded
+from tfpacbayes.data.split import Mask, PriorSplit, Remover
+from tfpacbayes.errors import CertificationError
+
+# A stream that does not state its length is taken to be endless beyond this.
+_MAX_UNSTATED_LENGTH = 10_000_000
+_DRAWS_FOR_A_GROUP = 100
+_MOST_PREDICTIONS = 20_000_000
+_OTHER_DATA = "This is not the data that learn_prior split, so overlap cannot be ruled out"
+_NONE: Fingerprints = np.empty(0, np.uint64)
+
+
+@dataclasses.dataclass(frozen=True)
+class CountedExamples:
+    """The examples to measure: all but the prior's split.
+
+    Attributes:
+        sample: The data as it was given.
+        left_out: The prior's examples among them.
+        left_out_exactly: The same, with `_exact` labels.
+        rows: How many are measured.
+        size: How many count as n: the groups, or else the distinct rows. A copy may be an accident
+            or a coincidence; measuring it without counting it is pessimistic in both cases.
+        digest: The digest of those measured.
+        natural_duplicates: Whether copies were declared to be coincidences, and so count.
+        forfeits: How many distinct ones equal an example of the prior's, without that
+            declaration. They do not count as n, and each counts as one more mistake.
+        copies: How many of all the examples repeat another; with groups, one of another group.
+        class_counts: How many of all the examples each class has.
+        forfeited: Those that count as mistakes. With groups, they are the rows of several groups.
+        kept: If groups or slices are given by position: which rows are measured.
+        measured: The fingerprints of those measured.
+    """
+
+    sample: Sample
+    left_out: Fingerprints
+    left_out_exactly: Fingerprints
+    rows: int
+    size: int
+    digest: str
+    natural_duplicates: bool
+    forfeits: int = 0
+    copies: int = 0
+    class_counts: tuple[int, ...] = ()
+    forfeited: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
+    kept: NDArray[np.bool_] | None = None
+    measured: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
+
+    def passes_for(self, draws: int) -> int:
+        """How often to predict each example, for at least so many draws in all."""
+        if self.sample.groups is None:
+            return math.ceil(draws / self.size)
+        # Groups weigh the same, so each is worth only as many draws as the smallest has.
+        smallest = int(np.unique(self.sample.groups[self.kept], return_counts=True)[1].min())
+        enough = min(_DRAWS_FOR_A_GROUP, draws / self.size) / smallest
+        enough = min(enough, _MOST_PREDICTIONS / self.rows)
+        return math.ceil(max(draws / self.rows, enough))
+
+    def batches(self) -> Iterator[Batch]:
+        """Reads the examples again, and raises at the end if they were not the same."""
+        remover, seen, read, count = Remover(self.left_out_exactly), [_NONE], 0, 0
+        for batch in self.sample.batches():
+            prints = fingerprints(batch.x, batch.y)
+            if self.kept is None:
+                kept = remover.keep(_exact(prints, batch.y))
+            else:
+                kept = self.kept[read:][: len(prints)]
+            read += len(prints)
+            if len(kept) < len(prints):
+                raise _changed()
+            seen.append(prints[kept])
+            count += len(seen[-1])
+            if count > self.rows:
+                raise _changed()
+            if kept.any():
+                yield Batch(batch.x[kept], batch.y[kept])
+        groups = None if self.sample.groups is None else self.sample.groups[self.kept]
+        if count < self.rows or digest(in_groups(np.concatenate(seen), groups)) != self.digest:
+            raise _changed()
+        if self.sample.slices and not np.array_equal(np.concatenate(seen), self.measured):
+            raise CertificationError(
+                "The examples came in another order when they were read again, so they do not "
+                "line up with the slices. Pass them unshuffled, in the order of the slices."
+            )
+
+
+def take_census(
+    sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool
+) -> CountedExamples:
+    """Reads the sample once, keeping a few bytes of each example."""
+    natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
+    prints, labels = _read_fingerprints(sample, natural_duplicates)
+    sample.check_aligned(len(prints))
+    if not (natural_duplicates or split):  # A split has passed this test as a whole.
+        refuse_repeated(prints, labels, sample.groups)
+    kept = np.ones(len(prints), bool)
+    if split:
+        split = _with_fingerprints(split, sample, prints, natural_duplicates)
+        kept = _outside(split, sample, prints, labels)
+    rest, seen = prints[kept], split.fingerprints if split else _NONE
+    groups = None if sample.groups is None else sample.groups[kept]
+    if groups is not None:
+        seen = np.append(seen, copies_among(rest, groups))
+    forfeited = _NONE if natural_duplicates else np.intersect1d(rest, seen)
+    if groups is not None:
+        size, forfeits = len(np.unique(groups)), 0
+    else:
+        forfeits = len(forfeited)
+        size = len(rest) if natural_duplicates else len(np.unique(rest)) - forfeits
+    if size < MIN_SAMPLE_SIZE:
+        raise CertificationError(
+            f"Too few {'examples' if groups is None else 'groups'}: {size} can be counted, and "
+            f"the theorem needs {MIN_SAMPLE_SIZE}. A useful bound takes hundreds."
+        )
+    counts = np.bincount(labels, minlength=sample.classes).tolist() if sample.classes else ()
+    return CountedExamples(
+        sample,
+        prints[~kept],
+        _exact(prints, labels)[~kept],
+        len(rest),
+        size,
+        digest(in_groups(rest, groups)),
+        natural_duplicates,
+        forfeits,
+        len(copies_among(prints, sample.groups)),
+        tuple(counts),
+        forfeited,
+        kept if groups is not None or sample.slices else None,
+        rest,
+    )
+
+
+def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Fingerprints, Labels]:
+    """Each example's fingerprint and label."""
+    may_be_endless = False
+    if sample.dataset is not None:
+        violations = tf_data.violations(sample.dataset)
+        if violations:
+            raise CertificationError(*violations)
+        may_be_endless = not tf_data.has_known_length(sample.dataset)
+    parts, labels, count, next_check = [_NONE], [np.empty(0, np.int32)], 0, 2**14
+    for x, y in sample.batches():
+        parts.append(fingerprints(x, y))
+        labels.append(y.astype(np.int32) if sample.classes else y)
+        count += len(y)
+        if may_be_endless and count > _MAX_UNSTATED_LENGTH:
+            raise CertificationError(
+                f"The dataset seems endless: it has passed {_MAX_UNSTATED_LENGTH:,} examples. If "
+                "it does end, state its length with tf.data.experimental.assert_cardinality."
+            )
+        may_repeat = may_be_endless and not natural_duplicates and sample.groups is None
+        if may_repeat and count >= next_check:
+            next_check *= 2
+            if len(np.unique(np.concatenate(parts))) < count / 2:
+                refuse_repeated(np.concatenate(parts), np.concatenate(labels), None)
+    return np.concatenate(parts), np.concatenate(labels)
+
+
+def _exact(prints: Fingerprints, y: Labels) -> Fingerprints:
+    """Fingerprints that also tell labels apart which are equal in float32."""
+    return prints ^ (y - rounded(y)).astype(np.float64).view(np.uint64)
+
+
+def _with_fingerprints(
+    split: PriorSplit, sample: Sample, prints: Fingerprints, natural_duplicates: bool
+) -> PriorSplit:
+    """The split with the prior's examples. Those of an export are found in the whole sample."""
+    if (sample.groups is None) == bool(split.rest_groups):
+        raise CertificationError(
+            "The prior's examples were split off by group. Pass the same groups= here."
+            if split.rest_groups
+            else "The prior's examples were split off row by row, so it has seen most groups. "
+            "Pass groups= to learn_prior too, and train again."
+        )
+    if len(split.fingerprints):
+        return split
+    named, mask = in_groups(prints, sample.groups), split.mask
+    given = digest(named)
+    if mask and given == mask.sample_digest:
+        found = PriorSplit.of(prints, mask.for_prior(named), natural_duplicates, sample.groups)
+        if found.rest_digest == split.rest_digest:
+            return found
+    is_rest = given == split.rest_digest
+    if is_rest and (natural_duplicates or (mask and mask.disjoint)):  # So nothing is forfeited.
+        return split
+    if mask is None:
+        raise CertificationError(
+            "This model was exported again from an older format without its data, so its training "
+            "side cannot be found. Use the original export, or export that again with source=."
+        )
+    problem = "Some of these examples equal one of the prior's, and an export does not say which"
+    raise _not_the_sample(split, problem if is_rest else _OTHER_DATA)
+
+
+def _outside(
+    split: PriorSplit, sample: Sample, prints: Fingerprints, labels: Labels
+) -> NDArray[np.bool_]:
+    """Which rows are the recorded rest. Anything else could hide the prior's, slightly changed."""
+    named = in_groups(prints, sample.groups)
+    kept = np.ones(len(prints), bool)
+    if digest(named) == split.rest_digest:
+        return kept
+    if sample.groups is not None:
+        kept = ~np.isin(sample.groups, split.groups)
+    else:
+        # Equal rows may differ in their slices or in their labels' last digits, and the file's
+        # order must not choose among them.
+        order = np.lexsort([labels, prints, *sample.slices.values()])
+        order = order[np.random.RandomState(0).permutation(len(order))]
+        kept[order] = Remover(split.fingerprints).keep(prints[order])
+    if digest(named[kept]) != split.rest_digest or (~kept).sum() != split.size:
+        overlap = int(np.isin(prints, split.fingerprints).sum())
+        problem = f"{overlap:,} of these examples overlap with the prior's split of {split.size:,}"
+        is_other = not overlap or (overlap == split.size and kept.any())
+        raise _not_the_sample(split, _OTHER_DATA if is_other else problem)
+    if split.mask is None and np.array_equal(np.sort(prints[~kept]), split.fingerprints):
+        split.mask = Mask.of(prints, ~kept, sample.groups)  # So that an export can hold it.
+    return kept
+
+
+def _not_the_sample(split: PriorSplit, problem: str) -> CertificationError:
+    same = "preprocessing and groups" if split.rest_groups else "preprocessing"
+    return CertificationError(
+        f"{problem}. Pass exactly the {split.size + split.rest_size:,} examples that learn_prior "
+        f"was given, in any order and with the same {same}; the prior's are left out for you."
+    )
+
+
+def _changed() -> CertificationError:
+    return CertificationError(
+        "The data changed between two readings: it is randomly augmented or subsampled, drops a "
+        "shuffled remainder, or can be read only once. Certify on a fixed set of the original "
+        "examples."
+    )

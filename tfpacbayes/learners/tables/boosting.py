@@ -1,0 +1,212 @@
+"""scikit-learn's boosted trees, one model for each fold, copied into a frozen layer."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import sklearn
+import tensorflow as tf
+from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, pooled
+from tfpacbayes.layers.tables.keras_layers import TfKerasTrees
+from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
+from tfpacbayes.learners.tables.problem import Member, Problem
+
+_FEWEST_ROWS = 50
+_MOST_TREES = 1800  # In all folds. Every prediction walks them all.
+_FEWEST_ROUNDS = 30
+_FEWEST_TREES, _FEWEST_TREES_FOR_VALUES = 150, 300
+_MOST_FEATURES = 100
+_MOST_WORK = 8e9  # Trees × rows × features, in one fold.
+_DEEPEST = 10
+_PATIENCE, _PATIENCE_FOR_VALUES = 12, 25
+_ABSENT_SCORE = -10.0
+
+_Model: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
+
+
+class _Booster(NamedTuple):
+    """A fitted model, which reads the features at these positions."""
+
+    model: _Model
+    features: Indices
+
+
+def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Member | None:
+    """Boosts until each fold's validation loss stops falling.
+
+    Args:
+        problem: The rows.
+        rng: If given, it draws the settings.
+
+    Returns:
+        None where boosting has too few rows, or would need too many trees: one for each class in
+        each round.
+    """
+    raw, labels = problem.features.raw, problem.labels
+    settings = _settings(problem, rng)
+    if settings is None:
+        return None
+    kind = HistGradientBoostingRegressor if problem.regression else HistGradientBoostingClassifier
+    bins = 63 if problem.rows < 2000 else 255
+    binned = _rounded(raw, problem.features.owners, bins)
+    boosters, parts = [], []
+    for index, fold in enumerate(problem.folds):
+        known = fold.validation
+        if not problem.regression:
+            known = known[np.isin(labels[known], labels[fold.train])]
+        if np.ptp(labels[fold.train]) == 0 or len(known) == 0:
+            return None
+        features = np.arange(raw.shape[1])
+        if len(features) > _MOST_FEATURES:
+            relevance = np.bincount(problem.features.sources, problem.relevance[index])
+            features = np.argsort(-relevance, kind="stable")[:_MOST_FEATURES]
+        x = binned[:, features]
+        model = kind(
+            **settings,
+            max_depth=_DEEPEST,
+            max_bins=bins,
+            early_stopping=True,
+            n_iter_no_change=_PATIENCE_FOR_VALUES if problem.regression else _PATIENCE,
+            random_state=(problem.seed + index) % 2**32,
+        )
+        model.fit(
+            x[fold.train],
+            labels[fold.train],
+            problem.weights_of(fold.train),
+            X_val=x[known],
+            y_val=labels[known],
+            sample_weight_val=problem.weights_of(known),
+        )
+        boosters.append(_Booster(model, features))
+        parts.append(_scores(boosters[-1], raw[fold.validation], problem.outputs))
+    return Member(dict(settings), np.concatenate(parts), lambda: _attach(boosters, problem))
+
+
+def _rounded(raw: Floats, owners: Owners, bins: int) -> Floats:
+    """Each feature at the nearest of so many pooled values, between which the thresholds will lie.
+
+    scikit-learn's own would be the values of single rows.
+    """
+    rounded = raw.copy()
+    for column in rounded.T:
+        shared = np.nan_to_num(pooled(column, owners))
+        values = np.unique(shared)
+        if len(values) > bins:
+            values = np.unique(np.quantile(shared, np.linspace(0, 1, bins), method="nearest"))
+        column[:] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, column)]
+    return rounded
+
+
+def _settings(problem: Problem, rng: np.random.Generator | None) -> dict[str, float] | None:
+    trees_in_a_round = 1 if problem.outputs == 2 else problem.outputs
+    most_trees = _MOST_TREES // max(3, len(problem.folds))
+    if problem.rows < _FEWEST_ROWS or _FEWEST_ROUNDS * trees_in_a_round > most_trees:
+        return None
+    # Besides its features, a row costs about as much as 30 more.
+    tree_work = problem.rows * (min(problem.features.raw.shape[1], _MOST_FEATURES) + 30)
+    fewest = _FEWEST_TREES_FOR_VALUES if problem.regression else _FEWEST_TREES
+    trees = min(max(fewest, problem.rows / 6), most_trees, _MOST_WORK / tree_work)
+    rounds = max(_FEWEST_ROUNDS, int(trees / trees_in_a_round))
+    leaves = math.sqrt(problem.rows) / 4
+    rate = min(0.25, max(0.1, 10 / rounds))
+    settings = {
+        "max_iter": rounds,
+        "learning_rate": rate,
+        "max_leaf_nodes": int(np.clip(leaves, 6, 63)),
+        "max_features": 0.4,
+        "min_samples_leaf": 10,
+        "l2_regularization": 1.0,
+    }
+    if rng is not None:
+        settings["learning_rate"] = rate * 2 ** rng.uniform(-1.5, 1)
+        settings["max_leaf_nodes"] = int(np.clip(leaves * 2 ** rng.uniform(-2, 2), 2, 127))
+        settings["max_features"] = rng.uniform(0.1, 1)
+        settings["min_samples_leaf"] = max(FEWEST_ROWS, int(2 ** rng.uniform(1, 6)))
+        settings["l2_regularization"] = 10 ** rng.uniform(-1, 1.5)
+    return settings
+
+
+def _output_classes(booster: _Booster, classes: int) -> tuple[Indices, Floats]:
+    """The class that each of the model's outputs raises, and the scores that they are added to."""
+    known = getattr(booster.model, "classes_", np.array([0]))  # A value is the only output.
+    start = np.full(classes, _ABSENT_SCORE, np.float32)
+    start[known] = 0
+    return known[1:] if len(known) == 2 else known, start
+
+
+def _scores(booster: _Booster, raw: Floats, classes: int) -> Floats:
+    raised, start = _output_classes(booster, classes)
+    scores = np.tile(start, (len(raw), 1))
+    scores[:, raised] += _decisions(booster.model, raw[:, booster.features])
+    return scores
+
+
+def _decisions(model: _Model, x: Floats) -> NDArray[np.float64]:
+    is_regressor = isinstance(model, HistGradientBoostingRegressor)
+    return (model.predict(x) if is_regressor else model.decision_function(x)).reshape(len(x), -1)
+
+
+def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
+    """The mean of the models' scores. All of their nodes lie in one list."""
+    features = problem.features
+    roots, nodes, size = [], [], 0
+    tree_classes: list[int] = []
+    bias = np.zeros(problem.outputs, np.float32)
+    for booster in boosters:
+        raised, start = _output_classes(booster, problem.outputs)
+        baseline, rounds = _read_private_trees(booster.model, features.raw[:16, booster.features])
+        start[raised] += baseline
+        bias += start / len(boosters)
+        for trees in rounds:
+            tree_classes.extend(raised)
+            for tree in trees:
+                roots.append(size)
+                nodes.append(_node_table(tree, size, features.kept[booster.features]))
+                size += len(tree)
+    depths, *variables = np.concatenate(nodes).T
+    layer = TfKerasTrees(units=len(roots), nodes=size, depth=int(depths.max()), trainable=False)
+    leaves = layer(features.tensors.raw)
+    layer.set_weights([np.array(roots), *variables])
+    kernel = np.eye(problem.outputs, dtype=np.float32)[tree_classes] / np.float32(len(boosters))
+    return frozen_dense(leaves, kernel, bias)
+
+
+def _node_table(tree: NDArray[np.void], first: int, positions: Indices) -> Floats:
+    """A row for each node: its depth, then the variables of `Trees`. A leaf leads to itself."""
+    own = np.arange(len(tree))
+    left = first + np.where(tree["is_leaf"], own, tree["left"])
+    right = first + np.where(tree["is_leaf"], own, tree["right"])
+    # Rounded down, a float32 threshold splits float32 values exactly as the float64 one does.
+    threshold = tree["num_threshold"].astype(np.float32)
+    too_high = threshold > tree["num_threshold"]
+    threshold[too_high] = np.nextafter(threshold[too_high], np.float32(-np.inf))
+    columns = [tree["depth"], positions[tree["feature_idx"]], threshold, left, right, tree["value"]]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _read_private_trees(
+    model: _Model, x: Floats
+) -> tuple[NDArray[np.float64], list[list[NDArray[np.void]]]]:
+    """The first scores, and each round's trees. They are private, so they are checked on `x`."""
+    baseline = model._baseline_prediction.ravel()
+    rounds = [[tree.nodes for tree in trees] for trees in model._predictors]
+    scores = np.tile(baseline, (len(x), 1))
+    for trees in rounds:
+        for output, tree in enumerate(trees):
+            at = tree[np.zeros(len(x), int)]
+            while not at["is_leaf"].all():
+                goes_left = x[np.arange(len(x)), at["feature_idx"]] <= at["num_threshold"]
+                children = tree[np.where(goes_left, at["left"], at["right"])]
+                at = np.where(at["is_leaf"], at, children)
+            scores[:, output] += at["value"]
+    if not np.allclose(scores, _decisions(model, x)):
+        raise RuntimeError(
+            f"scikit-learn {sklearn.__version__} stores its boosted trees in an unknown way. "
+            "Install scikit-learn 1.9."
+        )
+    return baseline, rounds

@@ -1,0 +1,169 @@
+"""What a pipeline needs to know about a model: how to build, train and certify it."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.code_identity import identity, is_ours
+from tfpacbayes.data.source import Source
+from tfpacbayes.digests import file_digest, json_digest
+from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
+from tfpacbayes.pipeline.artifacts import Encoder, Examples
+from tfpacbayes.pipeline.goals.goals import Goals
+
+if TYPE_CHECKING:
+    from keras_tuner import HyperParameters
+
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.provenance import PublicWeights
+    from tfpacbayes.pipeline.methods.own_model import OwnModel
+    from tfpacbayes.training.model import BayesianModel
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job:
+    """What a recipe may use. It never holds the test set.
+
+    Attributes:
+        source: `source.train.x` and `source.train.y` are the examples, in `source.classes` classes.
+        folder: For checkpoints. It outlasts an interruption, and a search's trials share it.
+        is_trial: Whether this is a trial of a search, which may train for less long.
+        natural_duplicates: For `learn_prior`.
+        seed: For `convert` and `learn_prior`.
+        verbose: For `learn_prior`.
+        aim: What will be certified, which a learner may train for.
+        encoder: For the built-in methods, the pretrained encoder that the network starts with.
+    """
+
+    source: Source
+    folder: Path
+    is_trial: bool
+    natural_duplicates: bool
+    seed: int
+    verbose: int
+    aim: Aim = OVERALL_ERROR
+    encoder: FrozenGraph | None = None
+
+
+class Recipe:
+    """Subclass it, with `build` at least. Without a search, each hyperparameter has its default.
+
+    Stages are cached by the recipe's attributes and by the file that defines it. They do not
+    notice a change in any other file of yours.
+
+    ```python
+    class Linear(Recipe):
+        def build(self, hp, job):
+            net = keras.Sequential([keras.Input((64,)), keras.layers.Dense(job.source.classes)])
+            return convert(net, seed=job.seed)
+    ```
+    """
+
+    def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
+        """Returns a model from `convert` or `learn_prior`, as `build` does for `Tuner`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method build(self, hp, job).")
+
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, Any]:
+        """Returns arguments for `compile` and `fit`, as `training` does for `Tuner`."""
+        return {"epochs": 20, "batch_size": 128}
+
+    def after_training(
+        self, model: BayesianModel, job: Job
+    ) -> tuple[BayesianModel, dict[str, object]]:
+        """Returns the model to certify, such as a pruned copy, and plain JSON for the record."""
+        return model, {}
+
+    def candidates(self, source: Source) -> int:
+        """The size of the family that the data helped to choose this recipe from."""
+        return 1
+
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        """Returns what to export. Override it for `certify_draw` or a vote; pass on `options`."""
+        from tfpacbayes.certification.certify import certify
+
+        return model, certify(model, x, y, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What the stages that make a model share."""
+
+    examples: Examples
+    delta: float
+    natural_duplicates: bool
+    seed: int
+    goals: Goals
+    encoder: Encoder | None = None
+
+    def settings(self) -> dict[str, object]:
+        """What training depends on, besides the examples, in plain JSON."""
+        found = {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
+        if self.encoder:
+            found["encoder"] = self.encoder.record["graph"]
+        aim = self.goals.aim(self.examples.source())
+        return found if aim == OVERALL_ERROR else {**found, "aim": dataclasses.asdict(aim)}
+
+    def job(self, folder: Path, *, is_trial: bool) -> Job:
+        """What the recipe gets to see."""
+        source = self.examples.source()
+        return Job(
+            source=source,
+            folder=folder,
+            is_trial=is_trial,
+            natural_duplicates=self.natural_duplicates,
+            seed=self.seed,
+            verbose=int(sys.stderr.isatty() and not is_trial),
+            aim=self.goals.aim(source),
+            encoder=self.encoder.graph() if self.encoder else None,
+        )
+
+
+def public_weights_of(own: OwnModel | None, job: Job) -> PublicWeights:
+    """What is declared of a built-in method's network. Naming an encoder declares it public."""
+    if job.encoder:
+        return "frozen"
+    return own.public_weights if own else False
+
+
+def describe(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's attributes and a digest of whatever code of it is the user's, in plain JSON."""
+    for name, value in vars(recipe).items():
+        if not _is_described(value):
+            raise TypeError(
+                f"The recipe's attribute {name!r} is a {type(value).__name__}, so a change in it "
+                "could not be noticed. Keep numbers, strings, priors and functions, and make the "
+                "rest in build."
+            )
+    classes = [cls for cls in type(recipe).__mro__ if cls is not object and not is_ours(cls)]
+    code = [[_file_digest(cls), identity(_members(cls))] for cls in classes]
+    name = type(recipe).__qualname__
+    return {"class": name, "code": json_digest(code), "attributes": identity(vars(recipe))}
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(cls).items() if not name.startswith("__")}
+
+
+def _file_digest(cls: type) -> str | None:
+    try:
+        return file_digest(Path(inspect.getfile(cls)))
+    except (OSError, TypeError):  # A notebook or an interactive session has no such file.
+        return None
+
+
+def _is_described(value: object) -> bool:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_described, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | numbers.Real) or inspect.isfunction(value)

@@ -1,0 +1,152 @@
+"""`--method=spike-and-slab`: MacAulay's method on the user's data."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfpacbayes.pipeline.methods.label_free import (
+    Budget,
+    LabelFreeRecipe,
+    aimed,
+    class_weight_for,
+    gets_wavelets,
+    usual_hidden_units,
+)
+from tfpacbayes.pipeline.methods.recipe import Job
+
+if TYPE_CHECKING:
+    from keras_tuner import HyperParameters
+
+    from tfpacbayes.bounds.certificate import Certificate
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.training.model import BayesianModel
+
+
+class _Scales(NamedTuple):
+    """The prior without a search, and the middle of a search's ranges."""
+
+    slab_weight: float
+    spike_stddev: float
+    slab_stddev: float
+
+
+# The paper's, with a wider spike: a narrow one pushes many weights onto the costly slab.
+_FOR_OWN_NETWORKS = _Scales(slab_weight=0.01, spike_stddev=0.08, slab_stddev=4.0)
+_SMALL_NETWORKS_SPIKE = 0.1
+_WEIGHTS_ON_THE_SLAB = 20
+_SLAB_WEIGHTS = (0.0001, 0.05)
+_WIDEST_SLAB = 200.0  # A search's range must end inside the lattice.
+_WARM_START_SHARE = 0.2  # Of the posterior's epochs.
+_WARM_START_RATE = 0.005
+
+
+class SpikeAndSlabRecipe(LabelFreeRecipe):
+    """Pre-trains an ordinary network, then trains it on the bound under a mixture around zero.
+
+    The slab starts narrow, which pulls weights onto the spike, and ends wide. A search tries the
+    prior's three scales, and that schedule. Last, it is
+    pruned, and one deterministic network is certified.
+
+    ```python
+    result = pipeline.run("table.csv", SpikeAndSlabRecipe(), trials=8)
+    ```
+
+    Args:
+        own: The user's network, in place of a small one.
+    """
+
+    def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
+        from tfpacbayes.training.priors.warm_start import warm_start
+        from tfpacbayes.tuning.spaces import spike_and_slab
+
+        source, budget = job.source, Budget.of(job)
+        usual = self._usual_scales(job)
+        prior = spike_and_slab(
+            hp,
+            slab_weight=_around(usual.slab_weight),
+            spike_stddev=_around(usual.spike_stddev),
+            slab_stddev=_around(usual.slab_stddev),
+        )
+        # Few of a table's columns may matter, but no few pixels or encoded features do.
+        rotate = bool(source.image_shape or job.encoder)
+        model = self.converted(
+            job,
+            prior,
+            hidden_units=usual_hidden_units(source),
+            rotate=rotate,
+            covariance="diagonal",
+        )
+        warm_start(
+            model,
+            source.train.x,
+            source.train.y,
+            epochs=math.ceil(_WARM_START_SHARE * budget.epochs),
+            batch_size=budget.batch_size,
+            learning_rate=_WARM_START_RATE,
+            checkpoints=job.folder / "warm_start",
+            seed=job.seed,
+            class_weight=class_weight_for(job),
+            verbose=job.verbose,
+        )
+        return model
+
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
+        from tfpacbayes.tuning.spaces import slab_schedule
+
+        budget = Budget.of(job)
+        narrow = self._usual_scales(job).slab_stddev / 4
+        schedule = slab_schedule(hp, steps=budget.steps, start=_around(narrow))
+        return {**budget.options(self.learning_rate(hp)), **aimed(job), "callbacks": [schedule]}
+
+    def after_training(
+        self, model: BayesianModel, job: Job
+    ) -> tuple[BayesianModel, dict[str, object]]:
+        from tfpacbayes.training.pruning.prune import prune
+
+        examples, aim = job.source.train, aimed(job)
+        pruned, bounds = prune(
+            model,
+            examples.x,
+            examples.y,
+            groups=examples.groups,
+            batch_size=Budget.of(job).batch_size,
+            verbose=job.verbose,
+            **aim,
+        )
+        return pruned, {"bound_by_weights": sorted(bounds.items())}
+
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        from tfpacbayes.certification.certify_draw import certify_draw
+
+        return certify_draw(model, x, y, **options)
+
+    def _usual_scales(self, job: Job) -> _Scales:
+        """For a small network: a few weights of about 1 in its first layer, however wide it is."""
+        if self.own:
+            return _FOR_OWN_NETWORKS
+        from tfpacbayes.pipeline.methods.small_networks import small_network
+
+        net, _ = small_network(
+            job.source,
+            hidden_units=usual_hidden_units(job.source),
+            wavelets=gets_wavelets(job.source),
+            rotate=False,
+            encoder=job.encoder,
+        )
+        fan_in, units = net.trainable_weights[0].shape
+        least, most = _SLAB_WEIGHTS
+        slab_weight = _WEIGHTS_ON_THE_SLAB / (fan_in * units)
+        return _Scales(
+            slab_weight=min(max(slab_weight, least), most),
+            spike_stddev=_SMALL_NETWORKS_SPIKE,
+            slab_stddev=min(math.sqrt(fan_in), _WIDEST_SLAB),
+        )
+
+
+def _around(usual: float) -> tuple[float, float]:
+    """A range whose middle, which is the default, is `usual`."""
+    return usual / 4, usual * 4
