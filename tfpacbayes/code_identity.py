@@ -1,7 +1,8 @@
-"""Describes a user's code and settings in plain JSON, so that a cache can notice a change.
+"""Tells one version of a program from another, so that a cache can notice a change.
 
-Descriptions are stored, so they must outlast an upgrade. Whatever belongs to this package is
-described by its public name and its arguments alone, and never by its code.
+`package_digest` does that for this package, and `identity` for a user's code and settings. The two
+are kept apart, since an upgrade is no change of the user's: in an `identity`, whatever belongs to
+this package is described by its public name and its arguments alone, and never by its code.
 """
 
 from __future__ import annotations
@@ -16,11 +17,15 @@ import itertools
 import numbers
 import sys
 import textwrap
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
+from tfpacbayes.digests import file_digest, json_digest
+
 Json: TypeAlias = "bool | float | str | list[Json] | dict[str, Json] | None"
 PACKAGE = "tfpacbayes"
+_SOURCE_SUFFIXES = (".py", ".pyi", ".html", ".css", ".json")
 # Stored descriptions have these arguments even at their defaults. Never add to them.
 _ALWAYS_STATED = {
     "Gaussian": "stddev zero_mean",
@@ -30,6 +35,13 @@ _ALWAYS_STATED = {
     "Within": "tolerance max_error",
     "AbsoluteError": "clip",
 }
+
+
+def package_digest() -> str:
+    """The digest of this package's files. Unlike its version, it tells two checkouts apart."""
+    root = Path(__file__).parent
+    paths = (path for path in root.rglob("*") if path.suffix in _SOURCE_SUFFIXES)
+    return json_digest({path.relative_to(root).as_posix(): file_digest(path) for path in paths})
 
 
 def identity(value: object, _callers: tuple[object, ...] = ()) -> Json:

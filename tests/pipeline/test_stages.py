@@ -9,12 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfpacbayes as pb
 from helpers import blobs
-from pipeline.used_code import checking_the_code_of_stages
 from small_recipe import HOSTILE, SOURCE, Small
 from tfpacbayes.bounds.breakdown import breakdown
 from tfpacbayes.data.source import Examples
 from tfpacbayes.digests import folder_digests
-from tfpacbayes.pipeline import stage_code
 
 pytestmark = pytest.mark.slow
 
@@ -33,8 +31,7 @@ def ran(out):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    with checking_the_code_of_stages():
-        return run(tmp_path_factory.mktemp("pipeline") / "out")
+    return run(tmp_path_factory.mktemp("pipeline") / "out")
 
 
 @pytest.fixture
@@ -68,27 +65,11 @@ def test_a_second_run_reuses_every_stage(first, out):
     assert [path.name for path in (out / "serving").iterdir()] == ["1"]
 
 
-def edit(monkeypatch, *paths):
-    digests = stage_code.source_digests()
-    assert set(paths) <= set(digests)
-    monkeypatch.setattr(stage_code, "source_digests", lambda: digests | dict.fromkeys(paths, ""))
-
-
-def test_an_upgrade_certifies_again_and_trains_only_if_it_must(first, out, monkeypatch):
-    edit(monkeypatch, "cli/commands.py", "pipeline/report/page.py")
-    run(out)
-    assert ran(out) == ["Evaluator", "Reporter"]
-
-    edit(monkeypatch, "__init__.py", "serving/export.py", "readers/tables/cells.py")
-    upgraded = run(out)
-    assert ran(out)[:5] == ["Checker", "ExampleGen", "ExampleGen", "Validator", "Certifier"]
-    assert upgraded.certificate == first.certificate
-
-
-def test_an_upgrade_that_trains_again_is_no_new_attempt(first, out, monkeypatch):
-    edit(monkeypatch, "training/loss.py")
-    assert run(out).certificate.delta_share == first.certificate.delta_share == 0.8
-    assert {"Tuner", "Trainer"} <= {*ran(out)}
+def test_an_upgrade_runs_every_stage_again_and_is_no_new_attempt(first, out, monkeypatch):
+    monkeypatch.setattr("tfpacbayes.code_identity.package_digest", lambda: "upgraded")
+    assert run(out).certificate == first.certificate
+    assert first.certificate.delta_share == 0.8
+    assert {"ExampleGen", "Tuner", "Trainer", "Certifier", "Reporter"} <= {*ran(out)}
 
 
 def test_another_test_set_changes_no_model(out):

@@ -14,12 +14,12 @@ from tfpacbayes.data.columns import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
+from tfpacbayes.pipeline.methods.recipe import LEARNER
 from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
 
 if TYPE_CHECKING:
     from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 
-LEARNER = "learner.json"
 SPELLINGS = "spellings.json"
 
 

@@ -15,8 +15,8 @@ from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.exporting import with_share, write_export
-from tfpacbayes.pipeline.methods.methods import Contender, Method
-from tfpacbayes.pipeline.methods.recipe import Plan
+from tfpacbayes.pipeline.methods.methods import Method
+from tfpacbayes.pipeline.options import Contender, Plan
 from tfpacbayes.pipeline.report.comparison import headline
 from tfpacbayes.pipeline.report.records import LayerSparsity
 from tfpacbayes.pipeline.report.sparsity import sparsity_of

@@ -28,7 +28,8 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.goals.goals import Goals
-from tfpacbayes.pipeline.methods.recipe import Plan, Recipe
+from tfpacbayes.pipeline.methods.recipe import Recipe
+from tfpacbayes.pipeline.options import Plan
 from tfpacbayes.serving import interface, manifest
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.served_labels import served_labeller

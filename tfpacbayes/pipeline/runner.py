@@ -41,23 +41,12 @@ Output = TypeVar("Output", bound=Artifact)
 class Runner:
     """The stages of one run. `open_run` makes one."""
 
-    def __init__(
-        self,
-        out: Path,
-        code: str,
-        code_by_stage: Mapping[str, str],
-        announce: Callable[[str], None],
-    ) -> None:
-        self.out, self.announce = out, announce
-        self._code, self._code_by_stage = code, code_by_stage
+    def __init__(self, out: Path, code: str, announce: Callable[[str], None]) -> None:
+        self.out, self.code, self.announce = out, code, announce
         self.scratch = out / "artifacts" / ".scratch"
         started = datetime.datetime.now(datetime.timezone.utc)
         self.lineage = out / "lineage" / f"{started:%Y-%m-%dT%H-%M-%S.%fZ}.json"
         self.stages: list[dict[str, Any]] = []
-
-    def code_of(self, name: str) -> str:
-        """Identifies the code that a stage's result depends on."""
-        return self._code_by_stage.get(name, self._code)
 
     def stage(
         self,
@@ -82,7 +71,7 @@ class Runner:
             purpose: Tells it from other stages of this name, as progress is shown.
         """
         started = time.perf_counter()
-        key = json_digest([self.code_of(name), settings, [item.digest for item in inputs]])[:16]
+        key = json_digest([self.code, settings, [item.digest for item in inputs]])[:16]
         folder = self.out / "artifacts" / name / key
         origin = {
             "stage": name,
@@ -115,7 +104,7 @@ class Runner:
     def log(self, entry: Mapping[str, Any]) -> None:
         """Adds a stage to the run's lineage."""
         self.stages.append(dict(entry))
-        record = {"tfpacbayes": __version__, "code": self._code, "stages": self.stages}
+        record = {"tfpacbayes": __version__, "code": self.code, "stages": self.stages}
         storage.write_record(self.lineage, record, version=FORMAT_VERSION)
 
     def _describe(self, artifact: Artifact) -> dict[str, str]:
@@ -124,20 +113,13 @@ class Runner:
 
 
 @contextlib.contextmanager
-def open_run(
-    out: Path,
-    *,
-    code: str,
-    announce: Callable[[str], None],
-    code_by_stage: Mapping[str, str] | None = None,
-) -> Iterator[Runner]:
+def open_run(out: Path, *, code: str, announce: Callable[[str], None]) -> Iterator[Runner]:
     """Starts a run in `out`, once no other is using that folder.
 
     Args:
         out: The folder.
         code: Identifies the program. Nothing that another one made is reused.
         announce: Shows progress.
-        code_by_stage: Takes the place of `code` for stages that depend on only part of it.
     """
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -150,7 +132,7 @@ def open_run(
         announce(f"Waiting for another run in {out} to finish")
         held = lock.acquire()
     with held:
-        runner = Runner(out, code, code_by_stage or {}, announce)
+        runner = Runner(out, code, announce)
         shutil.rmtree(runner.scratch, ignore_errors=True)
         runner.scratch.mkdir(parents=True)
         yield runner

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from tfpacbayes import storage
+from tfpacbayes import code_identity, storage
 from tfpacbayes.graph.frozen.cache import kept_in
-from tfpacbayes.pipeline import artifacts, pusher, quiet, stage_code
+from tfpacbayes.pipeline import artifacts, pusher, quiet
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.goals.verdict import Assessed, assess, verdict
@@ -36,8 +36,7 @@ def started(
     if not folder.exists():
         data.read()  # Nothing is cached, and a refusal should leave no folder behind.
         check()
-    code, by_stage = stage_code.code_digests()
-    with open_run(folder, code=code, code_by_stage=by_stage, announce=_announce) as runner:
+    with open_run(folder, code=code_identity.package_digest(), announce=_announce) as runner:
         pusher.check_destination(folder, overwrite=overwrite)
         with kept_in(folder / "features"):
             yield runner

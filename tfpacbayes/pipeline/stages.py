@@ -15,9 +15,10 @@ from tfpacbayes.encoders.preset import EncoderName
 from tfpacbayes.pipeline import artifacts, attempts, checker, encoder_stage, example_gen, quiet
 from tfpacbayes.pipeline.goals.costs import Costs
 from tfpacbayes.pipeline.goals.goals import Goals
-from tfpacbayes.pipeline.methods.methods import Contender, Method, methods_of
+from tfpacbayes.pipeline.methods.methods import Method, methods_of
 from tfpacbayes.pipeline.methods.own_model import OwnModel
-from tfpacbayes.pipeline.methods.recipe import Plan, Recipe, describe
+from tfpacbayes.pipeline.methods.recipe import Recipe, describe
+from tfpacbayes.pipeline.options import Contender, Plan
 from tfpacbayes.pipeline.result import Result
 from tfpacbayes.pipeline.runner import Runner
 from tfpacbayes.pipeline.shared_stages import components, finished, started, validated

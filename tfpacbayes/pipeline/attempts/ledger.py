@@ -81,7 +81,7 @@ def record(runner: Runner, examples: Examples, choices: Mapping[str, Any]) -> At
         choices=runs.choices_digest(choices),
         weights=_weights(runner) if choices.get("recipe") else "",
         file=next((stage["settings"]["content"] for stage in reads), examples.digest),
-        code=runner.code_of("Certifier"),
+        code=runner.code,
     )
     for data_set in own.values():  # A mere repeat need not read the examples.
         for run in _runs_of(data_set):

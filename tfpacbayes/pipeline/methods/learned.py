@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.priors import Gaussian
-from tfpacbayes.pipeline.artifacts import LEARNER
 from tfpacbayes.pipeline.methods.own_model import OwnModel
-from tfpacbayes.pipeline.methods.recipe import Job, Recipe, public_weights_of
-from tfpacbayes.pipeline.runner import FORMAT_VERSION
+from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, public_weights_of
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -61,7 +59,7 @@ class LearnedRecipe(Recipe):
         side = TrainingSide(sample, len(y), derive_seed(job.seed, "split"))
         learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
-        storage.write_record(job.folder / LEARNER, found, version=FORMAT_VERSION)
+        storage.write_record(job.folder / LEARNER, found, version=1)
         public_weights = public_weights_of(self.own, job)
         split = side.split(job.natural_duplicates)
         traced = trace(learned.network, regression=classes == NO_CLASSES)

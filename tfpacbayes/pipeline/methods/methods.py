@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
 
-from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.methods.data_free import DataFree
 from tfpacbayes.pipeline.methods.holdout import HoldoutRecipe
 from tfpacbayes.pipeline.methods.learned import LearnedRecipe
@@ -42,14 +40,6 @@ class Method:
     recipe: Recipe
     trainer: Recipe
     trials: int
-
-
-class Contender(NamedTuple):
-    """A method with its trained model."""
-
-    method: Method
-    chosen: artifacts.Hyperparameters
-    trained: artifacts.Model
 
 
 def methods_of(choice: str, own: OwnModel | None, trials: int, delta: float) -> list[Method]:

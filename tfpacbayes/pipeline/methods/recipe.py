@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,6 @@ from tfpacbayes.code_identity import identity, is_ours
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
-from tfpacbayes.pipeline.artifacts import Encoder, Examples
-from tfpacbayes.pipeline.goals.goals import Goals
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -26,6 +23,8 @@ if TYPE_CHECKING:
     from tfpacbayes.graph.provenance import PublicWeights
     from tfpacbayes.pipeline.methods.own_model import OwnModel
     from tfpacbayes.training.model import BayesianModel
+
+LEARNER = "learner.json"  # In `job.folder`: how a default learner found its network.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,40 +91,6 @@ class Recipe:
         from tfpacbayes.certification.certify import certify
 
         return model, certify(model, x, y, **options)
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """What the stages that make a model share."""
-
-    examples: Examples
-    delta: float
-    natural_duplicates: bool
-    seed: int
-    goals: Goals
-    encoder: Encoder | None = None
-
-    def settings(self) -> dict[str, object]:
-        """What training depends on, besides the examples, in plain JSON."""
-        found = {name: getattr(self, name) for name in ("delta", "natural_duplicates", "seed")}
-        if self.encoder:
-            found["encoder"] = self.encoder.record["graph"]
-        aim = self.goals.aim(self.examples.source())
-        return found if aim == OVERALL_ERROR else {**found, "aim": dataclasses.asdict(aim)}
-
-    def job(self, folder: Path, *, is_trial: bool) -> Job:
-        """What the recipe gets to see."""
-        source = self.examples.source()
-        return Job(
-            source=source,
-            folder=folder,
-            is_trial=is_trial,
-            natural_duplicates=self.natural_duplicates,
-            seed=self.seed,
-            verbose=int(sys.stderr.isatty() and not is_trial),
-            aim=self.goals.aim(source),
-            encoder=self.encoder.graph() if self.encoder else None,
-        )
 
 
 def public_weights_of(own: OwnModel | None, job: Job) -> PublicWeights:
