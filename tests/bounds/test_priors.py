@@ -10,7 +10,7 @@ from mpmath import mp, mpf
 
 import tfpacbayes as pb
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import prior_from_config, prior_to_config
+from tfpacbayes.bounds.priors import prior_from_config
 from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
 
 scales = st.floats(-3, 1).map(lambda exponent: 10.0**exponent)
@@ -83,7 +83,7 @@ def test_priors_keep_what_people_type_and_round_the_rest():
 @given(st.floats(0.001, 0.999999), scales)
 def test_priors_survive_their_config(weight, scale):
     for prior in (pb.Gaussian(scale), pb.SpikeAndSlab(spike_weight=weight, slab_stddev=scale)):
-        assert prior_from_config(prior_to_config(prior)) == prior
+        assert prior_from_config(prior.to_config()) == prior
 
 
 @pytest.mark.parametrize("value", [0, -1, 1e-9, 1e4, math.nan, math.inf, "0.1", True])

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.priors import (
     Gaussian,
-    LayerPrior,
+    Prior,
     ZeroSpike,
-    is_seeded,
     prior_from_config,
-    prior_to_config,
 )
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import random_tensors
@@ -65,7 +63,7 @@ def audit(model: KerasModel) -> Network:
     if violations:
         raise (DivergedError if _has_diverged(model) else CertificationError)(*violations)
     scales_moved = any(
-        _is_bayesian(layer) and spec.settings["prior"] != prior_to_config(layer.prior)
+        _is_bayesian(layer) and spec.settings["prior"] != layer.prior.to_config()
         for layer, spec in zip(source.layers, specs, strict=True)
     )
     network = Network(source.blueprint, weights, provenance, source.classes, scales_moved)
@@ -96,8 +94,8 @@ def _stray_variables(model: KerasModel, source: Trace) -> Iterator[str]:
     for layer in source.layers:
         if not allow_list.knows(layer):  # Already refused, variables and all.
             accounted.update(map(id, getattr(layer, "weights", ())))
-        elif _is_bayesian(layer) and layer.learns_mixture:
-            accounted.add(id(layer.mixture_logs))  # Snapped to the lattice, and paid for.
+        elif _is_bayesian(layer):  # These are rounded to the lattice, and paid for.
+            accounted.update(map(id, layer.prior_variables.values()))
     for variable in model.trainable_weights:
         if id(variable) not in accounted:
             yield (
@@ -149,7 +147,7 @@ def _layer_violations(
         yield unvouched_variables(label(layer))
 
 
-def _misfit(prior: LayerPrior, values: Mapping[str, NDArray[np.float32]]) -> str | None:
+def _misfit(prior: Prior, values: Mapping[str, NDArray[np.float32]]) -> str | None:
     """Why a posterior's basis or masks would make its KL wrong, if they would."""
     if "kernel_basis" in values:
         if not isinstance(prior, Gaussian):
@@ -181,7 +179,7 @@ def _bayesian_violations(
         yield f"{label(layer)}: {misfit}. Convert the network again."
         return
     tensors, given_centre = random_tensors(spec, values), spec.settings["given_centre"]
-    has_centre = given_centre or is_seeded(tensors["kernel"].prior)
+    has_centre = given_centre or tensors["kernel"].prior.is_seeded
     if any(np.abs(tensor.log_stddev).max() > _MAX_LOG_STDDEV for tensor in tensors.values()):
         yield (
             f"{label(layer)}: a standard deviation has collapsed or exploded beyond float32. "

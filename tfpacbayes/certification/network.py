@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfpacbayes.bounds.guarantees.decision import Decision
-from tfpacbayes.bounds.priors import learns_scales, prior_from_config
+from tfpacbayes.bounds.priors import prior_from_config
 from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.certification.posterior import RandomTensor, random_tensors
 from tfpacbayes.data.given import GivenInputs, GivenLabels
@@ -137,4 +137,4 @@ class Network:
 
 
 def _family(config: Mapping[str, Any]) -> list[Any]:
-    return [config["family"], config.get("zero_mean"), learns_scales(prior_from_config(config))]
+    return prior_from_config(config).design()

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.priors import Gaussian, LayerPrior, Prior, ZeroSpike, prior_from_config
+from tfpacbayes.bounds.priors import Gaussian, Prior, ZeroSpike, prior_from_config
 from tfpacbayes.graph.blueprint import LayerSpec
 
 
@@ -139,9 +139,7 @@ def random_tensors(
     return {part: _tensor(prior, part, values) for part in parts}
 
 
-def _tensor(
-    prior: LayerPrior, part: str, values: Mapping[str, NDArray[np.float32]]
-) -> RandomTensor:
+def _tensor(prior: Prior, part: str, values: Mapping[str, NDArray[np.float32]]) -> RandomTensor:
     log_stddev, centre = values[f"{part}_log_stddev"], values.get(f"{part}_centre")
     if isinstance(prior, Gaussian) and f"{part}_basis" in values:
         basis, coordinates = values[f"{part}_basis"], values[f"{part}_coordinates"]

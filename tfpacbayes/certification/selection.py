@@ -5,12 +5,8 @@ from __future__ import annotations
 import math
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike, learns_scales
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
-
-_SCALES_PER_MIXTURE = 3  # The spike's weight and both standard deviations.
-_SCALES_PER_SLAB = 2  # Its weight and its standard deviation.
 
 
 def selection_nats(
@@ -33,11 +29,8 @@ def _for_the_prior(network: Network, candidates: int, prior_fixed: bool) -> floa
     learned, stated = 0, []
     for layer in network.random_layers():
         prior = layer.tensors["kernel"].prior
-        if learns_scales(prior):
-            learned += len(layer.tensors) * (
-                _SCALES_PER_SLAB if isinstance(prior, ZeroSpike) else 1
-            )
-        else:
+        learned += len(layer.tensors) * prior.fitted_numbers
+        if prior.stated_numbers:
             stated.append(prior)
     if prior_fixed:
         if learned:
@@ -56,5 +49,5 @@ def _for_the_prior(network: Network, candidates: int, prior_fixed: bool) -> floa
         # One bit says whether the layers share their scales or each has its own.
         candidates *= 2
         stated = stated[:1] if len(set(stated)) == 1 else stated
-    scales = sum(_SCALES_PER_MIXTURE if isinstance(p, SpikeAndSlab) else 1 for p in stated)
+    scales = sum(prior.stated_numbers for prior in stated)
     return lattice.selection_nats(scales=learned + scales, candidates=candidates)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfpacbayes.bounds.priors import Gaussian, Prior
+from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
 from tfpacbayes.complexity import checks, curves, network
 from tfpacbayes.complexity.draws import Draw, PriorDraws
 from tfpacbayes.complexity.gradient_norms import Probe
-from tfpacbayes.complexity.weights import WeightSampler, check_drawable
+from tfpacbayes.complexity.weights import WeightSampler
 from tfpacbayes.graph.keras_types import KerasModel
 
 _CALIBRATION_EXAMPLES = 256
@@ -54,7 +54,7 @@ def draw_from_prior(
         batch_size: How many examples are in memory at once.
         seed: Fixes the draws. With one seed, more draws extend fewer.
     """
-    check_drawable(prior)
+    check_prior(prior)
     sampler = PriorSampler(
         net,
         x,

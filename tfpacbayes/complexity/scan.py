@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior
+from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab
 from tfpacbayes.complexity.draws import PriorDraws
 from tfpacbayes.complexity.gradient_norms import NonFiniteError
 from tfpacbayes.complexity.sampling import PriorSampler
@@ -18,6 +18,8 @@ from tfpacbayes.graph.keras_types import KerasModel
 
 # A rule of thumb: two decades either side of 0.1, about what the usual initialisers give.
 VANISHING, EXPLODING = 1e-3, 10.0
+# The field of each prior that is varied, and its usual size beside a weight's.
+_SCANNED = {Gaussian: ("stddev", 1), SpikeAndSlab: ("slab_stddev", 100)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -118,9 +120,11 @@ def scan_prior_scales(
         seed: Fixes the draws.
     """
     family = Gaussian() if prior is None else prior
-    check_prior(family)
+    if type(family) not in _SCANNED:
+        raise TypeError(f"Expected prior=Gaussian() or SpikeAndSlab(), got {prior!r}.")
+    field, unit = _SCANNED[type(family)]
     if stddevs is None:
-        stddevs = np.logspace(-3, 0.5, 15) * (100 if isinstance(family, SpikeAndSlab) else 1)
+        stddevs = np.logspace(-3, 0.5, 15) * unit
     scales = tuple(sorted({lattice.snap(stddev, "each of stddevs") for stddev in stddevs}))
     if not scales:
         raise ValueError("Expected at least one scale in stddevs, received none.")
@@ -142,7 +146,7 @@ def scan_prior_scales(
     results: list[PriorDraws | None] = []
     for stddev in scales:
         try:
-            results.append(sampler.run(_with_scale(family, stddev)))
+            results.append(sampler.run(dataclasses.replace(family, **{field: stddev})))
         except NonFiniteError:
             if not results:  # Failing at the smallest scale too, the network itself is at fault.
                 raise
@@ -158,9 +162,3 @@ def _regime(sensitivity: float) -> str:
     if sensitivity < VANISHING:
         return "vanishing"
     return "exploding" if sensitivity > EXPLODING else "usable"
-
-
-def _with_scale(family: Prior, stddev: float) -> Prior:
-    if isinstance(family, SpikeAndSlab):
-        return dataclasses.replace(family, slab_stddev=stddev)
-    return dataclasses.replace(family, stddev=stddev)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab, check_prior
+from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.complexity import keras_internals
-from tfpacbayes.graph.keras_types import KerasLayer, KerasModel, KerasVariable
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 
 # By name, because Keras 3 and tf_keras each have their own classes.
 _NORMALISATIONS = {
@@ -20,16 +19,6 @@ _NORMALISATIONS = {
     "LayerNormalization",
     "RMSNormalization",
 }
-
-
-def check_drawable(prior: Prior) -> None:
-    """Raises unless `prior` is a distribution that exists before training."""
-    check_prior(prior)
-    if isinstance(prior, Gaussian) and prior.stddev is None:
-        raise ValueError(
-            "Gaussian() learns its scale in training, so it has no draws yet. Give it one, such as "
-            "Gaussian(0.1); scan_prior_scales suggests a range."
-        )
 
 
 class WeightSampler:
@@ -62,26 +51,13 @@ class WeightSampler:
     def draw(self, prior: Prior, rng: np.random.Generator) -> None:
         """Overwrites the network's weights with one draw."""
         for variable, centre in zip(self._variables, self._centres, strict=True):
-            shape = tuple(variable.shape)
-            noise = rng.standard_normal(shape, dtype=np.float32)
-            stddev: Any
-            if isinstance(prior, SpikeAndSlab):
-                _, (spike, slab) = prior.components(self._fan_in(variable))
-                stddev = np.where(rng.random(shape) < prior.spike_weight, spike, slab)
-            else:
-                stddev = prior.stddev
-            dtype = tf.as_dtype(variable.dtype).as_numpy_dtype
-            variable.assign(np.asarray(centre + stddev * noise, dtype))
+            try:
+                offsets = prior.draw(rng, tuple(variable.shape), self._fan_ins.get(id(variable)))
+            except ValueError as error:
+                name = getattr(variable, "path", variable.name)
+                raise ValueError(f"Cannot draw {name}. {error}") from None
+            variable.assign((centre + offsets).astype(tf.as_dtype(variable.dtype).as_numpy_dtype))
         self._calibrate()
-
-    def _fan_in(self, variable: KerasVariable) -> int:
-        if id(variable) not in self._fan_ins:
-            raise ValueError(
-                f"SpikeAndSlab scales its slab by a layer's fan-in, and "
-                f"{getattr(variable, 'path', variable.name)} is neither a kernel nor its bias. "
-                "Freeze that layer with trainable = False, or use a Gaussian prior."
-            )
-        return self._fan_ins[id(variable)]
 
 
 def _is(layer: KerasLayer, names: set[str]) -> bool:

@@ -17,7 +17,6 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.priors import prior_to_config
 from tfpacbayes.graph import remedies
 from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
 from tfpacbayes.layers import activations, column_features, input_part, wavelet_transform
@@ -287,7 +286,7 @@ def _setting(layer: KerasLayer, kind: str, name: str) -> Any:
     if name == "activation":
         return activations.activation_name(layer.activation)
     if name == "prior":
-        return prior_to_config(layer.current_prior())
+        return layer.current_prior().to_config()
     if kind == "Normalization" and name != "axis":
         return getattr(layer, f"input_{name}")
     if kind == "LeakyReLU" and isinstance(layer, keras.Layer):

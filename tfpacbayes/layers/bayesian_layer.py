@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,25 +11,12 @@ import tf_keras
 from numpy.typing import NDArray
 from tensorflow_probability import distributions
 
-from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import (
-    Gaussian,
-    LayerPrior,
-    SpikeAndSlab,
-    ZeroSpike,
-    check_prior,
-    is_seeded,
-    prior_from_config,
-    prior_to_config,
-)
-from tfpacbayes.layers import divergences, shortcuts
+from tfpacbayes.bounds.priors import Gaussian, Prior, ZeroSpike, check_prior, prior_from_config
+from tfpacbayes.layers import shortcuts
 from tfpacbayes.layers.activations import activation_name
 from tfpacbayes.layers.noise import Noise, is_at_centre
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_centre
-
-# Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
-_INITIAL_RELATIVE_STDDEV = 0.25
 
 
 class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
@@ -55,7 +40,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def __init__(
         self,
         *args: Any,
-        prior: LayerPrior | None = None,
+        prior: Prior | None = None,
         use_bias: bool = True,
         seed: int | None = None,
         given_centre: bool = False,
@@ -88,12 +73,17 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     @property
     def has_centre(self) -> bool:
         """Whether the prior's centre is stored, rather than zero."""
-        return self.given_centre or is_seeded(self.prior)
+        return self.given_centre or self.prior.is_seeded
 
     @property
-    def learns_mixture(self) -> bool:
-        """Whether `mixture_logs` holds the logs of the spike's odds and of both scales."""
-        return isinstance(self.prior, SpikeAndSlab) and self.prior.learn_scales
+    def prior_variables(self) -> dict[str, tf.Variable]:
+        """Those that hold any of the prior's numbers that move during training."""
+        return {name: getattr(self, name) for name in self.prior.variables()}
+
+    @property
+    def learns_prior(self) -> bool:
+        """Whether gradients move some of the prior's numbers."""
+        return any(variable.trainable for variable in self.prior.variables().values())
 
     @property
     def fan_in(self) -> int:
@@ -121,7 +111,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         if channels is None:
             raise ValueError(f"Expected a known last dimension, received shape {input_shape}.")
         kernel_shape = self._kernel_shape(channels)
-        stddev = self._initial_stddev(math.prod(kernel_shape[:-1]))
+        stddev = self.prior.initial_stddev(math.prod(kernel_shape[:-1]))
         for part in self.parts:
             start = self.seeded_centre(part, kernel_shape)
             self._add_variable(self._name_of_means(part), start, trainable=True)
@@ -131,14 +121,8 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
                 self._add_variable(f"{part}_centre", start, trainable=False)
             if isinstance(self.prior, ZeroSpike):
                 self._add_variable(f"{part}_mask", np.ones(start.shape), trainable=False)
-        prior = self.prior
-        if isinstance(prior, SpikeAndSlab) and prior.learn_scales:
-            odds = prior.spike_weight / (1 - prior.spike_weight)
-            logs = np.log([odds, prior.spike_stddev, prior.slab_stddev])
-            self._add_variable("mixture_logs", logs, trainable=True)
-        elif isinstance(prior, SpikeAndSlab):
-            # A Python float would be frozen at tracing, and SlabSchedule changes this.
-            self._add_variable("slab_stddev", np.array(prior.slab_stddev), trainable=False)
+        for name, (value, trainable) in self.prior.variables().items():
+            self._add_variable(name, np.array(value), trainable=trainable)
         self.noise_counter = self.add_weight(
             "noise_counter",
             shape=(),
@@ -173,31 +157,14 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         """The differentiable KL of the "kernel" or the "bias"."""
         mean, log_stddev = self.mean_and_log_stddev(part)
         if isinstance(self.prior, ZeroSpike):
-            mask = getattr(self, f"{part}_mask")
-            return divergences.pruned_kl(mean, log_stddev, mask, self.prior.size_of(part))
+            return self.prior.masked_kl(tf, part, mean, log_stddev, getattr(self, f"{part}_mask"))
         offset = mean - self.centre_of(part) if self.has_centre else mean
-        sums = divergences.kl_sums(offset, tf.exp(log_stddev), log_stddev, self.mixture())
-        return self.kl_from_sums(part, sums)
+        sums = self.prior.kl_sums(tf, offset, tf.exp(log_stddev), log_stddev, self.prior_numbers())
+        return self.prior.kl_from_sums(tf, sums, math.prod(mean.shape))
 
-    def kl_from_sums(self, part: str, sums: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Finishes what `divergences.kl_sums` began."""
-        if not isinstance(self.prior, Gaussian):
-            return sums[0]
-        size = math.prod(getattr(self, f"{part}_log_stddev").shape)
-        return divergences.gaussian_kl(sums[0], sums[1], size, self.prior.stddev)
-
-    def mixture(self) -> tf.Tensor | None:
-        """The weights of the spike and the slab, then their standard deviations, if it has them."""
-        if not isinstance(self.prior, SpikeAndSlab):
-            return None
-        if self.learns_mixture:
-            log_odds, log_spike, log_slab = tf.unstack(self.mixture_logs)
-            weights = [tf.sigmoid(log_odds), tf.sigmoid(-log_odds)]
-            spike, slab = tf.exp(log_spike), tf.exp(log_slab)
-        else:
-            fixed_weights, (spike, _) = self.prior.components(self.fan_in)
-            weights, slab = list(fixed_weights), self.slab_stddev
-        return tf.stack([*weights, spike, slab / math.sqrt(self.fan_in)])
+    def prior_numbers(self) -> tf.Tensor | None:
+        """What the prior's `kl_sums` takes."""
+        return self.prior.training_numbers(tf, self.prior_variables, self.fan_in)
 
     def mean_and_log_stddev(self, part: str) -> tuple[tf.Variable, tf.Variable]:
         """The posterior's variables for the "kernel" or the "bias"."""
@@ -207,25 +174,18 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         """The prior's centre, in the terms of `mean_and_log_stddev`."""
         return getattr(self, f"{part}_centre")
 
-    def current_prior(self) -> LayerPrior:
+    def current_prior(self) -> Prior:
         """The prior with its scales where training has left them, snapped to the lattice."""
-        if self.learns_mixture:
-            logs = self.mixture_logs.numpy().astype(np.float64)
-            if np.isnan(logs).any():
-                raise ValueError("its prior's scales are NaN. Train with a smaller learning rate.")
-            odds, spike, slab = np.exp(logs.clip(-50, 50))
-            return SpikeAndSlab.nearest(odds / (1 + odds), spike, slab)
-        if isinstance(self.prior, SpikeAndSlab):
-            slab_stddev = lattice.snap(float(self.slab_stddev.numpy()), "slab_stddev")
-            return dataclasses.replace(self.prior, slab_stddev=slab_stddev)
-        return self.prior
+        values = {name: np.asarray(v, np.float64) for name, v in self.prior_variables.items()}
+        return self.prior.after_training(values)
 
     def return_to_prior(self) -> None:
         """Undoes all training of a layer whose prior has a centre."""
+        stddev = self.prior.initial_stddev(self.fan_in)
         for part in self.parts:
             mean, log_stddev = self.mean_and_log_stddev(part)
             mean.assign(self.centre_of(part))
-            log_stddev.assign(tf.fill(mean.shape, math.log(self._initial_stddev(self.fan_in))))
+            log_stddev.assign(tf.fill(mean.shape, math.log(stddev)))
 
     def get_config(self) -> dict[str, Any]:
         """Plain JSON. The stock layers store marshalled functions, which cannot be reloaded."""
@@ -234,7 +194,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
             **{name: getattr(self, name) for name in self.SHAPE_ARGUMENTS},
             "activation": activation_name(self.activation),
             "use_bias": self.use_bias,
-            "prior": prior_to_config(self.prior),
+            "prior": self.prior.to_config(),
             "seed": self.seed,
             "given_centre": self.given_centre,
         }
@@ -274,12 +234,6 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         if lent:
             return lent.weights_as(self, part, form, **draws)
         return form(mean, tf.exp(log_stddev), **draws)
-
-    def _initial_stddev(self, fan_in: int) -> float:
-        if isinstance(self.prior, SpikeAndSlab):
-            return self.prior.spike_stddev
-        stated = self.prior.stddev if isinstance(self.prior, Gaussian) else None
-        return stated or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)
 
     def _add_variable(self, name: str, value: NDArray[np.floating], *, trainable: bool) -> None:
         def initializer(shape: tf.TensorShape, dtype: tf.DType | None = None) -> tf.Tensor:

@@ -18,7 +18,7 @@ import tf_keras
 from numpy.typing import NDArray
 from tensorflow_probability import distributions
 
-from tfpacbayes.bounds.priors import Gaussian, LayerPrior
+from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.layers import estimators
 from tfpacbayes.layers.noise import Noise
 
@@ -26,7 +26,7 @@ _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 MOST_INPUTS = 4096  # For `convert`. The basis then takes 64 MiB.
 
 
-def check_prior_for_full_covariance(prior: LayerPrior) -> None:
+def check_prior_for_full_covariance(prior: Prior) -> None:
     """Raises ValueError for any but a Gaussian."""
     if not isinstance(prior, Gaussian):
         raise ValueError(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior, is_seeded, prior_to_config
+from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
 from tfpacbayes.certification.drawn_model import is_pruned
 from tfpacbayes.checks import checked_declaration, checked_public_weights
 from tfpacbayes.data.split import PriorSplit
@@ -245,7 +245,7 @@ def make_bayesian(
     """
     vouched = public_weights or split is not None
     has_centre = public_weights is True or (split is not None and trained_on_split)
-    centred = has_centre and not (isinstance(prior, Gaussian) and prior.zero_mean)
+    centred = has_centre and prior.takes_centre
     specs, weights = [], []
     for index, (spec, values) in enumerate(
         zip(source.blueprint.layers, source.weights(), strict=True)
@@ -258,7 +258,7 @@ def make_bayesian(
         method = "reparameterization" if not_local else estimator
         settings = {
             **spec.settings,
-            "prior": prior_to_config(prior),
+            "prior": prior.to_config(),
             "seed": derive_seed(seed, "layer", index),
             "given_centre": centred,
         }
@@ -292,12 +292,12 @@ def _roles_to_copy(prior: Prior, centred: bool) -> list[str]:
     """Which variables of a Bayesian layer start at the weights of the plain one."""
     if centred:
         return ["mean", "centre"]
-    return [] if is_seeded(prior) else ["mean"]
+    return [] if prior.is_seeded else ["mean"]
 
 
 def _still_learning(spec: LayerSpec, layer: KerasLayer) -> LayerSpec:
-    """A trace freezes a mixture's learned scales, but the copy must go on learning them."""
-    if not (allow_list.is_bayesian(spec.kind) and layer.learns_mixture):
+    """A trace freezes a prior's learned numbers, but the copy must go on learning them."""
+    if not (allow_list.is_bayesian(spec.kind) and layer.learns_prior):
         return spec
     prior = {**spec.settings["prior"], "learn_scales": True}
     return dataclasses.replace(spec, settings={**spec.settings, "prior": prior})

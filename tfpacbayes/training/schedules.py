@@ -69,7 +69,7 @@ class SlabSchedule(tf_keras.callbacks.Callback):
             raise ValueError(
                 "SlabSchedule found no slab. Convert with prior=SpikeAndSlab(), or leave it out."
             )
-        if any(layer.learns_mixture for layer in self._layers):
+        if any(layer.learns_prior for layer in self._layers):
             raise ValueError(
                 "SlabSchedule would overrule the scales that the prior learns. Leave out the "
                 "schedule, or learn_scales=True."

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.bounds.priors import Gaussian, Prior
+from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.checks import check_count, checked_declaration, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
@@ -104,7 +104,7 @@ def learn_prior(
         CertificationError: The result could never be certified. It lists every reason.
     """
     prior = check_options(prior, estimator, covariance)
-    if isinstance(prior, Gaussian) and prior.zero_mean:
+    if not prior.takes_centre:
         raise ValueError("A prior with zero_mean=True has no centre to learn. Use convert.")
     check_count("epochs", epochs, minimum=1)
     check_count("batch_size", batch_size, minimum=1)

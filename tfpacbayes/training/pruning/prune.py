@@ -7,7 +7,7 @@ import warnings
 
 import tf_keras
 
-from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike, prior_to_config
+from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
 from tfpacbayes.checks import check_count
@@ -131,7 +131,7 @@ def _under_a_zero_spike(network: Network) -> Blueprint:
                 "Use convert, with nothing or only the frozen layers declared public. For a "
                 "network with Columns or normalisation, use run's method spike-and-slab."
             )
-        prior = prior_to_config(ZeroSpike(kernel.mean.shape))
+        prior = ZeroSpike(kernel.mean.shape).to_config()
         specs[layer.position] = dataclasses.replace(
             spec, settings={**spec.settings, "prior": prior}
         )

@@ -7,11 +7,11 @@ large layer that pass is one XLA kernel, and the noise comes from a quick hash.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.layers import divergences
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.noise import Noise
 from tfpacbayes.layers.shortcuts import Form, Scatter
@@ -39,16 +39,14 @@ class FusedStep:
         learned, fixed = {"mean": mean, "log_stddev": log_stddev}, dict(noise)
         if layer.has_centre:
             fixed["centre"] = layer.centre_of(part)
-        mixture = layer.mixture()
-        if layer.learns_mixture:
-            learned["mixture"] = mixture
-        elif mixture is not None:
-            fixed["mixture"] = mixture
+        if (numbers := layer.prior_numbers()) is not None:
+            (learned if layer.learns_prior else fixed)["numbers"] = numbers
         run = fusion.fused if part == "kernel" and _is_large(layer) else fusion.plain
-        results = run(_form_and_kl_sums, learned, fixed, form=form)
+        results = run(_form_and_kl_sums, learned, fixed, form=form, kl_sums=layer.prior.kl_sums)
         # A fused function returns a flat tuple. Only the sums in it are scalars.
         sums = [result for result in results if result.shape.rank == 0]
-        self._kls.setdefault((id(layer), part), layer.kl_from_sums(part, sums))
+        kl = layer.prior.kl_from_sums(tf, sums, math.prod(mean.shape))
+        self._kls.setdefault((id(layer), part), kl)
         return tuple(result for result in results if result.shape.rank > 0)
 
     def noisy_outputs(
@@ -78,17 +76,18 @@ def _is_large(layer: BayesianLayer) -> bool:
 def _form_and_kl_sums(
     *,
     form: Form,
+    kl_sums: Callable[..., tuple[tf.Tensor, ...]],
     mean: tf.Tensor,
     log_stddev: tf.Tensor,
     centre: tf.Tensor | None = None,
-    mixture: tf.Tensor | None = None,
+    numbers: tf.Tensor | None = None,
     **noise: tf.Tensor,
 ) -> tuple[tf.Tensor, ...]:
     """All of a step's elementwise work on one tensor of weights."""
     stddev = tf.exp(log_stddev)
     offset = mean if centre is None else mean - centre
     values = form(mean, stddev, **noise)
-    return *values, *divergences.kl_sums(offset, stddev, log_stddev, mixture)
+    return *values, *kl_sums(tf, offset, stddev, log_stddev, numbers)
 
 
 def _noisy_outputs(
