@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfpacbayes as pb
 from benchmarks import networks
 from benchmarks.timing import Side, race, report, timed
-from tfpacbayes.certification.sampling import traced
+from tfpacbayes.certification import sampler
 
 _EXAMPLES = 60_000
 _BATCH_SIZE = 250
@@ -28,7 +28,7 @@ def first_certificate(model: Any, *data: Any, **options: Any) -> Side:
     """With the audit, both readings of the data, and the tracing that a second one is spared."""
 
     def certify() -> None:
-        traced._idle.clear()
+        sampler._idle.clear()
         pb.certify(model, *data, progress=False, **options)
 
     return timed(certify)

@@ -21,7 +21,8 @@ from benchmarks import independence_cases as cases
 from benchmarks import independence_tables
 from tfpacbayes.data.columns import MISSING, Column, has_text
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import diagnose_source
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.readers.sources import read_data
 
@@ -38,7 +39,7 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def check(frame: pd.DataFrame, declared: Declared = Declared(), **options: Any) -> Outcome:  # noqa: B008
+def check(frame: pd.DataFrame, declared: Declarations = Declarations(), **options: Any) -> Outcome:  # noqa: B008
     """Runs the checks on a frame in the form of `independence_cases`."""
     source = _read(frame.drop(columns="training", errors="ignore"), **options)
     if "training" not in frame:
@@ -67,7 +68,7 @@ def _outcome(
     source: Source,
     examples: Examples,
     trained_on: Sequence[Examples] = (),
-    declared: Declared = Declared(),  # noqa: B008 (It is frozen.)
+    declared: Declarations = Declarations(),  # noqa: B008 (It is frozen.)
 ) -> Outcome:
     started = time.process_time()
     try:

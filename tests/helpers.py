@@ -12,7 +12,7 @@ import tf_keras
 import tfpacbayes as pb
 from tfpacbayes import cli
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.graph import allow_list
 from tfpacbayes.layers import activations
 

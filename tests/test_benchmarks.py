@@ -11,7 +11,7 @@ from benchmarks import growth, timing
 from benchmarks.stablehlo import lower, run
 from helpers import blobs, mlp
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.sampler import Sampler
 
 
 def test_sides_take_turns_and_ratios_are_taken_within_a_round(capsys):

@@ -25,8 +25,8 @@ import tfpacbayes as pb
 from benchmarks import networks
 from benchmarks.stablehlo.run import PRECISIONS, thinned
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.sampling.operations import Rows
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.operations import Rows
+from tfpacbayes.certification.sampler import Sampler
 
 Program = tuple[Callable[..., tf.Tensor], tuple[np.ndarray, ...]]
 _BATCH_SIZE = 250

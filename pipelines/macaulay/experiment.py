@@ -11,9 +11,9 @@ import tf_keras
 
 import tfpacbayes as pb
 from pipelines.macaulay import figures, recipe
+from pipelines.macaulay.observed_error import measure_error
 from pipelines.sparsity import bayesian_layers, share_on_spike
 from pipelines.two_classes import two_classes
-from tfpacbayes.certification.observed_error import measure_error
 from tfpacbayes.data.source import Source
 from tfpacbayes.storage import write_record
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
+from pipelines.macaulay.quadrature import mixture_kl_by_quadrature
 
 _SPIKE_STDDEV = 0.01
 _WEIGHTS = (0.99, 0.01)

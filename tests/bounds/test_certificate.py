@@ -10,7 +10,7 @@ import pytest
 from scipy import optimize, special
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.bounds.certificate import Hashes
 
 CERTIFICATE = pb.Certificate(
     delta=0.05,

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from mpmath import mp, mpf
 
 import tfpacbayes as pb
+from pipelines.macaulay.quadrature import mixture_kl_by_quadrature
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import prior_from_config
-from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
 
 scales = st.floats(-3, 1).map(lambda exponent: 10.0**exponent)
 means = st.floats(-2, 2)

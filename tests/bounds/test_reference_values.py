@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from pipelines.macaulay.quadrature import mixture_kl_by_quadrature
 from tfpacbayes import bounds
-from tfpacbayes.bounds.quadrature import mixture_kl_by_quadrature
 
 
 @pytest.fixture

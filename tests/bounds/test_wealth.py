@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize, stats
 
 from tfpacbayes.bounds import kl_inverse
-from tfpacbayes.bounds.theorems.joint import largest_mean
-from tfpacbayes.bounds.theorems.wealth import betting_bound, histogram
+from tfpacbayes.bounds.betting import betting_bound, histogram
+from tfpacbayes.bounds.theorems.pac_bayes import largest_mean
 
 
 def bound(losses, delta=0.05, uncounted=0.0):

@@ -12,8 +12,8 @@ import tfpacbayes as pb
 from helpers import blobs, every_layer, fit, mlp
 from tfpacbayes.bounds.theorems import rivasplata
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.drawn_model import drawn_model
-from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.certify_draw import drawn_model
+from tfpacbayes.certification.predictors import Fixed
 
 pytestmark = pytest.mark.slow
 

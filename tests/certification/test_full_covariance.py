@@ -9,8 +9,8 @@ from tensorflow_probability import distributions
 import tfpacbayes as pb
 from helpers import certify, dataset, fit, learn_prior, mlp
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.predictors.fixed import Fixed
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.predictors import Fixed
+from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.stem import Stem
 

@@ -11,23 +11,21 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, mlp
-from tfpacbayes.certification import certify_draw
+from tfpacbayes.certification import certify_draw, predictors, sampler
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.predictors import randomised
-from tfpacbayes.certification.sampling import traced
 
 pytestmark = pytest.mark.slow
 
 
 def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
-    calls, sample = [], traced._checked
+    calls, sample = [], sampler._checked
 
     def recorded(graph, x, seed, times):
         calls.append((tuple(seed), len(x) * times))
         return sample(graph, x, seed, times)
 
-    monkeypatch.setattr(traced, "_checked", recorded)
-    monkeypatch.setattr(traced, "_FLOATS_AT_ONCE", 3000)
+    monkeypatch.setattr(sampler, "_checked", recorded)
+    monkeypatch.setattr(sampler, "_FLOATS_AT_ONCE", 3000)
     model = pb.convert(mlp(), seed=0)
     first, again = (certify(model, *blobs(), seed=0) for _ in range(2))
     seeds, draws = zip(*calls[:4], strict=True)
@@ -44,8 +42,8 @@ def behind_a_stem(*head):
 
 
 def test_draws_behind_a_stem_share_it_and_rise_by_default_whatever_the_labels(monkeypatch):
-    calls, checked = [], traced._checked
-    monkeypatch.setattr(traced, "_checked", lambda *a: calls.append(a[-1]) or checked(*a))
+    calls, checked = [], sampler._checked
+    monkeypatch.setattr(sampler, "_checked", lambda *a: calls.append(a[-1]) or checked(*a))
     x, model = np.linspace(-1, 1, 4000)[:, None], behind_a_stem(layers.Dense(2))
     right, wrong = (pb.certify(model, x, y) for y in (x[:, 0] > 0, x[:, 0] <= 0))
     passes = 1000 // (8 * 2)
@@ -56,7 +54,7 @@ def test_draws_behind_a_stem_share_it_and_rise_by_default_whatever_the_labels(mo
 
 def test_draws_do_not_rise_where_each_repeats_real_work():
     network = audit(behind_a_stem(layers.Dense(2), layers.Dense(100), layers.Dense(2)))
-    assert randomised.Randomised(network).default_draws(10**5) == 150_000
+    assert predictors.Randomised(network).default_draws(10**5) == 150_000
 
 
 def signed(mean, weight):
@@ -73,7 +71,7 @@ def test_a_second_certificate_traces_nothing_and_measures_its_own_model(monkeypa
     y = x[:, 0] > 0
     assert certify(signed(0, 1), x, y).empirical_error == 0
     with monkeypatch.context() as patch:
-        patch.setattr(traced, "_traced", pytest.fail)
+        patch.setattr(sampler, "_traced", pytest.fail)
         assert certify(signed(0, -1), x, y).empirical_error == 1
     assert certify(signed(0.5, 1), x, y).empirical_error == 0.25
 
@@ -82,7 +80,7 @@ def test_draws_that_are_measured_together_give_what_each_gives_alone(monkeypatch
     model = pb.convert(mlp(), prior=pb.Gaussian(0.5), seed=0)
     _, together = pb.certify_draw(model, *blobs(), tries=5, seed=0)
     monkeypatch.setattr(certify_draw, "_FLOATS_AT_ONCE", 1)
-    monkeypatch.setattr(traced, "_FLOATS_AT_ONCE", 400)
+    monkeypatch.setattr(sampler, "_FLOATS_AT_ONCE", 400)
     assert pb.certify_draw(model, *blobs(), tries=5, seed=0)[1] == together
 
 

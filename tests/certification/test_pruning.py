@@ -17,8 +17,7 @@ from tfpacbayes.bounds.priors import ZeroSpike
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.posterior import PrunedGaussian
-from tfpacbayes.certification.sampling.sampler import Sampler
-from tfpacbayes.certification.sampling.traced import traced_sampler
+from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.training.model import build_model
 from tfpacbayes.training.pruning import cuts
 from tfpacbayes.training.pruning.dead_units import without_dead_units

@@ -11,7 +11,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, mlp
-from tfpacbayes.certification import counted_examples as census
+from tfpacbayes.certification import counted_examples
 
 X, Y = blobs()
 
@@ -218,7 +218,7 @@ def test_bad_datasets(model, make, message):
 
 @pytest.mark.slow
 def test_an_endless_stream_of_new_examples(model, monkeypatch):
-    monkeypatch.setattr(census, "_MAX_UNSTATED_LENGTH", 20_000)
+    monkeypatch.setattr(counted_examples, "_MAX_UNSTATED_LENGTH", 20_000)
     with refused("seems endless"):
         certify(model, generated(lambda: (blobs(seed=seed) for seed in itertools.count())))
 

@@ -11,7 +11,7 @@ import tfpacbayes as pb
 from helpers import every_layer
 from tfpacbayes.bounds.theorems import maurer
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.sampler import Sampler
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 
 import tfpacbayes as pb
 from helpers import blobs, certify, mlp
-from tfpacbayes.bounds.vote import vote_factor
+from tfpacbayes.bounds.theorems.maurer import vote_factor
 from tfpacbayes.serving.served_graph import _varies_widely
 
 pytestmark = pytest.mark.slow

@@ -14,8 +14,9 @@ from tfpacbayes.data import text_codes
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import reading
-from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
+from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError
 
 
@@ -30,7 +31,9 @@ def sample(x, y, groups=None):
 
 
 def diagnose(x, y, schema=Schema(), groups=None, trained_on=None, **declared):  # noqa: B008
-    return diagnose_sample(sample(x, y, groups), schema, len(y), Declared(**declared), trained_on)
+    return diagnose_sample(
+        sample(x, y, groups), schema, len(y), Declarations(**declared), trained_on
+    )
 
 
 def pairs(random, count=150):
@@ -75,12 +78,12 @@ def test_a_recurring_column_is_stated_without_its_values_and_hides_no_people(ran
     frame = cases.people(random, 40, 15, 6, 0.5)
     frame["who"] = frame.who.map("secret{}".format)
     assert "--categorical=who" in check(frame).stops[0]
-    (statement,) = check(frame, Declared(recurring=("who",))).statements
+    (statement,) = check(frame, Declarations(recurring=("who",))).statements
     assert statement.startswith("As declared, new data has the same values of 'who'")
     assert "secret" not in statement
     thrice = pd.concat([frame] * 3, ignore_index=True)
     thrice.iloc[:, :6] += 0.001 * random.normal(size=(1800, 6))
-    assert "near-copies" in check(thrice, Declared(recurring=("who",))).stops[0]
+    assert "near-copies" in check(thrice, Declarations(recurring=("who",))).stops[0]
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import diagnose_source
 from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.readers.sources import read_data
 
@@ -80,5 +81,7 @@ def test_the_labels_are_not_read_and_a_table_keeps_a_column():
 
 def test_an_identifier_that_is_used_is_stated():
     source = read_data(pd.DataFrame({"row": ROWS[:40], "size": ROWS[:40] / 2, "y": ROWS[:40] % 2}))
-    (statement,) = diagnose_source(source, source.train, Declared(use=("row", "size"))).statements
+    (statement,) = diagnose_source(
+        source, source.train, Declarations(use=("row", "size"))
+    ).statements
     assert statement == "As declared, 'row' is a feature, although it looks like an identifier."

@@ -12,8 +12,9 @@ from benchmarks.independence import check
 from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import reading
-from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
+from tfpacbayes.diagnostics.diagnosis import diagnose_source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.readers.sources import read_data
 
@@ -29,7 +30,7 @@ def said_of(data, trained_on=(), **options):
         stops, statements, _ = check(data, **options)
         return [*stops, *statements]
     try:
-        return list(diagnose_source(data, data.train, Declared(), trained_on).statements)
+        return list(diagnose_source(data, data.train, Declarations(), trained_on).statements)
     except CertificationError as refusal:
         return list(refusal.violations)
 

@@ -12,10 +12,10 @@ import pytest
 from scipy import stats
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.learners import forecasts
 from tfpacbayes.learners.learning_curve import grow_training_side
@@ -61,7 +61,7 @@ class Run:
         grow_training_side(side, validated, delta=DELTA)
         x, y = side.take(side.size)
         weights = (2 * y - 1) @ x
-        census = take_census(sample, side.split(False), natural_duplicates=False)
+        census = count_examples(sample, side.split(False), natural_duplicates=False)
         wrong = sum(mistakes(weights, *batch) for batch in census.batches())
         truth = stats.norm.cdf(-weights[0] / np.linalg.norm(weights))
         return cls(side.size, census.size, wrong, wrong + mistakes(weights, x, y), truth)

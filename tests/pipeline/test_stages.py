@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfpacbayes as pb
 from helpers import blobs
 from small_recipe import HOSTILE, SOURCE, Small
-from tfpacbayes.bounds.breakdown import breakdown
+from tfpacbayes.bounds.planning import breakdown
 from tfpacbayes.data.source import Examples
 from tfpacbayes.digests import folder_digests
 

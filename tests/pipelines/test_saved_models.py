@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tfpacbayes as pb
-from tfpacbayes.certification.observed_error import measure_error
+from pipelines.macaulay.observed_error import measure_error
 from tfpacbayes.readers.sources import read_data
 
 pytestmark = pytest.mark.slow

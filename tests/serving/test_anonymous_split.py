@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mlp
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.certification.holdout.certify_centre import certify_centre
 from tfpacbayes.certification.holdout.overlap import refuse_seen
 from tfpacbayes.data.fingerprints import fingerprints
@@ -42,7 +42,7 @@ def confirmed(export, x, y, groups=()):
 def census(split, x, y, groups=None, slices=None, natural_duplicates=False):
     sample = Sample(x, y, input_shape=(4,), classes=3, groups=groups)
     sample.slices = slices or {}
-    return take_census(sample, split, natural_duplicates=natural_duplicates)
+    return count_examples(sample, split, natural_duplicates=natural_duplicates)
 
 
 def through_json(split):

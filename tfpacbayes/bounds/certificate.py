@@ -7,7 +7,7 @@ import decimal
 import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.flat_fields import NAMES, FlatFields, evidence_from, flat_fields
 from tfpacbayes.bounds.guarantees import listing
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
-from tfpacbayes.bounds.records import Hashes, check_format_version
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems import alquier
 from tfpacbayes.bounds.theorems.evidence import Evidence
 from tfpacbayes.checks import check_count, check_delta
@@ -28,6 +27,27 @@ FORMAT_VERSION = 2
 _OVER_GROUPS = (
     "That is the mean, over new groups, of each group's own rate; a single group may fare worse."
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Hashes:
+    """SHA-256 digests of what was certified. They catch accidents, not forgery."""
+
+    architecture: str
+    prior: str
+    posterior: str
+    data: str
+
+
+def check_format_version(record: Mapping[str, Any], what: str, newest: int) -> None:
+    """Refuses a stored record that a later release wrote."""
+    version = record["format_version"]
+    check_count("format_version", version, minimum=1)
+    if version > newest:
+        raise CertificationError(
+            f"The {what} has format version {version}, newer than the {newest} that this release "
+            "reads. Upgrade tfpacbayes."
+        )
 
 
 @dataclasses.dataclass(frozen=True, init=False)

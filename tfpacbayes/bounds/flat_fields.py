@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfpacbayes.bounds.theorems.alquier import Alquier
-from tfpacbayes.bounds.theorems.betting import Betting
-from tfpacbayes.bounds.theorems.binomial import Binomial
+from tfpacbayes.bounds.theorems.binomial import Betting, Binomial
 from tfpacbayes.bounds.theorems.evidence import Evidence
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata

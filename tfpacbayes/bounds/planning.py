@@ -1,7 +1,8 @@
-"""How many examples a bound would take."""
+"""What each term adds to a bound, and how many examples another bound would take."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -89,3 +90,10 @@ def _least(holds: Callable[[int], bool], start: int) -> int | None:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)
     return high
+
+
+def breakdown(certificate: Certificate) -> dict[str, float]:
+    """Parts that sum to the bound. It is not additive, so each depends on those before it."""
+    totals = certificate.evidence.running_totals(certificate.spent_delta)
+    steps = itertools.pairwise([0.0, *totals.values()])
+    return {name: after - before for name, (before, after) in zip(totals, steps, strict=True)}

@@ -1,1 +1,1 @@
-"""The audit of a model, the census of its data, and the measurement of its error."""
+"""The audit of a model, the count of its examples, and the measurement of its error."""

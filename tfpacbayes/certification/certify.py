@@ -6,15 +6,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.decision import Decision
-from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.bounds.theorems.rate import Rate
-from tfpacbayes.bounds.vote import check_votes
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Rate
+from tfpacbayes.bounds.theorems.maurer import Maurer, check_votes
+from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Findings
 from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.certification.measures.outcomes import Outcomes, observe
-from tfpacbayes.certification.predictors.randomised import DEFAULT_DRAWS, Randomised
+from tfpacbayes.certification.predictors import DEFAULT_DRAWS, Randomised
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -117,7 +115,7 @@ def certify(
             "other measures, leave out votes=, or use certify_draw."
         )
     if draws == DEFAULT_DRAWS:
-        draws = Randomised(case.deciding(case.assessment.decision)).default_draws(case.census.rows)
+        draws = Randomised(case.deciding(case.assessment.decision)).default_draws(case.counted.rows)
     findings = measure_draws(case, draws, seed, votes=votes, progress=progress)
     return case.with_comparisons(case.certificate(findings))
 
@@ -131,25 +129,25 @@ def measure_draws(
     progress: bool | None = False,
 ) -> Findings:
     """Measures the randomised classifier in whole passes over the examples."""
-    census, kl_by_layer = case.census, case.network.kl_by_layer()
-    passes = census.passes_for(draws)
+    counted, kl_by_layer = case.counted, case.network.kl_by_layer()
+    passes = counted.passes_for(draws)
 
     def predict(decision: Decision, only_to_choose: bool) -> Outcomes:
         own_seed = derive_seed(seed, "threshold") if only_to_choose else seed
-        with Randomised(case.deciding(decision)).labeller(passes, own_seed) as labeller:
+        with Randomised(case.deciding(decision)).open(passes, own_seed) as predict_batch:
             return observe(
-                census, labeller, decision, held_out=False, passes=passes, progress=progress
+                counted, predict_batch, decision, held_out=False, passes=passes, progress=progress
             )
 
     def evidence_of(error: Rate) -> Maurer:
         return Maurer(
-            sample_size=census.size,
-            selection_nats=case.selection_nats(forfeits=census.forfeits),
+            sample_size=counted.size,
+            selection_nats=case.selection_nats(forfeits=counted.forfeits),
             empirical_error=error.pessimistic_mean,
             kl=math.fsum(kl_by_layer.values()),
             kl_by_layer=tuple(kl_by_layer.items()),
-            forfeits=census.forfeits,
-            draws=census.size * error.draws,
+            forfeits=counted.forfeits,
+            draws=counted.size * error.draws,
             votes=int(votes),
         )
 

@@ -9,18 +9,23 @@ from collections.abc import Iterable, Iterator, Sequence
 import keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.theorems.rate import Rate
+from tfpacbayes.bounds.outcomes import Outcomes, Rate
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
-from tfpacbayes.certification.drawn_model import drawn_model
+from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.measures.assessment import Findings
 from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.certification.measures.outcomes import Outcomes, observe
-from tfpacbayes.certification.predictors.fixed import Fixed, side_by_side
+from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.predictors import Fixed, side_by_side
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.blueprint import Blueprint
+from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.provenance import weights_digest
+from tfpacbayes.graph.tracing import trace
 from tfpacbayes.seeds import derive_seed, resolve_seed
 
 # Draws that are held together share one reading of the data, and one pass through the stem.
@@ -114,9 +119,14 @@ def _measured(
     for first in range(0, len(seeds), at_once):
         some = seeds[first : first + at_once]
         draws = [Fixed.drawn(case.deciding(decision), seed) for seed in some]
-        with side_by_side(draws) as labeller:
+        with side_by_side(draws) as predict_batch:
             together = observe(
-                case.census, labeller, decision, held_out=False, passes=len(some), progress=progress
+                case.counted,
+                predict_batch,
+                decision,
+                held_out=False,
+                passes=len(some),
+                progress=progress,
             )
         for column, (seed, draw) in enumerate(zip(some, draws, strict=True)):
             own = dataclasses.replace(together, predictions=together.predictions[:, [column]])
@@ -126,18 +136,64 @@ def _measured(
 def _findings(
     case: CertificationInputs, outcomes: Outcomes, draw: Fixed, seed: int, tries: int
 ) -> Findings:
-    census = case.census
+    counted = case.counted
 
     def evidence_of(error: Rate) -> Rivasplata:
         return Rivasplata(
-            sample_size=census.size,
-            selection_nats=case.selection_nats(tries=tries, forfeits=census.forfeits),
+            sample_size=counted.size,
+            selection_nats=case.selection_nats(tries=tries, forfeits=counted.forfeits),
             empirical_error=error.pessimistic_mean,
             kl=math.fsum(draw.log_ratios.values()),
             kl_by_layer=tuple(draw.log_ratios.items()),
-            forfeits=census.forfeits,
+            forfeits=counted.forfeits,
             draw_seed=seed,
             tries=tries,
         )
 
     return case.assessment.run(lambda *_: outcomes, evidence_of, case.delta)
+
+
+_ORIGIN = "_tfpacbayes_origin"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Origin:
+    posterior: Network
+    seed: int
+    state: tuple[Blueprint, str]
+
+
+def drawn_model(posterior: Network, seed: int) -> keras.Model:
+    """The draw as a Keras 3 model. It remembers its posterior, which an export must hold."""
+    model = plain_network(posterior.blueprint, Fixed.drawn(posterior, seed).weights)
+    setattr(model, _ORIGIN, _Origin(posterior, seed, _state(model)))
+    model.frame_columns = posterior.frame_columns  # For `certify_holdout`.
+    return model
+
+
+def posterior_of(model: keras.Model, seed: int) -> Network:
+    """Undoes `drawn_model`, if the model is still that draw."""
+    origin = getattr(model, _ORIGIN, None)
+    if origin is None:
+        raise CertificationError(
+            "This certificate is about one drawn network. Export the very network that "
+            "certify_draw or load returned with it: a copy has lost the posterior it came from."
+        )
+    if origin.seed != seed or origin.state != _state(model):
+        raise CertificationError(
+            "The network has changed since its certificate, or is another draw. A drawn network "
+            "cannot be trained further: train the Bayesian model, and call certify_draw again."
+        )
+    posterior: Network = origin.posterior
+    return posterior
+
+
+def _state(model: keras.Model) -> tuple[Blueprint, str]:
+    source = trace(model)
+    return source.blueprint, weights_digest(source.weights(), posterior=False)
+
+
+def is_pruned(model: object) -> bool:
+    """Whether it is a draw of a pruned posterior, whose widths the data has chosen."""
+    origin = getattr(model, _ORIGIN, None)
+    return origin is not None and any("kernel_mask" in layer for layer in origin.posterior.weights)

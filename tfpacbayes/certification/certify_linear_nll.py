@@ -87,20 +87,20 @@ def certify_linear_nll(
         random_subset=random_subset,
         diagnosis=diagnosis,
     )
-    network, census, projected = case.network, case.census, outside == "project"
+    network, counted, projected = case.network, case.counted, outside == "project"
     terms = terms_of(network, case.candidates)
     certificate = LinearNllCertificate(
         **terms,
-        sample_size=census.size,
-        empirical_loss=mean_nll_bound(network, census, radius, projected=projected),
+        sample_size=counted.size,
+        empirical_loss=mean_nll_bound(network, counted, radius, projected=projected),
         radius=float(radius),
         projected=projected,
         delta=case.delta,
         classes=network.classes,
         assumptions=(),
-        hashes=network.hashes(census.digest),
+        hashes=network.hashes(counted.digest),
         candidates=case.candidates,
-        natural_duplicates=census.natural_duplicates,
+        natural_duplicates=counted.natural_duplicates,
         independent=case.diagnosis.independent,
     )
     return dataclasses.replace(certificate, assumptions=_assumptions(certificate, case.diagnosis))
@@ -120,12 +120,12 @@ def terms_of(network: Network, candidates: int) -> dict[str, Any]:
 
 
 def mean_nll_bound(
-    network: Network, census: CountedExamples, radius: float, *, projected: bool
+    network: Network, counted: CountedExamples, radius: float, *, projected: bool
 ) -> float:
     """An upper bound, in closed form, on the expected NLL on the sample."""
     tensors, _ = _linear_parts(network)
     total = 0.0
-    for batch in census.batches():
+    for batch in counted.batches():
         rows = batch.x.reshape(len(batch.x), -1).astype(np.float64)
         longest = np.linalg.norm(rows, axis=1).max()
         if projected:
@@ -136,7 +136,7 @@ def mean_nll_bound(
                 "outside='project', or declare a radius that every possible input respects."
             )
         total += float(_expected_nll_bound(*_logits(rows, tensors), batch.y).sum())
-    return total / census.size
+    return total / counted.size
 
 
 def _linear_parts(network: Network) -> tuple[list[DiagonalGaussian], float]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm.auto import tqdm
 
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.certification.copies import copies_among, refuse_repeated
 from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints, in_groups
-from tfpacbayes.data.sample import Batch, Labels, Sample, rounded
+from tfpacbayes.data.groups import GroupIds, unit_numbers
+from tfpacbayes.data.sample import Batch, Inputs, Labels, Sample, rounded
 from tfpacbayes.data.split import Mask, PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
@@ -99,7 +101,7 @@ class CountedExamples:
             )
 
 
-def take_census(
+def count_examples(
     sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool
 ) -> CountedExamples:
     """Reads the sample once, keeping a few bytes of each example."""
@@ -246,4 +248,112 @@ def _changed() -> CertificationError:
         "The data changed between two readings: it is randomly augmented or subsampled, drops a "
         "shuffled remainder, or can be read only once. Certify on a fixed set of the original "
         "examples."
+    )
+
+
+# The count is pessimistic whatever the share of copies. Beyond these it would be of no use, and
+# the data is more likely a mistake.
+_USUAL_SHARE = 0.05
+_LARGEST_SHARE = 0.2
+_LARGEST_SHARE_OF_A_CLASS = 0.4
+_NEARLY_ALL = 0.75
+
+
+def copies_among(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
+    """Each example that repeats an earlier one. With groups, only one of another group."""
+    if groups is not None:
+        prints = prints[np.unique(in_groups(prints, groups), return_index=True)[1]]
+    return np.delete(prints, np.unique(prints, return_index=True)[1])
+
+
+def refuse_repeated(prints: Fingerprints, labels: Labels, groups: GroupIds | None) -> None:
+    """Raises CertificationError if the data, a stretch or a class of it is plainly repeated."""
+    copies = copies_among(prints, groups)
+    if len(copies) <= _USUAL_SHARE * len(prints):
+        return
+    labels = labels if labels.dtype.kind == "i" else np.zeros(len(labels), int)  # As one class.
+    explained = max(_in_oversampled_classes(copies, prints, labels), _in_repeated_runs(prints))
+    if len(copies) > _LARGEST_SHARE * len(prints) or explained > _NEARLY_ALL * len(copies):
+        raise CertificationError(
+            f"The data is repeated: {len(copies):,} of {len(prints):,} examples are copies. Copies "
+            "are no evidence. Pass each example once, without repeat() or oversampling. If "
+            "independent examples can be equal, as with a few discrete features, pass "
+            "natural_duplicates=True (in the shell, --natural_duplicates)."
+        )
+
+
+def _in_oversampled_classes(copies: Fingerprints, prints: Fingerprints, labels: Labels) -> int:
+    order = np.argsort(prints)
+    their_labels = labels[order[np.searchsorted(prints, copies, sorter=order)]]
+    by_class = np.bincount(their_labels, minlength=labels.max() + 1)
+    return int(by_class[by_class > _LARGEST_SHARE_OF_A_CLASS * np.bincount(labels)].sum())
+
+
+def _in_repeated_runs(prints: Fingerprints) -> int:
+    """How many examples follow the same other example as they did before."""
+    pairs = (3 * prints[:-1] + prints[1:])[prints[:-1] != prints[1:]]
+    return len(pairs) - len(np.unique(pairs))
+
+
+# Predicts a batch once for each pass, and yields the passes a few at a time to bound memory.
+PredictBatch = Callable[[Inputs], Iterable[Predictions]]
+
+
+def predict_all(
+    predict_batch: PredictBatch, batches: Iterable[Batch]
+) -> tuple[Predictions, Labels]:
+    """The predictions and the true labels. It reads once, however many passes are made."""
+    predictions, labels = [], []
+    for batch in batches:
+        predictions.append(np.concatenate(list(predict_batch(batch.x)), axis=1))
+        labels.append(batch.y)
+    return np.concatenate(predictions), np.concatenate(labels)
+
+
+def with_progress(counted: CountedExamples, passes: int, progress: bool | None) -> Iterator[Batch]:
+    """The batches, with a bar that counts `passes` predictions for each example."""
+    with tqdm(
+        desc="Measuring",
+        total=counted.rows * passes,
+        unit=" predictions",
+        unit_scale=True,
+        leave=False,
+        disable=None if progress is None else not progress,
+    ) as bar:
+        for batch in counted.batches():
+            yield batch
+            bar.update(len(batch.y) * passes)
+
+
+def observe(
+    counted: CountedExamples,
+    predict_batch: PredictBatch,
+    decision: Decision,
+    *,
+    held_out: bool,
+    passes: int = 1,
+    progress: bool | None = False,
+) -> Outcomes:
+    """Predicts the counted examples."""
+    repeats = len(np.unique(counted.measured)) < counted.rows
+    has_copies = not counted.natural_duplicates and (repeats or len(counted.forfeited) > 0)
+    found = []
+
+    def batches() -> Iterator[Batch]:
+        for batch in with_progress(counted, passes, progress):
+            if has_copies:
+                found.append(fingerprints(batch.x, batch.y))
+            yield batch
+
+    predictions, y = predict_all(predict_batch, batches())
+    sample, prints = counted.sample, np.concatenate(found) if has_copies else None
+    return Outcomes(
+        predictions,
+        y,
+        decision,
+        held_out,
+        None if sample.groups is None else unit_numbers(sample.groups[counted.kept], len(y)),
+        {name: values[counted.kept] for name, values in sample.slices.items()},
+        prints,
+        None if prints is None else np.isin(prints, counted.forfeited),
     )

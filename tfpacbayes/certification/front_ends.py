@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampling.sampler import operation_of
+from tfpacbayes.certification.sampler import operation_of
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.frozen import features
 from tfpacbayes.graph.frozen.cache import Segment, keys_of

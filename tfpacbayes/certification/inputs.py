@@ -11,25 +11,25 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
+from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples, observe
 from tfpacbayes.certification.front_ends import with_features
 from tfpacbayes.certification.measures.assessment import Assessment, Findings, checked_measures
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence
 from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data.design_data import wavelet_designs
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
@@ -69,7 +69,7 @@ class CertificationInputs:
             check_delta(delta)
             check_count("candidates", candidates, minimum=1)
             random_subset = checked_declaration("random_subset", random_subset)
-            declared = Declared.of(independent, use)
+            declared = Declarations(independent=independent, use=use)
         self.delta, self.prior_fixed = float(delta), bool(prior_fixed)
         self.candidates = int(candidates) * getattr(model, "candidates", 1)
         self.network = audit(model)
@@ -80,26 +80,28 @@ class CertificationInputs:
             return self.network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
 
         sample = sample_with(as_sample, self.network.schema, x, groups, self.measures)
-        self.census = take_census(sample, self.network.split, natural_duplicates=natural_duplicates)
+        self.counted = count_examples(
+            sample, self.network.split, natural_duplicates=natural_duplicates
+        )
         self.assessment = Assessment(self.measures, sample, self.network.class_names)
         has_wavelets = any(spec.kind == "Wavelets" for spec in self.network.blueprint.layers)
         if has_wavelets and self.candidates < WAVELET_DESIGNS:  # Or else they are paid for.
             self.candidates *= wavelet_designs(next(sample.batches()).x)
         about_a_subset = self._about_a_subset(model, random_subset)
-        count = self.census.rows + len(self.census.left_out)
+        count = self.counted.rows + len(self.counted.left_out)
         found = diagnosis or diagnose_sample(sample, self.network.schema, count, declared)
         self.diagnosis = dataclasses.replace(found, statements=found.statements + about_a_subset)
-        self.network = with_features(self.network, self.census, progress)
+        self.network = with_features(self.network, self.counted, progress)
 
     def _about_a_subset(self, model: KerasModel, is_random: bool) -> tuple[str, ...]:
         """Refuses a part of what `fit` saw, or else puts the declaration about it in words."""
         if not isinstance(model, Converted):
             return ()
-        prints, split = self.census.measured, self.network.split
+        prints, split = self.counted.measured, self.network.split
         # The prior's examples are accounted for, whether or not they were passed again.
         if split:
-            prints = np.append(prints, max(split.fingerprints, self.census.left_out, key=len))
-        fitted = model.fitted_superset(prints, rows_recur=self.census.natural_duplicates)
+            prints = np.append(prints, max(split.fingerprints, self.counted.left_out, key=len))
+        fitted = model.fitted_superset(prints, rows_recur=self.counted.natural_duplicates)
         if fitted is None:
             return ()
         if not is_random:
@@ -137,10 +139,10 @@ class CertificationInputs:
             delta=self.delta,
             classes=self.network.classes,
             assumptions=(),
-            hashes=self.network.hashes(self.census.digest),
+            hashes=self.network.hashes(self.counted.digest),
             candidates=self.candidates,
             prior_fixed=self.prior_fixed,
-            natural_duplicates=self.census.natural_duplicates,
+            natural_duplicates=self.counted.natural_duplicates,
             independent=self.diagnosis.independent,
         )
         assumed = assumptions(self.network, certificate, self.diagnosis)
@@ -150,8 +152,8 @@ class CertificationInputs:
         """Measures the network that a learned prior is centred on."""
 
         def predict(decision: Decision, _: bool) -> Outcomes:
-            with Fixed.at_centre(self.deciding(decision)).labeller(passes=1, seed=0) as labeller:
-                return observe(self.census, labeller, decision, held_out=True)
+            with Fixed.at_centre(self.deciding(decision)).open(passes=1, seed=0) as predict_batch:
+                return observe(self.counted, predict_batch, decision, held_out=True)
 
         evidence_of = functools.partial(
             held_out_evidence, candidates=self.candidates, may_forfeit=may_forfeit
@@ -160,11 +162,11 @@ class CertificationInputs:
 
     def with_comparisons(self, certificate: Certificate) -> Certificate:
         """Warns if a constant guess does as well, and adds a learned prior's hold-out bound."""
-        for text in certificate.baseline_warnings(self.census.class_counts):
+        for text in certificate.baseline_warnings(self.counted.class_counts):
             warnings.warn(text, UselessBoundWarning, stacklevel=3)
         # A split that fitted only the scaling has left no trained centre to compare with.
         if self.measures or not (self.network.split and self.network.has_given_centre):
             return certificate
         # A comparison is no guarantee, so it keeps no delta for forfeits that did not occur.
-        evidence = self.measure_the_centre(may_forfeit=self.census.forfeits > 0).evidence
+        evidence = self.measure_the_centre(may_forfeit=self.counted.forfeits > 0).evidence
         return dataclasses.replace(certificate, holdout_bound=evidence.bound(self.delta))

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.priors import prior_from_config
-from tfpacbayes.bounds.records import Hashes
 from tfpacbayes.certification.posterior import RandomTensor, random_tensors
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import as_sample

@@ -84,8 +84,7 @@ def _summary(result: pipeline.Result) -> str:
 def _verify(path: str) -> str:
     quiet.import_tensorflow()
     from tfpacbayes.serving.load import read_export
-    from tfpacbayes.serving.verdict import verdict
-    from tfpacbayes.serving.verify import verify
+    from tfpacbayes.serving.verify import verdict, verify
 
     data: dict[str, Any] = {}
     if FLAGS.data:

@@ -5,38 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from tfpacbayes.checks import checked_declaration
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.text import quote
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import independence, leaks, reading
 from tfpacbayes.diagnostics.identifiers import identifiers_among, identifiers_in
 from tfpacbayes.diagnostics.rows import Rows, named_among
 from tfpacbayes.diagnostics.signs import Sign, refusal
 from tfpacbayes.errors import CertificationError
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Declared:
-    """The user's word, which overrides a check and is stored in the certificate.
-
-    Attributes:
-        independent: The rows, or their groups, are independent whatever they look like.
-        recurring: Columns whose values recur in new data, so that they are no group.
-        use: Columns that are known before the outcome, however well they give it.
-    """
-
-    independent: bool = False
-    recurring: tuple[str, ...] = ()
-    use: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, independent: bool, use: Sequence[str], categorical: Sequence[str] = ()) -> Declared:
-        """From the arguments of these names. One column needs no list."""
-        independent = checked_declaration("independent", independent)
-        recurring, used = ((v,) if isinstance(v, str) else tuple(v) for v in (categorical, use))
-        return cls(independent=independent, recurring=recurring, use=used)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +35,7 @@ class Diagnosis:
 def diagnose_source(
     source: Source,
     examples: Examples,
-    declared: Declared,
+    declared: Declarations,
     trained_on: Sequence[Examples] = (),
     *,
     drops_identifiers: bool = False,
@@ -78,7 +56,11 @@ def diagnose_source(
 
 
 def diagnose_sample(
-    sample: Sample, schema: Schema, count: int, declared: Declared, trained_on: Sample | None = None
+    sample: Sample,
+    schema: Schema,
+    count: int,
+    declared: Declarations,
+    trained_on: Sample | None = None,
 ) -> Diagnosis:
     """The same for the `count` examples that a Python function was given, in Python's words."""
     rows, both = reading.of_sample(sample, schema, count, trained_on)
@@ -88,7 +70,12 @@ def diagnose_sample(
 
 
 def _diagnose(
-    rows: Rows, both: Rows | None, identifiers: Sequence[str], declared: Declared, *, shell: bool
+    rows: Rows,
+    both: Rows | None,
+    identifiers: Sequence[str],
+    declared: Declarations,
+    *,
+    shell: bool,
 ) -> Diagnosis:
     names = [feature.name for feature in rows.features if feature.is_named]
     used = named_among(names, declared.use, "--use" if shell else "use=")

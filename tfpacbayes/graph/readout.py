@@ -6,7 +6,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.graph import heads
 from tfpacbayes.graph.blueprint import Head
 

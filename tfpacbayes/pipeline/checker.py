@@ -8,7 +8,8 @@ import numpy as np
 
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.source import Examples
-from tfpacbayes.diagnostics.diagnosis import Declared, diagnose_source
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import diagnose_source
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.runner import Runner
@@ -17,7 +18,7 @@ from tfpacbayes.pipeline.runner import Runner
 def check(
     runner: Runner,
     data: Data,
-    declared: Declared,
+    declared: Declarations,
     *,
     has_own_inputs: bool,
     split: str = "train",

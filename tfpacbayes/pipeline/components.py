@@ -16,12 +16,11 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.bounds.outcomes import mistakes
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.counted_examples import CountedExamples, take_census
+from tfpacbayes.certification.counted_examples import CountedExamples, count_examples, predict_all
 from tfpacbayes.certification.measures.assessment import Assessment
-from tfpacbayes.certification.measures.outcomes import mistakes
 from tfpacbayes.certification.measures.regression import Within
-from tfpacbayes.certification.measuring import predict_all
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -56,7 +55,7 @@ def validate(
     ids = None if groups is None else group_ids(groups)
     sample = Sample(x, y, input_shape=x.shape[1:], classes=source.classes, groups=ids)
     sample.slices = source.train.slices
-    census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    census = count_examples(sample, None, natural_duplicates=natural_duplicates)
     names = source.class_names if source.labels_are_names else None
     Assessment(goals.certify_options(source).get("measures", []), sample, names)
     warnings = _about_copies(census)
@@ -162,7 +161,7 @@ def measure_test_error(exported: artifacts.Export, test: artifacts.Examples) -> 
 
     count = len(examples.y)
     passes = 1 if claim.certificate.deterministic else min(30, math.ceil(_TEST_DRAWS / count))
-    labeller = served_labeller(seeded, claim.network.schema, passes)
+    predict_batch = served_labeller(seeded, claim.network.schema, passes)
     batches = claim.network.sample(examples.x, examples.y).batches()
-    wrong = mistakes(*predict_all(labeller, batches), claim.certificate.decision)
+    wrong = mistakes(*predict_all(predict_batch, batches), claim.certificate.decision)
     return {"error": float(wrong.mean()), "count": count}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
-from tfpacbayes.diagnostics.diagnosis import Declared
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.encoders.preset import EncoderName
 from tfpacbayes.pipeline import artifacts, attempts, checker, encoder_stage, example_gen, quiet
 from tfpacbayes.pipeline.goals.costs import Costs
@@ -137,7 +137,7 @@ def run(
         raise ValueError("public_weights is about the weights in a file. Pass `model` too.")
     if encoder is not None and (model is not None or recipe is not None):
         raise ValueError("An encoder gets the method's own head. Leave out `model` and `recipe`.")
-    declared = Declared.of(independent, use, categorical)
+    declared = Declarations(independent=independent, use=use, recurring=categorical)
     fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
     if fitted_elsewhere and encoder is None and not public_weights:
         raise ValueError("fitted_elsewhere is about an encoder, or a model with public_weights.")

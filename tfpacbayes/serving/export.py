@@ -23,7 +23,7 @@ from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.claims.opaque import OpaqueClaim
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.signatures import build_module
-from tfpacbayes.serving.verify import certified_census
+from tfpacbayes.serving.verify import certified_examples
 from tfpacbayes.storage import staged_folder
 
 
@@ -110,7 +110,7 @@ def _find_mask(claim: Claim[Any], source: Source | None) -> None:
     """An earlier release's split has only fingerprints. A census of its data gives it a mask."""
     if source:
         examples = source.train
-        certified_census(claim, examples.x, examples.y, examples.groups, examples.slices)
+        certified_examples(claim, examples.x, examples.y, examples.groups, examples.slices)
     if claim.network.split.mask is None:
         warnings.warn(
             "This model is from an older format, and its new export holds no fingerprints, so it "

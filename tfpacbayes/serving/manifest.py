@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tfpacbayes.bounds.records import check_format_version
+from tfpacbayes.bounds.certificate import check_format_version
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest

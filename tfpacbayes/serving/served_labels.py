@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
-from tfpacbayes.certification.sampling.traced import ROWS_PER_FORWARD_PASS, split_rows
+from tfpacbayes.bounds.outcomes import Predictions, as_predictions
+from tfpacbayes.certification.counted_examples import PredictBatch
+from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.serving import interface
@@ -16,7 +17,7 @@ from tfpacbayes.serving import interface
 
 def served_labeller(
     signature: Callable[..., interface.Tensors], schema: Schema, passes: int
-) -> Labeller:
+) -> PredictBatch:
     """Calls a signature `passes` times on each example, as a client would.
 
     An example's copies come in succession, so that a front end computes its features only once.

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfpacbayes.certification.predictors.predictor import Graph
+from tfpacbayes.certification.predictors import Graph
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.heads import Outputs
 from tfpacbayes.readers.images.decoding import Shape

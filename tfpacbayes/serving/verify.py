@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.counted_examples import CountedExamples, take_census
+from tfpacbayes.certification.counted_examples import CountedExamples, count_examples
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.slices import Slices
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
@@ -66,8 +66,8 @@ def verify(
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
     claim = read_export(folder)
-    census = None if x is None else certified_census(claim, x, y, groups, slices or {})
-    examples = next(census.batches()).x[:_EXAMPLES_AS_PROBES] if census else None
+    counted = None if x is None else certified_examples(claim, x, y, groups, slices or {})
+    examples = next(counted.batches()).x[:_EXAMPLES_AS_PROBES] if counted else None
     record = read_input_record(folder, claim.network)
     try:
         saved_model = tf.saved_model.load(str(folder))
@@ -81,14 +81,14 @@ def verify(
         raise damaged(folder, f"its graph does not run ({error})") from error
     if found:
         raise damaged(folder, "; ".join(found))
-    if census:
+    if counted:
         signature = saved_model.signatures["serving_default"]
         served = functools.partial(served_labeller, signature, claim.network.schema)
-        claim.check_observation(census, served, progress)
+        claim.check_observation(counted, served, progress)
     return claim.certificate
 
 
-def certified_census(
+def certified_examples(
     claim: Claim[Any],
     x: GivenInputs,
     y: GivenLabels,
@@ -111,16 +111,44 @@ def certified_census(
         return sample
 
     sample = sample_with(as_sample, network.schema, x, groups, measures, already_certified=True)
-    census = take_census(sample, network.split, natural_duplicates=certificate.natural_duplicates)
-    if census.digest != certificate.hashes.data:
+    counted = count_examples(
+        sample, network.split, natural_duplicates=certificate.natural_duplicates
+    )
+    if counted.digest != certificate.hashes.data:
         raise CertificationError(
             "These are not the examples that were certified. Pass the training data with the same "
             "preprocessing, in any order, or verify without data."
         )
-    if (census.size, census.forfeits) != (certificate.sample_size, certificate.forfeits):
+    if (counted.size, counted.forfeits) != (certificate.sample_size, certificate.forfeits):
         raise CertificationError(
             f"The certificate counts {certificate.sample_size:,} examples and "
-            f"{certificate.forfeits:,} copies of the prior's, but its data has {census.size:,} and "
-            f"{census.forfeits:,}. Certify the model again."
+            f"{certificate.forfeits:,} copies of the prior's, but its data has {counted.size:,} "
+            f"and {counted.forfeits:,}. Certify the model again."
         )
-    return census
+    return counted
+
+
+def verdict(certificate: Certificate, warnings: Sequence[str], *, with_data: bool) -> str:
+    """For an export that has passed `verify` with these warnings, with its data or without."""
+    units = "groups" if certificate.grouped else "examples"
+    observed = "loss" if certificate.theorem == "alquier" else "error"
+    others = ", like the other measures" if certificate.guarantees else ""
+    done = ["The bound follows from its evidence, which is about the model that is stored."]
+    trusted = list(warnings)
+    if certificate.kl_by_layer or certificate.kl:
+        done.append("The KL and the price of the prior's choices follow from its weights.")
+    if with_data:
+        done.append(f"The {units} are those certified, and were counted again.")
+        done.append(f"The {observed} was measured again{others}.")
+    else:
+        trusted.append(
+            f"The observed {observed} and the count of {units} were not checked: pass --data."
+        )
+    learner = "model" if certificate.evidence.is_held_out else "prior"
+    trusted += [
+        f"Every assumption above, such as independent {units} that the {learner} never saw.",
+        *certificate.declarations,
+    ]
+    heading = "Verified:" if with_data else "Verified, without the data:"
+    sections = {heading: done, "Taken on trust:": trusted}
+    return "\n".join("\n  - ".join([title, *lines]) for title, lines in sections.items())

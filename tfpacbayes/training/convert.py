@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
-from tfpacbayes.certification.drawn_model import is_pruned
+from tfpacbayes.certification.certify_draw import is_pruned
 from tfpacbayes.checks import checked_declaration, checked_public_weights
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError

@@ -10,8 +10,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.records import check_format_version
+from tfpacbayes.bounds.certificate import Certificate, check_format_version
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.fingerprints import Fingerprints
 from tfpacbayes.data.given import GivenInputs, GivenLabels

@@ -19,7 +19,8 @@ from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import from_options
@@ -54,7 +55,7 @@ class Experiment:
     seed: int
     delta: float
     natural_duplicates: bool
-    declared: Declared = dataclasses.field(default_factory=Declared)
+    declared: Declarations = dataclasses.field(default_factory=Declarations)
     diagnosis: Diagnosis | None = None
     groups: GivenGroups = None
     measures: tuple[Measure, ...] = ()

@@ -22,7 +22,8 @@ from tfpacbayes.certification.measures.assessment import checked_measures
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph.frozen.cache import kept_in
 from tfpacbayes.training import from_options
@@ -84,7 +85,7 @@ class Search(BaseTuner):
             seed=int(seed),
             delta=float(delta),
             natural_duplicates=bool(natural_duplicates),
-            declared=Declared.of(independent, use),
+            declared=Declarations(independent=independent, use=use),
         )
         self._declared, self._diagnosis = int(candidates), diagnosis
         self._oracle_settings = [oracle, max_epochs]
@@ -283,7 +284,7 @@ class Search(BaseTuner):
         directories.claim(
             self._folder,
             {
-                "data": [case.census.digest, split and split.to_config()],
+                "data": [case.counted.digest, split and split.to_config()],
                 "network and prior": case.network.design(),
                 "search space": hp.get_config()["space"],
                 "code": [experiment.build, experiment.training],

@@ -12,15 +12,12 @@ import pytest
 from scipy import stats
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.guarantees.decision import Decision
-from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, Rate, as_predictions
 from tfpacbayes.bounds.theorems.maurer import Maurer, chernoff
-from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.certification.measures import thresholds
 from tfpacbayes.certification.measures.assessment import Assessment
 from tfpacbayes.certification.measures.held_out import held_out_evidence
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
-from tfpacbayes.certification.measuring import as_predictions
 from tfpacbayes.data.sample import Sample
 
 pytestmark = pytest.mark.slow

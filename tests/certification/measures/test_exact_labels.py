@@ -7,7 +7,7 @@ import pytest
 
 import tfpacbayes as pb
 from helpers import dataset, main
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.split import PriorSplit
@@ -73,7 +73,7 @@ def test_the_order_does_not_choose_among_labels_that_are_equal_in_float32():
 
     def counted(order):
         sample = Sample(x, y[order], input_shape=(1,), classes=0)
-        census = take_census(sample, split, natural_duplicates=True)
+        census = count_examples(sample, split, natural_duplicates=True)
         return sorted(np.concatenate([batch.y for batch in census.batches()]))
 
     assert counted(np.arange(400)) == counted(np.arange(400)[::-1])

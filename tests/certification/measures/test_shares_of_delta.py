@@ -10,15 +10,13 @@ import pytest
 from scipy import optimize, stats
 
 import tfpacbayes as pb
+from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
-from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.bounds.outcomes import Outcomes, Rate, as_predictions
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.certification.measures import thresholds
 from tfpacbayes.certification.measures.assessment import Assessment
-from tfpacbayes.certification.measures.outcomes import Outcomes
-from tfpacbayes.certification.measuring import as_predictions
 from tfpacbayes.data.sample import Sample
 
 DELTA, KL, PASSES = 0.05, 7.0, 5

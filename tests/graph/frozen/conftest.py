@@ -1,7 +1,7 @@
 import pytest
 
 from tests.graph.frozen.backbones import RowCounter
-from tfpacbayes.certification.sampling import traced
+from tfpacbayes.certification import sampler
 from tfpacbayes.graph.frozen import cache, frozen_graph
 
 
@@ -9,7 +9,7 @@ def forget():
     """Leaves this process with nothing that a new one would lack."""
     cache.cache_of.cache_clear()
     frozen_graph._alive.clear()
-    traced._idle.clear()
+    sampler._idle.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfpacbayes.bounds import statement
+from tfpacbayes.bounds.outcomes import Rate
 from tfpacbayes.bounds.theorems.evidence import Evidence
-from tfpacbayes.bounds.theorems.rate import Rate
 
 # Where a sequence of tests chooses the threshold, the rest of the guarantee's delta pays for a
 # bound at every threshold, so that a missed target still leaves a figure.

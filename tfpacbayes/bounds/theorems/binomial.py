@@ -6,10 +6,10 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+from tfpacbayes.bounds.betting import STEPS, betting_bound
 from tfpacbayes.bounds.binary_kl import kl_inverse
+from tfpacbayes.bounds.outcomes import Rate
 from tfpacbayes.bounds.theorems.evidence import ROUND_UP, Evidence
-from tfpacbayes.bounds.theorems.rate import Rate
-from tfpacbayes.bounds.theorems.wealth import betting_bound
 from tfpacbayes.checks import check_count, check_rate
 
 _ROUND_UP = 1 + 1e-10  # Well above the error of SciPy's quantile.
@@ -131,3 +131,31 @@ class Binomial(Evidence):
             "Finite sample": dataclasses.replace(self, selection_nats=0.0).bound(delta),
             "Selection": self.bound(delta),
         }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Betting(Binomial):
+    """`sample_size` counts groups, and `empirical_error` is the mean of their error rates.
+
+    Attributes:
+        histogram: The share of the groups at each error rate, from `wealth.histogram`.
+    """
+
+    theorem = "betting"
+
+    histogram: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mean = math.fsum(step * share for step, share in enumerate(self.histogram)) / STEPS
+        if max(abs(mean - self.empirical_error), abs(math.fsum(self.histogram) - 1)) > 1e-9:
+            raise ValueError("The groups' errors do not add up to the observed error.")
+
+    @property
+    def rate(self) -> Rate:
+        size = self.sample_size
+        return Rate(count=size, mean=self.empirical_error, trials=size, histogram=self.histogram)
+
+    def figures(self, delta: float) -> dict[str, str]:
+        theorem = "Betting, on held-out groups (Ming, Shen and Wang 2026)"
+        return {**super().figures(delta), "Theorem": theorem}

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+from tfpacbayes.bounds.outcomes import Rate
 from tfpacbayes.bounds.statement import percent_up
-from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.checks import check_count
 
 MIN_SAMPLE_SIZE = 8  # Maurer's theorem starts here.

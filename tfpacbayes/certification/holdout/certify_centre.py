@@ -41,6 +41,6 @@ def certify_centre(
     )
     if not (case.network.split and case.network.has_given_centre):
         raise CertificationError("Expected a model whose prior was learned on a split.")
-    findings = case.measure_the_centre(may_forfeit=not case.census.natural_duplicates)
+    findings = case.measure_the_centre(may_forfeit=not case.counted.natural_duplicates)
     certificate = case.certificate(findings)
     return dataclasses.replace(certificate, holdout_bound=certificate.error_bound)

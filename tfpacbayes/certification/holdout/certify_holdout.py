@@ -16,9 +16,9 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples, observe
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
     columns_of,
@@ -37,7 +37,6 @@ from tfpacbayes.certification.measures.assessment import Assessment, checked_mea
 from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence
 from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data.class_names import as_number
 from tfpacbayes.data.class_order import checked_names, names_among
@@ -47,7 +46,8 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_fram
 from tfpacbayes.data.groups import taken_from
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
-from tfpacbayes.diagnostics.diagnosis import Declared, Diagnosis, diagnose_sample
+from tfpacbayes.declarations import Declarations
+from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_internals import layers_within
@@ -119,20 +119,20 @@ def certify_holdout(
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
         fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
-        declared = Declared.of(independent, use)
+        declared = Declarations(independent=independent, use=use)
     candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
     inputs = taken_from(x, groups)[0]
     network = _traced(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
-    census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    counted = count_examples(sample, None, natural_duplicates=natural_duplicates)
     assessment = Assessment(measures, sample, network.class_names)
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None
     missing = refuse_seen(
-        census, split, training_groups, has_training_data=training_data is not None
+        counted, split, training_groups, has_training_data=training_data is not None
     )
     trained_on = None
     if training_data is not None:
@@ -140,16 +140,16 @@ def certify_holdout(
         refuse_overlap(
             fingerprints_of(sample, with_labels=False),
             fingerprints_of(trained_on, with_labels=False),
-            natural_duplicates=census.natural_duplicates,
+            natural_duplicates=counted.natural_duplicates,
         )
     diagnosis = diagnosis or diagnose_sample(
-        sample, network.schema, census.rows, declared, trained_on
+        sample, network.schema, counted.rows, declared, trained_on
     )
 
     def predict(decision: Decision, _: bool) -> Outcomes:
         predictor = Opaque(dataclasses.replace(network, decision=decision))
-        with predictor.labeller(passes=1, seed=0) as labeller:
-            return observe(census, labeller, decision, held_out=True, progress=progress)
+        with predictor.open(passes=1, seed=0) as predict_batch:
+            return observe(counted, predict_batch, decision, held_out=True, progress=progress)
 
     evidence_of = functools.partial(held_out_evidence, candidates=candidates, may_forfeit=False)
     certificate = Certificate(
@@ -157,9 +157,9 @@ def certify_holdout(
         delta=float(delta),
         classes=network.classes,
         assumptions=(),
-        hashes=network.hashes(census.digest),
+        hashes=network.hashes(counted.digest),
         candidates=candidates,
-        natural_duplicates=census.natural_duplicates,
+        natural_duplicates=counted.natural_duplicates,
         independent=diagnosis.independent,
         interface=network.interface.to_config(),
     )
@@ -170,7 +170,7 @@ def certify_holdout(
         refuse_flattered(certificate, getattr(net, "exported_with", None), missing)
         assumed += ("No example is on the export's training side. Only their error was compared.",)
     certificate = dataclasses.replace(certificate, assumptions=assumed)
-    for text in certificate.baseline_warnings(census.class_counts):
+    for text in certificate.baseline_warnings(counted.class_counts):
         warnings.warn(text, UselessBoundWarning, stacklevel=2)
     return certificate
 

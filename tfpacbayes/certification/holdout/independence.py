@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.sampling.traced import split_rows
+from tfpacbayes.certification.sampler import split_rows
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 

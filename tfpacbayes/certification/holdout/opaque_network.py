@@ -10,8 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpacbayes.bounds.guarantees.decision import Decision
-from tfpacbayes.bounds.records import Hashes
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.data import packing, text_codes
 from tfpacbayes.data.columns import MISSING

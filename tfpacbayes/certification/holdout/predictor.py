@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.bounds.outcomes import Predictions, as_predictions
+from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.measuring import Labeller, Predictions, as_predictions
-from tfpacbayes.certification.predictors.predictor import Graph
+from tfpacbayes.certification.predictors import Graph
 from tfpacbayes.data import unpacking
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
@@ -57,7 +58,7 @@ class Opaque:
         return outputs
 
     @contextlib.contextmanager
-    def labeller(self, passes: int, seed: int) -> Iterator[Labeller]:
+    def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
         def labels(x: Inputs) -> list[Predictions]:
             outputs = checked_outputs(self.outputs, x, self._rounding())
             found = self.network.readout.measured(tf.constant(outputs))

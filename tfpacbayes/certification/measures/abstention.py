@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, Part
 from tfpacbayes.certification.measures import thresholds
 from tfpacbayes.certification.measures.measure import ClassNames, Judge, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Mask, Outcomes, Part
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.sample import Sample
 

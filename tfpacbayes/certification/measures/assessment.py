@@ -7,12 +7,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, Rate
 from tfpacbayes.bounds.theorems.evidence import Evidence
-from tfpacbayes.bounds.theorems.rate import Rate
 from tfpacbayes.certification.measures.measure import ClassNames, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.data.sample import NO_CLASSES, Sample
 from tfpacbayes.errors import CertificationError
 

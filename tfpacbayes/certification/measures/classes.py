@@ -6,11 +6,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.certification.measures import thresholds
 from tfpacbayes.certification.measures.measure import ClassNames, Judge, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.class_order import class_number
 from tfpacbayes.data.sample import Sample

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.certification.measures.measure import ClassNames, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.data.class_order import class_number
 from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.sample import Sample

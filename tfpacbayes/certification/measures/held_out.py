@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tfpacbayes.bounds.theorems.betting import Betting
-from tfpacbayes.bounds.theorems.binomial import Binomial
-from tfpacbayes.bounds.theorems.rate import Rate
+from tfpacbayes.bounds.outcomes import Rate
+from tfpacbayes.bounds.theorems.binomial import Betting, Binomial
 
 
 def held_out_evidence(error: Rate, *, candidates: int, may_forfeit: bool) -> Binomial:

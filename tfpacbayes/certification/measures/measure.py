@@ -9,9 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.sample import Sample
 

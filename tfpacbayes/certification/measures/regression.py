@@ -10,10 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, misses
 from tfpacbayes.certification.measures.measure import ClassNames, Judge, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part, misses
 from tfpacbayes.certification.measures.thresholds import at_threshold, with_sequence
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.sample import Sample

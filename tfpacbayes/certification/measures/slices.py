@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Outcomes, Part
 from tfpacbayes.certification.measures.measure import ClassNames, Measure, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.data.anonymity import FEWEST_ROWS, commonest
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.groups import NO_NAMES, names_of, unit_numbers

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Outcomes
 from tfpacbayes.certification.measures.measure import Judge, Question
-from tfpacbayes.certification.measures.outcomes import Outcomes
 
 _TAIL = np.outer(10.0 ** np.arange(-6, -2), [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8]).ravel()
 _LOWER_HALF = np.concatenate([_TAIL, np.arange(10, 50) / 1000, np.arange(10, 101) / 200])

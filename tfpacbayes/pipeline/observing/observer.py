@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.decision import Decision
+from tfpacbayes.bounds.outcomes import Decision, Outcomes
+from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.front_ends import with_features
-from tfpacbayes.certification.measures.outcomes import Outcomes, observe
 from tfpacbayes.certification.measures.thresholds import NEVER, at_threshold
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
@@ -16,7 +16,7 @@ from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.observing import tallies, trade_off
 from tfpacbayes.pipeline.observing.records import Observed
 from tfpacbayes.serving.load import read_export
-from tfpacbayes.serving.verify import certified_census
+from tfpacbayes.serving.verify import certified_examples
 
 # It gives the likeliest class together with its probability, and never abstains.
 _CONFIDENT = Decision(rule="abstain", threshold=-1.0)
@@ -28,7 +28,7 @@ def observations(exported: artifacts.Export, examples: artifacts.Examples) -> Ob
     certificate = claim.certificate
     y, names = examples.labels_for(certificate.classes)
     try:
-        census = certified_census(claim, arrays.x, y, arrays.groups, arrays.slices)
+        census = certified_examples(claim, arrays.x, y, arrays.groups, arrays.slices)
     except CertificationError:  # A recipe's own `certify` may have counted other examples.
         return {}
     if isinstance(claim.network, Network):
@@ -37,8 +37,10 @@ def observations(exported: artifacts.Export, examples: artifacts.Examples) -> Ob
     def predict(decision: Decision) -> Outcomes:
         asked = dataclasses.replace(certificate, decision=decision)
         deciding = dataclasses.replace(claim, certificate=asked)
-        with deciding.predictor().labeller(passes=1, seed=0) as labeller:
-            return observe(census, labeller, decision, held_out=certificate.evidence.is_held_out)
+        with deciding.predictor().open(passes=1, seed=0) as predict_batch:
+            return observe(
+                census, predict_batch, decision, held_out=certificate.evidence.is_held_out
+            )
 
     answers, found = summarised(certificate, predict, names)
     if arrays.groups is not None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.measures.outcomes import Mask, Outcomes, misses
+from tfpacbayes.bounds.outcomes import Mask, Outcomes, misses
 from tfpacbayes.pipeline.observing.records import ABSTAINED, Groups, OfAClass, Values
 
 _MOST_CELLS = 2500

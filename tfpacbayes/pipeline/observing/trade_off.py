@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.guarantees.decision import Decision
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.certification.measures.by_name import PARTS
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.certification.measures.thresholds import NEVER, PROBABILITIES, at_threshold
 from tfpacbayes.pipeline.observing.records import Curve, Series
 

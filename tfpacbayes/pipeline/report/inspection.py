@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import PrunedGaussian
-from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING, scan_prior_scales
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.pipeline import artifacts

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpacbayes.checks import check_delta
-from tfpacbayes.diagnostics.diagnosis import Declared
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import artifacts, attempts, checker, example_gen
 from tfpacbayes.pipeline.goals.costs import Costs
@@ -70,7 +70,7 @@ def certify(
     }
     located = example_gen.locate(data, options, trained)
     training = None if train_data is None else example_gen.locate(train_data, options, trained)
-    declared = Declared.of(independent, use, categorical)
+    declared = Declarations(independent=independent, use=use, recurring=categorical)
 
     with started(located, out, overwrite=overwrite) as runner:
         held_out, test, warnings = example_gen.example_gen(runner, located)

@@ -7,8 +7,7 @@ from typing import cast
 from tfpacbayes.bounds.theorems.alquier import Alquier
 from tfpacbayes.certification.certify_linear_nll import mean_nll_bound, terms_of
 from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.certification.predictors.projected import Projected
-from tfpacbayes.certification.predictors.randomised import Randomised
+from tfpacbayes.certification.predictors import Projected, Randomised
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.serving.claims.bayesian import BayesianClaim
 from tfpacbayes.serving.claims.claim import Served
@@ -29,10 +28,10 @@ class AlquierClaim(BayesianClaim):
         return terms_of(self.network, self.certificate.candidates)
 
     def check_observation(
-        self, census: CountedExamples, served: Served, progress: bool | None
+        self, counted: CountedExamples, served: Served, progress: bool | None
     ) -> None:
         stated = cast(Alquier, self.certificate.evidence)
-        loss = mean_nll_bound(self.network, census, stated.radius, projected=stated.projected)
+        loss = mean_nll_bound(self.network, counted, stated.radius, projected=stated.projected)
         if loss > stated.empirical_loss * (1 + _ROUNDING):
             raise CertificationError(
                 f"The stored model's loss on the certified data is up to {loss:.6g}, not "

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampling.sampler import Sampler
+from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.columns import MISSING, slices, without_text
 from tfpacbayes.data.sample import Inputs
@@ -43,7 +43,7 @@ class BayesianClaim(Claim[Network]):
         model.frame_columns = self.network.frame_columns
         model.scales_moved = self.network.scales_moved
         model.candidates = self.certificate.candidates
-        if not self.network.split:  # With one, the census accepts nothing but the same examples.
+        if not self.network.split:  # With one, only the same examples can be counted.
             size = self.certificate.sample_size
             model.fitted_on = FittedOn((Sketch(size, size, b""),))
         model.compile(optimizer="adam", loss=PacBayesLoss(delta=self.certificate.delta))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving.claims.bayesian import BayesianClaim
 

@@ -11,20 +11,17 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.counted_examples import CountedExamples
+from tfpacbayes.certification.counted_examples import CountedExamples, PredictBatch, observe
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.measures.outcomes import observe
-from tfpacbayes.certification.measuring import Labeller
 from tfpacbayes.certification.network import KL_MARGIN, Network
-from tfpacbayes.certification.predictors.predictor import Predictor
-from tfpacbayes.certification.predictors.randomised import DEFAULT_DRAWS
+from tfpacbayes.certification.predictors import DEFAULT_DRAWS, Predictor
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving.claims.remeasuring import check_rates
 
 AnyNetwork = TypeVar("AnyNetwork", Network, OpaqueNetwork)
 # From a number of passes to the predictions of the stored graph.
-Served = Callable[[int], Labeller]
+Served = Callable[[int], PredictBatch]
 
 # A KL near zero has no relative accuracy across processors.
 _KL_TOLERANCE_NATS = 1e-3
@@ -90,12 +87,12 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
         return found
 
     def check_observation(
-        self, census: CountedExamples, served: Served, progress: bool | None
+        self, counted: CountedExamples, served: Served, progress: bool | None
     ) -> None:
         """Measures again, and raises CertificationError if the result contradicts the evidence."""
-        certificate, passes = self.certificate, self._passes(census)
+        certificate, passes = self.certificate, self._passes(counted)
         outcomes = observe(
-            census,
+            counted,
             served(passes),
             certificate.decision,
             held_out=certificate.evidence.is_held_out,
@@ -104,7 +101,7 @@ class Claim(abc.ABC, Generic[AnyNetwork]):
         )
         check_rates(certificate, outcomes)
 
-    def _passes(self, census: CountedExamples) -> int:
+    def _passes(self, counted: CountedExamples) -> int:
         # The served graph computes its first layers for each draw, so none is free here.
         draws = min(self.certificate.draws, DEFAULT_DRAWS)
-        return 1 if self.certificate.deterministic else census.passes_for(draws)
+        return 1 if self.certificate.deterministic else counted.passes_for(draws)

@@ -6,8 +6,7 @@ import math
 import secrets
 
 from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.certification.predictors.randomised import Randomised
-from tfpacbayes.certification.predictors.vote import Vote
+from tfpacbayes.certification.predictors import Randomised, Vote
 from tfpacbayes.certification.selection import selection_nats
 from tfpacbayes.serving.claims.bayesian import BayesianClaim
 from tfpacbayes.serving.claims.claim import Served
@@ -33,12 +32,12 @@ class MaurerClaim(BayesianClaim):
         }
 
     def check_observation(
-        self, census: CountedExamples, served: Served, progress: bool | None
+        self, counted: CountedExamples, served: Served, progress: bool | None
     ) -> None:
         if self.certificate.votes == 1:
-            super().check_observation(census, served, progress)
+            super().check_observation(counted, served, progress)
             return
         # The evidence is about single draws, which the served vote hides.
-        passes = self._passes(census)
-        with self.predictor().labeller(passes, secrets.randbits(64)) as single_draws:
-            super().check_observation(census, lambda _: single_draws, progress)
+        passes = self._passes(counted)
+        with self.predictor().open(passes, secrets.randbits(64)) as single_draws:
+            super().check_observation(counted, lambda _: single_draws, progress)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
+from tfpacbayes.bounds.betting import STEPS
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.outcomes import Outcomes, Part, Rate
 from tfpacbayes.bounds.theorems.maurer import chernoff
-from tfpacbayes.bounds.theorems.rate import Rate
-from tfpacbayes.bounds.theorems.wealth import STEPS
 from tfpacbayes.certification.measures.assessment import measured
 from tfpacbayes.certification.measures.by_name import PARTS
 from tfpacbayes.certification.measures.measure import Question
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
 from tfpacbayes.errors import CertificationError
 
 # How often sampling noise alone may make one measurement look wrong.

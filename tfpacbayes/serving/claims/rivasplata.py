@@ -9,9 +9,9 @@ import keras
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
-from tfpacbayes.certification.drawn_model import drawn_model, posterior_of
+from tfpacbayes.certification.certify_draw import drawn_model, posterior_of
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.predictors.fixed import Fixed
+from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.certification.selection import selection_nats
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving.claims.bayesian import BayesianClaim

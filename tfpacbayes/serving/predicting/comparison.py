@@ -11,9 +11,8 @@ from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
 from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.outcomes import Outcomes, Part, as_predictions
 from tfpacbayes.certification.measures.by_name import PARTS
-from tfpacbayes.certification.measures.outcomes import Outcomes, Part
-from tfpacbayes.certification.measuring import as_predictions
 from tfpacbayes.data.groups import group_ids, unit_numbers
 from tfpacbayes.data.source import Examples
 from tfpacbayes.readers import names

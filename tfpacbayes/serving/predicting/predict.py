@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.certification.sampling.traced import ROWS_PER_FORWARD_PASS, split_rows
+from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
 from tfpacbayes.data.source import Source

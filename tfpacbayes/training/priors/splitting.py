@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.certification.counted_examples import take_census
+from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
 from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded
@@ -18,7 +18,7 @@ def split_off(
     sample: Sample, fraction: float, seed: int, natural_duplicates: bool
 ) -> tuple[PriorSplit, Inputs, Labels]:
     """The record of the split, and the prior's examples."""
-    census = take_census(sample, None, natural_duplicates=natural_duplicates)
+    census = count_examples(sample, None, natural_duplicates=natural_duplicates)
     units = unit_numbers(sample.groups, census.rows)
     total, grouped = int(units.max()) + 1, sample.groups is not None
     prior_size = round(total * fraction)

@@ -3,23 +3,124 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.bounds.guarantees.decision import Decision
-from tfpacbayes.bounds.theorems.rate import Rate
-from tfpacbayes.bounds.theorems.wealth import histogram
-from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.certification.measuring import Labeller, Predictions, predict_all, with_progress
-from tfpacbayes.data.fingerprints import Fingerprints, fingerprints, in_groups
-from tfpacbayes.data.groups import unit_numbers
-from tfpacbayes.data.sample import Batch, Labels
+from tfpacbayes.bounds.betting import histogram
+from tfpacbayes.checks import check_count, check_rate
+
+Rule = Literal["largest", "threshold", "abstain", "least_cost", "tolerance"]
+_SENTENCES = {
+    "largest": "",
+    "threshold": "It predicts class {of!r} exactly where that class's probability is above {at}.",
+    "abstain": (
+        "It abstains unless its best guess has a probability above {at}. Any guarantee that "
+        "does not speak of answering is about that guess, on all examples."
+    ),
+    "least_cost": "It predicts the class with the least expected cost.",
+    "tolerance": "",
+}
+_DEPENDENT = {
+    "abstain": ("answered", "error_when_answering"),
+    "tolerance": ("within", "slice_error"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decision:
+    """An export applies it. By default, the largest output wins.
+
+    Attributes:
+        rule: Its kind. For a regression it is "tolerance", which changes no prediction.
+        threshold: The probability to exceed, or the largest miss that is no error.
+        favoured: For "threshold", the number of the class that it is about.
+        of: That class's name.
+        costs: For "least_cost", a row for each true class and a column for each prediction.
+        candidates: How many thresholds it was chosen among with the counted examples.
+    """
+
+    rule: Rule = "largest"
+    threshold: float = 0.0
+    favoured: int | None = None
+    of: str | int | None = None
+    costs: tuple[tuple[float, ...], ...] = ()
+    candidates: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "costs", tuple(map(tuple, self.costs)))
+        check_count("candidates", self.candidates, minimum=1)
+        if self.rule not in _SENTENCES:
+            raise ValueError(f"Expected a rule among {list(_SENTENCES)}, got {self.rule!r}.")
+
+    def price_for(self, measure: str) -> int:
+        """What a measure's delta is divided by, because its value depends on the threshold."""
+        return self.candidates if measure in _DEPENDENT.get(self.rule, (measure,)) else 1
+
+    def __str__(self) -> str:
+        return _SENTENCES[self.rule].format(of=self.of, at=f"{self.threshold:.15g}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rate:
+    """The units are groups, or else rows.
+
+    Attributes:
+        count: The units that count. If random predictions select them, it is their mean number.
+        mean: The losses, with those of copies, divided by `count`.
+        trials: The units that were measured, with copies and those that were not selected.
+        draws: How many independent draws each unit's loss is worth.
+        forfeits: The units that count as mistakes, and not in `count`; see `CountedExamples`.
+        selected: Whether the predictions choose the part, as they do for a precision.
+        histogram: For a fixed network, unless each loss is 0 or 1: see `betting.histogram`.
+    """
+
+    count: float
+    mean: float
+    trials: int
+    draws: int = 1
+    forfeits: int = 0
+    selected: bool = False
+    histogram: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "histogram", tuple(self.histogram))
+        check_rate("a mean loss", self.mean)
+        check_count("draws", self.draws, minimum=1)
+        check_count("forfeits", self.forfeits, minimum=0)
+        if not 0 <= self.count <= self.trials or min(self.histogram, default=0) < 0:
+            raise ValueError(f"Expected counts from 0 to {self.trials}, got {self}.")
+
+    @property
+    def pessimistic_mean(self) -> float:
+        """The mean with each forfeit as one more mistake."""
+        return min(1.0, self.mean + self.forfeits / self.count) if self.count else 1.0
+
+    def times(self, factor: float) -> Rate:
+        """What a larger sample would probably show."""
+        return dataclasses.replace(
+            self,
+            count=math.floor(self.count * factor),
+            trials=math.ceil(self.trials * factor),
+            forfeits=math.floor(self.forfeits * factor),
+        )
+
 
 Mask = NDArray[np.bool_]
+Labels = NDArray[Any]  # Class numbers, or a regression's values.
 _EXACT_INTEGERS = 2**53  # From here on, float64 may have rounded a label that was an integer.
+# A row for each example, and a column for each prediction that was made for it. Each has the
+# fields "label" and "score" of `Readout.measured`.
+Predictions = NDArray[np.void]
+_FIELDS = np.dtype([("label", np.float32), ("score", np.float32)])
+
+
+def as_predictions(measured: ArrayLike) -> Predictions:
+    """Names the two values along the last axis."""
+    return np.ascontiguousarray(measured, np.float32).view(_FIELDS)[..., 0]
 
 
 class Part(NamedTuple):
@@ -71,7 +172,7 @@ class Outcomes:
     held_out: bool
     groups: NDArray[np.int64] | None = None
     slices: Mapping[str, NDArray[np.str_]] = dataclasses.field(default_factory=dict)
-    prints: Fingerprints | None = None
+    prints: NDArray[np.uint64] | None = None
     forfeited: Mask | None = None
 
     @property
@@ -90,7 +191,7 @@ class Outcomes:
         groups = None if self.groups is None else self.groups[rows]
         first = np.ones(len(losses), bool)
         if self.prints is not None:
-            pairs = in_groups(self.prints[rows], None if groups is None else groups.astype("u8"))
+            pairs = self.prints[rows] if groups is None else self.prints[rows] ^ groups.astype("u8")
             first[:] = False
             first[np.unique(pairs, return_index=True)[1]] = True
         if groups is not None:
@@ -143,37 +244,3 @@ class Outcomes:
             selected=is_selected,
             histogram=histogram(rates) if self.held_out else (),
         )
-
-
-def observe(
-    census: CountedExamples,
-    labeller: Labeller,
-    decision: Decision,
-    *,
-    held_out: bool,
-    passes: int = 1,
-    progress: bool | None = False,
-) -> Outcomes:
-    """Predicts the examples of a census."""
-    repeats = len(np.unique(census.measured)) < census.rows
-    has_copies = not census.natural_duplicates and (repeats or len(census.forfeited) > 0)
-    found = []
-
-    def batches() -> Iterator[Batch]:
-        for batch in with_progress(census, passes, progress):
-            if has_copies:
-                found.append(fingerprints(batch.x, batch.y))
-            yield batch
-
-    predictions, y = predict_all(labeller, batches())
-    sample, prints = census.sample, np.concatenate(found) if has_copies else None
-    return Outcomes(
-        predictions,
-        y,
-        decision,
-        held_out,
-        None if sample.groups is None else unit_numbers(sample.groups[census.kept], len(y)),
-        {name: values[census.kept] for name, values in sample.slices.items()},
-        prints,
-        None if prints is None else np.isin(prints, census.forfeited),
-    )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from tfpacbayes.bounds.outcomes import mistakes
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.measures.outcomes import mistakes
-from tfpacbayes.certification.measuring import predict_all
-from tfpacbayes.certification.predictors.randomised import Randomised
+from tfpacbayes.certification.counted_examples import predict_all
+from tfpacbayes.certification.predictors import Randomised
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Converted
@@ -21,5 +21,7 @@ def measure_error(
     network = audit(model)
     sample = network.sample(model.encode(x) if isinstance(model, Converted) else x, y)
     passes = math.ceil(draws / sum(len(batch.y) for batch in sample.batches()))
-    with Randomised(network).labeller(passes, resolve_seed(None)) as labeller:
-        return float(mistakes(*predict_all(labeller, sample.batches()), network.decision).mean())
+    with Randomised(network).open(passes, resolve_seed(None)) as predict_batch:
+        return float(
+            mistakes(*predict_all(predict_batch, sample.batches()), network.decision).mean()
+        )

@@ -1,1 +1,0 @@
-"""What a certificate can be about. One object is measured, served and verified."""
