@@ -19,7 +19,7 @@ import pandas as pd
 
 from benchmarks import independence_cases as cases
 from benchmarks import independence_tables
-from tfpacbayes.data.columns import MISSING, Column, has_text
+from tfpacbayes.data.schema import MISSING, Column, has_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import diagnose_source

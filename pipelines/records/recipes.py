@@ -14,7 +14,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from pipelines.records import families
-from tfpacbayes.data.fingerprints import digest, fingerprints
+from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.data.source import Source
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.errors import DataError

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from helpers import blobs, dataset
-from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data import tf_data
 
 DATA = dataset(*blobs(20))
 

@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,8 +62,10 @@ def test_spellings_that_training_told_apart_stay_apart(common, rare, either):
 
 def test_a_spelling_of_a_few_rows_leaves_no_trace():
     layer = fitted(["007"], categories=2)
-    other = fitted(["1"], categories=2)
-    other.adapt(other.encode(frame(["007"] * 5 + ["07"] * 4)))
+    cells = frame(["007"] * 5 + ["07"] * 4)
+    other = pb.Columns(cells, categories=2)
+    other.build((None, 1))
+    other.adapt(other.encode(cells))
     assert other.spellings == layer.spellings
     np.testing.assert_array_equal(other.vocabulary, layer.vocabulary)
 
@@ -71,6 +74,29 @@ def test_rows_that_are_only_read_decide_nothing():
     before = fitted(["0451", "Zürich"]).spellings
     pb.read_data(frame(["451", "00451", "Zu\u0308rich", "0999"]).assign(label=list("abab")))
     assert fitted(["0451", "Zürich"]).spellings == before != ""
+
+
+def test_the_spellings_travel_with_the_columns_and_nowhere_else():
+    source = pb.read_data(frame(["0451"] * 6).assign(label=list("ababab")))
+    for columns, expected in (source.columns, 1), ([("place", True)], 0):
+        layer = pb.Columns(columns, categories=1)
+        layer.build((None, 1))
+        layer.adapt(source.train.x)
+        assert features(layer, ["0451", "451"]).tolist() == [[1], [expected]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", ["frame", "source"])
+def test_learn_prior_takes_them_from_a_frame_or_else_from_the_layer(given):
+    x, y = frame(["0451", "0452"] * 30), [0, 1] * 30
+    source = pb.read_data(x.assign(label=y))
+    columns = pb.Columns([("place", True)] if given == "frame" else source.columns, name="first")
+    net = keras.Sequential([keras.Input((1,)), columns, keras.layers.Dense(2)])
+    x = x if given == "frame" else source.train.x
+    model = pb.learn_prior(net, x, y, epochs=1, natural_duplicates=True, seed=0)
+    padded, plain = features(model.get_layer("first"), ["0451", "451"])
+    assert padded.any()
+    np.testing.assert_array_equal(plain, padded)
 
 
 def test_the_spellings_never_change_without_a_variable():

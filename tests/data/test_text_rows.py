@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import TEXT, Column, slices
+from tfpacbayes.data.schema import TEXT, Column, slices
 from tfpacbayes.data.text_rows import MAX_BYTES, WIDTH
 
 LONG = ["a" * before + "😀é€" * 400 for before in range(9)]

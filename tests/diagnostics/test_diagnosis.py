@@ -10,10 +10,9 @@ from sklearn import datasets
 
 from benchmarks import independence_cases as cases
 from benchmarks.independence import check
-from tfpacbayes.data import text_codes
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import TEXT_CODE_WIDTH, Schema, TextCodes
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import reading
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
@@ -107,8 +106,8 @@ def test_a_dataset_is_streamed_and_compared_with_the_training_data(random, monke
 
 def test_texts_are_compared_by_their_words(random):
     texts = [" ".join(map(str, random.integers(5000, size=20))) for _ in range(150)]
-    codes, y = text_codes.TextCodes(["note"]), random.integers(2, size=150)
-    schema = Schema(input_shape=(text_codes.WIDTH,), text=codes)
+    codes, y = TextCodes(["note"]), random.integers(2, size=150)
+    schema = Schema(input_shape=(TEXT_CODE_WIDTH,), text=codes)
     assert diagnose(codes.encode(texts), y, schema) == Diagnosis()
     with pytest.raises(CertificationError, match="near-copies"):
         diagnose(codes.encode(texts + [f"{text} again" for text in texts]), np.tile(y, 2), schema)
@@ -142,8 +141,8 @@ def test_the_checks_import_neither_tensorflow_nor_scikit_learn():
 
 @pytest.mark.slow
 def test_a_text_that_recurs_is_a_category(random):
-    codes, x, y = text_codes.TextCodes(["city"]), random.normal(size=(900, 1)), np.arange(900) % 2
-    schema = Schema(inputs=(("city", (text_codes.WIDTH,)), ("size", ())), text=codes)
+    codes, x, y = TextCodes(["city"]), random.normal(size=(900, 1)), np.arange(900) % 2
+    schema = Schema(inputs=(("city", (TEXT_CODE_WIDTH,)), ("size", ())), text=codes)
     rows = np.c_[codes.encode(random.integers(150, size=900).astype(str)), x]
     unlabelled = sample(rows[300:], 0 * y[300:])
     assert diagnose(rows[:300], y[:300], schema, trained_on=unlabelled) == Diagnosis()

@@ -9,8 +9,7 @@ from sklearn.datasets import load_digits
 
 from benchmarks import independence_cases as cases
 from benchmarks.independence import check
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import reading

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpacbayes.data.columns import MISSING, Column
 from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.schema import MISSING, Column
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners.tables.learn import learn_table

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.schema import MISSING, Column
 from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.tables import kernel, linear
 from tfpacbayes.learners.tables.blend import fit_blend

@@ -13,7 +13,7 @@ from scipy import stats
 import tfpacbayes as pb
 from helpers import blobs
 from tfpacbayes.bounds.statement import percent_up
-from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline.goals import gate
 from tfpacbayes.pipeline.methods.learned import LearnedRecipe

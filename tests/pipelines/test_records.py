@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 import tfpacbayes as pb
 from pipelines.records import families, recipes
 from pipelines.records.rows import ROWS
-from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 

@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import example_gen
 from tfpacbayes.pipeline.runner import open_run

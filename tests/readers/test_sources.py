@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import tfpacbayes
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 

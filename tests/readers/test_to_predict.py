@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 import tfpacbayes as pb
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.readers.optional_labels import NO_LABEL, OTHER_CLASS
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.sources import read_with

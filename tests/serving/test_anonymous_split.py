@@ -16,9 +16,8 @@ from helpers import blobs, certify, dataset, fit, learn_prior, mlp
 from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.certification.holdout.certify_centre import certify_centre
 from tfpacbayes.certification.holdout.overlap import refuse_seen
-from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import group_ids
-from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.sample import Sample, fingerprints
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.split import Mask, PriorSplit
 

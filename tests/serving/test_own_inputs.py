@@ -12,8 +12,7 @@ import tf_keras
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data import spool
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface

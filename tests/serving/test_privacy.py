@@ -16,8 +16,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfpacbayes as pb
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.anonymity import pooled
-from tfpacbayes.data.category_codes import category_codes
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.categories import category_codes
+from tfpacbayes.data.schema import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.computations import count
 from tfpacbayes.learners.aim import Aim

@@ -12,10 +12,19 @@ from tqdm.auto import tqdm
 
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
-from tfpacbayes.data.datasets import tf_data
-from tfpacbayes.data.fingerprints import Fingerprints, digest, fingerprints, in_groups
+from tfpacbayes.data import tf_data
 from tfpacbayes.data.groups import GroupIds, unit_numbers
-from tfpacbayes.data.sample import Batch, Inputs, Labels, Sample, rounded
+from tfpacbayes.data.sample import (
+    Batch,
+    Fingerprints,
+    Inputs,
+    Labels,
+    Sample,
+    digest,
+    fingerprints,
+    in_groups,
+    rounded,
+)
 from tfpacbayes.data.split import Mask, PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 

@@ -9,7 +9,7 @@ from typing import Any
 from absl import app, flags
 
 from tfpacbayes import __version__
-from tfpacbayes.data.class_names import as_number
+from tfpacbayes.data.names import as_number
 from tfpacbayes.encoders.preset import SUGGESTED
 from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.methods.methods import SHARES

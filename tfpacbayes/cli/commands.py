@@ -114,7 +114,7 @@ def _verify(path: str) -> str:
 
 def _predict(path: str, *, stdout: TextIO) -> str:
     quiet.import_tensorflow()
-    from tfpacbayes.serving.predicting.command import predict_to_csv
+    from tfpacbayes.serving.predicting.csv_output import predict_to_csv
 
     options = {name: FLAGS[name].value for name in PREDICT_FLAGS}
     seed = FLAGS.seed if FLAGS["seed"].present else None

@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data.schema import MISSING
 
 Owners = NDArray[np.integer]
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.data.class_names import as_number, name_of
 from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.names import as_number, listed, name_of
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import NO_CLASSES, is_dataset
-from tfpacbayes.data.text import listed
 from tfpacbayes.errors import CertificationError
 
 

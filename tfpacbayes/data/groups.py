@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
-from tfpacbayes.data.text import listed, quote
+from tfpacbayes.data.names import listed, name_of, quote
 from tfpacbayes.errors import CertificationError
 
 GroupIds = NDArray[np.uint64]

@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.sample import NO_CLASSES, Sample, is_dataset
+from tfpacbayes.data.names import listed, name_of, tidy
+from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
 from tfpacbayes.data.schema import NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed, tidy
 from tfpacbayes.errors import CertificationError
 
 if TYPE_CHECKING:
@@ -205,3 +205,18 @@ def _mapped(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
         return x, tf.where(tf.reduce_any(found, -1), tf.argmax(found, -1), -1)
 
     return dataset.map(numbered)
+
+
+def parts_of(rows: Inputs, schema: Schema) -> list[NDArray[Any]]:
+    """A batch for each input, with text where the model takes text."""
+    parts: dict[str, NDArray[Any]] = {"x": rows}
+    if schema.inputs:
+        ends = np.cumsum([math.prod(shape) for _, shape in schema.inputs])
+        flat = np.split(rows, ends[:-1], axis=1)
+        parts = {
+            name: part.reshape(-1, *shape)
+            for part, (name, shape) in zip(flat, schema.inputs, strict=True)
+        }
+    if schema.text:
+        parts |= {name: schema.text.decode(parts[name]) for name in schema.text.names}
+    return list(parts.values())

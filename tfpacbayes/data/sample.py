@@ -1,7 +1,8 @@
-"""Labelled examples from arrays or tf.data, as a stream of checked batches."""
+"""Labelled examples from arrays or tf.data, as checked batches, and the fingerprint of each."""
 
 from __future__ import annotations
 
+import hashlib
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,10 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column, are_codes, without_text
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.schema import fits
+from tfpacbayes.data.schema import Column, are_codes, fits, without_text
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Inputs = NDArray[np.float32]
 Labels = NDArray[Any]  # Class numbers in int64, or a regression's values. See `Sample.batches`.
+Fingerprints = NDArray[np.uint64]  # Eight bytes that identify each example.
 NO_CLASSES = 0  # The number of classes of a regression.
 
 _VALUES_PER_BATCH = 2**22  # 16 MB of inputs.
@@ -83,7 +84,7 @@ class Sample:
                     f"There are {examples:,} examples, but {len(values):,} values for {what}."
                 )
             if self.dataset is not None:
-                from tfpacbayes.data.datasets import tf_data
+                from tfpacbayes.data import tf_data
 
                 if tf_data.shuffles(self.dataset):
                     raise CertificationError(
@@ -104,7 +105,7 @@ class Sample:
 
     def _raw_batches(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if self.dataset is not None:
-            from tfpacbayes.data.datasets import tf_data
+            from tfpacbayes.data import tf_data
 
             yield from tf_data.batches(self.dataset, self.input_shape, self._batch_size)
             return
@@ -212,3 +213,22 @@ def _as_arrays(x: GivenInputs, y: GivenLabels) -> tuple[NDArray[Any], NDArray[An
             f"Expected one label for each input, received shapes {x.shape} and {y.shape}."
         )
     return x, y
+
+
+def fingerprints(x: Inputs, y: Labels) -> Fingerprints:
+    """The first eight bytes of the SHA-256 of each example's float32 values and label."""
+    rows = np.empty((len(x), x[0].size + 1 if len(x) else 1), "<f4")
+    # Adding zero turns -0.0 into 0.0.
+    np.add(x.reshape(len(x), rows.shape[1] - 1), 0, out=rows[:, :-1])
+    rows[:, -1] = rounded(y) + 0
+    return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), "<u8")
+
+
+def in_groups(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
+    """Fingerprints that also say which group each example is in."""
+    return prints if groups is None else prints ^ groups
+
+
+def digest(prints: Fingerprints) -> str:
+    """The SHA-256 of a multiset of examples. Readers differ in the order that they return."""
+    return hashlib.sha256(np.sort(prints).astype("<u8").tobytes()).hexdigest()

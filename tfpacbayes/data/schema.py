@@ -1,26 +1,141 @@
-"""What a model takes and returns."""
+"""What a model takes and returns, and what each float32 value of a row stands for.
+
+A `Schema` is found once, when the training data is read. It is stored with the model, and every
+reader applies it to later data.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Protocol
+import hashlib
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.data.columns import Column
+from tfpacbayes.errors import CertificationError
 
+# Finite, so that it passes the checks that every other input does.
+MISSING = float(np.finfo(np.float32).min)
+# Cells that mean "missing", in any letter case and with any spaces around them.
+MISSING_MARKERS = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "<na>")
+CODES = 2**24  # float32 holds every integer below this.
+TEXT: Final = "text"
+TEXT_WIDTH = 1024  # The values that hold one text; see `text_rows`.
+TEXT_CODE_WIDTH = 3  # Each of these values holds 24 bits of a text's SHA-256; see `TextCodes`.
+
+Kind = bool | Literal["text"]
 NamedShapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
-class Text(Protocol):
-    """Turns the texts of the inputs `names` into numbers along one more axis, and back."""
+class _StoredColumn(NamedTuple):
+    name: str
+    categorical: Kind
 
-    names: frozenset[str]
 
-    def encode(self, texts: ArrayLike) -> NDArray[np.float32]: ...
+class Column(_StoredColumn):
+    """One feature of a table. It is stored, compared and unpacked as the pair of name and type.
 
-    def decode(self, codes: NDArray[np.float32]) -> NDArray[np.object_]: ...
+    Columns of text come last, so any other has the same position in a row as among the columns.
+
+    Attributes:
+        name: As in the table's header.
+        categorical: False for numbers, True for categories, and `TEXT` for free text.
+        spellings: For categories that a reader has seen, rows of a text's code and the code of
+            another spelling of it. They tell of single rows, so no model stores them.
+    """
+
+    spellings: NDArray[np.float32] = np.zeros((0, 2), np.float32)
+
+    def __new__(cls, name: str, categorical: Kind, spellings: ArrayLike = ()) -> Column:
+        """Only the first two arguments are items of the tuple."""
+        column = super().__new__(cls, name, categorical)
+        column.spellings = np.array(spellings, np.float32).reshape(-1, 2)
+        return column
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds free text."""
+        return self.categorical == TEXT
+
+
+def as_columns(pairs: Iterable[tuple[str, Kind]]) -> tuple[Column, ...]:
+    """The columns that a user or a file gives as pairs."""
+    columns = tuple(pair if isinstance(pair, Column) else _as_column(*pair) for pair in pairs)
+    if any(a.is_text and not b.is_text for a, b in itertools.pairwise(columns)):
+        raise ValueError("Expected the columns of text after all others. Move them to the end.")
+    return columns
+
+
+def _as_column(name: str, kind: Kind) -> Column:
+    return Column(str(name), TEXT if kind == TEXT else bool(kind))
+
+
+def without_text(columns: Sequence[Column] | None) -> tuple[Column, ...]:
+    """The columns of numbers and categories, which are the first values of a row."""
+    return tuple(column for column in columns or () if not column.is_text)
+
+
+def has_text(columns: Sequence[Column] | None) -> bool:
+    """Whether any column holds free text."""
+    return any(column.is_text for column in columns or ())
+
+
+def slices(columns: Sequence[Column]) -> list[slice]:
+    """Where each column lies in a row."""
+    ends = itertools.accumulate((TEXT_WIDTH if c.is_text else 1 for c in columns), initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+
+
+def row_width(columns: Sequence[Column]) -> int:
+    """How many values a row has."""
+    return slices(columns)[-1].stop
+
+
+def are_codes(values: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Whether each value is the code of some category."""
+    return (values == MISSING) | ((values % 1 == 0) & (np.abs(values) < CODES))
+
+
+class TextCodes:
+    """Lets a model's string inputs travel in float32 rows, to be counted and compared like others.
+
+    It gives each text a code that depends on it alone, and remembers the text behind each code.
+
+    Attributes:
+        names: The inputs that hold text.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+        self._texts: dict[tuple[int, ...], bytes] = {}
+
+    def encode(self, texts: ArrayLike) -> NDArray[np.float32]:
+        """The codes of an array of texts, along one more axis."""
+        cells = np.asarray(texts, object)
+        codes = [self._code(cell) for cell in cells.flat]
+        return np.array(codes, np.float32).reshape(*cells.shape, TEXT_CODE_WIDTH)
+
+    def decode(self, codes: NDArray[np.float32]) -> NDArray[np.object_]:
+        """Undoes `encode`. Any other numbers give one fixed word."""
+        keys = codes.reshape(-1, TEXT_CODE_WIDTH).astype(np.int64).tolist()
+        texts = [self._texts.get(tuple(key), b"text") for key in keys]
+        return np.array(texts, object).reshape(codes.shape[:-1])
+
+    def _code(self, cell: object) -> tuple[int, ...]:
+        if not isinstance(cell, str | bytes):
+            raise CertificationError(
+                f"The model takes text in {sorted(self.names)}, but an example has {cell!r} there. "
+                "Pass strings, and an empty one where a text is missing."
+            )
+        text = cell if isinstance(cell, bytes) else cell.encode("utf-8", "backslashreplace")
+        digest = hashlib.sha256(text).digest()
+        starts = range(0, 3 * TEXT_CODE_WIDTH, 3)
+        code = tuple(int.from_bytes(digest[start : start + 3], "little") for start in starts)
+        self._texts[code] = text
+        return code
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +157,7 @@ class Schema:
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
-    text: Text | None = None
+    text: TextCodes | None = None
     image_side: int | None = None
 
     @property

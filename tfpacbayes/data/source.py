@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import NamedShapes
+from tfpacbayes.data.schema import Column, NamedShapes
 
 MISSING_SLICE = "missing"
 

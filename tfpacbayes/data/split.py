@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.fingerprints import Fingerprints, digest, in_groups
 from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.sample import Fingerprints, digest, in_groups
 
 Rows = NDArray[np.bool_]
 

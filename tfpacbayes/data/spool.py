@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from tfpacbayes.errors import DataError
 
 MAX_BYTES_IN_MEMORY = 2**29
+BATCH_BYTES = 2**20
 
 
 class Spool:
@@ -54,3 +56,9 @@ class Spool:
 def is_large(array: Any) -> bool:
     """Whether an array should be read in batches, and never copied whole."""
     return isinstance(array, np.ndarray) and array.nbytes > MAX_BYTES_IN_MEMORY
+
+
+def row_batches(*arrays: np.ndarray) -> Iterator[slice]:
+    """Slices the rows of arrays of equal length into batches of bounded size."""
+    step = 1 + BATCH_BYTES // max(1, sum(array[:1].nbytes for array in arrays))
+    return (slice(start, start + step) for start in range(0, len(arrays[0]), step))

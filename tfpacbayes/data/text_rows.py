@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING_MARKERS, TEXT_WIDTH
+from tfpacbayes.data.schema import MISSING_MARKERS, TEXT_WIDTH
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.text import listed, quote
+from tfpacbayes.data.names import listed, quote
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
 from tfpacbayes.diagnostics.rows import Rows, numbered
 from tfpacbayes.diagnostics.signs import Sign

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import quote
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics import independence, leaks, reading
 from tfpacbayes.diagnostics.identifiers import identifiers_among, identifiers_in

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tfpacbayes.data.text import listed
+from tfpacbayes.data.names import listed
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
 from tfpacbayes.diagnostics.rows import Rows, numbered

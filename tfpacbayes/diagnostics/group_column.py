@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.text import quote
+from tfpacbayes.data.names import quote
 from tfpacbayes.diagnostics import forest, group_suspects
 from tfpacbayes.diagnostics.column_kinds import ColumnKinds
 from tfpacbayes.diagnostics.group_suspects import FEWEST_SHARED, MANY_VALUES, Suspect

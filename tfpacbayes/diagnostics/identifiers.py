@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.data.columns import CODES, MISSING, Column, without_text
+from tfpacbayes.data.names import listed
+from tfpacbayes.data.schema import CODES, MISSING, Column, without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed
 from tfpacbayes.diagnostics.rows import Rows, chunks, is_like_a_name, named_among
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tfpacbayes.data.text import quote
+from tfpacbayes.data.names import quote
 from tfpacbayes.diagnostics import column_kinds, forest
 from tfpacbayes.diagnostics.rows import Rows, numbered
 from tfpacbayes.diagnostics.signs import Sign

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data import text_codes, text_rows
+from tfpacbayes.data import text_rows
 from tfpacbayes.data.class_order import in_order
-from tfpacbayes.data.columns import MISSING, TEXT_WIDTH
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, TEXT_WIDTH, Schema
 from tfpacbayes.data.source import MISSING_SLICE, Examples, Source
 from tfpacbayes.diagnostics import text_sketch
 from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
@@ -106,7 +105,7 @@ class _Layout:
     def _sketch(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
         if self._text is None:
             return text_sketch.of(text_rows.decode(codes))
-        texts = self._text.decode(codes.reshape(len(codes), -1, text_codes.WIDTH))
+        texts = self._text.decode(codes.reshape(len(codes), -1, TEXT_CODE_WIDTH))
         return text_sketch.of([b" ".join(row) for row in texts])
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.text import listed, quote, tidy
+from tfpacbayes.data.names import listed, quote, tidy
 from tfpacbayes.errors import CertificationError
 
 _MOST_TARGETS = 40

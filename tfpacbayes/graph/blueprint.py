@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.graph import allow_list
 
 Tensor = TypeVar("Tensor")

@@ -7,8 +7,8 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from tfpacbayes.data.fingerprints import Fingerprints
 from tfpacbayes.data.given import GivenInputs
+from tfpacbayes.data.sample import Fingerprints
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights

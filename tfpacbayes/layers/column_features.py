@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, TEXT, Kind
+from tfpacbayes.data.schema import MISSING, TEXT, Kind
 
 VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
 NO_CATEGORY = 0.5  # Fills a short vocabulary. Every code is an integer.

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.anonymity import Owners, commonest, owners_of, pooled
-from tfpacbayes.data.columns import MISSING, Kind, as_columns, row_width, without_text
+from tfpacbayes.data.categories import Codes, respellings
 from tfpacbayes.data.given import GivenInputs, is_frame
-from tfpacbayes.data.spellings import respellings
+from tfpacbayes.data.schema import MISSING, Kind, as_columns, row_width, without_text
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
@@ -50,7 +50,10 @@ class _Columns:
                 "Expected a DataFrame of the features, or a pair (name, is_categorical) for each "
                 f"column, received {columns!r}."
             )
-        self.columns = as_columns(columns)
+        columns = as_columns(columns)
+        self.columns = columns
+        # Only `adapt` needs these. They tell of single rows, so they are no part of the config.
+        self.other_spellings: Sequence[Codes] = [column.spellings for column in columns]
         if not without_text(self.columns):
             raise ValueError("Columns reads numbers and categories, but every column is text.")
         self.categories = int(categories)
@@ -97,8 +100,20 @@ class _Columns:
         first = zip(VARIABLES, _FIRST_VALUES, strict=True)
         return any(np.any(np.asarray(getattr(self, name, v)) != v) for name, v in first)
 
-    def adapt(self: Any, rows: NDArray[np.float32], groups: Owners | None = None) -> None:
-        """Fits the variables to encoded rows, of which those of one group count as one person's."""
+    def adapt(
+        self: Any,
+        rows: NDArray[np.float32],
+        groups: Owners | None = None,
+        other_spellings: Sequence[Codes] | None = None,
+    ) -> None:
+        """Fits the variables.
+
+        Args:
+            rows: The encoded rows.
+            groups: Each row's group. The rows of one group count as one person's.
+            other_spellings: For each column, the `Column.spellings` of the rows' table. By default
+                they are those of the columns that the layer was made with.
+        """
         owners = owners_of(rows, groups)
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
@@ -108,7 +123,7 @@ class _Columns:
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
             self.has_gaps.assign(np.any(rows[:, numeric] == MISSING, axis=0).astype(np.float32))
         if categorical:
-            self._adapt_categories(rows, categorical, owners)
+            self._adapt_categories(rows, owners, other_spellings or self.other_spellings)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -122,8 +137,9 @@ class _Columns:
         return [i for i, (_, kind) in enumerate(self.columns) if kind == categorical]
 
     def _adapt_categories(
-        self: Any, rows: NDArray[np.float32], positions: list[int], owners: Owners
+        self: Any, rows: NDArray[np.float32], owners: Owners, other_spellings: Sequence[Codes]
     ) -> None:
+        positions = self._positions(True)
         # Even the lack of a spelling would tell of a rare category, so those count as never seen.
         seen = [commonest(rows[:, i], owners) for i in positions]
         vocabulary = np.full((len(seen), self.categories), NO_CATEGORY, np.float32)
@@ -135,7 +151,7 @@ class _Columns:
         self.vocabulary.assign(vocabulary)
         self.spellings = column_features.packed_spellings(
             [
-                respellings(self.columns[i].name, codes, codes[: self.categories])
+                respellings(other_spellings[i], codes, codes[: self.categories])
                 for i, codes in zip(positions, seen, strict=True)
             ]
         )
@@ -145,23 +161,23 @@ class _Columns:
 class Columns(_Columns, keras.layers.Layer):
     """Turns a table's raw columns into features. `learn_prior` fits it on the prior's split.
 
-    ```python
-    net = keras.Sequential([keras.Input((frame.shape[1],)), Columns(frame), keras.layers.Dense(2)])
-    model = learn_prior(net, frame, labels)
-    ```
-
     A missing number becomes its column's mean, and a new category becomes all zeros. So does one of
     fewer than 5 rows, which is not stored. The four most extreme values at each end move no mean
     or spread. A new spelling of a category, such as 2134 for 02134, counts as that category. The
     model then takes DataFrames, and its export takes one input for each column.
 
     Args:
-        columns: A DataFrame of the features, of which only the names and types are read; or a
-            pair (name, is_categorical) for each column.
+        columns: A DataFrame of the features, of which the names, the types and the spellings of
+            categories are read; the `columns` from `read_data`; or a pair (name, is_categorical)
+            for each column.
         categories: How many of each column's commonest categories get a feature.
         standardise: Whether numbers get mean 0 and standard deviation 1, clipped to ±10.
         flag_missing: Whether each numeric column gets a second feature, for being missing.
         spellings: Which new spellings stand for which categories. Fitting sets it.
+
+    Example:
+        net = keras.Sequential([keras.Input((frame.shape[1],)), pb.Columns(frame), Dense(2)])
+        model = pb.learn_prior(net, frame, labels)
     """
 
 

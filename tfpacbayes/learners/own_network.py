@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpacbayes.data.fingerprints import digest, fingerprints
 from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import heads
 from tfpacbayes.graph.frozen.features import reading_cache

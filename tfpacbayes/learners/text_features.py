@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from tfpacbayes.data.anonymity import Owners
-from tfpacbayes.data.columns import Column, slices
+from tfpacbayes.data.schema import Column, slices
 from tfpacbayes.layers.text.computations import count
 from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
 from tfpacbayes.layers.text.vocabulary import Vocabulary

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.data import spellings, spool
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data import spool
+from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Examples as Arrays
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -50,10 +50,8 @@ class Examples(Artifact):
 
     def source(self) -> Source:
         """The split as a source of training examples. It has no name and no test set."""
-        if (self.folder / SPELLINGS).exists():
-            noted = storage.read_record(self.folder / SPELLINGS, newest=1)["pairs"]
-            for column, pairs in noted.items():
-                spellings.note_pairs(column, pairs)
+        path = self.folder / SPELLINGS
+        spellings = storage.read_record(path, newest=1)["pairs"] if path.exists() else {}
         record = self.record
         shape, names, columns, inputs = (
             record[key] for key in ("image_shape", "class_names", "columns", "inputs")
@@ -67,7 +65,8 @@ class Examples(Artifact):
             record["value_range"],
             names and tuple(names),
             record["labels_are_names"],
-            columns and tuple(Column(*column) for column in columns),
+            columns
+            and tuple(Column(name, kind, spellings.get(name, ())) for name, kind in columns),
             inputs and tuple((name, tuple(shape)) for name, shape in inputs),
             skipped_unlabelled=record["skipped_unlabelled"],
             group_column=record.get("group_column"),

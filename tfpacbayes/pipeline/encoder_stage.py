@@ -7,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfpacbayes.data.columns import as_columns, has_text, slices
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.names import listed
+from tfpacbayes.data.schema import Schema, as_columns, has_text, slices
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.text import listed
 from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, LARGEST_SIDE, EncoderName, Preset
 from tfpacbayes.errors import EncoderError
 from tfpacbayes.pipeline import artifacts, quiet

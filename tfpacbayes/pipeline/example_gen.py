@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from tfpacbayes import storage
-from tfpacbayes.data import spellings
-from tfpacbayes.data.columns import without_text
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
@@ -193,15 +191,10 @@ def _write(source: Source, split: str, folder: Path) -> dict[str, Any]:
     for name, array in _arrays(source, split).items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
     if split == "train" and source.columns:
-        # The stage that fits the categories may run in another process than this reader.
         storage.write_record(folder / SPELLINGS, {"pairs": _spellings(source)}, version=1)
     # No model depends on the test split's record, so a new warning trains nothing again.
     return {**_description(source, split), "warnings": source.warnings if split == "test" else []}
 
 
 def _spellings(source: Source) -> dict[str, list[list[float]]]:
-    return {
-        name: spellings.noted_pairs(name, np.unique(source.train.x[:, position])).tolist()
-        for position, (name, categorical) in enumerate(without_text(source.columns))
-        if categorical
-    }
+    return {c.name: c.spellings.tolist() for c in source.columns or () if c.categorical is True}

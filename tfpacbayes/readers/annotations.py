@@ -8,11 +8,10 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.class_order import as_list
-from tfpacbayes.data.columns import MISSING_MARKERS
+from tfpacbayes.data.names import listed, name_of, quote
+from tfpacbayes.data.schema import MISSING_MARKERS
 from tfpacbayes.data.source import MISSING_SLICE, Examples
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 
 MOST_IGNORED = 16  # So many of the columns that are left out are still looked at for groups.

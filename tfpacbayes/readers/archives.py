@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from tfpacbayes.data.text import quote
+from tfpacbayes.data.names import quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.damage import COPY_AGAIN, damage_reported

@@ -10,10 +10,9 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.class_names import as_number, name_of
 from tfpacbayes.data.class_order import as_list, in_order
-from tfpacbayes.data.columns import MISSING_MARKERS
-from tfpacbayes.data.text import listed, quote
+from tfpacbayes.data.names import as_number, listed, name_of, quote
+from tfpacbayes.data.schema import MISSING_MARKERS
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from tfpacbayes.data.text import listed, quote, tidy
+from tfpacbayes.data.names import listed, quote, tidy
 from tfpacbayes.errors import DataError
 
 _SPLIT = r"(?P<split>train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?)"

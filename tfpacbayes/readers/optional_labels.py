@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.class_order import as_list
-from tfpacbayes.data.columns import MISSING_MARKERS
+from tfpacbayes.data.names import name_of
+from tfpacbayes.data.schema import MISSING_MARKERS
 from tfpacbayes.readers.options import Options
 
 NO_LABEL = -1  # In a regression, NaN.

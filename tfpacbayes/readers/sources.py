@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfpacbayes.data.given import is_frame
+from tfpacbayes.data.names import listed
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import archives, describe, labels
 from tfpacbayes.readers.arrays import idx, npz

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.complexity.estimate import ComplexityEstimate
-from tfpacbayes.data.columns import Column
+from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel

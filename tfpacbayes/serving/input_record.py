@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.anonymity import owners_of, pooled
-from tfpacbayes.data.columns import MISSING, without_text
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.data.schema import Schema, fits
+from tfpacbayes.data.schema import MISSING, Schema, fits, without_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.data import columns, packing, text_rows
-from tfpacbayes.data.category_codes import category_codes, cells_for
-from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.unpacking import parts_of
+from tfpacbayes.data import packing, text_rows
+from tfpacbayes.data.categories import category_codes, cells_for
+from tfpacbayes.data.packing import parts_of
+from tfpacbayes.data.schema import MISSING, Column, Schema, slices, without_text
 
 Tensors = Mapping[str, tf.Tensor]
 UNKNOWN = "unknown_category"
@@ -75,8 +75,8 @@ def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor | list[
     return packing.packed(checked, schema.inputs) if schema.inputs else checked[0]
 
 
-def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column]) -> tf.Tensor:
-    plain = columns.without_text(table)
+def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[Column]) -> tf.Tensor:
+    plain = without_text(table)
     if len(plain) == len(table):
         return _plain_rows(arguments, plain)
     parts = [_plain_rows(arguments, plain)] if plain else []
@@ -86,7 +86,7 @@ def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column])
     return tf.concat(parts, axis=1)
 
 
-def _plain_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column]) -> tf.Tensor:
+def _plain_rows(arguments: Sequence[tf.Tensor], table: Sequence[Column]) -> tf.Tensor:
     """It takes the same few operations for any number of columns."""
     numeric = [i for i, column in enumerate(table) if not column.categorical]
     coded = [i for i, column in enumerate(table) if column.categorical]
@@ -98,7 +98,7 @@ def _plain_rows(arguments: Sequence[tf.Tensor], table: Sequence[columns.Column])
     parts = []
     if numeric:
         numbers = side_by_side(numeric)
-        parts.append(tf.where(tf.math.is_nan(numbers), columns.MISSING, numbers))
+        parts.append(tf.where(tf.math.is_nan(numbers), MISSING, numbers))
     if coded:
         parts.append(category_codes(side_by_side(coded)))
     if len(parts) == 1:
@@ -110,17 +110,17 @@ def as_arguments(rows: NDArray[np.float32], schema: Schema) -> Tensors:
     """Undoes `as_rows`."""
     parts: list[Any] = parts_of(rows, schema)
     if schema.columns:
-        places = zip(schema.columns, columns.slices(schema.columns), strict=True)
+        places = zip(schema.columns, slices(schema.columns), strict=True)
         parts = [_cells(column, rows[:, place]) for column, place in places]
     return dict(zip(argument_names(schema), map(tf.constant, parts), strict=True))
 
 
-def _cells(column: columns.Column, values: NDArray[np.float32]) -> ArrayLike:
+def _cells(column: Column, values: NDArray[np.float32]) -> ArrayLike:
     if column.is_text:
         return np.array(text_rows.decode(values), object)
     if column.categorical:
         return cells_for(values[:, 0])
-    return np.where(values[:, 0] == columns.MISSING, np.float32("nan"), values[:, 0])
+    return np.where(values[:, 0] == MISSING, np.float32("nan"), values[:, 0])
 
 
 def named_outputs(outputs: Tensors, schema: Schema) -> Tensors:

@@ -12,9 +12,8 @@ import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate, check_format_version
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.fingerprints import Fingerprints
 from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.sample import NO_CLASSES
+from tfpacbayes.data.sample import NO_CLASSES, Fingerprints
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.provenance import Provenance

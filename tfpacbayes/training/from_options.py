@@ -10,9 +10,9 @@ from typing import Any
 import tf_keras
 
 from tfpacbayes import code_identity
-from tfpacbayes.data.fingerprints import digest
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import taken_from
+from tfpacbayes.data.sample import digest
 from tfpacbayes.digests import json_digest
 from tfpacbayes.training.checkpoints import History, resumable_fit
 from tfpacbayes.training.loss import PacBayesLoss

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.graph.frozen import features
 from tfpacbayes.graph.tracing import Trace

@@ -12,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.data import packing
-from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data import packing, tf_data
 from tfpacbayes.data.given import GivenInputs
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.spool import MAX_BYTES_IN_MEMORY

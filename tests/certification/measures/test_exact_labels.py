@@ -8,8 +8,7 @@ import pytest
 import tfpacbayes as pb
 from helpers import dataset, main
 from tfpacbayes.certification.counted_examples import count_examples
-from tfpacbayes.data.fingerprints import fingerprints
-from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.sample import Sample, fingerprints
 from tfpacbayes.data.split import PriorSplit
 
 RNG = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import pytest
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.anonymity import pooled
-from tfpacbayes.data.columns import Column
 from tfpacbayes.data.groups import group_ids
+from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.learners.aim import Aim
 from tfpacbayes.pipeline.methods import label_free

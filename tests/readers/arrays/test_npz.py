@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tfpacbayes.data import spool
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.arrays import streams
 from tfpacbayes.readers.sources import read_data

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfpacbayes.data import spool
-from tfpacbayes.data.category_codes import category_codes
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.categories import category_codes
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import headers

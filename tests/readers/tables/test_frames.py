@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfpacbayes.data.category_codes import category_codes
-from tfpacbayes.data.columns import MISSING, Column
+from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.given import is_frame
+from tfpacbayes.data.schema import MISSING, Column
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames

@@ -6,8 +6,7 @@ import pytest
 
 import tfpacbayes as pb
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import TEXT, Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import TEXT, Column, Schema
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.sources import read_with
 

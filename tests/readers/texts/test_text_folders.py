@@ -5,8 +5,7 @@ import pytest
 
 import tfpacbayes as pb
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import TEXT
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import TEXT, Schema
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.sources import read_with

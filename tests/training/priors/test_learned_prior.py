@@ -7,7 +7,7 @@ from scipy import stats
 
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
-from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.training.seen.fitted_on import FittedOn
 from tfpacbayes.training.seen.survey import survey
 

@@ -8,7 +8,7 @@ from tf_keras import layers
 import tfpacbayes as pb
 from helpers import fit, learn_prior, mlp
 from tfpacbayes.data.anonymity import pooled
-from tfpacbayes.data.fingerprints import fingerprints
+from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.targets.values import Values, stand_in

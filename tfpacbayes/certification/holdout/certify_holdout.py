@@ -38,14 +38,14 @@ from tfpacbayes.certification.measures.examples import sample_with
 from tfpacbayes.certification.measures.held_out import held_out_evidence
 from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
-from tfpacbayes.data.class_names import as_number
+from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import checked_names, names_among
-from tfpacbayes.data.columns import Column, Kind
-from tfpacbayes.data.datasets import tf_data
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import taken_from
+from tfpacbayes.data.names import as_number
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
+from tfpacbayes.data.schema import Column, Kind
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning

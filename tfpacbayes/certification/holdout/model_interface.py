@@ -10,11 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.columns import Column
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.packing import frame_columns_of
 from tfpacbayes.data.sample import is_dataset
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel

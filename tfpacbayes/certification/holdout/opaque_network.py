@@ -13,11 +13,10 @@ import tensorflow as tf
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
-from tfpacbayes.data import packing, text_codes
-from tfpacbayes.data.columns import MISSING
+from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample, is_dataset
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, Schema, TextCodes
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph, trace_opaque
@@ -33,13 +32,13 @@ class OpaqueNetwork:
     interface: ModelInterface
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
     # A field, so that a copy with another decision still knows the texts behind the rows.
-    texts: text_codes.TextCodes | None = dataclasses.field(default=None, compare=False)
+    texts: TextCodes | None = dataclasses.field(default=None, compare=False)
     split = None  # Nothing records which examples it has seen.
 
     def __post_init__(self) -> None:
         names = [item.name for item in self.interface.inputs if item.dtype == "string"]
         if names and self.texts is None:
-            object.__setattr__(self, "texts", text_codes.TextCodes(names))
+            object.__setattr__(self, "texts", TextCodes(names))
 
     @classmethod
     def of(cls, model: KerasModel, interface: ModelInterface, regression: bool) -> OpaqueNetwork:
@@ -79,7 +78,7 @@ class OpaqueNetwork:
     def schema(self) -> Schema:
         """The rows that stand for its inputs."""
         shapes = tuple(
-            (name, (*shape, text_codes.WIDTH) if dtype == "string" else shape)
+            (name, (*shape, TEXT_CODE_WIDTH) if dtype == "string" else shape)
             for name, shape, dtype in self.interface.inputs
         )
         columns = self.interface.columns
@@ -132,7 +131,7 @@ class OpaqueNetwork:
             if not tf.is_symbolic_tensor(part):
                 return text.encode(part)
             codes = tf.numpy_function(text.encode, [part], tf.float32)
-            return tf.ensure_shape(codes, part.shape.concatenate([text_codes.WIDTH]))
+            return tf.ensure_shape(codes, part.shape.concatenate([TEXT_CODE_WIDTH]))
 
         if not self.schema.inputs:
             return coded(x)

@@ -7,10 +7,9 @@ import numpy as np
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
 from tfpacbayes.data.given import GivenGroups
 from tfpacbayes.data.groups import GroupIds, group_ids, names_of
-from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.sample import Fingerprints, Sample, fingerprints
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 

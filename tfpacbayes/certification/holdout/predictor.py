@@ -15,7 +15,7 @@ from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.holdout.independence import checked_outputs
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.predictors import Graph
-from tfpacbayes.data import unpacking
+from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import heads
@@ -34,7 +34,7 @@ class Opaque:
     def outputs(self, x: Inputs) -> NDArray[np.float32]:
         """The model's outputs for one batch of rows."""
         network = self.network
-        parts = unpacking.parts_of(x, network.schema)
+        parts = parts_of(x, network.schema)
         for item, part in zip(network.interface.inputs, parts, strict=True):
             if "int" in item.dtype and np.abs(part).max() >= _EXACT_INTEGERS:
                 raise CertificationError(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import CODES, Kind, as_columns, slices
+from tfpacbayes.data.schema import CODES, Kind, as_columns, slices
 
 VARIABLES = ("known", "rarity", "projection")
 WORKING_FLOATS = 16 * text_rows.WIDTH  # For a text of usual length.

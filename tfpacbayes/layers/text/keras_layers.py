@@ -10,9 +10,8 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.columns import TEXT_WIDTH, Kind, as_columns
 from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import TEXT_WIDTH, Kind, Schema, as_columns
 from tfpacbayes.layers.text import computations
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 from tfpacbayes.readers.tables import frames

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from tfpacbayes.data.anonymity import FEWEST_TEXTS, Owners
-from tfpacbayes.data.columns import CODES
+from tfpacbayes.data.schema import CODES
 from tfpacbayes.layers.text import computations
 
 _TEXTS_AT_ONCE = 512

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.data.anonymity import owners_of, pooled
-from tfpacbayes.data.columns import Column, slices
+from tfpacbayes.data.schema import Column, slices
 from tfpacbayes.graph.frozen.features import features
 from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 from tfpacbayes.graph.frozen.layers import TfKerasFrozen

@@ -10,8 +10,8 @@ import numpy as np
 import tf_keras
 from threadpoolctl import threadpool_limits
 
-from tfpacbayes.data.columns import Column, has_text
 from tfpacbayes.data.sample import NO_CLASSES
+from tfpacbayes.data.schema import Column, has_text
 from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.learners.forecasts import Guesses
 from tfpacbayes.learners.learned import Learned, Trial

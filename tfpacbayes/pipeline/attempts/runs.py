@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpacbayes import storage
-from tfpacbayes.data.columns import as_columns
-from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
 from tfpacbayes.data.groups import group_ids
+from tfpacbayes.data.sample import Fingerprints, fingerprints
+from tfpacbayes.data.schema import as_columns
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import json_digest

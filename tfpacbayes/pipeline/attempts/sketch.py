@@ -19,10 +19,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data import columns
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.fingerprints import fingerprints
-from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.sample import Inputs, fingerprints
+from tfpacbayes.data.schema import Column, slices, without_text
 
 Counts = NDArray[np.int64]
 _BUCKETS_FOR_ROWS, _BUCKETS_FOR_A_COLUMN = 4096, 256
@@ -53,15 +51,13 @@ class Sketch:
         """Images and the like have no columns, and those of an array are named by position."""
         width = x.shape[1] if x.ndim == 2 else 0
         named = described or [Column(str(position), False) for position in range(width)]
-        plain = len(columns.without_text(named))
+        plain = len(without_text(named))
         by_column = np.zeros((min(len(named), _MOST_COLUMNS), _BUCKETS_FOR_A_COLUMN), np.int64)
         by_row = np.zeros((2, _BUCKETS_FOR_ROWS), np.int64)
         for rows in np.array_split(x, min(len(x), 1 + x.size // _VALUES_AT_ONCE)):
             no_labels = np.zeros(len(rows), int)
             ordered = fingerprints(rows, no_labels)
-            texts = [
-                fingerprints(rows[:, part], no_labels) for part in columns.slices(named)[plain:]
-            ]
+            texts = [fingerprints(rows[:, part], no_labels) for part in slices(named)[plain:]]
             cells = np.column_stack([_hashed(rows[:, :plain]) if named else ordered, *texts])
             hashes = [ordered, cells.sum(axis=1), *cells.T]
             for counts, hashed in zip([*by_row, *by_column], hashes, strict=False):

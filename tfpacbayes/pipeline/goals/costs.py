@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.class_order import class_number
-from tfpacbayes.data.columns import Column
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.checks import check_share
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.class_order import class_number
+from tfpacbayes.data.names import name_of
 from tfpacbayes.data.source import Source
 from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.pipeline.goals.costs import Costs

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Labels
-from tfpacbayes.data.text import quote
 from tfpacbayes.pipeline.goals import gate
 from tfpacbayes.pipeline.goals.baseline import baseline
 from tfpacbayes.pipeline.observing.records import Observed, OfAClass

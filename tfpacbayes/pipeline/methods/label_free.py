@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfpacbayes.bounds.priors import Prior
-from tfpacbayes.data.columns import has_text
 from tfpacbayes.data.design_data import wavelet_designs
 from tfpacbayes.data.groups import GroupIds, group_ids
 from tfpacbayes.data.sample import NO_CLASSES
+from tfpacbayes.data.schema import has_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline.methods.own_model import OwnModel
 from tfpacbayes.pipeline.methods.recipe import Job, Recipe, public_weights_of

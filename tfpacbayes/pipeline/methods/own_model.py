@@ -66,6 +66,8 @@ class OwnModel:
         net, blueprint = self._load()
         import keras
 
+        from tfpacbayes.graph.tracing import trace
+
         named = blueprint.schema().inputs or blueprint.schema().columns or ()
         if source.group_column in [name for name, _ in named]:
             raise DataError(
@@ -73,6 +75,10 @@ class OwnModel:
                 "feature: new groups have new names. Build the model without it."
             )
         if named:
+            # A saved `Columns` layer has only the names and the types.
+            for layer in trace(net, regression=self.regression).layers:
+                if hasattr(layer, "other_spellings"):
+                    layer.other_spellings = [column.spellings for column in source.columns or ()]
             return net
         x = h = keras.Input(source.train.x.shape[1:])
         for layer in self._preprocessing(source, blueprint):

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 from tf_keras import layers
 
-from tfpacbayes.data.columns import Column, without_text
+from tfpacbayes.data.schema import Column, without_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
 from tfpacbayes.layers.columns import TfKerasColumns

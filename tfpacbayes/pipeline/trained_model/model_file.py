@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.data.columns import MISSING
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import file_digest
@@ -136,7 +135,7 @@ def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenIn
 
 def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
     """Rows as the model takes them."""
-    from tfpacbayes.data.unpacking import parts_of
+    from tfpacbayes.data.packing import parts_of
 
     return parts_of(x, Schema(inputs=source.inputs)) if source.inputs else x
 

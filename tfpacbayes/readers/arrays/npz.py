@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, Column
-from tfpacbayes.data.schema import Schema, fits
+from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.schema import MISSING, Column, Schema, fits
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names
 from tfpacbayes.readers.annotations import MOST_IGNORED, Annotation, group_warnings

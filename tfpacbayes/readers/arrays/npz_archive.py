@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpacbayes.data.text import quote, tidy
+from tfpacbayes.data.names import quote, tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.arrays import streams

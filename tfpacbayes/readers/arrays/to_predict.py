@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tfpacbayes.data import packing
+from tfpacbayes.data.names import listed, quote
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, names, optional_labels
 from tfpacbayes.readers.arrays import npz, npz_archive, npz_labels

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.class_order import in_order
+from tfpacbayes.data.names import listed, name_of
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, labels, limits, names
 from tfpacbayes.readers.images import decoding

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpacbayes.data.columns import without_text
+from tfpacbayes.data.schema import without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names, optional_labels

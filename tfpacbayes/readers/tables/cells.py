@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data import columns, spellings
-from tfpacbayes.data.category_codes import category_codes
-from tfpacbayes.data.text import quote
+from tfpacbayes.data import schema as columns
+from tfpacbayes.data.categories import codes_of
+from tfpacbayes.data.names import quote
 
 # Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
 Cells = Sequence[str] | NDArray[np.number]
@@ -115,13 +115,10 @@ def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
     return np.where(np.isnan(values), columns.MISSING, values)
 
 
-def encode_categories(cells: Cells, column: str) -> NDArray[np.float32]:
-    """Encodes any cells of the column with this name as categories. It imports TensorFlow."""
+def encode_categories(cells: Cells) -> NDArray[np.float32]:
+    """Encodes any cells as categories. It imports TensorFlow."""
     distinct, order = factorised(cells)
-    texts = [cell.strip() for cell in distinct]
-    codes = category_codes([text.encode("utf-8", "backslashreplace") for text in texts]).numpy()
-    spellings.note_texts(column, texts, codes)
-    return codes[order]
+    return codes_of(cell.strip() for cell in distinct)[order]
 
 
 def factorised(cells: Cells) -> tuple[list[str], NDArray[np.integer]]:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import TEXT, Column, Kind
+from tfpacbayes.data.categories import other_spellings
+from tfpacbayes.data.schema import TEXT, Column, Kind
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import numeric_labels
 from tfpacbayes.readers.labels import Labels
@@ -121,7 +122,7 @@ def find_formats(
             formats.append(texts[position])
             continue
         name = table.header[position]
-        encode: cells.Encoder = functools.partial(cells.encode_categories, column=name)
+        encode: cells.Encoder = cells.encode_categories
         warnings = surveys[position].warnings() if types[position] is None else []
         if position in fitting:
             encode, warnings = fitting[position].settle(marks, table.separator)
@@ -139,6 +140,15 @@ def find_formats(
         )
         formats.append(ColumnFormat(column, position, encode, warnings, is_descriptive))
     return formats, row_count
+
+
+def with_spellings(table: Table, position: int, column: Column) -> Column:
+    """The column, with the other spellings of the categories that the table has at `position`."""
+    if column.categorical is not True:
+        return column
+    distinct = (cells.factorised(part)[0] for _, (part,) in table.batches([position]))
+    pairs = [other_spellings(cell.strip() for cell in texts) for texts in distinct]
+    return Column(*column, np.unique(np.concatenate([column.spellings, *pairs]), axis=0))
 
 
 def _text_formats(table: Table, types: Types, detected: Sequence[int]) -> dict[int, ColumnFormat]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.data.text import listed
+from tfpacbayes.data.names import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.names import spelled_alike
 from tfpacbayes.readers.tables import cells, dates

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import Column, Kind
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.names import tidy
+from tfpacbayes.data.schema import Column, Kind, Schema
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.text import tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import table_reader, to_predict
 from tfpacbayes.readers.tables.cells import Cells
-from tfpacbayes.readers.tables.column_formats import find_formats
+from tfpacbayes.readers.tables.column_formats import find_formats, with_spellings
 from tfpacbayes.readers.tables.table import Batch, Table
 from tfpacbayes.readers.texts import strings
 
@@ -47,7 +46,16 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
     for found in formats:
         if found.is_descriptive and not found.column.categorical:
             warnings.warn(" ".join(found.warnings), stacklevel=2)
-    return tuple(found.column for found in formats)
+    return tuple(with_spellings(table, found.position, found.column) for found in formats)
+
+
+def spellings_in(x: object, schema: Schema) -> list[NDArray[np.float32]] | None:
+    """The `Column.spellings` of each of a model's columns, if `x` is a DataFrame."""
+    if not (is_frame(x) and schema.columns):
+        return None
+    table = _as_table(x)
+    found = zip(table_reader.required_types(table, schema.columns), schema.columns, strict=True)
+    return [with_spellings(table, position, column).spellings for position, column in found]
 
 
 def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float32]:

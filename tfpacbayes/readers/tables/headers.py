@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfpacbayes.data import text
+from tfpacbayes.data import names as text
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import names
 from tfpacbayes.readers.options import Options

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfpacbayes.data.names import listed, tidy
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.text import listed, tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits
 from tfpacbayes.readers.damage import damage_reported

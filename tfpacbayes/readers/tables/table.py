@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.text import quote
+from tfpacbayes.data.names import quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.tables.cells import Cells

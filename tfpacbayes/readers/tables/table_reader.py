@@ -13,17 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import CODES, MISSING, TEXT, Column, Kind, has_text, row_width
+from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.schema import CODES, MISSING, TEXT, Column, Kind, has_text, row_width
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits, names, numeric_labels
 from tfpacbayes.readers.annotations import MOST_IGNORED, Annotation, group_warnings
 from tfpacbayes.readers.labels import NO_CLASSES, Classes, Labels, skipped_rows_warnings
 from tfpacbayes.readers.options import Options
 from tfpacbayes.readers.tables import cells, table_warnings
-from tfpacbayes.readers.tables.column_formats import ColumnFormat, find_formats
+from tfpacbayes.readers.tables.column_formats import ColumnFormat, find_formats, with_spellings
 from tfpacbayes.readers.tables.table import Table
 from tfpacbayes.readers.texts.strings import TEXTS_AT_ONCE
 
@@ -75,7 +75,12 @@ def read_table(table: Table, name: str, options: Options) -> Source:
         image_shape=None,
         value_range=None,
         # A model's own spelling of the names is kept.
-        columns=tuple(options.schema.columns or (found.column for found in formats)),
+        columns=tuple(
+            with_spellings(table, found.position, column)
+            for found, column in zip(
+                formats, options.schema.columns or [found.column for found in formats], strict=True
+            )
+        ),
         warnings=table_warnings.shortened(warnings),
         skipped_unlabelled=skipped,
         group_column=None if roles.group is None else table.header[roles.group],

@@ -9,10 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING, Column, Kind
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.schema import MISSING, Column, Kind, Schema
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import names, optional_labels
 from tfpacbayes.readers.arrays import streams

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from tfpacbayes.data.names import listed, quote
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import archives, describe, limits
 from tfpacbayes.readers.damage import damage_reported

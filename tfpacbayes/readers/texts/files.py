@@ -11,10 +11,10 @@ from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import TEXT, Column
+from tfpacbayes.data.names import listed
+from tfpacbayes.data.schema import TEXT, Column
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import describe, limits, names, optional_labels
 from tfpacbayes.readers.images import folders, to_predict

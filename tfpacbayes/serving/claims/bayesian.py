@@ -12,8 +12,8 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.columns import MISSING, slices, without_text
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.schema import MISSING, slices, without_text
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.layers.column_features import NO_CATEGORY
 from tfpacbayes.serving.claims.claim import Claim

@@ -13,9 +13,9 @@ from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.data import packing
-from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.schema import MISSING
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.readers.tables import frames

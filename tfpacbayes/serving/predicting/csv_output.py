@@ -1,15 +1,15 @@
-"""Writes predictions as CSV, in which users' names stay text."""
+"""What `tfpacbayes predict` does: it writes predictions as CSV, in which names stay text."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from tfpacbayes.data.class_names import as_number
-from tfpacbayes.serving.predicting.predictions import Predictions
+from tfpacbayes.data.names import as_number, listed
+from tfpacbayes.serving.predicting.predict import Predictions, predict
 
 _CELLS_AT_ONCE = 2**18
 _FIRST_COLUMN = "prediction"
@@ -19,6 +19,39 @@ _OUR_HEADER = re.compile(rf'{_FIRST_COLUMN}(,("?probability_.*|file|split|{"|".j
 _FORMULA = re.compile(r"\s*[-+=@].", re.DOTALL)
 # Spreadsheets in some countries split at semicolons or tabs.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def predict_to_csv(
+    export: str,
+    data: str,
+    out: str | TextIO,
+    *,
+    label: str | None,
+    group: str | None,
+    ignore: Sequence[str],
+    seed: int | None,
+    overwrite: bool,
+) -> str:
+    """Writes the predictions to a file or a stream, and returns a summary."""
+    target = Path(os.path.expanduser(out)).resolve() if isinstance(out, str) else out
+    if isinstance(target, Path):
+        if target == Path(os.path.expanduser(data)).resolve():
+            raise FileExistsError(f"--out would replace the data, {data}. Choose another path.")
+        check_destination(target, overwrite=overwrite)
+    found = predict(export, data, label=label, groups=group, ignore=ignore, seed=seed, details=True)
+    lines = [str(found)]
+    guarded = [name for name in (*(found.class_names or ()), *found.files) if _is_formula(name)]
+    if guarded:
+        lines.append(
+            f"A spreadsheet would take {listed(guarded, 4)} for formulas, so an apostrophe is "
+            "written before them."
+        )
+    if isinstance(target, Path):
+        _write_file(found, target)
+        lines.append(f"Predictions: {out}")
+    else:
+        _write(found, target)
+    return "\n".join(lines)
 
 
 def check_destination(path: Path, *, overwrite: bool) -> None:
@@ -37,19 +70,19 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         )
 
 
-def write_file(found: Predictions, path: Path) -> None:
+def _write_file(found: Predictions, path: Path) -> None:
     """Leaves the old file or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("w", encoding="utf-8", newline="") as file:
-            write(found, file)
+            _write(found, file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write(found: Predictions, file: TextIO) -> None:
+def _write(found: Predictions, file: TextIO) -> None:
     """Writes a header, and one line for each input."""
     header = [name for name, _ in _columns(found, slice(0, 0))]
     file.write(",".join(map(as_cell, header)) + "\n")
@@ -59,7 +92,7 @@ def write(found: Predictions, file: TextIO) -> None:
         file.writelines(",".join(row) + "\n" for row in zip(*columns, strict=True))
 
 
-def is_formula(text: str) -> bool:
+def _is_formula(text: str) -> bool:
     """Whether a spreadsheet would evaluate the text."""
     return bool(_FORMULA.match(text)) and as_number(text) is None
 
@@ -67,7 +100,7 @@ def is_formula(text: str) -> bool:
 def as_cell(text: str) -> str:
     """A name as a cell, behind an apostrophe if it would be a formula."""
     text = text.encode("utf-8", "backslashreplace").decode()
-    text = f"'{text}" if is_formula(text) else text
+    text = f"'{text}" if _is_formula(text) else text
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 

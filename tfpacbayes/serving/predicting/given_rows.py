@@ -12,14 +12,13 @@ import numpy as np
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data import packing
-from tfpacbayes.data.columns import MISSING
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
 from tfpacbayes.data.groups import names_of
+from tfpacbayes.data.names import listed, quote
 from tfpacbayes.data.sample import is_dataset
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import MISSING, Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.data.text import listed, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import names, optional_labels, sources
 from tfpacbayes.readers.arrays import streams

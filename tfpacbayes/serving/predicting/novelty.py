@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.columns import MISSING, without_text
+from tfpacbayes.data.names import listed, quote
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.data.text import listed, quote
+from tfpacbayes.data.schema import MISSING, without_text
 from tfpacbayes.serving.input_record import InputRecord, fitted_columns
 
 _DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.

@@ -135,6 +135,7 @@ def learn_prior(
         augment=augment,
         class_weight=class_weight,
         verbose=verbose,
+        other_spellings=frames.spellings_in(x, schema),
     )
     folder = None if checkpoints is None else Path(checkpoints)
     prior_groups = None if ids is None else ids[np.isin(ids, split.groups)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -14,6 +14,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes import code_identity
+from tfpacbayes.data.categories import Codes
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
@@ -52,6 +53,7 @@ class PlainTraining:
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None
     class_weight: ClassWeight = None
     verbose: int | str = 0
+    other_spellings: Sequence[Codes] | None = None  # For `Columns.adapt`, if `x` was a DataFrame.
 
     @reading_cache()
     def trained_copy(
@@ -67,7 +69,7 @@ class PlainTraining:
 
         A regression's copy may end in one more layer, which scales its output to `y`.
         """
-        copy = _fresh_copy(source, x, groups, self.public_weights, self.seed)
+        copy = _fresh_copy(source, x, groups, self.public_weights, self.seed, self.other_spellings)
         if self.augment is None:
             compute_features(trace(copy), x)
         if output_scaling.is_needed(source, self.public_weights):
@@ -120,7 +122,12 @@ class PlainTraining:
 
 
 def _fresh_copy(
-    source: Trace, x: Inputs, groups: GroupIds | None, public_weights: PublicWeights, seed: int
+    source: Trace,
+    x: Inputs,
+    groups: GroupIds | None,
+    public_weights: PublicWeights,
+    seed: int,
+    other_spellings: Sequence[Codes] | None,
 ) -> tf_keras.Model:
     copy = public_copy(source, public_weights)
     step = math.ceil(x.size / _VALUES_FOR_STATISTICS)
@@ -130,7 +137,7 @@ def _fresh_copy(
     ):
         layer = copy.get_layer(spec.name)
         if spec.kind == "Columns" and not layer.is_fitted:
-            layer.adapt(x, groups)
+            layer.adapt(x, groups, other_spellings or original.other_spellings)
         elif is_public(original, public_weights):
             continue
         elif "kernel" in allow_list.variables_of(layer):

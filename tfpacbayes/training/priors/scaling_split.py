@@ -117,9 +117,14 @@ def convert_with_scaling(
         copy.get_layer(name).trainable = False
     # Statistics further in must be those of the network that the posterior starts from.
     copy = mean_network(bayesian(copy))
+    originals = dict(
+        zip((spec.name for spec in source.blueprint.layers), source.layers, strict=True)
+    )
     for name in to_fit:
         layer = copy.get_layer(name)
-        if not isinstance(layer, TfKerasColumns):  # That one precedes any front end.
+        if isinstance(layer, TfKerasColumns):  # It precedes any front end.
+            layer.other_spellings = originals[name].other_spellings
+        else:
             compute_features(trace(copy), rows)
         _fit(
             layer, _inputs_of(copy, layer, rows), of_rows, is_principal_axes=name == principal_axes

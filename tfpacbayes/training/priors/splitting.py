@@ -6,9 +6,8 @@ import numpy as np
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.certification.counted_examples import count_examples
-from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
-from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded
+from tfpacbayes.data.sample import Inputs, Labels, Sample, fingerprints, rounded
 from tfpacbayes.data.split import PriorSplit, random_mask
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import CertificationError

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.fingerprints import fingerprints
 from tfpacbayes.data.groups import unit_numbers
-from tfpacbayes.data.sample import Inputs, Labels, Sample, rounded
+from tfpacbayes.data.sample import Inputs, Labels, Sample, fingerprints, rounded
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.data.spool import Spool
 

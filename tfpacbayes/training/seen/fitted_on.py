@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.data.fingerprints import Fingerprints
+from tfpacbayes.data.sample import Fingerprints
 
 _MOST_SKETCHES = 4
 _STANDARD_ERRORS = 4

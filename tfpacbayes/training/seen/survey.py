@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.datasets import tf_data
-from tfpacbayes.data.fingerprints import Fingerprints, fingerprints
+from tfpacbayes.data import tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.sample import Inputs, Labels, Sample, is_dataset
+from tfpacbayes.data.sample import Fingerprints, Inputs, Labels, Sample, fingerprints, is_dataset
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.training import streams
 from tfpacbayes.training.fit_arguments import Arguments

@@ -9,10 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tfpacbayes.data.class_names import name_of
 from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.names import listed, name_of
 from tfpacbayes.data.sample import NO_CLASSES, Labels
-from tfpacbayes.data.text import listed
 from tfpacbayes.training.targets.groups import row_weights
 
 # The keys are the classes' numbers or names.

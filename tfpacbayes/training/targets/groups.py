@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tfpacbayes.data import groups as grouping
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
 from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.names import tidy
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.text import tidy
 from tfpacbayes.errors import CertificationError
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tfpacbayes.data.columns import MISSING_MARKERS
+from tfpacbayes.data.schema import MISSING_MARKERS
 from tfpacbayes.readers.tables.cells import PackedCells
 
 _MISSING = pa.array(["NaN", "Null", *MISSING_MARKERS, *map(str.upper, MISSING_MARKERS)])

@@ -1,12 +1,36 @@
-"""The name of a label's class."""
+"""Users' names, cells and labels, as they are compared and shown in messages."""
 
 from __future__ import annotations
 
 import re
-
-from tfpacbayes.data.text import tidy
+import unicodedata
+from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+
+
+def tidy(name: str) -> str:
+    """Drops the spaces around a name, and joins the accents that macOS stores apart."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def fold(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return tidy(name).casefold()
+
+
+def quote(text: str) -> str:
+    """Shows a name or a cell of any length in a message."""
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def listed(names: Iterable[str], most: int = 40) -> str:
+    """Shows any number of names in a message."""
+    names = list(names)
+    if len(names) <= most:
+        return ", ".join(map(quote, names)) or "none"
+    # The last one too, as that is where labels tend to be.
+    return f"{listed(names[: most - 1])}, ... {quote(names[-1])} ({len(names):,} in all)"
 
 
 def name_of(value: object) -> str:

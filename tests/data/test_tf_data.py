@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from helpers import blobs, dataset
-from tfpacbayes.data.datasets import tf_data
+from tfpacbayes.data import tf_data
 from tfpacbayes.errors import CertificationError
 
 REMEDY = "cannot read this version of TensorFlow.*Install tfpacbayes again"

@@ -1,0 +1,138 @@
+"""How a category becomes a float32, and the other ways in which tools spell it.
+
+A category's code owes nothing to the other rows. Readers and exports both use it, and stored
+fingerprints and vocabularies depend on it.
+
+Tools write 02134 as 2134, TRUE as True, and None as NaN. A code is a hash, which cannot be undone,
+so a reader lists the codes of each text's other spellings in `Column.spellings`. That list says
+only what a code stands for. Which spellings a network accepts is decided by `respellings`, from
+the rows that it is fitted on.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfpacbayes.data.schema import CODES, MISSING, MISSING_MARKERS
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+Codes = NDArray[np.float32]
+
+_SPACE = r"[\s\p{Z}]+"
+# pandas spells a value by what else its column holds: 1 as 1.0 beside a missing value, and a date
+# with a time beside another that has one. A row's code must not depend on the other rows.
+_RESPELLINGS = (
+    (r"^(-?[0-9]+)\.0+$", r"\1"),
+    (r"(:[0-9][0-9])\.0+$", r"\1"),
+    (r"(:[0-9][0-9]\.[0-9]*[1-9])0+$", r"\1"),
+    (r" \+?00:00:00$", ""),
+)
+_SYNONYMS = (
+    ("True", "TRUE", "true"),
+    ("False", "FALSE", "false"),
+    ("", "None", "NONE", "none", "NaT", "#NA", "\\N"),
+)
+_WIDEST_NUMBER = 12  # Leading zeros are added up to this many digits.
+_NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<whole>[0-9]+)(?:\.(?P<decimals>[0-9]*?)0*)?")
+
+
+def category_codes(cells: ArrayLike | tf.Tensor) -> tf.Tensor:
+    """Maps strings, or a tensor of them, to a float32 tensor. It imports TensorFlow."""
+    import tensorflow as tf
+
+    cells = tf.strings.regex_replace(cells, f"^{_SPACE}|{_SPACE}$", "")
+    for pattern, rewrite in _RESPELLINGS:
+        cells = tf.strings.regex_replace(cells, pattern, rewrite)
+    missing = tf.reduce_any(tf.equal(tf.strings.lower(cells)[..., None], MISSING_MARKERS), axis=-1)
+    # An integer is its own code, so an array of such categories needs no encoding.
+    is_integer = tf.strings.regex_full_match(cells, "0|-?[1-9][0-9]{0,7}")
+    integers = tf.strings.to_number(tf.where(is_integer, cells, "0"), tf.int64)
+    hashes = tf.strings.to_hash_bucket_fast(cells, CODES)
+    codes = tf.where(is_integer & (tf.abs(integers) < CODES), integers, hashes)
+    return tf.where(missing, MISSING, tf.cast(codes, tf.float32))
+
+
+def codes_of(texts: Iterable[str]) -> Codes:
+    """`category_codes` of Python's strings, as an array."""
+    return np.asarray(category_codes([text.encode("utf-8", "backslashreplace") for text in texts]))
+
+
+def cells_for(codes: NDArray[np.float32]) -> list[str]:
+    """Strings with these codes. With them, `verify` drives an export from encoded examples."""
+    return ["" if code == MISSING else str(int(code)) for code in codes]
+
+
+def other_spellings(texts: Iterable[str]) -> Codes:
+    """Rows of a text's code and the code of another spelling of it, where it has any."""
+    found = [(text, other) for text in texts for other in _other_spellings(text)]
+    if not found:
+        return np.zeros((0, 2), np.float32)
+    return np.stack([codes_of(side) for side in zip(*found, strict=True)], axis=1)
+
+
+def respellings(spellings: Codes, seen: Codes, kept: Codes) -> Codes:
+    """Rows of a code that was never `seen`, and the one of the `kept` codes that it stands for.
+
+    A spelling that was seen stays itself, and one that could mean two seen codes means neither.
+
+    Args:
+        spellings: What `other_spellings` gave for the column's texts.
+        seen: The codes of the rows that the network is fitted on.
+        kept: Those of them that get a feature.
+    """
+    of_seen = spellings[np.isin(spellings[:, 0], seen)]
+    # Codes that get no feature may also be what a new spelling means.
+    plain = np.concatenate([np.stack([seen, seen], axis=1), of_seen])
+    wanted = np.isin(plain[:, 1], plain[np.isin(plain[:, 0], kept), 1])
+    pairs = np.concatenate([plain, _padded(plain[wanted]), _synonyms(seen)])
+    pairs = np.unique(pairs[~np.isin(pairs[:, 1], seen)], axis=0)
+    _, first, counts = np.unique(pairs[:, 1], return_index=True, return_counts=True)
+    clear = pairs[first[counts == 1]]
+    return clear[np.isin(clear[:, 0], kept), ::-1]
+
+
+def _synonyms(seen: Codes) -> Codes:
+    groups = _synonym_codes()
+    pairs = [(a, b) for group in groups for a in group[np.isin(group, seen)] for b in group]
+    return np.array(pairs, np.float32).reshape(-1, 2)
+
+
+@functools.cache
+def _synonym_codes() -> list[Codes]:
+    return [codes_of(group) for group in _SYNONYMS]
+
+
+def _padded(pairs: Codes) -> Codes:
+    """The same pairs, with leading zeros before the integer that the second code may be."""
+    found = [
+        (code, f"{int(number):0{width}}")
+        for code, number in pairs[(pairs[:, 1] >= 0) & (pairs[:, 1] < CODES)].tolist()
+        for width in range(len(str(int(number))) + 1, _WIDEST_NUMBER + 1)
+    ]
+    if not found:
+        return pairs[:0]
+    codes, texts = zip(*found, strict=True)
+    return np.stack([np.array(codes, np.float32), codes_of(texts)], axis=1)
+
+
+def _other_spellings(text: str) -> set[str]:
+    if not text.isascii():
+        return {unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)} - {text}
+    number = _NUMBER.fullmatch(text) if len(text) < 40 else None
+    if not number:
+        return set()
+    whole, decimals = number["sign"].strip("+") + number["whole"], number["decimals"]
+    if decimals:
+        return {f"{whole}.{decimals}", f"{whole}.{decimals:0<2}"} - {text}
+    # So large an integer has a hash for its code.
+    widths = range(9, _WIDEST_NUMBER + 1) if int(whole) >= CODES else ()
+    return {whole, *(whole.zfill(width) for width in widths)} - {text}

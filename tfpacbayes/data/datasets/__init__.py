@@ -1,1 +1,0 @@
-"""A `tf.data.Dataset` as a sample."""
