@@ -36,7 +36,7 @@ from .serving.verify import verify as verify
 from .training.convert import convert as convert
 from .training.loss import PacBayesLoss as PacBayesLoss
 from .training.priors.learned_prior import learn_prior as learn_prior
-from .training.pruning.prune import prune as prune
+from .training.pruning import prune as prune
 from .training.schedules import SlabSchedule as SlabSchedule
 from .tuning.tuner import Tuner as Tuner
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pipelines.adi.store import Record
-from tfpacbayes.complexity.log_mean import LogMean, log_mean_exp
+from tfpacbayes.complexity.draws import LogMean, log_mean_exp
 
 # The paper calls these variances and heads the first 0.0004. They behave as standard deviations,
 # and the first as 0.004.

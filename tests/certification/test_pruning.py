@@ -18,10 +18,9 @@ from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.posterior import PrunedGaussian
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
+from tfpacbayes.training import pruning
 from tfpacbayes.training.model import build_model
-from tfpacbayes.training.pruning import cuts
-from tfpacbayes.training.pruning.dead_units import without_dead_units
-from tfpacbayes.training.pruning.prune import _under_a_zero_spike
+from tfpacbayes.training.pruning import _under_a_zero_spike, without_dead_units
 
 PRIOR = pb.SpikeAndSlab(spike_weight=0.9, spike_stddev=0.05)
 
@@ -90,7 +89,7 @@ def test_leaving_out_dead_units_changes_neither_the_function_nor_the_kl():
     ]
     for values in [values for values in weights if values][:3]:
         values["kernel_mean"][..., ::3] = 0
-    weights = cuts.cut_to(400, blueprint, weights)
+    weights = pruning.cut_to(400, blueprint, weights)
     whole = audit(model := build_model(blueprint, weights))
     narrow = audit(build_model(*without_dead_units(blueprint, weights)))
 
@@ -111,7 +110,7 @@ def test_leaving_out_dead_units_changes_neither_the_function_nor_the_kl():
 def test_the_sampler_of_a_pruned_network_is_not_lent_to_a_whole_one():
     whole = audit(pb.convert(mlp(activation="softmax"), prior=PRIOR, seed=0))
     blueprint = _under_a_zero_spike(whole)
-    pruned = audit(build_model(blueprint, cuts.cut_to(30, blueprint, whole.weights)))
+    pruned = audit(build_model(blueprint, pruning.cut_to(30, blueprint, whole.weights)))
     with traced_sampler(pruned) as first:
         pass
     with traced_sampler(whole) as second:
@@ -161,7 +160,7 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     np.testing.assert_array_equal(*outputs)
 
     fewer, _ = pb.prune(model, x, y, keep=6, epochs=1, verbose=0)
-    assert cuts.kept(audit(fewer).weights) <= 6
+    assert pruning.kept(audit(fewer).weights) <= 6
     pruned.layers[1].kernel_mean.assign_add(1 - pruned.layers[1].kernel_mask)
     with pytest.raises(pb.CertificationError, match="fixed at zero has been changed"):
         audit(pruned)

@@ -8,7 +8,7 @@ from scipy.integrate import quad
 from scipy.special import logsumexp, softmax
 
 from tfpacbayes.complexity import ComplexityEstimate, corollary_1, curves, fit_sub_gamma
-from tfpacbayes.complexity.log_mean import log_mean_exp
+from tfpacbayes.complexity.draws import log_mean_exp
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -84,11 +84,10 @@ def test_a_cnn_matches_finite_differences(k, loss):
 
 @pytest.mark.slow
 @both_kerases
-def test_wide_convolutions_match_tensorflow_and_stay_trainable(k):
+def test_convolutions_match_tensorflow_and_stay_trainable(k):
     def wide(size, filters=64, **options):
         return k.layers.Conv2D(filters, size, activation="tanh", **{"padding": "same", **options})
 
-    # The first two take the fast path, and each of the others must not.
     layers = [wide((3, 5), 70), wide(1), wide(2), wide(3, dilation_rate=2)]
     layers += [wide(3, padding="valid"), wide(3, strides=2), k.layers.Flatten(), k.layers.Dense(3)]
     net = k.Sequential([k.Input((5, 6, 64)), *layers])

@@ -11,8 +11,8 @@ from tf_keras import layers, optimizers
 import tfpacbayes as pb
 from helpers import blobs, dataset, every_layer, fit, mlp
 from tfpacbayes.layers import noise
-from tfpacbayes.training.speed import fusion, hashed_noise
-from tfpacbayes.training.speed.updates import fuse_updates
+from tfpacbayes.training.fit import fusion
+from tfpacbayes.training.fit.keras_patches import fuse_updates
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +45,7 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
     x, y = map(tf.constant, blobs(20))
     monkeypatch.setattr(fusion, "MIN_SIZE", 1)
     # Both sides need the same noise, and only a fused step would hash it.
-    monkeypatch.setattr(hashed_noise, "HashedNoise", noise.Noise)
+    monkeypatch.setattr(fusion, "HashedNoise", noise.Noise)
     used, fused = [], fusion.fused
     monkeypatch.setattr(fusion, "fused", lambda *a, **k: used.append(1) or fused(*a, **k))
 
@@ -63,13 +63,13 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
 
 def test_hashed_noise_is_gaussian_and_fresh():
     counter, like = tf.Variable(0, dtype=tf.int64), tf.zeros((200, 500))
-    calls = [hashed_noise.HashedNoise(seed, counter) for seed in (7, 7, 8)]
+    calls = [fusion.HashedNoise(seed, counter) for seed in (7, 7, 8)]
     draws = [call.normal(like).numpy().ravel() for call in calls for _ in range(2)]
     signs = calls[0].signs(like).numpy().ravel()
     assert all(stats.kstest(draw, "norm").pvalue > 1e-4 for draw in draws)
     uniform = np.float32([-1 + 2**-23, -0.999, -0.5, 2**-23, 0.1, 0.9, 0.99999])
     expected = stats.norm.ppf((1 + np.float64(uniform)) / 2)
-    np.testing.assert_allclose(hashed_noise._gaussian(tf.constant(uniform)), expected, rtol=1e-3)
+    np.testing.assert_allclose(fusion._gaussian(tf.constant(uniform)), expected, rtol=1e-3)
     assert set(signs) == {-1, 1}
     series = [*draws, signs, *(np.roll(draws[0], lag) for lag in (1, 2, 500, 512))]
     correlations = np.corrcoef([*series, *(np.square(draw) for draw in draws)])

@@ -7,7 +7,7 @@ import tf_keras
 
 import tfpacbayes as pb
 from helpers import blobs, mlp
-from tfpacbayes.training import keras_3
+from tfpacbayes.training.fit import keras_3
 
 pytestmark = pytest.mark.slow
 
@@ -77,7 +77,7 @@ class Own(keras.metrics.Mean):
 )
 def test_the_others_get_their_replacement_named(make, replacement):
     with pytest.raises(TypeError, match=f"Use {replacement}"):
-        keras_3.adapted(keras_3.translated([make()]))
+        keras_3.adapt_callbacks(keras_3.translate([make()]))
 
 
 @pytest.mark.parametrize("family", ["optimizers", "losses", "metrics"])
@@ -90,7 +90,7 @@ def test_every_class_that_both_have_is_carried_over(family):
             continue
         if name not in ("Loss", "Metric", "Reduction"):
             carried.append(name)
-            assert type(keras_3.translated(original)) is getattr(getattr(tf_keras, family), name)
+            assert type(keras_3.translate(original)) is getattr(getattr(tf_keras, family), name)
     assert len(carried) >= 10
 
 
@@ -122,7 +122,7 @@ def test_a_monitor_has_the_direction_that_keras_3_gives_it(make):
         return bool(stop.monitor_op(2.0, 1.0))
 
     expected = prefers_more(plain, lambda stop: stop)
-    assert prefers_more(model, lambda stop: keras_3.adapted(stop)[0]) == expected
+    assert prefers_more(model, lambda stop: keras_3.adapt_callbacks(stop)[0]) == expected
 
 
 @pytest.mark.parametrize(

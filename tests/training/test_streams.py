@@ -10,7 +10,7 @@ import tf_keras
 
 import tfpacbayes as pb
 from helpers import blobs, dataset, mlp
-from tfpacbayes.training import streams
+from tfpacbayes.training.fit import arguments as fit_arguments
 
 pytestmark = pytest.mark.slow
 X, Y = blobs(100)
@@ -98,8 +98,8 @@ def test_a_py_dataset_of_names_is_fitted_validated_and_predicted():
 
 
 def test_counting_loses_no_batch_and_extrapolates_past_the_memory(monkeypatch):
-    monkeypatch.setattr(streams, "MAX_BYTES_IN_MEMORY", 1)
-    batches = streams.GeneratedBatches(iter(slices(X, Y)))
+    monkeypatch.setattr(fit_arguments, "MAX_BYTES_IN_MEMORY", 1)
+    batches = fit_arguments.GeneratedBatches(iter(slices(X, Y)))
     assert batches.count_ahead(4, lambda batch: len(batch[0])) == 4 * 32
     np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), X)
 

@@ -8,7 +8,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, dataset, mlp
-from tfpacbayes.training.speed import xla
+from tfpacbayes.training.fit import xla
 
 pytestmark = pytest.mark.slow
 

@@ -129,7 +129,7 @@ def _analyze() -> str:
     source = _read(FLAGS.data or "digits")
     if source.columns or source.inputs:
         raise ValueError("analyze takes one array of continuous values, not a table or several.")
-    from tfpacbayes.analysis.analyze import analyze
+    from tfpacbayes.complexity.analyze import analyze
 
     return analyze(
         source,

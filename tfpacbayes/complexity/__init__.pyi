@@ -1,11 +1,11 @@
 from . import architectures as architectures
+from .draws import DominantDrawWarning as DominantDrawWarning
 from .draws import PriorDraws as PriorDraws
 from .estimate import ComplexityEstimate as ComplexityEstimate
+from .estimate import SubGammaFit as SubGammaFit
+from .estimate import corollary_1 as corollary_1
+from .estimate import fit_sub_gamma as fit_sub_gamma
 from .gradient_norms import squared_gradient_norms as squared_gradient_norms
-from .linear import corollary_1 as corollary_1
-from .log_mean import DominantDrawWarning as DominantDrawWarning
 from .sampling import draw_from_prior as draw_from_prior
 from .scan import ScaleScan as ScaleScan
 from .scan import scan_prior_scales as scan_prior_scales
-from .sub_gamma import SubGammaFit as SubGammaFit
-from .sub_gamma import fit_sub_gamma as fit_sub_gamma

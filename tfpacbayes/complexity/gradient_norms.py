@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfpacbayes.complexity import checks, convolutions, network
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.complexity import checks
+from tfpacbayes.graph.keras_types import KerasModel, KerasVariable
 
 _NOT_DIFFERENTIABLE = (
     "The logits are not differentiable with respect to the input{}. An embedding, a lookup, "
     "rounding or a cast to integers does that: pass the part of the network after it, and that "
     "part's inputs."
 )
+_REMOVE_ACTIVATION = "Remove its last activation, so that it returns one logit per class."
 
 
 class NonFiniteError(ValueError):
@@ -57,7 +61,7 @@ def squared_gradient_norms(
     x = checks.inputs(x)
     probe = Probe(net, x, loss=loss, batch_size=batch_size)
     y = checks.labels(y, len(x), probe.classes)
-    with network.restoring(net.non_trainable_variables):
+    with restoring(net.non_trainable_variables):
         probe.check(x)
         return probe.measure(x, y).squared_norms
 
@@ -71,7 +75,7 @@ class Probe:
         if loss not in ("nll", "hinge"):
             raise ValueError(f'Expected loss to be "nll" or "hinge", received {loss!r}.')
         self._batch_size = checks.count("batch_size", batch_size)
-        self.spec = network.prepare(net, x)
+        self.spec = _input_spec(net, x)
         self._features = x[0].size
         loss_and_derivative = _nll if loss == "nll" else _hinge
 
@@ -79,15 +83,15 @@ class Probe:
             # Only the input is watched, so no gradient of a weight is ever computed.
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(x)
-                logits = network.logits(net, x)
+                logits = _logits(net, x)
             z = tf.cast(logits, tf.float64)
             losses, derivative = loss_and_derivative(z, tf.one_hot(y, z.shape[1], dtype=tf.float64))
             try:
                 gradient = tape.gradient(logits, x, tf.cast(derivative, logits.dtype))
             except LookupError as error:
-                raise network.TracingError(_NOT_DIFFERENTIABLE.format(f" ({error})")) from error
+                raise _TracingError(_NOT_DIFFERENTIABLE.format(f" ({error})")) from error
             if gradient is None:
-                raise network.TracingError(_NOT_DIFFERENTIABLE.format(""))
+                raise _TracingError(_NOT_DIFFERENTIABLE.format(""))
             gradient = tf.reshape(gradient, [-1, self._features])
             gradient = tf.cast(gradient, factor.dtype)
             norms = _squared_norms(gradient)
@@ -97,12 +101,11 @@ class Probe:
             return tf.stack([losses, norms, projected]), z, _a_relu_met_nan(x.graph)
 
         self._gradient_dtype = tf.float64 if self.spec.dtype == tf.float64 else tf.float32
-        with convolutions.fast_input_gradients(net):
-            self._run = tf.function(run).get_concrete_function(
-                self.spec,
-                tf.TensorSpec([None], tf.int32),
-                tf.TensorSpec([None, self._features], self._gradient_dtype),
-            )
+        self._run = tf.function(run).get_concrete_function(
+            self.spec,
+            tf.TensorSpec([None], tf.int32),
+            tf.TensorSpec([None, self._features], self._gradient_dtype),
+        )
         self._no_factor = tf.zeros([0, self._features], self._gradient_dtype)
         self.classes = int(self._run.structured_outputs[1].shape[1])
 
@@ -119,7 +122,7 @@ class Probe:
         y = tf.zeros([4], tf.int32)
         _, first_logits, _ = self._run(self.batch(first), y, self._no_factor)
         _, second_logits, _ = self._run(self.batch(second), y, self._no_factor)
-        network.check_logits(first_logits.numpy(), second_logits.numpy())
+        _check_logits(first_logits.numpy(), second_logits.numpy())
 
     def measure(
         self, x: np.ndarray, y: np.ndarray, factor: np.ndarray | None = None
@@ -178,3 +181,96 @@ def _squared_norms(rows: tf.Tensor) -> tf.Tensor:
         lambda: quick,
         lambda: tf.reduce_sum(tf.square(tf.cast(rows, tf.float64)), axis=1),
     )
+
+
+class _TracingError(ValueError):
+    """A refusal raised while tracing."""
+
+    # Stops AutoGraph from burying the message under a traceback of this package.
+    ag_pass_through = True
+
+
+def _input_spec(net: KerasModel, x: np.ndarray) -> tf.TensorSpec:
+    """Builds `net` if it is not built, and returns the description of a batch of its inputs."""
+    if not hasattr(type(net), "trainable_weights"):
+        raise TypeError(f"Expected a Keras 3 or tf_keras model, received {type(net).__name__}.")
+    if isinstance(net, keras.Layer) and keras.backend.backend() != "tensorflow":
+        raise ValueError(
+            f"Keras runs on {keras.backend.backend()}, and gradients are taken with "
+            "TensorFlow. Start Python with KERAS_BACKEND=tensorflow."
+        )
+    declared = getattr(net, "inputs", None) or []
+    if len(declared) > 1:
+        raise ValueError(
+            f"Expected a network with one input, received one with {len(declared)}. "
+            "Wrap it in a model that splits a single input."
+        )
+    dtype = tf.as_dtype(declared[0].dtype if declared else net.dtype or "float32")
+    if not dtype.is_floating:
+        raise ValueError(
+            f"The network's input has dtype {dtype.name}, which is not differentiable. Pass the "
+            "part of the network after its embedding or cast, and that part's inputs."
+        )
+    if not net.built:
+        net(tf.constant(x[:1].astype(dtype.as_numpy_dtype)), training=False)
+    return tf.TensorSpec((None, *x.shape[1:]), dtype)
+
+
+def _logits(net: KerasModel, x: tf.Tensor) -> tf.Tensor:
+    """Traces `net` in inference mode. A final softmax or sigmoid is bypassed, to lose no digits."""
+    output = net(x, training=False)
+    if isinstance(output, list | tuple) and len(output) == 1:
+        output = output[0]
+    if not tf.is_tensor(output):
+        raise _TracingError(
+            f"Expected the network to return one tensor, received a {type(output).__name__}. "
+            "Wrap it in a model that returns the logits alone."
+        )
+    if output.shape.rank != 2 or not output.shape[1]:
+        raise _TracingError(
+            f"Expected logits of shape (examples, classes), received shape {output.shape}. "
+            "Flatten or pool the features before the last layer."
+        )
+    last = output.op
+    while last.type in ("Identity", "Cast"):
+        last = last.inputs[0].op
+    if output.shape[1] == 1:
+        # The values of one unit cannot tell a logit from a probability, so the graph must.
+        if last.type not in ("Sigmoid", "MatMul", "BiasAdd", "AddV2"):
+            raise _TracingError(
+                f"Expected a single output to be a logit or its sigmoid, received a {last.type}. "
+                "End the network with Dense(1)."
+            )
+        logit = last.inputs[0] if last.type == "Sigmoid" else output
+        return tf.concat([tf.zeros_like(logit), logit], axis=1)
+    if last.type == "Sigmoid":
+        raise _TracingError(
+            f"The network returns probabilities from a sigmoid. {_REMOVE_ACTIVATION}"
+        )
+    return last.inputs[0] if last.type == "Softmax" else output
+
+
+def _check_logits(first: np.ndarray, second: np.ndarray) -> None:
+    """Checks the logits of two batches that share their first example and no other."""
+    both = np.concatenate([first, second])
+    if not np.isfinite(both).all():
+        return  # The measurement reports this, with the example at fault.
+    if (both >= 0).all() and np.allclose(both.sum(axis=1), 1, rtol=0, atol=1e-3):
+        raise ValueError(f"The network returns probabilities. {_REMOVE_ACTIVATION}")
+    if np.abs(first[0] - second[0]).max() > 1e-4 * np.abs(first[0]).max():
+        raise ValueError(
+            "The logits of an example are random, or depend on the rest of its batch. Pass the "
+            "plain network rather than the result of convert, and do not force training=True on "
+            "batch normalisation or dropout."
+        )
+
+
+@contextlib.contextmanager
+def restoring(variables: Iterable[KerasVariable]) -> Iterator[None]:
+    """Gives the variables their values back on exit, also after an error."""
+    saved = [(variable, np.array(variable.numpy())) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in saved:
+            variable.assign(value)

@@ -1,18 +1,32 @@
-"""Measures a network's losses and input gradients under draws from a prior."""
+"""Measures a network's losses and input gradients under draws from a prior.
+
+The draws go into the network's own variables, so that nothing is rebuilt or traced again.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
-from tfpacbayes.complexity import checks, curves, network
+from tfpacbayes.complexity import checks, curves
 from tfpacbayes.complexity.draws import Draw, PriorDraws
-from tfpacbayes.complexity.gradient_norms import Probe
-from tfpacbayes.complexity.weights import WeightSampler
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.complexity.gradient_norms import Probe, restoring
+from tfpacbayes.graph.keras_internals import layers_within
+from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 
 _CALIBRATION_EXAMPLES = 256
+# By name, because Keras 3 and tf_keras each have their own classes.
+_NORMALISATIONS = {
+    "BatchNormalization",
+    "GroupNormalization",
+    "LayerNormalization",
+    "RMSNormalization",
+}
 
 
 def draw_from_prior(
@@ -96,7 +110,7 @@ class PriorSampler:
         self._probe = Probe(net, x, loss=loss, batch_size=batch_size, project=repaired)
         y = checks.labels(y, len(x), self._probe.classes)
         rows = np.random.default_rng(seed).permutation(len(x))[:_CALIBRATION_EXAMPLES]
-        self._weights = WeightSampler(net, self._probe.batch(x[rows]), centered=centered)
+        self._weights = _WeightSampler(net, self._probe.batch(x[rows]), centered=centered)
         # The inputs, labels and covariance factor of each class, or else all examples at once.
         self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = [(x, y, None)]
         if repaired:
@@ -106,7 +120,7 @@ class PriorSampler:
     def run(self, prior: Prior) -> PriorDraws:
         """Measures all draws. The noise is the same for every prior, which smooths comparisons."""
         description, summaries = _describe(prior, self._centered), []
-        with network.restoring([*self._net.trainable_weights, *self._net.non_trainable_variables]):
+        with restoring([*self._net.trainable_weights, *self._net.non_trainable_variables]):
             for index in range(self._draws):
                 self._weights.draw(prior, np.random.default_rng([self._seed, index, 1]))
                 if index == 0:
@@ -142,3 +156,78 @@ def _covariance_factor(x: np.ndarray) -> np.ndarray:
     rows = x.reshape(len(x), -1).astype(np.float64)
     rows = (rows - rows.mean(axis=0)) / np.sqrt(len(rows))
     return rows if len(rows) <= rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+class _WeightSampler:
+    """Draws every trainable variable except the scale and shift of normalisation layers.
+
+    A batch normalisation's stored statistics belong to the old weights. After each draw they are
+    set to those of `calibration`, and then stay fixed, so examples do not affect each other.
+    """
+
+    def __init__(self, net: KerasModel, calibration: tf.Tensor, *, centered: bool) -> None:
+        layers = layers_within(net)
+        kept = {id(v) for layer in layers if _is(layer, _NORMALISATIONS) for v in layer.weights}
+        self._variables = [v for v in net.trainable_weights if id(v) not in kept]
+        if not self._variables:
+            raise ValueError(
+                "The network has no trainable weights to draw. Set net.trainable = True."
+            )
+        self._centres = [np.array(v.numpy()) if centered else 0.0 for v in self._variables]
+        self._fan_ins = {
+            id(variable): math.prod(layer.kernel.shape[:-1])
+            for layer in layers
+            if getattr(layer, "kernel", None) is not None
+            for variable in (layer.kernel, getattr(layer, "bias", None))
+        }
+        fitted = [
+            layer for layer in layers if _is(layer, {"BatchNormalization"}) and layer.trainable
+        ]
+        self._calibrate = _trace_calibration(net, fitted, calibration) if fitted else lambda: None
+
+    def draw(self, prior: Prior, rng: np.random.Generator) -> None:
+        """Overwrites the network's weights with one draw."""
+        for variable, centre in zip(self._variables, self._centres, strict=True):
+            try:
+                offsets = prior.draw(rng, tuple(variable.shape), self._fan_ins.get(id(variable)))
+            except ValueError as error:
+                name = getattr(variable, "path", variable.name)
+                raise ValueError(f"Cannot draw {name}. {error}") from None
+            variable.assign((centre + offsets).astype(tf.as_dtype(variable.dtype).as_numpy_dtype))
+        self._calibrate()
+
+
+def _is(layer: KerasLayer, names: set[str]) -> bool:
+    return any(cls.__name__ in names for cls in type(layer).__mro__)
+
+
+def _trace_calibration(
+    net: KerasModel, layers: list[KerasLayer], batch: tf.Tensor
+) -> Callable[[], object]:
+    """One inference pass in which each of `layers` first adopts the statistics of its input.
+
+    A training pass would switch dropout on too, and move the statistics only by their momentum.
+    """
+
+    def adopting(layer: KerasLayer) -> Callable[..., tf.Tensor]:
+        original = layer.call
+
+        def call(inputs: tf.Tensor, *args: object, **kwargs: object) -> tf.Tensor:
+            rank = len(inputs.shape)
+            channels = [axis % rank for axis in tf.nest.flatten(layer.axis)]
+            others = [axis for axis in range(rank) if axis not in channels]
+            mean, variance = tf.nn.moments(tf.cast(inputs, layer.variable_dtype), others)
+            layer.moving_mean.assign(tf.reshape(mean, layer.moving_mean.shape))
+            layer.moving_variance.assign(tf.reshape(variance, layer.moving_variance.shape))
+            return original(inputs, *args, **kwargs)
+
+        return call
+
+    try:
+        for layer in layers:
+            vars(layer)["call"] = adopting(layer)  # Keras would track an assignment.
+        traced = tf.function(lambda x: net(x, training=False)).get_concrete_function(batch)
+    finally:
+        for layer in layers:
+            vars(layer).pop("call", None)
+    return lambda: traced(batch)

@@ -21,7 +21,7 @@ from tfpacbayes.learners.image_networks import Settings
 from tfpacbayes.learners.taken import Indices, equal_weights, part
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.checkpoints import History, resumable_fit
-from tfpacbayes.training.targets.groups import one_epoch, row_weights
+from tfpacbayes.training.fit.weighting import one_epoch, row_weights
 
 Features = NDArray[np.float16]  # Half of float32's memory, and precise enough to train on.
 _VALUES_PER_CALL = 2**19

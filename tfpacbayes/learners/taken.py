@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.fit.weighting import row_weights
 from tfpacbayes.training.priors.training_side import TrainingSide
-from tfpacbayes.training.targets.groups import row_weights
 
 Indices = NDArray[np.int64]
 RowWeights = NDArray[np.float32]

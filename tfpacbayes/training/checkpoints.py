@@ -11,7 +11,7 @@ import tf_keras
 
 from tfpacbayes import storage
 from tfpacbayes.data.given import GivenInputs
-from tfpacbayes.training.fit_arguments import Callback, as_list
+from tfpacbayes.training.fit.arguments import Callback, as_list
 
 FORMAT_VERSION = 1
 _STATE = "checkpoint.json"

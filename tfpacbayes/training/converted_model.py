@@ -20,7 +20,7 @@ from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.training.seen.fitted_on import FittedOn
+from tfpacbayes.training.fit.data_summary import FittedOn
 
 _CONFIG_VERSION = 3
 

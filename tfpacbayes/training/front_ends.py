@@ -12,7 +12,7 @@ from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.graph.frozen import features
 from tfpacbayes.graph.tracing import Trace
-from tfpacbayes.training import streams
+from tfpacbayes.training.fit import arguments as streams
 
 
 def compute_features(

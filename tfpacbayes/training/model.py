@@ -18,25 +18,27 @@ from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
-from tfpacbayes.training import feeding, fit_arguments, keras_3, streams
-from tfpacbayes.training.fit_arguments import Arguments
+from tfpacbayes.training import feeding
+from tfpacbayes.training.fit import arguments as fit_arguments
+from tfpacbayes.training.fit import keras_3, weighting, xla
+from tfpacbayes.training.fit.arguments import Arguments
+from tfpacbayes.training.fit.classification import Classes
+from tfpacbayes.training.fit.data_summary import DataSummary, summarise
+from tfpacbayes.training.fit.fused_step import FusedStep
+from tfpacbayes.training.fit.keras_patches import (
+    SeveralStepsPerCall,
+    build_optimizer,
+    fuse_updates,
+    seed_noise_layers,
+)
+from tfpacbayes.training.fit.logs import TRAINING_ONLY, TrainingLogs
+from tfpacbayes.training.fit.principal_axes import turn_to_principal_axes
+from tfpacbayes.training.fit.regression import Values
+from tfpacbayes.training.fit.weighting import ClassWeight, taken_from
+from tfpacbayes.training.fit.xla import ChecksTokens, check_tokens
 from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.loss import PacBayesLoss
-from tfpacbayes.training.monitor import TRAINING_ONLY, Monitor
-from tfpacbayes.training.on_a_gpu.dropout_noise import seed_noise_layers
-from tfpacbayes.training.on_a_gpu.token_checks import ChecksTokens, check_tokens
-from tfpacbayes.training.principal_axes import turn_to_principal_axes
-from tfpacbayes.training.seen.survey import Survey, survey
-from tfpacbayes.training.speed import xla
-from tfpacbayes.training.speed.fused_step import FusedStep
-from tfpacbayes.training.speed.steps_per_call import SeveralStepsPerCall
-from tfpacbayes.training.speed.updates import build_optimizer, fuse_updates
 from tfpacbayes.training.stem import Stem
-from tfpacbayes.training.targets import class_weights
-from tfpacbayes.training.targets.class_weights import ClassWeight
-from tfpacbayes.training.targets.classes import Classes
-from tfpacbayes.training.targets.groups import taken_from
-from tfpacbayes.training.targets.values import Values
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -55,7 +57,7 @@ class BayesianModel(ChecksTokens):
     ```
     """
 
-    _monitor: Monitor | None = None
+    _logs: TrainingLogs | None = None
     _targets: Classes | Values
     _stem: Stem
 
@@ -76,13 +78,13 @@ class BayesianModel(ChecksTokens):
     @property
     def metrics(self) -> list[tf_keras.metrics.Metric]:
         """The loss, the error, KL/n and the estimated bound, then the user's own metrics."""
-        if self._monitor is None:
+        if self._logs is None:
             return list(super().metrics)
-        return [*self._monitor.metrics, *(m for m in super().metrics if m.name != "loss")]
+        return [*self._logs.metrics, *(m for m in super().metrics if m.name != "loss")]
 
     def compile(self, *args: object, **kwargs: object) -> None:
         """As in Keras. By default, `jit_compile` and `steps_per_execution` are chosen for speed."""
-        super().compile(*keras_3.translated(args), **keras_3.translated(kwargs))
+        super().compile(*keras_3.translate(args), **keras_3.translate(kwargs))
         given = self._compile_config.config
         self._xla_by_default = given["jit_compile"] is None and xla.is_quicker(self, given)
         if given["jit_compile"] is None:
@@ -97,11 +99,11 @@ class BayesianModel(ChecksTokens):
         head = source.blueprint.head
         self._targets = Values(loss) if self.regression else Classes(loss, head, self._classes)
         with self.distribute_strategy.scope():
-            self._monitor = Monitor(loss.delta, self._targets.logs)
+            self._logs = TrainingLogs(loss.delta, self._targets.logs)
         split = self.provenance and self.provenance.split
         # A certificate does not count the examples that the prior has seen.
         self._fixed_sample_size = loss.sample_size or (split.rest_units if split else None)
-        self._monitor.sample_size.assign(self._fixed_sample_size or 0)
+        self._logs.sample_size.assign(self._fixed_sample_size or 0)
 
     def fit(
         self, *args: object, groups: GivenGroups = None, **kwargs: object
@@ -113,14 +115,14 @@ class BayesianModel(ChecksTokens):
         `groups`, as for `certify`, n counts them, and batches from arrays weigh them alike.
         """
         arguments = fit_arguments.by_name(tf_keras.Model.fit, args, kwargs)
-        self._compiled_monitor()
+        self._compiled_logs()
         arguments["x"], ids = taken_from(arguments.get("x"), groups, self.schema)
         self.learn_class_names(arguments["x"], arguments.get("y"))
         if self.frame_columns is None:
             self.frame_columns = packing.frame_columns_of(arguments["x"], self.schema)
         class_weight = self._class_weight_from(arguments)
-        arguments = fit_arguments.prepared(arguments, self.schema)
-        found = self._survey(arguments, ids, needs_labels=class_weight == "balanced")
+        arguments = fit_arguments.prepare(arguments, self.schema)
+        found = self._summarise(arguments, ids, needs_labels=class_weight == "balanced")
         if self._xla_by_default and xla.is_deterministic():  # It was asked for after `compile`.
             self.jit_compile = self._xla_by_default = False
         self._weigh_classes(class_weight, found)
@@ -152,16 +154,16 @@ class BayesianModel(ChecksTokens):
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
         arguments = fit_arguments.by_name(tf_keras.Model.evaluate, args, kwargs)
         if not arguments.get("_use_cached_eval_dataset"):  # Otherwise `fit` has prepared them.
-            arguments = fit_arguments.prepared(arguments, self.schema)
-        if not self._compiled_monitor().sample_size.numpy():
-            self._survey(arguments)
+            arguments = fit_arguments.prepare(arguments, self.schema)
+        if not self._compiled_logs().sample_size.numpy():
+            self._summarise(arguments)
         with reading_cache(not self.jit_compile):
             return super().evaluate(**arguments)
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
         """As in Keras. It also takes a DataFrame, and a PyDataset of Keras 3."""
-        if streams.is_stream(x):
-            x = streams.prepared_stream(x, self.schema, labelled=False)
+        if fit_arguments.is_stream(x):
+            x = fit_arguments.prepare_stream(x, self.schema, labelled=False)
         rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
         return super().predict(rows, *args, **kwargs)
 
@@ -182,8 +184,8 @@ class BayesianModel(ChecksTokens):
     ) -> Any:
         """As in Keras. n must be known from `fit`, or from the loss."""
         arguments = fit_arguments.by_name(tf_keras.Model.train_on_batch, (x, y, *args), kwargs)
-        self._require_sample_size(self._compiled_monitor().sample_size.numpy())
-        self._weigh_classes(self._class_weight_from(arguments), Survey())
+        self._require_sample_size(self._compiled_logs().sample_size.numpy())
+        self._weigh_classes(self._class_weight_from(arguments), DataSummary())
         self._leave_the_centre()
         arguments["x"], arguments["y"] = packing.as_examples(self.encode(x), y, self.schema)
         return super().train_on_batch(**arguments)
@@ -196,18 +198,18 @@ class BayesianModel(ChecksTokens):
         sample_weight: tf.Tensor = None,
     ) -> tf.Tensor:
         """The objective. A bound is not linear in the KL, so Keras must not add `self.losses`."""
-        monitor, kl, targets = self._compiled_monitor(), self.kl(), self._targets
+        logs, kl, targets = self._compiled_logs(), self.kl(), self._targets
         # Keras adds the replicas' gradients.
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         if isinstance(self.loss, PacBayesLoss):
-            loss = targets.bound(y, y_pred, kl, monitor.sample_size, sample_weight)
+            loss = targets.bound(y, y_pred, kl, logs.sample_size, sample_weight)
             if self.loss.gradient_penalty and isinstance(targets, Classes):
                 loss += self.loss.gradient_penalty * targets.mean_squared_gradient_norm(self, x, y)
         else:
             labels = targets.for_keras(y, y_pred)
             loss = self.compiled_loss(labels, y_pred, sample_weight) * replicas
-            loss += kl / tf.cast(monitor.sample_size, tf.float32)
-        monitor.update(loss, targets.observed(y, y_pred, kl, monitor.sample_size), kl)
+            loss += kl / tf.cast(logs.sample_size, tf.float32)
+        logs.update(loss, targets.observed(y, y_pred, kl, logs.sample_size), kl)
         return loss / replicas
 
     def compute_metrics(
@@ -261,32 +263,36 @@ class BayesianModel(ChecksTokens):
             self.predicts_at_centre = False
             self.predict_function = self.test_function = None  # They were traced at the centre.
 
-    def _compiled_monitor(self) -> Monitor:
-        if self._monitor is None:
+    def _compiled_logs(self) -> TrainingLogs:
+        if self._logs is None:
             raise RuntimeError("Call compile(optimizer, loss=tfpacbayes.PacBayesLoss()) first.")
-        return self._monitor
+        return self._logs
 
-    def _survey(
+    def _summarise(
         self, arguments: Arguments, groups: GroupIds | None = None, *, needs_labels: bool = False
-    ) -> Survey:
+    ) -> DataSummary:
         """Reads the examples, and sets n."""
         fit_arguments.refuse_sample_weights(arguments.get("sample_weight"))
         x = arguments.get("x")
-        is_stream = is_dataset(x) or streams.is_stream(x)
+        is_stream = is_dataset(x) or fit_arguments.is_stream(x)
         if self._targets.loss.sample_size and is_stream and not needs_labels:
-            return Survey()  # Spares a pass over a stream that may be long, or readable only once.
-        found = survey(arguments, self.input_shape[1:], self._classes, groups)
+            return (
+                DataSummary()
+            )  # Spares a pass over a stream that may be long, or readable only once.
+        found = summarise(arguments, self.input_shape[1:], self._classes, groups)
         self._require_sample_size(self._fixed_sample_size or found.units)
-        self._compiled_monitor().sample_size.assign(self._fixed_sample_size or found.units)
+        self._compiled_logs().sample_size.assign(self._fixed_sample_size or found.units)
         return found
 
     def _class_weight_from(self, arguments: Arguments) -> ClassWeight:
         """Takes it out of Keras's hands, which would need every class, by number."""
         given = arguments.pop("class_weight", None)
-        return class_weights.by_number(given, self._classes, self.class_names)
+        return weighting.by_number(given, self._classes, self.class_names)
 
-    def _weigh_classes(self, class_weight: ClassWeight, found: Survey) -> None:
-        weights = class_weights.resolved(class_weight, self._classes, found.labels, found.groups)
+    def _weigh_classes(self, class_weight: ClassWeight, found: DataSummary) -> None:
+        weights = weighting.weights_of_classes(
+            class_weight, self._classes, found.labels, found.groups
+        )
         if isinstance(self._targets, Classes) and weights != self._targets.weights:
             self._targets = dataclasses.replace(self._targets, weights=weights)
             self.train_function = None  # It was traced with the others.

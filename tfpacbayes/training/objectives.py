@@ -6,8 +6,6 @@ import math
 
 import tensorflow as tf
 
-from tfpacbayes.training.speed import fusion
-
 _NEWTON_STEPS = 8
 _RISK_MARGIN = 1e-9
 
@@ -75,4 +73,5 @@ def _solve(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
 # As some hundred scalar operations, it would cost a small model a third of each step.
-_solve_in_one_kernel = fusion.compiled(_solve, *[tf.TensorSpec([], tf.float64)] * 2)
+_SCALAR = tf.TensorSpec([], tf.float64)
+_solve_in_one_kernel = tf.function(_solve, [_SCALAR, _SCALAR], autograph=False, jit_compile=True)

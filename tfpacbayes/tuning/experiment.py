@@ -24,7 +24,7 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import from_options
-from tfpacbayes.training.fit_arguments import Callback, as_list
+from tfpacbayes.training.fit.arguments import Callback, as_list
 from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel

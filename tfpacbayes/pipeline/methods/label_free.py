@@ -20,8 +20,8 @@ from tfpacbayes.pipeline.methods.recipe import Job, Recipe, public_weights_of
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
+    from tfpacbayes.training.fit.weighting import ClassWeight
     from tfpacbayes.training.model import BayesianModel
-    from tfpacbayes.training.targets.class_weights import ClassWeight
 
 _TINY_IMAGE = 12  # Pixels along the shorter side.
 # With fewer examples, a hidden layer's KL costs more than its lower error saves.

@@ -103,7 +103,7 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
     def after_training(
         self, model: BayesianModel, job: Job
     ) -> tuple[BayesianModel, dict[str, object]]:
-        from tfpacbayes.training.pruning.prune import prune
+        from tfpacbayes.training.pruning import prune
 
         examples, aim = job.source.train, aimed(job)
         pruned, bounds = prune(

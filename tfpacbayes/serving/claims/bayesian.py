@@ -18,9 +18,9 @@ from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.layers.column_features import NO_CATEGORY
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.input_record import fitted_columns
+from tfpacbayes.training.fit.data_summary import FittedOn, Sketch
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import build_model
-from tfpacbayes.training.seen.fitted_on import FittedOn, Sketch
 
 _PROBES_PER_SCALE = 8
 _PROBE_SCALES = (0.1, 1.0, 16.0, 255.0)

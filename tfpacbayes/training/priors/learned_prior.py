@@ -23,12 +23,11 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import derive_seed, resolve_seed
 from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
+from tfpacbayes.training.fit.weighting import ClassWeight, by_number, taken_from
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.splitting import split_off
 from tfpacbayes.training.public_weights import declare_fitted_elsewhere, refuse_fitted
-from tfpacbayes.training.targets.class_weights import ClassWeight, by_number
-from tfpacbayes.training.targets.groups import taken_from
 
 
 def learn_prior(

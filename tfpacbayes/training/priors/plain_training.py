@@ -26,14 +26,15 @@ from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.fit.keras_patches import build_optimizer
+from tfpacbayes.training.fit.weighting import ClassWeight
+from tfpacbayes.training.fit.weighting import weights_of_classes as resolved
+from tfpacbayes.training.fit.xla import check_tokens
 from tfpacbayes.training.front_ends import compute_features
-from tfpacbayes.training.on_a_gpu.token_checks import check_tokens
 from tfpacbayes.training.priors import output_scaling
 from tfpacbayes.training.priors.moments import fit_normalization
 from tfpacbayes.training.public_weights import is_public, public_copy
-from tfpacbayes.training.speed.updates import build_optimizer
 from tfpacbayes.training.stem import Stem
-from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 
 # Of a larger split, evenly spaced rows are enough for means and vocabularies.
 _VALUES_FOR_STATISTICS = 2**26

@@ -19,11 +19,12 @@ from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import feeding
 from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.training.fit.weighting import ClassWeight
+from tfpacbayes.training.fit.weighting import weights_of_classes as resolved
 from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import plain_loss
 from tfpacbayes.training.stem import Stem
-from tfpacbayes.training.targets.class_weights import ClassWeight, resolved
 
 
 @reading_cache()

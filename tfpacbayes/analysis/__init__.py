@@ -1,1 +1,0 @@
-"""What `tfpacbayes analyze` does."""

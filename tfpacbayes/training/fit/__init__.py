@@ -1,0 +1,1 @@
+"""What happens inside `compile` and `fit` of a converted model."""

@@ -1,1 +1,0 @@
-"""What training must do itself, because a GPU or XLA does not."""

@@ -1,0 +1,330 @@
+"""Prunes a spike-and-slab posterior to a spike of width zero, and tunes what is left.
+
+The weakest weights are cut in stages during training. Units that this cuts off are left out.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import tf_keras
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.network import Network
+from tfpacbayes.checks import check_count
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.errors import DivergedError
+from tfpacbayes.graph import allow_list
+from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tracing import trace
+from tfpacbayes.training.fit.weighting import ClassWeight
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel, build_model
+
+_ROOM = 3  # The first stage keeps this many times the weights that seem worth it.
+_NOTHING_LEFT = (
+    "Pruning has left a model that ignores its input. It takes more examples, a smaller network, "
+    "more training beforehand, or a larger `keep`."
+)
+_SHARE_LEFT = 0.7  # After each stage.
+_PATIENCE = 2  # So many stages may be worse than the best, before it stops.
+_NATS_FOR_A_VALUE = 1.0  # Roughly, beyond those for a kept weight's place.
+# For each layer, which weights of its "kernel" and its "bias" are kept. Others have none.
+Masks = Sequence[dict[str, NDArray[np.bool_]]]
+
+_WIDTHS = {"Dense": "units", "Conv1D": "filters", "Conv2D": "filters"}
+_UNIT_BY_UNIT = (*allow_list.TRAINING_NOISE, "Activation", "ELU", "Identity", "LeakyReLU", "ReLU")
+
+
+def prune(
+    model: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
+    *,
+    groups: GivenGroups = None,
+    keep: int | None = None,
+    epochs: int = 4,
+    batch_size: int = 128,
+    steps_per_epoch: int | None = None,
+    learning_rate: float = 0.01,
+    loss: PacBayesLoss | None = None,
+    class_weight: ClassWeight = None,
+    verbose: int | str = "auto",
+) -> tuple[BayesianModel, dict[int, float]]:
+    """Returns a copy in which most weights are exactly zero, and dead units are left out.
+
+    Each stage cuts the weakest weights and trains the rest on the bound. The prior's spike has
+    width zero, and the KL pays for which weights are kept, so every choice here is free.
+
+    ```python
+    pruned, bounds = prune(model, x, y)
+    network, certificate = certify_draw(pruned, x, y)
+    ```
+
+    Args:
+        model: From `convert` with `SpikeAndSlab()`, after training. It is left unchanged.
+        x: As for `fit`.
+        y: As for `fit`.
+        groups: As for `fit`.
+        keep: The most weights and biases to keep. By default, it goes by the lowest bound.
+        epochs: Passes of Adam in each stage.
+        batch_size: Examples in each step, for arrays.
+        steps_per_epoch: As for `fit`.
+        learning_rate: Adam's rate at the start of each stage.
+        loss: By default the model's own `PacBayesLoss`, or else a new one.
+        class_weight: As for `fit`.
+        verbose: As for `fit`.
+
+    Returns:
+        The model, and the estimated bound for each number of weights that was tried. It leaves
+        out the selection cost, and says nothing for a regression without a tolerance.
+
+    Raises:
+        CertificationError: The model could not be certified.
+    """
+    check_count("epochs", epochs, minimum=1)
+    if keep is not None:
+        check_count("keep", keep, minimum=1)
+    network, own_loss = audit(model), getattr(model, "loss", None)
+    loss = loss or (own_loss if isinstance(own_loss, PacBayesLoss) else PacBayesLoss())
+    blueprint = _under_a_zero_spike(network)
+    weights = _first_cut(blueprint, network.weights, keep)
+    tuned = _narrowed(model, network, blueprint, weights)
+    tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
+    # These change the aim from the bound on the error to something that only the loss measures.
+    monitor = "loss" if blueprint.regression or class_weight else "bound_estimate"
+    stages = Cuts(epochs, learning_rate, keep, monitor)
+    tuned.fit(
+        x,
+        y,
+        groups=groups,
+        epochs=epochs * stages_between(kept(weights), keep or 1),
+        batch_size=None if y is None else batch_size,
+        steps_per_epoch=steps_per_epoch,
+        class_weight=class_weight,
+        callbacks=[stages],
+        verbose=verbose,
+    )
+    if not stages.best:
+        raise DivergedError("Training diverged while pruning. Pass a smaller learning_rate.")
+    if not any(values["kernel_mask"].any() for values in stages.best if "kernel_mask" in values):
+        warnings.warn(_NOTHING_LEFT, stacklevel=2)
+    pruned = _narrowed(tuned, network, trace(tuned).blueprint, stages.best)
+    pruned.compile("adam", loss)
+    return pruned, stages.bounds
+
+
+def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weights:
+    """It keeps more where a cut would leave too few weights that are still connected."""
+    worth, every = worth_keeping(weights), kept(weights)
+    size = max(_ROOM * worth, keep or 0)
+    while kept(cut := cut_to(size, blueprint, weights)) < worth and size < every:
+        size *= 2
+    return cut
+
+
+def _under_a_zero_spike(network: Network) -> Blueprint:
+    specs = list(network.blueprint.layers)
+    for layer in network.random_layers():
+        kernel, spec = layer.tensors["kernel"], specs[layer.position]
+        if not isinstance(kernel.prior, SpikeAndSlab):
+            raise ValueError(
+                f"The layer {layer.name!r} has a Gaussian prior, or is pruned already. Train a "
+                "model from convert(net, prior=SpikeAndSlab()), and prune that."
+            )
+        if kernel.centre is not None:
+            raise ValueError(
+                "This prior's spike lies around learned or public weights, and not around zero. "
+                "Use convert, with nothing or only the frozen layers declared public. For a "
+                "network with Columns or normalisation, use run's method spike-and-slab."
+            )
+        prior = ZeroSpike(kernel.mean.shape).to_config()
+        specs[layer.position] = dataclasses.replace(
+            spec, settings={**spec.settings, "prior": prior}
+        )
+    return dataclasses.replace(network.blueprint, layers=tuple(specs))
+
+
+def _narrowed(
+    like: KerasModel, network: Network, blueprint: Blueprint, weights: Weights
+) -> BayesianModel:
+    """A model without the dead units, which knows what `like` does of its data and its origin."""
+    model = build_model(*without_dead_units(blueprint, weights))
+    model.provenance, model.class_names = network.provenance, network.class_names
+    model.frame_columns = network.frame_columns
+    if isinstance(like, BayesianModel):
+        model.candidates, model.fitted_on = like.candidates, like.fitted_on
+    return model
+
+
+def worth_keeping(weights: Weights) -> int:
+    """About how many weights gain more nats than it costs to say which they are."""
+    gains = _sorted_gains(weights)
+    costs = np.log(len(gains) / np.arange(1, len(gains) + 1)) + _NATS_FOR_A_VALUE
+    return 1 + int(np.argmax(np.cumsum(gains - costs)))
+
+
+def cut_to(size: int, blueprint: Blueprint, weights: Weights) -> Weights:
+    """Keeps at most the `size` strongest weights. The others become exactly zero."""
+    gains = _sorted_gains(weights)
+    strongest_cut = gains[size] if size < len(gains) else 0.0
+    masks = [
+        {part: gain > strongest_cut for part, gain in _gains(values).items()} for values in weights
+    ]
+    cut_dead_units(blueprint, masks)
+    cut = [dict(values) for values in weights]
+    for values, layer in zip(cut, masks, strict=True):
+        for part, mask in layer.items():
+            values[f"{part}_mask"] = mask.astype(np.float32)
+            values[f"{part}_mean"] = np.where(mask, values[f"{part}_mean"], np.float32(0))
+    return cut
+
+
+def kept(weights: Weights) -> int:
+    """How many weights are not fixed at zero."""
+    return int(np.count_nonzero(_sorted_gains(weights)))
+
+
+def stages_between(start: int, end: int) -> int:
+    """The most stages that lead from one number of weights to another."""
+    return 2 + math.ceil(math.log(min(1, end / max(start, 1)), _SHARE_LEFT))
+
+
+class Cuts(tf_keras.callbacks.Callback):
+    """After each stage of `epochs`, notes the bound and cuts again.
+
+    Args:
+        epochs: In each stage. The rate decays along a cosine within it.
+        learning_rate: That of a stage's first epoch.
+        keep: Where to end. Without it, the stage with the lowest `monitor` is the best.
+        monitor: The name of a log.
+
+    Attributes:
+        bounds: The estimated bound after each stage, by its number of weights.
+        best: The variables after the stage that is chosen.
+    """
+
+    def __init__(self, epochs: int, learning_rate: float, keep: int | None, monitor: str) -> None:
+        super().__init__()
+        self._epochs, self._rate, self._keep, self._monitor = epochs, learning_rate, keep, monitor
+        self._scores: list[float] = []
+        self.bounds: dict[int, float] = {}
+        self.best: Weights = ()
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        progress = epoch % self._epochs / self._epochs
+        self.model.optimizer.learning_rate = self._rate * (1 + math.cos(math.pi * progress)) / 2
+
+    def on_epoch_end(self, epoch: int, logs: Mapping[str, float]) -> None:
+        if (epoch + 1) % self._epochs:
+            return
+        if not math.isfinite(logs["loss"]):
+            self.model.stop_training = True
+            return
+        source = trace(self.model)
+        weights = source.weights()
+        size = kept(weights)
+        self.bounds[size] = float(logs["bound_estimate"])
+        self._scores.append(float(logs[self._monitor]))
+        since_best = int(np.argmin(self._scores[::-1]))  # Of vacuous bounds, the last is best.
+        if self._keep or not since_best:
+            # Adam's momentum goes on moving the means of weights that were just cut.
+            self.best = cut_to(size, source.blueprint, weights)
+        if size <= (self._keep or 1) or (not self._keep and since_best >= _PATIENCE):
+            self.model.stop_training = True
+            return
+        fewer = cut_to(max(int(_SHARE_LEFT * size), self._keep or 1), source.blueprint, weights)
+        for variables, values in zip(source.variables(), fewer, strict=True):
+            for role in variables if "kernel_mask" in variables else ():
+                variables[role].assign(values[role])
+
+
+def _gains(values: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.float64]]:
+    """The nats that zeroing each weight would lose, as a posterior is narrow where one matters."""
+    gains = {}
+    for part in (part for part in ("kernel", "bias") if f"{part}_mean" in values):
+        ratio = values[f"{part}_mean"] / np.exp(values[f"{part}_log_stddev"].astype(np.float64))
+        gains[part] = values.get(f"{part}_mask", 1) * ratio**2 / 2
+    return gains
+
+
+def _sorted_gains(weights: Weights) -> NDArray[np.float64]:
+    each = [gain.ravel() for values in weights for gain in _gains(values).values()]
+    return np.sort(np.concatenate(each))[::-1]
+
+
+def cut_dead_units(blueprint: Blueprint, masks: Masks) -> None:
+    """Removes from the masks the other weights of each unit that has no input, or no output."""
+    links, before = list(_links(blueprint)), -1
+    while before != (before := count(masks)):
+        for maker, reader in links:
+            dead = ~(_has_input(masks[maker]["kernel"]) & _has_output(masks[reader]["kernel"]))
+            masks[reader]["kernel"][..., dead, :] = False
+            for mask in masks[maker].values():
+                mask[..., dead] = False
+
+
+def without_dead_units(blueprint: Blueprint, weights: Weights) -> tuple[Blueprint, Weights]:
+    """The same function in narrower layers: it leaves out the units that nothing reads."""
+    layers, values = list(blueprint.layers), [dict(layer) for layer in weights]
+    for maker, reader in _links(blueprint):
+        living = np.flatnonzero(_has_output(values[reader]["kernel_mask"] > 0))
+        living = living if living.size else np.array([0])  # Keras has no empty layers.
+        values[maker] = {role: value[..., living] for role, value in values[maker].items()}
+        for role in (role for role in values[reader] if role.startswith("kernel")):
+            values[reader][role] = values[reader][role][..., living, :]
+        spec = layers[maker]
+        settings = {**spec.settings, _WIDTHS[allow_list.PLAIN_KINDS[spec.kind]]: len(living)}
+        layers[maker] = dataclasses.replace(spec, settings=settings)
+    return dataclasses.replace(blueprint, layers=tuple(layers)), values
+
+
+def count(masks: Masks) -> int:
+    """How many weights are kept."""
+    return sum(int(mask.sum()) for layer in masks for mask in layer.values())
+
+
+def _links(blueprint: Blueprint) -> Iterator[tuple[int, int]]:
+    """The pairs of Bayesian layers in which the second alone reads each unit of the first."""
+
+    def has_units(index: int) -> bool:
+        kind = allow_list.PLAIN_KINDS.get(blueprint.layers[index].kind)
+        return kind in _WIDTHS and blueprint.uses(index) == 1
+
+    def only_reader(tensor: int) -> int | None:
+        made = [n for n, node in enumerate(blueprint.nodes, 1) if tensor in node.inputs]
+        if len(made) != 1:
+            return None
+        index = blueprint.nodes[made[0] - 1].layer
+        if _keeps_units_apart(blueprint.layers[index]):
+            return only_reader(made[0])
+        return index if has_units(index) else None
+
+    for tensor, node in enumerate(blueprint.nodes, 1):
+        if has_units(node.layer) and not _has_softmax(blueprint.layers[node.layer]):
+            reader = only_reader(tensor)
+            if reader is not None:
+                yield node.layer, reader
+
+
+def _keeps_units_apart(spec: LayerSpec) -> bool:
+    return (spec.kind in _UNIT_BY_UNIT or "Pooling" in spec.kind) and not _has_softmax(spec)
+
+
+def _has_softmax(spec: LayerSpec) -> bool:
+    return "softmax" in spec.settings.get("activation", "")
+
+
+def _has_input(kernel_mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.asarray(kernel_mask.reshape(-1, kernel_mask.shape[-1]).any(axis=0))
+
+
+def _has_output(readers_mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return _has_input(np.swapaxes(readers_mask, -1, -2))

@@ -1,1 +1,0 @@
-"""Makes a spike-and-slab posterior really sparse."""

@@ -1,1 +1,0 @@
-"""What `fit` learns of its examples before training, and what the model remembers of them."""

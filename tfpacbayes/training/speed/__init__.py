@@ -1,1 +1,0 @@
-"""What makes a training step quick. None of it changes what is computed."""
