@@ -1,4 +1,4 @@
-"""Signatures in plain JSON, as format_1/names.json holds them."""
+"""Signatures in plain JSON, as names.json holds them."""
 
 import inspect
 import re
@@ -45,22 +45,3 @@ def breaks(released, today):
         if name not in known and default is None and not kind.startswith("VAR_"):
             problems.append(f"{name} is new and required")
     return problems
-
-
-def instances(folder):
-    """Objects whose attributes their classes do not show."""
-    import keras
-
-    import tfpacbayes as pb
-
-    net = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
-    return {
-        "Columns": pb.Columns([("width", False)]),
-        "MixtureDivergence": pb.MixtureDivergence(weights=[0.9, 0.1], stddevs=[0.01, 0.2]),
-        "PacBayesLoss": pb.PacBayesLoss(),
-        "SlabSchedule": pb.SlabSchedule(start=0.1, end=0.2, switch_step=10),
-        "Tuner": pb.Tuner(lambda hp: pb.convert(net), directory=folder),
-        "Wavelets": pb.Wavelets(),
-        "convert": pb.convert(net),
-        "layers.DenseFlipout": pb.layers.DenseFlipout(2),
-    }

@@ -151,11 +151,10 @@ def test_a_converted_model_keeps_its_evidence_and_trains_on(name, table):
     assert pb.certify(model, x, y, draws=200).hashes.posterior != stored["hashes"]["posterior"]
 
 
-def test_converted_models_load_after_only_the_documented_import():
+def test_converted_models_load_in_a_new_process():
     program = """
 import sys
 import tf_keras
-from tfpacbayes import convert
 for path in sys.argv[1:]:
     print(float(tf_keras.models.load_model(path).kl()))
 """

@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from tfpacbayes.training.fit.data_summary import FittedOn, summarise
 
 from tfpacbayes.data.sample import fingerprints
+from tfpacbayes.training.fit.data_summary import FittedOn, summarise
 
 
 def examples(size, seed=0):

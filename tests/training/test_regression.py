@@ -4,13 +4,13 @@ import tensorflow as tf
 import tf_keras
 from scipy import stats
 from tf_keras import layers
-from tfpacbayes.training.fit.regression import Values, stand_in
 
 import tfpacbayes as pb
 from helpers import fit, learn_prior, mlp
 from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.graph.tracing import trace
+from tfpacbayes.training.fit.regression import Values, stand_in
 from tfpacbayes.training.priors import output_scaling
 
 RNG = np.random.default_rng(0)

@@ -21,11 +21,12 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.training.fit.data_summary import FittedOn
+from tfpacbayes.training.fit.xla import ChecksTokens
 
 _CONFIG_VERSION = 3
 
 
-class ConvertedModel(tf_keras.Model):
+class ConvertedModel(ChecksTokens):
     """The part of `BayesianModel` that needs no training: its KL, its schema and its history."""
 
     provenance: Provenance | None = None

@@ -11,11 +11,9 @@ import tensorflow as tf
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
-from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, Arguments
+from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, FEATURES, Arguments
 from tfpacbayes.training.fit.weighting import one_epoch, row_weights
 from tfpacbayes.training.stem import Stem
-
-FEATURES = "outputs of the stem"  # The key under which a model takes those for its inputs.
 
 
 def batches(

@@ -19,6 +19,7 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.training import feeding
+from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.fit import arguments as fit_arguments
 from tfpacbayes.training.fit import keras_3, weighting, xla
 from tfpacbayes.training.fit.arguments import Arguments
@@ -35,14 +36,14 @@ from tfpacbayes.training.fit.logs import TRAINING_ONLY, TrainingLogs
 from tfpacbayes.training.fit.principal_axes import turn_to_principal_axes
 from tfpacbayes.training.fit.regression import Values
 from tfpacbayes.training.fit.weighting import ClassWeight, taken_from
-from tfpacbayes.training.fit.xla import ChecksTokens, check_tokens
+from tfpacbayes.training.fit.xla import check_tokens
 from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.stem import Stem
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
-class BayesianModel(ChecksTokens):
+class BayesianModel(ConvertedModel):
     """A functional `tf_keras` model that knows its KL and how many examples it trains on.
 
     Compiled with `PacBayesLoss` it minimises a bound. With any other loss it adds KL/n, which
@@ -67,8 +68,8 @@ class BayesianModel(ChecksTokens):
         x = args[0] if args else None
         at_centre = self.predicts_at_centre and not kwargs.get("training")
         with noise.one_draw(), noise.at_centre(at_centre):
-            if isinstance(x, dict) and feeding.FEATURES in x:
-                return self._stem.finish(x[feeding.FEATURES], kwargs.get("training"))
+            if isinstance(x, dict) and fit_arguments.FEATURES in x:
+                return self._stem.finish(x[fit_arguments.FEATURES], kwargs.get("training"))
             if is_frame(x):
                 args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
             elif isinstance(x, dict | list | tuple) and self.schema.inputs:

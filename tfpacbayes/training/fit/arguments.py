@@ -15,7 +15,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from tfpacbayes.training.fit import keras_3
 
 from tfpacbayes.data import packing, tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels
@@ -24,6 +23,7 @@ from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.spool import MAX_BYTES_IN_MEMORY
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 from tfpacbayes.readers.tables import frames
+from tfpacbayes.training.fit import keras_3
 
 Arguments = dict[str, Any]  # Those of `fit` or `evaluate`, by name.
 Callback: TypeAlias = keras.callbacks.Callback | tf_keras.callbacks.Callback
@@ -31,6 +31,7 @@ Batch = tuple[np.ndarray, ...]  # The inputs, and their labels unless it is for 
 Indexed: TypeAlias = keras.utils.PyDataset | tf_keras.utils.Sequence
 Stream: TypeAlias = Indexed | Iterator[object]
 DEFAULT_BATCH_SIZE = 32  # As in Keras.
+FEATURES = "fixed features"  # The key under which a batch holds those in place of its inputs.
 
 
 def by_name(

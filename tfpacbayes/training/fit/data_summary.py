@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tfpacbayes.training.fit import arguments as fit_arguments
-from tfpacbayes.training.fit.arguments import Arguments
 
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Fingerprints, Inputs, Labels, Sample, fingerprints, is_dataset
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.training.fit import arguments as fit_arguments
+from tfpacbayes.training.fit.arguments import Arguments
 
 _MOST_SKETCHES = 4
 _STANDARD_ERRORS = 4

@@ -13,8 +13,7 @@ from tfpacbayes.data import packing
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.tokens import checked_tokens, refusing_unknown_tokens
 from tfpacbayes.graph.tracing import Trace, trace
-from tfpacbayes.training.converted_model import ConvertedModel
-from tfpacbayes.training.feeding import FEATURES
+from tfpacbayes.training.fit.arguments import FEATURES
 
 _LIBRARIES = ("builtins", "keras", "tf_keras", "tfpacbayes")
 # Where a loss or a metric keeps the function that it wraps, and an optimiser its schedule.
@@ -83,7 +82,7 @@ def check_tokens(model: tf_keras.Model, x: object) -> None:
             _checks(source, tf.constant(np.asarray(x[start : start + rows], np.float32)))
 
 
-class ChecksTokens(ConvertedModel):
+class ChecksTokens(tf_keras.Model):
     """A model that checks each batch between reading it and the step, which may be compiled."""
 
     train_function: StepFunction | None
