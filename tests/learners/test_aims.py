@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import norm
 
-from tfpacbayes.learners.aim import Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.learners.forecasts import Guesses, comparable_errors
 from tfpacbayes.learners.tables.class_problem import ClassProblem
 from tfpacbayes.learners.tables.features import Features

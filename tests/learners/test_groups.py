@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.learners import taken
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.tables.class_problem import ClassProblem
 from tfpacbayes.learners.tables.features import Features
 from tfpacbayes.learners.tables.learn import learn_table

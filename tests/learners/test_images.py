@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import NO_CLASSES, Sample
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners import image_augmentation, image_training, images
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.training import checkpoints
 from tfpacbayes.training.priors.training_side import TrainingSide
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from tfpacbayes.learners.aim import Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.learners.forecasts import Binomial, Guesses
 from tfpacbayes.learners.learning_curve import grow_training_side, size_training_side
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tf_keras
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import NO_CLASSES, Sample
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.own_network import learn_own_network
 from tfpacbayes.training.priors.training_side import TrainingSide
 

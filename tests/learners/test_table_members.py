@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.schema import MISSING, Column
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.tables import kernel, linear
 from tfpacbayes.learners.tables.blend import fit_blend
 from tfpacbayes.learners.tables.boosting import fit_boosting

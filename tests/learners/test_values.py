@@ -4,10 +4,10 @@ import tf_keras
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.sample import NO_CLASSES, Sample
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.tables import kernel, learn, length_scales
 from tfpacbayes.learners.tables.features import Features
 from tfpacbayes.learners.tables.problem import Fold

@@ -14,13 +14,13 @@ from scipy.spatial.distance import cdist
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfpacbayes as pb
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.schema import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.computations import count
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.centres import draw_centres
 from tfpacbayes.learners.tables.features import Features

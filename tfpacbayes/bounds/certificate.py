@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.flat_fields import NAMES, FlatFields, evidence_from, flat_fields
-from tfpacbayes.bounds.guarantees import listing
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures import guarantee_named
+from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems import alquier
 from tfpacbayes.bounds.theorems.evidence import Evidence
@@ -120,8 +120,8 @@ class Certificate(FlatFields):
 
     def derived(self, guarantee: Guarantee) -> Guarantee:
         """A guarantee, with the bound that follows from its rates and this evidence."""
-        price = self.decision.price_for(guarantee.measure)
-        return guarantee.derived(self.evidence, self.delta * self.delta_share, price, self.grouped)
+        delta = self.delta * self.delta_share
+        return guarantee.with_bound(self.evidence, delta, self.decision, self.grouped)
 
     @property
     def tolerance(self) -> float | None:
@@ -136,7 +136,7 @@ class Certificate(FlatFields):
     @property
     def slice_names(self) -> list[str]:
         """The columns whose values have a guarantee each."""
-        return list({g.setting[0]: None for g in self.guarantees if g.measure == "slice_error"})
+        return list({g.setting[0]: None for g in self.guarantees if g.is_a_slice})
 
     @property
     def spent_delta(self) -> float:
@@ -148,11 +148,12 @@ class Certificate(FlatFields):
         if self.tolerance is not None:
             return self._within.share / self.decision.candidates
         left = 1 - math.fsum(guarantee.share for guarantee in self.guarantees)
-        return left / self.decision.price_for("error")
+        # The error is that of the best guess, which abstaining does not change.
+        return left if self.decision.rule == "abstain" else left / self.decision.candidates
 
     @property
     def _within(self) -> Guarantee:
-        (within,) = (guarantee for guarantee in self.guarantees if guarantee.measure == "within")
+        (within,) = (guarantee for guarantee in self.guarantees if guarantee.is_the_error)
         return within
 
     @functools.cached_property
@@ -192,7 +193,7 @@ class Certificate(FlatFields):
         if self.tolerance is not None:
             return (sum(missed), self.tolerance, self.error_bound)
         # A target is met however well it is met, so it is the other bounds that tell.
-        asked = [g for g in self.guarantees if g.measure != "slice_error"]
+        asked = [g for g in self.guarantees if not g.is_a_slice]
         free = [g for g in asked if g.target is None] or asked
         losses = (1 - g.bound if g.at_least else g.bound / (g.scale or 1) for g in free)
         return (sum(missed), sum(losses), self.error_bound)
@@ -228,7 +229,7 @@ class Certificate(FlatFields):
 
     def remark(self, guarantee: Guarantee) -> str:
         """What was observed for one of the `guarantees`, and any advice."""
-        return listing.remark(guarantee, self.derived, "groups" if self.grouped else "examples")
+        return guarantee.remark("groups" if self.grouped else "examples", self.derived)
 
     def figures(self) -> dict[str, str]:
         """What the bound follows from, in words."""
@@ -276,7 +277,7 @@ class Certificate(FlatFields):
         listed = [
             statement.wrap(f"{guarantee} {self.remark(guarantee)}", "  - ")
             for guarantee in self.guarantees
-            if guarantee.measure != "within"
+            if not guarantee.is_the_error
         ]
         if listed:
             paragraphs.append("\n".join(["With that probability, all of these hold too:", *listed]))
@@ -371,7 +372,10 @@ def _parsed(record: dict[str, Any]) -> tuple[Certificate, list[float]]:
     check_format_version(record, "certificate", FORMAT_VERSION)
     kind = LinearNllCertificate if "loss_bound" in record else Certificate
     stated = [float(record["loss_bound" if "loss_bound" in record else "error_bound"])]
-    record["guarantees"] = tuple(map(Guarantee.from_config, record.get("guarantees", ())))
+    record["guarantees"] = tuple(
+        guarantee_named(config["measure"]).from_config(config)
+        for config in record.get("guarantees", ())
+    )
     stated += [float(guarantee.bound) for guarantee in record["guarantees"]]
     record["decision"] = Decision(**record.get("decision", {}))
     if "histogram" in record:

@@ -24,10 +24,6 @@ _SENTENCES = {
     "least_cost": "It predicts the class with the least expected cost.",
     "tolerance": "",
 }
-_DEPENDENT = {
-    "abstain": ("answered", "error_when_answering"),
-    "tolerance": ("within", "slice_error"),
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,10 +51,6 @@ class Decision:
         check_count("candidates", self.candidates, minimum=1)
         if self.rule not in _SENTENCES:
             raise ValueError(f"Expected a rule among {list(_SENTENCES)}, got {self.rule!r}.")
-
-    def price_for(self, measure: str) -> int:
-        """What a measure's delta is divided by, because its value depends on the threshold."""
-        return self.candidates if measure in _DEPENDENT.get(self.rule, (measure,)) else 1
 
     def __str__(self) -> str:
         return _SENTENCES[self.rule].format(of=self.of, at=f"{self.threshold:.15g}")
@@ -98,6 +90,15 @@ class Rate:
     def pessimistic_mean(self) -> float:
         """The mean with each forfeit as one more mistake."""
         return min(1.0, self.mean + self.forfeits / self.count) if self.count else 1.0
+
+    def to_config(self) -> dict[str, Any]:
+        """Describes it in plain JSON."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Rate:
+        """Undoes `to_config`."""
+        return cls(**config)
 
     def times(self, factor: float) -> Rate:
         """What a larger sample would probably show."""
@@ -179,6 +180,11 @@ class Outcomes:
     def mistakes(self) -> Mask:
         """Which predictions count as errors."""
         return mistakes(self.predictions, self.y, self.decision)
+
+    @property
+    def error(self) -> Rate:
+        """The overall error."""
+        return self.rate(Part(self.mistakes))
 
     def rate(self, part: Part) -> Rate:
         """The part's mean loss, with each group weighing the same, and no credit for copies."""

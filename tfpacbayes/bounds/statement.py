@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import decimal
+import math
 import textwrap
 from collections.abc import Mapping
 
@@ -23,6 +24,12 @@ def percent_down(fraction: float) -> str:
 def digits_up(value: float) -> str:
     """Formats a bound in any unit, rounded up to four digits."""
     return f"{decimal.Context(4, decimal.ROUND_CEILING).plus(_decimal(value)).normalize():,f}"
+
+
+def rounded_up(count: float) -> int:
+    """To two significant digits."""
+    unit = 10 ** max(0, math.floor(math.log10(max(count, 1))) - 1)
+    return int(math.ceil(count / unit) * unit)
 
 
 def _decimal(value: float) -> decimal.Decimal:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.assessment import Findings
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Rate
 from tfpacbayes.bounds.theorems.maurer import Maurer, check_votes
 from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
-from tfpacbayes.certification.measures.assessment import Findings
-from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.predictors import DEFAULT_DRAWS, Randomised
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import keras
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.assessment import Findings
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Outcomes, Rate
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
-from tfpacbayes.certification.measures.assessment import Findings
-from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors import Fixed, side_by_side
 from tfpacbayes.checks import check_count

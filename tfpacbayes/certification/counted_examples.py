@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tqdm.auto import tqdm
 
+from tfpacbayes.bounds.measures.measure import Measure, SampleOutline, SliceValues
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.data import tf_data
-from tfpacbayes.data.groups import GroupIds, unit_numbers
+from tfpacbayes.data.anonymity import FEWEST_ROWS, commonest
+from tfpacbayes.data.class_order import class_number
+from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
+from tfpacbayes.data.groups import NO_NAMES, GroupIds, names_of, taken_from, unit_numbers
 from tfpacbayes.data.sample import (
     Batch,
     Fingerprints,
@@ -25,6 +29,8 @@ from tfpacbayes.data.sample import (
     in_groups,
     rounded,
 )
+from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.source import MISSING_SLICE
 from tfpacbayes.data.split import Mask, PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
@@ -108,6 +114,61 @@ class CountedExamples:
                 "The examples came in another order when they were read again, so they do not "
                 "line up with the slices. Pass them unshuffled, in the order of the slices."
             )
+
+
+def sample_with(
+    as_sample: Callable[[GivenInputs], Sample],
+    schema: Schema,
+    x: GivenInputs,
+    groups: GivenGroups,
+    measures: Sequence[Measure],
+    *,
+    already_certified: bool = False,
+) -> Sample:
+    """`as_sample(x)` with its groups and slices, and without any column that `groups` names."""
+    features = [name for name, _ in schema.columns or schema.inputs or ()]
+    if isinstance(groups, str) and groups in (*features, *(schema.frame_columns or ())):
+        raise CertificationError(
+            f"The model takes {groups!r} as an input, but a new group has a value of it that the "
+            "model never saw. Leave that column out, and train again."
+        )
+    inputs, ids = taken_from(x, groups, already_certified=already_certified)
+    sample = as_sample(inputs)
+    sample.groups = ids
+    sample.given_groups = x[groups] if isinstance(groups, str) and is_frame(x) else groups
+    sample.slices = {
+        name: _slice_of(x, name, values)
+        for measure in measures
+        for name, values in measure.slices().items()
+    }
+    return sample
+
+
+def _slice_of(x: GivenInputs, name: str, values: ArrayLike | None) -> NDArray[np.str_]:
+    if values is None:
+        if not (is_frame(x) and name in x.columns):
+            raise CertificationError(
+                f"The slice {name!r} is no column of a DataFrame x. Give its value for each "
+                "example: Slices(name=values) to certify, and slices={name: values} to verify."
+            )
+        values = x[name]
+    texts = names_of(values, f"the slice {name!r}")
+    return np.where(np.isin(texts, NO_NAMES), MISSING_SLICE, texts)
+
+
+def outline(sample: Sample, class_names: Sequence[str] | None) -> SampleOutline:
+    """What the measures may know of a sample."""
+    slices = {}
+    for name, values in sample.slices.items():
+        common = commonest(values, unit_numbers(sample.groups, len(values)))
+        slices[name] = SliceValues(len(np.unique(values)), sorted(common.tolist()), FEWEST_ROWS)
+    return SampleOutline(
+        classes=sample.classes,
+        class_number=lambda given: class_number(given, class_names, sample.classes),
+        class_names=class_names,
+        grouped=sample.groups is not None,
+        slices=slices,
+    )
 
 
 def count_examples(

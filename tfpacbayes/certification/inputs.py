@@ -12,16 +12,15 @@ import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
+from tfpacbayes.bounds.measures.assessment import Assessment, Findings, checked_measures
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.counted_examples import count_examples, observe
+from tfpacbayes.certification.counted_examples import count_examples, observe, outline, sample_with
 from tfpacbayes.certification.front_ends import with_features
-from tfpacbayes.certification.measures.assessment import Assessment, Findings, checked_measures
-from tfpacbayes.certification.measures.examples import sample_with
-from tfpacbayes.certification.measures.held_out import held_out_evidence
-from tfpacbayes.certification.measures.measure import Measure
+from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
@@ -83,7 +82,7 @@ class CertificationInputs:
         self.counted = count_examples(
             sample, self.network.split, natural_duplicates=natural_duplicates
         )
-        self.assessment = Assessment(self.measures, sample, self.network.class_names)
+        self.assessment = Assessment(self.measures, outline(sample, self.network.class_names))
         has_wavelets = any(spec.kind == "Wavelets" for spec in self.network.blueprint.layers)
         if has_wavelets and self.candidates < WAVELET_DESIGNS:  # Or else they are paid for.
             self.candidates *= wavelet_designs(next(sample.batches()).x)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, logsumexp, ndtr, ndtri
 from sklearn.metrics import roc_auc_score
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.sample import Labels
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.taken import Indices, equal_weights
 from tfpacbayes.learners.values import tolerance_for
 

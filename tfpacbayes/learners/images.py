@@ -17,9 +17,10 @@ import tf_keras
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.sample import NO_CLASSES, Labels
 from tfpacbayes.learners import image_networks as networks
-from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.learners.image_augmentation import keeps_labels, mirrored, shifted
 from tfpacbayes.learners.image_networks import ImageShape, Settings

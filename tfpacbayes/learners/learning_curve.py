@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from tfpacbayes.learners.aim import Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.learners.forecasts import Forecast, Groups, Guesses, forecast_for
 from tfpacbayes.training.priors.training_side import TrainingSide
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.errors import DivergedError
@@ -16,7 +17,6 @@ from tfpacbayes.graph.frozen.features import reading_cache
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.learners.forecasts import Guesses, balancing_shift, comparable_errors
 from tfpacbayes.learners.learned import Learned, Trial
 from tfpacbayes.learners.learning_curve import size_without_a_curve

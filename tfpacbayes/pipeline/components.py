@@ -16,11 +16,16 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfpacbayes.bounds.measures.assessment import Assessment
+from tfpacbayes.bounds.measures.regression import Within
 from tfpacbayes.bounds.outcomes import mistakes
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.counted_examples import CountedExamples, count_examples, predict_all
-from tfpacbayes.certification.measures.assessment import Assessment
-from tfpacbayes.certification.measures.regression import Within
+from tfpacbayes.certification.counted_examples import (
+    CountedExamples,
+    count_examples,
+    outline,
+    predict_all,
+)
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -57,7 +62,7 @@ def validate(
     sample.slices = source.train.slices
     census = count_examples(sample, None, natural_duplicates=natural_duplicates)
     names = source.class_names if source.labels_are_names else None
-    Assessment(goals.certify_options(source).get("measures", []), sample, names)
+    Assessment(goals.certify_options(source).get("measures", []), outline(sample, names))
     warnings = _about_copies(census)
     empty = census.class_counts.count(0)
     if empty:

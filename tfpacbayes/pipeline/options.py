@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tfpacbayes.learners.aim import OVERALL_ERROR
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
 from tfpacbayes.pipeline import artifacts
 from tfpacbayes.pipeline.artifacts import Encoder, Examples
 from tfpacbayes.pipeline.goals.goals import Goals

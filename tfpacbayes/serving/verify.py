@@ -12,9 +12,8 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.certification.counted_examples import CountedExamples, count_examples
-from tfpacbayes.certification.measures.examples import sample_with
-from tfpacbayes.certification.measures.slices import Slices
+from tfpacbayes.bounds.measures.slices import Slices
+from tfpacbayes.certification.counted_examples import CountedExamples, count_examples, sample_with
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError

@@ -14,10 +14,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.measure import Measure
+from tfpacbayes.bounds.measures.regression import Within
 from tfpacbayes.certification.certify import measure_draws
 from tfpacbayes.certification.inputs import CertificationInputs
-from tfpacbayes.certification.measures.measure import Measure
-from tfpacbayes.certification.measures.regression import Within
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis

@@ -17,9 +17,9 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.assessment import checked_measures
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.measures.assessment import checked_measures
-from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations

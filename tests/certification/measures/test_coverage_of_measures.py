@@ -13,11 +13,12 @@ from scipy import stats
 
 import tfpacbayes as pb
 from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.measures import thresholds
+from tfpacbayes.bounds.measures.assessment import Assessment
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, Rate, as_predictions
 from tfpacbayes.bounds.theorems.maurer import Maurer, chernoff
-from tfpacbayes.certification.measures import thresholds
-from tfpacbayes.certification.measures.assessment import Assessment
-from tfpacbayes.certification.measures.held_out import held_out_evidence
+from tfpacbayes.certification.counted_examples import outline
+from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.data.sample import Sample
 
 pytestmark = pytest.mark.slow
@@ -34,7 +35,7 @@ def certified(measures, labels, y, *, scores=0, classes=2, evidence=HELD_OUT, **
     def predict(decision, _):
         return Outcomes(predictions, y, decision, evidence is HELD_OUT, **beside)
 
-    findings = Assessment(measures, sample, None).run(predict, evidence, DELTA)
+    findings = Assessment(measures, outline(sample, None)).run(predict, evidence, DELTA)
     return pb.Certificate(
         **findings._asdict(), delta=DELTA, classes=classes, assumptions=(), hashes=Hashes(*"apqd")
     )
@@ -52,7 +53,8 @@ def is_false(guarantee, truth):
 def rederived(certificate, guarantee, *, price=1, **changes):
     """A guarantee as it would be with another share of delta, or without paying."""
     changed = dataclasses.replace(guarantee, **changes)
-    return changed.derived(certificate.evidence, DELTA, price, certificate.grouped)
+    decision = Decision(rule="threshold", candidates=price)
+    return changed.with_bound(certificate.evidence, DELTA, decision, certificate.grouped)
 
 
 def with_errors(rng, y, rate, classes=2):

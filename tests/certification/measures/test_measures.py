@@ -11,7 +11,7 @@ import tensorflow as tf
 from scipy import special, stats
 
 import tfpacbayes as pb
-from tfpacbayes.certification.measures import thresholds
+from tfpacbayes.bounds.measures import thresholds
 
 pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)

@@ -11,12 +11,12 @@ from scipy import optimize, stats
 
 import tfpacbayes as pb
 from tfpacbayes.bounds.certificate import Hashes
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
-from tfpacbayes.bounds.outcomes import Outcomes, Rate, as_predictions
+from tfpacbayes.bounds.measures import guarantee_named, thresholds
+from tfpacbayes.bounds.measures.assessment import Assessment
+from tfpacbayes.bounds.outcomes import Decision, Outcomes, Rate, as_predictions
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.certification.measures import thresholds
-from tfpacbayes.certification.measures.assessment import Assessment
+from tfpacbayes.certification.counted_examples import outline
 from tfpacbayes.data.sample import Sample
 
 DELTA, KL, PASSES = 0.05, 7.0, 5
@@ -45,7 +45,8 @@ def maurer(mean, n, delta, passes=PASSES):
 
 def bound(measure, evidence, parts, *, grouped=False, **fields):
     rates = tuple(Rate(count=n, mean=mean, trials=n, draws=PASSES) for mean, n in parts)
-    return Guarantee(measure=measure, rates=rates, **fields).derived(evidence, DELTA, 1, grouped)
+    guarantee = guarantee_named(measure)(rates=rates, **fields)
+    return guarantee.with_bound(evidence, DELTA, Decision(), grouped)
 
 
 def test_the_worst_class_is_corrected_only_for_a_posterior():
@@ -87,7 +88,11 @@ def assessed(measures, y, labels, scores, evidence, classes=2):
         calls.append(only_to_choose)
         return Outcomes(predictions, y, decision, evidence.is_held_out)
 
-    found = Assessment(measures, sample, None).run(predict, lambda _: evidence, DELTA)._asdict()
+    found = (
+        Assessment(measures, outline(sample, None))
+        .run(predict, lambda _: evidence, DELTA)
+        ._asdict()
+    )
     fields = {"delta": DELTA, "classes": classes, "assumptions": (), "hashes": Hashes(*"apqd")}
     return pb.Certificate(**found, **fields), calls
 

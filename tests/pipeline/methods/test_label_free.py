@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import tfpacbayes as pb
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.learners.aim import Aim
 from tfpacbayes.pipeline.methods import label_free
 from tfpacbayes.pipeline.methods.data_free import DataFree
 from tfpacbayes.pipeline.methods.own_model import OwnModel

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterable
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.certification.inputs import CertificationInputs
-from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError

@@ -16,9 +16,12 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.assessment import Assessment, checked_measures
+from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.counted_examples import count_examples, observe
+from tfpacbayes.certification.counted_examples import count_examples, observe, outline, sample_with
+from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
     columns_of,
@@ -33,10 +36,6 @@ from tfpacbayes.certification.holdout.overlap import (
 )
 from tfpacbayes.certification.holdout.predictor import Opaque
 from tfpacbayes.certification.inputs import refusing_bad_options
-from tfpacbayes.certification.measures.assessment import Assessment, checked_measures
-from tfpacbayes.certification.measures.examples import sample_with
-from tfpacbayes.certification.measures.held_out import held_out_evidence
-from tfpacbayes.certification.measures.measure import Measure
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import checked_names, names_among
@@ -127,7 +126,7 @@ def certify_holdout(
     network = _traced(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     counted = count_examples(sample, None, natural_duplicates=natural_duplicates)
-    assessment = Assessment(measures, sample, network.class_names)
+    assessment = Assessment(measures, outline(sample, network.class_names))
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
     split = net.provenance.split if isinstance(net, Converted) and net.provenance else None

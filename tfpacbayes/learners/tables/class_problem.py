@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesClassifier
 
-from tfpacbayes.learners.aim import Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.learners.forecasts import Guesses, balancing_shift
 from tfpacbayes.learners.tables.blend import Blend, calibrated_loss, fit_blend, log_loss
 from tfpacbayes.learners.tables.features import Features, Floats, Indices

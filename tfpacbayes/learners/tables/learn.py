@@ -10,9 +10,10 @@ import numpy as np
 import tf_keras
 from threadpoolctl import threadpool_limits
 
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Column, has_text
-from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.learners.forecasts import Guesses
 from tfpacbayes.learners.learned import Learned, Trial
 from tfpacbayes.learners.learning_curve import size_training_side

@@ -10,7 +10,7 @@ import tf_keras
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
-from tfpacbayes.learners.aim import Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.learners.forecasts import Guesses
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.features import Features, Floats, Indices

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
-from tfpacbayes.bounds.guarantees.listing import growth_needed, rounded_up
+from tfpacbayes.bounds.measures.measure import Guarantee, growth_needed
+from tfpacbayes.bounds.measures.slices import SliceGuarantee
+from tfpacbayes.bounds.statement import rounded_up
 from tfpacbayes.pipeline.observing.records import Curve, Series
 
 _BETTER_MODEL = (
@@ -182,7 +183,7 @@ def _growth_for_the_error(certificate: Certificate, aim: _Aim, index: int) -> fl
     # The overall error is bounded as that of a slice which holds every example.
     share = 1 - math.fsum(guarantee.share for guarantee in certificate.guarantees)
     rate = dataclasses.replace(certificate.guarantees[0].rates[0], selected=False)
-    whole = Guarantee(measure="slice_error", share=share, target=aim.target, rates=(rate,))
+    whole = SliceGuarantee(share=share, target=aim.target, rates=(rate,))
     return _growth(certificate, [_at(whole, aim.series, index)])
 
 

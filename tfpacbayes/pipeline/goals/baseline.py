@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.sample import Labels
 

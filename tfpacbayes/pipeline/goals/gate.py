@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.pipeline.goals.advice import advice, name_of_target
 from tfpacbayes.pipeline.observing.records import Curve

@@ -8,15 +8,16 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.class_order import class_number
 from tfpacbayes.data.names import name_of
 from tfpacbayes.data.source import Source
-from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 from tfpacbayes.pipeline.goals.costs import Costs
 
 if TYPE_CHECKING:
-    from tfpacbayes.certification.measures.measure import Measure
+    from tfpacbayes.bounds.measures.measure import Measure
 
 _OF_A_CLASS = ("recall", "precision")
 _OF_ALL_CLASSES = ("worst_class", "balanced_error")
@@ -116,7 +117,7 @@ class Goals:
         }
 
     def _measures(self, source: Source) -> list[Measure]:
-        from tfpacbayes.certification.measures import abstention, cost, regression, slices
+        from tfpacbayes.bounds.measures import abstention, cost, regression, slices
 
         found = self._measures_of_classes(source)
         if self.abstain:
@@ -134,7 +135,7 @@ class Goals:
         return found
 
     def _measures_of_classes(self, source: Source) -> list[Measure]:
-        from tfpacbayes.certification.measures import classes
+        from tfpacbayes.bounds.measures import classes
 
         asked: dict[tuple[str, str | int | None], float | None] = {}
         for kind, targets in zip(_OF_A_CLASS, (self.min_recall, self.min_precision), strict=True):

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
+from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.code_identity import identity, is_ours
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
-from tfpacbayes.learners.aim import OVERALL_ERROR, Aim
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters

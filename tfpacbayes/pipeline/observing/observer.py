@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.thresholds import NEVER, at_threshold
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.front_ends import with_features
-from tfpacbayes.certification.measures.thresholds import NEVER, at_threshold
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.pipeline import artifacts

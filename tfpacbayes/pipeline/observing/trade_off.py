@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures import guarantee_named
+from tfpacbayes.bounds.measures.measure import Guarantee
+from tfpacbayes.bounds.measures.thresholds import NEVER, PROBABILITIES, at_threshold
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
-from tfpacbayes.certification.measures.by_name import PARTS
-from tfpacbayes.certification.measures.thresholds import NEVER, PROBABILITIES, at_threshold
 from tfpacbayes.pipeline.observing.records import Curve, Series
 
 _POINTS_OF_A_SKETCH = 60
@@ -90,6 +90,5 @@ def _measured(outcomes: Outcomes, measure: str, setting: int | None) -> tuple[fl
     if measure == "error":
         rate = outcomes.rate(Part(outcomes.mistakes))
         return rate.pessimistic_mean, rate.count
-    asked = Guarantee(measure=measure, setting=setting)
-    (rate,) = map(outcomes.rate, PARTS[measure](outcomes, asked))
-    return dataclasses.replace(asked, rates=(rate,)).observed, rate.count
+    found = guarantee_named(measure)(setting=setting).with_rates(outcomes)
+    return found.observed, found.rates[0].count

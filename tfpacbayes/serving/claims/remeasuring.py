@@ -9,9 +9,6 @@ from tfpacbayes.bounds.betting import STEPS
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.outcomes import Outcomes, Part, Rate
 from tfpacbayes.bounds.theorems.maurer import chernoff
-from tfpacbayes.certification.measures.assessment import measured
-from tfpacbayes.certification.measures.by_name import PARTS
-from tfpacbayes.certification.measures.measure import Question
 from tfpacbayes.errors import CertificationError
 
 # How often sampling noise alone may make one measurement look wrong.
@@ -39,7 +36,7 @@ def check_rates(certificate: Certificate, outcomes: Outcomes) -> None:
             f"stated {certificate.empirical_error:.2%}; {_REMEDY}"
         )
     for guarantee in certificate.guarantees:
-        again = measured(Question(guarantee, PARTS[guarantee.measure]), outcomes)
+        again = guarantee.with_rates(outcomes)
         pairs = zip(again.rates, guarantee.rates, strict=True)
         if any(_contradicts(*pair, certificate.deterministic) for pair in pairs):
             raise CertificationError(

@@ -10,9 +10,8 @@ import numpy as np
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.outcomes import Outcomes, Part, as_predictions
-from tfpacbayes.certification.measures.by_name import PARTS
 from tfpacbayes.data.groups import group_ids, unit_numbers
 from tfpacbayes.data.source import Examples
 from tfpacbayes.readers import names
@@ -90,7 +89,7 @@ def compare(
             "the certificate is about groups: name theirs with --group, or groups= in Python."
         )
         return Comparison((), (line,))
-    tested = [g for g in certificate.guarantees if g.measure != "within"]  # That is the error.
+    tested = [g for g in certificate.guarantees if not g.is_the_error]
     found = [(None, _error(certificate, outcomes)), *((g, _test(g, outcomes)) for g in tested)]
     level = LEVEL / sum(result is not None for _, result in found)
     findings, lines = [], []
@@ -133,13 +132,11 @@ def _error(certificate: Certificate, outcomes: Outcomes) -> Finding | None:
 
 def _test(guarantee: Guarantee, outcomes: Outcomes) -> Finding | None:
     """None for a mean over classes, and where the examples lack what the guarantee is about."""
-    measure, scale = guarantee.measure, guarantee.scale or 1
-    if measure == "balanced_error" or (measure == "cost" and (outcomes.y == OTHER_CLASS).any()):
+    if not guarantee.can_be_tested(outcomes):
         return None
-    if measure == "slice_error" and guarantee.setting[0] not in outcomes.slices:
-        return None
+    scale = guarantee.scale or 1
     bound = 1 - guarantee.bound if guarantee.at_least else guarantee.bound / scale
-    parts = PARTS[measure](outcomes, guarantee)
+    parts = guarantee.parts(outcomes)
     each = (_finding(str(guarantee), part, bound, outcomes) for part in parts)
     found = [finding for finding in each if finding]
     if not found:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.planning import breakdown
 from tfpacbayes.pipeline.observing.records import OfAClass
 from tfpacbayes.pipeline.report.plots import Bar

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import (
+    ClassNumber,
+    Guarantee,
+    Measure,
+    SampleOutline,
+    TrainingGoal,
+)
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
-from tfpacbayes.certification.measures.measure import ClassNames, Measure, Question
-from tfpacbayes.data.class_order import class_number
-from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 
 if TYPE_CHECKING:
     import pandas
 
 
-def costs_of(outcomes: Outcomes, guarantee: Guarantee) -> list[Part]:
-    """Each prediction's cost, as a share of the largest."""
-    costs = np.array(guarantee.setting, np.float64)
-    predicted = outcomes.predictions["label"].astype(np.int64)
-    return [Part(costs[outcomes.y[:, None], predicted] / costs.max())]
+class CostGuarantee(Guarantee):
+    """Each prediction's cost, as a share of the largest. `setting` is the matrix."""
+
+    measure = "cost"
+    name = "mean cost"
+    sentence = "A prediction costs at most {bound} on average"
+    unaffected_by = ("abstain",)
+
+    def parts(self, outcomes: Outcomes) -> list[Part]:
+        costs = np.array(self.setting, np.float64)
+        predicted = outcomes.predictions["label"].astype(np.int64)
+        return [Part(costs[outcomes.y[:, None], predicted] / costs.max())]
+
+    def can_be_tested(self, outcomes: Outcomes) -> bool:
+        return bool((outcomes.y >= 0).all())  # A label that is no class of the model has no cost.
 
 
 class Cost(Measure):
     """The mean cost of a prediction.
 
-    ```python
-    Cost([[0, 1], [20, 0]])  # Missing class 1 costs as much as 20 false alarms.
-    ```
+    Example:
+        Cost([[0, 1], [20, 0]])  # Missing class 1 costs as much as 20 false alarms.
 
     Args:
         matrix: A row for each true class, and a column for each predicted one. A DataFrame names
@@ -41,7 +53,7 @@ class Cost(Measure):
     """
 
     def __init__(self, matrix: ArrayLike | pandas.DataFrame, *, minimise: bool = False) -> None:
-        self._names = (list(matrix.index), list(matrix.columns)) if is_frame(matrix) else None
+        self._names = getattr(matrix, "axes", None)  # A DataFrame's index and columns.
         self._minimise = minimise
         try:
             self._matrix = costs = np.array(matrix, np.float64)
@@ -55,19 +67,22 @@ class Cost(Measure):
                 "amount to every cost."
             )
 
-    def questions(self, sample: Sample, names: ClassNames) -> list[Question]:
-        costs = self._in_order(sample, names)
-        guarantee = Guarantee(measure="cost", setting=costs.tolist(), scale=float(costs.max()))
-        return [Question(guarantee, costs_of)]
+    def guarantees(self, sample: SampleOutline) -> list[Guarantee]:
+        costs = self._in_order(sample)
+        return [CostGuarantee(setting=costs.tolist(), scale=float(costs.max()))]
 
-    def decision(self, sample: Sample, names: ClassNames) -> Decision | None:
-        costs = self._in_order(sample, names).tolist()
+    def decision(self, sample: SampleOutline) -> Decision | None:
+        costs = self._in_order(sample).tolist()
         return Decision(rule="least_cost", costs=costs) if self._minimise else None
 
-    def _in_order(self, sample: Sample, names: ClassNames) -> NDArray[np.float64]:
+    def steer(self, goal: TrainingGoal, class_number: ClassNumber) -> TrainingGoal:
+        # Balancing moves the probabilities, which would mislead a rule that weighs them by costs.
+        return dataclasses.replace(goal, balanced=False)
+
+    def _in_order(self, sample: SampleOutline) -> NDArray[np.float64]:
         every = list(range(sample.classes))
         rows, columns = (
-            [[class_number(name, names, sample.classes) for name in side] for side in self._names]
+            [[sample.class_number(name) for name in side] for side in self._names]
             if self._names
             else [list(range(len(self._matrix)))] * 2
         )

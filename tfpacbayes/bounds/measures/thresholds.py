@@ -12,9 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee, Judge
 from tfpacbayes.bounds.outcomes import Outcomes
-from tfpacbayes.certification.measures.measure import Judge, Question
 
 _TAIL = np.outer(10.0 ** np.arange(-6, -2), [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8]).ravel()
 _LOWER_HALF = np.concatenate([_TAIL, np.arange(10, 50) / 1000, np.arange(10, 101) / 200])
@@ -32,46 +31,46 @@ def at_threshold(outcomes: Outcomes, threshold: float) -> Outcomes:
     return dataclasses.replace(outcomes, predictions=predictions, decision=decision)
 
 
-def with_sequence(question: Question, share: float | None) -> Question:
-    """The question, once a sequence of tests has brought this share of its delta."""
-    return question._replace(guarantee=dataclasses.replace(question.guarantee, sequence=share))
-
-
-def choose_probability(
-    outcomes: Outcomes, questions: Sequence[Question], judge: Judge, steering: str
-) -> tuple[Outcomes, list[Question]]:
-    """The most useful threshold that meets all targets, or else that of the `steering` measure."""
-    targeted = [i for i, q in enumerate(questions) if q.guarantee.target is not None]
-    found = {i: _along_the_grid(questions[i], outcomes, judge) for i in targeted}
-    meets = {i: np.array([g.meets(g.target or 0) for g in found[i]]) for i in targeted}
+def choose(
+    outcomes: Outcomes, guarantees: Sequence[Guarantee], judge: Judge, steering: type[Guarantee]
+) -> tuple[Outcomes, list[Guarantee]]:
+    """The most useful threshold that meets all targets, or else that of the `steering` kind."""
+    # By the place of each guarantee that has a target, what it would be at each threshold.
+    found = {
+        place: _along_the_grid(guarantee, outcomes, judge)
+        for place, guarantee in enumerate(guarantees)
+        if guarantee.target is not None
+    }
+    meets = {place: np.array([g.meets(g.target or 0) for g in found[place]]) for place in found}
     first = next(
-        i
-        for i in targeted
-        if found[i][0].measure == steering and found[i][0].setting == outcomes.decision.favoured
+        place
+        for place in found
+        if isinstance(guarantees[place], steering)
+        and guarantees[place].setting == outcomes.decision.favoured
     )
     bounds = np.array([g.bound if g.at_least else -g.bound for g in found[first]])
     choices = (np.all(list(meets.values()), axis=0), meets[first], bounds == bounds.max())
     passing = np.flatnonzero(next(choice for choice in choices if choice.any()))
     # Recall holds below some threshold, and the others above one. Further is of more use.
-    best = passing[-1] if steering == "recall" else passing[0]
+    best = passing[-1] if steering.likes_low_thresholds else passing[0]
     return at_threshold(outcomes, PROBABILITIES[best]), [
-        with_sequence(question, found[i][best].sequence) if i in found else question
-        for i, question in enumerate(questions)
+        found[place][best] if place in found else guarantee
+        for place, guarantee in enumerate(guarantees)
     ]
 
 
-def _along_the_grid(question: Question, outcomes: Outcomes, judge: Judge) -> list[Guarantee]:
+def _along_the_grid(guarantee: Guarantee, outcomes: Outcomes, judge: Judge) -> list[Guarantee]:
     """The guarantee at each threshold. A test that passes hands its share on to the next."""
-    shares = _starting_shares(question.guarantee, outcomes)
-    order = np.arange(len(PROBABILITIES))[:: 1 if question.guarantee.measure == "recall" else -1]
+    shares = _starting_shares(guarantee, outcomes)
+    easiest_first = np.arange(len(PROBABILITIES))[:: 1 if guarantee.likes_low_thresholds else -1]
     found, share = {}, 0.0
-    for index in order:
+    for index in easiest_first:
         if shares is not None:
             share += float(shares[index])
-            question = with_sequence(question, share)
-        guarantee = judge(question, at_threshold(outcomes, PROBABILITIES[index]))
-        share *= guarantee.meets(guarantee.target or 0)
-        found[index] = guarantee
+            guarantee = dataclasses.replace(guarantee, sequence=share)
+        found[index] = judge(guarantee, at_threshold(outcomes, PROBABILITIES[index]))
+        if not found[index].meets(guarantee.target or 0):
+            share = 0.0
     return [found[index] for index in sorted(found)]
 
 
@@ -80,7 +79,7 @@ def _starting_shares(guarantee: Guarantee, outcomes: Outcomes) -> NDArray[np.flo
     # A posterior depends on the sample, and so would the first false target along the grid.
     if not outcomes.held_out or guarantee.setting != outcomes.decision.favoured:
         return None
-    if guarantee.measure == "recall":
+    if guarantee.likes_low_thresholds:
         return np.asarray(PROBABILITIES == 0, float)
     # A calibrated model passes where its probability equals the target, and an overconfident one
     # further up, where examples may be too few.

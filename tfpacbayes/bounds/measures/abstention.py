@@ -7,25 +7,43 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.guarantees.guarantee import Guarantee
+from tfpacbayes.bounds.measures import thresholds
+from tfpacbayes.bounds.measures.measure import (
+    ClassNumber,
+    Guarantee,
+    Judge,
+    Measure,
+    SampleOutline,
+    TrainingGoal,
+)
 from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, Part
-from tfpacbayes.certification.measures import thresholds
-from tfpacbayes.certification.measures.measure import ClassNames, Judge, Measure, Question
 from tfpacbayes.checks import check_share
-from tfpacbayes.data.sample import Sample
 
 
-def of_the_answers(outcomes: Outcomes, guarantee: Guarantee) -> list[Part]:
+class ErrorWhenAnsweringGuarantee(Guarantee):
     """The mistakes among the predictions that are answers."""
-    return [Part(outcomes.mistakes, selected=_answered(outcomes))]
+
+    measure = "error_when_answering"
+    name = "error on the answers"
+    sentence = "It errs on at most {bound} of the examples that it answers"
+
+    def parts(self, outcomes: Outcomes) -> list[Part]:
+        return [Part(outcomes.mistakes, selected=_answers(outcomes))]
 
 
-def abstentions(outcomes: Outcomes, guarantee: Guarantee) -> list[Part]:
-    """Which predictions are no answers."""
-    return [Part(~_answered(outcomes))]
+class AnsweredGuarantee(Guarantee):
+    """The share of the predictions that are answers."""
+
+    measure = "answered"
+    name = "share answered"
+    sentence = "It answers at least {bound} of the examples"
+    at_least = True
+
+    def parts(self, outcomes: Outcomes) -> list[Part]:
+        return [Part(~_answers(outcomes))]
 
 
-def _answered(outcomes: Outcomes) -> Mask:
+def _answers(outcomes: Outcomes) -> Mask:
     return np.asarray(outcomes.predictions["score"] > np.float32(outcomes.decision.threshold))
 
 
@@ -35,9 +53,8 @@ class Abstain(Measure):
 
     The export has the output `abstained`. Its `label` is the best guess either way.
 
-    ```python
-    certify_holdout(net, x, y, measures=[Abstain(max_error=0.05)])
-    ```
+    Example:
+        certify_holdout(net, x, y, measures=[Abstain(max_error=0.05)])
 
     Args:
         max_error: Chooses the threshold that answers most while this error is certified.
@@ -54,20 +71,20 @@ class Abstain(Measure):
         name = "max_error" if self.threshold is None else "threshold"
         check_share(name, getattr(self, name))
 
-    def questions(self, sample: Sample, names: ClassNames) -> list[Question]:
+    def guarantees(self, sample: SampleOutline) -> list[Guarantee]:
         target = self.max_error and float(self.max_error)
-        return [
-            Question(Guarantee(measure="error_when_answering", target=target), of_the_answers),
-            Question(Guarantee(measure="answered"), abstentions),
-        ]
+        return [ErrorWhenAnsweringGuarantee(target=target), AnsweredGuarantee()]
 
-    def decision(self, sample: Sample, names: ClassNames) -> Decision:
+    def decision(self, sample: SampleOutline) -> Decision:
         if self.threshold is not None:
             return Decision(rule="abstain", threshold=float(self.threshold))
         count = len(thresholds.PROBABILITIES)
         return Decision(rule="abstain", threshold=thresholds.NEVER, candidates=count)
 
     def choose(
-        self, outcomes: Outcomes, questions: Sequence[Question], judge: Judge
-    ) -> tuple[Outcomes, list[Question]]:
-        return thresholds.choose_probability(outcomes, questions, judge, "error_when_answering")
+        self, outcomes: Outcomes, guarantees: Sequence[Guarantee], judge: Judge
+    ) -> tuple[Outcomes, list[Guarantee]]:
+        return thresholds.choose(outcomes, guarantees, judge, ErrorWhenAnsweringGuarantee)
+
+    def steer(self, goal: TrainingGoal, class_number: ClassNumber) -> TrainingGoal:
+        return dataclasses.replace(goal, abstains=True)

@@ -1,1 +1,0 @@
-"""What a certificate says besides its bound on the error."""

@@ -1,1 +1,0 @@
-"""What a certificate can bound, besides the error."""
