@@ -1,4 +1,4 @@
-"""Draws the picture in docs/concepts.md: python -m pipelines.concepts_picture."""
+"""Draws the picture in docs/first-certificate.md: python -m pipelines.concepts_picture."""
 
 from __future__ import annotations
 

@@ -26,34 +26,24 @@ from absl import app, flags
 
 import tfpacbayes as pb
 from tfpacbayes import cli
-from tfpacbayes.bounds import flat_fields
 from tfpacbayes.cli.arguments import COMMANDS, parse
 
 ROOT = Path(__file__).parent.parent
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = {
-    path.stem: path
-    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+    **{path.stem: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]},
+    **{path.parent.name: path for path in (ROOT / "pipelines").glob("*/README.md")},
 }
 # The pages of one story share their variables and their folder, and so their cached runs.
 STORIES = {
-    "start": [
-        "first-certificate",
-        "README",
-        "predicting",
-        "exports",
-        "scale-out",
-        "methods",
-        "pipeline",
-    ],
-    "trained": ["trained-model", "measures", "regression"],
+    "start": ["first-certificate", "README", "exports", "pipeline"],
+    "trained": ["trained-model", "measures"],
     "own": ["own-model"],
-    "text": ["text", "encoders"],
+    "text": ["text"],
     "training": ["training"],
     "tuning": ["tuning"],
-    "linear": ["linear-nll"],
     "analysis": ["gradient-norms"],
-    "reference": ["data", "command-line", "results"],
-    "seams": ["architecture"],
+    "reference": ["data", "reference", "results"],
 }
 # Of commands that start so, only the shell's syntax is checked.
 NOT_OURS = ("for", "done", "export", "wait", "curl", "tensorflow_model_server")
@@ -150,20 +140,20 @@ def test_a_trained_model_gets_one_bound_from_python_and_the_shell(tell):
 
 @pytest.mark.slow
 def test_a_keras_file_gives_a_verified_export_and_keras_3_still_trains(tell):
-    names, _ = tell("own")
+    names, printed = tell("own")
+    assert "The front end 'reader'" in printed
     assert pb.verify("runs/own/model").error_bound < 0.15
     assert names["teacher"].history.history["loss"][-1] < 1
 
 
 @pytest.mark.slow
-def test_text_is_served_as_strings_and_a_recurrent_layer_is_a_front_end(tell):
-    names, printed = tell("text")
+def test_text_is_served_as_strings(tell):
+    names, _ = tell("text")
     assert names["answer"].numpy().tolist() == [b"good"]
-    assert "The front end 'reader'" in printed
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("story", ["training", "tuning", "linear"])
+@pytest.mark.parametrize("story", ["training", "tuning"])
 def test_a_guide_prints_a_useful_certificate(story, tell):
     _, printed = tell(story)
     assert "With probability at least 95%" in printed
@@ -173,6 +163,7 @@ def test_a_guide_prints_a_useful_certificate(story, tell):
 def test_the_analysis_prints_an_estimate(tell):
     _, printed = tell("analysis")
     assert "Estimate of C(lambda, p), not a certificate" in printed
+    assert "With probability at least 95%" in printed
     assert Path("runs/digits/analysis/scales.png").exists()
 
 
@@ -183,18 +174,6 @@ def test_the_reference_pages(tell):
     assert names["days"][0] == pb.read_data(table).train.x[0, 0]
     assert "Usage:" in printed
     assert "Verified" in printed
-
-
-def test_the_new_theorem_and_measure_fit_their_seams(tell, monkeypatch):
-    names, _ = tell("seams")
-    assert names["false_alarm_rate"].mean == 0.5
-    assert names["clipped"].numpy().tolist() == [[-2, 1]]
-    monkeypatch.setitem(flat_fields.THEOREMS, "hoeffding", names["Hoeffding"])
-    hashes = stored_certificate("mnist").hashes
-    certificate = pb.Certificate(
-        evidence=names["hoeffding"], delta=0.05, classes=2, assumptions=(), hashes=hashes
-    )
-    assert "at most 6.88%" in str(pb.Certificate.from_json(certificate.to_json()))
 
 
 class ParsedError(Exception):
@@ -256,7 +235,7 @@ def test_an_example_that_cannot_run_here(block, monkeypatch):
 
 
 def test_the_reference_has_every_public_name_with_its_real_options():
-    text = read("api")
+    text = read("reference")
     modules = (pb, pb.bounds, pb.complexity, pb.pipeline, pb.tuning)
     assert [name for module in modules for name in module.__all__ if f"`{name}" not in text] == []
     for name, arguments in re.findall(r"`(\w+)\(([^)]*=[^)]*)\)`", text):
@@ -268,7 +247,7 @@ def test_the_reference_has_every_public_name_with_its_real_options():
 
 
 def test_the_reference_gives_each_command_its_real_flags():
-    rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("command-line"), re.M)
+    rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("reference"), re.M)
     for command, (_, allowed) in COMMANDS.items():
         assert {flag for flag, users in rows if command in users or users == "all"} == allowed
 
@@ -284,15 +263,14 @@ def test_the_records_are_the_stored_exports_bounds(name):
     assert all(f"**{bound:.4f}**" in read(page) for page in ("README", "results"))
 
 
-def test_the_architecture_names_real_files():
-    for path in re.findall(r"`([\w/]+(?:/|\.py))`", read("architecture")):
+@pytest.mark.parametrize("page", ["architecture", "auditing"])
+def test_the_maps_name_real_files(page):
+    for path in re.findall(r"`([\w/]+(?:/|\.py))`", read(page)):
         assert (ROOT / path).exists() or (ROOT / "tfpacbayes" / path).exists(), path
 
 
-def test_the_index_lists_every_page():
-    assert {*re.findall(r"\(([\w-]+)\.md\)", read("index")), "index", "README", "CHANGELOG"} == set(
-        PAGES
-    )
+def test_the_readme_lists_every_page():
+    assert {*re.findall(r"\(docs/([\w-]+)\.md\)", read("README"))} == {page.stem for page in MANUAL}
 
 
 def anchors(page):

@@ -30,7 +30,7 @@ _OUTCOMES = {"Train loss": "train_loss", "Test loss": "test_loss", "Test error":
 _MISSING = "–"
 _ORIGIN = (
     "`python -m pipelines.adi --stages report` writes this file, so do not edit it. "
-    "docs/adi-results.md has the commands, and says how the paper's tables are read."
+    "README.md has the commands, and says how the paper's tables are read."
 )
 _LEGEND = (
     "Every C is an estimate. The paper's value is in brackets, † marks an estimate that one draw "
