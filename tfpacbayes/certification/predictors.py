@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.theorems.alquier import project
-from tfpacbayes.certification.counted_examples import PredictBatch as Labeller
+from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.graph.blueprint import Weights
@@ -38,7 +38,7 @@ class Graph(NamedTuple):
 class Predictor(Protocol):
     """A rule that turns a network into predictions."""
 
-    def labeller(self, passes: int, seed: int) -> AbstractContextManager[Labeller]:
+    def open(self, passes: int, seed: int) -> AbstractContextManager[PredictBatch]:
         """The predictions that a certificate's evidence is about."""
 
     def graph(self) -> Graph:
@@ -55,7 +55,7 @@ class Randomised:
     network: Network
 
     @contextlib.contextmanager
-    def labeller(self, passes: int, seed: int) -> Iterator[Labeller]:
+    def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
         # This noise is unrelated to that of training.
         seeds = np.random.default_rng([derive_seed(seed, "certification", half) for half in (0, 1)])
         with traced_sampler(self.network) as sampler:
@@ -107,8 +107,8 @@ class Projected(Randomised):
     radius: float
 
     @contextlib.contextmanager
-    def labeller(self, passes: int, seed: int) -> Iterator[Labeller]:
-        with super().labeller(passes, seed) as labels:
+    def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
+        with super().open(passes, seed) as labels:
             yield lambda x: labels(project(x, self.radius).astype(np.float32))
 
     def graph(self) -> Graph:
@@ -170,7 +170,7 @@ class Fixed:
         """All the network's variables, with these means."""
         return [{**a, **b} for a, b in zip(self.network.weights, self.means, strict=True)]
 
-    def labeller(self, passes: int, seed: int) -> contextlib.AbstractContextManager[Labeller]:
+    def open(self, passes: int, seed: int) -> contextlib.AbstractContextManager[PredictBatch]:
         return side_by_side([self] * passes)
 
     def graph(self) -> Graph:
@@ -184,7 +184,7 @@ class Fixed:
 
 
 @contextlib.contextmanager
-def side_by_side(predictors: Sequence[Fixed]) -> Iterator[Labeller]:
+def side_by_side(predictors: Sequence[Fixed]) -> Iterator[PredictBatch]:
     """One pass for each of several networks from one posterior. They share its fixed stem."""
     with traced_sampler(predictors[0].network) as sampler:
         yield lambda x: [sampler.means(x, [predictor.means for predictor in predictors])]
