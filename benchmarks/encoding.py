@@ -27,10 +27,9 @@ def ours() -> Encode:
     """From strings to features, as a run computes those that its cache lacks."""
     quiet.import_tensorflow()
     from tfpacbayes.encoders import front_ends
-    from tfpacbayes.graph.frozen.features import computed
 
     graph, _ = front_ends.for_texts(EncoderName.of(FOR_TEXT).fetch(), {})
-    return lambda texts: computed(graph, text_rows.encode(texts))
+    return lambda texts: graph.model.compute(text_rows.encode(texts))
 
 
 def onnx_runtime() -> Encode:

@@ -8,7 +8,7 @@ from tensorflow.python.eager.polymorphic_function.concrete_function import Concr
 
 import tfpacbayes as pb
 from helpers import blobs, certify
-from tfpacbayes.graph.precision import true_float32
+from tfpacbayes.graph.gpu_guards import true_float32
 
 allows_tf32 = tf.config.experimental.tensor_float_32_execution_enabled
 

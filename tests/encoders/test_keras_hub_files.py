@@ -8,7 +8,7 @@ import pytest
 
 import helpers
 import tfpacbayes as pb
-from tfpacbayes.graph.keras_archive import check_archive
+from tfpacbayes.graph.model_file import check_archive
 from tfpacbayes.pipeline.methods.own_model import OwnModel
 
 pytestmark = pytest.mark.slow

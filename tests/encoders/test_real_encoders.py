@@ -12,7 +12,6 @@ import tfpacbayes as pb
 from tests.encoders.make_reference import DINOV2, EVERY, MINILM, REFERENCE, RESNET, TEXTS, picture
 from tfpacbayes.data import text_rows
 from tfpacbayes.encoders import front_ends
-from tfpacbayes.graph.frozen.features import computed
 
 pytestmark = pytest.mark.slow
 EXPECTED = json.loads(REFERENCE.read_text())
@@ -21,14 +20,16 @@ EXPECTED = json.loads(REFERENCE.read_text())
 def test_minilm(preset):
     rows = text_rows.encode(TEXTS)
     graph, (warning,) = front_ends.for_texts(preset(MINILM), {"note": rows})
-    np.testing.assert_allclose(computed(graph, rows)[:, ::EVERY], EXPECTED[MINILM], atol=3e-5)
+    np.testing.assert_allclose(graph.model.compute(rows)[:, ::EVERY], EXPECTED[MINILM], atol=3e-5)
     assert warning.startswith("1 of the 4 texts in 'note' are cut")
 
 
 @pytest.mark.parametrize("name", [DINOV2, RESNET])
 def test_encoders_of_images(preset, name):
     graph, warnings = front_ends.for_images(preset(name), (224, 224, 3), 255)
-    np.testing.assert_allclose(computed(graph, picture())[:, ::EVERY], EXPECTED[name], atol=2e-4)
+    np.testing.assert_allclose(
+        graph.model.compute(picture())[:, ::EVERY], EXPECTED[name], atol=2e-4
+    )
     assert not warnings
 
 

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import every_layer, mlp
-from tfpacbayes.graph.keras_archive import check_archive
-from tfpacbayes.graph.model_file import load_network
+from tfpacbayes.graph.model_file import check_archive, load_network
 
 pytestmark = pytest.mark.slow
 

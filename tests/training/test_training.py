@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 import processes
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
-from tfpacbayes.graph import heads
+from tfpacbayes.graph import readout
 from tfpacbayes.training import objectives
 
 pytestmark = pytest.mark.slow
@@ -131,7 +131,7 @@ def test_the_pull_of_an_untrained_prior_is_eased_only_near_chance():
 @pytest.mark.parametrize(("activation", "logits"), [("softmax", [200.0, 0]), ("sigmoid", [-200.0])])
 def test_a_sure_mistake_keeps_its_log_probability(activation, logits):
     outputs = tf_keras.activations.get(activation)(tf.constant([logits]))
-    assert float(heads.log_probabilities(outputs, activation)[0, 1]) == pytest.approx(-200)
+    assert float(readout.log_probabilities(outputs, activation)[0, 1]) == pytest.approx(-200)
 
 
 class Batches(tf_keras.utils.Sequence):

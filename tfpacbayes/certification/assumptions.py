@@ -87,7 +87,7 @@ def _particular(
     if network.provenance and network.provenance.public_weights:
         found += [
             about_a_front_end(spec.settings["title"], spec.settings["digest"])
-            for spec in network.blueprint.front_ends
+            for spec in network.blueprint.encoders
         ]
         whose = "original network's"
         if network.provenance.public_weights == "frozen":

@@ -18,8 +18,8 @@ from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.certification import selection
 from tfpacbayes.certification.assumptions import assumptions
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.cached_features import with_features
 from tfpacbayes.certification.counted_examples import count_examples, observe, outline, sample_with
-from tfpacbayes.certification.front_ends import with_features
 from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors import Fixed

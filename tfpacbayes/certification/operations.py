@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.frozen import features
-from tfpacbayes.graph.tokens import checked_tokens
+from tfpacbayes.graph.feature_cache import look_up
+from tfpacbayes.graph.gpu_guards import checked_tokens
+from tfpacbayes.graph.traced_encoder import encoder_of, encoder_rows
 from tfpacbayes.layers.text.computations import WORKING_FLOATS
 from tfpacbayes.layers.wavelet_transform import working_floats
 
@@ -104,16 +105,16 @@ class FrontEnd(FixedOperation):
         self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], *, cached: bool
     ) -> None:
         super().__init__(spec, values)
-        self._graph, self._cached = features.graph_of(spec), cached
+        self._encoder, self._cached = encoder_of(spec), cached
         self.variables = {
             "identity": tf.Variable(values["identity"], False),
-            **{f"variable_{i}": one for i, one in enumerate(self._graph.variables)},
-            **{f"table_{i}": one for i, one in enumerate(self._graph.tables.values())},
+            **{f"variable_{i}": one for i, one in enumerate(self._encoder.weights.values())},
+            **{f"table_{i}": one for i, one in enumerate(self._encoder.tables.values())},
         }
 
     def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
-        rows = features.rows_of(inputs, self._graph.input_shape, self._spec.settings["part"])
-        return features.applied(self._graph, rows, cached=self._cached)
+        rows = encoder_rows(inputs, self._encoder.input_shape)
+        return look_up(self._encoder, rows) if self._cached else self._encoder(rows)
 
 
 class Dense:

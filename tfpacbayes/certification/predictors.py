@@ -17,7 +17,7 @@ from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.graph.blueprint import Weights
-from tfpacbayes.graph.heads import Outputs
+from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.seeds import derive_seed
 
 

@@ -31,9 +31,8 @@ from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Weights
-from tfpacbayes.graph.precision import true_float32
+from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
 from tfpacbayes.graph.provenance import weights_digest
-from tfpacbayes.graph.tokens import refusing_unknown_tokens
 
 # Rows are drawn in chunks of about this many floats, to bound memory. The noise that a seed
 # gives depends on these two, so `verify` needs them unchanged for stored exports.
@@ -61,7 +60,7 @@ class Sampler:
         self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // per_draw))
         # So many draws do an eighth of the stem's work. They share the next layer's products too.
         weights = sum(value.size for i in later[1:] for value in network.weights[i].values())
-        stem = _FLOATS_PER_CHUNK if blueprint.front_ends else floats - per_draw
+        stem = _FLOATS_PER_CHUNK if blueprint.encoders else floats - per_draw
         self.cheap_times = stem // (8 * per_draw + weights)
 
     def assign(self, weights: Weights) -> None:

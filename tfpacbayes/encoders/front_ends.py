@@ -12,8 +12,8 @@ from tfpacbayes.encoders import bert, texts
 from tfpacbayes.encoders.images import ImageEncoder
 from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, SUGGESTED, Preset
 from tfpacbayes.errors import EncoderError
-from tfpacbayes.graph.frozen.freezing import freeze_graph
-from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+from tfpacbayes.graph.freezing import trace_encoder
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 if TYPE_CHECKING:
     import keras
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 _MOST_CHANNELS = 4
 
 
-def for_texts(preset: Preset, columns: Mapping[str, np.ndarray]) -> tuple[FrozenGraph, list[str]]:
+def for_texts(preset: Preset, columns: Mapping[str, np.ndarray]) -> tuple[TracedEncoder, list[str]]:
     """The graph on `text_rows`, and a warning for each of the named columns whose texts it cuts."""
     encoder = texts.TextEncoder(preset, _backbone(preset, "text"))
-    graph = freeze_graph(
+    graph = trace_encoder(
         encoder,
         (text_rows.WIDTH,),
         title=preset.title,
@@ -44,7 +44,7 @@ def for_texts(preset: Preset, columns: Mapping[str, np.ndarray]) -> tuple[Frozen
 
 def for_images(
     preset: Preset, image_shape: tuple[int, int, int], value_range: float | None
-) -> tuple[FrozenGraph, list[str]]:
+) -> tuple[TracedEncoder, list[str]]:
     """The graph on images of this shape, in which `value_range` is white, and any warnings."""
     if image_shape[2] > _MOST_CHANNELS:
         raise EncoderError(
@@ -52,7 +52,7 @@ def for_images(
             "Keep three of them, or leave out --encoder."
         )
     encoder = ImageEncoder(preset, _backbone(preset, "images"), image_shape, value_range)
-    graph = freeze_graph(
+    graph = trace_encoder(
         encoder, image_shape, title=preset.title, rows_per_call=encoder.rows_per_call
     )
     stretched = (

@@ -163,7 +163,7 @@ def kind_of(layer: KerasLayer) -> str:
     """The name under which a layer's class is on the list, or "" if it is not."""
     cls = type(layer)
     # Ours go by name. Certification never runs those classes, so it need not import them.
-    if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.frozen.")):
+    if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.freezing")):
         name = cls.__name__.removeprefix("TfKeras")
         return name if name in _ENTRIES else ""
     return _STANDARD_KINDS.get(cls, "")

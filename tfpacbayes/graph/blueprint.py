@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -22,12 +22,12 @@ _PASS_THROUGH = (*allow_list.TRAINING_NOISE, "Flatten", "Identity", "Reshape")
 
 @dataclasses.dataclass(frozen=True)
 class LayerSpec:
-    """One layer of the allow-list. One of the kind "Frozen" holds the graph that it names."""
+    """One layer of the allow-list. One of the kind "Frozen" holds the encoder that it names."""
 
     name: str
     kind: str
     settings: dict[str, Any]
-    front_end: object = dataclasses.field(default=None, compare=False, repr=False)
+    encoder: object = dataclasses.field(default=None, compare=False, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Blueprint:
         return None
 
     @property
-    def front_ends(self) -> list[LayerSpec]:
-        """The frozen models that it holds as single layers."""
+    def encoders(self) -> list[LayerSpec]:
+        """The layers that each hold a whole traced model."""
         return [spec for spec in self.layers if spec.kind == "Frozen"]
 
     @property
@@ -123,7 +123,7 @@ class Blueprint:
         """
         tensors = {start: x}
         for made, node in enumerate(self.nodes[start:stop], start + 1):
-            tensors[made] = self._applied(node, tensors, apply)
+            tensors[made] = self._run_node(node, tensors, apply)
         return tensors[max(tensors)]
 
     def tensor(self, number: int, x: Tensor, apply: Callable[[int, Any], Tensor]) -> Tensor:
@@ -132,10 +132,10 @@ class Blueprint:
         for made in range(number, 0, -1):
             needed.update(self.nodes[made - 1].inputs if made in needed else ())
         for made in sorted(needed - {0}):
-            tensors[made] = self._applied(self.nodes[made - 1], tensors, apply)
+            tensors[made] = self._run_node(self.nodes[made - 1], tensors, apply)
         return tensors[number]
 
-    def _applied(
+    def _run_node(
         self, node: Node, tensors: Mapping[int, Tensor], apply: Callable[[int, Any], Tensor]
     ) -> Tensor:
         inputs = [tensors[index] for index in node.inputs]
@@ -146,7 +146,7 @@ class Blueprint:
         """Describes the blueprint in plain JSON."""
         config = dataclasses.asdict(self)
         for layer in config["layers"]:
-            del layer["front_end"]
+            del layer["encoder"]
         if not self.regression:  # The stored digests of classifiers were made without it.
             del config["regression"]
         return config
@@ -172,7 +172,7 @@ class Blueprint:
         )
 
 
-def unused_name(name: str, taken: set[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     """Returns `name`, lengthened until it is not taken."""
     while name in taken:
         name += "_"

@@ -11,7 +11,8 @@ from tfpacbayes import layers as our_layers
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
-from tfpacbayes.graph.frozen.layers import Frozen, TfKerasFrozen
+from tfpacbayes.graph.freezing import Frozen, TfKerasFrozen
+from tfpacbayes.graph.traced_encoder import encoder_of
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.layers.tables import keras_layers as for_tables
@@ -21,7 +22,6 @@ from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
 # The classes of our own layers, by kind.
 _FOR_KERAS_3 = {
     "Columns": Columns,
-    "Frozen": Frozen,
     "NGrams": for_text.NGrams,
     "RadialBasis": for_tables.RadialBasis,
     "RobustScaling": for_tables.RobustScaling,
@@ -31,7 +31,6 @@ _FOR_KERAS_3 = {
 }
 _FOR_TF_KERAS = {
     "Columns": TfKerasColumns,
-    "Frozen": TfKerasFrozen,
     "InputPart": InputPart,
     "NGrams": for_text.TfKerasNGrams,
     "RadialBasis": for_tables.TfKerasRadialBasis,
@@ -45,10 +44,7 @@ _FOR_TF_KERAS = {
 
 def build(blueprint: Blueprint, model_class: type[tf_keras.Model] = tf_keras.Model) -> Any:
     """Returns a new `tf_keras` model with freshly initialised weights."""
-    layers = [
-        allow_list.create(spec.kind, spec.settings, spec.name, _FOR_TF_KERAS.get(spec.kind))
-        for spec in blueprint.layers
-    ]
+    layers = list(map(_tf_keras_layer, blueprint.layers))
     name = unused_name("x", {spec.name for spec in blueprint.layers})
     x = tf_keras.Input(blueprint.input_shape, name=name, dtype="float32")
     return model_class(x, blueprint.run(x, lambda index, inputs: layers[index](inputs)))
@@ -86,7 +82,15 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
     return model
 
 
+def _tf_keras_layer(spec: LayerSpec) -> tf_keras.layers.Layer:
+    if spec.kind == "Frozen":
+        return TfKerasFrozen.of(encoder_of(spec), name=spec.name)
+    return allow_list.create(spec.kind, spec.settings, spec.name, _FOR_TF_KERAS.get(spec.kind))
+
+
 def _layer(spec: LayerSpec) -> keras.Layer:
+    if spec.kind == "Frozen":
+        return Frozen.of(encoder_of(spec), name=spec.name)
     kind = allow_list.PLAIN_KINDS.get(spec.kind, spec.kind)
     settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
     settings |= {k: v for k, v in spec.settings.items() if k in allow_list.optional_of(kind)}

@@ -7,8 +7,30 @@ import dataclasses
 import tensorflow as tf
 
 from tfpacbayes.bounds.outcomes import Decision
-from tfpacbayes.graph import heads
 from tfpacbayes.graph.blueprint import Head
+
+_SMALLEST_PROBABILITY = 1e-15  # Any smaller, and the second derivative of its log overflows.
+Outputs = dict[str, tf.Tensor]
+
+
+def predicted_labels(outputs: tf.Tensor, head: Head) -> tf.Tensor:
+    """The class with the largest output, and the first of them in a tie."""
+    return tf.argmax(_with_all_classes(outputs, head), axis=1)
+
+
+def probabilities(outputs: tf.Tensor, head: Head) -> tf.Tensor:
+    """One probability for each class."""
+    outputs = _with_all_classes(outputs, head)
+    return tf.nn.softmax(outputs) if head == "logits" else outputs
+
+
+def log_probabilities(outputs: tf.Tensor, head: Head) -> tf.Tensor:
+    """Their logarithms, with a gradient even where the network is sure and wrong."""
+    # Keras leaves the logits on the output of its softmax and sigmoid.
+    logits = outputs if head == "logits" else getattr(outputs, "_keras_logits", None)
+    if logits is None:
+        return tf.math.log(probabilities(outputs, head) + _SMALLEST_PROBABILITY)
+    return tf.nn.log_softmax(_with_all_classes(logits, "logits"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,12 +40,12 @@ class Readout:
     head: Head
     decision: Decision
 
-    def named(self, outputs: tf.Tensor) -> heads.Outputs:
+    def named(self, outputs: tf.Tensor) -> Outputs:
         """What a signature returns."""
         if self.head == "value":
             return {"value": outputs[:, 0]}
         labels, scores = self._labels_and_scores(outputs)
-        found = {"label": labels, "probabilities": heads.probabilities(outputs, self.head)}
+        found = {"label": labels, "probabilities": probabilities(outputs, self.head)}
         if self.decision.rule == "abstain":
             found["abstained"] = ~(scores > self.decision.threshold)
         return found
@@ -38,14 +60,20 @@ class Readout:
         if self.head == "value":
             return outputs[:, 0], no_scores
         if decision.rule == "largest":
-            return heads.predicted_labels(outputs, self.head), no_scores
-        probabilities = heads.probabilities(outputs, self.head)
+            return predicted_labels(outputs, self.head), no_scores
+        shares = probabilities(outputs, self.head)
         if decision.rule == "abstain":
-            return heads.predicted_labels(outputs, self.head), tf.reduce_max(probabilities, 1)
+            return predicted_labels(outputs, self.head), tf.reduce_max(shares, 1)
         if decision.rule == "least_cost":
             costs = tf.constant(decision.costs, tf.float32)
-            return tf.argmin(tf.matmul(probabilities, costs), axis=1), no_scores
-        scores = probabilities[:, decision.favoured]
-        others = probabilities - tf.one_hot(decision.favoured, probabilities.shape[1], 2.0)
+            return tf.argmin(tf.matmul(shares, costs), axis=1), no_scores
+        scores = shares[:, decision.favoured]
+        others = shares - tf.one_hot(decision.favoured, shares.shape[1], 2.0)
         favoured = tf.constant(decision.favoured, tf.int64)
         return tf.where(scores > decision.threshold, favoured, tf.argmax(others, axis=1)), scores
+
+
+def _with_all_classes(outputs: tf.Tensor, head: Head) -> tf.Tensor:
+    if outputs.shape[-1] > 1:
+        return outputs
+    return tf.concat([tf.zeros_like(outputs) if head == "logits" else 1 - outputs, outputs], 1)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,14 +13,29 @@ import tf_keras
 
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import allow_list, keras_internals, operations
+from tfpacbayes.graph import allow_list, keras_internals
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
-from tfpacbayes.graph.keras_internals import KerasTensor, Operation, origin
+from tfpacbayes.graph.keras_internals import (
+    OPERATIONS_PACKAGE,
+    KerasTensor,
+    Operation,
+    is_symbolic,
+    origin,
+)
 from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.layers.input_part import InputPart
 
 _UNKNOWN = "unknown"
 _TAKING_SEVERAL = (*allow_list.MERGES, "Frozen")
+# The classes of Keras 3's operations, and the symbols of TensorFlow's that tf_keras wraps.
+_OPERATIONS = {
+    "Add": "Add", "__operators__.add": "Add", "math.add": "Add",
+    "Subtract": "Subtract", "math.subtract": "Subtract",
+    "Multiply": "Multiply", "math.multiply": "Multiply",
+    "Divide": "Divide", "TrueDivide": "Divide", "math.divide": "Divide", "math.truediv": "Divide",
+    "Concatenate": "Concatenate", "concat": "Concatenate",
+    "Relu": "ReLU", "nn.relu": "ReLU",
+}  # fmt: skip
 _Tensors = list[KerasTensor]
 Key = tuple[int, int, int]
 # For a tensor, the layer that is taken to make it, and that layer's inputs.
@@ -105,7 +121,7 @@ def trace(
 def is_refused(tensor: KerasTensor) -> bool:
     """Whether the one call that makes this tensor has a violation."""
     tracer, arguments = _Tracer({}), tf.nest.flatten(keras_internals.call_of(tensor)[1:])
-    tracer.visit(tensor, {key(one): 0 for one in arguments if keras_internals.is_symbolic(one)})
+    tracer.visit(tensor, {key(one): 0 for one in arguments if is_symbolic(one)})
     return bool(tracer.violations)
 
 
@@ -162,8 +178,8 @@ class _Tracer:
         if is_image_layer and isinstance(layer, keras.Layer):
             kwargs = {name: value for name, value in kwargs.items() if name != "training"}
         values = [v for v in tf.nest.flatten([args, kwargs]) if v is not None and v is not False]
-        tensors = [value for value in values if keras_internals.is_symbolic(value)]
-        equivalent = operations.as_layer(layer, args, kwargs)
+        tensors = [value for value in values if is_symbolic(value)]
+        equivalent = _layer_like(layer, args, kwargs)
         if equivalent is not None:
             return equivalent, tensors
         takes_several = has_graph(layer) or allow_list.kind_of(layer) in _TAKING_SEVERAL
@@ -194,7 +210,7 @@ class _Tracer:
         name = unused_name(name, {spec.name for spec in self.specs})
         self.layers.append(layer)
         self.specs.append(
-            LayerSpec(name, kind, settings, layer.known_graph if kind == "Frozen" else None)
+            LayerSpec(name, kind, settings, layer.encoder if kind == "Frozen" else None)
         )
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1
@@ -218,7 +234,7 @@ def _misplaced_readers(blueprint: Blueprint) -> list[str]:
     """These layers say what the input means, so nothing else may read it."""
     kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
     first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
-    first = [kind for kind in first if kind != "Frozen"]  # It may read a part, such as a text.
+    first = [kind for kind in first if kind != "Frozen"]  # It takes any numbers.
     readers = [kind for kind in kinds if kind in ("Columns", "TextColumn")]
     if readers and (first != readers or kinds.count("Columns") > 1):
         return ["Columns must come first, once, and be the only layer that reads the one input."]
@@ -278,3 +294,51 @@ def _check_graph(model: Operation) -> None:
                 f"Expected inputs of a fixed shape, received {shape}. Give Input every dimension, "
                 "and (1,) for a single number."
             )
+
+
+def _layer_like(
+    operation: Operation, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> keras.layers.Layer | None:
+    """The Keras 3 layer that does what a bare operation such as `x / 255` does, if any."""
+    kind = _operation_kind(operation)
+    options = {"name": operation.name, "dtype": "float32"}
+    values = [*args, *(value for name, value in sorted(kwargs.items()) if name != "name")]
+    if kind == "ReLU":
+        return keras.layers.ReLU(**options)
+    if kind == "Concatenate":
+        axis = operation.axis if hasattr(operation, "axis") else kwargs.get("axis", values[-1])
+        parts = kwargs.get("values", values[0])
+        plain = isinstance(axis, int) and all(map(_is_float_tensor, parts))
+        return keras.layers.Concatenate(axis, **options) if plain else None
+    if kind is None or len(values) != 2 or len(args) == 0:
+        return None
+    first, second = values
+    if _is_float_tensor(first) and _is_float_tensor(second):
+        # With unequal ranks, a layer and an operation broadcast along different axes.
+        same_rank = len(first.shape) == len(second.shape)
+        return getattr(keras.layers, kind)(**options) if same_rank and kind != "Divide" else None
+    if _is_float_tensor(first) and _is_number(second):
+        c = float(second)
+        affine = {"Add": (1, c), "Subtract": (1, -c), "Multiply": (c, 0)}  # Scale and offset.
+        affine |= {"Divide": (1 / c, 0)} if c else {}
+    elif _is_float_tensor(second) and _is_number(first):
+        c = float(first)
+        affine = {"Add": (1, c), "Subtract": (-1, c), "Multiply": (c, 0)}
+    else:
+        return None
+    return keras.layers.Rescaling(*affine[kind], **options) if kind in affine else None
+
+
+def _operation_kind(operation: Operation) -> str | None:
+    cls = type(operation)
+    if cls.__module__.startswith("tf_keras.") and cls.__name__ == "TFOpLambda":
+        return _OPERATIONS.get(operation.symbol)
+    return _OPERATIONS.get(cls.__name__) if cls.__module__.startswith(OPERATIONS_PACKAGE) else None
+
+
+def _is_float_tensor(value: KerasTensor) -> bool:
+    return is_symbolic(value) and value.dtype == "float32"
+
+
+def _is_number(value: KerasTensor) -> bool:
+    return not (is_symbolic(value) or hasattr(value, "assign") or np.ndim(value))

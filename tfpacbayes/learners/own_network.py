@@ -12,8 +12,8 @@ from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.errors import DivergedError
-from tfpacbayes.graph import heads
-from tfpacbayes.graph.frozen.features import reading_cache
+from tfpacbayes.graph import readout
+from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
@@ -134,10 +134,10 @@ def _search(
             continue
         unseen = gather(taken.x, held)
         compute_features(trace(copy), unseen)
-        with reading_cache():
+        with reading_cache(source.layers):
             outputs = copy.predict(unseen, batch_size=256, verbose=0)
         if not source.blueprint.regression:
-            probabilities = heads.probabilities(outputs, source.blueprint.head)
+            probabilities = readout.probabilities(outputs, source.blueprint.head)
             outputs = np.log(np.asarray(probabilities, float) + _SMALLEST_PROBABILITY)
         if aim.balanced:  # Guesses are for the classes as they occur.
             outputs -= balancing_shift(np.bincount(taken.y[held], minlength=source.classes))

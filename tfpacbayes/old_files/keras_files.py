@@ -11,6 +11,7 @@ from types import ModuleType
 
 # Each path that a release has written, and where its classes are now.
 _MOVED = {
+    "graph.frozen.layers": "graph.freezing",
     "modeling.columns": "layers.columns",
     "modeling.divergences": "layers.divergences",
     "modeling.input_part": "layers.input_part",

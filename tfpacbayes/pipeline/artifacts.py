@@ -18,7 +18,7 @@ from tfpacbayes.pipeline.methods.recipe import LEARNER
 from tfpacbayes.pipeline.runner import FORMAT_VERSION, Artifact
 
 if TYPE_CHECKING:
-    from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+    from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 SPELLINGS = "spellings.json"
 
@@ -90,13 +90,12 @@ class Checks(Artifact):
 class Encoder(Artifact):
     """A pretrained encoder. The record describes its `graph`, and has `warnings` about the data."""
 
-    def graph(self) -> FrozenGraph:
-        """It imports TensorFlow, and reads the file only if this process lacks the graph."""
-        from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
-        from tfpacbayes.graph.frozen.graph_files import read_graph
+    def graph(self) -> TracedEncoder:
+        """It imports TensorFlow."""
+        from tfpacbayes.graph.traced_encoder import TracedEncoder
 
         described = self.record["graph"]
-        return FrozenGraph.in_memory(**described) or read_graph(self.folder, **described)
+        return TracedEncoder.load(self.folder, **described)
 
 
 class Hyperparameters(Artifact):

@@ -62,7 +62,6 @@ def encoded(
         source, preset = examples.source(), fetch()
         quiet.import_tensorflow()
         from tfpacbayes.encoders import front_ends
-        from tfpacbayes.graph.frozen.graph_files import write_graph
 
         if source.image_shape:
             graph, warnings = front_ends.for_images(preset, source.image_shape, source.value_range)
@@ -71,7 +70,7 @@ def encoded(
             places = zip(columns, slices(columns), strict=True)
             texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
             graph, warnings = front_ends.for_texts(preset, texts)
-        write_graph(graph, folder)
+        graph.save(folder)
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return {"graph": described, "warnings": warnings}
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import cast
 
 from tfpacbayes import code_identity, storage
-from tfpacbayes.graph.frozen.cache import kept_in
+from tfpacbayes.graph.feature_cache import kept_in
 from tfpacbayes.pipeline import artifacts, pusher, quiet
 from tfpacbayes.pipeline.example_gen import Data
 from tfpacbayes.pipeline.goals.goals import Goals

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.anonymity import owners_of, pooled
 from tfpacbayes.data.groups import group_ids
@@ -80,7 +80,7 @@ class InputRecord:
 
     @classmethod
     def of(
-        cls, model: KerasModel, network: Network | OpaqueNetwork, source: Source | None
+        cls, model: KerasModel, network: Network | TracedNetwork, source: Source | None
     ) -> InputRecord:
         """The record of a model that is to be exported, and of its data if that is given."""
         schema = network.schema
@@ -92,7 +92,7 @@ class InputRecord:
             _image_shape(model, schema, source),
         )
 
-    def to_config(self, network: Network | OpaqueNetwork) -> dict[str, Any]:
+    def to_config(self, network: Network | TracedNetwork) -> dict[str, Any]:
         """Describes it in plain JSON, without what the network's own description holds."""
         categories = None if isinstance(network, Network) else self.categories
         return {
@@ -103,7 +103,7 @@ class InputRecord:
 
     @classmethod
     def from_config(
-        cls, config: Mapping[str, Any], network: Network | OpaqueNetwork
+        cls, config: Mapping[str, Any], network: Network | TracedNetwork
     ) -> InputRecord:
         """Undoes `to_config`. The config of an older export is empty."""
         stored, ranges, shape = map(config.get, ("categories", "ranges", "image_shape"))

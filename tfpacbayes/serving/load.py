@@ -15,15 +15,15 @@ from google.protobuf.message import DecodeError
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
-from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph, variable_types
-from tfpacbayes.graph.frozen.program import Program
+from tfpacbayes.graph.graph_defs import GraphDef
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.graph.opaque.opaque_graph import OpaqueGraph
 from tfpacbayes.graph.provenance import Provenance
+from tfpacbayes.graph.traced_encoder import TracedEncoder, weight_types
+from tfpacbayes.graph.traced_model import TracedModel, by_name
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claims.by_theorem import CLAIMS
 from tfpacbayes.serving.claims.claim import Claim
@@ -79,7 +79,7 @@ def read_export(folder: Path) -> Claim[Any]:
         claim: Claim[Any]
         if certificate.interface:
             interface = ModelInterface.from_config(certificate.interface)
-            claim = OpaqueClaim(_read_opaque(folder, description, interface), certificate)
+            claim = OpaqueClaim(_read_traced(folder, description, interface), certificate)
         else:
             claim = CLAIMS[certificate.theorem](
                 audit(_read_model(folder, description)), certificate
@@ -96,14 +96,14 @@ def read_export(folder: Path) -> Claim[Any]:
     return claim
 
 
-def _read_opaque(
+def _read_traced(
     folder: Path, description: Mapping[str, Any], interface: ModelInterface
-) -> OpaqueNetwork:
+) -> TracedNetwork:
     stored = tf.saved_model.load(str(folder))
     # Empty lists are not stored.
     variables, resources = (list(getattr(stored, name, ())) for name in ("weights", "resources"))
-    graph = OpaqueGraph(stored.functions[0], variables, resources, **description["opaque"])
-    return OpaqueNetwork(graph, interface)
+    model = TracedModel(stored.functions[0], by_name(variables), resources)
+    return TracedNetwork(model, **description["opaque"], interface=interface)
 
 
 def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
@@ -118,7 +118,7 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
         for index, spec in enumerate(blueprint.layers)
     ]
     layers = tuple(
-        _with_front_end(spec, folder, index, reader.get_tensor) if spec.kind == "Frozen" else spec
+        _with_encoder(spec, folder, index, reader.get_tensor) if spec.kind == "Frozen" else spec
         for index, spec in enumerate(blueprint.layers)
     )
     model = build_model(dataclasses.replace(blueprint, layers=layers), weights)
@@ -130,16 +130,16 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
     return model
 
 
-def _with_front_end(
+def _with_encoder(
     spec: LayerSpec, folder: Path, index: int, read: Callable[[str], np.ndarray]
 ) -> LayerSpec:
     settings = spec.settings
-    program = Program.FromString((folder / manifest.program_file(settings["digest"])).read_bytes())
+    program = GraphDef.FromString((folder / manifest.program_file(settings["digest"])).read_bytes())
     values = (
         tf.constant(read(checkpoint_key(index, f"variable_{number}")), dtype)
-        for number, dtype in enumerate(variable_types(program))
+        for number, dtype in enumerate(weight_types(program).values())
     )
-    graph = FrozenGraph(program, values, settings["title"], settings["rows_per_call"])
-    if graph.digest != settings["digest"]:
+    encoder = TracedEncoder(program, values, settings["title"], settings["rows_per_call"])
+    if encoder.digest != settings["digest"]:
         raise manifest.damaged(folder, "its front end differs from the certified one")
-    return dataclasses.replace(spec, front_end=graph.shared())
+    return dataclasses.replace(spec, encoder=encoder)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tfpacbayes.bounds.certificate import check_format_version
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.frozen.features import graph_of
+from tfpacbayes.graph.traced_encoder import encoder_of
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import argument_names
 
@@ -29,12 +29,12 @@ _DIGESTED = (
 _OTHER_CONTENTS = {MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
-def write_manifest(folder: Path, network: Network | OpaqueNetwork, record: InputRecord) -> None:
+def write_manifest(folder: Path, network: Network | TracedNetwork, record: InputRecord) -> None:
     """Describes the model, and the files that are already in `folder`."""
     assets = sorted(f"assets/{path.name}" for path in (folder / "assets").glob("*"))
-    for spec in network.blueprint.front_ends if isinstance(network, Network) else ():
+    for spec in network.blueprint.encoders if isinstance(network, Network) else ():
         assets.append(program_file(spec.settings["digest"]))
-        (folder / assets[-1]).write_bytes(graph_of(spec).program.SerializeToString())
+        (folder / assets[-1]).write_bytes(encoder_of(spec).program.SerializeToString())
     manifest = {
         "format_version": FORMAT_VERSION,
         **_description(network),
@@ -64,7 +64,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_input_record(folder: Path, network: Network | OpaqueNetwork) -> InputRecord:
+def read_input_record(folder: Path, network: Network | TracedNetwork) -> InputRecord:
     """What the export of this network records about its inputs."""
     try:
         config = json.loads((folder / MANIFEST).read_bytes()).get("inputs", {})
@@ -98,10 +98,9 @@ def damaged(folder: Path, cause: object) -> CertificationError:
     )
 
 
-def _description(network: Network | OpaqueNetwork) -> dict[str, object]:
-    if isinstance(network, OpaqueNetwork):
-        graph = network.graph
-        return {"opaque": {"digest": graph.digest, "head": graph.head, "classes": graph.classes}}
+def _description(network: Network | TracedNetwork) -> dict[str, object]:
+    if isinstance(network, TracedNetwork):
+        return {"opaque": {key: getattr(network, key) for key in ("digest", "head", "classes")}}
     network = network.anonymous()
     split = network.split and network.split.stored()
     return {

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpacbayes.certification.predictors import Graph
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.graph.heads import Outputs
+from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images.decoding import Shape
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claims.claim import Claim

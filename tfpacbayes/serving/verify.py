@@ -17,7 +17,7 @@ from tfpacbayes.certification.counted_examples import CountedExamples, count_exa
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.precision import true_float32
+from tfpacbayes.graph.gpu_guards import true_float32
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claims.claim import Claim
 from tfpacbayes.serving.load import read_export

@@ -15,7 +15,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.frozen.finding import how_to_refreeze, undeclared, with_front_ends
+from tfpacbayes.graph.find_encoders import how_to_refreeze, undeclared, with_encoders
 from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
     Provenance,
@@ -124,7 +124,7 @@ def checked_trace(
     """Traces a network that can be converted. A frozen part of it loses its training noise."""
     source = trace(net, regression=regression)
     if source.violations:
-        source = with_front_ends(net, source, declared=bool(public_weights))
+        source = with_encoders(net, source, declared=bool(public_weights))
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)
     if violations:
         raise CertificationError(*violations)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import Inputs, is_dataset
-from tfpacbayes.graph.frozen import features
+from tfpacbayes.graph import feature_cache
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.training.fit import arguments as streams
 
@@ -29,10 +29,12 @@ def compute_features(
 
     def batches() -> Iterator[Inputs]:
         for part in [x] if is_array else (batch[0] for batch in x):
-            yield from features.batches_of(part, shape)
+            yield from feature_cache.batches_of(part, shape)
 
-    for graph, rows_of in features.inputs_of_front_ends(
+    for graph, rows_of in feature_cache.inputs_of_encoders(
         source.blueprint, lambda index, inputs: source.layers[index](inputs, training=False)
     ):
         total = len(x) if is_array else None
-        features.fill(graph, map(rows_of, batches()), total, False if verbose == 0 else None)
+        feature_cache.fill_cache(
+            graph, map(rows_of, batches()), total, False if verbose == 0 else None
+        )

@@ -14,7 +14,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import Blueprint, Weights
-from tfpacbayes.graph.frozen.features import reading_cache
+from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
@@ -137,11 +137,11 @@ class BayesianModel(ConvertedModel):
         can_be_read = found.units is not None or (is_dataset(x) and x.cardinality() > 0)
         self._compute_features(arguments, can_be_read=can_be_read)
         # XLA cannot call the cache. The outputs of the stem are computed without it.
-        with reading_cache():
+        with reading_cache(self.layers):
             check_tokens(self, x)
             turn_to_principal_axes(trace(self), x, can_be_read=can_be_read)
             arguments = feeding.for_keras(arguments, stem, found.groups)
-        with reading_cache(not self.jit_compile):
+        with reading_cache(self.layers, enabled=not self.jit_compile):
             return self._fit(arguments)
 
     def _fit(self, arguments: Arguments) -> tf_keras.callbacks.History:
@@ -158,7 +158,7 @@ class BayesianModel(ConvertedModel):
             arguments = fit_arguments.prepare(arguments, self.schema)
         if not self._compiled_logs().sample_size.numpy():
             self._summarise(arguments)
-        with reading_cache(not self.jit_compile):
+        with reading_cache(self.layers, enabled=not self.jit_compile):
             return super().evaluate(**arguments)
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
@@ -247,7 +247,7 @@ class BayesianModel(ConvertedModel):
 
     def _compute_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
         """Fills the cache of any front end, unless a stream may be readable only once."""
-        if not self._blueprint.front_ends:
+        if not self._blueprint.encoders:
             return
         if self._targets.loss.gradient_penalty:
             raise ValueError("No gradient passes through a front end. Leave out gradient_penalty.")

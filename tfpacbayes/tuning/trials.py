@@ -11,7 +11,7 @@ import tf_keras
 from keras_tuner.engine.trial import Trial
 
 from tfpacbayes import storage
-from tfpacbayes.graph.frozen.layers import graphs_in
+from tfpacbayes.graph.freezing import encoders_stored_in, load_encoders
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning.accounting import Choices
@@ -52,17 +52,17 @@ def save_model(model: BayesianModel, folder: Path, *, shared: Path | None = None
     With `shared`, any front end is stored there, once for all models.
     """
     partial = folder / f"partial.{_MODEL}"
-    with graphs_in(shared):
+    with encoders_stored_in(shared, model.layers):
         model.save(partial)
     partial.replace(folder / _MODEL)
 
 
 def load_model(folder: Path, *, delta: float, shared: Path | None = None) -> BayesianModel:
     """Undoes `save_model`. The loss and the optimiser are the defaults, as after `load`."""
-    with graphs_in(shared):
-        model: BayesianModel = tf_keras.models.load_model(
-            folder / _MODEL, compile=False, safe_mode=True
-        )
+    model: BayesianModel = tf_keras.models.load_model(
+        folder / _MODEL, compile=False, safe_mode=True
+    )
+    load_encoders(shared, model.layers)
     model.compile(optimizer="adam", loss=PacBayesLoss(delta=delta))
     return model
 

@@ -27,14 +27,13 @@ from tfpacbayes.certification.holdout.model_interface import (
     columns_of,
     find_interface,
 )
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
 from tfpacbayes.certification.holdout.overlap import (
     fingerprints_of,
     refuse_flattered,
     refuse_overlap,
     refuse_seen,
 )
-from tfpacbayes.certification.holdout.predictor import Opaque
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
 from tfpacbayes.certification.inputs import refusing_bad_options
 from tfpacbayes.checks import check_count, check_delta, checked_declaration
 from tfpacbayes.data import tf_data
@@ -146,7 +145,7 @@ def certify_holdout(
     )
 
     def predict(decision: Decision, _: bool) -> Outcomes:
-        predictor = Opaque(dataclasses.replace(network, decision=decision))
+        predictor = TracedPredictor(dataclasses.replace(network, decision=decision))
         with predictor.open(passes=1, seed=0) as predict_batch:
             return observe(counted, predict_batch, decision, held_out=True, progress=progress)
 
@@ -181,7 +180,7 @@ def _traced(
     class_names: Sequence[str] | None,
     columns: Sequence[tuple[str, Kind]] | None,
     regression: bool,
-) -> OpaqueNetwork:
+) -> TracedNetwork:
     if not isinstance(net, keras.Model | tf_keras.Model) or not net.built:
         raise CertificationError(
             f"Expected a trained model from Keras 3 or tf_keras, received a {type(net).__name__} "
@@ -195,8 +194,8 @@ def _traced(
     interface = find_interface(net, x)
     if columns is not None and interface.columns is None:
         interface = dataclasses.replace(interface, columns=_numeric_columns(columns, interface))
-    network = OpaqueNetwork.of(net, interface, regression)
-    if OpaqueNetwork.of(net, interface, regression).graph.digest != network.graph.digest:
+    network = TracedNetwork.of(net, interface, regression)
+    if TracedNetwork.of(net, interface, regression).digest != network.digest:
         raise CertificationError(
             "The model's predictions depend on chance: its Python code computes something else "
             "each time that it is called. Keep random numbers and counters out of `call`."
@@ -207,7 +206,7 @@ def _traced(
         class_names = getattr(net, "class_names", None)
     names = checked_names(class_names, network.classes) or names_among(x, y, network.classes)
     _refuse_ambiguous_labels(names, x, y)
-    return OpaqueNetwork(network.graph, dataclasses.replace(interface, class_names=names))
+    return dataclasses.replace(network, interface=dataclasses.replace(interface, class_names=names))
 
 
 def _refuse_ambiguous_labels(names: Sequence[str] | None, x: GivenInputs, y: GivenLabels) -> None:
@@ -242,7 +241,7 @@ def _numeric_columns(
     return tuple(Column(name, False) for name, _ in columns)
 
 
-def _sample(net: KerasModel, network: OpaqueNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
+def _sample(net: KerasModel, network: TracedNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
     for layer in net.layers:
         if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
             x = layer.encode(x)
@@ -260,7 +259,7 @@ def _without_groups(
 
 
 def _training_sample(
-    net: KerasModel, network: OpaqueNetwork, training_data: TrainingData, held_out: GivenInputs
+    net: KerasModel, network: TracedNetwork, training_data: TrainingData, held_out: GivenInputs
 ) -> Sample:
     """The training examples. Labels of another kind than the model's count as all the same."""
     if is_dataset(training_data):
@@ -286,7 +285,7 @@ def _training_sample(
 
 
 def _assumptions(
-    net: KerasModel, network: OpaqueNetwork, certificate: Certificate, diagnosis: Diagnosis
+    net: KerasModel, network: TracedNetwork, certificate: Certificate, diagnosis: Diagnosis
 ) -> tuple[str, ...]:
     candidates, units = certificate.candidates, "groups" if certificate.grouped else "examples"
     found = [
@@ -303,8 +302,8 @@ def _assumptions(
     ]
     if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
-    if network.graph.function.outputs[0].shape[1] == 1 and certificate.decision == Decision():
-        threshold = "a half" if network.graph.head == "sigmoid" else "zero"
+    if network.model.function.outputs[0].shape[1] == 1 and certificate.decision == Decision():
+        threshold = "a half" if network.head == "sigmoid" else "zero"
         found.append(f"The second class is predicted where the output is above {threshold}.")
     if certificate.natural_duplicates:
         found.append(assumptions.NATURAL_DUPLICATES)

@@ -11,9 +11,9 @@ import tf_keras
 
 from tfpacbayes.data.anonymity import owners_of, pooled
 from tfpacbayes.data.schema import Column, slices
-from tfpacbayes.graph.frozen.features import features
-from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
-from tfpacbayes.graph.frozen.layers import TfKerasFrozen
+from tfpacbayes.graph.feature_cache import features
+from tfpacbayes.graph.freezing import TfKerasFrozen
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 from tfpacbayes.layers.tables.keras_layers import TfKerasRobustScaling
 from tfpacbayes.layers.text.keras_layers import TfKerasTextColumn
 from tfpacbayes.learners.tables.features import (
@@ -36,7 +36,7 @@ class Encoded:
         columns: The table's, or None for images.
     """
 
-    graph: FrozenGraph
+    graph: TracedEncoder
     columns: Sequence[Column] | None
 
     @property

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import keras
 
     from tfpacbayes.graph.blueprint import Blueprint
-    from tfpacbayes.graph.keras_archive import Archive
+    from tfpacbayes.graph.model_file import Archive
     from tfpacbayes.graph.provenance import PublicWeights
 
 # A network that starts with one of these takes raw values.
@@ -103,7 +103,7 @@ class OwnModel:
         refuse_fitted(net, trace(net), self.public_weights, was_fitted=was_fitted)
 
     def _archive(self) -> Archive:
-        from tfpacbayes.graph.keras_archive import check_archive
+        from tfpacbayes.graph.model_file import check_archive
 
         return check_archive(Path(self.path))
 

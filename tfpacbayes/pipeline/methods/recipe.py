@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
-    from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
     from tfpacbayes.graph.keras_types import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
+    from tfpacbayes.graph.traced_encoder import TracedEncoder
     from tfpacbayes.pipeline.methods.own_model import OwnModel
     from tfpacbayes.training.model import BayesianModel
 
@@ -50,7 +50,7 @@ class Job:
     seed: int
     verbose: int
     aim: Aim = OVERALL_ERROR
-    encoder: FrozenGraph | None = None
+    encoder: TracedEncoder | None = None
 
 
 class Recipe:

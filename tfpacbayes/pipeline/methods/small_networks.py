@@ -11,7 +11,7 @@ from tf_keras import layers
 
 from tfpacbayes.data.schema import Column, without_text
 from tfpacbayes.data.source import Source
-from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
 from tfpacbayes.learners.image_networks import wavelets_for
@@ -30,7 +30,7 @@ def small_network(
     hidden_units: int,
     wavelets: bool,
     rotate: bool,
-    encoder: FrozenGraph | None = None,
+    encoder: TracedEncoder | None = None,
 ) -> tuple[tf_keras.Model, str | None]:
     """A network on raw inputs, and the name of its layer of principal axes if it has one.
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.thresholds import NEVER, at_threshold
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
+from tfpacbayes.certification.cached_features import with_features
 from tfpacbayes.certification.counted_examples import observe
-from tfpacbayes.certification.front_ends import with_features
 from tfpacbayes.certification.network import Network
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.pipeline import artifacts

@@ -50,7 +50,7 @@ def _histogram(values: np.ndarray) -> Histogram:
 def _scan(network: Network, examples: artifacts.Examples) -> Scan | Unavailable:
     if network.blueprint.regression:
         return {"unavailable": "the scan is about a classifier's loss."}
-    if network.blueprint.front_ends:
+    if network.blueprint.encoders:
         return {"unavailable": "no gradient passes through its frozen front end."}
     kinds = {spec.kind for spec in network.blueprint.layers}
     if kinds & {"Columns", "TextColumn", "InputPart", "EmbeddingReparameterization"}:

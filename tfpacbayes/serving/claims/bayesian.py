@@ -53,7 +53,7 @@ class BayesianClaim(Claim[Network]):
         """Noise at several scales, that every Embedding can look up and that suits a table."""
         network, blueprint = self.network, self.network.blueprint
         tokens = min(spec.settings.get("input_dim", math.inf) for spec in blueprint.layers)
-        shape = (2 if blueprint.front_ends else _PROBES_PER_SCALE, *blueprint.input_shape)
+        shape = (2 if blueprint.encoders else _PROBES_PER_SCALE, *blueprint.input_shape)
         scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
         probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
         columns = network.schema.columns or ()
@@ -62,7 +62,7 @@ class BayesianClaim(Claim[Network]):
                 probes[:, place] = text_rows.encode(_sentences(len(probes), rng))
         if without_text(columns):
             _fill_cells(probes[:, : len(without_text(columns))], network, rng)
-        return self._accepted(probes) if blueprint.front_ends else probes
+        return self._accepted(probes) if blueprint.encoders else probes
 
     def _accepted(self, probes: Inputs) -> Inputs:
         """Nothing says which inputs a front end takes: a token may be out of range, say."""

@@ -12,14 +12,14 @@ import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.counted_examples import CountedExamples, PredictBatch, observe
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors import DEFAULT_DRAWS, Predictor
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving.claims.remeasuring import check_rates
 
-AnyNetwork = TypeVar("AnyNetwork", Network, OpaqueNetwork)
+AnyNetwork = TypeVar("AnyNetwork", Network, TracedNetwork)
 # From a number of passes to the predictions of the stored graph.
 Served = Callable[[int], PredictBatch]
 

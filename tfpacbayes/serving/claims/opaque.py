@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
-from tfpacbayes.certification.holdout.predictor import Opaque
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.sample import Inputs
@@ -24,22 +23,22 @@ from tfpacbayes.serving.claims.claim import Claim
 _PROBES = 8
 
 
-class OpaqueClaim(Claim[OpaqueNetwork]):
+class OpaqueClaim(Claim[TracedNetwork]):
     """The certificate says how the model was called."""
 
     @classmethod
-    def about(cls, model: KerasModel, certificate: Certificate) -> Claim[OpaqueNetwork]:
+    def about(cls, model: KerasModel, certificate: Certificate) -> Claim[TracedNetwork]:
         interface = ModelInterface.from_config(certificate.interface or {})
         if isinstance(model, StoredModel) and model.network().interface == interface:
             stored = cls(model.network(), certificate)
             if not stored.mismatches():  # Tracing it again would wrap its graph in another.
                 return stored
         return cls(
-            OpaqueNetwork.of(model, interface, certificate.tolerance is not None), certificate
+            TracedNetwork.of(model, interface, certificate.tolerance is not None), certificate
         )
 
-    def predictor(self) -> Opaque:
-        return Opaque(self.network)
+    def predictor(self) -> TracedPredictor:
+        return TracedPredictor(self.network)
 
     def terms(self) -> dict[str, float]:
         return {"selection_nats": math.log(self.certificate.candidates)}
@@ -51,7 +50,7 @@ class OpaqueClaim(Claim[OpaqueNetwork]):
         shape = (_PROBES, *(self.network.schema.input_shape or ()))
         probes = rng.random(shape, np.float32)
         try:
-            self.predictor().outputs(probes)
+            self.network.compute(probes)
         except CertificationError:  # Nothing says which inputs are valid.
             return probes[:0]
         return probes
@@ -60,7 +59,7 @@ class OpaqueClaim(Claim[OpaqueNetwork]):
 class StoredModel(keras.Model):
     """Predicts as the certified model did, by running its stored graph. It cannot be trained."""
 
-    def __init__(self, network: OpaqueNetwork) -> None:
+    def __init__(self, network: TracedNetwork) -> None:
         super().__init__(autocast=False)
         self.network = lambda: network  # Keras would take an attribute's variables for its own.
         self.built = True

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
@@ -34,7 +34,7 @@ def read_rows(
     data: Any,
     y: GivenLabels,
     groups: GivenGroups,
-    network: Network | OpaqueNetwork,
+    network: Network | TracedNetwork,
     options: Options,
 ) -> Source:
     """The examples, whose `x` has yet to pass the checks of a `Sample`."""
@@ -69,7 +69,7 @@ def with_gaps_marked(x: np.ndarray) -> np.ndarray:
     return spool.array()
 
 
-def _source(data: Any, network: Network | OpaqueNetwork, options: Options) -> Source:
+def _source(data: Any, network: Network | TracedNetwork, options: Options) -> Source:
     schema = options.schema
     if isinstance(data, Source):
         given, wanted = Schema(columns=data.columns).column_names, schema.column_names
@@ -123,11 +123,11 @@ def _are_all(data: object, types: tuple[type, ...]) -> bool:
     return isinstance(data, Sequence) and bool(data) and all(isinstance(v, types) for v in data)
 
 
-def _in_memory(data: Any, network: Network | OpaqueNetwork, options: Options) -> Source:
+def _in_memory(data: Any, network: Network | TracedNetwork, options: Options) -> Source:
     schema = options.schema
     if options.label is not None or options.group is not None or options.ignore:
         raise DataError("These inputs have no columns to name. Pass y= and groups= as arrays.")
-    if isinstance(network, OpaqueNetwork) and schema.text:
+    if isinstance(network, TracedNetwork) and schema.text:
         data = network.with_codes(data)
     rows = packing.as_rows(data, schema)
     try:

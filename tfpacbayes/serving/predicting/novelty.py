@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.holdout.opaque_network import OpaqueNetwork
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.names import listed, quote
 from tfpacbayes.data.sample import Inputs
@@ -24,7 +24,7 @@ _NO_GUARANTEE = "The certificate speaks only of data like the certified."
 class Novelty:
     """Looks through rows in batches. A value is far if it misses the range by its margin."""
 
-    def __init__(self, network: Network | OpaqueNetwork, record: InputRecord) -> None:
+    def __init__(self, network: Network | TracedNetwork, record: InputRecord) -> None:
         self._schema, self._categories = network.schema, record.categories
         self._range = _range_of(network, record)
         self._columns = without_text(self._schema.columns)
@@ -117,7 +117,7 @@ class Novelty:
         return [warning]
 
 
-def _range_of(network: Network | OpaqueNetwork, record: InputRecord) -> np.ndarray | None:
+def _range_of(network: Network | TracedNetwork, record: InputRecord) -> np.ndarray | None:
     """The lowest, the highest and the margin of each value, or of all; NaN where not known."""
     if record.ranges:
         lowest, highest = np.array(record.ranges[:2], np.float64)

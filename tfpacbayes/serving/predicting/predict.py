@@ -20,8 +20,7 @@ from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
 from tfpacbayes.data.source import Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
-from tfpacbayes.graph.precision import true_float32
-from tfpacbayes.graph.tokens import refusing_unknown_tokens
+from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
 from tfpacbayes.readers.options import Options
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claims.claim import Claim

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_keras
 from tf_keras import metrics
 
-from tfpacbayes.graph import heads
+from tfpacbayes.graph import readout
 from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.layers import shortcuts
 from tfpacbayes.training.loss import PacBayesLoss
@@ -67,7 +67,7 @@ class Classes:
         weights: tf.Tensor | None,
     ) -> tf.Tensor:
         """The objective of `PacBayesLoss` for one batch."""
-        log_probabilities = heads.log_probabilities(outputs, self.head)
+        log_probabilities = readout.log_probabilities(outputs, self.head)
         return self.loss.bound(self._one_hot(y), log_probabilities, kl, n, weights)
 
     def observed(
@@ -75,7 +75,9 @@ class Classes:
     ) -> dict[str, tf.Tensor]:
         """Each of `logs`, for each example. Only a regression's depend on `kl` and `n`."""
         labels = tf.argmax(self._one_hot(y), axis=1)
-        return {"error": tf.cast(heads.predicted_labels(outputs, self.head) != labels, tf.float32)}
+        return {
+            "error": tf.cast(readout.predicted_labels(outputs, self.head) != labels, tf.float32)
+        }
 
     def example_weights(self, y: tf.Tensor) -> tf.Tensor | None:
         """What each example weighs in training."""
@@ -102,7 +104,9 @@ class Classes:
         with shortcuts.lend(None), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             # No layer mixes examples, so the sum's gradient holds each example's own.
-            total = -tf.reduce_sum(self._one_hot(y) * heads.log_probabilities(model(x), self.head))
+            total = -tf.reduce_sum(
+                self._one_hot(y) * readout.log_probabilities(model(x), self.head)
+            )
         gradients = tape.gradient(total, x, unconnected_gradients="zero")  # Tokens have none.
         return tf.reduce_sum(tf.square(gradients)) / tf.cast(tf.shape(x)[0], x.dtype)
 
@@ -128,7 +132,7 @@ def _metric_arguments(
     metric: metrics.Metric, targets: tf.Tensor, outputs: tf.Tensor, head: Head
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The labels and predictions for one metric. One that we do not know gets the raw output."""
-    probabilities = heads.probabilities(outputs, head)
+    probabilities = readout.probabilities(outputs, head)
     if _is(metric, (metrics.CategoricalAccuracy,), ("categorical_accuracy",)):
         return targets, probabilities
     if _is(metric, (metrics.SparseCategoricalAccuracy,), ("sparse_categorical_accuracy",)):

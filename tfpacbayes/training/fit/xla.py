@@ -11,7 +11,7 @@ from tensorflow.python.framework import config
 
 from tfpacbayes.data import packing
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.tokens import checked_tokens, refusing_unknown_tokens
+from tfpacbayes.graph.gpu_guards import checked_tokens, refusing_unknown_tokens
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.training.fit.arguments import FEATURES
 

@@ -19,8 +19,8 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
-from tfpacbayes.graph import allow_list, heads
-from tfpacbayes.graph.frozen.features import reading_cache
+from tfpacbayes.graph import allow_list, readout
+from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
@@ -56,7 +56,6 @@ class PlainTraining:
     verbose: int | str = 0
     other_spellings: Sequence[Codes] | None = None  # For `Columns.adapt`, if `x` was a DataFrame.
 
-    @reading_cache()
     def trained_copy(
         self,
         source: Trace,
@@ -70,30 +69,38 @@ class PlainTraining:
 
         A regression's copy may end in one more layer, which scales its output to `y`.
         """
-        copy = _fresh_copy(source, x, groups, self.public_weights, self.seed, self.other_spellings)
-        if self.augment is None:
-            compute_features(trace(copy), x)
-        if output_scaling.is_needed(source, self.public_weights):
-            copy = output_scaling.scaled_to(copy, source, y, groups)
-        check_tokens(copy, x)
-        learner, stem = copy, Stem(trace(copy))
-        features = stem.features(x) if self.augment is None else None
-        if features is not None:
-            x, inputs = features, tf_keras.Input(features.shape[1:])
-            learner = tf_keras.Model(inputs, stem.finish(inputs))
-        steps = self.epochs * math.ceil(len(y) / self.batch_size)
-        rate = tf_keras.optimizers.schedules.CosineDecay(self.learning_rate, steps)
-        weights = resolved(self.class_weight, source.classes, y, groups)
-        learner.compile(tf_keras.optimizers.Adam(rate), loss=plain_loss(source, y, weights))
-        build_optimizer(learner)
-        identity = self._identity(source, examples)
-        batches = self._batches(x, y, groups)
-        if checkpoints is None:
-            learner.fit(batches, epochs=self.epochs, verbose=self.verbose)
-        else:
-            resumable_fit(
-                learner, checkpoints, identity, batches, epochs=self.epochs, verbose=self.verbose
+        with reading_cache(source.layers):
+            copy = _fresh_copy(
+                source, x, groups, self.public_weights, self.seed, self.other_spellings
             )
+            if self.augment is None:
+                compute_features(trace(copy), x)
+            if output_scaling.is_needed(source, self.public_weights):
+                copy = output_scaling.scaled_to(copy, source, y, groups)
+            check_tokens(copy, x)
+            learner, stem = copy, Stem(trace(copy))
+            features = stem.features(x) if self.augment is None else None
+            if features is not None:
+                x, inputs = features, tf_keras.Input(features.shape[1:])
+                learner = tf_keras.Model(inputs, stem.finish(inputs))
+            steps = self.epochs * math.ceil(len(y) / self.batch_size)
+            rate = tf_keras.optimizers.schedules.CosineDecay(self.learning_rate, steps)
+            weights = resolved(self.class_weight, source.classes, y, groups)
+            learner.compile(tf_keras.optimizers.Adam(rate), loss=plain_loss(source, y, weights))
+            build_optimizer(learner)
+            identity = self._identity(source, examples)
+            batches = self._batches(x, y, groups)
+            if checkpoints is None:
+                learner.fit(batches, epochs=self.epochs, verbose=self.verbose)
+            else:
+                resumable_fit(
+                    learner,
+                    checkpoints,
+                    identity,
+                    batches,
+                    epochs=self.epochs,
+                    verbose=self.verbose,
+                )
         if not all(np.isfinite(weight).all() for weight in copy.get_weights()):
             raise DivergedError(
                 "The prior's training diverged to NaN. Lower learning_rate, and scale the inputs."
@@ -165,7 +172,7 @@ def plain_loss(
         return huber
 
     def cross_entropy(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        log_probabilities = heads.log_probabilities(outputs, source.blueprint.head)
+        log_probabilities = readout.log_probabilities(outputs, source.blueprint.head)
         targets = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), source.classes)
         weighted = targets if class_weights is None else targets * class_weights
         return -tf.reduce_sum(weighted * log_probabilities, axis=1)

@@ -17,7 +17,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.frozen.features import reading_cache
+from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
@@ -44,7 +44,6 @@ _CONSTANT = 2.0
 _RANDOM_KINDS = ("Dense", "Conv1D", "Conv2D", "Embedding")
 
 
-@reading_cache()
 def convert_with_scaling(
     net: KerasModel,
     x: Inputs,
@@ -120,17 +119,21 @@ def convert_with_scaling(
     originals = dict(
         zip((spec.name for spec in source.blueprint.layers), source.layers, strict=True)
     )
-    for name in to_fit:
-        layer = copy.get_layer(name)
-        if isinstance(layer, TfKerasColumns):  # It precedes any front end.
-            layer.other_spellings = originals[name].other_spellings
-        else:
-            compute_features(trace(copy), rows)
-        _fit(
-            layer, _inputs_of(copy, layer, rows), of_rows, is_principal_axes=name == principal_axes
-        )
-    if scales_output:
-        copy = output_scaling.scaled_to(copy, source, labels, groups, output_unit)
+    with reading_cache(source.layers):
+        for name in to_fit:
+            layer = copy.get_layer(name)
+            if isinstance(layer, TfKerasColumns):  # It precedes any front end.
+                layer.other_spellings = originals[name].other_spellings
+            else:
+                compute_features(trace(copy), rows)
+            _fit(
+                layer,
+                _inputs_of(copy, layer, rows),
+                of_rows,
+                is_principal_axes=name == principal_axes,
+            )
+        if scales_output:
+            copy = output_scaling.scaled_to(copy, source, labels, groups, output_unit)
     return bayesian(copy, split)
 
 

@@ -12,7 +12,7 @@ from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.frozen.features import reading_cache
+from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
@@ -27,7 +27,6 @@ from tfpacbayes.training.priors.plain_training import plain_loss
 from tfpacbayes.training.stem import Stem
 
 
-@reading_cache()
 def warm_start(
     model: BayesianModel,
     x: Inputs,
@@ -66,23 +65,24 @@ def warm_start(
     copy = learner = mean_network(model)
     source = trace(copy, regression=model.regression)
     x = x.reshape(-1, *source.blueprint.input_shape)
-    compute_features(source, x)
-    stem = Stem(source)
-    features = stem.features(x)
-    if features is not None:
-        x, inputs = features, tf_keras.Input(features.shape[1:])
-        learner = tf_keras.Model(inputs, stem.finish(inputs))
-    steps = epochs * math.ceil(len(y) / batch_size)
-    rate = tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)
-    weights = resolved(class_weight, source.classes, y)
-    loss = plain_loss(source, y, weights)
-    learner.compile(tf_keras.optimizers.Adam(rate), loss, steps_per_execution=16)
-    start = weights_digest(source.weights(), posterior=False)
-    identity = json_digest(
-        [start, len(y), epochs, batch_size, learning_rate, seed, *(weights or ())]
-    )
-    batches = feeding.batches(x, y, batch_size, derive_seed(seed, "warm start"))
-    resumable_fit(learner, checkpoints, identity, batches, epochs=epochs, verbose=verbose)
+    with reading_cache(source.layers):
+        compute_features(source, x)
+        stem = Stem(source)
+        features = stem.features(x)
+        if features is not None:
+            x, inputs = features, tf_keras.Input(features.shape[1:])
+            learner = tf_keras.Model(inputs, stem.finish(inputs))
+        steps = epochs * math.ceil(len(y) / batch_size)
+        rate = tf_keras.optimizers.schedules.CosineDecay(learning_rate, steps)
+        weights = resolved(class_weight, source.classes, y)
+        loss = plain_loss(source, y, weights)
+        learner.compile(tf_keras.optimizers.Adam(rate), loss, steps_per_execution=16)
+        start = weights_digest(source.weights(), posterior=False)
+        identity = json_digest(
+            [start, len(y), epochs, batch_size, learning_rate, seed, *(weights or ())]
+        )
+        batches = feeding.batches(x, y, batch_size, derive_seed(seed, "warm start"))
+        resumable_fit(learner, checkpoints, identity, batches, epochs=epochs, verbose=verbose)
     for layer in model.layers:
         if isinstance(layer, BayesianLayer):
             for part, trained in allow_list.variables_of(copy.get_layer(layer.name)).items():

@@ -1,20 +1,19 @@
 import pytest
 
-from tests.graph.frozen.backbones import RowCounter
+from tests.graph.backbones import RowCounter
 from tfpacbayes.certification import sampler
-from tfpacbayes.graph.frozen import cache, frozen_graph
+from tfpacbayes.graph import feature_cache
 
 
 def forget():
     """Leaves this process with nothing that a new one would lack."""
-    cache.cache_of.cache_clear()
-    frozen_graph._alive.clear()
+    feature_cache._cache_by_digest.cache_clear()
     sampler._idle.clear()
 
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
-    monkeypatch.delenv(cache.FOLDER_VARIABLE, raising=False)
+    monkeypatch.delenv(feature_cache.FOLDER_VARIABLE, raising=False)
     forget()
     return forget
 

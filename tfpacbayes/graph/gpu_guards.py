@@ -1,12 +1,30 @@
-"""Refuses tokens that an Embedding lacks. Left alone, a GPU looks up zeros for them."""
+"""Keeps a GPU from computing another function than the one that is certified.
+
+Left alone, it rounds the factors of each product, and looks up zeros for an unknown token.
+"""
 
 import contextlib
 import re
+import threading
 from collections.abc import Iterator
 
 import tensorflow as tf
 
 from tfpacbayes.errors import CertificationError
+
+_SWITCH = threading.RLock()  # A process has one, so no thread may turn it back under another.
+
+
+@contextlib.contextmanager
+def true_float32() -> Iterator[None]:
+    """Turns off TF32, which keeps only 10 bits of each factor, and then restores the setting."""
+    with _SWITCH:
+        allowed = tf.config.experimental.tensor_float_32_execution_enabled()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        try:
+            yield
+        finally:
+            tf.config.experimental.enable_tensor_float_32_execution(allowed)
 
 
 def checked_tokens(tokens: tf.Tensor, size: int) -> tf.Tensor:

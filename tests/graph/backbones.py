@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.graph.frozen.frozen_graph import FrozenGraph
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 LENGTH, TOKENS = 6, 12
 
@@ -48,14 +48,14 @@ class RowCounter:
     """Counts every row that enters a front end's program, also inside a SavedModel."""
 
     def __init__(self, monkeypatch, log):
-        self._log, block = log, FrozenGraph._block
+        self._log, apply = log, TracedEncoder.apply
         log.touch()
 
-        def counting(graph, rows):
+        def counting(encoder, rows, weights):
             tf.print(tf.shape(rows)[0], output_stream=f"file://{log}")
-            return block(graph, rows)
+            return apply(encoder, rows, weights)
 
-        monkeypatch.setattr(FrozenGraph, "_block", counting)
+        monkeypatch.setattr(TracedEncoder, "apply", counting)
 
     def take(self):
         """The size of each call since the last time."""

@@ -11,8 +11,7 @@ import tf_keras
 
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, keras_internals
-from tfpacbayes.graph.frozen.freezing import freeze_graph
-from tfpacbayes.graph.frozen.layers import Frozen
+from tfpacbayes.graph.freezing import Frozen, trace_encoder
 from tfpacbayes.graph.keras_internals import KerasTensor, Operation, is_symbolic, origin
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused, key, trace
@@ -66,11 +65,11 @@ class _Front:
             return model(parts if len(parts) > 1 else parts[0], training=False)
 
         size = sum(tf.TensorShape(shape).num_elements() for shape in self.shapes)
-        graph = freeze_graph(features, [size], title=self.title, holding=self.layers)
-        return Frozen.of(graph, name="front_end")
+        encoder = trace_encoder(features, [size], title=self.title, holding=self.layers)
+        return Frozen.of(encoder, name="front_end")
 
 
-def with_front_ends(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
+def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
     """Traces `net` again, with a front end in place of the frozen layers that `plain` refuses.
 
     Raises:

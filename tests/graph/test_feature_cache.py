@@ -1,5 +1,7 @@
 """The cache saves work after a kill, and never changes a result."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,10 +9,9 @@ import tf_keras
 
 import helpers
 import tfpacbayes as pb
-from tfpacbayes.graph.frozen import cache
-from tfpacbayes.graph.frozen.features import cache_for, features
-from tfpacbayes.graph.frozen.freezing import freeze_graph
-from tfpacbayes.graph.frozen.layers import TfKerasFrozen
+from tfpacbayes.graph import feature_cache
+from tfpacbayes.graph.feature_cache import cache_of, features
+from tfpacbayes.graph.freezing import TfKerasFrozen, trace_encoder
 
 X, Y = helpers.blobs(100)
 CHECKS = 4  # So many rows of a first call are computed again, alone.
@@ -18,27 +19,42 @@ CHECKS = 4  # So many rows of a first call are computed again, alone.
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, new_process):
-    monkeypatch.setenv(cache.FOLDER_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(feature_cache.FOLDER_VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
 def graph(function=tf.tanh):
-    return freeze_graph(function, [4], title="bent")
+    return trace_encoder(function, [4], title="bent")
 
 
-def test_only_rows_that_are_cut_off_or_damaged_are_computed_again(folder, counter, new_process):
-    features(graph(), X)
-    assert sum(counter.take()) == len(X) + CHECKS
-    (file,) = folder.glob("*/*.rows")
-    content = bytearray(file.read_bytes())
-    content[20] ^= 1
-    file.write_bytes(content[: len(content) * 9 // 10 + 5])
+def test_only_rows_that_are_missing_or_damaged_are_computed_again(folder, counter, new_process):
+    found = features(graph(), X[:90])
+    assert sum(counter.take()) == 90 + CHECKS
     new_process()
+    (file,) = folder.glob("*/*.sqlite")
+    assert file.read_bytes().count(found[0].tobytes()) == 1
+    file.write_bytes(file.read_bytes().replace(found[0].tobytes(), (-found[0]).tobytes()))
     np.testing.assert_allclose(features(graph(), X[::-1]), np.tanh(X[::-1]), atol=1e-6)
     assert sum(counter.take()) == 1 + 10 + CHECKS
     new_process()
     features(graph(), X)
     assert counter.take() == []
+
+
+@pytest.mark.parametrize("kept", [0, 50, 5000])
+def test_a_file_that_is_cut_off_is_passed_over(folder, new_process, kept):
+    features(graph(), X)
+    new_process()
+    (file,) = folder.glob("*/*.sqlite")
+    file.write_bytes(file.read_bytes()[:kept])
+    np.testing.assert_allclose(features(graph(), X), np.tanh(X), atol=1e-6)
+
+
+def test_a_cache_may_be_deleted_while_it_is_in_use(folder):
+    features(graph(), X[:50])
+    shutil.rmtree(folder)
+    np.testing.assert_allclose(features(graph(), X), np.tanh(X), atol=1e-6)
+    assert len(list(folder.glob("*/*.sqlite"))) == 1
 
 
 def test_the_file_of_another_front_end_is_not_believed(folder, new_process):
@@ -52,7 +68,8 @@ def test_the_file_of_another_front_end_is_not_believed(folder, new_process):
 @pytest.mark.slow
 def test_certify_notices_features_that_the_front_end_does_not_give(folder, new_process):
     layers = [tf_keras.Input((4,)), TfKerasFrozen.of(bent := graph()), tf_keras.layers.Dense(3)]
-    cache_for(bent).write(cache.keys_of(X), 1 - 2 * np.eye(4)[Y])
+    cache_of(bent).open(folder)
+    cache_of(bent).write(feature_cache.keys_of(X), 1 - 2 * np.eye(4)[Y])
     model = pb.convert(tf_keras.Sequential(layers), public_weights="frozen", seed=0)
     helpers.fit(model, X, Y, epochs=40)
     with pytest.warns(UserWarning, match="computed again"):
@@ -62,5 +79,5 @@ def test_certify_notices_features_that_the_front_end_does_not_give(folder, new_p
 
 def test_a_folder_that_cannot_be_written_is_named(folder):
     folder.write_text("")
-    with pytest.raises(pb.DataError, match=cache.FOLDER_VARIABLE):
+    with pytest.raises(pb.DataError, match=feature_cache.FOLDER_VARIABLE):
         features(graph(), X)

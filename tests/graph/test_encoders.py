@@ -10,7 +10,7 @@ import tf_keras
 
 import helpers
 import tfpacbayes as pb
-from tests.graph.frozen.backbones import (
+from tests.graph.backbones import (
     LENGTH,
     attention,
     frozen,
@@ -18,9 +18,8 @@ from tests.graph.frozen.backbones import (
     sequences,
     with_head,
 )
-from tfpacbayes.graph.frozen.features import features
-from tfpacbayes.graph.frozen.freezing import freeze_graph
-from tfpacbayes.graph.frozen.layers import TfKerasFrozen
+from tfpacbayes.graph.feature_cache import features
+from tfpacbayes.graph.freezing import TfKerasFrozen, trace_encoder
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.convert import checked_trace
 
@@ -33,7 +32,7 @@ def kinds(source):
 
 def front_end(net):
     source = checked_trace(net, "frozen", learns_prior=False)
-    return source.blueprint.front_ends[0].front_end
+    return source.blueprint.encoders[0].encoder
 
 
 @pytest.mark.slow
@@ -44,7 +43,7 @@ def test_a_backbone_is_one_node_that_computes_what_keras_does(make, k):
     backbone = make(k)
     source = checked_trace(with_head(backbone, k), "frozen", learns_prior=False)
     assert kinds(source) == ["Frozen", "Dropout", "Dense"]
-    graph = source.blueprint.front_ends[0].front_end
+    graph = source.blueprint.encoders[0].encoder
     expected = backbone(tf.constant(X[:70]), training=False)
     np.testing.assert_allclose(features(graph, X[:70]), expected, atol=1e-5)
     assert graph(tf.zeros([0, LENGTH])).shape == (0, 8)
@@ -91,7 +90,7 @@ def test_from_a_dataset_to_an_export_with_one_pass(counter, new_process, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_table_and_a_part_of_a_row_travel_with_a_drawn_network(new_process, tmp_path):
+def test_a_table_travels_with_a_drawn_network(new_process, tmp_path):
     words = tf.constant(["1", "7", "9"])
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(words, [1, 2, 3]), 0)
     scale = tf.constant([2.0, -1.0])
@@ -101,17 +100,18 @@ def test_a_table_and_a_part_of_a_row_travel_with_a_drawn_network(new_process, tm
             table.lookup(tf.strings.as_string(tf.cast(rows, "int32"))), "float32"
         )
 
-    graph = freeze_graph(look_up, [2], title="words", holding=[table])
+    graph = trace_encoder(look_up, [2], title="words", holding=[table])
     assert features(graph, np.array([[7, 9], [5, 1]])).tolist() == [[4, -3], [0, -1]]
     x = tf_keras.Input((LENGTH,))
-    both = tf_keras.layers.Concatenate()([x, TfKerasFrozen.of(graph, part=(1, 3))(x)])
+    part = tf_keras.layers.Cropping1D((1, 3))(tf_keras.layers.Reshape((LENGTH, 1))(x))
+    both = tf_keras.layers.Concatenate()([x, TfKerasFrozen.of(graph, name="words")(part)])
     net = tf_keras.Model(x, tf_keras.layers.Dense(2)(both))
     model = helpers.learn_prior(net, X, Y, public_weights="frozen")
     drawn, certificate = pb.certify_draw(model, X, Y, tries=2, seed=0)
     pb.export(drawn, certificate, tmp_path / "export")
     new_process()
     loaded, _ = pb.load(tmp_path / "export")
-    np.testing.assert_array_equal(loaded.layers[1](X[:9]), look_up(X[:9, 1:3]))
+    np.testing.assert_array_equal(loaded.get_layer("words")(X[:9, 1:3]), look_up(X[:9, 1:3]))
     served = tf.saved_model.load(str(tmp_path / "export"))
     labels = served.signatures["serving_default"](x=tf.constant(X))["label"]
     np.testing.assert_array_equal(labels, np.argmax(drawn(X), axis=1))
@@ -241,12 +241,12 @@ def test_an_adapted_vocabulary_is_not_taken_for_frozen():
 )
 def test_what_is_no_fixed_function_of_each_row_is_refused(function, message):
     with pytest.raises(pb.CertificationError, match=message):
-        features(freeze_graph(function, [LENGTH], title="odd"), X)
+        features(trace_encoder(function, [LENGTH], title="odd"), X)
 
 
 def test_a_front_end_must_be_vouched_for_and_come_first():
     def layer():
-        return TfKerasFrozen.of(freeze_graph(tf.sin, [LENGTH], title="sine"))
+        return TfKerasFrozen.of(trace_encoder(tf.sin, [LENGTH], title="sine"))
 
     start = tf_keras.Input((LENGTH,))
     bayesian = tf_keras.Sequential([start, layer(), pb.layers.DenseReparameterization(2)])
@@ -260,7 +260,7 @@ def test_a_front_end_must_be_vouched_for_and_come_first():
 
 
 def test_an_operation_that_is_not_installed_is_named():
-    graph = freeze_graph(tf.sin, [LENGTH], title="sine")
+    graph = trace_encoder(tf.sin, [LENGTH], title="sine")
     parts = [np.frombuffer(graph.program.SerializeToString().replace(b"Sin", b"Zin"), np.uint8)]
     with pytest.raises(pb.CertificationError, match=r"Zin.*tensorflow-text"):
         graph.from_parts(parts, "sine", 32)

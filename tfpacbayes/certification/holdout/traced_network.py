@@ -1,0 +1,293 @@
+"""A user's own trained model as certification sees it: rows in, predictions out, and digests."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.outcomes import Decision, Predictions, as_predictions
+from tfpacbayes.certification.counted_examples import PredictBatch
+from tfpacbayes.certification.holdout.model_interface import ModelInterface
+from tfpacbayes.certification.predictors import Graph
+from tfpacbayes.certification.sampler import split_rows
+from tfpacbayes.data import packing
+from tfpacbayes.data.given import GivenInputs, GivenLabels
+from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
+from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, Schema, TextCodes
+from tfpacbayes.digests import json_digest
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph.blueprint import Head
+from tfpacbayes.graph.graph_defs import Library, NodeDef, library_of
+from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.readout import Outputs, Readout
+from tfpacbayes.graph.traced_model import Function, TracedModel, Values, trace_model
+from tfpacbayes.layers import input_part
+
+_EXACT_INTEGERS = 2**24
+# Nothing says how much memory an example needs, so the batches are small.
+_FIRST_BATCHES, _SECOND_BATCHES = 128, 37
+_ALONE = 8
+
+_Meaning = Literal["probability", "score", "constant", "unclear"]
+_MEANINGS: dict[str, _Meaning] = {
+    **dict.fromkeys(("Sigmoid", "Softmax"), "probability"),
+    **dict.fromkeys(("MatMul", "BatchMatMulV2", "Einsum", "Conv2D"), "score"),
+    **dict.fromkeys(("Const", "ReadVariableOp"), "constant"),
+}
+# These keep the meaning of their first input.
+_REARRANGING = (
+    "Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "EnsureShape", "StridedSlice", "Mean",
+)  # fmt: skip
+# A blend of probabilities is one, and so is a blend of scores.
+_BLENDING = ("AddV2", "AddN", "BiasAdd", "Mul", "RealDiv", "Pack")
+
+
+@dataclasses.dataclass(frozen=True)
+class TracedNetwork:
+    """It offers what `Network` does for counting, exporting and verifying.
+
+    Attributes:
+        model: From a batch of each input to one row of outputs for each example.
+        digest: The model's `function_digest` when it was traced.
+        head: What the outputs are.
+        classes: The number of classes.
+        interface: What the Keras model takes.
+        decision: The rule that decides from the outputs.
+    """
+
+    model: TracedModel
+    digest: str
+    head: Head
+    classes: int
+    interface: ModelInterface
+    decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
+    # A field, so that a copy with another decision still knows the texts behind the rows.
+    texts: TextCodes | None = dataclasses.field(default=None, compare=False)
+    split = None  # Nothing records which examples it has seen.
+
+    def __post_init__(self) -> None:
+        names = [item.name for item in self.interface.inputs if item.dtype == "string"]
+        if names and self.texts is None:
+            object.__setattr__(self, "texts", TextCodes(names))
+
+    @classmethod
+    def of(cls, model: KerasModel, interface: ModelInterface, regression: bool) -> TracedNetwork:
+        """Traces a model. It takes float32 for every number, as each export does."""
+
+        def pack(*batches: tf.Tensor) -> Any:
+            typed = {
+                item.name: batch if item.dtype == "string" else tf.cast(batch, item.dtype)
+                for item, batch in zip(interface.inputs, batches, strict=True)
+            }
+            if interface.structure == "dict":
+                return typed
+            return list(typed.values()) if interface.structure == "list" else typed["x"]
+
+        def call(*batches: tf.Tensor) -> list[tf.Tensor]:
+            found = tf.nest.flatten(model(pack(*batches), training=False))
+            return [part[:, None] if part.shape.rank == 1 else part for part in found]
+
+        specs = [
+            tf.TensorSpec([None, *item.shape], tf.string if item.dtype == "string" else tf.float32)
+            for item in interface.inputs
+        ]
+        traced = trace_model(call, specs, holding=[model])
+        units = _units(traced.function)
+        if regression and units != 1:
+            raise CertificationError(
+                f"Expected one numeric output for a regression, received {units}. Certify one "
+                "value."
+            )
+        head: Head = "value" if regression else _head_of(traced.function, units)
+        classes = NO_CLASSES if regression else max(2, units)
+        return cls(traced, traced.function_digest(), head, classes, interface)
+
+    @property
+    def readout(self) -> Readout:
+        """How its outputs become answers."""
+        return Readout(self.head, self.decision)
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The labels in the order of the outputs, if they are names."""
+        return self.interface.class_names
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """The rows that stand for its inputs."""
+        shapes = tuple(
+            (name, (*shape, TEXT_CODE_WIDTH) if dtype == "string" else shape)
+            for name, shape, dtype in self.interface.inputs
+        )
+        columns = self.interface.columns
+        several = self.interface.structure != "one" and not columns
+        packed_size = sum(math.prod(shape) for _, shape in shapes)
+        return Schema(
+            input_shape=(packed_size,) if several or columns else shapes[0][1],
+            inputs=shapes if several else None,
+            columns=columns,
+            class_names=self.class_names,
+            frame_columns=None if columns else self.interface.frame_columns,
+            text=self.texts,
+        )
+
+    def hashes(self, data: str) -> Hashes:
+        """Digests of the graph with its interface, and of the weights. There is no prior."""
+        architecture = [self.digest, self.head, self.interface.to_config()]
+        return Hashes(
+            json_digest(architecture), json_digest(None), self.model.weights_digest(), data
+        )
+
+    def sample(self, x: GivenInputs, y: GivenLabels) -> Sample:
+        """Examples as this network takes them."""
+        if self.schema.text and is_dataset(x):
+            x = x.map(lambda inputs, *rest: (self.with_codes(inputs), *rest))
+        elif self.schema.text:
+            x = self.with_codes(x)
+        return packing.as_sample(x, y, self.schema, self.classes)
+
+    def outputs(self, x: tf.Tensor | Sequence[tf.Tensor]) -> tf.Tensor:
+        """The model's outputs for rows, or, if it takes text, for a batch of each input."""
+        return self.model(*(x if isinstance(x, Sequence) else self._batches(x)))
+
+    def compute(self, x: Inputs) -> Values:
+        """The model's checked outputs for one batch of rows."""
+        parts = packing.parts_of(x, self.schema)
+        for item, part in zip(self.interface.inputs, parts, strict=True):
+            if "int" in item.dtype and np.abs(part).max() >= _EXACT_INTEGERS:
+                raise CertificationError(
+                    f"The input {item.name!r} holds integers of {_EXACT_INTEGERS:,} or more, which "
+                    "an export's float32 would round. Number them from 0, or pass them as text."
+                )
+        return self.model.compute(*(parts if self.schema.text else self._batches(tf.constant(x))))
+
+    def with_codes(self, x: Any) -> Any:
+        """The same inputs, with codes in place of the texts."""
+        text, names = self.schema.text, [item.name for item in self.interface.inputs]
+        assert text is not None
+
+        def coded(part: Any) -> Any:
+            if not tf.is_symbolic_tensor(part):
+                return text.encode(part)
+            codes = tf.numpy_function(text.encode, [part], tf.float32)
+            return tf.ensure_shape(codes, part.shape.concatenate([TEXT_CODE_WIDTH]))
+
+        if not self.schema.inputs:
+            return coded(x)
+        if packing.is_frame(x):
+            x = {str(name): x[name] for name in x.columns}
+        parts = x if isinstance(x, Mapping) else dict(zip(names, x, strict=False))
+        return {name: coded(part) if name in text.names else part for name, part in parts.items()}
+
+    def _batches(self, x: tf.Tensor) -> list[tf.Tensor]:
+        inputs = self.schema.inputs
+        if inputs:
+            return [input_part.compute(x, inputs=inputs, index=i) for i in range(len(inputs))]
+        if self.interface.columns:
+            cells = tf.where(x == MISSING, math.nan, x)
+            return [tf.reshape(cells, [-1, *self.interface.inputs[0].shape])]
+        return [x]
+
+
+@dataclasses.dataclass(frozen=True)
+class TracedPredictor:
+    """One call of the traced model."""
+
+    network: TracedNetwork
+
+    @contextlib.contextmanager
+    def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
+        def predict_batch(x: Inputs) -> list[Predictions]:
+            found = self.network.readout.measured(tf.constant(self._independent_outputs(x)))
+            return [as_predictions(found)[:, None]] * passes
+
+        yield predict_batch
+
+    def graph(self) -> Graph:
+        model = self.network.model
+
+        def predict(x: tf.Tensor) -> Outputs:
+            return self.network.readout.named(self.network.outputs(x))
+
+        return Graph(
+            predict=lambda x, seed: predict(x),
+            mean=predict,
+            variables={
+                "functions": [model.function],
+                "weights": list(model.weights.values()),
+                "resources": list(model.resources),
+            },
+        )
+
+    def _independent_outputs(self, x: Inputs) -> Values:
+        """Computes every example twice, in different company, and a few alone."""
+
+        def in_batches(rows: Inputs, size: int) -> Values:
+            return np.concatenate([self.network.compute(part) for part in split_rows(rows, size)])
+
+        first, order = in_batches(x, _FIRST_BATCHES), np.random.default_rng(0).permutation(len(x))
+        for rows, size in ((order, _SECOND_BATCHES), (order[:_ALONE], 1)):
+            self.network.model.check_independence(in_batches(x[rows], size), first, rows)
+        return first
+
+
+def _units(function: Function) -> int:
+    shapes = [output.shape for output in function.outputs]
+    if len(shapes) != 1 or shapes[0].rank != 2 or not shapes[0][1]:
+        raise CertificationError(
+            f"Expected one output with a value for each class, received the shapes {shapes}. Keep "
+            "the output for the classes, and end it with a Dense layer on a flat input."
+        )
+    return int(shapes[0][1])
+
+
+def _head_of(function: Function, units: int) -> Head:
+    """Whether the function gives probabilities or scores. Several scores are taken for logits.
+
+    It is read from the graph, because a threshold must not depend on the examples.
+    """
+    graph = function.graph.as_graph_def()
+    library = library_of(graph)
+    meaning = _meaning(function.outputs[0].name, graph.node, library)
+    if meaning == "probability":
+        return "softmax" if units > 1 else "sigmoid"
+    if meaning == "score" or units > 1:
+        return "logits"
+    raise CertificationError(
+        "It is unclear whether the single output is a logit or a probability. End the model with "
+        "Dense(1) or Dense(1, activation='sigmoid'), or give it one output for each class."
+    )
+
+
+def _meaning(output: str, nodes: Sequence[NodeDef], library: Library) -> _Meaning:
+    by_name = {node.name: node for node in nodes}
+    found: set[_Meaning] = set()
+    pending, seen = [output], set()
+    while pending:
+        name, _, place = pending.pop().partition(":")
+        if name.startswith("^") or (name, place) in seen:  # A control input carries no value.
+            continue
+        seen.add((name, place))
+        node = by_name.get(name)
+        if node is None:  # An argument of the function.
+            found.add("unclear")
+        elif node.op in _REARRANGING:
+            pending.append(node.input[0])
+        elif node.op in _BLENDING:
+            pending += node.input
+        elif node.op.endswith("PartitionedCall"):
+            body = library[node.attr["f"].func.name]
+            result = body.signature.output_arg[int(place.rpartition(":")[2] or 0)]
+            found.add(_meaning(body.ret[result.name], body.node_def, library))
+        else:
+            found.add(_MEANINGS.get(node.op, "unclear"))
+    found.discard("constant")
+    return found.pop() if len(found) == 1 else "unclear"

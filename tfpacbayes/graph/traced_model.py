@@ -1,0 +1,253 @@
+"""Any Keras model in inference, as one TensorFlow function of its inputs and of named weights.
+
+It needs no list of known layers. Its operations must show a fixed function, and computing some
+examples again must show that it treats each alone. `certify_holdout` measures a whole model in this
+form, and a `TracedEncoder` keeps one as the first part of a network.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfpacbayes.digests import json_digest
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.graph import graph_defs
+from tfpacbayes.graph.blueprint import unused_name
+from tfpacbayes.graph.gpu_guards import true_float32
+
+Function: TypeAlias = tf.types.experimental.ConcreteFunction
+Values = NDArray[np.float32]
+# By what share kernels for other sizes or processors may round otherwise. Both are generous.
+_ROUNDING, _ROUNDING_IN_16_BITS = 5e-3, 5e-2
+_SHARE_OF_THE_SIZE = 0.02  # An output that hardly varies is still rounded.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TracedModel:
+    """A model as `trace_model` returns it, or as an export holds it.
+
+    Attributes:
+        function: From a batch of each input to float32 outputs.
+        weights: The variables that the outputs depend on, by name, in the function's order.
+        resources: What else must be stored with it: its tables, then any idle variables.
+        subject: What a message calls it.
+        gives_features: Whether later layers read its outputs.
+    """
+
+    function: Function
+    weights: Mapping[str, tf.Variable]
+    resources: Sequence[Any]
+    subject: str = "the model"
+    gives_features: bool = False
+
+    @property
+    def tables(self) -> list[Any]:
+        """The resources other than variables, such as vocabularies."""
+        return [one for one in self.resources if not isinstance(one, tf.Variable)]
+
+    def function_digest(self) -> str:
+        """Covers all that defines a freshly traced model, except the values of its weights."""
+        constants = [one for one in self.function.captured_inputs if one.dtype != tf.resource]
+        return json_digest(
+            [
+                graph_defs.graph_digest(self.function.graph.as_graph_def()),
+                [*map(graph_defs.tensor_digest, constants)],
+                [*map(_table_digest, self.tables)],
+            ]
+        )
+
+    def weights_digest(self) -> str:
+        """Covers the weights as they are now."""
+        return json_digest([*map(graph_defs.tensor_digest, self.weights.values())])
+
+    def __call__(self, *batches: tf.Tensor) -> tf.Tensor:
+        """The first output, unchecked. It can be part of another graph."""
+        return tf.nest.flatten(self.function(*batches))[0]
+
+    @true_float32()
+    def compute(self, *batches: tf.Tensor | Values) -> Values:
+        """The first output, with one finite row for each example, or else a CertificationError."""
+        try:
+            found = np.asarray(self(*map(tf.convert_to_tensor, batches)))
+        except tf.errors.InvalidArgumentError as error:
+            raise CertificationError(
+                f"Computing {self.subject} fails on these examples: {error.message.strip()[-300:]}"
+                "\nPass them as you would to its predict(), and let it take batches of any size."
+            ) from None
+        if len(found) != len(batches[0]) or not np.isfinite(found).all():
+            raise CertificationError(
+                f"Expected one row of finite outputs for each example, but {self.subject} gives "
+                "NaN or infinity, or another number of rows. Fill in missing values, leave out "
+                "empty examples, and scale the inputs as in training."
+            )
+        return found
+
+    def check_independence(self, again: Values, together: Values, rows: np.ndarray) -> None:
+        """Raises CertificationError unless rows of a batch had the same outputs in other company.
+
+        Args:
+            again: The outputs of some rows, computed alone or in other batches.
+            together: Those of all rows, computed first.
+            rows: Which of them `again` is about.
+        """
+        if not self.agree(again, together, rows):
+            raise self.batch_dependence()
+
+    def agree(self, again: Values, together: Values, rows: np.ndarray) -> bool:
+        """Whether rounding explains how `again` differs from those `rows` of `together`.
+
+        The difference must be small beside the example's other outputs, and beside how that
+        output varies between examples, which a later layer or a threshold may magnify.
+        """
+        again, together = (values.reshape(len(values), -1) for values in (again, together))
+        sizes = np.abs(together)
+        scale = np.maximum(sizes[rows].max(axis=1, keepdims=True), sizes.mean())
+        # In 16 bits, one rounding of a logit can move a rare class's probability by more.
+        if self.gives_features or not self._has_16_bits:
+            spread, size = map(_at_least_typical, (np.ptp(together, axis=0), sizes.max(axis=0)))
+            scale = np.minimum(scale, spread + _SHARE_OF_THE_SIZE * size)
+        rounding = _ROUNDING_IN_16_BITS if self._has_16_bits else _ROUNDING
+        return bool((np.abs(again - together[rows]) <= rounding * scale).all())
+
+    def batch_dependence(self) -> CertificationError:
+        """The refusal of a model that gives two answers for one example."""
+        return CertificationError(
+            f"What {self.subject} gives for an example depends on the others in its batch, or on "
+            "chance, so no bound holds for new batches. Look for a mean, a maximum or a softmax "
+            "over axis 0, and for text that is padded to the longest in its batch without a mask."
+        )
+
+    @functools.cached_property
+    def _has_16_bits(self) -> bool:
+        nodes = graph_defs.nodes_of(self.function.graph.as_graph_def())
+        types = {node.attr[key].type for node in nodes for key in ("T", "DstT") if key in node.attr}
+        return bool(types & {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum})
+
+
+def trace_model(
+    call: Callable[..., Any],
+    specs: Sequence[tf.TensorSpec],
+    *,
+    holding: Sequence[object],
+    subject: str = "the model",
+) -> TracedModel:
+    """Traces a model in inference. It runs nothing, and changes nothing.
+
+    Args:
+        call: From a batch of each input to the outputs, which are flattened and cast to float32.
+        specs: The inputs.
+        holding: The layers or modules that own its lookup tables.
+        subject: What a message calls it.
+
+    Raises:
+        CertificationError: It is not one fixed function.
+    """
+
+    def outputs(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.cast(part, tf.float32) for part in tf.nest.flatten(call(*inputs))]
+
+    try:
+        # Keras converts the code of users' own layers itself, if that is allowed here.
+        with tf.init_scope():
+            function = tf.function(outputs).get_concrete_function(*specs)
+    except Exception as error:  # The model's own code can raise anything.
+        raise CertificationError(
+            f"On inputs like {list(specs)}, {subject} cannot be traced by TensorFlow: "
+            f"{str(error).strip()[-600:]}\nPass the examples as you would to its predict()."
+        ) from error
+    needed = operations_behind(function.outputs)
+    _check_fixed(function, needed)
+    read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
+    weights = by_name(variable for variable in function.variables if id(variable.handle) in read)
+    idle = [variable for variable in function.variables if id(variable.handle) not in read]
+    return TracedModel(function, weights, [*_tables_read_by(function, holding), *idle], subject)
+
+
+def by_name(variables: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
+    """The variables in order, under their own names, which are lengthened where they repeat."""
+    found: dict[str, tf.Variable] = {}
+    for variable in variables:
+        found[unused_name(variable.name.removesuffix(":0"), found)] = variable
+    return found
+
+
+def operations_behind(outputs: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    """The operations whose results flow into `outputs`."""
+    found: set[tf.Operation] = set()
+    pending = [output.op for output in outputs]
+    while pending:
+        operation = pending.pop()
+        if operation not in found:
+            found.add(operation)
+            pending += [tensor.op for tensor in operation.inputs]
+    return found
+
+
+def _check_fixed(function: Function, needed: set[tf.Operation]) -> None:
+    library = graph_defs.library_of(function.graph.as_graph_def())
+    types = {node.op for body in library.values() for node in body.node_def}
+    types |= {operation.type for operation in needed}
+    # Keras's recurrent layers have a form for cuDNN, which is stateful only if it gets a dropout.
+    types = {name for name in types - library.keys() if not name.startswith("CudnnRNN")}
+    others = {
+        operation.type
+        for operation in function.graph.get_operations()
+        if not _advances_an_idle_seed(operation, needed)
+    }
+    graph_defs.check_operations(types, others)
+
+
+def _advances_an_idle_seed(operation: tf.Operation, needed: set[tf.Operation]) -> bool:
+    """Keras 3's recurrent layers draw a dropout mask even in inference, and then ignore it."""
+    if operation.type != "AssignVariableOp":
+        return False
+    variable, value = operation.inputs
+    return variable.op not in needed and bool(value.dtype.is_integer)
+
+
+def _tables_read_by(function: Function, holding: Sequence[object]) -> list[Any]:
+    """The resources other than variables that the function reads, in its order."""
+    variables = {id(variable.handle) for variable in function.variables}
+    handles = [
+        tensor
+        for tensor in function.captured_inputs
+        if tensor.dtype == tf.resource and id(tensor) not in variables
+    ]
+    if not handles:
+        return []
+    root = tf.Module()
+    root.parts = list(holding)
+    parts = tf.train.TrackableView(root).descendants()
+    # A `Frozen` layer hides its encoder from TensorFlow, so that no checkpoint holds it.
+    parts += [table for part in parts for table in getattr(part, "encoder_tables", ())]
+    owners = {
+        id(part.resource_handle): part
+        for part in parts
+        if isinstance(part, tf.saved_model.experimental.TrackableResource)
+    }
+    if any(id(handle) not in owners for handle in handles):
+        raise CertificationError(
+            "The model reads a table that none of its layers holds, so it cannot be exported. "
+            "Make the table an attribute of the layer that uses it."
+        )
+    return [owners[id(handle)] for handle in handles]
+
+
+def _table_digest(table: Any) -> object:
+    if not hasattr(table, "export"):  # A tokeniser, say, which is made once and never changes.
+        return type(table).__name__
+    keys, values = (tensor.numpy().tolist() for tensor in table.export())
+    return json_digest(sorted(map(repr, zip(keys, values, strict=True))))
+
+
+def _at_least_typical(values: Values) -> Values:
+    """A unit that is nearly dead is still the rounded sum of ordinary terms."""
+    living = values[values > 0]
+    return np.maximum(values, np.quantile(living, 0.5, method="lower") if living.size else 0)
