@@ -20,7 +20,7 @@ from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.schema import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
-from tfpacbayes.layers.text.computations import count
+from tfpacbayes.layers.ngrams import count
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.centres import draw_centres
 from tfpacbayes.learners.tables.features import Features

@@ -17,8 +17,6 @@ from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.feature_cache import look_up
 from tfpacbayes.graph.gpu_guards import checked_tokens
 from tfpacbayes.graph.traced_encoder import encoder_of, encoder_rows
-from tfpacbayes.layers.text.computations import WORKING_FLOATS
-from tfpacbayes.layers.wavelet_transform import working_floats
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -85,10 +83,8 @@ class FixedOperation:
         return self._on_rows
 
     def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
-        if self._spec.kind == "NGrams":
-            return math.prod(output_shape) + WORKING_FLOATS
-        wavelengths = self._spec.settings.get("wavelengths", ())
-        return math.prod(output_shape) + working_floats(input_shape, wavelengths)
+        working = allow_list.working_floats(self._spec.kind, input_shape, self._spec.settings)
+        return math.prod(output_shape) + working
 
     def _on_rows(self, inputs: Rows | list[Rows]) -> Rows:
         if isinstance(inputs, Rows):

@@ -17,11 +17,11 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.graph import remedies
 from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
-from tfpacbayes.layers import activations, column_features, input_part, wavelet_transform
-from tfpacbayes.layers.tables import computations
-from tfpacbayes.layers.text import computations as for_text
+from tfpacbayes.layers import activations, column_features, ngrams, table_models, wavelets
+from tfpacbayes.layers.fixed_layer import FixedLayer, kind_name
+from tfpacbayes.layers.input_part import InputPart
+from tfpacbayes.old_files.blueprints import later_settings, without_unused_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,28 +95,25 @@ _STANDARD = {
     "Rescaling": _Entry(("scale", "offset")),
     **{name: _Entry(("stddev" if name == "GaussianNoise" else "rate",)) for name in TRAINING_NOISE},
 }
-# Our fixed layers. Certification calls `compute` with the settings and the variables.
-_OWN = {
+# Our fixed layers, for Keras 3 and for tf_keras.
+FIXED_LAYERS: dict[str, tuple[type[FixedLayer] | None, type[FixedLayer]]] = {
+    "InputPart": (None, InputPart),  # A Keras 3 copy has real inputs in its place.
+    "NGrams": (ngrams.NGrams, ngrams.TfKerasNGrams),
+    "RadialBasis": (table_models.RadialBasis, table_models.TfKerasRadialBasis),
+    "RobustScaling": (table_models.RobustScaling, table_models.TfKerasRobustScaling),
+    "Trees": (table_models.Trees, table_models.TfKerasTrees),
+    "Wavelets": (wavelets.Wavelets, wavelets.TfKerasWavelets),
+}
+# The classes of these also read DataFrames or trace models, which certification has no need of.
+_OURS_BY_NAME = {
     "Columns": _Entry(
-        ("columns", "categories", "standardise", "flag_missing"),
+        ("columns", "categories", "standardise", "flag_missing", "spellings"),
         column_features.VARIABLES,
         column_features.compute,
     ),
+    "TextColumn": _Entry(("columns", "index"), (), column_features.text_column),
     "Frozen": _Entry(("digest", "title", "rows_per_call", "takes", "gives", "part"), ("identity",)),
-    "InputPart": _Entry(("inputs", "index"), (), input_part.compute),
-    "NGrams": _Entry(("units", "size"), for_text.VARIABLES, for_text.ngrams),
-    "RadialBasis": _Entry(("units", "power"), ("scale", "centres"), computations.radial_basis),
-    "RobustScaling": _Entry(
-        ("units",), computations.SCALING_VARIABLES, computations.robust_scaling
-    ),
-    "TextColumn": _Entry(("columns", "index"), (), for_text.text_column),
-    "Trees": _Entry(
-        ("units", "nodes", "depth"), ("roots", *computations.NODE_VARIABLES), computations.trees
-    ),
-    "Wavelets": _Entry(("wavelengths", "cells"), (), wavelet_transform.compute),
 }
-# Settings that a layer has only if they are not empty, so that older models keep their hashes.
-_OPTIONAL = {"Columns": ("spellings",), "Wavelets": ("second_order_cells", "whitening")}
 # The Bayesian layers, and the ordinary layer that each stands for.
 PLAIN_KINDS = {
     "Convolution1DFlipout": "Conv1D",
@@ -133,7 +130,7 @@ PLAIN_KINDS = {
 }
 _ENTRIES = {
     **_STANDARD,
-    **_OWN,
+    **_OURS_BY_NAME,
     **{
         name: _Entry((*_STANDARD[plain].settings, *_BAYESIAN), _POSTERIOR + _CENTRES)
         for name, plain in PLAIN_KINDS.items()
@@ -157,14 +154,37 @@ _REQUIRED = {
     "rms_scaling": False,
     "virtual_batch_size": None,
 }
+_BEFOREHAND = "Do this step before the model, by a rule that does not look at the examples"
+_SEQUENCES = (
+    "Use Conv1D and pooling instead. If it was trained on other data, freeze it and all that "
+    'precedes it, and pass public_weights="frozen".'
+)
+_REMEDIES = {
+    "LSTM GRU SimpleRNN RNN Bidirectional ConvLSTM1D ConvLSTM2D": _SEQUENCES,
+    "MultiHeadAttention GroupedQueryAttention Attention AdditiveAttention": _SEQUENCES,
+    "Lambda": "Write it with layers, such as Rescaling, Add or Reshape.",
+    "TimeDistributed EinsumDense": "Use Dense, which acts on the last axis, or Conv1D.",
+    "Conv3D Conv1DTranspose Conv2DTranspose DepthwiseConv1D SeparableConv1D": (
+        "Use Conv1D or Conv2D."
+    ),
+    "GroupNormalization RMSNormalization UnitNormalization": "Use LayerNormalization.",
+    "StringLookup IntegerLookup CategoryEncoding Hashing Discretization FeatureSpace": (
+        "Use tfpacbayes.Columns, which learn_prior fits on the prior's split."
+    ),
+    "TextVectorization": f"{_BEFOREHAND}, and give an Embedding layer the tokens' numbers.",
+    "CenterCrop RandomCrop": "Use Cropping2D or Resizing.",
+    "Masking": "Remove it, and pad with a value that the network can learn to ignore.",
+}
 
 
 def kind_of(layer: KerasLayer) -> str:
     """The name under which a layer's class is on the list, or "" if it is not."""
     cls = type(layer)
-    # Ours go by name. Certification never runs those classes, so it need not import them.
+    name = kind_name(cls)
+    if cls in FIXED_LAYERS.get(name, ()):
+        return name
+    # Our others go by name. Certification never runs those classes, so it need not import them.
     if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.freezing")):
-        name = cls.__name__.removeprefix("TfKeras")
         return name if name in _ENTRIES else ""
     return _STANDARD_KINDS.get(cls, "")
 
@@ -193,8 +213,8 @@ def describe(layer: KerasLayer, input_rank: int) -> tuple[str, dict[str, Any]]:
             raise ValueError(f"{name}={getattr(layer, name)!r} is unsupported. Use {required!r}.")
     if getattr(layer, "input_dim", 0) > _MAX_TOKENS:
         raise ValueError(f"float32 inputs can number only {_MAX_TOKENS:,} tokens. Use fewer.")
-    settings = {name: _setting(layer, kind, name) for name in _ENTRIES[kind].settings}
-    settings |= {name: getattr(layer, name) for name in optional_of(kind) if getattr(layer, name)}
+    settings = {name: _setting(layer, kind, name) for name in settings_of(kind)}
+    settings = without_unused_settings(kind, settings)
     axes: list[int] = [] if settings.get("axis") is None else np.ravel(settings["axis"]).tolist()
     if input_rank < 2 or any(axis % input_rank == 0 for axis in axes):
         raise ValueError(
@@ -212,7 +232,8 @@ def create(
 
     Stored settings can name no other class, argument or function.
     """
-    if kind not in _ENTRIES or set(settings) - {*optional_of(kind)} != {*settings_of(kind)}:
+    is_known = kind in _ENTRIES or kind in FIXED_LAYERS
+    if not is_known or {*settings, *later_settings(kind)} != {*settings_of(kind)}:
         raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
     if settings.get("activation", "linear") not in activations.NAMES:
         raise ValueError(f"Unknown activation {settings['activation']!r}.")
@@ -230,22 +251,23 @@ def fixed_options(kind: str, name: str) -> dict[str, str]:
 
 def settings_of(kind: str) -> tuple[str, ...]:
     """The settings that define a layer of this kind."""
-    return _ENTRIES[kind].settings
-
-
-def optional_of(kind: str) -> tuple[str, ...]:
-    """The further settings that it may have."""
-    return _OPTIONAL.get(kind, ())
+    return _entry(kind).settings
 
 
 def function_of(kind: str) -> Callable[..., tf.Tensor] | None:
     """What one of our fixed layers computes, or None for any other kind."""
-    return _ENTRIES[kind].compute
+    return _entry(kind).compute
+
+
+def working_floats(kind: str, example_shape: tuple[int, ...], settings: Mapping[str, Any]) -> int:
+    """About how many floats one example occupies inside a layer, besides its output."""
+    is_listed = kind in FIXED_LAYERS
+    return FIXED_LAYERS[kind][1].working_floats(example_shape, settings) if is_listed else 0
 
 
 def roles_of(kind: str) -> tuple[str, ...]:
     """The variables that a layer of this kind may have."""
-    return _ENTRIES[kind].variables
+    return _entry(kind).variables
 
 
 def variables_of(layer: KerasLayer) -> dict[str, KerasVariable]:
@@ -269,7 +291,7 @@ def assign(layer: tf_keras.layers.Layer, values: Mapping[str, NDArray[np.float32
 
 def is_fixed_layer_of_ours(kind: str) -> bool:
     """Whether this package defines layers of this kind, without a posterior."""
-    return kind in _OWN
+    return kind in FIXED_LAYERS or kind in _OURS_BY_NAME
 
 
 def is_bayesian(kind: str) -> bool:
@@ -280,6 +302,13 @@ def is_bayesian(kind: str) -> bool:
 def is_posterior(role: str) -> bool:
     """Whether a variable belongs to the posterior. All others must not depend on the sample."""
     return role in _POSTERIOR
+
+
+def _entry(kind: str) -> _Entry:
+    if kind not in FIXED_LAYERS:
+        return _ENTRIES[kind]
+    cls = FIXED_LAYERS[kind][1]
+    return _Entry(cls.SETTINGS, cls.VARIABLES, cls.compute)
 
 
 def _setting(layer: KerasLayer, kind: str, name: str) -> Any:
@@ -308,5 +337,14 @@ def _unknown_layer(layer: KerasLayer) -> str:
             "default a bias outside the KL. Use the one in tfpacbayes.layers."
         )
     if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
-        return remedies.BARE_OPERATION
-    return remedies.for_unknown_layer(type(layer).__name__, [*_STANDARD, "Columns", "Wavelets"])
+        return (
+            "a bare tensor operation can be audited only if it is +, -, *, division by a number, "
+            "concatenate or relu, on float32 tensors of one rank. Use a layer, such as Add or "
+            "Rescaling."
+        )
+    remedy = next(
+        (text for names, text in _REMEDIES.items() if type(layer).__name__ in names.split()),
+        f"Replace it with any of: {', '.join(sorted([*_STANDARD, 'Columns', 'Wavelets']))}.",
+    )
+    cause = "the audit does not know this layer, so it may hide fitted values or mix examples."
+    return f"{cause} {remedy}"

@@ -14,31 +14,13 @@ from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_nam
 from tfpacbayes.graph.freezing import Frozen, TfKerasFrozen
 from tfpacbayes.graph.traced_encoder import encoder_of
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
-from tfpacbayes.layers.input_part import InputPart
-from tfpacbayes.layers.tables import keras_layers as for_tables
-from tfpacbayes.layers.text import keras_layers as for_text
-from tfpacbayes.layers.wavelets import TfKerasWavelets, Wavelets
+from tfpacbayes.layers.text_column import TextColumn, TfKerasTextColumn
 
-# The classes of our own layers, by kind.
-_FOR_KERAS_3 = {
-    "Columns": Columns,
-    "NGrams": for_text.NGrams,
-    "RadialBasis": for_tables.RadialBasis,
-    "RobustScaling": for_tables.RobustScaling,
-    "TextColumn": for_text.TextColumn,
-    "Trees": for_tables.Trees,
-    "Wavelets": Wavelets,
-}
-_FOR_TF_KERAS = {
-    "Columns": TfKerasColumns,
-    "InputPart": InputPart,
-    "NGrams": for_text.TfKerasNGrams,
-    "RadialBasis": for_tables.TfKerasRadialBasis,
-    "RobustScaling": for_tables.TfKerasRobustScaling,
-    "TextColumn": for_text.TfKerasTextColumn,
-    "Trees": for_tables.TfKerasTrees,
-    "Wavelets": TfKerasWavelets,
-    **{kind: getattr(our_layers, kind) for kind in allow_list.PLAIN_KINDS},
+# The classes, for Keras 3 and for tf_keras, that the allow-list knows only by name.
+_CLASSES: dict[str, tuple[Any, Any]] = {
+    "Columns": (Columns, TfKerasColumns),
+    "TextColumn": (TextColumn, TfKerasTextColumn),
+    **{kind: (None, getattr(our_layers, kind)) for kind in allow_list.PLAIN_KINDS},
 }
 
 
@@ -65,7 +47,9 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
         for name, shape in several or [("x", blueprint.input_shape)]
     ]
     layers = {
-        i: _layer(spec) for i, spec in enumerate(blueprint.layers) if spec.kind != "InputPart"
+        i: _keras_3_layer(spec)
+        for i, spec in enumerate(blueprint.layers)
+        if spec.kind != "InputPart"
     }
 
     def apply(index: int, h: keras.KerasTensor) -> keras.KerasTensor:
@@ -85,15 +69,16 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
 def _tf_keras_layer(spec: LayerSpec) -> tf_keras.layers.Layer:
     if spec.kind == "Frozen":
         return TfKerasFrozen.of(encoder_of(spec), name=spec.name)
-    return allow_list.create(spec.kind, spec.settings, spec.name, _FOR_TF_KERAS.get(spec.kind))
+    return allow_list.create(spec.kind, spec.settings, spec.name, _our_classes(spec.kind)[1])
 
 
-def _layer(spec: LayerSpec) -> keras.Layer:
+def _keras_3_layer(spec: LayerSpec) -> keras.Layer:
     if spec.kind == "Frozen":
         return Frozen.of(encoder_of(spec), name=spec.name)
     kind = allow_list.PLAIN_KINDS.get(spec.kind, spec.kind)
-    settings = {name: _tuples(spec.settings[name]) for name in allow_list.settings_of(kind)}
-    settings |= {k: v for k, v in spec.settings.items() if k in allow_list.optional_of(kind)}
+    settings = {
+        k: _tuples(v) for k, v in spec.settings.items() if k in allow_list.settings_of(kind)
+    }
     if kind == "LeakyReLU":
         settings = {"negative_slope": settings["alpha"]}
     if kind == "BatchNormalization" and isinstance(settings["axis"], tuple):
@@ -103,8 +88,12 @@ def _layer(spec: LayerSpec) -> keras.Layer:
                 "Give it one axis."
             )
         settings["axis"] = settings["axis"][0]
-    cls = _FOR_KERAS_3.get(kind) or getattr(keras.layers, kind)
+    cls = _our_classes(kind)[0] or getattr(keras.layers, kind)
     return cls(**settings, **allow_list.fixed_options(kind, spec.name))
+
+
+def _our_classes(kind: str) -> tuple[Any, Any]:
+    return allow_list.FIXED_LAYERS.get(kind) or _CLASSES.get(kind, (None, None))
 
 
 def _tuples(value: object) -> Any:

@@ -15,7 +15,7 @@ from tfpacbayes.graph.freezing import Frozen, trace_encoder
 from tfpacbayes.graph.keras_internals import KerasTensor, Operation, is_symbolic, origin
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused, key, trace
-from tfpacbayes.layers import input_part
+from tfpacbayes.layers.input_part import InputPart
 
 _Shapes = dict[Key, tuple[int, ...]]
 # These say what the input means, or are front ends already, so one begins after them.
@@ -59,7 +59,7 @@ class _Front:
 
         def features(rows: tf.Tensor) -> tf.Tensor:
             parts = [
-                tf.cast(input_part.compute(rows, inputs=named, index=index), source.dtype)
+                tf.cast(InputPart.compute(rows, inputs=named, index=index), source.dtype)
                 for index, source in enumerate(self.sources)
             ]
             return model(parts if len(parts) > 1 else parts[0], training=False)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.data.schema import MISSING, TEXT, Kind
+from tfpacbayes.data.schema import MISSING, TEXT, Kind, as_columns, slices
 
 VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
 NO_CATEGORY = 0.5  # Fills a short vocabulary. Every code is an integer.
@@ -48,6 +48,11 @@ def compute(
         found = matches(tf.gather(rows, coded, axis=1), fitted["vocabulary"], spellings)
         features.append(tf.reshape(tf.cast(found, tf.float32), [-1, len(coded) * categories]))
     return tf.concat(features, axis=1)
+
+
+def text_column(rows: tf.Tensor, *, columns: Sequence[tuple[str, Kind]], index: int) -> tf.Tensor:
+    """What `TextColumn` computes: column number `index`, as `text_rows.unpacked` takes it."""
+    return rows[:, slices(as_columns(columns))[index]]
 
 
 def matches(codes: tf.Tensor, vocabulary: tf.Tensor, spellings: str) -> tf.Tensor:

@@ -12,9 +12,9 @@ from sklearn.linear_model import Ridge
 
 from tfpacbayes.data.anonymity import Owners
 from tfpacbayes.data.schema import Column, slices
-from tfpacbayes.layers.text.computations import count
-from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
-from tfpacbayes.layers.text.vocabulary import Vocabulary
+from tfpacbayes.layers.ngrams import TfKerasNGrams, count
+from tfpacbayes.layers.text_column import TfKerasTextColumn
+from tfpacbayes.layers.vocabulary import Vocabulary
 from tfpacbayes.learners.taken import take
 from tfpacbayes.training.priors.training_side import TrainingSide
 

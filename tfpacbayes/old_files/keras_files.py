@@ -12,6 +12,8 @@ from types import ModuleType
 # Each path that a release has written, and where its classes are now.
 _MOVED = {
     "graph.frozen.layers": "graph.freezing",
+    "layers.tables.keras_layers": "layers.table_models",
+    "layers.text.keras_layers": "layers.ngrams layers.text_column",
     "modeling.columns": "layers.columns",
     "modeling.divergences": "layers.divergences",
     "modeling.input_part": "layers.input_part",
@@ -36,7 +38,7 @@ class MovedModules:
         """Python makes an empty one."""
 
     def exec_module(self, module: ModuleType) -> None:
-        """Gives it the classes of its successor, whose import also registers them with Keras."""
-        if successor := _MOVED.get(module.__name__.removeprefix(_PREFIX)):
+        """Gives it the classes of its successors, whose import also registers them with Keras."""
+        for successor in _MOVED.get(module.__name__.removeprefix(_PREFIX), "").split():
             members = vars(importlib.import_module(_PREFIX + successor))
             vars(module).update({k: v for k, v in members.items() if isinstance(v, type)})

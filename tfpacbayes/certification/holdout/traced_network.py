@@ -29,7 +29,7 @@ from tfpacbayes.graph.graph_defs import Library, NodeDef, library_of
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.readout import Outputs, Readout
 from tfpacbayes.graph.traced_model import Function, TracedModel, Values, trace_model
-from tfpacbayes.layers import input_part
+from tfpacbayes.layers.input_part import InputPart
 
 _EXACT_INTEGERS = 2**24
 # Nothing says how much memory an example needs, so the batches are small.
@@ -190,7 +190,7 @@ class TracedNetwork:
     def _batches(self, x: tf.Tensor) -> list[tf.Tensor]:
         inputs = self.schema.inputs
         if inputs:
-            return [input_part.compute(x, inputs=inputs, index=i) for i in range(len(inputs))]
+            return [InputPart.compute(x, inputs=inputs, index=i) for i in range(len(inputs))]
         if self.interface.columns:
             cells = tf.where(x == MISSING, math.nan, x)
             return [tf.reshape(cells, [-1, *self.interface.inputs[0].shape])]

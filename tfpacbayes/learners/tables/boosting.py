@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, pooled
-from tfpacbayes.layers.tables.keras_layers import TfKerasTrees
+from tfpacbayes.layers.table_models import TfKerasTrees
 from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
 from tfpacbayes.learners.tables.problem import Member, Problem
 

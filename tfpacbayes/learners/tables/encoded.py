@@ -14,8 +14,8 @@ from tfpacbayes.data.schema import Column, slices
 from tfpacbayes.graph.feature_cache import features
 from tfpacbayes.graph.freezing import TfKerasFrozen
 from tfpacbayes.graph.traced_encoder import TracedEncoder
-from tfpacbayes.layers.tables.keras_layers import TfKerasRobustScaling
-from tfpacbayes.layers.text.keras_layers import TfKerasTextColumn
+from tfpacbayes.layers.table_models import TfKerasRobustScaling
+from tfpacbayes.layers.text_column import TfKerasTextColumn
 from tfpacbayes.learners.tables.features import (
     Features,
     Floats,

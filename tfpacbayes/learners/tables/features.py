@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, commonest, owners_of, pooled
 from tfpacbayes.data.schema import Column, has_text, without_text
 from tfpacbayes.layers.columns import TfKerasColumns
-from tfpacbayes.layers.tables.keras_layers import TfKerasRobustScaling
+from tfpacbayes.layers.table_models import TfKerasRobustScaling
 from tfpacbayes.learners.text_features import TextFeatures
 
 Floats = NDArray[np.float32]

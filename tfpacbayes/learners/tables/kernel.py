@@ -15,8 +15,7 @@ import tensorflow as tf
 from scipy.linalg import blas, cho_factor, cho_solve
 
 from tfpacbayes.data.anonymity import FEWEST_ROWS
-from tfpacbayes.layers.tables.computations import SMOOTHING
-from tfpacbayes.layers.tables.keras_layers import TfKerasRadialBasis
+from tfpacbayes.layers.table_models import SMOOTHING, TfKerasRadialBasis
 from tfpacbayes.learners.tables.centres import draw_centres
 from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
 from tfpacbayes.learners.tables.length_scales import likeliest_metric

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, lapack
 from scipy.optimize import minimize
 
-from tfpacbayes.layers.tables.computations import SMOOTHING
+from tfpacbayes.layers.table_models import SMOOTHING
 from tfpacbayes.learners.tables.features import Floats
 
 Numbers = NDArray[np.float64]

@@ -13,7 +13,8 @@ from tfpacbayes.data.schema import Column, without_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.graph.traced_encoder import TracedEncoder
 from tfpacbayes.layers.columns import TfKerasColumns
-from tfpacbayes.layers.text.keras_layers import TfKerasNGrams, TfKerasTextColumn
+from tfpacbayes.layers.ngrams import TfKerasNGrams
+from tfpacbayes.layers.text_column import TfKerasTextColumn
 from tfpacbayes.learners.image_networks import wavelets_for
 from tfpacbayes.learners.tables.encoded import Encoded
 

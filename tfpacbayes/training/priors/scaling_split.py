@@ -22,7 +22,7 @@ from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.columns import TfKerasColumns
-from tfpacbayes.layers.text.keras_layers import TfKerasNGrams
+from tfpacbayes.layers.ngrams import TfKerasNGrams
 from tfpacbayes.seeds import derive_seed, seeded_initialisation
 from tfpacbayes.training.convert import checked_trace, make_bayesian
 from tfpacbayes.training.front_ends import compute_features

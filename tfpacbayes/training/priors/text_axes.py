@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.anonymity import Owners, basis_after
-from tfpacbayes.layers.text.keras_layers import TfKerasNGrams
-from tfpacbayes.layers.text.vocabulary import Vocabulary
+from tfpacbayes.layers.ngrams import TfKerasNGrams
+from tfpacbayes.layers.vocabulary import Vocabulary
 
 # Of a text's outputs. The leading ones are then about as large as a standardised column.
 _MEAN_SQUARED_LENGTH = 32

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tfpacbayes.data.anonymity import FEWEST_TEXTS, Owners
 from tfpacbayes.data.schema import CODES
-from tfpacbayes.layers.text import computations
+from tfpacbayes.layers import ngrams
 
 _TEXTS_AT_ONCE = 512
 
@@ -40,7 +40,7 @@ class Vocabulary(NamedTuple):
         """
         batches = np.split(texts, range(_TEXTS_AT_ONCE, len(texts), _TEXTS_AT_ONCE))
         with tf.device("CPU:0"):
-            counted = [computations.count(tf.constant(batch)) for batch in batches]
+            counted = [ngrams.count(tf.constant(batch)) for batch in batches]
         codes, frequencies, is_shared = _frequencies(counted, len(texts), groups)
         rarity = (1 + np.log((1 + len(texts)) / (1 + frequencies))).astype(np.float32)
 
@@ -48,9 +48,7 @@ class Vocabulary(NamedTuple):
             parts = []
             for batch, found in zip(batches, counted, strict=True):
                 with tf.device("CPU:0"):
-                    at, weights = computations.tf_idf(
-                        found, len(batch), codes[chosen], rarity[chosen]
-                    )
+                    at, weights = ngrams.tf_idf(found, len(batch), codes[chosen], rarity[chosen])
                 entries = weights.numpy(), at.numpy().T
                 parts.append(sparse.csr_matrix(entries, (len(batch), len(chosen))))
             return sparse.vstack(parts, "csr")
@@ -71,7 +69,7 @@ class Vocabulary(NamedTuple):
 
 
 def _frequencies(
-    counted: list[computations.Counts], texts: int, groups: Owners | None
+    counted: list[ngrams.Counts], texts: int, groups: Owners | None
 ) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.bool_]]:
     """The sorted codes, how many texts have each, and whether it may be stored."""
     every = np.concatenate([found.codes for found in counted])

@@ -11,9 +11,8 @@ import tensorflow as tf
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.layers.text.computations import count
-from tfpacbayes.layers.text.keras_layers import NGrams
-from tfpacbayes.layers.text.vocabulary import Vocabulary
+from tfpacbayes.layers.ngrams import NGrams, count
+from tfpacbayes.layers.vocabulary import Vocabulary
 
 TEXTS = ["the cat sat on the mat", "The  DOG sat", "dogs and cats and dogs", "größer als the mat"]
 TEXTS += [f"{text} {end}" for text in TEXTS[:3] for end in ("today", "again")]
@@ -53,8 +52,8 @@ def test_copies_of_a_text_and_the_texts_of_a_group_count_as_one():
 def test_the_ngrams_are_the_same_in_a_turkish_locale():
     text = "I LIKE İT, ÌÍĨĮ"
     program = (
-        "from tfpacbayes.data import text_rows; from tfpacbayes.layers.text import computations\n"
-        f"print(computations.count(text_rows.encode([{text!a}])).codes.numpy().tolist())"
+        "from tfpacbayes.data import text_rows; from tfpacbayes.layers import ngrams\n"
+        f"print(ngrams.count(text_rows.encode([{text!a}])).codes.numpy().tolist())"
     )
     turkish = {**os.environ, "LC_ALL": "tr_TR.UTF-8", "LANG": "tr_TR.UTF-8"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=turkish)

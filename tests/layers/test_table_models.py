@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tf_keras
 
-from tfpacbayes.layers.tables import keras_layers
+from tfpacbayes.layers import table_models
 
 X = np.array([[-3e38, 0.5], [0.0, 2.0], [1.0, -1.0], [3e38, 0.75]], np.float32)
 CENTRES = np.array([[0.0, 1.0], [1.0, 1.0], [-2.0, 0.0]])
@@ -45,7 +45,7 @@ CASES = {
 @pytest.mark.parametrize(("library", "prefix"), [(keras, ""), (tf_keras, "TfKeras")])
 def test_a_saved_layer_computes_its_formula(kind, library, prefix, tmp_path):
     settings, variables, x, expected = CASES[kind]
-    layer = getattr(keras_layers, prefix + kind)(**settings)
+    layer = getattr(table_models, prefix + kind)(**settings)
     inputs = library.Input((2,))
     model = library.Model(inputs, layer(inputs))
     layer.set_weights([np.array(values, np.float32) for values in variables])

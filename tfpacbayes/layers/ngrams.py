@@ -1,20 +1,23 @@
-"""What the layers for text compute. Each treats every row alone.
+"""The fixed layer that reads a text by its hashed words and runs of characters.
 
 Stored exports depend on the patterns, the lengths and the hash.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
+import tf_keras
 
+from tfpacbayes.checks import check_count
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.schema import CODES, Kind, as_columns, slices
+from tfpacbayes.data.schema import CODES
+from tfpacbayes.layers.fixed_layer import FixedLayer, Shape
+from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
-VARIABLES = ("known", "rarity", "projection")
-WORKING_FLOATS = 16 * text_rows.WIDTH  # For a text of usual length.
 # Runs of words have the codes below this, and runs of characters those from it on.
 _FIRST_OF_CHARACTERS = CODES // 2
 _PRIME, _FACTOR = 8_388_593, 1_000_003
@@ -33,26 +36,61 @@ class Counts(NamedTuple):
     counts: tf.Tensor
 
 
-def text_column(rows: tf.Tensor, *, columns: Sequence[tuple[str, Kind]], index: int) -> tf.Tensor:
-    """Column number `index`, as `text_rows.unpacked` takes it."""
-    return rows[:, slices(as_columns(columns))[index]]
+class _NGrams(FixedLayer):
+    SETTINGS = ("units", "size")
+    VARIABLES = ("known", "rarity", "projection")
+
+    def __init__(self, *, units: int, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_count("units", units, minimum=1)
+        check_count("size", size, minimum=1)
+        self.units, self.size = int(units), int(size)
+        self.supports_jit = False  # XLA has no strings.
+
+    def variable_shapes(self, example_shape: Shape) -> Sequence[Shape]:
+        if example_shape != (text_rows.WIDTH,):
+            raise ValueError(
+                f"NGrams expects one text, received shape {example_shape}. Put a TextColumn layer "
+                "before it."
+            )
+        return [(self.size,), (self.size,), (self.size, self.units)]
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
+        return input_shape[0], self.units
+
+    @staticmethod
+    def working_floats(example_shape: Shape, settings: Mapping[str, Any]) -> int:
+        return 16 * text_rows.WIDTH  # For a text of usual length.
+
+    @staticmethod
+    def compute(
+        values: tf.Tensor,
+        *,
+        units: int,
+        size: int,
+        known: tf.Tensor,
+        rarity: tf.Tensor,
+        projection: tf.Tensor,
+    ) -> tf.Tensor:
+        """The TF-IDF of each text's n-grams, times `projection`. The product is a sparse one."""
+        with tf.device("CPU:0"):  # A GPU has no strings, and would add in no fixed order.
+            texts = tf.shape(values)[0]
+            indices, weights = tf_idf(count(values), texts, known, rarity)
+            features = tf.SparseTensor(indices, weights, tf.cast([texts, size], tf.int64))
+            return tf.reshape(tf.sparse.sparse_dense_matmul(features, projection), [-1, units])
 
 
-def ngrams(
-    values: tf.Tensor,
-    *,
-    units: int,
-    size: int,
-    known: tf.Tensor,
-    rarity: tf.Tensor,
-    projection: tf.Tensor,
-) -> tf.Tensor:
-    """The TF-IDF of each text's n-grams, times `projection`. The product is a sparse one."""
-    with tf.device("CPU:0"):  # A GPU has no strings, and would add in no fixed order.
-        texts = tf.shape(values)[0]
-        indices, weights = tf_idf(count(values), texts, known, rarity)
-        features = tf.SparseTensor(indices, weights, tf.cast([texts, size], tf.int64))
-        return tf.reshape(tf.sparse.sparse_dense_matmul(features, projection), [-1, units])
+@keras.saving.register_keras_serializable("tfpacbayes")
+class NGrams(_NGrams, keras.layers.Layer):
+    """A fixed linear map, to `units` outputs, of a text's hashed word and character n-grams.
+
+    It knows at most `size` of them. A `Vocabulary` gives its variables.
+    """
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class TfKerasNGrams(_NGrams, TfKerasOnly, tf_keras.layers.Layer):
+    """`NGrams` for a `tf_keras` model."""
 
 
 def count(values: tf.Tensor) -> Counts:

@@ -1,1 +1,0 @@
-"""Frozen layers that hold the default learner's models for tables."""

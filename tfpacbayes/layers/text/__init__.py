@@ -1,1 +1,0 @@
-"""Fixed layers for the text columns of a table."""
