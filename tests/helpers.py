@@ -1,6 +1,7 @@
 """Small models and data that many tests share."""
 
 import contextlib
+import dataclasses
 import io
 from unittest import mock
 
@@ -37,6 +38,12 @@ def fit(model, *data, epochs=5, rate=0.05, loss=None, **options):
 
 def certify(model, *data, **options):
     return pb.certify(model, *data, **{"draws": 3000, **options})
+
+
+def with_evidence(certificate, **changes):
+    """The certificate that other evidence would give."""
+    evidence = dataclasses.replace(certificate.evidence, **changes)
+    return dataclasses.replace(certificate, evidence=evidence)
 
 
 def learn_prior(net, *data, **options):

@@ -1,4 +1,4 @@
-"""The exact binomial bound, with and without forfeits, and the number of examples it takes."""
+"""The exact binomial bound, with and without copies, and the number of examples it takes."""
 
 import mpmath
 import numpy as np
@@ -25,10 +25,10 @@ def test_the_bound_is_just_above_the_exact_one(mistakes, n, delta):
         assert tail(bound) <= delta <= tail(bound * (1 - 1e-9))
 
 
-def evidence(mistakes, n, forfeits=0, **fields):
-    error = min(1.0, (mistakes + forfeits) / n)
+def evidence(mistakes, n, copies=0, **fields):
+    error = min(1.0, (mistakes + copies) / n)
     fields = {"selection_nats": 0.0, **fields}
-    return Binomial(sample_size=n, empirical_error=error, forfeits=forfeits, **fields)
+    return Binomial(sample_size=n, empirical_error=error, training_copies=copies, **fields)
 
 
 def test_every_count_of_mistakes_is_recovered_from_the_share():
@@ -47,27 +47,27 @@ def test_coverage_of_the_best_of_several_needs_their_price():
 
 
 def worst_failure_rate(bound, n, copied, delta):
-    """The exact rate against a learner that saw the forfeits, and errs as often as suits it.
+    """The exact rate against a learner that saw the copies, and errs as often as suits it.
 
     A new example is of the copied kind with probability `copied`, and is then taken to be wrong.
     """
     total = 0.0
-    for forfeits in range(stats.binom.isf(1e-9, n, copied).astype(int) + 1):
-        size = n - forfeits
-        bounds = np.array([bound(k, size, forfeits, delta) for k in range(size + 1)])
+    for copies in range(stats.binom.isf(1e-9, n, copied).astype(int) + 1):
+        size = n - copies
+        bounds = np.array([bound(k, size, copies, delta) for k in range(size + 1)])
         others = np.clip((bounds - copied) / (1 - copied) + 1e-12, 0, 1)
         failing = stats.binom.cdf(np.arange(size + 1), size, others) * (bounds < 1)
-        total += stats.binom.pmf(forfeits, n, copied) * failing.max()
+        total += stats.binom.pmf(copies, n, copied) * failing.max()
     return total
 
 
 @pytest.mark.parametrize("copied", [0.0, 0.01, 0.015, 0.05])
-def test_coverage_with_forfeits_needs_a_stricter_level(copied):
-    def ours(mistakes, size, forfeits, delta):
-        return evidence(mistakes, size, forfeits, may_forfeit=True).bound(delta)
+def test_coverage_with_copies_needs_a_stricter_level(copied):
+    def ours(mistakes, size, copies, delta):
+        return evidence(mistakes, size, copies, may_have_copies=True).bound(delta)
 
-    def as_mistakes(mistakes, size, forfeits, delta):
-        return clopper_pearson(mistakes + forfeits, size + forfeits, delta)
+    def as_mistakes(mistakes, size, copies, delta):
+        return clopper_pearson(mistakes + copies, size + copies, delta)
 
     assert worst_failure_rate(ours, 200, copied, 0.05) <= 0.05
     assert (worst_failure_rate(as_mistakes, 200, copied, 0.05) > 0.05) == (copied > 0)

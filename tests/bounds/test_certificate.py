@@ -11,19 +11,20 @@ from scipy import optimize, special
 
 import tfpacbayes as pb
 from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.theorems.maurer import Maurer
 
-CERTIFICATE = pb.Certificate(
-    delta=0.05,
+EVIDENCE = Maurer(
     empirical_error=0.048,
     kl=7740.0,
     sample_size=60_000,
     draws=180_000,
     selection_nats=27.7,
-    classes=2,
-    candidates=1,
-    prior_fixed=False,
-    natural_duplicates=False,
     kl_by_layer=(("hidden", 7000.0), ("output", 740.0)),
+)
+CERTIFICATE = pb.Certificate(
+    evidence=EVIDENCE,
+    delta=0.05,
+    classes=2,
     assumptions=("The examples are independent.",),
     hashes=Hashes("a", "b", "c", "d"),
 )
@@ -67,13 +68,13 @@ def test_a_tiny_delta_is_not_printed_as_certainty():
     ("change", "cause"),
     [
         ({"kl": 1e5}, "too far from its prior .KL/n = 1.67, most in layer 'hidden'"),
-        ({"kl": 20_000.0, "votes": 101, "predictor": "majority_vote"}, "Use fewer votes"),
+        ({"kl": 20_000.0, "votes": 101}, "Use fewer votes"),
         ({"empirical_error": 0.49}, "errs on 49.0% of its own training data"),
         ({"sample_size": 20, "kl": 1.0}, "20 examples are too few"),
     ],
 )
 def test_a_vacuous_bound_says_so_and_why(change, cause):
-    certificate = dataclasses.replace(CERTIFICATE, **change)
+    certificate = dataclasses.replace(CERTIFICATE, evidence=dataclasses.replace(EVIDENCE, **change))
     assert certificate.vacuous
     assert re.search(f"vacuous.*{cause}", " ".join(str(certificate).split()))
 
@@ -94,6 +95,10 @@ def test_json_round_trip():
         ({"kl": "small"}, "damaged"),
         ({"delta": 1}, "damaged"),
         ({"theorem": "hope"}, "damaged"),
+        ({"predictor": "deterministic"}, "damaged"),
+        ({"tries": 2}, "damaged"),
+        ({"radius": 1.0}, "damaged .*no field 'radius'"),
+        ({"guarantees": [{"measure": "hope"}]}, "damaged .*Unknown measure"),
         ({"hashes": {}}, "damaged"),
     ],
 )
@@ -121,8 +126,6 @@ def test_reading_a_certificate_does_not_import_tensorflow():
 
 
 def test_the_evidence_shows_as_flat_fields():
-    fields = dataclasses.asdict(CERTIFICATE)
-    assert (fields["kl"], fields["sample_size"], fields["delta"]) == (7740.0, 60_000, 0.05)
-    assert pickle.loads(pickle.dumps(CERTIFICATE)) == CERTIFICATE
-    with pytest.raises(TypeError, match="no field 'nats'"):
-        dataclasses.replace(CERTIFICATE, nats=0)
+    for certificate in (CERTIFICATE, pickle.loads(pickle.dumps(CERTIFICATE))):
+        assert certificate == CERTIFICATE
+        assert (certificate.kl, certificate.sample_size, certificate.forfeits) == (7740, 60_000, 0)

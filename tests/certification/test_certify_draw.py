@@ -9,7 +9,7 @@ import tf_keras
 from scipy import stats
 
 import tfpacbayes as pb
-from helpers import blobs, every_layer, fit, mlp
+from helpers import blobs, every_layer, fit, mlp, with_evidence
 from tfpacbayes.bounds.theorems import rivasplata
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.certify_draw import drawn_model
@@ -66,7 +66,7 @@ def test_draws_follow_the_posterior(model):
 def test_more_tries_keep_the_best(model):
     first, best = (pb.certify_draw(model, X, Y, tries=tries, seed=0)[1] for tries in (1, 30))
     assert best.selection_nats == pytest.approx(first.selection_nats + math.log(30))
-    unpaid = dataclasses.replace(best, selection_nats=first.selection_nats)
+    unpaid = with_evidence(best, selection_nats=first.selection_nats)
     assert unpaid.error_bound < first.error_bound
 
 
@@ -120,9 +120,7 @@ def test_export_load_and_verify(model, tmp_path):
 
     loaded, _ = pb.load(tmp_path / "a")
     np.testing.assert_array_equal(loaded(X), network(X))
-    understated = dataclasses.replace(
-        certificate, empirical_error=certificate.empirical_error - 0.01
-    )
+    understated = with_evidence(certificate, empirical_error=certificate.empirical_error - 0.01)
     pb.export(loaded, understated, tmp_path / "b")
     with pytest.raises(pb.CertificationError, match="cannot explain"):
         pb.verify(tmp_path / "b", X, Y)
@@ -134,8 +132,8 @@ def test_only_the_unchanged_draw_is_exported(model, tmp_path):
     for wrong, claimed, message in (
         (model, certificate, "about one drawn network"),
         (other, certificate, "another draw"),
-        (network, dataclasses.replace(certificate, kl=0.0), "its KL is"),
-        (network, dataclasses.replace(certificate, tries=5), "selection cost"),
+        (network, with_evidence(certificate, kl=0.0), "its KL is"),
+        (network, with_evidence(certificate, tries=5), "selection cost"),
     ):
         with pytest.raises(pb.CertificationError, match=message):
             pb.export(wrong, claimed, tmp_path)

@@ -8,6 +8,7 @@ import tf_keras
 from scipy import stats
 
 import tfpacbayes as pb
+from helpers import with_evidence
 from tfpacbayes.bounds.theorems import maurer
 
 pytestmark = pytest.mark.slow
@@ -67,7 +68,7 @@ def test_coverage_where_the_bound_is_useful():
 
 def test_coverage_fails_without_the_kl(overfitted):
     with pytest.raises(AssertionError, match="above the bound too often"):
-        check_coverage([(dataclasses.replace(c, kl=0.0), *truths) for c, *truths in overfitted])
+        check_coverage([(with_evidence(c, kl=0.0), *truths) for c, *truths in overfitted])
 
 
 def test_coverage_fails_without_the_monte_carlo_term(overfitted, monkeypatch):

@@ -1,6 +1,5 @@
 """The repaired Corollary 1 as a certificate."""
 
-import dataclasses
 import json
 import math
 
@@ -13,7 +12,7 @@ from scipy.special import log_softmax
 from tf_keras import layers
 
 import tfpacbayes as pb
-from helpers import blobs, fit, mean_outputs
+from helpers import blobs, fit, mean_outputs, with_evidence
 
 pytestmark = pytest.mark.slow
 
@@ -124,7 +123,7 @@ def test_json(model):
             json.dumps(json.loads(certificate.to_json()) | {"radius": 1})
         )
     with pytest.raises(ValueError, match="positive"):
-        dataclasses.replace(certificate, radius=0.0)
+        with_evidence(certificate, radius=0.0)
 
 
 @pytest.mark.parametrize(
@@ -175,17 +174,17 @@ def test_it_is_exported_served_and_verified(model, options, tmp_path):
     expected = mean_outputs(model, certificate.project(X).astype(np.float32))
     np.testing.assert_allclose(served, expected, atol=1e-5)
 
-    understated = dataclasses.replace(certificate, empirical_loss=certificate.empirical_loss - 0.01)
+    understated = with_evidence(certificate, empirical_loss=certificate.empirical_loss - 0.01)
     pb.export(model, understated, tmp_path / "b")
     with refused("loss on the certified data"):
         pb.verify(tmp_path / "b", X, Y)
     for change in ({"parameters": 3}, {"prior_stddev": 0.1}, {"use_bias": False}):
         with refused(f"its '{next(iter(change))}' is"):
-            pb.export(model, dataclasses.replace(certificate, **change), tmp_path / "c")
+            pb.export(model, with_evidence(certificate, **change), tmp_path / "c")
 
 
 def test_the_error_bound_is_what_the_loss_bound_implies(model):
-    large = dataclasses.replace(
+    large = with_evidence(
         pb.certify_linear_nll(model, X, Y, radius=8), sample_size=10**9, empirical_loss=0.2
     )
     assert large.error_bound == pytest.approx(large.loss_bound / math.log(2))

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +5,7 @@ import tf_keras
 from scipy import optimize, stats
 
 import tfpacbayes as pb
-from helpers import blobs, certify, mlp
+from helpers import blobs, certify, mlp, with_evidence
 from tfpacbayes.bounds.theorems.maurer import vote_factor
 from tfpacbayes.serving.served_graph import _varies_widely
 
@@ -53,12 +51,11 @@ def test_coverage_holds_and_needs_the_factor():
 
     def failures(**predictor):
         found = (
-            dataclasses.replace(template, empirical_error=e, **evidence, **predictor)
-            for e in errors
+            with_evidence(template, empirical_error=e, **evidence, **predictor) for e in errors
         )
         return np.mean([c.error_bound < 0.4 * stats.binom.sf(1, 3, 0.75) for c in found])
 
-    assert failures() <= 0.3 < failures(predictor="randomised", votes=1)
+    assert failures() <= 0.3 < failures(votes=1)
 
 
 def test_a_nearly_unanimous_vote_is_not_taken_for_frozen_noise():

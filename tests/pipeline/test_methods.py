@@ -11,7 +11,7 @@ import tf_keras
 from scipy import stats
 
 import tfpacbayes as pb
-from helpers import blobs
+from helpers import blobs, with_evidence
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.data.source import Examples, Source
@@ -126,11 +126,10 @@ def test_a_missed_gate_says_what_would_meet_it(best, method):
 
     def bound_with(extra):
         size = round(certificate.sample_size * (1 + extra / 400))
-        counts = {
-            "sample_size": size,
-            "draws": size * (certificate.draws // certificate.sample_size),
-        }
-        return dataclasses.replace(certificate, **counts).error_bound
+        counts = {"sample_size": size}
+        if not certificate.deterministic:
+            counts["draws"] = size * (certificate.draws // certificate.sample_size)
+        return with_evidence(certificate, **counts).error_bound
 
     assert bound_with(1.2 * more) < limit < bound_with(0.6 * more)
     hopeless = gate.evaluate(certificate, certificate.empirical_error / 2, rows=400)

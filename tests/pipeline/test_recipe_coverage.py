@@ -72,7 +72,7 @@ class Run:
             "selection_nats": 0.0,
             "empirical_error": self.wrong / self.counted,
         }
-        evidence = Binomial(**shared, may_forfeit=True)
+        evidence = Binomial(**shared, may_have_copies=True)
         if method == "learned":  # The posterior is its prior, with hardly any noise.
             evidence = Maurer(**shared, kl=0.0, kl_by_layer=(), draws=10**6)
         certificate = pb.Certificate(

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfpacbayes as pb
-from helpers import blobs
+from helpers import blobs, with_evidence
 from small_recipe import HOSTILE, SOURCE, Small
 from tfpacbayes.bounds.planning import breakdown
 from tfpacbayes.data.source import Examples
@@ -195,11 +195,11 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(first):
     assert {"The error after each epoch", "Error against the share answered"} < {*plots}
 
 
-@pytest.mark.parametrize("predictor", [{}, {"predictor": "majority_vote", "votes": 3}])
+@pytest.mark.parametrize("predictor", [{}, {"votes": 3}])
 def test_the_parts_of_the_bound(first, predictor):
-    certificate = dataclasses.replace(first.certificate, **predictor)
+    certificate = with_evidence(first.certificate, **predictor)
     parts = breakdown(certificate)
     assert sum(parts.values()) == pytest.approx(certificate.error_bound)
     assert min(parts.values()) > 0
-    assert breakdown(dataclasses.replace(certificate, kl=0.0))["KL divergence"] == 0
-    assert breakdown(dataclasses.replace(certificate, selection_nats=0.0))["Selection"] == 0
+    assert breakdown(with_evidence(certificate, kl=0.0))["KL divergence"] == 0
+    assert breakdown(with_evidence(certificate, selection_nats=0.0))["Selection"] == 0

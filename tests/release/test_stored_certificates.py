@@ -1,4 +1,4 @@
-"""Certificates that release 0.1.0 wrote, and its ways to make one. Never regenerate format_1/."""
+"""Certificates that release 0.1.0 wrote. Never regenerate format_1/."""
 
 import dataclasses
 import json
@@ -9,7 +9,6 @@ import tfpacbayes as pb
 from release.inputs import STORED
 
 EXPECTED = json.loads((STORED / "certificates/expected.json").read_text())
-OPTIONAL = ("theorem", "predictor", "votes", "tries", "draw_seed", "holdout_bound", "forfeits")
 each_kind = pytest.mark.parametrize("kind", EXPECTED)
 
 
@@ -19,11 +18,6 @@ def class_of(kind):
 
 def read(kind):
     return class_of(kind).from_json((STORED / "certificates" / f"{kind}.json").read_text())
-
-
-def keywords(kind):
-    certificate = read(kind)
-    return {name: getattr(certificate, name) for name in EXPECTED[kind]["fields"]}
 
 
 def assert_as_released(certificate, kind):
@@ -46,23 +40,6 @@ def test_it_reads_with_its_values_and_states_its_bound(kind):
 @each_kind
 def test_it_survives_being_written_again(kind):
     assert class_of(kind).from_json(read(kind).to_json()) == read(kind)
-
-
-@each_kind
-def test_the_released_keywords_make_the_same_certificate(kind):
-    certificate = class_of(kind)(**keywords(kind))
-
-    assert_as_released(certificate, kind)
-    assert certificate == read(kind)
-
-
-def test_the_optional_keywords_keep_their_defaults():
-    given = keywords("randomised")
-
-    certificate = pb.Certificate(**{name: given[name] for name in given if name not in OPTIONAL})
-
-    defaults = [getattr(certificate, name) for name in OPTIONAL]
-    assert defaults == ["maurer", "randomised", 1, 1, None, None, 0]
 
 
 @each_kind

@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mlp
 from tfpacbayes.certification.counted_examples import count_examples
-from tfpacbayes.certification.holdout.certify_centre import certify_centre
+from tfpacbayes.certification.holdout.certify_holdout import certify_centre
 from tfpacbayes.certification.holdout.overlap import refuse_seen
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample, fingerprints
@@ -63,10 +63,10 @@ def test_the_whole_sample_gives_the_same_census_in_any_order(grouped, natural_du
     )
 
     assert sorted(found.left_out) == sorted(fingerprints(x, y)[for_prior])
-    assert len(found.forfeited) == (0 if natural_duplicates else 7)
-    assert (found.size, found.forfeits, found.digest) == (
+    assert len(found.training_prints) == (0 if natural_duplicates else 7)
+    assert (found.size, found.training_copies, found.digest) == (
         expected.size,
-        expected.forfeits,
+        expected.training_copies,
         expected.digest,
     )
     counted = [
@@ -83,7 +83,7 @@ def test_the_rest_alone_is_taken_only_if_nothing_can_be_forfeited():
 
     x, y = X[np.r_[:299, 0]], Y[np.r_[:299, 0]]
     split = through_json(PriorSplit.of(fingerprints(x, y), for_prior, False))
-    assert census(split, x, y).forfeits == 1
+    assert census(split, x, y).training_copies == 1
     with pytest.raises(pb.CertificationError, match=r"does not say which\. Pass exactly the 300"):
         census(split, x[100:], y[100:])
 

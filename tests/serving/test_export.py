@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from scipy.special import softmax
 
 import processes
 import tfpacbayes as pb
-from helpers import blobs, certify, fit, mean_outputs, mlp
+from helpers import blobs, certify, fit, mean_outputs, mlp, with_evidence
 from tfpacbayes.serving import manifest
 
 pytestmark = pytest.mark.slow
@@ -141,7 +140,7 @@ def test_a_changed_prior_or_architecture_is_refused(tmp_path):
 )
 def test_a_certificate_with_other_evidence_is_refused(certified, tmp_path, change, message):
     with pytest.raises(pb.CertificationError, match=message):
-        pb.export(certified[0], dataclasses.replace(certified[1], **change), tmp_path)
+        pb.export(certified[0], with_evidence(certified[1], **change), tmp_path)
 
 
 def test_an_estimate_travels_beside_the_certificate_and_never_as_one(certified, tmp_path):

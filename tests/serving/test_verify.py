@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 
@@ -7,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfpacbayes as pb
-from helpers import blobs, certify, dataset, mlp
+from helpers import blobs, certify, dataset, mlp, with_evidence
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.serving import export as export_module
 from tfpacbayes.serving import manifest, signatures
@@ -86,7 +85,7 @@ def test_an_edited_description(exported, change, message):
 
 def test_the_kl_is_recomputed_even_when_all_digests_agree(certified, exported):
     model, certificate = certified
-    (exported / manifest.CERTIFICATE).write_text(dataclasses.replace(certificate, kl=0.0).to_json())
+    (exported / manifest.CERTIFICATE).write_text(with_evidence(certificate, kl=0.0).to_json())
     manifest.write_manifest(exported, audit(model), InputRecord())
     with refused("its KL is"):
         pb.verify(exported)
@@ -150,7 +149,7 @@ def test_only_the_data_shows_an_understated_error_or_an_overstated_n(tmp_path):
         ("error", {"empirical_error": honest.empirical_error - 0.05}, "cannot explain"),
         ("n", {"sample_size": 3000}, "counts 3,000 examples"),
     ):
-        pb.export(model, dataclasses.replace(honest, **change), tmp_path / name)
+        pb.export(model, with_evidence(honest, **change), tmp_path / name)
         with refused(message):
             pb.verify(tmp_path / name, X, Y)
     with refused("not the examples that were certified"):

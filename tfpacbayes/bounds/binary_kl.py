@@ -13,9 +13,8 @@ _SMALLEST = 1e-290
 def kl_inverse(q: float, c: float) -> float:
     """Returns the largest p with kl(q || p) <= c, never less than the exact value.
 
-    ```python
-    kl_inverse(0.048, 0.129)  # 0.232
-    ```
+    Example:
+        kl_inverse(0.048, 0.129)  # 0.232
 
     Args:
         q: An observed rate, in [0, 1].

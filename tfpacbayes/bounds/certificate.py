@@ -8,20 +8,19 @@ import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds import statement
-from tfpacbayes.bounds.flat_fields import NAMES, FlatFields, evidence_from, flat_fields
-from tfpacbayes.bounds.measures import guarantee_named
+from tfpacbayes.bounds import measures, statement, theorems
 from tfpacbayes.bounds.measures.measure import Guarantee
-from tfpacbayes.bounds.outcomes import Decision
+from tfpacbayes.bounds.outcomes import Decision, from_stored_names
 from tfpacbayes.bounds.theorems import alquier
-from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.old_files.certificates import unnamed_theorem
 
 FORMAT_VERSION = 2
 _OVER_GROUPS = (
@@ -50,12 +49,34 @@ def check_format_version(record: Mapping[str, Any], what: str, newest: int) -> N
         )
 
 
-@dataclasses.dataclass(frozen=True, init=False)
-class Certificate(FlatFields):
+class _FlatFields:
+    """What every certificate shows of its evidence. The theorems describe each field."""
+
+    theorem: str
+    predictor: str
+    sample_size: int
+    selection_nats: float
+    empirical_error: float
+    draws: int
+    forfeits: int  # The evidence's `training_copies`.
+    kl: float
+    kl_by_layer: tuple[tuple[str, float], ...]
+    votes: int
+    tries: int
+    draw_seed: int | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Certificate(_FlatFields):
     """With probability at least 1 - `delta`, the error on new data is at most `error_bound`.
 
     `certify` makes one, and `print` states it in words. The bound is always derived from the
-    evidence, whose fields (`kl`, `sample_size`, ...) are also attributes and keyword arguments.
+    evidence, whose fields (`kl`, `sample_size`, ...) are also attributes.
+
+    Example:
+        certificate = certify(model, x, y, measures=[Recall("fraud")])
+        print(certificate.error_bound, certificate.guarantees[0].bound)
+        assert Certificate.from_json(certificate.to_json()) == certificate
 
     Attributes:
         evidence: What was measured, in the record of one theorem.
@@ -77,8 +98,6 @@ class Certificate(FlatFields):
         decision: How the predictor answers: its threshold, if it has one.
     """
 
-    _USUAL_THEOREM: ClassVar[str] = "maurer"
-
     evidence: Evidence
     delta: float
     classes: int
@@ -95,17 +114,12 @@ class Certificate(FlatFields):
     guarantees: tuple[Guarantee, ...] = ()
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
 
-    def __init__(self, *, evidence: Evidence | None = None, **fields: Any) -> None:
-        for field in dataclasses.fields(self):
-            if field.name in NAMES or field.name == "evidence":
-                continue
-            if field.name not in fields and field.default is dataclasses.MISSING:
-                raise TypeError(f"{field.name!r} is missing")
-            vars(self)[field.name] = fields.pop(field.name, field.default)
-        if evidence is None:
-            fields.setdefault("theorem", self._USUAL_THEOREM)
-        evidence = evidence_from(fields, evidence)
-        vars(self).update(flat_fields(evidence), evidence=evidence)
+    def __post_init__(self) -> None:
+        listed = [*theorems.THEOREMS, *measures.GUARANTEES]  # Nothing else could be read again.
+        for part in (self.evidence, *self.guarantees):
+            if type(part) not in listed:
+                raise ValueError(f"{type(part).__name__} is no listed theorem or guarantee.")
+        vars(self).update(self.evidence.flat_fields())
         check_delta(self.delta)
         check_count("classes", self.classes, minimum=2 if self.tolerance is None else 0)
         check_count("candidates", self.candidates, minimum=1)
@@ -122,6 +136,14 @@ class Certificate(FlatFields):
         """A guarantee, with the bound that follows from its rates and this evidence."""
         delta = self.delta * self.delta_share
         return guarantee.with_bound(self.evidence, delta, self.decision, self.grouped)
+
+    @property
+    def setup(self) -> Setup:
+        """What was settled before the first prediction."""
+        known = from_stored_names(vars(self))
+        return Setup(
+            **{f.name: known[f.name] for f in dataclasses.fields(Setup) if f.name in known}
+        )
 
     @property
     def tolerance(self) -> float | None:
@@ -293,17 +315,18 @@ class Certificate(FlatFields):
 
     def to_json(self) -> str:
         """Returns the evidence and the bound, in the oldest format that can hold them."""
-        own = dataclasses.asdict(self)
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del own["evidence"]
-        own["guarantees"] = [guarantee.to_config() for guarantee in self.guarantees]
         is_plain = self.delta_share == 1 and not (self.grouped or self.guarantees)
         record = {
             "format_version": self.evidence.format_version if is_plain else 2,
-            self.evidence.bound_name: self._stated_bounds()[0],
-            **flat_fields(self.evidence),
+            f"{self.evidence.bounded}_bound": self._stated_bounds()[0],
+            **self.evidence.flat_fields(),
             **own,
         }
         record["kl_by_layer"] = dict(self.kl_by_layer)
+        record["hashes"], record["decision"] = vars(self.hashes), vars(self.decision)
+        record["guarantees"] = [guarantee.to_config() for guarantee in self.guarantees]
         return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
     def _stated_bounds(self) -> list[float]:
@@ -339,12 +362,15 @@ class Certificate(FlatFields):
         return certificate
 
 
-@dataclasses.dataclass(frozen=True, init=False, kw_only=True)
 class LinearNllCertificate(Certificate):
-    """With probability 1 - `delta`, the expected NLL on new data is at most `loss_bound`."""
+    """With probability 1 - `delta`, the expected NLL on new data is at most `loss_bound`.
 
-    _USUAL_THEOREM = "alquier"
+    Example:
+        certificate = certify_linear_nll(model, x, y, radius=1.0, outside="project")
+        print(certificate.loss_bound, model.predict(certificate.project(x_new)))
+    """
 
+    evidence: alquier.Alquier
     empirical_loss: float
     prior_stddev: float
     parameters: int
@@ -360,28 +386,48 @@ class LinearNllCertificate(Certificate):
     @property
     def lam(self) -> float:
         """The lambda that gives the smallest bound."""
-        return cast(alquier.Alquier, self.evidence).best_lambda(self.spent_delta)[0]
+        return self.evidence.best_lambda(self.spent_delta)[0]
 
     def project(self, x: NDArray[np.floating]) -> NDArray[np.float64]:
         """Shortens each input that is longer than the radius. Predict on the result."""
         return alquier.project(x, self.radius)
 
 
-def _parsed(record: dict[str, Any]) -> tuple[Certificate, list[float]]:
+def certificate_class(evidence: Evidence) -> type[Certificate]:
+    """The class that holds this evidence."""
+    return LinearNllCertificate if isinstance(evidence, alquier.Alquier) else Certificate
+
+
+def _parsed(stored: Mapping[str, Any]) -> tuple[Certificate, list[float]]:
     """A stored certificate, and the bounds that it states."""
-    check_format_version(record, "certificate", FORMAT_VERSION)
-    kind = LinearNllCertificate if "loss_bound" in record else Certificate
-    stated = [float(record["loss_bound" if "loss_bound" in record else "error_bound"])]
-    record["guarantees"] = tuple(
-        guarantee_named(config["measure"]).from_config(config)
+    check_format_version(stored, "certificate", FORMAT_VERSION)
+    record: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()
+    }
+    record["kl_by_layer"] = tuple(record.get("kl_by_layer", {}).items())
+    evidence = _parsed_evidence(record)
+    guarantees = tuple(
+        measures.guarantee_named(config["measure"]).from_config(config)
         for config in record.get("guarantees", ())
     )
-    stated += [float(guarantee.bound) for guarantee in record["guarantees"]]
-    record["decision"] = Decision(**record.get("decision", {}))
-    if "histogram" in record:
-        record["histogram"] = tuple(record["histogram"])
-    record["kl_by_layer"] = tuple(record.get("kl_by_layer", {}).items())
-    record["assumptions"] = tuple(record["assumptions"])
-    record["hashes"] = Hashes(**record["hashes"])
-    known = NAMES | {field.name for field in dataclasses.fields(kind)}
-    return kind(**{name: value for name, value in record.items() if name in known}), stated
+    stated = [record[f"{evidence.bounded}_bound"], *(guarantee.bound for guarantee in guarantees)]
+    record |= {
+        "evidence": evidence,
+        "guarantees": guarantees,
+        "assumptions": tuple(record["assumptions"]),
+        "decision": Decision(**record.get("decision", {})),
+        "hashes": Hashes(**record["hashes"]),
+    }
+    own = {f.name: record[f.name] for f in dataclasses.fields(Certificate) if f.name in record}
+    return certificate_class(evidence)(**own), [float(bound) for bound in stated]
+
+
+def _parsed_evidence(record: Mapping[str, Any]) -> Evidence:
+    theorem = theorems.theorem_named(record.get("theorem", unnamed_theorem(record)))
+    evidence = theorem.from_flat_fields(record)
+    terms = {field.name for other in theorems.THEOREMS for field in dataclasses.fields(other)}
+    unused = {name: value for name, value in record.items() if name not in evidence.flat_fields()}
+    foreign = terms.intersection(from_stored_names(unused))
+    if foreign:
+        raise ValueError(f"The theorem {theorem.theorem!r} has no field {min(foreign)!r}.")
+    return evidence

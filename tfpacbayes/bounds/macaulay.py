@@ -12,9 +12,8 @@ from tfpacbayes.bounds.theorems.maurer import check_arguments
 def seeger(empirical_risk: float, kl: float, n: int, delta: float) -> float:
     """MacAulay's eq. 1: kl_inverse(risk, (KL + log(n / delta)) / (n - 1)).
 
-    ```python
-    seeger(0.048, 7740, 60_000, 0.05)  # 0.232
-    ```
+    Example:
+        seeger(0.048, 7740, 60_000, 0.05)  # 0.232
 
     Args:
         empirical_risk: The posterior's mean loss on the sample, in [0, 1].
@@ -29,9 +28,8 @@ def seeger(empirical_risk: float, kl: float, n: int, delta: float) -> float:
 def mcallester(empirical_risk: float, kl: float, n: int, delta: float) -> float:
     """MacAulay's eq. 2: risk + sqrt((KL + log(n / delta)) / (2 (n - 1))). It may exceed 1.
 
-    ```python
-    mcallester(0.048, 7740, 60_000, 0.05)  # 0.302
-    ```
+    Example:
+        mcallester(0.048, 7740, 60_000, 0.05)  # 0.302
 
     Args:
         empirical_risk: The posterior's mean loss on the sample, in [0, 1].

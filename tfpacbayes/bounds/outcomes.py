@@ -28,7 +28,7 @@ _SENTENCES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decision:
-    """An export applies it. By default, the largest output wins.
+    """How a network's outputs become an answer, in an export too. By default, the largest wins.
 
     Attributes:
         rule: Its kind. For a regression it is "tolerance", which changes no prediction.
@@ -56,16 +56,32 @@ class Decision:
         return _SENTENCES[self.rule].format(of=self.of, at=f"{self.threshold:.15g}")
 
 
+# The fields that certificate.json, and so a certificate's attributes, call otherwise.
+_STORED_NAMES = {"training_copies": "forfeits", "may_have_copies": "may_forfeit"}
+
+
+def to_stored_names(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The same values, under the keys of certificate.json."""
+    return {_STORED_NAMES.get(name, name): value for name, value in fields.items()}
+
+
+def from_stored_names(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `to_stored_names`."""
+    names = {key: name for name, key in _STORED_NAMES.items()}
+    return {names.get(key, key): value for key, value in stored.items()}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rate:
-    """The units are groups, or else rows.
+    """A mean loss in [0, 1] on a part of the sample. Its units are groups, or else rows.
 
     Attributes:
         count: The units that count. If random predictions select them, it is their mean number.
         mean: The losses, with those of copies, divided by `count`.
         trials: The units that were measured, with copies and those that were not selected.
         draws: How many independent draws each unit's loss is worth.
-        forfeits: The units that count as mistakes, and not in `count`; see `CountedExamples`.
+        training_copies: The units that equal one which the model has seen. Each counts as a
+            mistake, and not in `count`.
         selected: Whether the predictions choose the part, as they do for a precision.
         histogram: For a fixed network, unless each loss is 0 or 1: see `betting.histogram`.
     """
@@ -74,7 +90,7 @@ class Rate:
     mean: float
     trials: int
     draws: int = 1
-    forfeits: int = 0
+    training_copies: int = 0
     selected: bool = False
     histogram: tuple[float, ...] = ()
 
@@ -82,23 +98,23 @@ class Rate:
         object.__setattr__(self, "histogram", tuple(self.histogram))
         check_rate("a mean loss", self.mean)
         check_count("draws", self.draws, minimum=1)
-        check_count("forfeits", self.forfeits, minimum=0)
+        check_count("training_copies", self.training_copies, minimum=0)
         if not 0 <= self.count <= self.trials or min(self.histogram, default=0) < 0:
             raise ValueError(f"Expected counts from 0 to {self.trials}, got {self}.")
 
     @property
     def pessimistic_mean(self) -> float:
-        """The mean with each forfeit as one more mistake."""
-        return min(1.0, self.mean + self.forfeits / self.count) if self.count else 1.0
+        """The mean with each training copy as one more mistake."""
+        return min(1.0, self.mean + self.training_copies / self.count) if self.count else 1.0
 
     def to_config(self) -> dict[str, Any]:
         """Describes it in plain JSON."""
-        return dataclasses.asdict(self)
+        return to_stored_names(vars(self))
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Rate:
         """Undoes `to_config`."""
-        return cls(**config)
+        return cls(**from_stored_names(config))
 
     def times(self, factor: float) -> Rate:
         """What a larger sample would probably show."""
@@ -106,7 +122,7 @@ class Rate:
             self,
             count=math.floor(self.count * factor),
             trials=math.ceil(self.trials * factor),
-            forfeits=math.floor(self.forfeits * factor),
+            training_copies=math.floor(self.training_copies * factor),
         )
 
 
@@ -164,7 +180,8 @@ class Outcomes:
         groups: The number of each example's group.
         slices: By name, each example's value.
         prints: The fingerprints, if some examples are undeclared copies.
-        forfeited: Those among them that count as mistakes.
+        is_training_copy: Which examples equal one that the model has seen, and so count as
+            mistakes. With groups, those that occur in several.
     """
 
     predictions: Predictions
@@ -174,7 +191,7 @@ class Outcomes:
     groups: NDArray[np.int64] | None = None
     slices: Mapping[str, NDArray[np.str_]] = dataclasses.field(default_factory=dict)
     prints: NDArray[np.uint64] | None = None
-    forfeited: Mask | None = None
+    is_training_copy: Mask | None = None
 
     @property
     def mistakes(self) -> Mask:
@@ -193,17 +210,19 @@ class Outcomes:
         chosen = np.ones(part.losses.shape, bool) if part.selected is None else part.selected
         losses = part.losses[rows].sum(axis=1, where=chosen[rows], dtype=np.float64)
         counted = chosen[rows].sum(axis=1, dtype=np.float64)
-        forfeited = np.zeros(len(losses), bool) if self.forfeited is None else self.forfeited[rows]
+        seen = np.zeros(len(losses), bool)
+        if self.is_training_copy is not None:
+            seen = self.is_training_copy[rows]
         groups = None if self.groups is None else self.groups[rows]
-        first = np.ones(len(losses), bool)
+        first = np.ones(len(losses), bool)  # Whether a row is the first of those equal to it.
         if self.prints is not None:
             pairs = self.prints[rows] if groups is None else self.prints[rows] ^ groups.astype("u8")
             first[:] = False
             first[np.unique(pairs, return_index=True)[1]] = True
         if groups is not None:
-            losses[forfeited] = counted[forfeited] = passes
+            losses[seen] = counted[seen] = passes
             return self._by_group(groups, losses / passes, counted / passes, first, is_selected)
-        counts = first & ~forfeited
+        counts = first & ~seen
         count = float(counted[counts].sum())
         takes_bets = self.held_out and part.losses.dtype != bool
         return Rate(
@@ -211,7 +230,7 @@ class Outcomes:
             mean=min(1.0, float(losses.sum()) / count) if count else 1.0,
             trials=len(losses),
             draws=passes,
-            forfeits=int((first & forfeited).sum()),
+            training_copies=int((first & seen).sum()),
             selected=is_selected,
             histogram=histogram(losses[counts], losses[~counts].sum()) if takes_bets else (),
         )

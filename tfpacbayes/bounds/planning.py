@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from collections.abc import Callable
 from scipy import stats
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.flat_fields import evidence_from
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_delta
@@ -24,9 +24,8 @@ def examples_needed(
 
     Decide the number first. Adding examples until the bound is met is not covered by `delta`.
 
-    ```python
-    examples_needed(expected_error=0.02, bound=0.03)  # 846
-    ```
+    Example:
+        examples_needed(expected_error=0.02, bound=0.03)  # 846
 
     Args:
         expected_error: What you believe the model's true error to be.
@@ -67,14 +66,14 @@ def examples_needed(
 
 def counted_examples_for(certificate: Certificate, bound: float) -> int | None:
     """The sample size at which the same observed error and KL would give `bound`, if any does."""
-    passes = certificate.draws // certificate.sample_size
-    forfeit_rate = certificate.forfeits / certificate.sample_size
+    evidence, passes = certificate.evidence, certificate.draws // certificate.sample_size
+    share_of_copies = certificate.forfeits / certificate.sample_size
 
     def reaches(size: int) -> bool:
-        forfeits = math.floor(size * forfeit_rate)
-        counts = {"sample_size": size, "draws": size * passes, "forfeits": forfeits}
-        larger = evidence_from(counts, certificate.evidence)
-        return larger.error_bound(certificate.spent_delta) <= bound
+        copies = math.floor(size * share_of_copies)
+        counts = {"sample_size": size, "draws": size * passes, "training_copies": copies}
+        own = {name: count for name, count in counts.items() if name in vars(evidence)}
+        return dataclasses.replace(evidence, **own).error_bound(certificate.spent_delta) <= bound
 
     return _least(reaches, certificate.sample_size + 1)
 

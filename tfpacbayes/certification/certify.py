@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.assessment import Findings
 from tfpacbayes.bounds.measures.measure import Measure
-from tfpacbayes.bounds.outcomes import Decision, Outcomes, Rate
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems.maurer import Maurer, check_votes
-from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.predictors import DEFAULT_DRAWS, Randomised
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.seeds import derive_seed, resolve_seed
+from tfpacbayes.seeds import resolve_seed
 
 
 def certify(
@@ -47,10 +45,9 @@ def certify(
     and the error is measured with an independent draw of all weights for each prediction. The
     certificate lists every declaration among its assumptions.
 
-    ```python
-    certificate = certify(model, x, y, delta=0.05)
-    print(certificate)
-    ```
+    Example:
+        certificate = certify(model, x, y, delta=0.05)
+        print(certificate)
 
     Args:
         model: A model from `convert`, `learn_prior` or `load`, or one of `tfpacbayes.layers`.
@@ -92,63 +89,33 @@ def certify(
         check_count("draws", draws, minimum=1)
         check_votes(votes)
         seed = resolve_seed(seed)
-    case = CertificationInputs(
+        declared = Declarations(
+            natural_duplicates=natural_duplicates,
+            independent=independent,
+            prior_fixed=prior_fixed,
+            random_subset=random_subset,
+            use=use,
+        )
+    inputs = CertificationInputs(
         model,
         x,
         y,
+        declared,
         delta=delta,
         candidates=candidates,
-        prior_fixed=prior_fixed,
-        natural_duplicates=natural_duplicates,
-        independent=independent,
-        use=use,
-        random_subset=random_subset,
         diagnosis=diagnosis,
         groups=groups,
         measures=measures,
         progress=progress,
     )
-    is_plain = case.assessment.decision == Decision()
-    if votes > 1 and not (is_plain and all(measure.suits_a_vote for measure in case.measures)):
+    decision = inputs.assessment.decision
+    if votes > 1 and not (decision == Decision() and all(m.suits_a_vote for m in inputs.measures)):
         raise CertificationError(
             "A vote's bound covers only errors on a class or a slice, without a threshold. For "
             "other measures, leave out votes=, or use certify_draw."
         )
     if draws == DEFAULT_DRAWS:
-        draws = Randomised(case.deciding(case.assessment.decision)).default_draws(case.counted.rows)
-    findings = measure_draws(case, draws, seed, votes=votes, progress=progress)
-    return case.with_comparisons(case.certificate(findings))
-
-
-def measure_draws(
-    case: CertificationInputs,
-    draws: int,
-    seed: int,
-    *,
-    votes: int = 1,
-    progress: bool | None = False,
-) -> Findings:
-    """Measures the randomised classifier in whole passes over the examples."""
-    counted, kl_by_layer = case.counted, case.network.kl_by_layer()
-    passes = counted.passes_for(draws)
-
-    def predict(decision: Decision, only_to_choose: bool) -> Outcomes:
-        own_seed = derive_seed(seed, "threshold") if only_to_choose else seed
-        with Randomised(case.deciding(decision)).open(passes, own_seed) as predict_batch:
-            return observe(
-                counted, predict_batch, decision, held_out=False, passes=passes, progress=progress
-            )
-
-    def evidence_of(error: Rate) -> Maurer:
-        return Maurer(
-            sample_size=counted.size,
-            selection_nats=case.selection_nats(forfeits=counted.forfeits),
-            empirical_error=error.pessimistic_mean,
-            kl=math.fsum(kl_by_layer.values()),
-            kl_by_layer=tuple(kl_by_layer.items()),
-            forfeits=counted.forfeits,
-            draws=counted.size * error.draws,
-            votes=int(votes),
-        )
-
-    return case.assessment.run(predict, evidence_of, case.delta)
+        draws = Randomised(inputs.deciding(decision)).default_draws(inputs.counted.rows)
+    return inputs.with_comparisons(
+        inputs.certify_by(Maurer, draws=draws, seed=seed, progress=progress, votes=int(votes))
+    )

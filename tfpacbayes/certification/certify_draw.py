@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import keras
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.assessment import Findings
 from tfpacbayes.bounds.measures.measure import Measure
-from tfpacbayes.bounds.outcomes import Outcomes, Rate
+from tfpacbayes.bounds.outcomes import Outcomes
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
 from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors import Fixed, side_by_side
+from tfpacbayes.certification.terms import PosteriorTerms
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Blueprint
@@ -30,6 +30,7 @@ from tfpacbayes.seeds import derive_seed, resolve_seed
 
 # Draws that are held together share one reading of the data, and one pass through the stem.
 _FLOATS_AT_ONCE = 2**27
+_ORIGIN = "_tfpacbayes_origin"  # The attribute in which a drawn model remembers its posterior.
 
 
 def certify_draw(
@@ -53,10 +54,9 @@ def certify_draw(
 ) -> tuple[keras.Model, Certificate]:
     """Draws one network from a trained posterior, and bounds that network's error on new data.
 
-    ```python
-    network, certificate = certify_draw(model, x, y)
-    export(network, certificate, "saved_models/mine")
-    ```
+    Example:
+        network, certificate = certify_draw(model, x, y)
+        export(network, certificate, "saved_models/mine")
 
     Args:
         model: As for `certify`.
@@ -87,73 +87,59 @@ def certify_draw(
     with refusing_bad_options():
         check_count("tries", tries, minimum=1)
         seed = resolve_seed(seed)
-    case = CertificationInputs(
+        declared = Declarations(
+            natural_duplicates=natural_duplicates,
+            independent=independent,
+            prior_fixed=prior_fixed,
+            random_subset=random_subset,
+            use=use,
+        )
+    inputs = CertificationInputs(
         model,
         x,
         y,
+        declared,
         delta=delta,
         candidates=candidates,
-        prior_fixed=prior_fixed,
-        natural_duplicates=natural_duplicates,
-        independent=independent,
-        use=use,
-        random_subset=random_subset,
         diagnosis=diagnosis,
         groups=groups,
         measures=measures,
         progress=progress,
     )
     seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
-    found = [case.certificate(findings) for findings in _measured(case, seeds, progress)]
-    best = min(found, key=Certificate.shortfall)
-    return drawn_model(case.network, best.draw_seed or 0), case.with_comparisons(best)
+    best = min(_certify_each(inputs, seeds, progress), key=Certificate.shortfall)
+    return drawn_model(inputs.network, best.draw_seed or 0), inputs.with_comparisons(best)
 
 
-def _measured(
-    case: CertificationInputs, seeds: Sequence[int], progress: bool | None
-) -> Iterator[Findings]:
-    """The findings about each seed's draw."""
-    decision = case.assessment.decision
-    floats = sum(value.size for values in case.network.weights for value in values.values())
+def _certify_each(
+    inputs: CertificationInputs, seeds: Sequence[int], progress: bool | None
+) -> Iterator[Certificate]:
+    """A certificate for each seed's draw. Each pays for being the best of them all."""
+    decision = inputs.assessment.decision
+    floats = sum(value.size for values in inputs.network.weights for value in values.values())
     at_once = max(1, _FLOATS_AT_ONCE // floats)
+
+    def certificate(draw: Fixed, seed: int, outcomes: Outcomes) -> Certificate:
+        setup = inputs.setup(draw_seed=seed, tries=len(seeds))
+        evidence_of = Rivasplata.given(PosteriorTerms(draw), setup)
+        findings = inputs.assessment.run(lambda *_: outcomes, evidence_of, inputs.delta)
+        return inputs.certificate(findings)
+
     for first in range(0, len(seeds), at_once):
         some = seeds[first : first + at_once]
-        draws = [Fixed.drawn(case.deciding(decision), seed) for seed in some]
+        draws = [Fixed.drawn(inputs.deciding(decision), seed) for seed in some]
         with side_by_side(draws) as predict_batch:
             together = observe(
-                case.counted,
+                inputs.counted,
                 predict_batch,
                 decision,
                 held_out=False,
                 passes=len(some),
                 progress=progress,
             )
-        for column, (seed, draw) in enumerate(zip(some, draws, strict=True)):
+        for column, (draw, seed) in enumerate(zip(draws, some, strict=True)):
             own = dataclasses.replace(together, predictions=together.predictions[:, [column]])
-            yield _findings(case, own, draw, seed, len(seeds))
-
-
-def _findings(
-    case: CertificationInputs, outcomes: Outcomes, draw: Fixed, seed: int, tries: int
-) -> Findings:
-    counted = case.counted
-
-    def evidence_of(error: Rate) -> Rivasplata:
-        return Rivasplata(
-            sample_size=counted.size,
-            selection_nats=case.selection_nats(tries=tries, forfeits=counted.forfeits),
-            empirical_error=error.pessimistic_mean,
-            kl=math.fsum(draw.log_ratios.values()),
-            kl_by_layer=tuple(draw.log_ratios.items()),
-            forfeits=counted.forfeits,
-            draw_seed=seed,
-            tries=tries,
-        )
-
-    return case.assessment.run(lambda *_: outcomes, evidence_of, case.delta)
-
-
-_ORIGIN = "_tfpacbayes_origin"
+            yield certificate(draw, seed, own)
 
 
 @dataclasses.dataclass(frozen=True)

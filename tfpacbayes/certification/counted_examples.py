@@ -1,4 +1,8 @@
-"""Decides which examples a certificate may count, and refuses data that is not a sample."""
+"""Decides which examples a certificate may count, and reads them again for the predictor.
+
+This is where n comes from. Data that is not a sample is refused: repeated, endless, changing
+between two readings, or not the data that the prior was split from.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tqdm.auto import tqdm
 
+from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure, SampleOutline, SliceValues
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
+from tfpacbayes.checks import checked_declaration
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.anonymity import FEWEST_ROWS, commonest
 from tfpacbayes.data.class_order import class_number
@@ -42,7 +48,7 @@ _OTHER_DATA = "This is not the data that learn_prior split, so overlap cannot be
 _NONE: Fingerprints = np.empty(0, np.uint64)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CountedExamples:
     """The examples to measure: all but the prior's split.
 
@@ -55,13 +61,15 @@ class CountedExamples:
             or a coincidence; measuring it without counting it is pessimistic in both cases.
         digest: The digest of those measured.
         natural_duplicates: Whether copies were declared to be coincidences, and so count.
-        forfeits: How many distinct ones equal an example of the prior's, without that
+        training_copies: How many distinct ones equal an example of the prior's, without that
             declaration. They do not count as n, and each counts as one more mistake.
         copies: How many of all the examples repeat another; with groups, one of another group.
         class_counts: How many of all the examples each class has.
-        forfeited: Those that count as mistakes. With groups, they are the rows of several groups.
+        training_prints: Their fingerprints. With groups, those of the rows of several groups.
         kept: If groups or slices are given by position: which rows are measured.
         measured: The fingerprints of those measured.
+        found_mask: For a split from an old file, which has none: its mask, so that an export
+            can hold it. Only the whole sample shows it.
     """
 
     sample: Sample
@@ -71,12 +79,13 @@ class CountedExamples:
     size: int
     digest: str
     natural_duplicates: bool
-    forfeits: int = 0
-    copies: int = 0
-    class_counts: tuple[int, ...] = ()
-    forfeited: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
-    kept: NDArray[np.bool_] | None = None
-    measured: Fingerprints = dataclasses.field(default_factory=_NONE.copy)
+    training_copies: int
+    copies: int
+    class_counts: tuple[int, ...]
+    training_prints: Fingerprints
+    kept: NDArray[np.bool_] | None
+    measured: Fingerprints
+    found_mask: Mask | None
 
     def passes_for(self, draws: int) -> int:
         """How often to predict each example, for at least so many draws in all."""
@@ -87,6 +96,15 @@ class CountedExamples:
         enough = min(_DRAWS_FOR_A_GROUP, draws / self.size) / smallest
         enough = min(enough, _MOST_PREDICTIONS / self.rows)
         return math.ceil(max(draws / self.rows, enough))
+
+    def check_counts(self, certificate: Certificate) -> None:
+        """Raises CertificationError unless the certificate's n and copies are these."""
+        if (self.size, self.training_copies) != (certificate.sample_size, certificate.forfeits):
+            raise CertificationError(
+                f"The certificate counts {certificate.sample_size:,} examples and "
+                f"{certificate.forfeits:,} copies of the prior's, but its data has {self.size:,} "
+                f"and {self.training_copies:,}. Certify the model again."
+            )
 
     def batches(self) -> Iterator[Batch]:
         """Reads the examples again, and raises at the end if they were not the same."""
@@ -175,11 +193,12 @@ def count_examples(
     sample: Sample, split: PriorSplit | None, *, natural_duplicates: bool
 ) -> CountedExamples:
     """Reads the sample once, keeping a few bytes of each example."""
-    natural_duplicates = bool(natural_duplicates or (split and split.natural_duplicates))
+    natural_duplicates = checked_declaration("natural_duplicates", natural_duplicates)
+    natural_duplicates |= bool(split and split.natural_duplicates)
     prints, labels = _read_fingerprints(sample, natural_duplicates)
     sample.check_aligned(len(prints))
     if not (natural_duplicates or split):  # A split has passed this test as a whole.
-        refuse_repeated(prints, labels, sample.groups)
+        _refuse_repeated(prints, labels, sample.groups)
     kept = np.ones(len(prints), bool)
     if split:
         split = _with_fingerprints(split, sample, prints, natural_duplicates)
@@ -187,13 +206,13 @@ def count_examples(
     rest, seen = prints[kept], split.fingerprints if split else _NONE
     groups = None if sample.groups is None else sample.groups[kept]
     if groups is not None:
-        seen = np.append(seen, copies_among(rest, groups))
-    forfeited = _NONE if natural_duplicates else np.intersect1d(rest, seen)
+        seen = np.append(seen, _copies_among(rest, groups))
+    training_prints = _NONE if natural_duplicates else np.intersect1d(rest, seen)
     if groups is not None:
-        size, forfeits = len(np.unique(groups)), 0
+        size, training_copies = len(np.unique(groups)), 0
     else:
-        forfeits = len(forfeited)
-        size = len(rest) if natural_duplicates else len(np.unique(rest)) - forfeits
+        training_copies = len(training_prints)
+        size = len(rest) if natural_duplicates else len(np.unique(rest)) - training_copies
     if size < MIN_SAMPLE_SIZE:
         raise CertificationError(
             f"Too few {'examples' if groups is None else 'groups'}: {size} can be counted, and "
@@ -201,19 +220,20 @@ def count_examples(
         )
     counts = np.bincount(labels, minlength=sample.classes).tolist() if sample.classes else ()
     return CountedExamples(
-        sample,
-        prints[~kept],
-        _exact(prints, labels)[~kept],
-        len(rest),
-        size,
-        digest(in_groups(rest, groups)),
-        natural_duplicates,
-        forfeits,
-        len(copies_among(prints, sample.groups)),
-        tuple(counts),
-        forfeited,
-        kept if groups is not None or sample.slices else None,
-        rest,
+        sample=sample,
+        left_out=prints[~kept],
+        left_out_exactly=_exact(prints, labels)[~kept],
+        rows=len(rest),
+        size=size,
+        digest=digest(in_groups(rest, groups)),
+        natural_duplicates=natural_duplicates,
+        training_copies=training_copies,
+        copies=len(_copies_among(prints, sample.groups)),
+        class_counts=tuple(counts),
+        training_prints=training_prints,
+        kept=kept if groups is not None or sample.slices else None,
+        measured=rest,
+        found_mask=_found_mask(split, sample, prints, ~kept) if split else None,
     )
 
 
@@ -239,7 +259,7 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
         if may_repeat and count >= next_check:
             next_check *= 2
             if len(np.unique(np.concatenate(parts))) < count / 2:
-                refuse_repeated(np.concatenate(parts), np.concatenate(labels), None)
+                _refuse_repeated(np.concatenate(parts), np.concatenate(labels), None)
     return np.concatenate(parts), np.concatenate(labels)
 
 
@@ -268,7 +288,7 @@ def _with_fingerprints(
         if found.rest_digest == split.rest_digest:
             return found
     is_rest = given == split.rest_digest
-    if is_rest and (natural_duplicates or (mask and mask.disjoint)):  # So nothing is forfeited.
+    if is_rest and (natural_duplicates or (mask and mask.disjoint)):  # So it has no copies.
         return split
     if mask is None:
         raise CertificationError(
@@ -300,9 +320,16 @@ def _outside(
         problem = f"{overlap:,} of these examples overlap with the prior's split of {split.size:,}"
         is_other = not overlap or (overlap == split.size and kept.any())
         raise _not_the_sample(split, _OTHER_DATA if is_other else problem)
-    if split.mask is None and np.array_equal(np.sort(prints[~kept]), split.fingerprints):
-        split.mask = Mask.of(prints, ~kept, sample.groups)  # So that an export can hold it.
     return kept
+
+
+def _found_mask(
+    split: PriorSplit, sample: Sample, prints: Fingerprints, for_prior: NDArray[np.bool_]
+) -> Mask | None:
+    if split.mask or not for_prior.any():
+        return None
+    is_whole = np.array_equal(np.sort(prints[for_prior]), split.fingerprints)
+    return Mask.of(prints, for_prior, sample.groups) if is_whole else None
 
 
 def _not_the_sample(split: PriorSplit, problem: str) -> CertificationError:
@@ -329,16 +356,16 @@ _LARGEST_SHARE_OF_A_CLASS = 0.4
 _NEARLY_ALL = 0.75
 
 
-def copies_among(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
+def _copies_among(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
     """Each example that repeats an earlier one. With groups, only one of another group."""
     if groups is not None:
         prints = prints[np.unique(in_groups(prints, groups), return_index=True)[1]]
     return np.delete(prints, np.unique(prints, return_index=True)[1])
 
 
-def refuse_repeated(prints: Fingerprints, labels: Labels, groups: GroupIds | None) -> None:
+def _refuse_repeated(prints: Fingerprints, labels: Labels, groups: GroupIds | None) -> None:
     """Raises CertificationError if the data, a stretch or a class of it is plainly repeated."""
-    copies = copies_among(prints, groups)
+    copies = _copies_among(prints, groups)
     if len(copies) <= _USUAL_SHARE * len(prints):
         return
     labels = labels if labels.dtype.kind == "i" else np.zeros(len(labels), int)  # As one class.
@@ -380,7 +407,7 @@ def predict_all(
     return np.concatenate(predictions), np.concatenate(labels)
 
 
-def with_progress(counted: CountedExamples, passes: int, progress: bool | None) -> Iterator[Batch]:
+def _with_progress(counted: CountedExamples, passes: int, progress: bool | None) -> Iterator[Batch]:
     """The batches, with a bar that counts `passes` predictions for each example."""
     with tqdm(
         desc="Measuring",
@@ -406,11 +433,11 @@ def observe(
 ) -> Outcomes:
     """Predicts the counted examples."""
     repeats = len(np.unique(counted.measured)) < counted.rows
-    has_copies = not counted.natural_duplicates and (repeats or len(counted.forfeited) > 0)
+    has_copies = not counted.natural_duplicates and (repeats or len(counted.training_prints) > 0)
     found = []
 
     def batches() -> Iterator[Batch]:
-        for batch in with_progress(counted, passes, progress):
+        for batch in _with_progress(counted, passes, progress):
             if has_copies:
                 found.append(fingerprints(batch.x, batch.y))
             yield batch
@@ -425,5 +452,5 @@ def observe(
         None if sample.groups is None else unit_numbers(sample.groups[counted.kept], len(y)),
         {name: values[counted.kept] for name, values in sample.slices.items()},
         prints,
-        None if prints is None else np.isin(prints, counted.forfeited),
+        None if prints is None else np.isin(prints, counted.training_prints),
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision
@@ -14,7 +14,7 @@ from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import as_sample
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.split import PriorSplit
+from tfpacbayes.data.split import Mask, PriorSplit
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, Weights
@@ -107,22 +107,33 @@ class Network:
             data=data,
         )
 
+    def with_mask(self, mask: Mask) -> Network:
+        """The same network with the same hashes, once its split from an old file has a mask."""
+        assert self.split is not None
+        return self._with_split(dataclasses.replace(self.split, mask=mask))
+
+    def _with_split(self, split: PriorSplit) -> Network:
+        assert self.provenance is not None
+        provenance = dataclasses.replace(self.provenance, split=split)
+        return dataclasses.replace(self, provenance=provenance)
+
     def anonymous(self) -> Network:
         """The same network with the same hashes, but without the fingerprints in its split."""
-        if not (self.provenance and self.split and len(self.split.fingerprints)):
+        if not (self.split and len(self.split.fingerprints)):
             return self
         split = self.split.anonymous()
-        found = dataclasses.replace(
-            self, provenance=dataclasses.replace(self.provenance, split=split)
-        )
-        split.prior_hashes = {found.hashes(data="").prior: self.hashes(data="").prior}
-        return found
+        prior_hashes = {self._with_split(split).hashes(data="").prior: self.hashes(data="").prior}
+        return self._with_split(dataclasses.replace(split, prior_hashes=prior_hashes))
 
     def design(self) -> str:
         """A digest of all that defines the prior, except the scales that the lattice pays for."""
         layers = tuple(
             dataclasses.replace(
-                spec, settings={**spec.settings, "prior": _family(spec.settings["prior"])}
+                spec,
+                settings={
+                    **spec.settings,
+                    "prior": prior_from_config(spec.settings["prior"]).design(),
+                },
             )
             if allow_list.is_bayesian(spec.kind)
             # The training side fixes the spellings, and a search of release 0.1.0 has none.
@@ -134,7 +145,3 @@ class Network:
         blueprint = dataclasses.replace(self.blueprint, layers=layers)
         hashes = dataclasses.replace(self, blueprint=blueprint, class_names=None).hashes(data="")
         return json_digest([hashes.architecture, hashes.prior])
-
-
-def _family(config: Mapping[str, Any]) -> list[Any]:
-    return prior_from_config(config).design()

@@ -13,6 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.theorems.alquier import project
+from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
 from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
@@ -188,3 +189,14 @@ def side_by_side(predictors: Sequence[Fixed]) -> Iterator[PredictBatch]:
     """One pass for each of several networks from one posterior. They share its fixed stem."""
     with traced_sampler(predictors[0].network) as sampler:
         yield lambda x: [sampler.means(x, [predictor.means for predictor in predictors])]
+
+
+def predictor_for(network: Network, theorem: type[Evidence], setup: Setup) -> Randomised | Fixed:
+    """The predictor that a theorem's evidence about this network is about."""
+    if theorem.is_held_out:
+        return Fixed.at_centre(network)
+    if setup.draw_seed is not None:
+        return Fixed.drawn(network, setup.draw_seed)
+    if setup.projected:
+        return Projected(network, setup.radius)
+    return Randomised(network) if setup.votes == 1 else Vote(network, setup.votes)

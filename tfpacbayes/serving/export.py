@@ -5,23 +5,24 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.certify_draw import posterior_of
+from tfpacbayes.certification.holdout.model_interface import ModelInterface
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
+from tfpacbayes.certification.network import Network
 from tfpacbayes.complexity.estimate import ComplexityEstimate
-from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.serving import manifest
-from tfpacbayes.serving.claims.by_theorem import CLAIMS
-from tfpacbayes.serving.claims.claim import Claim
-from tfpacbayes.serving.claims.opaque import OpaqueClaim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
+from tfpacbayes.serving.load import StoredModel
 from tfpacbayes.serving.signatures import build_module
 from tfpacbayes.serving.verify import certified_examples
 from tfpacbayes.storage import staged_folder
@@ -68,22 +69,16 @@ def export(
         raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
-    kind = OpaqueClaim if certificate.interface else CLAIMS[certificate.theorem]
-    claim = kind.about(model, certificate)
+    claim = _claim_about(model, certificate)
     found = claim.mismatches()
     if found:
         raise CertificationError(
             f"The model has changed since its certificate: {'; '.join(found)}. Certify it again."
         )
     record = InputRecord.of(model, claim.network, source)
-    if (
-        source
-        and source.columns
-        and not (certificate.interface or claim.network.schema.column_names)
-    ):
-        claim = _with_names(claim, source.columns)
-    if claim.network.split and claim.network.split.mask is None:
-        _find_mask(claim, source)
+    if isinstance(claim.network, Network):
+        network = _with_names(claim.network, source)
+        claim = Claim(_with_mask(network, certificate, source), certificate)
     module, signatures = build_module(claim, record)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -98,26 +93,45 @@ def export(
         manifest.write_manifest(folder, claim.network, record)
 
 
-def _with_names(claim: Claim[Any], columns: Sequence[Column]) -> Claim[Any]:
+def _claim_about(model: KerasModel, certificate: Certificate) -> Claim:
+    """The model's network, in the form that was certified."""
+    if certificate.interface:
+        interface = ModelInterface.from_config(certificate.interface)
+        if isinstance(model, StoredModel) and model.network().interface == interface:
+            stored = Claim(model.network(), certificate)
+            if not stored.mismatches():  # Tracing it again would wrap its graph in another.
+                return stored
+        regression = certificate.tolerance is not None
+        return Claim(TracedNetwork.of(model, interface, regression), certificate)
+    if certificate.draw_seed is not None:  # Its posterior is stored, so anyone can repeat the draw.
+        return Claim(posterior_of(model, certificate.draw_seed), certificate)
+    return Claim(audit(model), certificate)
+
+
+def _with_names(network: Network, source: Source | None) -> Network:
     """A model that was fitted on a table's array learns the names of its columns."""
-    if claim.network.schema.inputs or any(column.categorical for column in columns):
-        return claim
-    named = dataclasses.replace(claim.network, frame_columns=tuple(c.name for c in columns))
-    return dataclasses.replace(claim, network=named)
+    columns, schema = source and source.columns, network.schema
+    if not columns or schema.column_names or schema.inputs or any(c.categorical for c in columns):
+        return network
+    return dataclasses.replace(network, frame_columns=tuple(column.name for column in columns))
 
 
-def _find_mask(claim: Claim[Any], source: Source | None) -> None:
-    """An earlier release's split has only fingerprints. A census of its data gives it a mask."""
+def _with_mask(network: Network, certificate: Certificate, source: Source | None) -> Network:
+    """An earlier release's split has only fingerprints. Counting its data finds its mask."""
+    if not network.split or network.split.mask:
+        return network
     if source:
-        examples = source.train
-        certified_examples(claim, examples.x, examples.y, examples.groups, examples.slices)
-    if claim.network.split.mask is None:
-        warnings.warn(
-            "This model is from an older format, and its new export holds no fingerprints, so it "
-            "can be verified only without data. Keep the original. For an export that finds its "
-            "training side again, pass source=, or first certify the model on its whole data.",
-            stacklevel=3,
-        )
+        claim, given = Claim(network, certificate), source.train
+        counted = certified_examples(claim, given.x, given.y, given.groups, given.slices)
+        if counted.found_mask:
+            return network.with_mask(counted.found_mask)
+    warnings.warn(
+        "This model is from an older format, and its new export holds no fingerprints, so it "
+        "can be verified only without data. Keep the original. For an export that finds its "
+        "training side again, pass source=, or first certify the model on its whole data.",
+        stacklevel=3,
+    )
+    return network
 
 
 def check_destination(

@@ -8,14 +8,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.audit import audit
+from tfpacbayes.certification.certify_draw import drawn_model
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
+from tfpacbayes.data import packing
+from tfpacbayes.data.given import GivenInputs, is_frame
+from tfpacbayes.data.schema import MISSING
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
@@ -24,11 +29,12 @@ from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Provenance
 from tfpacbayes.graph.traced_encoder import TracedEncoder, weight_types
 from tfpacbayes.graph.traced_model import TracedModel, by_name
+from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving import manifest
-from tfpacbayes.serving.claims.by_theorem import CLAIMS
-from tfpacbayes.serving.claims.claim import Claim
-from tfpacbayes.serving.claims.opaque import OpaqueClaim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.signatures import checkpoint_key
+from tfpacbayes.training.fit.data_summary import FittedOn, Sketch
+from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
 
 _SIGNS_OF_DAMAGE = (
@@ -61,10 +67,64 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
         CertificationError: The export is missing, damaged or from a newer format.
     """
     claim = read_export(Path(path).expanduser())
-    return claim.as_model(), claim.certificate
+    return _as_model(claim), claim.certificate
 
 
-def read_export(folder: Path) -> Claim[Any]:
+def _as_model(claim: Claim) -> KerasModel:
+    network, certificate = claim.network, claim.certificate
+    if isinstance(network, TracedNetwork):
+        return StoredModel(network)
+    if certificate.draw_seed is not None:
+        return drawn_model(network, certificate.draw_seed)
+    model = build_model(network.blueprint, network.weights)
+    model.class_names, model.provenance = network.class_names, network.provenance
+    model.frame_columns = network.frame_columns
+    model.scales_moved = network.scales_moved
+    model.candidates = certificate.candidates
+    if not network.split:  # With one, only the same examples can be counted.
+        size = certificate.sample_size
+        model.fitted_on = FittedOn((Sketch(size, size, b""),))
+    model.compile(optimizer="adam", loss=PacBayesLoss(delta=certificate.delta))
+    if certificate.evidence.is_held_out:  # It keeps its prior and split, so it can go on training.
+        model.predicts_at_centre, model.exported_with = True, certificate
+    return model
+
+
+class StoredModel(keras.Model):
+    """Predicts as the certified model did, by running its stored graph. It cannot be trained."""
+
+    def __init__(self, network: TracedNetwork) -> None:
+        super().__init__(autocast=False)
+        self.network = lambda: network  # Keras would take an attribute's variables for its own.
+        self.built = True
+        interface = network.interface
+        self.class_names = interface.class_names
+        self.frame_columns = network.schema.column_names
+
+    def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> np.ndarray:
+        """As in Keras. It also takes a DataFrame, as `certify_holdout` does."""
+        schema = self.network().schema
+        if is_frame(x) and schema.columns:
+            x = frames.encode_frame(x, schema.columns)
+            x = np.where(x == MISSING, np.nan, x)
+        elif is_frame(x) and schema.inputs:
+            x = {name: tf.constant(x[name].tolist()) for name, _ in schema.inputs}
+        elif is_frame(x) and schema.frame_columns:
+            x = packing.as_rows(x, schema)
+        return np.asarray(super().predict(x, *args, **kwargs))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        network = self.network()
+        wanted = network.interface.inputs
+        given = [inputs[item.name] for item in wanted] if isinstance(inputs, dict) else inputs
+        batches = []
+        for item, batch in zip(wanted, tf.nest.flatten(given), strict=True):
+            typed = batch if item.dtype == "string" else tf.cast(batch, tf.float32)
+            batches.append(tf.reshape(typed, [tf.shape(batch)[0], *item.shape]))
+        return network.outputs(batches)
+
+
+def read_export(folder: Path) -> Claim:
     """Returns the stored network and its certificate, once their evidence agrees."""
     if not (folder / "assets.extra").is_dir():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
@@ -76,14 +136,11 @@ def read_export(folder: Path) -> Claim[Any]:
     try:
         certificate = Certificate.from_json((folder / manifest.CERTIFICATE).read_bytes())
         description = manifest.read_manifest(folder)
-        claim: Claim[Any]
         if certificate.interface:
             interface = ModelInterface.from_config(certificate.interface)
-            claim = OpaqueClaim(_read_traced(folder, description, interface), certificate)
+            claim = Claim(_read_traced(folder, description, interface), certificate)
         else:
-            claim = CLAIMS[certificate.theorem](
-                audit(_read_model(folder, description)), certificate
-            )
+            claim = Claim(audit(_read_model(folder, description)), certificate)
     except CertificationError:
         raise
     except FileNotFoundError as error:

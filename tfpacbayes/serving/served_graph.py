@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -18,10 +18,11 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.readout import Readout
 from tfpacbayes.serving import interface
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.images.probes import probe_files
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import Tensors
+from tfpacbayes.serving.probes import probes_for
 from tfpacbayes.serving.signatures import (
     ALWAYS,
     IMAGE_FILES,
@@ -42,7 +43,7 @@ _NO_PROBES = (
 
 
 def graph_mismatches(
-    served: Mapping[str, Call], claim: Claim[Any], record: InputRecord, examples: Inputs | None
+    served: Mapping[str, Call], claim: Claim, record: InputRecord, examples: Inputs | None
 ) -> Iterator[str]:
     """Probes each signature beside a fresh build of the network, on noise and on `examples`."""
     network, certificate = claim.network, claim.certificate
@@ -61,7 +62,7 @@ def graph_mismatches(
     rng, schema = np.random.default_rng(0), network.schema
     if IMAGE_FILES in served:
         yield from _file_mismatches(served[IMAGE_FILES], expected["serving_default"], claim, record)
-    probes = claim.probes(rng)
+    probes = probes_for(network, rng)
     rows = probes if examples is None else np.concatenate([probes, examples])
     if not len(rows):
         warnings.warn(_NO_PROBES, stacklevel=3)
@@ -85,7 +86,7 @@ def graph_mismatches(
 
 
 def _file_mismatches(
-    served: Call, expected: Call, claim: Claim[Any], record: InputRecord
+    served: Call, expected: Call, claim: Claim, record: InputRecord
 ) -> Iterator[str]:
     """Compares the graph's decoding with the reader's, which is what certification used."""
     if record.image_shape is None:
@@ -101,9 +102,7 @@ def _file_mismatches(
         yield f"its signature {IMAGE_FILES!r} computes another function"
 
 
-def _noise_mismatches(
-    name: str, served: _Probe, expected: _Probe, claim: Claim[Any]
-) -> Iterator[str]:
+def _noise_mismatches(name: str, served: _Probe, expected: _Probe, claim: Claim) -> Iterator[str]:
     """A signature that draws its own seed can only be compared by its distribution."""
     row, column = _most_variable(*expected)
     outputs = [_repeated(*call, row, _REPEATS) for call in (expected, served, served)]
@@ -147,7 +146,7 @@ def _numbers(outputs: Tensors) -> NDArray[np.float32]:
     return np.asarray(outputs["probabilities"])
 
 
-def _agree(served: Tensors, expected: Tensors, claim: Claim[Any]) -> bool:
+def _agree(served: Tensors, expected: Tensors, claim: Claim) -> bool:
     if ("value" in served) != ("value" in expected):
         return False
     ours, theirs = _numbers(expected), _numbers(served)
@@ -159,7 +158,7 @@ def _agree(served: Tensors, expected: Tensors, claim: Claim[Any]) -> bool:
     return close and flags and _labels_follow(served, claim)
 
 
-def _labels_follow(outputs: Tensors, claim: Claim[Any]) -> bool:
+def _labels_follow(outputs: Tensors, claim: Claim) -> bool:
     """Whether the answers are those that the certified rule gives for the probabilities."""
     if "value" in outputs:
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -13,7 +13,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images.decoding import Shape
 from tfpacbayes.serving import interface
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.images import decoding
 from tfpacbayes.serving.input_record import InputRecord
 
@@ -31,7 +31,7 @@ _REQUEST = tf.TensorSpec([None], tf.int32, "request")
 _function = functools.partial(tf.function, autograph=False, jit_compile=False)
 
 
-def build_module(claim: Claim[Any], record: InputRecord) -> tuple[tf.Module, dict[str, Signature]]:
+def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str, Signature]]:
     """Returns the module to save, and its signatures by name."""
     graph, schema = traced_graph(claim), claim.network.schema
     module = tf.Module()
@@ -56,7 +56,7 @@ def build_module(claim: Claim[Any], record: InputRecord) -> tuple[tf.Module, dic
     return module, signatures
 
 
-def traced_graph(claim: Claim[Any]) -> Graph:
+def traced_graph(claim: Claim) -> Graph:
     """The certified predictor, traced and stored once however many signatures call it."""
     graph, schema = claim.predictor().graph(), claim.network.schema
     rows = tf.TensorSpec([None, *(schema.input_shape or ())])
@@ -67,7 +67,7 @@ def traced_graph(claim: Claim[Any]) -> Graph:
     )
 
 
-def predicting_functions(graph: Graph, claim: Claim[Any], record: InputRecord) -> dict[str, Call]:
+def predicting_functions(graph: Graph, claim: Claim, record: InputRecord) -> dict[str, Call]:
     """What the signatures compute. Tracing one takes long for a wide table, and calling it not."""
     default = functools.partial(_with_own_seed, graph, claim)
 
@@ -85,7 +85,7 @@ def predicting_functions(graph: Graph, claim: Claim[Any], record: InputRecord) -
     return {name: _for_callers(name, predict, schema, record) for name, predict in on_rows.items()}
 
 
-def _with_own_seed(graph: Graph, claim: Claim[Any], x: tf.Tensor) -> Outputs:
+def _with_own_seed(graph: Graph, claim: Claim, x: tf.Tensor) -> Outputs:
     seed = tf.zeros([2], tf.int32) if claim.certificate.deterministic else _fresh_seed()
     return graph.predict(x, seed)
 

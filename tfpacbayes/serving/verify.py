@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.slices import Slices
-from tfpacbayes.certification.counted_examples import CountedExamples, count_examples, sample_with
+from tfpacbayes.bounds.remeasuring import check_losses, check_rates
+from tfpacbayes.certification.counted_examples import (
+    CountedExamples,
+    count_examples,
+    observe,
+    sample_with,
+)
+from tfpacbayes.certification.predictors import DEFAULT_DRAWS
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.gpu_guards import true_float32
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damaged, read_input_record
 from tfpacbayes.serving.served_graph import graph_mismatches
 from tfpacbayes.serving.served_labels import served_labeller
+from tfpacbayes.serving.signatures import Call
 
 _EXAMPLES_AS_PROBES = 32
 
@@ -46,9 +54,8 @@ def verify(
 
     It runs the stored graph, which is a program, and it catches accidents rather than forgery.
 
-    ```python
-    print(verify("saved_models/mine", x, y))
-    ```
+    Example:
+        print(verify("saved_models/mine", x, y))
 
     Args:
         path: The export's folder.
@@ -81,14 +88,39 @@ def verify(
     if found:
         raise damaged(folder, "; ".join(found))
     if counted:
-        signature = saved_model.signatures["serving_default"]
-        served = functools.partial(served_labeller, signature, claim.network.schema)
-        claim.check_observation(counted, served, progress)
+        _measure_again(claim, counted, saved_model.signatures["serving_default"], progress)
     return claim.certificate
 
 
+def _measure_again(
+    claim: Claim, counted: CountedExamples, served: Call, progress: bool | None
+) -> None:
+    """Raises CertificationError if what the stored model does contradicts the evidence."""
+    certificate = claim.certificate
+    if certificate.evidence.bounded == "loss":
+        check_losses(certificate, claim.model_terms(), counted.batches())
+        return
+    # The served graph computes its first layers for each draw, so none is free here.
+    draws = min(certificate.draws, DEFAULT_DRAWS)
+    passes = 1 if certificate.deterministic else counted.passes_for(draws)
+    if certificate.votes > 1:  # The evidence is about single draws, which the served vote hides.
+        predictor = claim.predictor().open(passes, secrets.randbits(64))
+    else:
+        predictor = contextlib.nullcontext(served_labeller(served, claim.network.schema, passes))
+    with predictor as predict_batch:
+        outcomes = observe(
+            counted,
+            predict_batch,
+            certificate.decision,
+            held_out=certificate.evidence.is_held_out,
+            passes=passes,
+            progress=progress,
+        )
+    check_rates(certificate, outcomes)
+
+
 def certified_examples(
-    claim: Claim[Any],
+    claim: Claim,
     x: GivenInputs,
     y: GivenLabels,
     groups: GivenGroups,
@@ -106,8 +138,7 @@ def certified_examples(
     measures = [Slices(*names, **{n: slices[n] for n in names if n in slices})] if names else []
 
     def as_sample(x: GivenInputs) -> Sample:
-        sample: Sample = network.sample(frames.encoded(x, network.schema), y)
-        return sample
+        return network.sample(frames.encoded(x, network.schema), y)
 
     sample = sample_with(as_sample, network.schema, x, groups, measures, already_certified=True)
     counted = count_examples(
@@ -118,19 +149,14 @@ def certified_examples(
             "These are not the examples that were certified. Pass the training data with the same "
             "preprocessing, in any order, or verify without data."
         )
-    if (counted.size, counted.forfeits) != (certificate.sample_size, certificate.forfeits):
-        raise CertificationError(
-            f"The certificate counts {certificate.sample_size:,} examples and "
-            f"{certificate.forfeits:,} copies of the prior's, but its data has {counted.size:,} "
-            f"and {counted.forfeits:,}. Certify the model again."
-        )
+    counted.check_counts(certificate)
     return counted
 
 
 def verdict(certificate: Certificate, warnings: Sequence[str], *, with_data: bool) -> str:
     """For an export that has passed `verify` with these warnings, with its data or without."""
     units = "groups" if certificate.grouped else "examples"
-    observed = "loss" if certificate.theorem == "alquier" else "error"
+    observed = certificate.evidence.bounded
     others = ", like the other measures" if certificate.guarantees else ""
     done = ["The bound follows from its evidence, which is about the model that is stored."]
     trusted = list(warnings)

@@ -16,7 +16,7 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.measures.regression import Within
-from tfpacbayes.certification.certify import measure_draws
+from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
@@ -89,12 +89,9 @@ class Experiment:
             model,
             x,
             y,
+            dataclasses.replace(self.declared, natural_duplicates=self.natural_duplicates),
             delta=self.delta,
             candidates=candidates,
-            prior_fixed=False,
-            natural_duplicates=self.natural_duplicates,
-            independent=self.declared.independent,
-            use=self.declared.use,
             diagnosis=self.diagnosis,
             groups=self.groups,
             measures=self.measures,
@@ -108,7 +105,7 @@ class Experiment:
                 "whole prior in `build`."
             )
         seed = derive_seed(self.seed, "score", trial_id)
-        return case.certificate(measure_draws(case, _DRAWS_FOR_A_SCORE, seed))
+        return case.certify_by(Maurer, draws=_DRAWS_FOR_A_SCORE, seed=seed)
 
 
 def metrics_of(scored: Certificate) -> dict[str, float]:

@@ -1,7 +1,5 @@
 """A certificate for any trained Keras model."""
 
-import dataclasses
-
 import keras
 import numpy as np
 import pandas as pd
@@ -12,7 +10,7 @@ from scipy import stats
 
 import processes
 import tfpacbayes as pb
-from helpers import blobs, dataset, mlp
+from helpers import blobs, dataset, mlp, with_evidence
 
 pytestmark = pytest.mark.slow
 
@@ -110,7 +108,7 @@ def test_a_subclass_is_served_without_its_code_and_only_while_it_is_unchanged(tm
     output = processes.output("-c", program, tmp_path / "model")
     assert int(output) == expected[0]
 
-    understated = dataclasses.replace(certificate, empirical_error=0.1)
+    understated = with_evidence(certificate, empirical_error=0.1)
     pb.export(net, understated, tmp_path / "understated")
     with refused("cannot explain"):
         pb.verify(tmp_path / "understated", x, Y)

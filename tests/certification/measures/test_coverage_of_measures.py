@@ -16,24 +16,28 @@ from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.measures import thresholds
 from tfpacbayes.bounds.measures.assessment import Assessment
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, Rate, as_predictions
+from tfpacbayes.bounds.theorems.binomial import Binomial, held_out_theorem
 from tfpacbayes.bounds.theorems.maurer import Maurer, chernoff
 from tfpacbayes.certification.counted_examples import outline
-from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.data.sample import Sample
 
 pytestmark = pytest.mark.slow
 DELTA = 0.2
-HELD_OUT = functools.partial(held_out_evidence, candidates=1, may_forfeit=False)
 
 
-def certified(measures, labels, y, *, scores=0, classes=2, evidence=HELD_OUT, **beside):
+def held_out(error):
+    theorem = held_out_theorem(grouped=bool(error.histogram))
+    return theorem(selection_nats=0.0, **theorem.error_terms(error))
+
+
+def certified(measures, labels, y, *, scores=0, classes=2, evidence=held_out, **beside):
     """The certificate of one prediction for each example."""
     sample = Sample(np.zeros((len(y), 1)), y, input_shape=(1,), classes=classes)
     sample.groups, sample.slices = beside.get("groups"), beside.get("slices", {})
     predictions = as_predictions(np.stack(np.broadcast_arrays(labels, scores), -1))[:, None]
 
     def predict(decision, _):
-        return Outcomes(predictions, y, decision, evidence is HELD_OUT, **beside)
+        return Outcomes(predictions, y, decision, evidence is held_out, **beside)
 
     findings = Assessment(measures, outline(sample, None)).run(predict, evidence, DELTA)
     return pb.Certificate(
@@ -247,9 +251,9 @@ def test_a_precision_takes_every_forfeit_for_a_false_alarm():
         predictions = as_predictions(np.stack([labels, labels], -1))[:, None]
         outcomes = Outcomes(predictions, y, Decision(), True, None, {}, np.arange(500), forfeited)
         error = outcomes.rate(Part(outcomes.mistakes))
-        evidence = held_out_evidence(error, candidates=1, may_forfeit=True)
+        evidence = Binomial(selection_nats=0.0, may_have_copies=True, **Binomial.error_terms(error))
         rate = outcomes.rate(Part(outcomes.mistakes, selected=labels[:, None]))
-        as_a_class = dataclasses.replace(rate, forfeits=0)
+        as_a_class = dataclasses.replace(rate, training_copies=0)
         return [evidence.rate_bound(r, DELTA) < 1 / 3 for r in (rate, as_a_class)]
 
     assert failures(trial, 50).tolist() == [0, 1]

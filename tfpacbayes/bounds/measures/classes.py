@@ -80,7 +80,7 @@ class BalancedErrorGuarantee(Guarantee):
         rates = self.rates
         apart = sum(evidence.rate_bound(r, delta / 2 / len(rates)) for r in rates) / len(rates)
         # A group may hold several classes, and a training copy is one more coin.
-        if grouped or any(rate.forfeits for rate in rates):
+        if grouped or any(rate.training_copies for rate in rates):
             return apart
         return min(apart, evidence.mean_bound(rates, delta / 2))
 

@@ -16,8 +16,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.theorems.evidence import Evidence
+from tfpacbayes.bounds.theorems.evidence import (
+    Batches,
+    Evidence,
+    LinearModel,
+    ModelTerms,
+    Setup,
+    Terms,
+)
 from tfpacbayes.checks import check_count
+from tfpacbayes.errors import CertificationError
 
 # Inputs that were normalised in float32 miss their radius slightly, so the bound allows for that.
 RADIUS_SLACK = 1 + 1e-5
@@ -40,7 +48,7 @@ class Alquier(Evidence):
     """
 
     theorem = "alquier"
-    bound_name = "loss_bound"
+    bounded = "loss"
 
     empirical_loss: float
     kl: float
@@ -58,6 +66,37 @@ class Alquier(Evidence):
                 raise ValueError(f"Expected a finite {name} >= 0, got {getattr(self, name)}.")
         if not (self.prior_stddev and self.radius):
             raise ValueError("Expected a positive prior_stddev and radius.")
+
+    @classmethod
+    def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
+        linear = model.linear_model()
+        return {
+            "kl": math.fsum(model.kl_by_layer().values()),
+            # One scale is the prior's, and the other fixes lambda.
+            "selection_nats": lattice.selection_nats(scales=2, candidates=setup.candidates),
+            "prior_stddev": linear.prior_stddev,
+            "parameters": sum(mean.size for mean in linear.means),
+            "use_bias": len(linear.means) == 2,
+            "radius": setup.radius,
+            "projected": setup.projected,
+        }
+
+    @classmethod
+    def loss_terms(cls, model: ModelTerms, setup: Setup, examples: Batches, size: int) -> Terms:
+        linear, total = model.linear_model(), 0.0
+        for x, y in examples:
+            rows = x.reshape(len(x), -1).astype(np.float64)
+            longest = np.linalg.norm(rows, axis=1).max()
+            if setup.projected:
+                rows = project(rows, setup.radius)
+            elif longest > setup.radius * RADIUS_SLACK:
+                raise CertificationError(
+                    f"An input has norm {longest:.6g}, outside the declared radius "
+                    f"{setup.radius:g}. Pass outside='project', or declare a radius that every "
+                    "possible input respects."
+                )
+            total += float(_expected_nll_bound(*_logits(rows, linear), y).sum())
+        return {"empirical_loss": total / size}
 
     @property
     def predictor(self) -> str:
@@ -118,6 +157,28 @@ def project(x: NDArray[np.floating], radius: float) -> NDArray[np.float64]:
         raise ValueError(f"Expected a batch with one input in each row, got shape {rows.shape}.")
     norms = np.sqrt(np.sum(rows**2, axis=tuple(range(1, rows.ndim)), keepdims=True))
     return np.asarray(rows * radius / np.maximum(norms, radius))
+
+
+def _logits(
+    rows: NDArray[np.float64], linear: LinearModel
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The mean and the variance of each class's logit."""
+    (kernel, *biases), (kernel_stddev, *bias_stddevs), _ = linear
+    means = rows @ kernel + sum(biases)
+    variances = rows**2 @ kernel_stddev**2 + sum(stddev**2 for stddev in bias_stddevs)
+    # A single unit is the logit of class 1 against a constant zero.
+    padding = ((0, 0), (int(means.shape[1] == 1), 0))
+    return np.pad(means, padding), np.pad(variances, padding)
+
+
+def _expected_nll_bound(
+    means: NDArray[np.float64], variances: NDArray[np.float64], labels: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Bounds each example's expected NLL under independent Gaussian logits, by Jensen."""
+    own = np.arange(len(labels)), labels
+    exponents = means - means[own][:, None] + (variances + variances[own][:, None]) / 2
+    exponents[own] = 0
+    return np.asarray(np.logaddexp.reduce(exponents, axis=1))
 
 
 def _nats_up(nats: float) -> str:

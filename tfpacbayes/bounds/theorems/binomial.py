@@ -1,4 +1,8 @@
-"""The exact binomial bound on a network that was fixed before it met the examples."""
+"""The hold-out bounds, on a network that was fixed before it met the examples.
+
+Mistakes on independent rows are binomial, so their bound is exact. Any other loss in [0, 1], such
+as a group's error rate, gets the betting bound.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,12 @@ from collections.abc import Sequence
 from tfpacbayes.bounds.betting import STEPS, betting_bound
 from tfpacbayes.bounds.binary_kl import kl_inverse
 from tfpacbayes.bounds.outcomes import Rate
-from tfpacbayes.bounds.theorems.evidence import ROUND_UP, Evidence
+from tfpacbayes.bounds.theorems.evidence import ROUND_UP, Evidence, ModelTerms, Setup, Terms
 from tfpacbayes.checks import check_count, check_rate
 
 _ROUND_UP = 1 + 1e-10  # Well above the error of SciPy's quantile.
-# Where examples can be forfeited, this share of delta is kept for each of two rates.
-_SHARE_FOR_FORFEITS = 0.01
+# Where there may be training copies, this share of delta is kept for each of two rates.
+_SHARE_FOR_COPIES = 0.01
 
 
 def clopper_pearson(mistakes: int, n: int, delta: float) -> float:
@@ -27,7 +31,7 @@ def clopper_pearson(mistakes: int, n: int, delta: float) -> float:
     return rate if 0 < rate < 1 else 1.0
 
 
-def _without_forfeits(rate: Rate, delta: float) -> float:
+def _without_copies(rate: Rate, delta: float) -> float:
     count = int(rate.count)
     if rate.histogram and count:
         return betting_bound(rate.histogram, count, delta)
@@ -39,25 +43,31 @@ class Binomial(Evidence):
     """The evidence about a fixed network, on examples that it never saw.
 
     Attributes:
-        empirical_error: Its mistakes and the forfeits, divided by `sample_size`.
-        may_forfeit: Whether a copy of a training example is forfeited, rather than refused or
-            declared natural. That is settled before the examples are read.
-        forfeits: How many such copies there were. `sample_size` leaves them out.
+        empirical_error: Its mistakes and the training copies, divided by `sample_size`.
+        may_have_copies: Whether a copy of a training example counts as a mistake, rather than
+            being refused or declared natural. That is settled before the examples are read.
+        training_copies: How many such copies there were. `sample_size` leaves them out.
     """
 
     theorem = "binomial"
     is_held_out = True
 
     empirical_error: float
-    may_forfeit: bool = False
-    forfeits: int = 0
+    may_have_copies: bool = False
+    training_copies: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_rate("empirical_error", self.empirical_error)
-        check_count("forfeits", self.forfeits, minimum=0)
-        if self.mistakes < 0 or (self.forfeits and not self.may_forfeit):
-            raise ValueError(f"This evidence cannot have {self.forfeits} forfeit(s).")
+        check_count("training_copies", self.training_copies, minimum=0)
+        if self.mistakes < 0 or (self.training_copies and not self.may_have_copies):
+            raise ValueError(f"This evidence cannot have {self.training_copies} training copies.")
+
+    @classmethod
+    def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
+        # With groups, a copy is a mistake within its group, and needs no delta of its own.
+        counts_copies = model.unseen_rows > 0 and not (setup.natural_duplicates or setup.grouped)
+        return {"selection_nats": math.log(setup.candidates), "may_have_copies": counts_copies}
 
     @property
     def predictor(self) -> str:
@@ -68,7 +78,7 @@ class Binomial(Evidence):
         """The network's own mistakes."""
         if self.empirical_error == 1:  # The share is capped there.
             return self.sample_size
-        return math.ceil(self.empirical_error * self.sample_size - 1e-6) - self.forfeits
+        return math.ceil(self.empirical_error * self.sample_size - 1e-6) - self.training_copies
 
     def bound_on_sample(self, delta: float) -> float:
         return self.empirical_error
@@ -76,29 +86,36 @@ class Binomial(Evidence):
     @property
     def rate(self) -> Rate:
         """The overall error."""
-        size, trials = self.sample_size, self.sample_size + self.forfeits
-        return Rate(count=size, mean=self.mistakes / size, trials=trials, forfeits=self.forfeits)
+        size, trials = self.sample_size, self.sample_size + self.training_copies
+        return Rate(
+            count=size,
+            mean=self.mistakes / size,
+            trials=trials,
+            training_copies=self.training_copies,
+        )
 
     def bound(self, delta: float) -> float:
         return self.rate_bound(self.rate, delta)
 
     def rate_bound(self, rate: Rate, delta: float) -> float:
         delta *= math.exp(-self.selection_nats)
-        kept = _SHARE_FOR_FORFEITS * delta if self.may_forfeit else 0.0
-        if not rate.forfeits:
-            return _without_forfeits(rate, delta - 2 * kept)
-        # The network has seen the forfeits, so they and its mistakes are not one binomial count.
+        kept = _SHARE_FOR_COPIES * delta if self.may_have_copies else 0.0
+        if not rate.training_copies:
+            return _without_copies(rate, delta - 2 * kept)
+        # The network has seen the copies, so they and its mistakes are not one binomial count.
         if not (rate.selected or rate.histogram):  # See "Forfeits in a hold-out" in the manual.
             count, level = int(rate.count), 2 * kept / -math.log(delta - 2 * kept)
             mistakes = math.ceil(rate.mean * count - 1e-6)
-            return clopper_pearson(mistakes + rate.forfeits, count + rate.forfeits, level)
+            return clopper_pearson(
+                mistakes + rate.training_copies, count + rate.training_copies, level
+            )
         others = max(self.sample_size, int(rate.count)) if rate.selected else int(rate.count)
-        copied = clopper_pearson(rate.forfeits, others + rate.forfeits, kept)
-        if rate.selected:  # At worst, it selects every forfeit and few of the others.
+        copied = clopper_pearson(rate.training_copies, others + rate.training_copies, kept)
+        if rate.selected:  # At worst, it selects every copy and few of the others.
             kept /= 2
             chosen = 1 - clopper_pearson(others - int(rate.count), others, kept)
             copied /= copied + (1 - copied) * chosen
-        return min(1.0, copied + (1 - copied) * _without_forfeits(rate, kept))
+        return min(1.0, copied + (1 - copied) * _without_copies(rate, kept))
 
     def mean_bound(self, rates: Sequence[Rate], delta: float) -> float:
         # A larger class's mean is at least as concentrated as that of the smallest.
@@ -138,7 +155,7 @@ class Betting(Binomial):
     """`sample_size` counts groups, and `empirical_error` is the mean of their error rates.
 
     Attributes:
-        histogram: The share of the groups at each error rate, from `wealth.histogram`.
+        histogram: The share of the groups at each error rate, from `betting.histogram`.
     """
 
     theorem = "betting"
@@ -151,6 +168,10 @@ class Betting(Binomial):
         if max(abs(mean - self.empirical_error), abs(math.fsum(self.histogram) - 1)) > 1e-9:
             raise ValueError("The groups' errors do not add up to the observed error.")
 
+    @classmethod
+    def error_terms(cls, error: Rate) -> Terms:
+        return {**super().error_terms(error), "histogram": error.histogram}
+
     @property
     def rate(self) -> Rate:
         size = self.sample_size
@@ -159,3 +180,8 @@ class Betting(Binomial):
     def figures(self, delta: float) -> dict[str, str]:
         theorem = "Betting, on held-out groups (Ming, Shen and Wang 2026)"
         return {**super().figures(delta), "Theorem": theorem}
+
+
+def held_out_theorem(*, grouped: bool) -> type[Binomial]:
+    """The hold-out bound for groups, or for rows."""
+    return Betting if grouped else Binomial

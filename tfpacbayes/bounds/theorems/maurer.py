@@ -15,17 +15,19 @@ import numpy as np
 from tfpacbayes.bounds.binary_kl import kl_inverse
 from tfpacbayes.bounds.outcomes import Rate
 from tfpacbayes.bounds.statement import percent_up
-from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE, ROUND_UP
+from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE, ROUND_UP, ModelTerms, Setup, Terms
 from tfpacbayes.bounds.theorems.pac_bayes import PacBayesEvidence
 from tfpacbayes.checks import check_count, check_delta, check_rate
+
+MAX_VOTES = 1001
+_GRID = 4096
 
 
 def maurer(empirical_risk: float, kl: float, n: int, delta: float) -> float:
     """Bounds the true risk by kl_inverse(risk, (KL + log(2 sqrt(n) / delta)) / n).
 
-    ```python
-    maurer(0.048, 7740, 60_000, 0.05)  # 0.232
-    ```
+    Example:
+        maurer(0.048, 7740, 60_000, 0.05)  # 0.232
 
     Args:
         empirical_risk: The posterior's mean loss on the sample, in [0, 1].
@@ -79,6 +81,14 @@ class Maurer(PacBayesEvidence):
         if self.kl < 0:
             raise ValueError(f"Expected a kl >= 0, got {self.kl}.")
 
+    @classmethod
+    def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
+        return {**super().model_terms(model, setup), "votes": setup.votes}
+
+    @classmethod
+    def error_terms(cls, error: Rate) -> Terms:
+        return {**super().error_terms(error), "draws": int(error.count) * error.draws}
+
     @property
     def predictor(self) -> str:
         return "randomised" if self.votes == 1 else "majority_vote"
@@ -131,10 +141,6 @@ class Maurer(PacBayesEvidence):
             return super().running_totals(delta)
         one_draw = dataclasses.replace(self, votes=1)
         return {**one_draw.running_totals(delta), "Vote": self.bound(delta)}
-
-
-MAX_VOTES = 1001
-_GRID = 4096
 
 
 def check_votes(votes: int) -> None:

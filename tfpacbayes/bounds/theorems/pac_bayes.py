@@ -10,7 +10,14 @@ import numpy as np
 
 from tfpacbayes.bounds.binary_kl import kl_inverse
 from tfpacbayes.bounds.outcomes import Rate
-from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE, ROUND_UP, Evidence
+from tfpacbayes.bounds.theorems.evidence import (
+    MIN_SAMPLE_SIZE,
+    ROUND_UP,
+    Evidence,
+    ModelTerms,
+    Setup,
+    Terms,
+)
 from tfpacbayes.checks import check_count, check_rate
 
 
@@ -22,8 +29,8 @@ class PacBayesEvidence(Evidence):
         empirical_error: The share of predictions on the sample that were wrong.
         kl: KL(posterior || prior) in nats, or an upper bound on it.
         kl_by_layer: Each Bayesian layer's name and its part of `kl`.
-        forfeits: How many examples equal one that the prior has seen. `empirical_error` counts
-            them as mistakes, and `sample_size` leaves them out.
+        training_copies: How many examples equal one that the prior has seen. `empirical_error`
+            counts them as mistakes, and `sample_size` leaves them out.
     """
 
     format_version = 1
@@ -31,14 +38,31 @@ class PacBayesEvidence(Evidence):
     empirical_error: float
     kl: float
     kl_by_layer: tuple[tuple[str, float], ...]
-    forfeits: int = 0
+    training_copies: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("forfeits", self.forfeits, minimum=0)
+        check_count("training_copies", self.training_copies, minimum=0)
         check_rate("empirical_error", self.empirical_error)
         if not math.isfinite(self.kl):
             raise ValueError(f"Expected a finite kl, got {self.kl}.")
+
+    @classmethod
+    def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
+        by_layer = cls.divergence_by_layer(model)
+        # Whether an example is a training copy is a second coin. See "Copies" in the manual.
+        has_copies = setup.training_copies and model.unseen_rows
+        for_copies = math.log(4 * model.unseen_rows) if has_copies else 0.0
+        return {
+            "kl": math.fsum(by_layer.values()),
+            "kl_by_layer": tuple(by_layer.items()),
+            "selection_nats": model.price_of_the_prior(setup) + math.log(setup.tries) + for_copies,
+        }
+
+    @classmethod
+    def divergence_by_layer(cls, model: ModelTerms) -> dict[str, float]:
+        """What each layer adds to `kl`."""
+        return model.kl_by_layer()
 
     def rate_bound(self, rate: Rate, delta: float) -> float:
         if rate.selected:
@@ -65,7 +89,7 @@ class PacBayesEvidence(Evidence):
             noise = -math.log(delta * self.sampling_share / 2) / (rate.trials * rate.draws)
             wrong = rate.trials * kl_inverse(wrong / rate.trials, noise)
             right = rate.trials * (1 - kl_inverse(1 - right / rate.trials, noise))
-        wrong += rate.forfeits
+        wrong += rate.training_copies
         if not right:
             return 1.0
         nats = self._nats(math.log(4 * rate.trials), delta)

@@ -6,7 +6,7 @@ import dataclasses
 import math
 
 from tfpacbayes.bounds.binary_kl import kl_inverse
-from tfpacbayes.bounds.theorems.evidence import ROUND_UP
+from tfpacbayes.bounds.theorems.evidence import ROUND_UP, ModelTerms, Setup, Terms
 from tfpacbayes.bounds.theorems.maurer import check_arguments
 from tfpacbayes.bounds.theorems.pac_bayes import PacBayesEvidence
 from tfpacbayes.checks import check_count
@@ -37,6 +37,15 @@ class Rivasplata(PacBayesEvidence):
         super().__post_init__()
         check_count("draw_seed", self.draw_seed, minimum=0)
         check_count("tries", self.tries, minimum=1)
+
+    @classmethod
+    def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
+        drawn = {"draw_seed": setup.draw_seed, "tries": setup.tries}
+        return {**super().model_terms(model, setup), **drawn}
+
+    @classmethod
+    def divergence_by_layer(cls, model: ModelTerms) -> dict[str, float]:
+        return model.log_ratio_by_layer()
 
     @property
     def predictor(self) -> str:

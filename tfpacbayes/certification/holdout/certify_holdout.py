@@ -1,10 +1,9 @@
-"""Issues a certificate for any trained Keras model, from examples that it never saw."""
+"""Issues a hold-out certificate: for any trained Keras model, from examples that it never saw."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import math
 import warnings
 from collections.abc import Iterable, Sequence
@@ -19,9 +18,10 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.assessment import Assessment, checked_measures
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
+from tfpacbayes.bounds.theorems.binomial import held_out_theorem
+from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
 from tfpacbayes.certification import assumptions
 from tfpacbayes.certification.counted_examples import count_examples, observe, outline, sample_with
-from tfpacbayes.certification.held_out import held_out_evidence
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
     columns_of,
@@ -34,8 +34,8 @@ from tfpacbayes.certification.holdout.overlap import (
     refuse_seen,
 )
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
-from tfpacbayes.certification.inputs import refusing_bad_options
-from tfpacbayes.checks import check_count, check_delta, checked_declaration
+from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
+from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
@@ -80,10 +80,9 @@ def certify_holdout(
     The examples must have had no part in making the model: not in its training, its early
     stopping, its preprocessing, or the choice of this model over another.
 
-    ```python
-    certificate = certify_holdout(net, x_test, y_test, training_data=(x_train, y_train))
-    export(net, certificate, "saved_models/mine")
-    ```
+    Example:
+        certificate = certify_holdout(net, x_test, y_test, training_data=(x_train, y_train))
+        export(net, certificate, "saved_models/mine")
 
     Args:
         net: A trained classifier from Keras 3 or tf_keras, with any layers. It gives a score for
@@ -116,15 +115,19 @@ def certify_holdout(
     with refusing_bad_options():
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
-        fitted_elsewhere = checked_declaration("fitted_elsewhere", fitted_elsewhere)
-        declared = Declarations(independent=independent, use=use)
+        declared = Declarations(
+            natural_duplicates=natural_duplicates,
+            independent=independent,
+            fitted_elsewhere=fitted_elsewhere,
+            use=use,
+        )
     candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
     inputs = taken_from(x, groups)[0]
     network = _traced(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
-    counted = count_examples(sample, None, natural_duplicates=natural_duplicates)
+    counted = count_examples(sample, None, natural_duplicates=declared.natural_duplicates)
     assessment = Assessment(measures, outline(sample, network.class_names))
     if isinstance(groups, str) and isinstance(training_data, tuple | list) and training_data:
         training_data, training_groups = _without_groups(training_data, groups, training_groups)
@@ -149,7 +152,11 @@ def certify_holdout(
         with predictor.open(passes=1, seed=0) as predict_batch:
             return observe(counted, predict_batch, decision, held_out=True, progress=progress)
 
-    evidence_of = functools.partial(held_out_evidence, candidates=candidates, may_forfeit=False)
+    grouped = sample.groups is not None
+    setup = Setup(
+        candidates=candidates, natural_duplicates=counted.natural_duplicates, grouped=grouped
+    )
+    evidence_of = held_out_theorem(grouped=grouped).given(ModelTerms(), setup)
     certificate = Certificate(
         **assessment.run(predict, evidence_of, float(delta))._asdict(),
         delta=float(delta),
@@ -161,8 +168,9 @@ def certify_holdout(
         independent=diagnosis.independent,
         interface=network.interface.to_config(),
     )
+    counted.check_counts(certificate)
     assumed = _assumptions(net, network, certificate, diagnosis)
-    if missing and fitted_elsewhere:
+    if missing and declared.fitted_elsewhere:
         assumed += ("As declared, the model was fitted on none of these examples.",)
     elif missing:
         refuse_flattered(certificate, getattr(net, "exported_with", None), missing)
@@ -171,6 +179,37 @@ def certify_holdout(
     for text in certificate.baseline_warnings(counted.class_counts):
         warnings.warn(text, UselessBoundWarning, stacklevel=2)
     return certificate
+
+
+def certify_centre(
+    model: KerasModel,
+    x: GivenInputs,
+    y: GivenLabels = None,
+    *,
+    delta: float,
+    groups: GivenGroups = None,
+    measures: Iterable[Measure] = (),
+    candidates: int = 1,
+    natural_duplicates: bool = False,
+    diagnosis: Diagnosis | None = None,
+) -> Certificate:
+    """Like `certify`, for the network that a learned prior is centred on, by a hold-out bound."""
+    declared = Declarations(natural_duplicates=natural_duplicates)
+    inputs = CertificationInputs(
+        model,
+        x,
+        y,
+        declared,
+        delta=delta,
+        candidates=candidates,
+        diagnosis=diagnosis,
+        groups=groups,
+        measures=measures,
+    )
+    if not inputs.has_learned_centre:
+        raise CertificationError("Expected a model whose prior was learned on a split.")
+    certificate = inputs.certify_the_centre()
+    return dataclasses.replace(certificate, holdout_bound=certificate.error_bound)
 
 
 def _traced(

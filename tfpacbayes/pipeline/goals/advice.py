@@ -159,7 +159,7 @@ def _at(guarantee: Guarantee, series: Series, index: int) -> Guarantee:
         count=count,
         mean=1 - value if guarantee.at_least else value,
         trials=max(rate.trials, math.ceil(count)),
-        forfeits=0,  # The value includes them.
+        training_copies=0,  # The value includes them.
         histogram=(),
     )
     return dataclasses.replace(guarantee, rates=(moved,))

@@ -25,7 +25,7 @@ class HoldoutRecipe(LearnedRecipe):
     def certify(
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
     ) -> tuple[KerasModel, Certificate]:
-        from tfpacbayes.certification.holdout.certify_centre import certify_centre
+        from tfpacbayes.certification.holdout.certify_holdout import certify_centre
         from tfpacbayes.layers.bayesian_layer import BayesianLayer
 
         # So that the export holds nothing that has seen the counted examples.

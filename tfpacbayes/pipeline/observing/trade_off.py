@@ -47,7 +47,8 @@ def sketched_curve(confident: Outcomes, answers: Outcomes, classes: int) -> Curv
         answers = dataclasses.replace(answers, decision=Decision(rule="abstain", threshold=-1.0))
     # No bound rests on these, so copies count as they do in the confusion matrix.
     scored, answers = (
-        dataclasses.replace(outcomes, prints=None, forfeited=None) for outcomes in (scored, answers)
+        dataclasses.replace(outcomes, prints=None, is_training_copy=None)
+        for outcomes in (scored, answers)
     )
     return _curve(scored, answers, thresholds.tolist(), [])
 

@@ -28,6 +28,7 @@ _SCAN_STDDEVS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 def inspect(exported: artifacts.Export, examples: artifacts.Examples) -> Inspection:
     """The record of an `Analysis`."""
     network = read_export(exported.path).network
+    assert isinstance(network, Network)
     histograms: dict[str, Histograms] = {}
     for layer in network.random_layers():
         kernel = layer.tensors["kernel"]

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, overload
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
 from tfpacbayes.readers.options import Options
 from tfpacbayes.seeds import resolve_seed
-from tfpacbayes.serving.claims.claim import Claim
+from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
@@ -183,7 +183,7 @@ def predict(
 
 
 def _options(
-    claim: Claim[Any],
+    claim: Claim,
     record: InputRecord,
     label: str | None,
     groups: GivenGroups,
@@ -210,7 +210,7 @@ def _options(
 
 
 @true_float32()
-def _predictions(claim: Claim[Any], record: InputRecord, source: Source, seed: int) -> Predictions:
+def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -> Predictions:
     splits = [source.train, source.test] if source.test else [source.train]
     answer, novelty = _answerer(claim, seed), Novelty(claim.network, record)
     spools: dict[str, Spool] = {}
@@ -231,7 +231,7 @@ def _predictions(claim: Claim[Any], record: InputRecord, source: Source, seed: i
     )
 
 
-def _batches(x: np.ndarray, claim: Claim[Any], record: InputRecord) -> Iterator[Inputs]:
+def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Inputs]:
     """The rows, after the checks that certification makes."""
     schema = claim.network.schema
     shape = schema.input_shape or ()
@@ -244,7 +244,7 @@ def _batches(x: np.ndarray, claim: Claim[Any], record: InputRecord) -> Iterator[
         yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
 
 
-def _answerer(claim: Claim[Any], seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
+def _answerer(claim: Claim, seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
     """The predictor that the export's signatures are built from."""
     schema, seeds = claim.network.schema, np.random.default_rng(seed)
     graph = traced_graph(claim)

@@ -1,1 +1,0 @@
-"""For each theorem: what an export serves, and how its evidence is checked again."""
