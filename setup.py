@@ -68,7 +68,7 @@ setup(
             for requirement in (
                 "huggingface_hub>=0.30",
                 "keras>=3.15,<3.16",  # keras-hub 0.32 does not import under 3.16.
-                "keras-hub>=0.32,<0.33",  # encoders/ reads its weights by name.
+                "keras-hub>=0.32,<0.33",  # encoders/ calls the layers inside its DINOv2.
                 "safetensors>=0.4",
             )
         ],

@@ -26,9 +26,9 @@ _BATCH = 32
 def ours() -> Encode:
     """From strings to features, as a run computes those that its cache lacks."""
     quiet.import_tensorflow()
-    from tfpacbayes.encoders import front_ends
+    from tfpacbayes.encoders.texts import text_encoder
 
-    graph, _ = front_ends.for_texts(EncoderName.of(FOR_TEXT).fetch(), {})
+    graph, _ = text_encoder(EncoderName.of(FOR_TEXT).fetch(), {})
     return lambda texts: graph.model.compute(text_rows.encode(texts))
 
 

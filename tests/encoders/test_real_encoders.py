@@ -11,7 +11,8 @@ import helpers
 import tfpacbayes as pb
 from tests.encoders.make_reference import DINOV2, EVERY, MINILM, REFERENCE, RESNET, TEXTS, picture
 from tfpacbayes.data import text_rows
-from tfpacbayes.encoders import front_ends
+from tfpacbayes.encoders.images import image_encoder
+from tfpacbayes.encoders.texts import text_encoder
 
 pytestmark = pytest.mark.slow
 EXPECTED = json.loads(REFERENCE.read_text())
@@ -19,14 +20,14 @@ EXPECTED = json.loads(REFERENCE.read_text())
 
 def test_minilm(preset):
     rows = text_rows.encode(TEXTS)
-    graph, (warning,) = front_ends.for_texts(preset(MINILM), {"note": rows})
+    graph, (warning,) = text_encoder(preset(MINILM), {"note": rows})
     np.testing.assert_allclose(graph.model.compute(rows)[:, ::EVERY], EXPECTED[MINILM], atol=3e-5)
     assert warning.startswith("1 of the 4 texts in 'note' are cut")
 
 
 @pytest.mark.parametrize("name", [DINOV2, RESNET])
 def test_encoders_of_images(preset, name):
-    graph, warnings = front_ends.for_images(preset(name), (224, 224, 3), 255)
+    graph, warnings = image_encoder(preset(name), (224, 224, 3), 255)
     np.testing.assert_allclose(
         graph.model.compute(picture())[:, ::EVERY], EXPECTED[name], atol=2e-4
     )

@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _FILES = (
     "*.json", "model*.safetensors", "model*.weights.h5", "vocab.txt", "merges.txt",
     "sentencepiece.bpe.model", "assets/tokenizer/*",
 )  # fmt: skip
+_BERTS = ("BertBackbone", "DistilBertBackbone", "RobertaBackbone", "XLMRobertaBackbone")
 _NOT_FOUND = (401, 403, 404)  # The hub does not tell a private model from an absent one.
 
 
@@ -101,16 +102,30 @@ class Preset:
         with self._reading(file):
             return json.loads(path.read_bytes()) if path.is_file() else {}
 
-    def backbone(self) -> keras.Model:
-        """The network, without any head."""
-        hub, is_dinov2 = (
-            _keras_hub(),
-            "dinov2" in self.settings("config.json").get("model_type", ""),
-        )
+    def backbone(self, wanted: Literal["text", "images"]) -> keras.Model:
+        """The network without any head, if it reads that kind of data."""
+        hub = _keras_hub()
+        is_dinov2 = "dinov2" in self.settings("config.json").get("model_type", "")
         # Its configuration names the largest size that it has seen.
         options = {"image_shape": (LARGEST_SIDE, LARGEST_SIDE, 3)} if is_dinov2 else {}
         with self._reading("network"):
-            return hub.models.Backbone.from_preset(str(self.folder), dtype="float32", **options)
+            backbone = hub.models.Backbone.from_preset(str(self.folder), dtype="float32", **options)
+        family = type(backbone).__name__
+        if family in _BERTS:
+            reads = "text"
+        elif _pools_an_image(backbone):
+            reads = "images"
+        else:
+            raise EncoderError(
+                f"The encoder {self.title!r} is a {family.removesuffix('Backbone')} model, "
+                f"which is not of BERT's family, and no plain encoder of images. {SUGGESTED}"
+            )
+        if reads != wanted:
+            raise EncoderError(
+                f"The encoder {self.title!r} reads {reads}, but the data holds {wanted}. Try "
+                f"--encoder={FOR_TEXT if wanted == 'text' else FOR_IMAGES}."
+            )
+        return backbone
 
     def tokenizer(self) -> keras.Layer:
         """keras-hub's tokeniser."""
@@ -142,6 +157,12 @@ class Preset:
                 f"Cannot load the {part} of the encoder {self.title!r}: {_brief(error)}. "
                 f"{SUGGESTED}"
             ) from error
+
+
+def _pools_an_image(backbone: keras.Model) -> bool:
+    """Whether it takes one colour image, and gives one feature map or sequence of tokens."""
+    takes, gives = ([len(x.shape) for x in side] for side in (backbone.inputs, backbone.outputs))
+    return takes == [4] and backbone.inputs[0].shape[3] == 3 and gives in ([3], [4])
 
 
 def _keras_hub() -> ModuleType:

@@ -2,27 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.encoders.bert import Bert
 from tfpacbayes.encoders.preset import Preset
 from tfpacbayes.encoders.word_pieces import WordPieces
+from tfpacbayes.graph.freezing import trace_encoder
+from tfpacbayes.graph.keras_internals import layers_within
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 
-if TYPE_CHECKING:
-    import keras
-
-ROWS_PER_CALL = 1024  # The more are sorted together, the less is padded.
+_ROWS_PER_CALL = 1024  # The more are sorted together, the less is padded.
 _TOKENS_AT_ONCE = 512
 _MARKERS = 2  # One token starts a text, and one ends it.
 _POOLINGS = {"pooling_mode_cls_token": "first", "pooling_mode_max_tokens": "max"}
 
 
-class TextEncoder:
+def text_encoder(
+    preset: Preset, columns: Mapping[str, np.ndarray]
+) -> tuple[TracedEncoder, list[str]]:
+    """The encoder of `text_rows`, and a warning for each of these columns whose texts it cuts."""
+    features = _TextFeatures(preset)
+    encoder = trace_encoder(
+        features,
+        (text_rows.WIDTH,),
+        title=preset.title,
+        holding=[features.tokenise],
+        rows_per_call=_ROWS_PER_CALL,
+    )
+    cut = {name: features.count_cut(rows) for name, rows in columns.items()}
+    warnings = [
+        f"{count:,} of the {len(columns[name]):,} texts in {name!r} are cut: {preset.title} reads "
+        f"only the first {features.most_tokens} tokens, which are words or parts of words. The "
+        "export cuts new texts alike, so the bound holds."
+        for name, count in cut.items()
+        if count
+    ]
+    return encoder, warnings
+
+
+class _TextFeatures:
     """Pools and normalises as a sentence-transformers model says, or else takes the mean token.
 
     Attributes:
@@ -30,8 +52,12 @@ class TextEncoder:
         most_tokens: How many of those it reads.
     """
 
-    def __init__(self, preset: Preset, backbone: keras.Model) -> None:
-        self._network, tokenizer = Bert(backbone), preset.tokenizer()
+    def __init__(self, preset: Preset) -> None:
+        self._backbone, tokenizer = preset.backbone("text"), preset.tokenizer()
+        for layer in layers_within(self._backbone):
+            # keras-hub's BERT approximates the GELU that these models were trained with.
+            if getattr(getattr(layer, "activation", None), "__name__", "") == "gelu_approximate":
+                layer.activation = keras.activations.gelu
         self._markers = tokenizer.start_token_id, tokenizer.end_token_id
         self.tokenise: Callable[[tf.Tensor], tf.RaggedTensor] = tokenizer
         if hasattr(tokenizer, "suffix_indicator"):
@@ -43,7 +69,7 @@ class TextEncoder:
                 strip_accents=tokenizer.lowercase if strips is None else strips,
             )
         trained_on = preset.settings("sentence_bert_config.json").get("max_seq_length")
-        longest = self._network.most_tokens
+        longest = self._backbone.max_sequence_length
         self.most_tokens: int = min(trained_on or longest, longest) - _MARKERS
         pooling = preset.settings("1_Pooling/config.json")
         self._pooling = next((way for key, way in _POOLINGS.items() if pooling.get(key)), "mean")
@@ -61,13 +87,13 @@ class TextEncoder:
             length = lengths[longest_first[done]]
             chosen = longest_first[done : done + tf.maximum(1, _TOKENS_AT_ONCE // length)]
             mask = tf.sequence_mask(tf.gather(lengths, chosen), length)
-            tokens = self._network(tf.gather(padded, chosen)[:, :length], mask)
-            pooled = self._pooled(tokens, mask[:, :, None])
+            tokens = self._token_vectors(tf.gather(padded, chosen)[:, :length], mask)
+            pooled = self._pool(tokens, mask[:, :, None])
             found = tf.tensor_scatter_nd_update(found, chosen[:, None], pooled)
             return done + tf.size(chosen), found
 
         count = tf.shape(rows)[0]
-        first = 0, tf.zeros([count, self._network.width])
+        first = 0, tf.zeros([count, self._backbone.hidden_dim])
         _, found = tf.while_loop(lambda done, _: done < count, step, first, parallel_iterations=1)
         return tf.math.l2_normalize(found, 1) if self._normalises else found
 
@@ -75,15 +101,21 @@ class TextEncoder:
         """How many of the `text_rows` have more tokens than it reads."""
         spec, count = tf.TensorSpec([None], tf.string), 0
         lengths_of = tf.function(lambda texts: self.tokenise(texts).row_lengths(), [spec])
-        for start in range(0, len(rows), ROWS_PER_CALL):
-            texts = text_rows.decode(rows[start : start + ROWS_PER_CALL])
+        for start in range(0, len(rows), _ROWS_PER_CALL):
+            texts = text_rows.decode(rows[start : start + _ROWS_PER_CALL])
             long = [text for text in texts if len(text) >= self.most_tokens]
             if long:
                 strings = tf.strings.unicode_transcode(long, "UTF-8", "UTF-8")
                 count += int(np.sum(lengths_of(strings) > self.most_tokens))
         return count
 
-    def _pooled(self, tokens: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def _token_vectors(self, ids: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        offered = {"token_ids": ids, "padding_mask": mask, "segment_ids": tf.zeros_like(ids)}
+        inputs = {name: tf.cast(offered[name], tf.int32) for name in self._backbone.input}
+        found = self._backbone(inputs, training=False)
+        return found["sequence_output"] if isinstance(found, dict) else found
+
+    def _pool(self, tokens: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         if self._pooling == "first":
             return tokens[:, 0]
         if self._pooling == "max":

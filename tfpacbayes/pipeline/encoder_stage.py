@@ -61,15 +61,16 @@ def encoded(
     def make(folder: Path) -> dict[str, Any]:
         source, preset = examples.source(), fetch()
         quiet.import_tensorflow()
-        from tfpacbayes.encoders import front_ends
+        from tfpacbayes.encoders.images import image_encoder
+        from tfpacbayes.encoders.texts import text_encoder
 
         if source.image_shape:
-            graph, warnings = front_ends.for_images(preset, source.image_shape, source.value_range)
+            graph, warnings = image_encoder(preset, source.image_shape, source.value_range)
         else:
             columns = source.columns or ()
             places = zip(columns, slices(columns), strict=True)
             texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
-            graph, warnings = front_ends.for_texts(preset, texts)
+            graph, warnings = text_encoder(preset, texts)
         graph.save(folder)
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return {"graph": described, "warnings": warnings}
