@@ -6,7 +6,7 @@ import numpy as np
 import tf_keras
 from tf_keras import layers
 
-from tfpacbayes.pipeline.report.sparsity import on_spike
+from tfpacbayes.report.sparsity import on_spike
 
 
 def bayesian_layers(model: tf_keras.Model) -> list[layers.Layer]:

@@ -248,7 +248,7 @@ def test_the_reference_has_every_public_name_with_its_real_options():
 
 def test_the_reference_gives_each_command_its_real_flags():
     rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("reference"), re.M)
-    for command, (_, allowed) in COMMANDS.items():
+    for command, (_, allowed, _) in COMMANDS.items():
         assert {flag for flag, users in rows if command in users or users == "all"} == allowed
 
 

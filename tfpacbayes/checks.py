@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from typing import Literal
 
+import numpy as np
+
 
 def check_delta(delta: float) -> None:
     """Raises ValueError unless `delta` is a probability of failure."""
@@ -24,8 +26,8 @@ def check_count(name: str, value: int, *, minimum: int) -> None:
 
 
 def checked_declaration(name: str, value: object) -> bool:
-    """Returns True or False. A word such as "false" would count as the declaration."""
-    if isinstance(value, str):
+    """Returns True or False, and refuses all else: the word "false" would count as true."""
+    if not isinstance(value, bool | np.bool_):
         raise ValueError(f"Expected {name} to be True or False, not {value!r}.")
     return bool(value)
 
@@ -33,7 +35,7 @@ def checked_declaration(name: str, value: object) -> bool:
 def checked_public_weights(value: object) -> bool | Literal["frozen"]:
     """Returns True, False or "frozen". Any other word would count as the widest declaration."""
     if not isinstance(value, str):
-        return bool(value)
+        return checked_declaration("public_weights", value)
     if value != "frozen":
         raise ValueError(f'Expected public_weights to be True, False or "frozen", not {value!r}.')
     return "frozen"

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
 import tempfile
+import types
+import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tfpacbayes.errors import DamagedError
+
+Record = TypeVar("Record")
 
 
 @contextlib.contextmanager
@@ -88,3 +93,24 @@ def read_record(path: Path, *, newest: int) -> dict[str, Any]:
             "reads. Upgrade tfpacbayes."
         )
     return record
+
+
+def from_json(kind: type[Record], fields: Mapping[str, Any]) -> Record:
+    """Undoes `dataclasses.asdict`, by the types of the fields. It skips keys that name no field."""
+    hints = typing.get_type_hints(kind)
+    return kind(**{name: _typed(hints[name], fields[name]) for name in hints if name in fields})
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """Plain JSON as a dataclass, a list, a tuple or a dict of one type, any of them optional."""
+    container, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if value is None:
+        return None
+    if container is types.UnionType:
+        return _typed(arguments[0], value)
+    if container in (list, tuple):
+        return container(_typed(arguments[0], item) for item in value)
+    if container is dict:
+        return {key: _typed(arguments[1], item) for key, item in value.items()}
+    is_record = isinstance(kind, type) and dataclasses.is_dataclass(kind)
+    return from_json(kind, value) if is_record else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import pathlib
 from collections.abc import Callable
@@ -15,8 +16,11 @@ Record = dict[str, Any]
 Cells = dict[tuple[str, str, float], Record]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell(Artifact):
     """One cell's settings and results."""
+
+    record: Record
 
 
 def ensure_cell(folder: pathlib.Path, settings: Record, compute: Callable[[], Record]) -> Record:
@@ -24,9 +28,11 @@ def ensure_cell(folder: pathlib.Path, settings: Record, compute: Callable[[], Re
     path = cell_path(folder, settings)
     # A run for each cell, so that several processes can fill one table.
     with open_run(path.with_suffix(""), code=__version__, announce=lambda _: None) as runner:
-        record = runner.stage("Cell", Cell, lambda _: settings | compute(), (), settings).record
-        write_record(path, record, version=1)
-    return record
+        cell = runner.stage(
+            "Results", Cell, lambda _: Cell(record=settings | compute()), (), settings
+        )
+        write_record(path, cell.record, version=1)
+    return cell.record
 
 
 def cell_path(folder: pathlib.Path, settings: Record) -> pathlib.Path:

@@ -11,9 +11,10 @@ import sys
 from pathlib import Path
 
 import tfpacbayes as pb
-import tfpacbayes.pipeline.components
-import tfpacbayes.pipeline.report.inspection
-import tfpacbayes.pipeline.report.page
+import tfpacbayes.complexity.scan
+import tfpacbayes.report.page
+import tfpacbayes.serving.verify
+import tfpacbayes.tuning.search
 from small_recipe import SOURCE, Small
 from tfpacbayes import storage
 from tfpacbayes.digests import folder_digests

@@ -16,10 +16,11 @@ import tfpacbayes as pb
 from release import inputs
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.errors import DamagedError
-from tfpacbayes.pipeline import attempts, example_gen
-from tfpacbayes.pipeline.attempts import Attempt, runs
-from tfpacbayes.pipeline.attempts.sketch import Sketch
+from tfpacbayes.pipeline import attempts
+from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.runner import open_run
+from tfpacbayes.pipeline.sketch import Sketch
+from tfpacbayes.pipeline.stages import example_gen
 
 RUN = {"method": "best", "trials": 0, "seed": 0, "delta": 0.05, "model": None, "recipe": None}
 
@@ -43,8 +44,12 @@ def table(kind="mixed", seed=0, rows=400):
 
 def attempt(out, data, code="today", options=(), choices=RUN, **changes):
     with open_run(out, code=code, announce=lambda _: None) as runner:
-        examples, _, _ = example_gen.example_gen(runner, example_gen.locate(data, dict(options)))
-        return attempts.record(runner, examples, {**choices, **changes})
+        located = example_gen.locate(data, dict(options))
+        examples, files = (
+            example_gen.store_split(runner, located, "train"),
+            [located.digests["train"]],
+        )
+        return attempts.count_attempt(runner, examples.source, files, {**choices, **changes})
 
 
 def number(*arguments, **options):
@@ -140,7 +145,7 @@ def test_a_repeat_keeps_its_number_without_the_cache_and_after_an_upgrade(tmp_pa
 
 def test_a_repeat_does_not_read_the_examples(tmp_path, monkeypatch):
     attempt(tmp_path / "run", table())
-    monkeypatch.setattr(runs, "prints_of", pytest.fail)
+    monkeypatch.setattr(example_gen.StoredSplit, "arrays", pytest.fail)
     assert number(tmp_path / "run", table()) == 1
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from small_recipe import SOURCE
 from tfpacbayes.data.source import Examples
-from tfpacbayes.pipeline import example_gen
+from tfpacbayes.pipeline.stages import example_gen
 
 
 def test_prepared_tfds_data_is_identified_by_its_files_without_being_read(tmp_path, monkeypatch):

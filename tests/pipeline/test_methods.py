@@ -15,9 +15,9 @@ from helpers import blobs, with_evidence
 from tfpacbayes.bounds.statement import percent_up
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.pipeline.goals import gate
 from tfpacbayes.pipeline.methods.learned import LearnedRecipe
 from tfpacbayes.pipeline.methods.recipe import Job
+from tfpacbayes.pipeline.stages.evaluator import judge
 
 pytestmark = pytest.mark.slow
 
@@ -121,7 +121,7 @@ def test_all_four_methods_on_several_inputs(tmp_path):
 def test_a_missed_gate_says_what_would_meet_it(best, method):
     certificate = best.certificates[method]
     limit = (certificate.error_bound + certificate.empirical_error) / 2
-    reason = gate.evaluate(certificate, limit, rows=400)["reason"]
+    reason = judge(certificate, limit, Y).reason
     more = int(reason.split("About ")[1].split()[0].replace(",", ""))
 
     def bound_with(extra):
@@ -132,5 +132,5 @@ def test_a_missed_gate_says_what_would_meet_it(best, method):
         return with_evidence(certificate, **counts).error_bound
 
     assert bound_with(1.2 * more) < limit < bound_with(0.6 * more)
-    hopeless = gate.evaluate(certificate, certificate.empirical_error / 2, rows=400)
-    assert "better model" in hopeless["reason"]
+    hopeless = judge(certificate, certificate.empirical_error / 2, Y)
+    assert "better model" in hopeless.reason

@@ -10,8 +10,8 @@ from PIL import Image
 import tfpacbayes as pb
 from helpers import main
 from tfpacbayes.learners import own_network
-from tfpacbayes.pipeline import components, example_gen
 from tfpacbayes.pipeline.methods.own_model import OwnModel
+from tfpacbayes.pipeline.stages import example_gen
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 def _quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(own_network, "_MAX_EPOCHS", 8)
-    monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")
+    monkeypatch.setattr("tfpacbayes.report.page.render", lambda *_: "")
 
 
 def save(*stack, shape):
@@ -66,11 +66,6 @@ def test_an_imbalanced_table_with_copies_gets_its_warnings(tmp_path):
     assert "4 of the 204 rows are duplicates" in summary
     assert "no better than always guessing the commonest class, which errs on 4.41%" in summary
     assert "measured again" in main("verify", "runs/t/model", "--data=t.csv", "--label=sick")
-
-
-def test_many_declared_duplicates_are_warned_of():
-    census = components.CountedExamples(None, None, None, 100, 100, "", True, copies=30)
-    assert "30 of the 100 rows are duplicates" in components._about_copies(census)[0]
 
 
 def front_of(source, tmp_path, public_weights=False):

@@ -20,7 +20,6 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.learners import forecasts
 from tfpacbayes.learners.learning_curve import grow_training_side
 from tfpacbayes.pipeline.attempts import Attempt
-from tfpacbayes.pipeline.exporting import with_share
 from tfpacbayes.pipeline.methods.methods import SHARES
 from tfpacbayes.training.priors.training_side import TrainingSide
 
@@ -78,7 +77,9 @@ class Run:
         certificate = pb.Certificate(
             evidence=evidence, delta=DELTA, classes=2, assumptions=(), hashes=Hashes(*"abcd")
         )
-        return with_share(certificate, DELTA, Attempt(attempt), share).error_bound
+        return dataclasses.replace(
+            certificate, delta_share=Attempt(attempt).share * share
+        ).error_bound
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,9 @@ from small_recipe import Small
 from tfpacbayes import storage
 from tfpacbayes.digests import folder_digests
 from tfpacbayes.errors import DataError
-from tfpacbayes.pipeline import components, exporting, shared_stages, stages, tfx
+from tfpacbayes.pipeline import driver, tfx
 from tfpacbayes.pipeline.methods.methods import Method
+from tfpacbayes.pipeline.stages import analyzer, reporter, tester
 from tfpacbayes.pipeline.tfx import run_fn
 
 pytestmark = pytest.mark.slow
@@ -74,12 +75,15 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tfx")
     args = fn_args(folder, table(*blobs(600)), table(*blobs(50, 1)), max_error=1, delta=0.1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "methods_of", lambda *_: [Method("quick", 1.0, Quick(), Quick(), 0)])
+        patch.setattr(
+            "tfpacbayes.pipeline.options.methods_of",
+            lambda *_: [Method("quick", 1.0, Quick(), Quick(), 0)],
+        )
         # Other tests cover these, which take most of the time.
-        patch.setattr(exporting, "verify", lambda _: None)
-        patch.setattr(components, "_TEST_DRAWS", 1)
-        patch.setattr(stages, "_analysed", lambda *_: None)
-        patch.setattr(shared_stages, "_report", lambda runner, *_: runner.out / "report.html")
+        patch.setattr("tfpacbayes.serving.verify.verify", lambda _: None)
+        patch.setattr(tester, "_DRAWS", 1)
+        patch.setattr(analyzer, "analyze", lambda *_: None)
+        patch.setattr(reporter, "write_report", lambda runner, *_: runner.out / "report.html")
         run_fn(args)
         yield args
 
@@ -93,7 +97,7 @@ def passed_on(monkeypatch):
 
     def call(args):
         with monkeypatch.context() as patch:
-            patch.setattr(stages, "run", stop)
+            patch.setattr(driver, "run", stop)
             with pytest.raises(InterruptedError) as stopped:
                 run_fn(args)
         return stopped.value.args
@@ -195,7 +199,7 @@ def test_a_bad_record_is_named(tmp_path, split, row, cause):
         *(({"features": f}, "'features' in") for f in ("a", [], ["a", "a"], ["a", "y"])),
         ({"features": ["c"]}, "'c' is missing; it has a, b, y"),
         ({"classes": 1}, "classes to be an integer"),
-        ({"max_error": "0.1"}, "'max_error' in"),
+        ({"max_error": "0.1"}, "max_error above 0"),
         ({"natural_duplicates": "false"}, "True or False"),
         ({"train": []}, "no training examples"),
         ({"train": [{"y": [0]}]}, "only the label"),

@@ -11,47 +11,43 @@ import tf_keras
 from scipy import special
 from sklearn import metrics
 
-from tfpacbayes.pipeline.goals.verdict import verdict
-from tfpacbayes.pipeline.report.plots import Axis
-from tfpacbayes.pipeline.trained_model.stages import certify
+import tfpacbayes as pb
+from tfpacbayes.bounds.certificate import Hashes
+from tfpacbayes.bounds.statement import percent_up
+from tfpacbayes.bounds.theorems.binomial import Binomial
+from tfpacbayes.pipeline.stages.evaluator import judge
+from tfpacbayes.report.records import ClassTally, Observed
 
 RNG = np.random.default_rng(0)
 RISK = RNG.normal(size=2000).astype(np.float32)
 LOGIT = 1.5 * RISK - 3.8
 IS_STROKE = RNG.random(2000) < special.expit(LOGIT)
 TABLE = pd.DataFrame({"risk": RISK, "label": np.where(IS_STROKE, "stroke", "none")})
-GOOD = {
-    "gated": True,
-    "passed": True,
-    "reason": "",
-    "beats_a_constant": True,
-    "baseline": "",
-    "constant_error": 0.5,
-    "neglect": None,
-}
 
 
 @pytest.mark.parametrize(
-    ("change", "level"),
+    ("error", "rare_found", "max_error", "level"),
     [
-        ({}, "passed"),
-        ({"gated": False}, "ungated"),
-        ({"beats_a_constant": False}, "doubtful"),
-        ({"neglect": "It misses a class."}, "doubtful"),
-        ({"passed": False, "neglect": "It misses a class."}, "refused"),
+        (0.01, 90, 0.5, "passed"),
+        (0.01, 90, None, "ungated"),
+        (0.1, 90, 0.5, "doubtful"),  # No better than a constant.
+        (0.06, 40, 0.5, "doubtful"),  # It misses most of the rare class.
+        (0.06, 40, 0.01, "refused"),
     ],
 )
-def test_only_a_limit_that_a_useful_model_meets_is_a_pass(change, level):
-    said = verdict({**GOOD, **change})
+def test_only_a_limit_that_a_useful_model_meets_is_a_pass(error, rare_found, max_error, level):
+    evidence = Binomial(sample_size=1000, selection_nats=0.0, empirical_error=error)
+    certificate = pb.Certificate(
+        evidence=evidence, delta=0.05, classes=2, assumptions=(), hashes=Hashes(*"abcd")
+    )
+    classes = [
+        ClassTally("common", 900, 900, 0, 1, 1),
+        ClassTally("rare", 100, rare_found, 0, 1, 1),
+    ]
+    y = np.repeat([0, 1], [900, 100])
+    said = judge(certificate, max_error, y, observed=Observed(rows=1000, classes=classes))
     assert (said.level, "Passed" in said.headline) == (level, level == "passed")
-
-
-@pytest.mark.parametrize("values", [[0, 0], [5, 5], [-3e-7, 2e-7], [0, 1e12], [float("nan")]])
-def test_an_axis_has_distinct_ticks_inside_it(values):
-    axis = Axis.spanning("x", values)
-    ticks = axis.ticks()
-    assert 2 <= len({label for _, label in ticks}) == len(ticks) <= 6
-    assert all(axis.start - 1e-9 <= value <= axis.end + 1e-9 for value, _ in ticks)
+    assert len(said.concerns) == (error > 0.01)
 
 
 @pytest.fixture
@@ -59,12 +55,14 @@ def certified(tmp_path):
     net = tf_keras.Sequential([tf_keras.Input((1,)), tf_keras.layers.Dense(1)])
     net.set_weights([np.float32([[1.5]]), np.float32([-3.8])])
     net.save(tmp_path / "net.keras")
-    return lambda **goals: certify(tmp_path / "net.keras", TABLE, out=tmp_path / "out", **goals)
+    return lambda table=TABLE, **goals: pb.pipeline.run(
+        table, trained_model=tmp_path / "net.keras", out=tmp_path / "out", **goals
+    )
 
 
 def observed(result):
     (path,) = result.report.parent.glob("artifacts/Observer/*/record.json")
-    return json.loads(path.read_text("utf-8"))
+    return json.loads(path.read_text("utf-8"))["observed"]
 
 
 @pytest.mark.slow
@@ -92,8 +90,20 @@ def test_a_missed_target_is_traced_along_the_curve(certified):
     assert "more data" in result.reason
 
     curve = observed(result)["curve"]
-    recalls, precisions = (series["values"] for series in curve["series"][:2])
+    recalls, precisions = zip(*curve["values"], strict=True)
     middle = np.searchsorted(curve["thresholds"], 0.1)
     found = special.expit(LOGIT) > curve["thresholds"][middle]
     assert recalls[middle] == pytest.approx(metrics.recall_score(IS_STROKE, found))
     assert precisions[middle] == pytest.approx(metrics.precision_score(IS_STROKE, found))
+
+    beyond = certified(min_recall={"stroke": 0.7}, min_precision={"stroke": reach + 0.1})
+    assert "better model" in beyond.reason
+
+
+@pytest.mark.slow
+def test_duplicates_are_warned_of_with_what_a_declaration_would_give(certified):
+    rounded = TABLE.assign(risk=np.where(np.arange(2000) < 300, RISK.round(2), RISK))
+    plain, declared = (certified(rounded, natural_duplicates=word) for word in (False, True))
+    bound = percent_up(declared.certificate.error_bound)
+    assert f"--natural_duplicates would give: error at most {bound}" in " ".join(plain.warnings)
+    assert "rows are duplicates of others. As declared, all count" in " ".join(declared.warnings)

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_backbone_from_some_digits_serves_a_head_on_the_others(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")
+    monkeypatch.setattr("tfpacbayes.report.page.render", lambda *_: "")
     digits = load_digits()
     x = np.kron(digits.images * 15, np.ones((2, 2))).astype(np.uint8)
     for name, rows in (("low", digits.target < 7), ("high", digits.target >= 7)):

@@ -4,8 +4,8 @@ import pytest
 
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import DataError
-from tfpacbayes.pipeline import example_gen
 from tfpacbayes.pipeline.runner import open_run
+from tfpacbayes.pipeline.stages import example_gen
 from tfpacbayes.readers.sources import read_data
 
 VISITS = "Patient,age,site,label\n7,50,1,a\n7.0,51,,b\n 8 ,60,NA,a\np9,70,2,b\n"
@@ -126,6 +126,6 @@ def test_the_pipeline_stores_groups_and_slices_and_its_digests_depend_on_them(tm
     located = [example_gen.locate(one, options) for one in frames]
     assert len({data.digests["train"] for data in located}) == 3
     with open_run(tmp_path, code="", announce=print) as runner:
-        source = example_gen.example_gen(runner, located[0])[0].source()
+        source = example_gen.store_split(runner, located[0], "train").source()
     assert (source.group_column, source.train.groups.tolist()) == ("g", list("aabc"))
     assert (source.train.slices["s"].tolist(), source.classes) == (list("xyxy"), 0)

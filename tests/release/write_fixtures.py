@@ -6,6 +6,7 @@ It records how they were made. Never write them again with other code.
     python -m release.write_fixtures exports runs checkpoints searches FOLDER
 """
 
+import importlib
 import json
 import os
 import platform
@@ -146,8 +147,7 @@ def exports():
 
 def runs():
     """Two attempts of `run` in one folder, and one of `certify` in another."""
-    from tfpacbayes.pipeline.trained_model.stages import certify
-
+    certify = importlib.import_module("tfpacbayes.pipeline.trained_model.stages").certify
     table = inputs.write_table(Path("table.csv"))
     pb.pipeline.run(table, label="size", out="stored/run")
     pb.pipeline.run(table, label="size", method="holdout", seed=1, out="stored/run")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from absl import app, flags
 
 from tfpacbayes import __version__
 from tfpacbayes.data.names import as_number
 from tfpacbayes.encoders.preset import SUGGESTED
-from tfpacbayes.pipeline.goals.goals import Goals
 from tfpacbayes.pipeline.methods.methods import SHARES
+from tfpacbayes.pipeline.options import FOR_A_TRAINED_MODEL, FOR_TRAINING, RunOptions
 
 _USAGE = """\
 Trains models with a certified bound on their error, and checks such certificates.
@@ -194,34 +194,34 @@ flags.DEFINE_list(
 flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
 flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
 
-_GOAL_FLAGS = (
-    "max_error", "group", "slices", "measures", "min_recall", "min_precision", "abstain",
-    "regression", "tolerance", "clip",
-)  # fmt: skip
-_SHARED_FLAGS = (
-    "label", "categorical", "ignore", "skip_unlabelled", "natural_duplicates", "out", "overwrite",
-    "use", "independent", "costs", *_GOAL_FLAGS,
-)  # fmt: skip
-RUN_FLAGS = (
-    *_SHARED_FLAGS,
-    "text",
-    "method",
-    "model",
-    "public_weights",
-    "encoder",
-    "fitted_elsewhere",
-    "trials",
-    "seed",
-)
-CERTIFY_FLAGS = (*_SHARED_FLAGS, "train_data", "class_names")
-PREDICT_FLAGS = ("label", "group", "ignore", "overwrite")
-# For each command, what its one argument is, if it takes one, and which flags it takes.
+
+class Usage(NamedTuple):
+    """What a command takes.
+
+    Attributes:
+        argument: What its one argument is, if it takes one.
+        flags: Their names.
+        data: What `--data` holds, if the command cannot do without.
+    """
+
+    argument: str | None
+    flags: set[str]
+    data: str | None = None
+
+
+# Each flag that is named like an option of `pipeline.run` is that option.
+_RUN_FLAGS = {field.name for field in dataclasses.fields(RunOptions)} & set(FLAGS)
+_EXPORT, _READING = "the folder of one export", {"data", "label", "group", "ignore"}
 COMMANDS = {
-    "run": (None, {"data", *RUN_FLAGS}),
-    "certify": ("one .keras file", {"data", *CERTIFY_FLAGS}),
-    "verify": ("the folder of one export", {"data", "label", "ignore", "skip_unlabelled", "group"}),
-    "predict": ("the folder of one export", {"data", "out", "seed", *PREDICT_FLAGS}),
-    "analyze": (None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
+    "run": Usage(None, _RUN_FLAGS - set(FOR_A_TRAINED_MODEL)),
+    "certify": Usage(
+        "one .keras file", _RUN_FLAGS - set(FOR_TRAINING), "examples that the model never saw"
+    ),
+    "verify": Usage(_EXPORT, {*_READING, "skip_unlabelled"}),
+    "predict": Usage(
+        _EXPORT, {*_READING, "out", "seed", "overwrite"}, "the rows or images to predict"
+    ),
+    "analyze": Usage(None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
 
@@ -235,45 +235,34 @@ def parse(argv: list[str]) -> list[str]:
     if not words or words[0] not in COMMANDS:
         received = f", received {words[0]!r}" if words else ""
         raise app.UsageError(f"Expected one of the commands {', '.join(COMMANDS)}{received}.")
-    argument, allowed = COMMANDS[words[0]]
-    if len(words) != (2 if argument else 1):
-        wanted = argument or "only flags"
-        raise app.UsageError(f"{words[0]} takes {wanted}, received {words[1:] or 'nothing'}.")
+    command, *arguments = words
+    usage = COMMANDS[command]
+    if len(arguments) != bool(usage.argument):
+        wanted = usage.argument or "only flags"
+        raise app.UsageError(f"{command} takes {wanted}, received {arguments or 'nothing'}.")
     for name in FLAGS:
-        if FLAGS[name].present and name not in allowed:
-            raise app.UsageError(f"{words[0]} does not take --{name}.")
+        if FLAGS[name].present and name not in usage.flags:
+            raise app.UsageError(f"{command} does not take --{name}.")
         if FLAGS[name].value == "":
             raise app.UsageError(f"--{name} is empty.")
-    if FLAGS.public_weights and not FLAGS.model:
-        raise app.UsageError("--public_weights is about the weights in --model, which is absent.")
-    if FLAGS.fitted_elsewhere and not (FLAGS.public_weights or FLAGS.encoder):
-        raise app.UsageError("--fitted_elsewhere is about --public_weights or --encoder.")
-    if FLAGS.encoder and FLAGS.model:
-        raise app.UsageError("--encoder gets the method's own head, so leave out --model.")
-    if words[0] == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:
+    if usage.data and not FLAGS.data:
+        raise app.UsageError(f"{command} needs --data: {usage.data}.")
+    if command == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:
         raise app.UsageError("--label and --ignore are about --data, which is absent.")
-    if words[0] == "certify" and not FLAGS.data:
-        raise app.UsageError("certify needs --data: examples that the model never saw.")
-    if words[0] == "predict" and not FLAGS.data:
-        raise app.UsageError("predict needs --data: the rows or images to predict.")
-    if FLAGS.max_error is not None and not 0 < FLAGS.max_error <= 1:
-        raise app.UsageError(
-            f"Expected --max_error above 0 and at most 1, such as 0.05 for 5%, "
-            f"received {FLAGS.max_error:g}."
-        )
-    try:
-        Goals(**options_of(_GOAL_FLAGS))
-    except ValueError as error:
-        raise app.UsageError(str(error)) from None
+    if command in ("run", "certify"):
+        try:
+            run_options(*arguments)
+        except ValueError as error:
+            raise app.UsageError(str(error)) from None
     return words
 
 
-def options_of(names: Sequence[str]) -> dict[str, Any]:
-    """The values of some flags, as Python's functions take them."""
-    options = {name: FLAGS[name].value for name in names}
-    for name in options.keys() & {"min_recall", "min_precision"}:
-        options[name] = dict(_target(name, text) for text in options[name]) or None
-    return options
+def run_options(trained_model: str | None = None) -> RunOptions:
+    """The flags of `run`, or with a model those of `certify`."""
+    given = {name: FLAGS[name].value for name in _RUN_FLAGS if FLAGS[name].present}
+    for name in given.keys() & {"min_recall", "min_precision"}:
+        given[name] = dict(_target(name, text) for text in given[name])
+    return RunOptions(given.pop("data", "digits"), trained_model=trained_model, **given)
 
 
 def _target(flag: str, text: str) -> tuple[str, float]:

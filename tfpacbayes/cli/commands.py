@@ -10,30 +10,22 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, NamedTuple, NoReturn, TextIO
 
 from absl import app, flags
 
-from tfpacbayes import pipeline
-from tfpacbayes.cli.arguments import (
-    CERTIFY_FLAGS,
-    FLAGS,
-    PREDICT_FLAGS,
-    RUN_FLAGS,
-    options_of,
-    parse,
-)
+from tfpacbayes.cli.arguments import FLAGS, parse, run_options
 from tfpacbayes.data.source import Source
-from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.result import summary as summary_of
-from tfpacbayes.pipeline.trained_model.stages import certify
+from tfpacbayes.pipeline import driver, quiet
 from tfpacbayes.readers.sources import read_data
+from tfpacbayes.report.summary import summary
 
 
-@dataclasses.dataclass
-class _NotPushedError(Exception):
+class _Outcome(NamedTuple):
+    """What goes to standard output, and why the exit status is 1, if it is."""
+
     summary: str
-    reason: str
+    failure: str = ""
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -44,9 +36,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _exit(2, f"{error}\nRun 'tfpacbayes --help' for usage.")
     quiet.silence()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    commands: dict[str, Callable[..., str]] = {
+    commands: dict[str, Callable[..., _Outcome]] = {
         "run": _run,
-        "certify": _certify,
+        "certify": _run,
         "verify": _verify,
         "predict": functools.partial(_predict, stdout=sys.stdout),
         "analyze": _analyze,
@@ -54,34 +46,26 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
         # Libraries print too; standard output is for the summary alone.
         with contextlib.redirect_stdout(sys.stderr):
-            summary = commands[command](*arguments)
-    except _NotPushedError as refusal:
-        print(refusal.summary)
-        _exit(1, refusal.reason)
+            outcome = commands[command](*arguments)
     except (ValueError, OSError) as error:  # Every refusal is one of these.
         _exit(1, str(error))
     except KeyboardInterrupt:
         _exit(130, "Interrupted.")
-    if summary:
-        print(summary)
+    if outcome.summary:
+        print(outcome.summary)
+    if outcome.failure:
+        _exit(1, outcome.failure)
     sys.exit(0)
 
 
-def _run() -> str:
-    return _summary(pipeline.run(FLAGS.data or "digits", **options_of(RUN_FLAGS)))
-
-
-def _certify(model: str) -> str:
-    return _summary(certify(model, FLAGS.data, **options_of(CERTIFY_FLAGS)))
-
-
-def _summary(result: pipeline.Result) -> str:
+def _run(trained_model: str | None = None) -> _Outcome:
+    result = driver.run_with(run_options(trained_model))
     if result.pushed is None:
-        raise _NotPushedError(summary_of(result, reason=""), f"Not pushed. {result.reason}")
-    return str(result)
+        return _Outcome(summary(result, reason=""), f"Not pushed. {result.reason}")
+    return _Outcome(str(result))
 
 
-def _verify(path: str) -> str:
+def _verify(path: str) -> _Outcome:
     quiet.import_tensorflow()
     from tfpacbayes.serving.load import read_export
     from tfpacbayes.serving.verify import verdict, verify
@@ -109,37 +93,39 @@ def _verify(path: str) -> str:
         warnings.simplefilter("always", UserWarning)
         certificate = verify(path, **data)
     doubts = [str(warning.message) for warning in caught if warning.category is UserWarning]
-    return f"{certificate}\n\n{verdict(certificate, doubts, with_data=bool(data))}"
+    return _Outcome(f"{certificate}\n\n{verdict(certificate, doubts, with_data=bool(data))}")
 
 
-def _predict(path: str, *, stdout: TextIO) -> str:
+def _predict(path: str, *, stdout: TextIO) -> _Outcome:
     quiet.import_tensorflow()
     from tfpacbayes.serving.predicting.csv_output import predict_to_csv
 
-    options = {name: FLAGS[name].value for name in PREDICT_FLAGS}
+    options = {name: FLAGS[name].value for name in ("label", "group", "ignore", "overwrite")}
     seed = FLAGS.seed if FLAGS["seed"].present else None
-    summary = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, seed=seed, **options)
+    said = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, seed=seed, **options)
     if FLAGS.out:
-        return summary
-    print(summary, file=sys.stderr)  # Standard output holds the CSV.
-    return ""
+        return _Outcome(said)
+    print(said, file=sys.stderr)  # Standard output holds the CSV.
+    return _Outcome("")
 
 
-def _analyze() -> str:
+def _analyze() -> _Outcome:
     source = _read(FLAGS.data or "digits")
     if source.columns or source.inputs:
         raise ValueError("analyze takes one array of continuous values, not a table or several.")
     from tfpacbayes.complexity.analyze import analyze
 
-    return analyze(
+    out = Path(os.path.expanduser(FLAGS.out)) if FLAGS.out else Path("runs", source.name)
+    found = analyze(
         source,
-        _out(source.name) / "analysis",
+        out / "analysis",
         seed=FLAGS.seed,
         architectures=FLAGS.architectures or (),
         model=Path(os.path.expanduser(FLAGS.model)) if FLAGS.model else None,
         raw=FLAGS.raw,
         centered=FLAGS.centered,
     )
+    return _Outcome(found)
 
 
 def _read(name: str) -> Source:
@@ -149,10 +135,6 @@ def _read(name: str) -> Source:
     source = read_data(name)
     quiet.import_tensorflow()
     return source
-
-
-def _out(name: str) -> Path:
-    return Path(os.path.expanduser(FLAGS.out)) if FLAGS.out else Path("runs", name)
 
 
 def _exit(status: int, message: str) -> NoReturn:

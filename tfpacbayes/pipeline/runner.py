@@ -22,17 +22,17 @@ _MANIFEST = "artifact.json"
 _RECORD = "record.json"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Artifact:
-    """A stage's finished output. Each subclass is a type, and says what its folder holds."""
+    """A stage's output. A subclass adds what the stage found as fields, and reads its files.
 
-    folder: Path
-    digest: str  # Of its content, so an unchanged output spares the stages after it.
+    Attributes:
+        folder: Where it is stored. The `Runner` sets it.
+        digest: Of its content, so that an unchanged output spares the stages after it. Likewise.
+    """
 
-    @property
-    def record(self) -> dict[str, Any]:
-        """What the stage returned."""
-        return storage.read_record(self.folder / _RECORD, newest=FORMAT_VERSION)
+    folder: Path = Path()
+    digest: str = ""
 
 
 Output = TypeVar("Output", bound=Artifact)
@@ -46,13 +46,13 @@ class Runner:
         self.scratch = out / "artifacts" / ".scratch"
         started = datetime.datetime.now(datetime.timezone.utc)
         self.lineage = out / "lineage" / f"{started:%Y-%m-%dT%H-%M-%S.%fZ}.json"
-        self.stages: list[dict[str, Any]] = []
+        self._stages: list[dict[str, Any]] = []
 
     def stage(
         self,
         name: str,
         kind: type[Output],
-        make: Callable[[Path], Mapping[str, Any]],
+        make: Callable[[Path], Output],
         inputs: Sequence[Artifact] = (),
         settings: Mapping[str, Any] | None = None,
         *,
@@ -64,7 +64,7 @@ class Runner:
         Args:
             name: The stage.
             kind: The type of its output.
-            make: Fills the folder that it is given, and returns a record in plain JSON.
+            make: Fills the folder that it is given, and returns what it found.
             inputs: The artifacts that `make` reads.
             settings: All else that it depends on, in plain JSON.
             resumes: Whether `make` goes on from what an interrupted call left in its folder.
@@ -81,13 +81,14 @@ class Runner:
         files = _intact_files(folder)
         reused = files is not None
         if files is None:
-            if not self.stages or self.stages[-1]["stage"] != name or self.stages[-1]["reused"]:
+            if not self._stages or self._stages[-1]["stage"] != name or self._stages[-1]["reused"]:
                 self.announce(f"Running {name}{f' for {purpose}' if purpose else ''}")
             try:
                 files = _produce(folder, make, {"type": kind.__name__, **origin}, resumes)
             except OSError as error:
                 raise self.stopped(name, error) from error
-        output = kind(folder, json_digest(files))
+        record = storage.read_record(folder / _RECORD, newest=FORMAT_VERSION)
+        output = storage.from_json(kind, {**record, "folder": folder, "digest": json_digest(files)})
         seconds = round(time.perf_counter() - started, 3)
         self.log({**origin, "output": self._describe(output), "reused": reused, "seconds": seconds})
         return output
@@ -103,8 +104,8 @@ class Runner:
 
     def log(self, entry: Mapping[str, Any]) -> None:
         """Adds a stage to the run's lineage."""
-        self.stages.append(dict(entry))
-        record = {"tfpacbayes": __version__, "code": self.code, "stages": self.stages}
+        self._stages.append(dict(entry))
+        record = {"tfpacbayes": __version__, "code": self.code, "stages": self._stages}
         storage.write_record(self.lineage, record, version=FORMAT_VERSION)
 
     def _describe(self, artifact: Artifact) -> dict[str, str]:
@@ -139,13 +140,15 @@ def open_run(out: Path, *, code: str, announce: Callable[[str], None]) -> Iterat
 
 
 def _produce(
-    folder: Path, make: Callable[[Path], Mapping[str, Any]], origin: dict[str, Any], resumes: bool
+    folder: Path, make: Callable[[Path], Artifact], origin: dict[str, Any], resumes: bool
 ) -> dict[str, str]:
     partial = folder.with_suffix(".partial")
     if not resumes:
         shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True, exist_ok=True)
-    storage.write_record(partial / _RECORD, make(partial), version=FORMAT_VERSION)
+    record = dataclasses.asdict(make(partial))
+    del record["folder"], record["digest"]
+    storage.write_record(partial / _RECORD, record, version=FORMAT_VERSION)
     storage.flush(partial)
     files = _files(partial)
     storage.write_record(partial / _MANIFEST, {**origin, "files": files}, version=FORMAT_VERSION)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import numbers
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from tfpacbayes import storage
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import CertificationError, DataError
-from tfpacbayes.pipeline import stages
+from tfpacbayes.pipeline import driver
 from tfpacbayes.readers import tf_example
 
 # TensorFlow Probability loads lazily, and fails to once TFX has switched tf.keras to Keras 2.
@@ -85,7 +84,7 @@ def run_fn(fn_args: FnArgs) -> None:
     reader = tf_example.TableReader(config["label"], config.get("features"))
     source = _read_data(fn_args, reader, config.get("classes"))
     try:
-        result = stages.run(source, out=out, **{k: config[k] for k in _RUN_OPTIONS if k in config})
+        result = driver.run(source, out=out, **{k: config[k] for k in _RUN_OPTIONS if k in config})
     except CertificationError as refusal:
         raise CertificationError(*map(_for_tfx, refusal.violations)) from None
     if result.pushed is None:
@@ -130,11 +129,6 @@ def _checked_config(given: Mapping[str, Any] | None) -> dict[str, Any]:
         expect(len({*names} - {config["label"]}) == len(names), key, "distinct inputs")
     if "classes" in config:
         check_count("classes", config["classes"], minimum=2)
-    for key in ("max_error", "delta"):
-        value = config.get(key, 0)
-        expect(isinstance(value, numbers.Real) and not isinstance(value, bool), key, "a number")
-    for key in ("natural_duplicates", "independent"):  # The string "false" would count as true.
-        expect(isinstance(config.get(key, False), bool), key, "True or False")
     return config
 
 

@@ -59,7 +59,7 @@ def test_only_fitted_scaling_costs_rows(recipe, data, counted, tmp_path, monkeyp
 @pytest.mark.parametrize("recipe", [DataFree(), SpikeAndSlabRecipe()])
 def test_a_table_gets_a_useful_bound(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(label_free, "_MOST_EPOCHS", 8)
-    monkeypatch.setattr("tfpacbayes.pipeline.report.page.render", lambda *_: "")
+    monkeypatch.setattr("tfpacbayes.report.page.render", lambda *_: "")
     data = source((3,), 1000, columns=COLUMNS)
     certificate = pb.pipeline.run(data, recipe, out=tmp_path).certificate
     assert (certificate.sample_size, certificate.candidates) == (900, 1)

@@ -1,1 +1,0 @@
-"""report.html: what it measures, its plots and its page."""

@@ -1,1 +1,0 @@
-"""The values that each part of the report shows."""

@@ -1,0 +1,200 @@
+"""Tuner and Trainer: for each method, a search if one is asked for, and then a full training."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import sys
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfpacbayes import storage
+from tfpacbayes.bounds.measures.regression import Within
+from tfpacbayes.checks import check_count
+from tfpacbayes.diagnostics.diagnosis import Diagnosis
+from tfpacbayes.digests import json_digest
+from tfpacbayes.errors import CertificationError
+from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.methods.methods import Method
+from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, describe
+from tfpacbayes.pipeline.options import RunOptions
+from tfpacbayes.pipeline.runner import Artifact, Runner
+from tfpacbayes.pipeline.stages.checker import Checks
+from tfpacbayes.pipeline.stages.encoder import StoredEncoder
+from tfpacbayes.pipeline.stages.example_gen import StoredSplit
+from tfpacbayes.report.records import LearnerLog, TrialRow
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hyperparameters(Artifact):
+    """The chosen `values`, the `candidates` that they cost, and the `trials` of any search."""
+
+    values: dict[str, Any]
+    candidates: int
+    trials: list[TrialRow]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainedNetwork(Artifact):
+    """model.keras with its checkpoints, its `history`, and the `notes` of `after_training`."""
+
+    history: dict[str, list[float]]
+    notes: dict[str, Any]
+
+    @property
+    def learner(self) -> LearnerLog | None:
+        """How a default learner found it, if one did."""
+        path = self.folder / LEARNER
+        if not path.exists():
+            return None
+        return storage.from_json(LearnerLog, storage.read_record(path, newest=1))
+
+
+class TrainedMethod(NamedTuple):
+    """A method with what its Tuner and its Trainer have made."""
+
+    method: Method
+    chosen: Hyperparameters
+    network: TrainedNetwork
+
+
+def train(
+    runner: Runner,
+    options: RunOptions,
+    methods: Sequence[Method],
+    examples: StoredSplit,
+    encoded: StoredEncoder | None,
+    checks: Checks,
+) -> dict[str, TrainedMethod]:
+    """Each method by its name. Those with equal trainers find one training in the cache."""
+    has_rivals = any(method.trainer != methods[0].trainer for method in methods)
+
+    def job(folder: Path, *, is_trial: bool) -> Job:
+        quiet.import_tensorflow()
+        source = examples.source()
+        return Job(
+            source=source,
+            folder=folder,
+            is_trial=is_trial,
+            natural_duplicates=options.natural_duplicates,
+            seed=options.seed,
+            verbose=int(sys.stderr.isatty() and not is_trial),
+            aim=options.training_goal(source),
+            encoder=encoded.graph if encoded else None,
+        )
+
+    def run_stages(method: Method) -> TrainedMethod:
+        recipe, source = method.trainer, examples.source()
+        # What a built-in recipe pays for is the wavelets, which an encoder replaces.
+        candidates = 1 if encoded else recipe.candidates(source)
+        check_count("the recipe's candidates", candidates, minimum=1)
+        settings = {
+            "recipe": describe(recipe),
+            "natural_duplicates": options.natural_duplicates,
+            "seed": options.seed,
+            "aim": dataclasses.asdict(options.training_goal(source)),
+            "encoder": encoded and encoded.described,
+        }
+        purpose = method.name if has_rivals else ""
+        chosen = runner.stage(
+            "Tuner",
+            Hyperparameters,
+            lambda to: _tune(
+                method, job(to, is_trial=True), candidates, options.delta, checks.diagnosis
+            ),
+            [examples],
+            {**settings, "delta": options.delta, "trials": method.trials, "candidates": candidates},
+            resumes=True,
+            purpose=purpose,
+        )
+        network = runner.stage(
+            "Trainer",
+            TrainedNetwork,
+            lambda to: _train(recipe, job(to, is_trial=False), chosen),
+            [examples, chosen],
+            settings,
+            resumes=True,
+            purpose=purpose,
+        )
+        return TrainedMethod(method, chosen, network)
+
+    return {method.name: run_stages(method) for method in methods}
+
+
+def weights_digest(trained: Mapping[str, TrainedMethod]) -> str:
+    """Tells whether two trainings gave the same weights. The files differ by their dates."""
+    checksums = []
+    for one in trained.values():
+        with zipfile.ZipFile(one.network.folder / "model.keras") as saved:
+            checksums.append(saved.getinfo("model.weights.h5").CRC)
+    return json_digest(checksums)
+
+
+def _tune(
+    method: Method, job: Job, candidates: int, delta: float, diagnosis: Diagnosis
+) -> Hyperparameters:
+    """Searches the recipe's hyperparameters, or leaves them at their defaults."""
+    if not method.trials:
+        return Hyperparameters(values={}, candidates=candidates, trials=[])
+    from tfpacbayes.tuning.search import Search
+
+    search = Search(
+        lambda hp: method.trainer.build(hp, job),
+        training=lambda hp: method.trainer.training(hp, job),
+        directory=job.folder / "search",
+        max_trials=method.trials,
+        delta=delta,
+        candidates=candidates,
+        natural_duplicates=job.natural_duplicates,
+        diagnosis=diagnosis,
+        seed=job.seed,
+    )
+    examples, aim = job.source.train, job.aim
+    within = Within(aim.tolerance) if aim.tolerance else Within(max_error=aim.miss_share)
+    measures = () if job.source.classes else [within]
+    try:
+        search.search(examples.x, examples.y, groups=examples.groups, measures=measures)
+    except CertificationError:
+        if all(trial["failure"] for trial in search.results()):
+            shutil.rmtree(job.folder / "search")  # Or the failures would outlast their cause.
+        raise
+    return Hyperparameters(
+        values=search.get_best_hyperparameters()[0].values,
+        candidates=search.candidates,
+        trials=[storage.from_json(TrialRow, trial) for trial in search.results()],
+    )
+
+
+def _train(recipe: Recipe, job: Job, chosen: Hyperparameters) -> TrainedNetwork:
+    """Trains the chosen model in full, from its last checkpoint if there is one."""
+    import keras
+    import tf_keras
+
+    from tfpacbayes.certification.audit import audit
+    from tfpacbayes.training import from_options
+    from tfpacbayes.tuning import accounting, trials
+
+    hp = accounting.hyperparameters(chosen.values)
+    keras.utils.set_random_seed(job.seed)
+    tf_keras.utils.set_random_seed(job.seed)
+    model = recipe.build(accounting.for_build(hp), job)
+    if job.source.labels_are_names:
+        model.class_names = job.source.class_names
+    design = audit(model).design()
+    options = accounting.ask_training(lambda view: recipe.training(view, job), hp)
+    from_options.check_options(options)
+    examples = job.source.train
+    history = from_options.train(
+        model,
+        examples.x,
+        examples.y,
+        {"verbose": job.verbose, **options},
+        job.folder / f"posterior-{design[:8]}",
+        design,
+        examples.groups,
+    )
+    model, notes = recipe.after_training(model, job)
+    trials.save_model(model, job.folder)
+    return TrainedNetwork(history=history, notes=notes)

@@ -1,0 +1,150 @@
+"""The model of `tfpacbayes certify`: one that was trained elsewhere, in a .keras file."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.data.schema import MISSING, Schema
+from tfpacbayes.data.source import Source
+from tfpacbayes.digests import file_digest
+from tfpacbayes.errors import DataError
+from tfpacbayes.pipeline import quiet
+
+if TYPE_CHECKING:
+    from tfpacbayes.data.given import GivenInputs
+    from tfpacbayes.graph.keras_types import KerasModel
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedModel:
+    """Its methods import TensorFlow themselves, so that a run with nothing to do stays quick.
+
+    Attributes:
+        path: The file.
+        digest: Of its bytes, so that a change in them is noticed.
+        class_names: The labels in the order of its outputs, if the user gave them.
+    """
+
+    path: str
+    digest: str
+    class_names: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], class_names: Sequence[str]) -> TrainedModel:
+        """Describes a file, without opening the model in it."""
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
+        return cls(str(file.resolve()), file_digest(file), tuple(class_names) or None)
+
+    def schema(self) -> Schema:
+        """What the readers must give it."""
+        net = _load(self)
+        from tfpacbayes.certification.holdout.model_interface import columns_of, declared_inputs
+        from tfpacbayes.data.class_order import checked_names
+
+        _, inputs = declared_inputs(net)
+        fixed = all(None not in item.shape for item in inputs)
+        return Schema(
+            input_shape=inputs[0].shape if fixed and len(inputs) == 1 else None,
+            inputs=tuple(item[:2] for item in inputs) if fixed and len(inputs) > 1 else None,
+            columns=columns_of(net),
+            frame_columns=getattr(net, "frame_columns", None),
+            class_names=checked_names(self.class_names, _classes(net)),
+        )
+
+    def certify(
+        self, held_out: Source, trained_on: Sequence[Source], **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        """The model, and its certificate from `held_out.train`, as for `Recipe.certify`."""
+        net = _load(self)
+        from tfpacbayes.certification.holdout.certify_holdout import certify_holdout
+
+        if held_out.columns and not self.schema().columns:
+            _refuse_missing_cells(held_out)
+        y, class_names = _labels(held_out, _classes(net))
+        training = _training_data(trained_on, held_out) if trained_on else None
+        seen_groups = [s.train.groups for s in trained_on if s.train.groups is not None]
+        return net, certify_holdout(
+            net,
+            _inputs(held_out.train.x, held_out),
+            y,
+            training_data=training,
+            training_groups=np.concatenate(seen_groups) if seen_groups else None,
+            class_names=class_names,
+            columns=held_out.columns,
+            **options,
+        )
+
+
+@functools.lru_cache(maxsize=1)
+def _load(model: TrainedModel) -> KerasModel:
+    quiet.import_tensorflow()
+    from tfpacbayes.graph.model_file import load_network
+
+    net = load_network(Path(model.path), also_keras_2=True)
+    if len(getattr(net, "outputs", None) or ()) != 1:
+        raise ValueError(
+            f"Expected a built model with one output in {model.path}. Keep the output for the "
+            "classes, and save the model after training it."
+        )
+    return net
+
+
+def _classes(net: KerasModel) -> int:
+    shape = net.outputs[0].shape
+    return max(2, shape[-1] or 0) if len(shape) > 1 else 2
+
+
+def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenInputs, np.ndarray]:
+    """All that the model has seen. Only the inputs are compared, so the labels are all zero."""
+    for source in sources:
+        form = (source.columns, source.inputs, source.train.x.shape[1:])
+        if form != (held_out.columns, held_out.inputs, held_out.train.x.shape[1:]):
+            raise DataError(
+                "The training data and --data differ in their columns, in the order of those, or "
+                "in their shape, so an overlap would not show. Save both as the model takes them."
+            )
+    arrays = [source.train.x for source in sources]
+    x = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return _inputs(x, held_out), np.zeros(len(x), np.int64)
+
+
+def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
+    """Rows as the model takes them."""
+    from tfpacbayes.data.packing import parts_of
+
+    return parts_of(x, Schema(inputs=source.inputs)) if source.inputs else x
+
+
+def _labels(source: Source, classes: int) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """Each example's label, and the outputs' names if the labels are names."""
+    y, names = source.train.y, source.class_names if source.labels_are_names else None
+    if names is None:
+        return y, None
+    if len(names) == classes:
+        return np.array(names)[y], names
+    if all(name.isdecimal() and int(name) < classes for name in names):
+        return np.array([int(name) for name in names])[y], None  # Some classes do not occur.
+    raise DataError(
+        f"The model has {classes} classes, but the data has {len(names)} labels. Name all classes "
+        "in the order of the model's outputs, with --class_names=A,B."
+    )
+
+
+def _refuse_missing_cells(source: Source) -> None:
+    has_gaps = (source.train.x == MISSING).any(axis=0)
+    names = [c.name for c, gaps in zip(source.columns or (), has_gaps, strict=True) if gaps]
+    if names:
+        raise DataError(
+            f"The columns {names[:10]} have empty cells, but the model takes numbers. Fill them in "
+            "as you did for training."
+        )

@@ -1,1 +1,0 @@
-"""What `tfpacbayes certify` does: a hold-out certificate for a trained model in a file."""

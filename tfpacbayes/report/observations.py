@@ -1,0 +1,189 @@
+"""Tallies a predictor's answers by class, by group and at other thresholds. It is no guarantee."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.abstention import AnsweredGuarantee, ErrorWhenAnsweringGuarantee
+from tfpacbayes.bounds.measures.classes import PrecisionGuarantee, RecallGuarantee
+from tfpacbayes.bounds.measures.measure import Guarantee
+from tfpacbayes.bounds.measures.thresholds import NEVER, PROBABILITIES, at_threshold
+from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, misses
+from tfpacbayes.report.records import ABSTAINED, ClassTally, Curve, GroupErrors, Misses, Observed
+
+# It gives the likeliest class together with its probability, and never abstains.
+_CONFIDENT = Decision(rule="abstain", threshold=-1.0)
+_MOST_CELLS = 2500
+_WORST_GROUPS = 20
+_GROUP_BINS = 20
+_MOST_POINTS = 1000
+_POINTS_OF_A_SKETCH = 60
+# At the far end of any curve, a handful of predictions are all right by luck.
+_FEWEST_PREDICTIONS = 10
+
+Numbers = NDArray[np.int64]
+
+
+def summarise(
+    certificate: Certificate,
+    predict: Callable[[Decision], Outcomes],
+    class_names: Sequence[str],
+    groups: NDArray[np.str_] | None,
+) -> Observed:
+    """What the page shows of the certified predictor.
+
+    Args:
+        certificate: It has the predictor's rule and its targets.
+        predict: Gives the model's answers on the counted examples, under any rule.
+        class_names: In the order of their numbers.
+        groups: The name of each counted example's group.
+    """
+    decision, curve = certificate.decision, None
+    if decision.rule in ("threshold", "abstain"):
+        scored = predict(dataclasses.replace(decision, threshold=NEVER))
+        answers = at_threshold(scored, decision.threshold)
+        targeted = [g for g in certificate.guarantees if g.target is not None]
+        curve = _curve(scored, answers, PROBABILITIES.tolist(), targeted)
+    elif (
+        decision.rule == "tolerance"
+        or certificate.votes > 1
+        or (decision.costs and len(class_names) > 2)
+    ):
+        answers = predict(decision)  # No threshold applies.
+    else:
+        confident = predict(_CONFIDENT)
+        answers = predict(decision) if decision.costs else confident
+        curve = _sketched_curve(confident, answers, len(class_names))
+    by_group = None if groups is None else _by_group(answers, groups)
+    if decision.rule == "tolerance":
+        return Observed(rows=len(answers.y), groups=by_group, misses=_misses(answers))
+    return Observed(
+        rows=len(answers.y),
+        classes=_by_class(answers, class_names),
+        confusion=_confusion(answers),
+        curve=curve,
+        groups=by_group,
+    )
+
+
+def _sketched_curve(confident: Outcomes, answers: Outcomes, classes: int) -> Curve:
+    """Without a threshold: one for the rarer of two classes, or else what abstaining would give."""
+    scored = _for_the_rarer_class(confident) if classes == 2 else confident
+    scores = scored.predictions["score"]
+    thresholds = np.unique([0, *np.quantile(scores, np.linspace(0, 1, _POINTS_OF_A_SKETCH))])
+    if classes == 2:  # Most of the curve lies among the scores of the rarer class.
+        own = scores[scored.y == scored.decision.favoured]
+        if own.size:
+            thresholds = np.union1d(thresholds, np.quantile(own, np.linspace(0, 1, 41)))
+    # No bound rests on these, so copies count as they do in the confusion matrix.
+    scored, answers = (
+        dataclasses.replace(outcomes, prints=None, is_training_copy=None)
+        for outcomes in (scored, answers)
+    )
+    return _curve(scored, answers, thresholds.tolist(), [])
+
+
+def _for_the_rarer_class(confident: Outcomes) -> Outcomes:
+    rarer = int(2 * np.count_nonzero(confident.y) <= len(confident.y))
+    predictions = confident.predictions.copy()
+    scores = predictions["score"]
+    predictions["score"] = np.where(predictions["label"] == rarer, scores, 1 - scores)
+    predictions["label"] = 1 - rarer
+    decision = Decision(rule="threshold", threshold=NEVER, favoured=rarer)
+    return dataclasses.replace(confident, predictions=predictions, decision=decision)
+
+
+def _curve(
+    scored: Outcomes, answers: Outcomes, thresholds: list[float], targeted: Sequence[Guarantee]
+) -> Curve:
+    """`scored` is what the model answers at the threshold `NEVER`, and `answers` at its own."""
+    favoured = scored.decision.favoured
+    pair = [AnsweredGuarantee(), ErrorWhenAnsweringGuarantee()]
+    if favoured is not None:
+        pair = [RecallGuarantee(setting=favoured), PrecisionGuarantee(setting=favoured)]
+    values, reaches_targets = [], False
+    for threshold in thresholds:
+        outcomes = at_threshold(scored, threshold)
+        values.append([one.with_rates(outcomes).observed for one in pair])
+        reaches_targets = reaches_targets or all(_reaches(one, outcomes) for one in targeted)
+    chosen = [one.with_rates(answers).observed for one in pair]
+    measures = [one.measure for one in pair]
+    return Curve(favoured, measures, thresholds, values, chosen, reaches_targets)
+
+
+def _reaches(targeted: Guarantee, outcomes: Outcomes) -> bool:
+    """Whether a bound would meet its target if it were what is observed."""
+    found = targeted.with_rates(outcomes)
+    if found.observed is None or any(
+        r.selected and r.count < _FEWEST_PREDICTIONS for r in found.rates
+    ):
+        return False
+    return bool(dataclasses.replace(found, bound=found.observed).meets(found.target or 0))
+
+
+def _by_class(outcomes: Outcomes, names: Sequence[str]) -> list[ClassTally]:
+    y, guesses, right = outcomes.y, _guesses(outcomes), ~outcomes.mistakes[:, 0]
+    counts, found, abstained = (
+        np.bincount(labels, minlength=len(names)).tolist()
+        for labels in (y, y[right], y[_abstained(outcomes)])
+    )
+    recalls, precisions = (_shares(by, right, outcomes.groups) for by in (y, guesses))
+    return [
+        ClassTally(name, counts[i], found[i], abstained[i], recalls.get(i), precisions.get(i))
+        for i, name in enumerate(names)
+    ]
+
+
+def _confusion(outcomes: Outcomes) -> list[list[int]]:
+    """The cells of the confusion matrix that are not empty, the fullest first."""
+    answers = np.where(_abstained(outcomes), ABSTAINED, _guesses(outcomes))
+    cells, counts = np.unique(np.stack([outcomes.y, answers], axis=1), axis=0, return_counts=True)
+    fullest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
+    found: list[list[int]] = np.column_stack([cells, counts])[fullest].tolist()
+    return found
+
+
+def _by_group(outcomes: Outcomes, names: NDArray[np.str_]) -> GroupErrors:
+    distinct, numbers, counts = np.unique(names, return_inverse=True, return_counts=True)
+    errors = np.bincount(numbers, outcomes.mistakes[:, 0]) / counts
+    worst = np.lexsort([-counts, -errors])[:_WORST_GROUPS]
+    return GroupErrors(
+        count=len(distinct),
+        worst=[(str(distinct[i]), int(counts[i]), float(errors[i])) for i in worst],
+        histogram=np.histogram(errors, _GROUP_BINS, (0, 1))[0].tolist(),
+    )
+
+
+def _misses(outcomes: Outcomes) -> Misses:
+    shown = np.random.default_rng(0).permutation(len(outcomes.y))[:_MOST_POINTS]
+    missed = misses(outcomes.predictions, outcomes.y)
+    return Misses(
+        mean=float(missed.mean()),
+        median=float(np.median(missed)),
+        true=outcomes.y[shown].tolist(),
+        predicted=outcomes.predictions["label"][shown, 0].tolist(),
+    )
+
+
+def _guesses(outcomes: Outcomes) -> Numbers:
+    return np.asarray(outcomes.predictions["label"][:, 0], np.int64)
+
+
+def _abstained(outcomes: Outcomes) -> Mask:
+    unsure = ~(outcomes.predictions["score"][:, 0] > np.float32(outcomes.decision.threshold))
+    return np.asarray(unsure & (outcomes.decision.rule == "abstain"))
+
+
+def _shares(classes: Numbers, right: Mask, groups: Numbers | None) -> dict[int, float]:
+    """For each class that occurs, the mean over its units of the share that is right."""
+    units = np.arange(len(classes)) if groups is None else groups
+    cells = classes.astype(np.int64) * len(classes) + units
+    _, positions, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    weights = 1 / sizes[positions]
+    hits, totals = np.bincount(classes, weights * right), np.bincount(classes, weights)
+    return {int(number): float(hits[number] / totals[number]) for number in np.flatnonzero(totals)}
