@@ -235,3 +235,12 @@ def test_delta_outside_the_unit_interval(model, delta):
 def test_bad_counts(model, options):
     with refused("an integer of at least 1"):
         certify(model, X, Y, **options)
+
+
+@pytest.mark.parametrize("value", ["false", 1, None])
+@pytest.mark.parametrize(
+    "name", ["natural_duplicates", "prior_fixed", "independent", "random_subset"]
+)
+def test_a_declaration_is_true_or_false(name, value):
+    with pytest.raises(pb.CertificationError, match=f"{name} to be True or False"):
+        pb.certify(mlp(), *blobs(), **{name: value})

@@ -38,7 +38,7 @@ def confirmed(export, x, y, groups=()):
     return sum(any(form in stored for form in each) for each in forms)
 
 
-def census(split, x, y, groups=None, slices=None, natural_duplicates=False):
+def count(split, x, y, groups=None, slices=None, natural_duplicates=False):
     sample = Sample(x, y, input_shape=(4,), classes=3, groups=groups)
     sample.slices = slices or {}
     return count_examples(sample, split, natural_duplicates=natural_duplicates)
@@ -50,15 +50,15 @@ def through_json(split):
 
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("natural_duplicates", [False, True])
-def test_the_whole_sample_gives_the_same_census_in_any_order(grouped, natural_duplicates):
+def test_the_whole_sample_gives_the_same_count_in_any_order(grouped, natural_duplicates):
     rows = np.r_[:290, :10]  # Ten copies, some of them across the split.
     x, y, ids = X[rows], Y[rows], group_ids(GROUPS) if grouped else None
     for_prior = np.arange(300) % 40 < 13
     split = PriorSplit.of(fingerprints(x, y), for_prior, natural_duplicates, ids)
     slices = {"side": np.where(ORDER % 2, "a", "b")}
-    expected = census(split, x, y, ids, slices)
+    expected = count(split, x, y, ids, slices)
     shuffled = {"side": slices["side"][ORDER]}
-    found = census(
+    found = count(
         through_json(split), x[ORDER], y[ORDER], ids[ORDER] if grouped else None, shuffled
     )
 
@@ -76,30 +76,30 @@ def test_the_whole_sample_gives_the_same_census_in_any_order(grouped, natural_du
     assert counted[0] == counted[1]
 
 
-def test_the_rest_alone_is_taken_only_if_nothing_can_be_forfeited():
+def test_the_rest_alone_is_taken_only_if_nothing_is_a_training_copy():
     for_prior = np.arange(300) < 100
     split = through_json(PriorSplit.of(fingerprints(X, Y), for_prior, False))
-    assert census(split, X[100:], Y[100:]).size == 200
+    assert count(split, X[100:], Y[100:]).size == 200
 
     x, y = X[np.r_[:299, 0]], Y[np.r_[:299, 0]]
     split = through_json(PriorSplit.of(fingerprints(x, y), for_prior, False))
-    assert census(split, x, y).training_copies == 1
+    assert count(split, x, y).training_copies == 1
     with pytest.raises(pb.CertificationError, match=r"does not say which\. Pass exactly the 300"):
-        census(split, x[100:], y[100:])
+        count(split, x[100:], y[100:])
 
 
 @pytest.mark.parametrize("row", [0, 299])
 def test_other_data_is_refused_alike_whichever_side_differs(row):
     split = through_json(PriorSplit.of(fingerprints(X, Y), np.arange(300) < 100, False))
     with pytest.raises(pb.CertificationError, match="not the data that learn_prior split"):
-        census(split, X, np.where(np.arange(300) == row, (Y + 1) % 3, Y))
+        count(split, X, np.where(np.arange(300) == row, (Y + 1) % 3, Y))
 
 
 def test_a_hold_out_knows_what_an_exported_split_cannot_check():
     split = through_json(PriorSplit.of(fingerprints(X, Y), np.arange(300) < 100, False))
     with pytest.raises(pb.CertificationError, match="100 of these examples overlap"):
-        refuse_seen(census(None, X, Y), split, None, has_training_data=False)
-    some = census(None, X[:50], Y[:50])
+        refuse_seen(count(None, X, Y), split, None, has_training_data=False)
+    some = count(None, X[:50], Y[:50])
     assert refuse_seen(some, split, None, has_training_data=False) == "training_data="
     assert not refuse_seen(some, split, None, has_training_data=True)
 

@@ -343,7 +343,7 @@ class Certificate(_FlatFields):
             CertificationError: It is damaged, inconsistent or from a newer format.
         """
         try:
-            certificate, all_stated = _parsed(json.loads(text))
+            certificate, all_stated = _parse(json.loads(text))
             all_derived = certificate._stated_bounds()
         except CertificationError:
             raise
@@ -398,14 +398,14 @@ def certificate_class(evidence: Evidence) -> type[Certificate]:
     return LinearNllCertificate if isinstance(evidence, alquier.Alquier) else Certificate
 
 
-def _parsed(stored: Mapping[str, Any]) -> tuple[Certificate, list[float]]:
+def _parse(stored: Mapping[str, Any]) -> tuple[Certificate, list[float]]:
     """A stored certificate, and the bounds that it states."""
     check_format_version(stored, "certificate", FORMAT_VERSION)
     record: dict[str, Any] = {
         name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()
     }
     record["kl_by_layer"] = tuple(record.get("kl_by_layer", {}).items())
-    evidence = _parsed_evidence(record)
+    evidence = _parse_evidence(record)
     guarantees = tuple(
         measures.guarantee_named(config["measure"]).from_config(config)
         for config in record.get("guarantees", ())
@@ -422,7 +422,7 @@ def _parsed(stored: Mapping[str, Any]) -> tuple[Certificate, list[float]]:
     return certificate_class(evidence)(**own), [float(bound) for bound in stated]
 
 
-def _parsed_evidence(record: Mapping[str, Any]) -> Evidence:
+def _parse_evidence(record: Mapping[str, Any]) -> Evidence:
     theorem = theorems.theorem_named(record.get("theorem", unnamed_theorem(record)))
     evidence = theorem.from_flat_fields(record)
     terms = {field.name for other in theorems.THEOREMS for field in dataclasses.fields(other)}

@@ -1,1 +1,1 @@
-"""The audit of a model, the count of its examples, and the measurement of its error."""
+"""Audits a model, counts its examples, and measures it for a theorem of `bounds`."""

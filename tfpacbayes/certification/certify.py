@@ -115,7 +115,7 @@ def certify(
             "other measures, leave out votes=, or use certify_draw."
         )
     if draws == DEFAULT_DRAWS:
-        draws = Randomised(inputs.deciding(decision)).default_draws(inputs.counted.rows)
+        draws = Randomised(inputs.network_with(decision)).default_draws(inputs.counted.rows)
     return inputs.with_comparisons(
         inputs.certify_by(Maurer, draws=draws, seed=seed, progress=progress, votes=int(votes))
     )

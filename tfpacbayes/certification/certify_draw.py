@@ -121,13 +121,13 @@ def _certify_each(
 
     def certificate(draw: Fixed, seed: int, outcomes: Outcomes) -> Certificate:
         setup = inputs.setup(draw_seed=seed, tries=len(seeds))
-        evidence_of = Rivasplata.given(PosteriorTerms(draw), setup)
+        evidence_of = Rivasplata.measure_model(PosteriorTerms(draw), setup)
         findings = inputs.assessment.run(lambda *_: outcomes, evidence_of, inputs.delta)
         return inputs.certificate(findings)
 
     for first in range(0, len(seeds), at_once):
         some = seeds[first : first + at_once]
-        draws = [Fixed.drawn(inputs.deciding(decision), seed) for seed in some]
+        draws = [Fixed.drawn(inputs.network_with(decision), seed) for seed in some]
         with side_by_side(draws) as predict_batch:
             together = observe(
                 inputs.counted,

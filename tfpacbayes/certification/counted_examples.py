@@ -46,6 +46,15 @@ _DRAWS_FOR_A_GROUP = 100
 _MOST_PREDICTIONS = 20_000_000
 _OTHER_DATA = "This is not the data that learn_prior split, so overlap cannot be ruled out"
 _NONE: Fingerprints = np.empty(0, np.uint64)
+# The count is pessimistic whatever the share of copies. Beyond these shares it would be of no
+# use, and the data is more likely a mistake.
+_USUAL_SHARE = 0.05
+_LARGEST_SHARE = 0.2
+_LARGEST_SHARE_OF_A_CLASS = 0.4
+_NEARLY_ALL = 0.75
+
+# Predicts a batch once for each pass, and yields the passes a few at a time to bound memory.
+PredictBatch = Callable[[Inputs], Iterable[Predictions]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,7 +74,8 @@ class CountedExamples:
             declaration. They do not count as n, and each counts as one more mistake.
         copies: How many of all the examples repeat another; with groups, one of another group.
         class_counts: How many of all the examples each class has.
-        training_prints: Their fingerprints. With groups, those of the rows of several groups.
+        training_prints: The fingerprints of the training copies. With groups, also of any row that
+            occurs in several groups.
         kept: If groups or slices are given by position: which rows are measured.
         measured: The fingerprints of those measured.
         found_mask: For a split from an old file, which has none: its mask, so that an export
@@ -203,6 +213,7 @@ def count_examples(
     if split:
         split = _with_fingerprints(split, sample, prints, natural_duplicates)
         kept = _outside(split, sample, prints, labels)
+    # An example that the prior has seen, or that another group holds, counts as a mistake.
     rest, seen = prints[kept], split.fingerprints if split else _NONE
     groups = None if sample.groups is None else sample.groups[kept]
     if groups is not None:
@@ -348,14 +359,6 @@ def _changed() -> CertificationError:
     )
 
 
-# The count is pessimistic whatever the share of copies. Beyond these it would be of no use, and
-# the data is more likely a mistake.
-_USUAL_SHARE = 0.05
-_LARGEST_SHARE = 0.2
-_LARGEST_SHARE_OF_A_CLASS = 0.4
-_NEARLY_ALL = 0.75
-
-
 def _copies_among(prints: Fingerprints, groups: GroupIds | None) -> Fingerprints:
     """Each example that repeats an earlier one. With groups, only one of another group."""
     if groups is not None:
@@ -390,10 +393,6 @@ def _in_repeated_runs(prints: Fingerprints) -> int:
     """How many examples follow the same other example as they did before."""
     pairs = (3 * prints[:-1] + prints[1:])[prints[:-1] != prints[1:]]
     return len(pairs) - len(np.unique(pairs))
-
-
-# Predicts a batch once for each pass, and yields the passes a few at a time to bound memory.
-PredictBatch = Callable[[Inputs], Iterable[Predictions]]
 
 
 def predict_all(
@@ -434,7 +433,7 @@ def observe(
     """Predicts the counted examples."""
     repeats = len(np.unique(counted.measured)) < counted.rows
     has_copies = not counted.natural_duplicates and (repeats or len(counted.training_prints) > 0)
-    found = []
+    found = []  # A dataset may come in another order this time, so `measured` will not do.
 
     def batches() -> Iterator[Batch]:
         for batch in _with_progress(counted, passes, progress):

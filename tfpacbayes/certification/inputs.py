@@ -86,6 +86,7 @@ class CertificationInputs:
             self.network = self.network.with_mask(self.counted.found_mask)
             model.provenance = self.network.provenance
         self.assessment = Assessment(self.measures, outline(sample, self.network.class_names))
+        # The constants of `Wavelets` were chosen on public data sets. On one of those, that costs.
         has_wavelets = any(spec.kind == "Wavelets" for spec in self.network.blueprint.layers)
         if has_wavelets and self.candidates < WAVELET_DESIGNS:  # Or else they are paid for.
             self.candidates *= wavelet_designs(next(sample.batches()).x)
@@ -131,7 +132,7 @@ class CertificationInputs:
             **settings,
         )
 
-    def deciding(self, decision: Decision) -> Network:
+    def network_with(self, decision: Decision) -> Network:
         """The network, answering by this rule."""
         return dataclasses.replace(self.network, decision=decision)
 
@@ -150,7 +151,7 @@ class CertificationInputs:
         passes = self.counted.passes_for(draws) if isinstance(predictor, Randomised) else 1
 
         def predict(decision: Decision, only_to_choose: bool) -> Outcomes:
-            deciding = dataclasses.replace(predictor, network=self.deciding(decision))
+            deciding = dataclasses.replace(predictor, network=self.network_with(decision))
             own_seed = derive_seed(seed, "threshold") if only_to_choose else seed
             with deciding.open(passes, own_seed) as predict_batch:
                 return observe(
@@ -162,7 +163,7 @@ class CertificationInputs:
                     progress=progress,
                 )
 
-        evidence_of = theorem.given(PosteriorTerms(predictor), setup)
+        evidence_of = theorem.measure_model(PosteriorTerms(predictor), setup)
         return self.certificate(self.assessment.run(predict, evidence_of, self.delta))
 
     def certificate(self, findings: Findings) -> Certificate:

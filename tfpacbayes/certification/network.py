@@ -45,7 +45,7 @@ class Network:
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)
-    reads_cache: bool = False  # For a front end's features. `with_features` sets it.
+    reads_cache: bool = False  # For an encoder's features. `with_features` sets it.
 
     @property
     def readout(self) -> Readout:

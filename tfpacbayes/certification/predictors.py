@@ -21,6 +21,8 @@ from tfpacbayes.graph.blueprint import Weights
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.seeds import derive_seed
 
+DEFAULT_DRAWS, _MOST_CHEAP_DRAWS = 150_000, 3_000_000
+
 
 class Graph(NamedTuple):
     """A predictor as an export holds it.
@@ -44,9 +46,6 @@ class Predictor(Protocol):
 
     def graph(self) -> Graph:
         """The predictions that an export serves."""
-
-
-DEFAULT_DRAWS, _MOST_CHEAP_DRAWS = 150_000, 3_000_000
 
 
 @dataclasses.dataclass(frozen=True)

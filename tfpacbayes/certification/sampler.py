@@ -40,6 +40,13 @@ _FLOATS_PER_CHUNK = 2**22
 _MAX_CHUNK_SIZE = 2048
 _MAX_DRAWS_PER_CHUNK = 2**15
 
+_Graph: TypeAlias = tf.types.experimental.ConcreteFunction
+ROWS_PER_FORWARD_PASS = 512
+_FLOATS_AT_ONCE = 2**24
+# A cache, which changes no result: on a small sample, tracing is nine tenths of a certificate's
+# time. It keeps at most one sampler, as that holds a copy of a model's variables.
+_idle: dict[str, TracedSampler] = {}
+
 
 class Sampler:
     """Runs a network in inference mode. One that reads cached features cannot be exported."""
@@ -135,13 +142,6 @@ def operation_of(network: Network, index: int, cached: bool) -> Operation:
         return FixedOperation(spec, values)
     cls = FullDense if "kernel_basis" in values else OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
     return cls(spec, values, network.blueprint.uses(index))
-
-
-_Graph: TypeAlias = tf.types.experimental.ConcreteFunction
-ROWS_PER_FORWARD_PASS = 512
-_FLOATS_AT_ONCE = 2**24
-# At most one, as it holds a copy of a model's variables.
-_idle: dict[str, TracedSampler] = {}
 
 
 class TracedSampler:

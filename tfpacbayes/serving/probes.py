@@ -54,7 +54,7 @@ def _posterior_probes(network: Network, rng: np.random.Generator) -> Inputs:
 
 
 def _accepted(network: Network, probes: Inputs) -> Inputs:
-    """Nothing says which inputs a front end takes: a token may be out of range, say."""
+    """Nothing says which inputs an encoder takes: a token may be out of range, say."""
     sampler, accepted = Sampler(network), []
     for probe in probes:
         try:

@@ -151,8 +151,8 @@ class Evidence(abc.ABC):
         raise NotImplementedError
 
     @classmethod
-    def given(cls, model: ModelTerms, setup: Setup) -> Callable[[Rate], Evidence]:
-        """The evidence about one model, as a function of its error."""
+    def measure_model(cls, model: ModelTerms, setup: Setup) -> Callable[[Rate], Evidence]:
+        """Measures the model's terms, and returns the evidence as a function of its error."""
         terms = cls.model_terms(model, setup)
         return lambda error: cls(**terms, **cls.error_terms(error))
 

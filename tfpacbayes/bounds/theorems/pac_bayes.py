@@ -20,6 +20,8 @@ from tfpacbayes.bounds.theorems.evidence import (
 )
 from tfpacbayes.checks import check_count, check_rate
 
+_ROUNDING = 1e-9
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PacBayesEvidence(Evidence):
@@ -50,7 +52,7 @@ class PacBayesEvidence(Evidence):
     @classmethod
     def model_terms(cls, model: ModelTerms, setup: Setup) -> Terms:
         by_layer = cls.divergence_by_layer(model)
-        # Whether an example is a training copy is a second coin. See "Copies" in the manual.
+        # Whether an example is a training copy is a second coin. See "Forfeits" in the manual.
         has_copies = setup.training_copies and model.unseen_rows
         for_copies = math.log(4 * model.unseen_rows) if has_copies else 0.0
         return {
@@ -130,9 +132,6 @@ class PacBayesEvidence(Evidence):
             "KL divergence": dataclasses.replace(self, selection_nats=0.0).bound(delta),
             "Selection": self.bound(delta),
         }
-
-
-_ROUNDING = 1e-9
 
 
 def largest_mean(observed: Sequence[float], counts: Sequence[float], nats: float) -> float:

@@ -156,7 +156,7 @@ def certify_holdout(
     setup = Setup(
         candidates=candidates, natural_duplicates=counted.natural_duplicates, grouped=grouped
     )
-    evidence_of = held_out_theorem(grouped=grouped).given(ModelTerms(), setup)
+    evidence_of = held_out_theorem(grouped=grouped).measure_model(ModelTerms(), setup)
     certificate = Certificate(
         **assessment.run(predict, evidence_of, float(delta))._asdict(),
         delta=float(delta),

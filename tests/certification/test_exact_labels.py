@@ -72,8 +72,8 @@ def test_the_order_does_not_choose_among_labels_that_are_equal_in_float32():
 
     def counted(order):
         sample = Sample(x, y[order], input_shape=(1,), classes=0)
-        census = count_examples(sample, split, natural_duplicates=True)
-        return sorted(np.concatenate([batch.y for batch in census.batches()]))
+        counted = count_examples(sample, split, natural_duplicates=True)
+        return sorted(np.concatenate([batch.y for batch in counted.batches()]))
 
     assert counted(np.arange(400)) == counted(np.arange(400)[::-1])
     assert np.mean(counted(np.arange(400))) == pytest.approx(1.7e9, abs=6)
