@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.names import listed, quote
-from tfpacbayes.diagnostics.column_kinds import ColumnKinds
-from tfpacbayes.diagnostics.rows import Rows, numbered
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
 from tfpacbayes.diagnostics.signs import Sign
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
@@ -76,7 +75,7 @@ def find_across(both: Rows, kinds: ColumnKinds) -> Copies:
 def _distinct(hashes: _Hashes, rows: Rows) -> int:
     """How many rows differ in their hash or their group."""
     if rows.groups is not None:
-        hashes = _mixed(hashes + rows.groups.astype(np.uint64))
+        hashes = _mix(hashes + rows.groups.astype(np.uint64))
     return len(np.unique(hashes))
 
 
@@ -106,13 +105,13 @@ def _hashes_of_most(rows: Rows, columns: NDArray[np.bool_]) -> Iterator[_Hashes]
 
 def _hashes(rows: Rows, columns: NDArray[np.bool_]) -> _Hashes:
     """Of each row's label, and its values in some columns."""
-    hashes = _mixed(numbered(rows.y).astype(np.uint64))
+    hashes = _mix(numbered(rows.y).astype(np.uint64))
     for index in np.flatnonzero(columns):
-        hashes = _mixed(hashes + rows.values[index].view(np.uint32))
+        hashes = _mix(hashes + rows.values[index].view(np.uint32))
     return hashes
 
 
-def _mixed(words: _Hashes) -> _Hashes:
+def _mix(words: _Hashes) -> _Hashes:
     words = (words + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return words ^ (words >> np.uint64(29))
 

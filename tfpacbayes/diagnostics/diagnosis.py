@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.declarations import Declarations
-from tfpacbayes.diagnostics import independence, leaks, reading
-from tfpacbayes.diagnostics.identifiers import identifiers_among, identifiers_in
-from tfpacbayes.diagnostics.rows import Rows, named_among
+from tfpacbayes.diagnostics import copies, drift, groups, leaks, near_copies, reading
+from tfpacbayes.diagnostics.identifiers import find_identifiers
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, kinds_of, named_among
 from tfpacbayes.diagnostics.signs import Sign, refusal
 from tfpacbayes.errors import CertificationError
+
+_FEWEST_ROWS = 60
+_FEWEST_BESIDE_TRAINING, _FEWEST_TRAINED = 10, 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +51,7 @@ def diagnose_source(
         CertificationError: With each sign that no declaration covers, and its remedy in the shell.
     """
     rows, both = reading.of_source(source, examples, trained_on)
-    found = list(identifiers_in(source).values()) if source.columns else identifiers_among(rows)
+    found = find_identifiers(source if source.columns else rows)
     if source.columns and drops_identifiers:
         found = sorted(named_among(found, declared.use))
     # Whoever names the values of a matrix has made the source in Python.
@@ -65,7 +68,7 @@ def diagnose_sample(
     """The same for the `count` examples that a Python function was given, in Python's words."""
     rows, both = reading.of_sample(sample, schema, count, trained_on)
     # A random part of the row numbers shows less than all of them do.
-    found = [*identifiers_among(rows), *(identifiers_among(both) if both else ())]
+    found = [*find_identifiers(rows), *(find_identifiers(both) if both else ())]
     return _diagnose(rows, both, list(dict.fromkeys(found)), declared, shell=False)
 
 
@@ -80,7 +83,7 @@ def _diagnose(
     names = [feature.name for feature in rows.features if feature.is_named]
     used = named_among(names, declared.use, "--use" if shell else "use=")
     recurring = named_among([*names, *rows.ignored], declared.recurring)
-    signs, drift = independence.find(rows, both, recurring)
+    signs, changes = _find_dependence(rows, both, recurring)
     refusals, statements, overridden = [], [], []
     signs += leaks.find(rows)
     signs += [
@@ -113,9 +116,44 @@ def _diagnose(
         although = f", although {'; and '.join(overridden)}" if overridden else ""
         units = "rows" if rows.groups is None else "groups"
         statements.insert(0, f"As declared, the {units} are independent{although}.")
-    if drift:
+    if changes:
         statements.append(
-            f"New data is like the mixture of all these rows. They drift: {drift} change from the "
-            "first to the last. The bound is on that mixture, and may be too low for later data."
+            f"New data is like the mixture of all these rows. They drift: {changes} change from "
+            "the first to the last. The bound is on that mixture, and may be too low for later "
+            "data."
         )
-    return Diagnosis(declared.independent, bool(drift), tuple(dict.fromkeys(statements)))
+    return Diagnosis(declared.independent, bool(changes), tuple(dict.fromkeys(statements)))
+
+
+def _find_dependence(
+    rows: Rows, both: Rows | None, recurring: Collection[str]
+) -> tuple[list[Sign], str | None]:
+    """Each sign that the rows, or their groups, are not independent, once, and what drifts."""
+    signs, units = _signs_in(rows, recurring) if len(rows) >= _FEWEST_ROWS else ([], None)
+    if both is not None and len(rows) >= _FEWEST_BESIDE_TRAINING:
+        across = [sign._replace(across=True) for sign in _signs_in(both, recurring)[0]]
+        told = {sign.columns[0].name for sign in across if sign.kind == "group"}
+        signs = across + [s for s in signs if s.kind != "group" or s.columns[0].name not in told]
+    return signs, units and drift.find(*units)
+
+
+def _signs_in(
+    rows: Rows, recurring: Collection[str]
+) -> tuple[list[Sign], tuple[Rows, ColumnKinds] | None]:
+    """The signs, and the rows in which drift can then be looked for."""
+    kinds = kinds_of(rows)
+    find_copies = copies.find if rows.in_training is None else copies.find_across
+    originals, copied = find_copies(rows, kinds)
+    signs = [copied] if copied else []
+    # Among copies, every column would behave as a group.
+    rows = rows if len(originals) == len(rows) else rows.only(originals)
+    in_training = 0 if rows.in_training is None else rows.in_training.sum()
+    if len(rows) < _FEWEST_ROWS or (rows.in_training is not None and in_training < _FEWEST_TRAINED):
+        return signs, None
+    columns = groups.find(rows, kinds, recurring)
+    declared = [found.sign for found in columns if found.sign.columns[0].name in recurring]
+    undeclared = [found.sign for found in columns if found.sign not in declared]
+    clumped = near_copies.find(rows, kinds, columns[-1] if columns else None, not undeclared)
+    signs += [*filter(None, [clumped]), *declared, *undeclared[-1:]]
+    # Copies are often added at the end of a file, which would pass for drift.
+    return signs, None if clumped else (columns[-1].rows if columns else rows, kinds)

@@ -10,8 +10,7 @@ from scipy import special
 
 from tfpacbayes.data.names import listed
 from tfpacbayes.diagnostics import forest
-from tfpacbayes.diagnostics.column_kinds import ColumnKinds
-from tfpacbayes.diagnostics.rows import Rows, numbered
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
 
 _PERIODS, _PARTS = 6, 10
 _FEWEST_ROWS = 3 * _PERIODS * _PARTS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -29,42 +29,21 @@ _MEASURE = re.compile(
 _COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 _EPOCH_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 _SECONDS_A_DAY = 86_400
+_Candidate = tuple[Column, np.ndarray, Sequence[int] | None]  # The arguments of `_is_identifier`.
 
 
-def identifiers_in(source: Source) -> dict[int, str]:
-    """The names of a table's identifiers, by their positions."""
-    return {
-        position: column.name
-        for position, column in enumerate(without_text(source.columns))
-        if column.name not in source.descriptive
-        and _is_identifier(
-            column, source.train.x[:, position], source.long_integers.get(column.name)
-        )
-    }
-
-
-def identifiers_among(rows: Rows) -> list[str]:
-    """The same where no reader has seen the cells, so that only the numbers can tell a date."""
-    found = []
-    for feature, column in zip(rows.features, rows.values, strict=True):
-        values = column[~np.isnan(column)].astype(np.float64)
-        if not feature.is_named or feature.is_text or not len(values):
-            continue
-        is_name = feature.categorical or is_like_a_name(feature.name)
-        if not is_name and _are_moments(values * _SECONDS_A_DAY):
-            continue
-        is_long = not feature.categorical and values.max() >= CODES
-        exact = [int(value) for value in values[:_FIRST_ROWS]] if is_long else None
-        if _is_identifier(Column(feature.name, feature.categorical), values, exact):
-            found.append(feature.name)
-    return found
+def find_identifiers(data: Source | Rows) -> list[str]:
+    """The names of the columns of a table, or of other rows, that only identify a row."""
+    candidates = _read_columns(data) if isinstance(data, Source) else _unread_columns(data)
+    return [candidate[0].name for candidate in candidates if _is_identifier(*candidate)]
 
 
 def without_identifiers(source: Source, use: Sequence[str]) -> Source:
     """Moves a table's identifiers to `Examples.ignored`, apart from those to `use`."""
     columns = source.columns or ()
     used = named_among([column.name for column in columns], use)
-    found = {i: name for i, name in identifiers_in(source).items() if name not in used}
+    names = set(find_identifiers(source)) - used
+    found = {i: column.name for i, column in enumerate(columns) if column.name in names}
     if len(found) in (0, len(columns)):
         return source
 
@@ -88,6 +67,27 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
         columns=tuple(column for i, column in enumerate(columns) if i not in found),
         warnings=(*source.warnings, warning),
     )
+
+
+def _read_columns(source: Source) -> Iterator[_Candidate]:
+    """The reader has seen the cells, and knows the dates, the amounts and the long integers."""
+    for position, column in enumerate(without_text(source.columns)):
+        if column.name not in source.descriptive:
+            yield column, source.train.x[:, position], source.long_integers.get(column.name)
+
+
+def _unread_columns(rows: Rows) -> Iterator[_Candidate]:
+    """No reader has seen the cells, so only the numbers can tell a date."""
+    for feature, column in zip(rows.features, rows.values, strict=True):
+        values = column[~np.isnan(column)].astype(np.float64)
+        if not feature.is_named or feature.is_text or not len(values):
+            continue
+        is_name = feature.categorical or is_like_a_name(feature.name)
+        if not is_name and _are_moments(values * _SECONDS_A_DAY):
+            continue
+        is_long = not feature.categorical and values.max() >= CODES
+        exact = [int(value) for value in values[:_FIRST_ROWS]] if is_long else None
+        yield Column(feature.name, feature.categorical), values, exact
 
 
 def _is_identifier(column: Column, values: np.ndarray, exact: Sequence[int] | None) -> bool:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tfpacbayes.data.names import quote
-from tfpacbayes.diagnostics import column_kinds, forest
-from tfpacbayes.diagnostics.rows import Rows, numbered
+from tfpacbayes.diagnostics import forest
+from tfpacbayes.diagnostics.rows import Rows, kinds_of, numbered
 from tfpacbayes.diagnostics.signs import Sign
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
@@ -68,7 +68,7 @@ def find(rows: Rows) -> list[Sign]:
             if not rows.features[i].categorical and _is_monotone(rows.values[i], classes)
         }
     else:
-        found = _judged(dataclasses.replace(rows, y=classes, regression=False), named)
+        found = _judge(dataclasses.replace(rows, y=classes, regression=False), named)
     return [
         Sign(
             "leak",
@@ -79,7 +79,7 @@ def find(rows: Rows) -> list[Sign]:
     ]
 
 
-def _judged(rows: Rows, named: list[int]) -> dict[int, str]:
+def _judge(rows: Rows, named: list[int]) -> dict[int, str]:
     """How each column gives the class away, of those whose rule is exact or beats the others."""
     # The rows of one group may all be lucky together.
     chance = (_FALSE_ALARMS / len(named)) ** (len(rows) / len(np.unique(rows.units())))
@@ -91,7 +91,7 @@ def _judged(rows: Rows, named: list[int]) -> dict[int, str]:
     found = {i: rule.how for i, rule in reversed(rules) if not rule.least_gap}
     if any(i not in found for i, _ in rules):
         # One leak must not excuse another, nor a row number in a file that is sorted by class.
-        kinds = column_kinds.kinds_of(rows)
+        kinds = kinds_of(rows)
         columns = ~(kinds.unique & kinds.whole)
         suspects = {rows.features[i] for i, _ in rules}
         columns &= np.array([feature not in suspects for feature in rows.features])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +17,6 @@ from tfpacbayes.data.class_order import in_order
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, TEXT_WIDTH, Schema
 from tfpacbayes.data.source import MISSING_SLICE, Examples, Source
-from tfpacbayes.diagnostics import text_sketch
 from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
 
 _MOST_ROWS = 2**20
@@ -26,6 +28,11 @@ _STRETCHES = 256
 _THUMBNAIL_SIDE = 12
 _LEAST_SIDE = 8
 _OWN_TEXTS = 0.7
+
+_SKETCH_WIDTH = 64
+_BUCKETS = 2**14
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+_SPELLING = 0.01  # Keeps texts apart, just, that differ only in letter case or punctuation.
 
 
 class _Part(NamedTuple):
@@ -50,14 +57,14 @@ class _Layout:
             for column in schema.columns:
                 self._parts.append((TEXT_WIDTH if column.is_text else 1, column.is_text))
                 feature = Feature(column.name, column.categorical is True, True, True)
-                text = [feature._replace(is_text=True)] * text_sketch.WIDTH
+                text = [feature._replace(is_text=True)] * _SKETCH_WIDTH
                 features += text if column.is_text else [feature]
         elif schema.inputs or texts:
             for name, part in schema.inputs or [(min(texts), shape)]:
                 size, is_text = math.prod(part), name in texts
                 self._parts.append((size, is_text))
                 if is_text:
-                    features += [Feature(name, is_named=True, is_text=True)] * text_sketch.WIDTH
+                    features += [Feature(name, is_named=True, is_text=True)] * _SKETCH_WIDTH
                 elif size == 1:
                     features.append(Feature(name, is_named=True))
                 else:
@@ -65,7 +72,7 @@ class _Layout:
         elif schema.frame_columns and len(schema.frame_columns) == self.width and not image:
             # pandas numbers the columns that have no names.
             features = [Feature(name, is_named=not name.isdigit()) for name in schema.frame_columns]
-        width = len(features) or self._flattened(np.zeros((1, *shape), np.float32)).shape[1]
+        width = len(features) or self._flatten(np.zeros((1, *shape), np.float32)).shape[1]
         self._step = math.ceil(width / (_MOST_COLUMNS if features else _MOST_UNNAMED))
         kept = range(0, width, self._step)
         self.features = tuple(features[i] if features else Feature(f"x[{i}]") for i in kept)
@@ -83,13 +90,13 @@ class _Layout:
         """`count` rows, which come in blocks, as [columns, rows]."""
         values, at = np.empty((len(self.features), count), np.float32), 0
         for block in filter(len, blocks):
-            flat = self._flattened(np.asarray(block, np.float32))[:, :: self._step]
+            flat = self._flatten(np.asarray(block, np.float32))[:, :: self._step]
             known = np.isfinite(flat) & (flat != MISSING)
             values[:, at : at + len(flat)] = np.where(known, flat, np.nan).T
             at += len(flat)
         return values[:, :at]
 
-    def _flattened(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _flatten(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
         """Rows as vectors. Images shrink, so that one which is shifted a little stays near."""
         if any(is_text for _, is_text in self._parts):
             ends = np.cumsum([width for width, _ in self._parts])
@@ -104,9 +111,9 @@ class _Layout:
 
     def _sketch(self, codes: NDArray[np.float32]) -> NDArray[np.float32]:
         if self._text is None:
-            return text_sketch.of(text_rows.decode(codes))
+            return _sketch_texts(text_rows.decode(codes))
         texts = self._text.decode(codes.reshape(len(codes), -1, TEXT_CODE_WIDTH))
-        return text_sketch.of([b" ".join(row) for row in texts])
+        return _sketch_texts([b" ".join(row) for row in texts])
 
 
 def of_source(
@@ -168,7 +175,7 @@ def _rows(
 ) -> tuple[Rows, Rows | None]:
     """Those of the first part, which is counted, and those of all parts if there are more."""
 
-    def joined(parts: Sequence[_Part]) -> Rows:
+    def join(parts: Sequence[_Part]) -> Rows:
         values = parts[0].values if len(parts) == 1 else np.hstack([part.values for part in parts])
         values, features = _with_categories(values, layout.features)
         groups = parts[0].groups if len(parts) == 1 else None
@@ -189,7 +196,7 @@ def _rows(
         )
 
     parts = [parts[0], *(part for part in parts[1:] if len(part.y))]
-    return joined(parts[:1]), joined(parts) if parts[1:] else None
+    return join(parts[:1]), join(parts) if parts[1:] else None
 
 
 def _with_categories(
@@ -218,3 +225,22 @@ def _ranks(cells: np.ndarray) -> NDArray[np.float32]:
     known = in_order(name for name in names.tolist() if name != MISSING_SLICE)
     rank = {name: number for number, name in enumerate(known)}
     return np.array([rank.get(name, np.nan) for name in names.tolist()], np.float32)[positions]
+
+
+def _sketch_texts(texts: Sequence[bytes]) -> NDArray[np.float32]:
+    """For each text, the sum of a random vector for each distinct word, scaled by their number.
+
+    So texts with nearly the same words lie near each other. An empty text is missing: NaN.
+    """
+    vectors, sketches = _word_vectors(), np.empty((len(texts), _SKETCH_WIDTH), np.float32)
+    for sketch, text in zip(sketches, texts, strict=True):
+        words = _WORD.findall(text.decode(errors="replace").lower())
+        buckets = sorted({zlib.crc32(word.encode()) % _BUCKETS for word in words})
+        sketch[:] = vectors[buckets].sum(axis=0) / max(1, len(buckets)) ** 0.5
+        sketch += _SPELLING * vectors[zlib.crc32(text) % _BUCKETS] if text else np.nan
+    return sketches
+
+
+@functools.cache
+def _word_vectors() -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal((_BUCKETS, _SKETCH_WIDTH), np.float32)
