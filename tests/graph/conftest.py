@@ -2,7 +2,7 @@ import pytest
 
 from tests.graph.backbones import RowCounter
 from tfpacbayes.certification import sampler
-from tfpacbayes.graph import feature_cache
+from tfpacbayes.graph import cache_files, feature_cache
 
 
 def forget():
@@ -13,7 +13,7 @@ def forget():
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
-    monkeypatch.delenv(feature_cache.FOLDER_VARIABLE, raising=False)
+    monkeypatch.delenv(cache_files.FOLDER_VARIABLE, raising=False)
     forget()
     return forget
 

@@ -9,7 +9,7 @@ import tf_keras
 
 import helpers
 import tfpacbayes as pb
-from tfpacbayes.graph import feature_cache
+from tfpacbayes.graph import cache_files
 from tfpacbayes.graph.feature_cache import cache_of, features
 from tfpacbayes.graph.freezing import TfKerasFrozen, trace_encoder
 
@@ -19,7 +19,7 @@ CHECKS = 4  # So many rows of a first call are computed again, alone.
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, new_process):
-    monkeypatch.setenv(feature_cache.FOLDER_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(cache_files.FOLDER_VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -68,8 +68,8 @@ def test_the_file_of_another_front_end_is_not_believed(folder, new_process):
 @pytest.mark.slow
 def test_certify_notices_features_that_the_front_end_does_not_give(folder, new_process):
     layers = [tf_keras.Input((4,)), TfKerasFrozen.of(bent := graph()), tf_keras.layers.Dense(3)]
-    cache_of(bent).open(folder)
-    cache_of(bent).write(feature_cache.keys_of(X), 1 - 2 * np.eye(4)[Y])
+    cache_of(bent).open()
+    cache_of(bent).write(cache_files.keys_of(X), 1 - 2 * np.eye(4)[Y])
     model = pb.convert(tf_keras.Sequential(layers), public_weights="frozen", seed=0)
     helpers.fit(model, X, Y, epochs=40)
     with pytest.warns(UserWarning, match="computed again"):
@@ -79,5 +79,5 @@ def test_certify_notices_features_that_the_front_end_does_not_give(folder, new_p
 
 def test_a_folder_that_cannot_be_written_is_named(folder):
     folder.write_text("")
-    with pytest.raises(pb.DataError, match=feature_cache.FOLDER_VARIABLE):
+    with pytest.raises(pb.DataError, match=cache_files.FOLDER_VARIABLE):
         features(graph(), X)

@@ -13,7 +13,7 @@ from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import operation_of
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph import feature_cache
-from tfpacbayes.graph.feature_cache import CacheFile, FeatureCache, keys_of
+from tfpacbayes.graph.cache_files import CacheFile, FeatureCache, keys_of
 from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 _ROWS_OF_EACH_FILE = 16

@@ -1,4 +1,8 @@
-"""Finds the frozen first part of a network that the allow-list refuses, and makes it one node."""
+"""Finds the frozen first layers of a network that the allow-list refuses, and traces them.
+
+One rule decides. A tensor is *fixed* if only the inputs and frozen layers lead to it. The last
+fixed tensor on each path to the output becomes an encoder's, if a refused layer leads to it.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused
 from tfpacbayes.layers.input_part import InputPart
 
 _Shapes = dict[Key, tuple[int, ...]]
-# These say what the input means, or are front ends already, so one begins after them.
+# These say what the input means, or are encoders already, so one begins after them.
 _BOUNDARIES = ("Columns", "TextColumn", "Frozen")
 _MANY_LAYERS = 6  # More refused layers than this are a backbone's, and are not listed.
 _DECLARE = (
@@ -29,7 +33,7 @@ _OR_TRAIN = "To certify a network that you train as a whole, use certify_holdout
 
 
 @dataclasses.dataclass(frozen=True)
-class _Front:
+class _FrozenPart:
     """The frozen layers from `sources`, which have these `shapes`, to `output`."""
 
     output: KerasTensor
@@ -70,14 +74,14 @@ class _Front:
 
 
 def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
-    """Traces `net` again, with a front end in place of the frozen layers that `plain` refuses.
+    """Traces `net` again, with an encoder in place of the frozen layers that `plain` refuses.
 
     Raises:
         CertificationError: A backbone is not frozen, or not `declared` public.
     """
     shapes = {key(tensor): tuple(tensor.shape[1:]) for tensor in net.inputs}
-    graph = _Graph(net, shapes)
-    fronts, thawed = list(graph.fronts()), list(graph.thawed())
+    level = _Level(net, shapes)
+    frozen_parts, thawed = list(level.frozen_parts()), list(level.thawed())
     backbones = [layer for layer in thawed if isinstance(layer, KerasModel) and layer.weights]
     if backbones or len(thawed) > _MANY_LAYERS:
         what = f"The model {backbones[0].name!r}" if backbones else "The network"
@@ -88,11 +92,13 @@ def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
             f"and {_DECLARE}.{how_to_refreeze(first)} {_OR_TRAIN}"
         )
     if not declared:
-        trained = [one for one in fronts if any(getattr(op, "weights", ()) for op in one.layers)]
+        trained = [
+            one for one in frozen_parts if any(getattr(op, "weights", ()) for op in one.layers)
+        ]
         if trained:
             raise CertificationError(undeclared(trained[0].title))
         return plain
-    stand_ins: StandIns = {key(one.output): (one.as_layer(), one.sources) for one in fronts}
+    stand_ins: StandIns = {key(one.output): (one.as_layer(), one.sources) for one in frozen_parts}
     return trace(net, regression=plain.blueprint.regression, stand_ins=stand_ins)
 
 
@@ -117,35 +123,36 @@ def undeclared(title: str) -> str:
     )
 
 
-class _Graph:
+class _Level:
     """One level of a model. A nested model is one call, unless only a part of it is frozen."""
 
     def __init__(self, model: Operation, shapes: _Shapes) -> None:
         self._outputs, self._shapes = list(model.outputs), dict(shapes)
         self._tensors: list[KerasTensor] = []  # Each comes after its sources.
-        self._fixed, self._refused, self._opaque = set(shapes), set[Key](), set[Key]()
-        self._nested: dict[tuple[int, int], _Graph] = {}
+        self._fixed, self._refused = set(shapes), set[Key]()
+        self._to_trace = set[Key]()  # The fixed tensors that a refused layer leads to.
+        self._nested: dict[tuple[int, int], _Level] = {}
         for tensor in _in_order(self._outputs, set(shapes)):
             self._add(tensor)
 
-    def fronts(self) -> Iterator[_Front]:
+    def frozen_parts(self) -> Iterator[_FrozenPart]:
         """The longest frozen parts that hold a refused layer, without any noise that ends them."""
-        pending, seen = list(self._outputs), set(self._shapes) - self._opaque
+        pending, seen = list(self._outputs), set(self._shapes) - self._to_trace
         while pending:
             tensor = pending.pop()
             if key(tensor) in seen:
                 continue
             seen.add(key(tensor))
             is_noise = allow_list.kind_of(origin(tensor)[0]) in allow_list.TRAINING_NOISE
-            if key(tensor) in self._opaque and (key(tensor) in self._refused or not is_noise):
-                yield self._front(tensor)
+            if key(tensor) in self._to_trace and (key(tensor) in self._refused or not is_noise):
+                yield self._part_up_to(tensor)
             else:
                 pending += _sources(tensor)
         for nested in self._nested.values():
-            yield from nested.fronts()
+            yield from nested.frozen_parts()
 
     def thawed(self) -> Iterator[Operation]:
-        """The refused layers and nested models that no front end can hold."""
+        """The refused layers and nested models that no encoder can hold."""
         for tensor in self._tensors:
             nested = self._nested.get(key(tensor)[:2])
             if key(tensor) in self._refused - self._fixed:
@@ -168,18 +175,18 @@ class _Graph:
             self._refused.add(name)
         if is_first and _is_frozen(layer):
             self._fixed.add(name)
-            if name in self._refused or any(key(source) in self._opaque for source in sources):
-                self._opaque.add(name)
+            if name in self._refused or any(key(source) in self._to_trace for source in sources):
+                self._to_trace.add(name)
         elif is_first and has_graph(layer) and len(sources) == len(layer.inputs):
             pairs = zip(layer.inputs, sources, strict=True)
             shapes = {key(inner): tuple(outer.shape[1:]) for inner, outer in pairs}
-            self._nested.setdefault(name[:2], _Graph(layer, shapes))
+            self._nested.setdefault(name[:2], _Level(layer, shapes))
 
-    def _front(self, output: KerasTensor) -> _Front:
+    def _part_up_to(self, output: KerasTensor) -> _FrozenPart:
         tensors = list(_in_order([output], set(self._shapes)))
         read = {key(s): s for tensor in tensors for s in _sources(tensor) if key(s) in self._shapes}
         shapes = [self._shapes[name] for name in read]
-        return _Front(output, list(read.values()), shapes, [origin(t)[0] for t in tensors])
+        return _FrozenPart(output, list(read.values()), shapes, [origin(t)[0] for t in tensors])
 
 
 def _in_order(outputs: list[KerasTensor], known: set[Key]) -> Iterator[KerasTensor]:

@@ -25,7 +25,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.graph.feature_cache import kept_in
+from tfpacbayes.graph.cache_files import kept_in
 from tfpacbayes.training import from_options
 from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.model import BayesianModel

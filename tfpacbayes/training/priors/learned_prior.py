@@ -16,7 +16,7 @@ from tfpacbayes.checks import check_count, checked_declaration, checked_public_w
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.graph.feature_cache import kept_in
+from tfpacbayes.graph.cache_files import kept_in
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import trace
