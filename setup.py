@@ -30,8 +30,7 @@ setup(
     python_requires=">=3.10,<3.14",
     install_requires=[
         "absl-py>=1.0",
-        "beautifulsoup4>=4.13",  # It decodes short texts, where charset-normalizer guesses wrong.
-        "charset-normalizer>=3.3",
+        "beautifulsoup4>=4.13",  # It finds the encoding of tables and texts.
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.

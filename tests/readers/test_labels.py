@@ -3,15 +3,14 @@ import pytest
 
 from tfpacbayes.data.class_order import class_names_of
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.labels import Labels
+from tfpacbayes.readers.labels import NamedColumn, read_labels
+from tfpacbayes.readers.roles import ReadOptions
 
 
 def number(values):
-    labels = Labels("The file")
-    labels.add(values[:1], [0])
-    labels.add(values[1:], range(1, len(values)))
-    classes = labels.classes()
-    return classes, labels.numbers(classes)
+    batches = [([0], values[:1]), (range(1, len(values)), values[1:])]
+    found = read_labels([NamedColumn("y", "The file", batches)], ReadOptions())
+    return found.classes, found.ys[0]
 
 
 @pytest.mark.parametrize(

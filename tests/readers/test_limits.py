@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import random
+import re
 import struct
 import tracemalloc
 import zipfile
@@ -84,12 +85,12 @@ HOSTILE = {
     "wide.csv": (lambda: b"ab," * 2**20, "limit of 100,000 columns"),
     "bomb.csv.gz": (lambda: gzip.compress(b"\n" * 2**22) * 64, "500 times"),
     "header.npz": (lambda: npz(LIAR, Y), "the file has fewer"),
-    "size.npz": (lambda: npz(LIAR, Y, claims={"file_size": CLAIM}), "the file has fewer"),
+    "size.npz": (lambda: npz(LIAR, Y, claims={"file_size": CLAIM}), "truncated, damaged"),
     "ratio.npz": (lambda: npz(LIAR, Y, claims={"file_size": 2**40}), "500 times"),
     "overlap.npz": (lambda: npz(LIAR, Y, claims={"compress_size": 2**40}), "more bytes than it"),
     "long header.npz": (lambda: npz(b"\x93NUMPY\2\0\xff\xff\xff\xff{", Y), "damaged"),
     "long rows.npz": (lambda: npz(npy(np.zeros((2, 2**24 + 1), bool)), Y, 0), "values in each"),
-    "bzip2.npz": (lambda: npz(Y, Y, zipfile.ZIP_BZIP2), "not compressed as NumPy"),
+    "bzip2.npz": (lambda: npz(Y, Y, zipfile.ZIP_BZIP2), "another method than Deflate"),
     "cut.npz": (lambda: npz(Y, Y)[:-30], "truncated"),
     "large.png": (lambda: png_claiming(10_000), "500 times"),
     "huge.png": (lambda: png_claiming(12_000), "limit of 134,217,728 pixels"),
@@ -115,7 +116,7 @@ def test_too_many_classes_are_refused(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 2**12)
-    monkeypatch.setattr(headers, "_BATCH_BYTES", 2**19)
+    monkeypatch.setattr(headers, "_BATCH_BYTES", 2**18)
     rows = (f"{i}.{'0' * 400},{i % 2}\n" for i in range(5000))
     path = write(tmp_path, "a.csv", "".join(["x,y\n", *rows]).encode())
     with memory_below(path.stat().st_size / 2):
@@ -123,11 +124,30 @@ def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     np.testing.assert_array_equal(x[:, 0], np.arange(5000))
 
 
-def test_the_docs_state_the_limits():
+# For each limit, words of the row that states it.
+STATED = {
+    "MAX_COLUMNS": "Columns of a table",
+    "MAX_ROW_CHARACTERS": "Characters in a row",
+    "MAX_CELL_CHARACTERS": "Characters in a cell",
+    "MAX_SHEET_ROWS": "Rows in a workbook",
+    "MAX_CLASSES": "| Classes",
+    "MAX_ARRAYS": "Arrays in an",
+    "MAX_ROW_VALUES": "Values in one example",
+    "MAX_IMAGE_PIXELS": "Pixels in an image",
+    "MAX_FILES": "Files in a folder",
+    "MAX_TEXT_FILE_BYTES": "Bytes in a text file",
+    "MAX_COMPRESSION_RATIO": "Compression of a file",
+    "MAX_BYTES_AT_ANY_RATIO": "Compression of a file",
+    "MAX_PIXELS_AT_ANY_RATIO": "Compression of a file",
+}
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.startswith("MAX_")])
+def test_the_docs_state_each_limit_in_its_own_row(name):
     page = (Path(__file__).parents[2] / "docs" / "data.md").read_text("utf-8")
-    for name, value in vars(limits).items():
-        if name.startswith("MAX_"):
-            assert f"{value:,}" in page or f"{value >> 20} MiB" in page, name
+    (row,) = [line for line in page.partition("## Limits")[2].splitlines() if STATED[name] in line]
+    value = getattr(limits, name)
+    assert {f"{value:,}", f"{value >> 20} MiB"} & set(re.findall(r"\d(?:[\d,]*\d)?(?: MiB)?", row))
 
 
 def mangle(content, rng):

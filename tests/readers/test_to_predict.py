@@ -10,9 +10,9 @@ from PIL import Image
 
 import tfpacbayes as pb
 from tfpacbayes.data.schema import MISSING, Column, Schema
-from tfpacbayes.readers.optional_labels import NO_LABEL, OTHER_CLASS
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.sources import read_with
+from tfpacbayes.readers.labels import NO_LABEL, OTHER_CLASS
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.sources import read_source
 
 NAMES = ("cat", "train")
 TABLE = Schema(
@@ -24,7 +24,7 @@ ROWS = np.float32([[4, 1.5], [MISSING, MISSING], [MISSING, 3.5]])
 
 
 def read(data, schema, label=None, **options):
-    return read_with(data, Options(label, (), (), schema, False, to_predict=True, **options))
+    return read_source(data, ReadOptions(label, schema=schema, to_predict=True, **options))
 
 
 @pytest.mark.parametrize("kind", ["frame", "csv", "parquet", "xlsx"])

@@ -28,7 +28,11 @@ def test_rows_without_a_label_are_skipped_and_counted(data):
     assert source.train.x.tolist() == [[2, 3], [4, 5], [8, 9]]
     assert (source.train.y.tolist(), source.classes, source.skipped_unlabelled) == ([1, 0, 1], 2, 2)
     assert "without a label" in source.warnings[0]
-    assert source.test is None or source.test.x.tolist() == [[2, 3]]
+    if str(data).endswith(".npz"):
+        assert (source.test.x.tolist(), source.test.y.tolist()) == ([[2, 3]], [1])
+        assert source.skipped_in_test == 1
+    else:
+        assert source.test is None
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npz"])

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
-from tfpacbayes.readers.images import decoding as reader
+from tfpacbayes.readers import images as reader
 from tfpacbayes.serving.images import decoding
 
 pytestmark = pytest.mark.slow

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 
 
 def tidy(name: str) -> str:
@@ -17,6 +18,14 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """What two spellings of one name have in common."""
     return tidy(name).casefold()
+
+
+def similar_names(names: Iterable[str]) -> list[str]:
+    """Those of some distinct names that differ from another only in case or in Unicode form."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
+    return [name for group in spellings.values() if len(group) > 1 for name in group]
 
 
 def quote(text: str) -> str:
@@ -48,3 +57,8 @@ def name_of(value: object) -> str:
 def as_number(text: str) -> float | None:
     """The number that a name spells, if any."""
     return float(text.replace(",", ".")) if len(text) < 40 and _NUMBER.fullmatch(text) else None
+
+
+def are_compact_dates(numbers: Iterable[int]) -> bool:
+    """Whether integers are all dates written as 20240301, with or without a time of day."""
+    return all(_COMPACT_DATE.fullmatch(str(number)) for number in numbers)

@@ -70,8 +70,8 @@ class Source:
     train: Examples
     test: Examples | None
     classes: int
-    image_shape: tuple[int, int, int] | None
-    value_range: float | None
+    image_shape: tuple[int, int, int] | None = None
+    value_range: float | None = None
     class_names: tuple[str, ...] | None = None
     labels_are_names: bool = False
     columns: tuple[Column, ...] | None = None
@@ -85,3 +85,17 @@ class Source:
     value_names: tuple[str, ...] | None = None
     descriptive: tuple[str, ...] = ()
     long_integers: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+
+
+def image_shape_of(row_shape: tuple[int, ...]) -> tuple[int, int, int] | None:
+    """Returns (height, width, channels) for rows that look like images, else None."""
+    if len(row_shape) == 2:
+        return (row_shape[0], row_shape[1], 1)
+    if len(row_shape) == 3 and row_shape[2] <= 4:
+        return (row_shape[0], row_shape[1], row_shape[2])
+    return None
+
+
+def value_range_of(dtype: np.dtype) -> float | None:
+    """Returns the full scale of a pixel type. Other types say nothing about their values."""
+    return {"bool": 1.0, "int8": 127.0, "uint8": 255.0, "uint16": 65535.0}.get(dtype.name)

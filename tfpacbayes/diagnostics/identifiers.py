@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfpacbayes.data.names import listed
+from tfpacbayes.data.names import are_compact_dates, listed
 from tfpacbayes.data.schema import CODES, MISSING, Column, without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import Spool
@@ -26,7 +26,6 @@ _MEASURE = re.compile(
     r"|score|rank|age|year|month|week|day|date|hour|minute|second|time|timestamp|duration|at)s?"
     r"($|[\W_\d])"
 )
-_COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 _EPOCH_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 _SECONDS_A_DAY = 86_400
 _Candidate = tuple[Column, np.ndarray, Sequence[int] | None]  # The arguments of `_is_identifier`.
@@ -108,7 +107,7 @@ def _is_identifier(column: Column, values: np.ndarray, exact: Sequence[int] | No
         return True
     if distinct < count or _MEASURE.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name)):
         return False
-    if exact and all(_COMPACT_TIME.fullmatch(str(value)) for value in exact):
+    if exact and are_compact_dates(exact):
         return False
     if np.ptp(values) < 2 * count:
         return True

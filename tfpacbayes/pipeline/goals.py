@@ -21,8 +21,8 @@ from tfpacbayes.data.names import name_of
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.sources import read_with
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.sources import read_source
 
 if TYPE_CHECKING:
     import pandas
@@ -157,11 +157,11 @@ class CostTable:
         pair = ("true", "predicted")
         schema = Schema(input_shape=(2,), columns=tuple(Column(name, True) for name in pair))
         # Read as for predicting, since such a table may have one row, and nothing to learn from.
-        options = Options(
-            "cost", (), (), schema, False, slices=pair, regression=True, to_predict=True
+        options = ReadOptions(
+            label="cost", schema=schema, slices=pair, regression=True, to_predict=True
         )
         try:
-            rows = read_with(table, options).train
+            rows = read_source(table, options).train
         except DataError as error:
             raise DataError(
                 "Expected the costs as a table with the columns true, predicted and cost, and a "

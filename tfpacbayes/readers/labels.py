@@ -1,24 +1,50 @@
-"""Turns labels of any type into class numbers, by one rule for every reader."""
+"""Reads labels, groups and slices, by one rule for every format, to train or to predict."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import itertools
-from collections.abc import Container, Hashable, Iterable, Sequence
-from typing import TypedDict
+import hashlib
+import math
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.class_order import as_list, in_order
-from tfpacbayes.data.names import as_number, listed, name_of, quote
-from tfpacbayes.data.schema import MISSING_MARKERS
+from tfpacbayes.data.names import as_number, listed, name_of, quote, similar_names
+from tfpacbayes.data.schema import MISSING_MARKERS, Schema
+from tfpacbayes.data.source import MISSING_SLICE, Examples
+from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import limits, names
+from tfpacbayes.readers import limits
+from tfpacbayes.readers.roles import ReadOptions, Roles
 
+# In rows to predict, these stand for no label, and for one that the model cannot predict. A
+# regression has NaN for the first.
+NO_LABEL, OTHER_CLASS = -1, -2
+NOT_A_NUMBER = "With --regression, the label must be a number. For classes, leave out that flag."
+_NOT_CLASSES = "To predict a number, pass --regression. Otherwise choose another --label."
 _FEW_CLASSES = 20  # Up to this many distinct numbers are believed to be classes.
 _COMMON = 10  # Beside a class of this many examples, a class of one stands out.
-_NOT_CLASSES = "To predict a number, pass --regression. Otherwise choose another --label."
+_MOST_IGNORED = 16  # So many of the columns that are left out are still looked at for groups.
+_LONGEST_NAME = 80  # Every cell of an array of text takes the room of the longest.
+_BOOLEANS = {"true": "1", "false": "0"}
+
+
+class NamedColumn(NamedTuple):
+    """A value for each row, from a table's column or from an array.
+
+    Attributes:
+        name: As the file spells it.
+        what: How a message about it begins: "FILE, column NAME,".
+        batches: The numbers by which the user knows some rows, and their values. It is read once.
+    """
+
+    name: str
+    what: str
+    batches: Iterable[tuple[Sequence[int], Any]]
 
 
 class _SourceFields(TypedDict):
@@ -35,7 +61,7 @@ class Classes:
     are_names: bool
 
     @classmethod
-    def called(cls, class_names: Iterable[str]) -> Classes:
+    def from_names(cls, class_names: Iterable[str]) -> Classes:
         """Classes in this order, which count as names unless they are 0, 1, 2 and so on."""
         found = tuple(class_names)
         return cls(found, any(name != str(number) for number, name in enumerate(found)))
@@ -51,7 +77,7 @@ class Classes:
     def warnings(self, y: NDArray[np.int64]) -> list[str]:
         """Points out classes that may be slips of the pen, given the training labels."""
         found = []
-        alike = names.spelled_alike(self.names)
+        alike = similar_names(self.names)
         if alike:
             found.append(
                 f"The labels {listed(alike, 8)} differ only in letter case, and are kept as "
@@ -78,102 +104,135 @@ class Classes:
         return [hint]
 
 
-NO_CLASSES = Classes((), are_names=False)  # Those of a regression.
+class SplitLabels(NamedTuple):
+    """The labels of each split, their classes, and what is doubtful about them."""
+
+    ys: list[np.ndarray]
+    classes: Classes
+    warnings: list[str]
 
 
-class Labels:
-    """Gathers the labels of one split in batches. `what` names them: "FILE, column NAME,"."""
+class _Names(NamedTuple):
+    """A column as text: the row where each name first appears, and which name each row has."""
 
-    def __init__(self, what: str) -> None:
-        self._what = what
-        self._codes: dict[str, int] = {}  # Names, numbered as they first appear.
-        self._first_rows: list[int] = []
-        self._batches: list[NDArray[np.int32]] = []
+    what: str
+    first_rows: dict[str, int]
+    positions: NDArray[np.int32]
 
-    def __len__(self) -> int:
-        return sum(map(len, self._batches))
+    def each(self, value_of: Callable[[str], object], dtype: type) -> np.ndarray:
+        """For each row, the value of its name."""
+        return np.array([value_of(name) for name in self.first_rows], dtype)[self.positions]
 
-    def add(self, values: Iterable[Hashable], rows: Sequence[int]) -> None:
-        """Takes labels, and the numbers by which the user knows their rows."""
-        values = as_list(values)
-        codes: dict[Hashable, int] = {}
-        for value, row in zip(values, rows, strict=True):
-            if value not in codes:
-                codes[value] = self._code(name_of(value), row)
-        self._batches.append(np.array([codes[value] for value in values], np.int32))
 
-    def drop_missing(self, given: Sequence[str] | None = None) -> NDArray[np.bool_]:
-        """Forgets the rows without a label, and returns which of all rows are kept.
+def read_labels(
+    splits: Sequence[NamedColumn],
+    options: ReadOptions,
+    *,
+    one_hot_width: int = 1,
+    of_images: bool = False,
+) -> SplitLabels:
+    """Numbers the classes, or checks a regression's values.
 
-        Args:
-            given: The names of the classes, if they are known beforehand.
-        """
-        is_class = np.array([not _is_missing(name, given or self._codes) for name in self._codes])
-        if not is_class.any():
-            raise DataError(f"{self._what} has no label in any row. Check --label.")
-        codes = np.concatenate(self._batches)
-        kept = is_class[codes]
-        new_codes = np.cumsum(is_class, dtype=np.int32) - 1
-        self._batches = [new_codes[codes[kept]]]
-        self._first_rows = list(itertools.compress(self._first_rows, is_class))
-        class_names = itertools.compress(self._codes, is_class)
-        self._codes = {name: code for code, name in enumerate(class_names)}
-        return kept
+    Args:
+        splits: The labels of the training split, and of any test split. Those of a regression are
+            floats, with NaN for a missing one.
+        options: Their schema gives the classes, if there is a model.
+        one_hot_width: If they were one-hot rows, every position is a class, even an unused one.
+        of_images: Images are often numbered 0 to 99 by class, and the rows of a table seldom.
+    """
+    ys: list[np.ndarray]
+    if options.regression:
+        ys = [_read_values(split, options) for split in splits]
+        has_model = options.schema != Schema()
+        warnings = [] if has_model else _check_spread(ys[0], splits[0].what)
+        return SplitLabels(ys, Classes((), are_names=False), warnings)
+    given = options.schema.class_names
+    if options.to_predict:
+        classes = Classes.from_names(given or ())
+        return SplitLabels([_match_classes(_gather(s), classes) for s in splits], classes, [])
+    if given is None and one_hot_width > 1:
+        given = tuple(map(str, range(one_hot_width)))
+    names = [_gather(split, most=limits.MAX_CLASSES) for split in splits]
+    classes = _find_classes(names[0]) if given is None else Classes.from_names(given)
+    ys = [_class_numbers(split, classes) for split in names]
+    may_be_amounts = given is None and (classes.are_names or not of_images)
+    hint = classes.regression_hint() if may_be_amounts else []
+    return SplitLabels(ys, classes, hint or classes.warnings(ys[0]))
 
-    def classes(self, given: Sequence[str] | None = None) -> Classes:
-        """The classes that are `given`, or else the ones found, if they suit a classifier."""
-        if given is not None:
-            return Classes.called(given)
-        self._check_missing(self._codes)
-        found = in_order(self._codes)
-        if len(found) < 2:
+
+def no_labels(count: int, options: ReadOptions) -> np.ndarray:
+    """The labels of so many rows to predict that have none."""
+    return np.full(count, np.nan if options.regression else NO_LABEL)
+
+
+def labels_in_array(values: np.ndarray, what: str, options: ReadOptions) -> np.ndarray:
+    """One name or number for each row, as `read_labels` takes them, also from one-hot rows."""
+    width, is_text = math.prod(values.shape[1:]), values.dtype.kind in "SU"
+    if options.regression:
+        if width > 1:
             raise DataError(
-                f"{self._what} holds only the label {listed(found)}. A classifier needs at "
-                "least two classes: check --label, and that the file is complete."
+                f"{what} has the shape {values.shape}, but a regression predicts one number "
+                "for each example. Save one column of it as the label."
             )
-        if _look_continuous(found, len(self)):
-            raise DataError(
-                f"{self._what} has {len(found):,} distinct labels in {len(self):,} rows, such as "
-                f"{listed(found[:3])}, so it looks continuous or like an identifier. "
-                f"{_NOT_CLASSES}"
-            )
-        return Classes.called(found)
-
-    def numbers(self, classes: Classes) -> NDArray[np.int64]:
-        """The class of each row."""
-        known = {name: number for number, name in enumerate(classes.names)}
-        self._check_missing(known)
-        for name, row in zip(self._codes, self._first_rows, strict=True):
-            if name not in known:
-                raise unknown_label(name, f"{self._what} row {row},", classes)
-        return np.array([known[name] for name in self._codes], np.int64)[
-            np.concatenate(self._batches)
-        ]
-
-    def _code(self, name: str, row: int) -> int:
-        if name not in self._codes:
-            if len(self._codes) == limits.MAX_CLASSES:
-                raise DataError(
-                    f"{self._what} passes the limit of {limits.MAX_CLASSES:,} classes in row "
-                    f"{row}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
-                )
-            self._codes[name] = len(self._codes)
-            self._first_rows.append(row)
-        return self._codes[name]
-
-    def _check_missing(self, classes: Container[str]) -> None:
-        for name, row in zip(self._codes, self._first_rows, strict=True):
-            if _is_missing(name, classes):
-                raise DataError(
-                    f"{self._what} has a missing label, {quote(name)}, in row {row}. Fill it "
-                    "in, or pass --skip_unlabelled to leave such rows out. If that is a class, "
-                    "give it another name."
-                )
+        if is_text:
+            raise DataError(f"{what} holds text. {NOT_A_NUMBER}")
+        with np.errstate(all="ignore"):
+            return values.reshape(-1).astype(np.float64)
+    if width == 1:
+        return values.reshape(-1).astype(np.uint8) if values.dtype == bool else values.reshape(-1)
+    expected = "Labels are one number or name for each example, or one-hot rows. Check --label."
+    names = options.schema.class_names or ()
+    has_width = width == len(names) if options.to_predict else width <= limits.MAX_CLASSES
+    if values.ndim > 2 or values.dtype.kind not in "biuf" or not has_width:
+        raise DataError(f"{what} has the shape {values.shape}. {expected}")
+    positions = np.full(len(values), -1)
+    for rows in row_batches(values):
+        part = values[rows]
+        is_one_hot = ((part == 1).sum(axis=1) == 1) & ((part == 0).sum(axis=1) == width - 1)
+        is_valid = is_one_hot | ((part == 0) | np.isnan(part)).all(axis=1)
+        if not (is_valid.all() or options.to_predict):
+            row = rows.start + is_valid.argmin()
+            raise DataError(f"{what} is not one-hot in row {row}. {expected}")
+        positions[rows] = np.where(is_one_hot, part.argmax(axis=1), -1)
+    if options.to_predict:  # The positions are the model's, whatever its classes are called.
+        return np.array([*names, ""], object)[positions]
+    return np.where(positions < 0, np.nan, positions)
 
 
-def _is_missing(name: str, classes: Container[str]) -> bool:
-    # Beside "+", a "-" is the negative class.
-    return name.lower() in MISSING_MARKERS and not (name == "-" and "+" in classes)
+def column_of_array(what: str, values: np.ndarray, options: ReadOptions) -> NamedColumn:
+    """An array of labels in memory, as `read_labels` takes it."""
+    return NamedColumn(what, what, [(range(len(values)), labels_in_array(values, what, options))])
+
+
+def labelled_rows(column: NamedColumn, options: ReadOptions) -> NDArray[np.bool_]:
+    """Which rows have a label. It refuses a column in which none has."""
+    if options.regression:  # Nearly all its values differ, so they are not gathered.
+        values = (value for _, part in column.batches for value in as_list(part))
+        kept = np.fromiter(
+            (value.strip().lower() not in MISSING_MARKERS for value in map(str, values)), bool
+        )
+    else:
+        names = _gather(column, most=limits.MAX_CLASSES)
+        classes = options.schema.class_names or names.first_rows
+        kept = names.each(lambda name: not _is_missing(name, classes), bool)
+    if not kept.any():
+        raise DataError(f"{column.what} has no label in any row. Check --label.")
+    return kept
+
+
+def annotate(
+    x: np.ndarray, y: np.ndarray, roles: Roles, column_at: Callable[[int], NamedColumn]
+) -> Examples:
+    """The examples, with the groups, the slices and the ignored columns that `column_at` reads."""
+    groups = None if roles.group is None else _read_groups(column_at(roles.group))
+    slices = {column.name: _read_slices(column) for column in map(column_at, roles.slices)}
+    ignored = {}
+    # A column that the model does not take may still name the person behind each row.
+    for position in [*roles.ignored, *roles.spare][:_MOST_IGNORED]:
+        with contextlib.suppress(DataError):  # It may be left out because it cannot be read.
+            column = column_at(position)
+            ignored[column.name] = _read_slices(column)
+    return Examples(x, y, groups, slices, ignored)
 
 
 def skipped_rows_warnings(count: int) -> list[str]:
@@ -194,6 +253,62 @@ def unknown_label(name: str, place: object, classes: Classes) -> DataError:
     )
 
 
+def _gather(
+    column: NamedColumn, name: Callable[[Hashable], str] = name_of, most: float = math.inf
+) -> _Names:
+    first_rows: dict[str, int] = {}
+    positions: dict[str, int] = {}
+    parts = [np.zeros(0, np.int32)]
+    for rows, part in column.batches:
+        values = as_list(part)
+        # Going backwards leaves the first row of each value.
+        row_of = dict(zip(reversed(values), reversed(rows), strict=True))
+        position_of = {}
+        for value in dict.fromkeys(values):
+            text = name(value)
+            first_rows.setdefault(text, row_of[value])
+            position_of[value] = positions.setdefault(text, len(positions))
+            if len(positions) > most:
+                raise DataError(
+                    f"{column.what} passes the limit of {most:,} classes in row {row_of[value]}, "
+                    f"so it looks continuous or like an identifier. {_NOT_CLASSES}"
+                )
+        parts.append(np.fromiter(map(position_of.__getitem__, values), np.int32, len(values)))
+    return _Names(column.what, first_rows, np.concatenate(parts))
+
+
+def _is_missing(name: str, classes: Container[str]) -> bool:
+    # Beside "+", a "-" is the negative class.
+    return name.lower() in MISSING_MARKERS and not (name == "-" and "+" in classes)
+
+
+def _refuse_missing(names: _Names, classes: Container[str]) -> None:
+    for name, row in names.first_rows.items():
+        if _is_missing(name, classes):
+            raise DataError(
+                f"{names.what} has a missing label, {quote(name)}, in row {row}. Fill it in, or "
+                "pass --skip_unlabelled to leave such rows out. If that is a class, give it "
+                "another name."
+            )
+
+
+def _find_classes(names: _Names) -> Classes:
+    """The classes among the training labels, if they suit a classifier."""
+    _refuse_missing(names, names.first_rows)
+    found, rows = in_order(names.first_rows), len(names.positions)
+    if len(found) < 2:
+        raise DataError(
+            f"{names.what} holds only the label {listed(found)}. A classifier needs at least two "
+            "classes: check --label, and that the file is complete."
+        )
+    if _look_continuous(found, rows):
+        raise DataError(
+            f"{names.what} has {len(found):,} distinct labels in {rows:,} rows, such as "
+            f"{listed(found[:3])}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
+        )
+    return Classes.from_names(found)
+
+
 def _look_continuous(found: tuple[str, ...], rows: int) -> bool:
     numbers = [number for number in map(as_number, found) if number is not None]
     many = len(found) > _FEW_CLASSES
@@ -203,3 +318,98 @@ def _look_continuous(found: tuple[str, ...], rows: int) -> bool:
         return many or len(found) > rows / 2
     consecutive = numbers[-1] - numbers[0] == len(numbers) - 1
     return many and (len(found) == rows if consecutive else len(found) > rows / 4)
+
+
+def _class_numbers(names: _Names, classes: Classes) -> NDArray[np.int64]:
+    """The class of each row, which must have one."""
+    known = {name: number for number, name in enumerate(classes.names)}
+    _refuse_missing(names, known)
+    for name, row in names.first_rows.items():
+        if name not in known:
+            raise unknown_label(name, f"{names.what} row {row},", classes)
+    return names.each(known.get, np.int64)
+
+
+def _match_classes(names: _Names, classes: Classes) -> NDArray[np.int64]:
+    """The class of each row to predict, or else `NO_LABEL` or `OTHER_CLASS`."""
+    known = {name: number for number, name in enumerate(classes.names)}
+    # A spreadsheet writes True as TRUE, and a model may know it as 1.
+    booleans = {_BOOLEANS.get(name.lower(), name): number for name, number in known.items()}
+
+    def number(name: str) -> int:
+        if name in known:
+            return known[name]
+        if name.lower() in MISSING_MARKERS:
+            return NO_LABEL
+        return booleans.get(_BOOLEANS.get(name.lower(), name), OTHER_CLASS)
+
+    return names.each(number, np.int64)
+
+
+def _read_values(column: NamedColumn, options: ReadOptions) -> NDArray[np.float64]:
+    """A regression's labels. Unless they are of rows to predict, each must be finite."""
+    parts = []
+    for rows, y in column.batches:
+        parts.append(y)
+        with np.errstate(over="ignore"):
+            bad = np.flatnonzero(~np.isfinite(y.astype(np.float32)))
+        if options.to_predict or not len(bad):
+            continue
+        if np.isnan(y[bad[0]]):
+            raise DataError(
+                f"{column.what} has a missing label in row {rows[bad[0]]}. Fill it in, or pass "
+                "--skip_unlabelled to leave such rows out."
+            )
+        raise DataError(
+            f"{column.what} has a label that is infinite or beyond float32 in row "
+            f"{rows[bad[0]]}. Correct it."
+        )
+    return np.concatenate(parts)
+
+
+def _check_spread(y: NDArray[np.floating], what: str) -> list[str]:
+    """Refuses to train on a constant, and returns a warning if the label looks like two classes."""
+    low, high = y.min(), y.max()
+    if low == high:
+        raise DataError(
+            f"{what} holds only the value {low:g}, so there is nothing to predict. Check --label, "
+            "and that the file is complete."
+        )
+    if np.float32(low) == np.float32(high):
+        raise DataError(
+            f"{what} varies only from {low:.17g} to {high:.17g}, which a model's float32 outputs "
+            "cannot tell apart. Subtract a constant from the labels."
+        )
+    if ((y == low) | (y == high)).all():
+        warning = (
+            f"{what} holds only the values {low:g} and {high:g}. If those are classes, leave out "
+            "--regression."
+        )
+        return [warning]
+    return []
+
+
+def _read_groups(column: NamedColumn) -> NDArray[np.str_]:
+    """The group of each row, which must have one."""
+    names = _gather(column, _short_name)
+    for name, row in names.first_rows.items():
+        if name.lower() in MISSING_MARKERS:
+            raise DataError(
+                f"{column.what} has a missing group, {quote(name)}, in row {row}. Without it, the "
+                "row could be counted apart from others of its group. Fill it in, or remove the "
+                "row. If that is a group, give it another name."
+            )
+    return names.each(str, str)
+
+
+def _read_slices(column: NamedColumn) -> NDArray[np.str_]:
+    """The slice of each row. All missing cells are one slice."""
+    names = _gather(column, _short_name)
+    return names.each(lambda name: MISSING_SLICE if name.lower() in MISSING_MARKERS else name, str)
+
+
+def _short_name(value: Hashable) -> str:
+    name = name_of(value)
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[:50]}...{hashlib.sha256(name.encode()).hexdigest()[:24]}"

@@ -17,33 +17,20 @@ from tfpacbayes.data.names import listed
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import archives, describe, labels
-from tfpacbayes.readers.arrays import idx, npz
-from tfpacbayes.readers.arrays import to_predict as arrays_to_predict
-from tfpacbayes.readers.images import folders
-from tfpacbayes.readers.images import to_predict as images_to_predict
-from tfpacbayes.readers.optional_labels import NO_LABEL
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import csv_files, frames, parquet_files, workbooks
-from tfpacbayes.readers.texts import files as text_files
+from tfpacbayes.readers import files, folders, idx, labels, npz
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.tables import csv_files, frames, workbooks
+from tfpacbayes.readers.tables.examples import read_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TFDS = "tfds:"
+_TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _TABLE_READERS = {
-    (
-        ".csv",
-        ".tsv",
-        ".tab",
-        ".txt",
-        ".csv.gz",
-        ".tsv.gz",
-        ".tab.gz",
-        ".txt.gz",
-    ): csv_files.read_csv,
+    (*_TEXT_TABLES, *(f"{suffix}.gz" for suffix in _TEXT_TABLES)): csv_files.read_csv,
     (".xlsx", ".xlsm"): workbooks.read_workbook,
-    (".parquet", ".pq"): parquet_files.read_parquet,
+    (".parquet", ".pq"): frames.read_parquet,
 }
 _ACCEPTED = (
     "Give a .csv, .tsv, .xlsx, .parquet or .npz file, a folder with a folder of images or "
@@ -114,16 +101,15 @@ def read_data(
         DataError: If the data set cannot be found or read, or is ambiguous.
 
     Example:
-        >>> source = read_data("digits")
-        >>> source.train.x.shape, source.classes
-        ((1797, 64), 10)
+        source = pb.read_data("patients.csv", label="diagnosis", ignore=["name"])
+        x, y = source.train.x, source.train.y
     """
     if regression and schema.class_names is not None:
         raise DataError(
             f"The model predicts the classes {listed(schema.class_names, 20)}, and not a number. "
             "Leave out --regression."
         )
-    options = Options(
+    options = ReadOptions(
         label=None if label is None else str(label),
         categorical=_as_names(categorical),
         ignore=_as_names(ignore),
@@ -135,7 +121,7 @@ def read_data(
         text=_as_names(text),
         detect_text=bool(detect_text),
     )
-    source = read_with(name, options)
+    source = read_source(name, options)
     if schema.columns is not None and source.columns != tuple(schema.columns):
         raise DataError(
             f"The model takes a table with the columns "
@@ -145,10 +131,10 @@ def read_data(
     return source
 
 
-def read_with(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Source:
+def read_source(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:
     """`read_data` with its options in one record, which may ask for rows to predict."""
     try:
-        return _reshaped(_read(name, options), options.schema.input_shape)
+        return _reshape(_read(name, options), options.schema.input_shape)
     except OSError as error:
         raise DataError(
             f"Cannot read {error.filename or name}: {error.strerror or error}. "
@@ -160,10 +146,10 @@ def _as_names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
-def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Source:
+def _read(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:
     if is_frame(name):
         _refuse_options(options, "a DataFrame", *_FOR_TABLES)
-        return frames.read_frame(name, options)
+        return read_table(frames.read_frame(name, options), "table", options)
     if not isinstance(name, str | os.PathLike):
         raise DataError(
             f"Expected the name of a data set or a pandas DataFrame, received a "
@@ -171,12 +157,12 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Sour
         )
     if name == "digits":
         _refuse_options(options, "digits")
-        return renumbered(_read_digits(), options.schema)
+        return renumber_classes(_read_digits(), options.schema)
     if isinstance(name, str) and name.startswith(_TFDS):
         _refuse_options(options, name)
         from tfpacbayes.readers import tfds  # Imports TensorFlow, which takes seconds.
 
-        return renumbered(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
+        return renumber_classes(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
     if not os.fspath(name):
         raise DataError(f"The name of the data set is empty. {_ACCEPTED}")
     # Shells leave the tilde in --data=~/mnist alone. Unlike Path's method, this one never raises.
@@ -186,69 +172,67 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: Options) -> Sour
     return _read_folder(path, options) if path.is_dir() else _read_file(path, options)
 
 
-def _read_file(path: Path, options: Options) -> Source:
+def _read_file(path: Path, options: ReadOptions) -> Source:
     if not path.is_file():
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
-    if text_files.is_example(path, options):
+    if folders.is_one_text(path, options):
         _refuse_columns(options)
-        return text_files.read_files([str(path)], options)
-    for suffixes, read_table in _TABLE_READERS.items():
+        return folders.read_texts(None, folders.loose_files([str(path)]), options)
+    for suffixes, read in _TABLE_READERS.items():
         if path.name.lower().endswith(suffixes):
             _refuse_options(options, "a table", *_FOR_TABLES)
-            return read_table(path, options)
+            return read_table(read(path, options), files.file_title(path), options)
     suffix = path.suffix.lower()
     if suffix == ".zip":
         return _read_archive(path, options)
     if suffix == ".npz":
         _refuse_options(options, "an .npz file", "label", "ignore", "inputs")
-        return (arrays_to_predict if options.to_predict else npz).read_npz(path, options)
+        return npz.read_npz(path, options)
     if options.to_predict and folders.is_image(path.name):
         _refuse_options(options, "an image")
-        return images_to_predict.read_files([str(path)], options)
+        return folders.read_images(None, folders.loose_files([str(path)]), options)
     remedy = next((text for key, text in _REMEDIES.items() if suffix in key.split()), _ACCEPTED)
     if "-ubyte" in path.name:
         remedy = "Give the folder that holds the IDX files."
     raise DataError(f"{path} is a file of a type that is not read. {remedy}")
 
 
-def _read_folder(path: Path, options: Options) -> Source:
+def _read_folder(path: Path, options: ReadOptions) -> Source:
     if idx.has_idx_files(path):
         _refuse_options(options, "IDX files")
-        read = idx.read_to_predict if options.to_predict else idx.read_idx_folder
-        return renumbered(read(path), options.schema)
+        source = idx.read_idx_folder(path, to_predict=options.to_predict)
+        return renumber_classes(source, options.schema)
     listing = folders.list_folder(path)
-    if text_files.are_examples(listing, options):
+    if folders.holds_texts(listing, options):
         _refuse_columns(options)
-        return text_files.read_folder(path, listing, options)
+        return folders.read_texts(path, listing, options)
     if not listing.images:
-        files = _data_files(listing)
-        remedy = f"Give one file, such as {files[0]}." if files else _ACCEPTED
-        if files and files[0].lower().endswith(".txt"):
+        found = _data_files(listing)
+        remedy = f"Give one file, such as {found[0]}." if found else _ACCEPTED
+        if found and found[0].lower().endswith(".txt"):
             remedy += " If each file is one example, put them in a folder for each class."
         raise DataError(f"{path} holds no IDX files and no images. {remedy}")
     _refuse_options(options, "a folder of images")
-    if options.to_predict:
-        return images_to_predict.read_folder(path, listing, options)
-    return folders.read_image_folder(path, listing, options.schema)
+    return folders.read_images(path, listing, options)
 
 
-def _read_archive(path: Path, options: Options) -> Source:
-    with archives.unpacked(path) as folder:
+def _read_archive(path: Path, options: ReadOptions) -> Source:
+    with files.unpack_archive(path) as folder:
         # Messages name the archive, and not the temporary folder.
         try:
             source = _read_unpacked(folder, options)
         except DataError as error:
             raise DataError(str(error).replace(str(folder), str(path))) from error
     warnings = tuple(warning.replace(str(folder), str(path)) for warning in source.warnings)
-    return dataclasses.replace(source, name=describe.file_title(path), warnings=warnings)
+    return dataclasses.replace(source, name=files.file_title(path), warnings=warnings)
 
 
-def _read_unpacked(folder: Path, options: Options) -> Source:
+def _read_unpacked(folder: Path, options: ReadOptions) -> Source:
     """Reads the images or texts if they are in several folders, and otherwise the only table."""
     listing = folders.list_folder(folder)
     tables = [file for file in _data_files(listing) if not file.lower().endswith(".npz")]
     # One .txt file may be a table.
-    has_texts = len(listing.texts) > 1 and text_files.are_examples(listing, options)
+    has_texts = len(listing.texts) > 1 and folders.holds_texts(listing, options)
     if not tables or has_texts or len({image.folders for image in listing.images}) > 1:
         return _read_folder(folder, options)
     # Beside a table of another type, a .txt file is a description.
@@ -268,11 +252,11 @@ def _read_unpacked(folder: Path, options: Options) -> Source:
 def _data_files(listing: folders.Listing) -> list[str]:
     """The tables and .npz files in a folder, with the .txt files last."""
     suffixes = (".npz", *itertools.chain.from_iterable(_TABLE_READERS))
-    files = [file for file in listing.others if file.lower().endswith(suffixes)]
-    return sorted(files, key=lambda file: file.lower().endswith(".txt"))
+    found = [file for file in listing.others if file.lower().endswith(suffixes)]
+    return sorted(found, key=lambda file: file.lower().endswith(".txt"))
 
 
-def _refuse_options(options: Options, what: str, *allowed: str) -> None:
+def _refuse_options(options: ReadOptions, what: str, *allowed: str) -> None:
     for option in _FOR_TABLES:
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
@@ -292,7 +276,7 @@ def _refuse_options(options: Options, what: str, *allowed: str) -> None:
         )
 
 
-def _refuse_columns(options: Options) -> None:
+def _refuse_columns(options: ReadOptions) -> None:
     # When predicting, the last two come from the certificate and not from the user.
     goals = ("group",) if options.to_predict else ("group", "slices", "regression")
     for option in (*_FOR_TABLES, *goals):
@@ -303,18 +287,18 @@ def _refuse_columns(options: Options) -> None:
             )
 
 
-def renumbered(source: Source, schema: Schema) -> Source:
+def renumber_classes(source: Source, schema: Schema) -> Source:
     """Puts the classes of a source whose labels are numbers in the order of a model's."""
     if schema.class_names is None:
         return source
-    classes = labels.Classes.called(schema.class_names)
+    classes = labels.Classes.from_names(schema.class_names)
     known = {name: number for number, name in enumerate(classes.names)}
     own = source.class_names if classes.are_names else None
     own = own or tuple(map(str, range(source.classes)))
     numbers = np.array([known.get(name, -1) for name in own], np.int64)
 
     def renumber(examples: Examples) -> Examples:
-        if examples.y.max() == NO_LABEL:
+        if examples.y.max() == labels.NO_LABEL:
             return examples
         y = numbers[examples.y]
         if y.min() < 0:
@@ -327,7 +311,7 @@ def renumbered(source: Source, schema: Schema) -> Source:
     )
 
 
-def _reshaped(source: Source, shape: tuple[int, ...] | None) -> Source:
+def _reshape(source: Source, shape: tuple[int, ...] | None) -> Source:
     """Flattens images for a model that takes them so, or the reverse."""
     own = source.train.x.shape[1:]
     if shape is None or source.columns or source.inputs or math.prod(own) != math.prod(shape):

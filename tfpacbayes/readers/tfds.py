@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import Examples, Source, image_shape_of, value_range_of
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import describe, limits
+from tfpacbayes.readers import files, limits
 
 _BATCH_BYTES = 1 << 22
 _NAME_FORM = "Write tfds:NAME, tfds:NAME/CONFIG or tfds:NAME:VERSION, such as tfds:mnist."
@@ -46,12 +46,12 @@ def read_tfds(name: str) -> Source:
 
     config = builder.builder_config
     return Source(
-        name=describe.folder_name(f"{builder.name}-{config.name}" if config else builder.name),
+        name=files.folder_name(f"{builder.name}-{config.name}" if config else builder.name),
         train=train,
         test=test or validation,
         classes=labels.num_classes,
-        image_shape=describe.image_shape(train.x.shape[1:]),
-        value_range=describe.value_range(train.x.dtype),
+        image_shape=image_shape_of(train.x.shape[1:]),
+        value_range=value_range_of(train.x.dtype),
         class_names=tuple(labels.names),
         test_is_validation=validation is not None,
     )

@@ -17,14 +17,13 @@ from tfpacbayes.data.anonymity import owners_of, pooled
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, Schema, fits, without_text
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, image_shape_of
+from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.layers import column_features
-from tfpacbayes.readers import describe
-from tfpacbayes.readers.arrays import streams
-from tfpacbayes.readers.images.decoding import Shape
+from tfpacbayes.readers.images import Shape
 from tfpacbayes.serving.images.decoding import CHANNELS
 
 _PIXEL_RANGE = 255
@@ -160,7 +159,7 @@ def _ranges(source: Source, schema: Schema) -> Ranges | None:
     least, greatest = np.full((2, _BUCKETS, width), np.nan, np.float32)
     groups = None if source.train.groups is None else group_ids(source.train.groups)
     buckets = owners_of(source.train.x, groups) % _BUCKETS
-    for rows in streams.batches(x):
+    for rows in row_batches(x):
         values = x[rows].astype(np.float32)
         values = np.where(np.isfinite(values) & (values != MISSING), values, np.nan)
         values = values.reshape(len(values), -1, width)
@@ -187,7 +186,7 @@ def _image_shape(model: KerasModel, schema: Schema, source: Source | None) -> Sh
     if source is not None:
         shape = source.image_shape if source.value_range == _PIXEL_RANGE else None
     else:
-        shape = describe.image_shape(taken) if _rescales_pixels(model) else None
+        shape = image_shape_of(taken) if _rescales_pixels(model) else None
     if shape is None or shape[2] not in CHANNELS:
         return None
     return shape if len(taken) == 1 or fits(shape, taken) else None

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpacbayes.certification.predictors import Graph
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.readout import Outputs
-from tfpacbayes.readers.images.decoding import Shape
+from tfpacbayes.readers.images import Shape
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.images import decoding

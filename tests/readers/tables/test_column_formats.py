@@ -1,6 +1,7 @@
 """Columns of quantities and of dates."""
 
 import datetime
+import random
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames
+from tfpacbayes.readers.tables.cells import is_missing, number, plain_numbers
 
 NUMERIC = Schema(columns=(Column("a", False),))
 DAYS = [datetime.datetime(2024, 3, 1), datetime.datetime(1999, 12, 31)]
@@ -71,7 +73,7 @@ def test_times_are_fractions_of_a_day_in_utc():
 
 
 def test_the_order_of_day_and_month_may_show_in_a_later_batch(monkeypatch):
-    monkeypatch.setattr(frames, "batch_rows", lambda width: 1)
+    monkeypatch.setattr(frames, "_batch_rows", lambda width: 1)
     assert read(["02/01/1970", "13/01/1970"]).train.x[:, 0].tolist() == [1, 12]
     assert read(["02/01/1970", "01/13/1970"]).train.x[:, 0].tolist() == [31, 12]
 
@@ -117,3 +119,25 @@ def test_what_a_model_or_the_user_calls_categories_is_left_as_text(cells, option
     source = read(cells, **options)
     np.testing.assert_array_equal(source.train.x[:, 0], category_codes(cells))
     assert source.warnings == ()
+
+
+def test_dates_that_are_written_as_numbers_are_pointed_out():
+    (warning,) = read(range(20240101, 20240129)).warnings
+    assert "20240101 looks like a date" in warning
+    assert read(range(20240111, 20240139)).warnings == ()
+
+
+@pytest.mark.parametrize("mark", ["", ".", ","])
+def test_the_fast_path_reads_the_numbers_of_the_grammar(mark):
+    rng, taken = random.Random(0), 0
+    texts = ["".join(rng.choices("0123456789.,-+eE ", k=rng.randint(0, 5))) for _ in range(600)]
+    long = ["0.1000000000000000055511151231257827", "16777217.0000000001", "1e999", "1e-999"]
+    for text in [*texts, *long, "nan", "NaN", "inf", "Infinity", "?", "-", "0x1", "1_0", "１"]:
+        first = rng.choice(["NA", "1"])
+        values = plain_numbers([first, text, "7"], mark)
+        if values is not None:
+            expected = np.nan if is_missing(text) else number(text, mark or ".")
+            np.testing.assert_equal(values.tolist(), [np.nan if first == "NA" else 1, expected, 7])
+            assert mark or "." not in text
+            taken += 1
+    assert taken > 100

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
-from tfpacbayes.readers.tables import headers
+from tfpacbayes.readers.tables import csv_files, headers
 
 CLEAN = "age,size,price,label\n31,1.5,1200.25,thé\n-4,,0.125,café\n57,2.25,33000,thé\n"
 X = np.array([[31, 1.5, 1200.25], [-4, MISSING, 0.125], [57, 2.25, 33000]], np.float32)
@@ -29,7 +30,7 @@ MESSY = {
     "tabs and decimal commas": GERMAN.replace(";", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "utf-8 mark": QUOTED.encode("utf-8-sig"),
-    **{name: CLEAN.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{name: ("\ufeff" + CLEAN).encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le")},
     "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
     "accents apart": CLEAN.replace("é", "e\u0301", 1),
@@ -84,7 +85,7 @@ def test_messy_files_give_the_same_as_the_clean_one(read, form):
     rows=st.lists(st.tuples(*[st.floats(width=32, allow_infinity=False)] * 2), max_size=5),
     separator=st.sampled_from(",;\t"),
     mark=st.sampled_from(".,"),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_numbers_survive_any_spelling(read, rows, separator, mark, encoding, quoting):
@@ -127,10 +128,11 @@ def test_numbers_survive_any_spelling(read, rows, separator, mark, encoding, quo
         ("a,b\n1,2\n", "--label=NAME. Its columns are: 'a', 'b'"),
         ("a,class,target\n1,2,3\n", "Which column"),
         (b"PK\3\4\0\0", "workbook"),
-        (CLEAN.encode() + b"1,2,\0\0\0", "line 5, holds a NUL"),
+        (CLEAN.encode() + b"1,2,\0\0\0", "row 5, holds a NUL"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
         (CLEAN.encode() + b"1,2,3,\x81", "not UTF-8, UTF-16 or Windows-1252"),
         (CLEAN.encode("utf-16")[:-1], "truncated"),
-        (gzip.compress(CLEAN.encode())[:-5], "truncated or damaged gzip"),
+        (gzip.compress(CLEAN.encode())[:-5], "truncated, damaged or not a gzip file"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
@@ -216,7 +218,7 @@ def test_options_that_do_not_fit_the_file_are_refused(read, options, message):
     ("content", "warning"),
     [
         (MESSY["title"], "The header is row 3. Skipped above it: 'Prices,2024'."),
-        (MESSY["windows"], "Line 2 is not UTF-8"),
+        (MESSY["windows"], "read as Windows-1252"),
         (MESSY["index"], "Left out the first column"),
         (table(a=[1, 2], b=["", ""]), "column 'b', has no values"),
         (table(town=["Oslo", "OSLO", "Bonn"]), "Unicode form: 'OSLO', 'Oslo'."),
@@ -252,6 +254,8 @@ def test_rows_of_text_between_stray_quotes_are_never_lost_in_silence(read):
         read('note,label\n"big,a\nsmall,b\n5",b\nok,a\n')
     with pytest.raises(DataError, match="row 2, column 1, opens a quote"):
         read('note,label\n"big,c\n5",b\nok,a\n')
+    with pytest.raises(DataError, match="row 4, column 2, opens a quote"):
+        read('n, note, label\n1, ok, a\n2, ok, b\n3, "big, a\n4, 5", b\n')
     # Among so many rows of two labels, "c" is hardly a third.
     (warning,) = read('note,label\n"big,c\n5",b\n' + "ok,a\nok,b\n" * 15).warnings
     assert "row 2, column 1, is read as one cell of 2 lines" in warning
@@ -274,10 +278,25 @@ def test_three_decimals_in_every_cell_are_decimals(read, separator, mark):
     assert "three decimals" in source.warnings[0]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("plain_rows", [0, 5000])
-def test_lines_in_utf_8_and_in_windows_1252_may_alternate(read, plain_rows):
-    start = "town,label\nKöln,0\n".encode() + b"Bonn,1\n" * plain_rows
-    source = read(start + "Köln,1\n".encode("cp1252"))
-    assert source.train.x[0, 0] == source.train.x[-1, 0] == category_codes(["Köln"]).numpy()[0]
-    assert f"Line {plain_rows + 3} is not UTF-8" in " ".join(source.warnings)
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+WESTERN = [("é", "ß"), ("5 °C", "½"), ("ÆØÅ", "“x”")]
+OTHER = [("да", "нет"), ("中文", "猫"), ("😊", "✓"), ("لا", "نعم")]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [*itertools.product(UNICODE, WESTERN + OTHER), *itertools.product(["cp1252"], WESTERN)],
+)
+def test_text_is_the_same_wherever_the_sample_ends(read, monkeypatch, encoding, labels):
+    monkeypatch.setattr(csv_files, "_SAMPLE_BYTES", 64)
+    for plain_rows in (0, 1, 9, 10, 11, 12, 13, 50):
+        rows = ["1.5,a"] * plain_rows + [f"2,{label}" for label in labels * (1 + plain_rows)]
+        source = read("\n".join(["x,y", *rows]).encode(encoding))
+        assert set(source.class_names) - {"a"} == set(labels)
+
+
+def test_a_file_in_two_encodings_is_never_misread_in_silence(read):
+    start, end = "x,y\n1,thé\n".encode(), "2,café\n".encode("cp1252")
+    assert "If names look wrong" in read(start + end).warnings[0]
+    with pytest.raises(DataError, match="begins as UTF-8, but is truncated or in another"):
+        read(start + b"1,eau\n" * 9000 + end)

@@ -37,7 +37,7 @@ CATEGORICAL = {
 
 def test_a_frame_and_its_csv_file_agree(tmp_path, monkeypatch):
     monkeypatch.setattr(frames, "_BATCH_CELLS", 0)
-    monkeypatch.setattr(frames, "_MIN_BATCH_ROWS", 3)
+    monkeypatch.setattr(frames, "_FEWEST_BATCH_ROWS", 3)
     features = pd.DataFrame(NUMERIC | CATEGORICAL).set_axis([7, 7, 5, 1])
     frame = features.assign(Target=["b", "a", "b", "b"])
     frame.to_csv(tmp_path / "a.csv", index=False)

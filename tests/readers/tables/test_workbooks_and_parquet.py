@@ -39,7 +39,7 @@ def workbook(path, **sheets):
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
 def test_the_result_is_that_of_the_csv_file(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(frames, "batch_rows", lambda width: 2)
+    monkeypatch.setattr(frames, "_batch_rows", lambda width: 2)
     FRAME.to_csv(tmp_path / "shop.csv", index=False)
     source = read_data(save(FRAME, tmp_path / f"shop.{suffix}"))
     expected = read_data(tmp_path / "shop.csv")
@@ -72,7 +72,7 @@ def test_titles_notes_and_hidden_sheets_are_skipped(tmp_path):
         ({}, "is empty"),
         ({"one": [["a", "y"]], "two": [["b", "y"]]}, "several sheets with data: 'one', 'two'"),
         ({"one": [["a", "y"], *[[1, 0]] * 5, [], ["#DIV/0!", 1]]}, "'#DIV/0!' in row 8"),
-        ({"one": [["a", "y"], *[{"XFD": 1}] * 99]}, "500 times"),
+        ({"one": [{"A": "a", "XFD": "y"}, *[{"XFD": 1}] * 99]}, "500 times"),
     ],
 )
 def test_an_unclear_or_oversized_workbook_is_refused(tmp_path, monkeypatch, sheets, message):

@@ -24,9 +24,8 @@ from tfpacbayes.encoders.preset import LARGEST_SIDE
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.options import GivenData, RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
-from tfpacbayes.readers import describe
-from tfpacbayes.readers.arrays import idx
-from tfpacbayes.readers.images import folders
+from tfpacbayes.readers import folders, idx
+from tfpacbayes.readers.files import file_title, folder_name
 from tfpacbayes.readers.sources import read_data
 
 _SPELLINGS = "spellings.json"
@@ -233,13 +232,13 @@ def _files(data: GivenData) -> tuple[str, Any] | None:
     path = Path(os.path.expanduser(data))
     try:
         if path.is_file():
-            return describe.file_title(path), [path.name, file_digest(path)]
+            return file_title(path), [path.name, file_digest(path)]
         # IDX files are as quick to read as to digest, and their folder may hold anything else.
         if path.is_dir() and not idx.has_idx_files(path):
             listing = folders.list_folder(path)
             entries = [*listing.images, *listing.texts]
             files = [(entry.path, file_digest(Path(entry.path))) for entry in entries]
-            return (describe.folder_name(path.resolve().name), files) if files else None
+            return (folder_name(path.resolve().name), files) if files else None
     except OSError:
         pass  # Reading will say what is wrong.
     return None
@@ -253,7 +252,7 @@ def _tfds_files(name: str, read: Callable[[], Source]) -> tuple[str, Any] | None
         read()  # Prepares it, or says what is wrong.
     if not folder.is_dir():
         return None
-    return describe.folder_name(title), [name, folder_digests(folder)]
+    return folder_name(title), [name, folder_digests(folder)]
 
 
 def _description(source: Source, split: str) -> dict[str, Any]:

@@ -1,1 +1,5 @@
-"""Readers of CSV and TSV files, and of DataFrames."""
+"""Tables: CSV files, workbooks, Parquet files and DataFrames.
+
+Each format becomes a `table.Table`. `formats` finds how each column is written, and `examples`
+makes the rows and the labels.
+"""

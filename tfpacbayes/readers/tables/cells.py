@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import abc
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data import schema as columns
 from tfpacbayes.data.categories import codes_of
 from tfpacbayes.data.names import quote
+from tfpacbayes.data.schema import MISSING_MARKERS
 
-# Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones.
-Cells = Sequence[str] | NDArray[np.number]
-Encoder = Callable[[Cells], NDArray[np.floating]]
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Part of a column: its text, or the numbers of a DataFrame with NaN for the missing ones. A file's
+# text is an Arrow array, which gives its numbers without making a Python string of each cell.
+Cells: TypeAlias = "Sequence[str] | pa.StringArray | NDArray[np.number]"
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _GROUPING = " \u00a0\u2009\u202f'’"
@@ -30,20 +32,9 @@ _GRAMMARS = {
     )
     for mark, other in (".,", ",.")
 }
-_NOT_PLAIN = {mark: re.compile(rf"[^-+0-9eE {mark}]") for mark in ("", ".", ",")}
+# The usual spellings of a missing cell. Any other takes the slow path.
+_USUAL_MISSING = ["NaN", "Null", *MISSING_MARKERS, *map(str.upper, MISSING_MARKERS)]
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
-
-
-class PackedCells(Sequence[str]):
-    """Text in a form that gives its numbers without making a Python string of each cell."""
-
-    @abc.abstractmethod
-    def plain_numbers(self, mark: str) -> NDArray[np.float64] | None:
-        """As the function of this name. It may give up on more, or take more cells for missing."""
-
-    @abc.abstractmethod
-    def factorised(self) -> tuple[list[str], NDArray[np.integer]]:
-        """As the function of this name."""
 
 
 class PlacedCell(NamedTuple):
@@ -56,17 +47,36 @@ class PlacedCell(NamedTuple):
         return f"{quote(self.text.strip())} in row {self.row}"
 
 
-def distinct_values(cells: Sequence[str], rows: Sequence[int]) -> list[PlacedCell]:
-    """Each text that does not mean "missing", where it first appears."""
-    first_rows: dict[str, int] = {}
-    for cell, row in zip(cells, rows, strict=True):
-        first_rows.setdefault(cell, row)
-    return [PlacedCell(row, cell) for cell, row in first_rows.items() if not is_missing(cell)]
+def factorise(cells: Cells) -> tuple[list[str], NDArray[np.integer]]:
+    """The distinct texts as they first appear, and the position of each cell's among them."""
+    if not isinstance(cells, Sequence | np.ndarray):
+        encoded = cells.dictionary_encode()
+        return list(as_text(encoded.dictionary)), encoded.indices.to_numpy()
+    places: dict[str, int] = {}
+    order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
+    return list(places), np.array(order, np.intp)
+
+
+def read_each(cells: Cells, read: Callable[[str], float | None]) -> NDArray[np.float64]:
+    """The value of each cell, with NaN for None. Equal cells are read once."""
+    distinct, order = factorise(cells)
+    return np.array(list(map(read, distinct)), np.float64)[order]
+
+
+def distinct_values(cells: Cells, rows: Sequence[int]) -> Iterator[tuple[PlacedCell, int]]:
+    """Each text that does not mean "missing", where it first appears, and how often it does."""
+    distinct, order = factorise(cells)
+    firsts = np.searchsorted(np.maximum.accumulate(order), np.arange(len(distinct)))
+    for text, first, count in zip(
+        distinct, firsts.tolist(), np.bincount(order).tolist(), strict=True
+    ):
+        if not is_missing(text):
+            yield PlacedCell(rows[first], text), count
 
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or says that its value is unknown."""
-    return cell.strip().lower() in columns.MISSING_MARKERS
+    return cell.strip().lower() in MISSING_MARKERS
 
 
 def number(cell: str, mark: str) -> float | None:
@@ -87,49 +97,46 @@ def is_adorned_number(cell: str) -> bool:
 
 
 def plain_numbers(cells: Cells, mark: str) -> NDArray[np.float64] | None:
-    """The fast path: all cells at once, if each is empty or a number without thousands marks."""
+    """The fast path: all cells at once, if each is missing or a number without thousands marks."""
     if isinstance(cells, np.ndarray):
         return cells.astype(np.float64)
-    values = cells.plain_numbers(mark) if isinstance(cells, PackedCells) else None
-    if values is not None:
-        return values
-    # A column of words shows itself in its first few cells.
-    if any(_NOT_PLAIN[mark].search("".join(part)) for part in (cells[:16], cells)):
-        return None
-    if mark == ",":
-        cells = [cell.replace(",", ".") for cell in cells]
+    if not all(is_missing(cell) or is_number(cell) for cell in as_text(cells[:2])):
+        return None  # Arrow is slow to give up on a column of words.
+    import pyarrow as pa  # Slow to import.
+    import pyarrow.compute as pc
+
     try:
-        return np.array([float(cell or "nan") for cell in cells])
+        texts = pa.array(cells, pa.string()) if isinstance(cells, Sequence) else cells
+        if mark != "." and pc.match_substring(texts, ".").true_count:
+            return None
+        if mark == ",":
+            texts = pc.replace_substring(texts, ",", ".")
+        missing = pc.is_in(texts, pa.array(_USUAL_MISSING))
+        if missing.true_count:
+            texts = pc.if_else(missing, None, texts)
+        values = np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
     except ValueError:
         return None
+    # Arrow also reads "inf", and "nan" in any case.
+    return values if np.isfinite(values).sum() + missing.true_count == len(values) else None
 
 
-def encode_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
-    """Encodes cells that were found to be numbers, booleans or missing. Labels keep all digits."""
+def read_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
+    """Reads cells that were found to be numbers, booleans or missing, which gives NaN."""
     values = plain_numbers(cells, mark)
-    if values is None:
-        found = {
-            cell: BOOLEANS.get(cell.strip().lower(), number(cell, mark)) for cell in set(cells)
-        }
-        values = np.array([found[cell] for cell in cells], np.float64)  # None becomes NaN.
-    return np.where(np.isnan(values), columns.MISSING, values)
+    if values is not None:
+        return values
+    return read_each(cells, lambda cell: BOOLEANS.get(cell.strip().lower(), number(cell, mark)))
 
 
 def encode_categories(cells: Cells) -> NDArray[np.float32]:
     """Encodes any cells as categories. It imports TensorFlow."""
-    distinct, order = factorised(cells)
-    return codes_of(cell.strip() for cell in distinct)[order]
-
-
-def factorised(cells: Cells) -> tuple[list[str], NDArray[np.integer]]:
-    """The distinct texts as they first appear, and the position of each cell's among them."""
-    if isinstance(cells, PackedCells):
-        return cells.factorised()
-    places: dict[str, int] = {}
-    order = [places.setdefault(cell, len(places)) for cell in as_text(cells)]
-    return list(places), np.array(order, np.intp)
+    distinct, order = factorise(cells)
+    return codes_of(text.strip() for text in distinct)[order]
 
 
 def as_text(cells: Cells) -> Sequence[str]:
     """The cells as a file would hold them."""
-    return cells.astype(str).tolist() if isinstance(cells, np.ndarray) else cells
+    if isinstance(cells, np.ndarray):
+        return cells.astype(str).tolist()
+    return cells if isinstance(cells, Sequence) else cells.to_numpy(zero_copy_only=False).tolist()

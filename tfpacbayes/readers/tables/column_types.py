@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import collections
 import re
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.data.names import listed
+from tfpacbayes.data.names import listed, similar_names
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.names import spelled_alike
 from tfpacbayes.readers.tables import cells, dates
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
-from tfpacbayes.readers.texts.prose import ProseSurvey
 
 _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.
@@ -21,6 +20,19 @@ _WORDS_KEPT = 64
 _HAS_NUMBER = re.compile(r"(^|\s)[-+−(<>~]?\d")
 _TIME = re.compile(r"\d\d?:[0-5]\d(:[0-5]\d([.,]\d+)?)?( ?[ap]\.?m\.?)?", re.IGNORECASE)
 _OVERFLOW = 2.0**128 - 2.0**103  # From here on, float32 rounds to infinity.
+
+# What tells free text from names, identifiers and categories.
+_SAMPLE_CELLS = 256
+_SAMPLE_CHARACTERS = 300
+_FEWEST_DISTINCT = 8
+_DISTINCT_SHARE = 0.2  # Cells that repeat more are categories, however long they are.
+_PHRASE, _SENTENCE = 3, 6  # In words.
+_UNCAPITALISED_SHARE = 0.25  # Names and addresses are phrases too, but all in capitals.
+# Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_WORDS_IN_AN_UNSPACED_CHARACTER = 2 / 3
+_WORD = re.compile(r"(?:^|\s)[^\w\s]{0,2}([^\W\d_]\S+)")
+_BASES = frozenset("acgtun")
 
 
 class ColumnSurvey:
@@ -33,7 +45,7 @@ class ColumnSurvey:
         self._first: dict[str, PlacedCell] = {}
         self._numbers: set[float] = set()
         self._words: set[str] = set()
-        self._prose = ProseSurvey()
+        self._prose = _ProseSurvey()
         self._unclear_counts: collections.Counter[str] = collections.Counter()
 
     @property
@@ -99,7 +111,7 @@ class ColumnSurvey:
                     "are quantities or dates, write them as plain numbers."
                 )
             ]
-        twins = spelled_alike(sorted(self._words))
+        twins = similar_names(sorted(self._words))
         if twins:
             return [
                 (
@@ -155,18 +167,13 @@ class ColumnSurvey:
         )
 
     def _add_one_by_one(self, batch: Cells, rows: Sequence[int]) -> None:
-        distinct, order = cells.factorised(batch)
-        for place, (cell, count) in enumerate(
-            zip(distinct, np.bincount(order).tolist(), strict=True)
-        ):
-            kinds = [] if cells.is_missing(cell) else self._kinds(cell)
+        for cell, count in cells.distinct_values(batch, rows):
+            kinds = self._kinds(cell.text)
             for kind in kinds:
-                if kind not in self._first:
-                    self._first[kind] = PlacedCell(rows[int(np.argmax(order == place))], cell)
-            if kinds:
-                self._counts[kinds[0]] += count
-                if kinds[-1].startswith("unclear"):
-                    self._unclear_counts[kinds[-1].removeprefix("unclear")] += count
+                self._first.setdefault(kind, cell)
+            self._counts[kinds[0]] += count
+            if kinds[-1].startswith("unclear"):
+                self._unclear_counts[kinds[-1].removeprefix("unclear")] += count
 
     def _kinds(self, cell: str) -> list[str]:
         """What a cell counts as, and then what else it shows."""
@@ -191,3 +198,35 @@ class ColumnSurvey:
         elif point != comma:
             kinds.append("unclear," if "," in cell else "unclear.")
         return kinds
+
+
+class _ProseSurvey:
+    """Looks at those cells of a column that are no numbers."""
+
+    def __init__(self) -> None:
+        self._sample: set[str] = set()
+        self._count = 0
+
+    def add(self, cell: str) -> None:
+        """Takes a cell that is the first of its kind in its batch."""
+        self._count += 1
+        if len(self._sample) < _SAMPLE_CELLS:
+            self._sample.add(cell[:_SAMPLE_CHARACTERS])
+
+    def is_prose(self, cells: int) -> bool:
+        """Whether a column that has so many filled cells holds free text."""
+        distinct = self._count if len(self._sample) == _SAMPLE_CELLS else len(self._sample)
+        if distinct < max(_FEWEST_DISTINCT, _DISTINCT_SHARE * cells):
+            return False
+        if set(filter(str.isalpha, "".join(self._sample).lower())) <= _BASES:
+            return False
+        length = statistics.fmean(map(_length_in_words, self._sample))
+        words = [word for cell in self._sample for word in _WORD.findall(cell)]
+        uncapitalised = sum(word[0].islower() for word in words)
+        is_phrase = length >= _PHRASE and uncapitalised > _UNCAPITALISED_SHARE * len(words)
+        return is_phrase or length >= _SENTENCE
+
+
+def _length_in_words(cell: str) -> float:
+    spaced, unspaced = _UNSPACED.subn(" ", cell)
+    return len(_WORD.findall(spaced)) + _WORDS_IN_AN_UNSPACED_CHARACTER * unspaced

@@ -1,74 +1,212 @@
-"""Finds the separator of a CSV or TSV file, as people really save them, and reads the file."""
+"""Reads a CSV or TSV file as people really save them, gzipped or not, in bounded memory.
+
+Python's csv module parses it. The faster parsers each misread some damaged files in silence.
+"""
 
 from __future__ import annotations
 
 import collections
 import csv
-import dataclasses
+import functools
+import io
 import itertools
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.names import fold
+from tfpacbayes.data.spool import BATCH_BYTES
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import describe, names
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, headers, to_predict
-from tfpacbayes.readers.tables.run_on_quotes import QuoteCheck
-from tfpacbayes.readers.tables.table import Batch, Row
-from tfpacbayes.readers.tables.text_files import TextFile
+from tfpacbayes.readers import files, limits, texts
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.tables import cells, headers
+from tfpacbayes.readers.tables.headers import Row
+from tfpacbayes.readers.tables.table import Table
 
 _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers and in names.
 _ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 _SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's convention.
+_LINE_BREAK = re.compile("\r\n?|\n")
+_SAMPLE_BYTES = 2**14
+# After these two bytes, neither UTF-8 nor UTF-16 is in the middle of a character.
+_END_OF_CHARACTER = re.compile(rb"[^\xd8-\xdb][\x00-\x7f]")
+_ROWS_FOR_A_CATEGORY = 10  # A column that repeats its values so often seldom has a new one.
+_SAVE_AGAIN = "Save the table as CSV in UTF-8."
 
 
-def read_csv(path: Path, options: Options) -> Source:
+class _TextFile:
+    """A file whose rows can be read under any separator."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if files.is_gzipped(path):
+            _check_gzip(path)
+        with files.open_bytes(path) as file:
+            sample = _sample(file)
+        if sample.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
+        found = texts.decode(sample)
+        self.encoding = str(found.original_encoding)
+        if self.encoding not in (*texts.ENCODINGS, found.detector.sniffed_encoding):
+            raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
+
+    def rows(
+        self,
+        separator: str,
+        *,
+        empty_width: int | None = None,
+        check_quotes: Callable[[int, list[str]], None] | None = None,
+    ) -> Iterator[Row]:
+        """Yields the rows that are not wholly empty.
+
+        Args:
+            separator: What parts the cells.
+            empty_width: Empty rows of at least so many cells are yielded too.
+            check_quotes: It is given each row that takes several lines.
+        """
+        number, lines, characters, ended = 1, 0, 0, False  # The last three are of one row.
+
+        def read_lines(file: io.TextIOWrapper) -> Iterator[str]:
+            nonlocal lines, characters, ended
+            for line in iter(functools.partial(file.readline, limits.MAX_ROW_CHARACTERS + 1), ""):
+                lines += 1
+                characters += len(line)
+                if characters >= limits.MAX_COLUMNS or "\0" in line:
+                    self._check_line(line, separator, number, characters)
+                yield line.removeprefix("\ufeff")
+            ended = True
+
+        try:
+            with io.TextIOWrapper(files.open_bytes(self.path), self.encoding, newline="") as file:
+                # Strict parsing would refuse a space after a closing quote.
+                for row in csv.reader(read_lines(file), delimiter=separator, skipinitialspace=True):
+                    if ended:
+                        raise DataError(
+                            f"{self.path}, row {number}, column {len(row)}, opens a quote that "
+                            "runs on to the end of the file. Close the quote, and check that the "
+                            "file is complete."
+                        )
+                    if lines > 1 and check_quotes:
+                        check_quotes(number, row)
+                    if any(map(str.strip, row)) or (empty_width and len(row) >= empty_width):
+                        yield number, row
+                    number, lines, characters = number + 1, 0, 0
+        except csv.Error as error:
+            raise DataError(
+                f"{self.path}, row {number}, has a cell past the limit of "
+                f"{limits.MAX_CELL_CHARACTERS:,} characters. Look for a quote that is not closed."
+            ) from error
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.path} begins as {self.encoding.upper()}, but is truncated or in another "
+                f"encoding somewhere after row {number - 1}. {_SAVE_AGAIN}"
+            ) from error
+
+    def _check_line(self, line: str, separator: str, number: int, characters: int) -> None:
+        if "\0" in line:
+            raise DataError(
+                f"{self.path}, row {number}, holds a NUL character, so the file is truncated, "
+                f"damaged, or UTF-16 without a byte-order mark. {_SAVE_AGAIN}"
+            )
+        if characters > limits.MAX_ROW_CHARACTERS or line.count(separator) >= limits.MAX_COLUMNS:
+            raise DataError(
+                f"{self.path}, row {number}, is past the limit of {limits.MAX_COLUMNS:,} columns "
+                f"or {limits.MAX_ROW_CHARACTERS:,} characters. Save such data as arrays, with "
+                "numpy.savez."
+            )
+
+
+def read_csv(path: Path, options: ReadOptions) -> Table:
     """Reads a delimited text file with a header."""
-    from tfpacbayes.readers.tables.arrow.blocks import PlainLines  # Arrow is slow to import.
-
-    file = TextFile(path)
+    file, schema = _TextFile(path), options.schema
+    takes_one = schema.input_shape == (1,) or len(schema.columns or ()) == 1
     separator, head = _find_separator(
-        file, headers.wanted_names(options), one_column=_may_have_one_column(options)
+        file, headers.wanted_names(options), one_column=options.to_predict and takes_one
     )
-    # A row of empty cells is an input too, though a blank line is not.
-    empty_width = min(2, len(head[-1][1])) if options.to_predict else None
-    quotes = QuoteCheck(path, separator, head)
-    plain = PlainLines(file, separator, skips_empty_rows=empty_width is None)
-
-    def rows() -> Iterator[Row]:
-        # This leaves out a line such as "sep=;".
-        every = file.rows(separator, empty_width=empty_width)
-        from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], every)
-        return quotes.checked(from_head)
-
-    def with_arrow(
-        header: headers.Header, positions: Sequence[int], block_bytes: int
-    ) -> Generator[Batch, None, Iterator[Row]]:
-        end = yield from plain.batches(header, positions, block_bytes)
-        if not end.offset:
-            return rows()
-        return quotes.checked(file.rows(separator, end, empty_width=empty_width))
-
-    shortcut = with_arrow if file.may_be_utf_8 and separator.isascii() else None
-    table = headers.table_under_header(path, rows, separator, options, shortcut)
-    source = to_predict.reader_for(options)(table, describe.file_title(path), options)
-    warnings = [quotes.doubt] if quotes.doubt else []
-    if file.windows_line:
-        warnings.append(
-            f"Line {file.windows_line} is not UTF-8, so the file was read as Windows-1252. "
-            "If names look wrong, save it as UTF-8."
+    doubts: list[str] = []
+    rows = file.rows(
+        separator,
+        # A row of empty cells is an input too, though a blank line is not.
+        empty_width=min(2, len(head[-1][1])) if options.to_predict else None,
+        check_quotes=functools.partial(_check_quotes, path, separator, head, doubts),
+    )
+    from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], rows)  # Without "sep=;".
+    table = headers.table_under_header(path, from_head, separator, options)
+    if file.encoding == "windows-1252":
+        doubts.append(
+            "The file is not UTF-8, so it was read as Windows-1252. If names look wrong, save it "
+            "as UTF-8."
         )
-    return dataclasses.replace(source, warnings=(*warnings, *source.warnings))
+    table.warnings[:0] = doubts
+    return table
 
 
-def _may_have_one_column(options: Options) -> bool:
-    schema = options.schema
-    return options.to_predict and (schema.input_shape == (1,) or len(schema.columns or ()) == 1)
+def _check_gzip(path: Path) -> None:
+    """Unpacking is far quicker than parsing, so damage is found first."""
+    packed, unpacked = path.stat().st_size, 0
+    with files.open_bytes(path) as file, files.reporting_damage(path, "a gzip file"):
+        while chunk := file.read(BATCH_BYTES):
+            unpacked += len(chunk)
+            limits.check_ratio(unpacked, packed, path)
 
 
-def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
+def _sample(file: BinaryIO) -> bytes:
+    """The first block of a file, and the first that is not ASCII. The whole may not fit memory."""
+    sample = file.read(_SAMPLE_BYTES)
+    if sample.isascii():
+        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+        sample += next((block for block in blocks if not block.isascii()), b"")
+    for _ in range(_SAMPLE_BYTES):
+        if _END_OF_CHARACTER.fullmatch(sample[-2:]):
+            break
+        sample += file.read(4)
+    return sample
+
+
+def _check_quotes(
+    path: Path, separator: str, head: Sequence[Row], doubts: list[str], number: int, row: list[str]
+) -> None:
+    """Refuses a cell of several lines that may be rows between two stray quotes."""
+    for column, cell in enumerate(row if len(row) > 1 else ()):
+        lines = [line.split(separator) for line in _LINE_BREAK.split(cell) if line]
+        widths_of_rows = [len(row) - column, *[len(row)] * (len(lines) - 2), column + 1]
+        if [len(line) for line in lines] != widths_of_rows:
+            continue
+        # Without the quotes, these pieces of the cell would be in other columns.
+        pieces = list(enumerate(lines[0], column))
+        pieces += [piece for line in lines[1:] for piece in enumerate(line)]
+        fits = {_fits(text, head, other) for other, text in pieces if other != column}
+        # In prose, a space follows each comma.
+        is_prose = not any(text[:1].strip() for line in lines for text in line[1:])
+        place = f"{path}, row {number}, column {column + 1},"
+        if True in fits or not (is_prose or False in fits):
+            raise DataError(
+                f"{place} opens a quote that seems to run on over other rows. Close the quote, or "
+                "take the line breaks out of the cell. If it is one cell, you can also load the "
+                "file with pandas, and pass the DataFrame or save it as Parquet."
+            )
+        if not (is_prose or doubts):
+            doubts.append(
+                f"{place} is read as one cell of {len(lines)} lines. If those are rows, remove the "
+                "quotes around them."
+            )
+
+
+def _fits(text: str, head: Sequence[Row], column: int) -> bool | None:
+    """Whether a column is likely to hold this text, going by the first rows. None if unclear."""
+    if cells.is_missing(text):
+        return None
+    found = (row[column].strip() for _, row in head[1:] if column < len(row))
+    values = {value for value in found if not cells.is_missing(value)}
+    if text.strip() in values:
+        return True
+    if 2 * sum(map(cells.is_number, values)) > len(values):
+        return None if cells.is_number(text) and len(values) <= 2 else cells.is_number(text)
+    return False if 0 < len(values) <= len(head) // _ROWS_FOR_A_CATEGORY else None
+
+
+def _head(file: _TextFile, separator: str) -> tuple[list[Row], DataError | None]:
     """The first rows, up to any error, which may only mean that the separator is wrong."""
     errors = []
 
@@ -81,7 +219,9 @@ def _head(file: TextFile, separator: str) -> tuple[list[Row], DataError | None]:
     return headers.head_of(rows()), next(iter(errors), None)
 
 
-def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tuple[str, list[Row]]:
+def _find_separator(
+    file: _TextFile, wanted: set[str], *, one_column: bool
+) -> tuple[str, list[Row]]:
     """The separator, and the first rows as it splits them."""
     heads, errors = {}, {}
     for separator in _SEPARATORS:
@@ -95,8 +235,8 @@ def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tu
             break
         heads[separator] = head
     head = heads.get(",", [])
-    if one_column and head and len(head[0][1]) == 1 and names.fold(head[0][1][0]) in wanted:
-        return ",", _checked_head(head, errors[","])  # The other separators are part of its texts.
+    if one_column and head and len(head[0][1]) == 1 and fold(head[0][1][0]) in wanted:
+        return ",", _head_or_error(head, errors[","])  # The other separators are part of its texts.
     heads = _with_a_header(heads, wanted)
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
     best = max(shares.values())
@@ -116,10 +256,10 @@ def _find_separator(file: TextFile, wanted: set[str], *, one_column: bool) -> tu
         (separator for separator, share in shares.items() if share >= 0.7 * best),
         key=lambda separator: _clean_cells(heads[separator]),
     )
-    return separator, _checked_head(heads[separator], errors[separator])
+    return separator, _head_or_error(heads[separator], errors[separator])
 
 
-def _checked_head(head: list[Row], error: DataError | None) -> list[Row]:
+def _head_or_error(head: list[Row], error: DataError | None) -> list[Row]:
     if error:
         raise error
     return head

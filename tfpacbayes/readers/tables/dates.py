@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 import datetime
 import re
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers.labels import NamedColumn
 from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
 
@@ -49,53 +48,50 @@ _SPELLINGS = [
 
 
 class DateSurvey:
-    """Looks through a column that may hold dates. It is a `column_formats.NotationSurvey`."""
+    """Looks through a column that may hold dates. `remedy` ends a refusal.
+
+    Attributes:
+        count: How many cells are dates.
+        example: The first of them.
+        misfit: The first cell that is none.
+    """
 
     kind = "dates"
 
-    def __init__(self, what: str, remedy: str) -> None:
-        self._what, self._remedy = what, remedy
+    def __init__(self, column: NamedColumn, remedy: str) -> None:
+        self._what, self._remedy = column.what, remedy
         self.count = 0
         self.example: PlacedCell | None = None
         self.misfit: PlacedCell | None = None
         self._ambiguous: PlacedCell | None = None
         self._proofs: dict[Order, PlacedCell] = {}  # Dates that exist in one order alone.
+        for rows, batch in column.batches:
+            for cell, count in cells.distinct_values(batch, rows):
+                self._add(cell, count)
 
-    def add(self, batch: Cells, rows: Sequence[int]) -> None:
-        texts = cells.as_text(batch)
-        counts = collections.Counter(texts)
-        for cell in cells.distinct_values(texts, rows):
-            found = readings(cell.text)
-            if not found:
-                self.misfit = self.misfit or cell
-                continue
-            self.count += counts[cell.text]
-            self.example = self.example or cell
-            if len(found) == 1:
-                self._proofs.setdefault(next(iter(found)), cell)
-            elif len(set(found.values())) > 1:
-                self._ambiguous = self._ambiguous or cell
-
-    def settle(self, marks: set[str], separator: str) -> tuple[cells.Encoder, list[str]]:
+    def settle(self) -> tuple[Order, str]:
+        """The order of day and month, and what to tell the user."""
         order = self._order()
-
-        def days(cell: str) -> float:
-            moment = readings(cell).get(order)
-            return np.nan if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
-
-        def encode(batch: Cells) -> NDArray[np.float64]:
-            texts = cells.as_text(batch)
-            values = {cell: days(cell) for cell in set(texts)}
-            return cells.encode_numbers(np.array([values[cell] for cell in texts]), ".")
-
         assert self.example
         text = self.example.text
         notice = (
             f"{self._what} is read as dates, and a model or an export takes them as days since "
             f"1970-01-01: {self.example} is {readings(text)[order].date()}, and becomes "
-            f"{days(text):.8g}."
+            f"{read_dates([text], order)[0]:.8g}."
         )
-        return encode, [notice]
+        return order, notice
+
+    def _add(self, cell: PlacedCell, count: int) -> None:
+        found = readings(cell.text)
+        if not found:
+            self.misfit = self.misfit or cell
+            return
+        self.count += count
+        self.example = self.example or cell
+        if len(found) == 1:
+            self._proofs.setdefault(next(iter(found)), cell)
+        elif len(set(found.values())) > 1:
+            self._ambiguous = self._ambiguous or cell
 
     def _order(self) -> Order:
         advice = f"Write the dates as year-month-day, such as 2024-03-01. {self._remedy}"
@@ -110,6 +106,16 @@ class DateSurvey:
                 f"column shows whether the day or the month comes first. {advice}"
             )
         return next(iter(self._proofs), "day first")
+
+
+def read_dates(batch: Cells, order: Order) -> NDArray[np.float64]:
+    """The days since 1970 of each cell, or NaN for one that is missing."""
+
+    def days(cell: str) -> float | None:
+        moment = readings(cell).get(order)
+        return None if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
+
+    return cells.read_each(batch, days)
 
 
 def readings(cell: str) -> dict[Order, datetime.datetime]:

@@ -1,37 +1,42 @@
-"""Reads a pandas DataFrame as the CSV file that it would write. It never imports pandas."""
+"""Reads a DataFrame, or a Parquet file that holds one, as the CSV file that it would write.
+
+It imports neither pandas nor pyarrow until it meets such a file.
+"""
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.names import tidy
+from tfpacbayes.data.names import listed, tidy
 from tfpacbayes.data.schema import Column, Kind, Schema
-from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import table_reader, to_predict
+from tfpacbayes.readers import files, limits, texts
+from tfpacbayes.readers.roles import ReadOptions
 from tfpacbayes.readers.tables.cells import Cells
-from tfpacbayes.readers.tables.column_formats import find_formats, with_spellings
-from tfpacbayes.readers.tables.table import Batch, Table
-from tfpacbayes.readers.texts import strings
+from tfpacbayes.readers.tables.formats import add_spellings, encode_rows, find_formats
+from tfpacbayes.readers.tables.table import Batch, Table, check_header
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _Inputs = TypeVar("_Inputs")
 
+_PARQUET = "a Parquet file"
 _BATCH_CELLS = 2**20
-_MIN_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
+_FEWEST_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
+_MOST_BATCH_ROWS = 2**16
 
 
 def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
-    """The names and types of a DataFrame's columns, all of which are features.
+    """The names, types and spellings of a DataFrame's columns, all of which are features.
 
     It warns of each column of dates or quantities, and says what numbers they become.
 
@@ -39,14 +44,15 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
     table = _as_table(frame)
-    types: dict[int, Kind | None] = dict.fromkeys(table.data_positions())
-    for position in types.keys() & table.declared_categorical:
-        types[position] = True
-    formats, _ = find_formats(table, types)
-    for found in formats:
-        if found.is_descriptive and not found.column.categorical:
+    kinds: dict[int, Kind | None] = {
+        position: True if position in table.declared_categorical else None
+        for position in table.data_positions()
+    }
+    formats = find_formats(table, kinds)
+    for found in formats.values():
+        if found.date_order or found.unit:
             warnings.warn(" ".join(found.warnings), stacklevel=2)
-    return tuple(with_spellings(table, found.position, found.column) for found in formats)
+    return tuple(add_spellings(table, at, found.column) for at, found in formats.items())
 
 
 def spellings_in(x: object, schema: Schema) -> list[NDArray[np.float32]] | None:
@@ -54,8 +60,8 @@ def spellings_in(x: object, schema: Schema) -> list[NDArray[np.float32]] | None:
     if not (is_frame(x) and schema.columns):
         return None
     table = _as_table(x)
-    found = zip(table_reader.required_types(table, schema.columns), schema.columns, strict=True)
-    return [with_spellings(table, position, column).spellings for position, column in found]
+    found = zip(table.finder().find_inputs(schema.columns), schema.columns, strict=True)
+    return [add_spellings(table, position, column).spellings for position, column in found]
 
 
 def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float32]:
@@ -65,59 +71,121 @@ def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.f
         DataError: If a column is absent, or a cell does not suit its column's type.
     """
     table = _as_table(frame)
-    formats, row_count = find_formats(table, table_reader.required_types(table, columns))
-    return table_reader.encode(table, formats, row_count)
+    return encode_rows(table, find_formats(table, table.finder().find_inputs(columns)))
 
 
 def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
     """The rows of a DataFrame or of strings, for a model of a table. Any other `x` is left."""
     if is_frame(x) and schema.columns:
         return encode_frame(x, schema.columns)
-    texts = strings.as_texts(x, schema)
-    return x if texts is None else strings.encode(texts)
+    strings = texts.as_texts(x, schema)
+    return x if strings is None else texts.encode(strings)
 
 
-def read_frame(frame: pd.DataFrame, options: Options) -> Source:
-    """Reads a DataFrame that holds both the features and the label."""
-    table = _as_table(frame, skip_empty_rows=not options.to_predict)
-    return to_predict.reader_for(options)(table, "table", options)
+def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Table:
+    """A DataFrame that may hold the label too."""
+    table = _as_table(frame)
+    step = _batch_rows(frame.shape[1])
+    parts = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
+    return table if options.to_predict else table.only_rows(_filled_rows(parts))
 
 
-def batch_rows(width: int) -> int:
-    """How many rows of so many columns to take at once."""
-    return max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(1, width))
+def read_parquet(path: Path, options: ReadOptions) -> Table:
+    """Reads the columns of a Parquet file in batches. A pandas index in it is left out."""
+    import pyarrow as pa  # Slow to import, and needed only here.
+    import pyarrow.parquet as pq
 
+    size = path.stat().st_size
+    with files.reporting_damage(path, _PARQUET):
+        stream = pa.OSFile(os.fsencode(path))
+        stored = pq.ParquetFile(stream)
+        groups = [stored.metadata.row_group(i) for i in range(stored.metadata.num_row_groups)]
+        row_count = sum(group.num_rows for group in groups)
+        unpacked = sum(group.total_byte_size for group in groups)
+        limits.check_ratio(max(unpacked, 4 * row_count * stored.metadata.num_columns), size, path)
+        schema = stored.schema_arrow
+        # As a dictionary, a text that many rows share is held once.
+        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        file = pq.ParquetFile(stream, metadata=stored.metadata, read_dictionary=flat)
+        from_pandas = schema.pandas_metadata or {}
+        indexes = [name for name in from_pandas.get("index_columns", ()) if isinstance(name, str)]
+        categories = {
+            column["field_name"]
+            for column in from_pandas.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        }
+    fields = [field for field in schema if field.name not in indexes]
 
-def batches_of(
-    parts: Iterable[pd.DataFrame], positions: Sequence[int], *, skip_empty_rows: bool
-) -> Iterator[Batch]:
-    """The cells at some positions, from the consecutive parts of a table."""
-    start = 0
-    for part in parts:
-        rows = np.arange(start, start + len(part))
-        start += len(part)
-        if skip_empty_rows:
-            kept = ~part.isna().to_numpy(bool).all(axis=1)
-            part, rows = part.iloc[kept], rows[kept]
-        if len(rows):
-            yield rows.tolist(), [_cells(part.iloc[:, position]) for position in positions]
-
-
-def _as_table(frame: pd.DataFrame, *, skip_empty_rows: bool = False) -> Table:
-    if frame.columns.nlevels > 1:
-        raise DataError("The DataFrame has several levels of column names. Flatten them to one.")
-    header = [tidy(str(name)) for name in frame.columns]
-    if "" in header[1:]:
-        raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
+    def parts(positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        names = [fields[position].name for position in positions]
+        with files.reporting_damage(path, _PARQUET):
+            for batch in file.iter_batches(_batch_rows(len(names)), columns=names):
+                # Beside a missing value, integers would otherwise be rounded to floats.
+                yield batch.select(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        step = batch_rows(len(header))
-        parts = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
-        return batches_of(parts, positions, skip_empty_rows=skip_empty_rows)
+        for position in positions:
+            if pa.types.is_nested(fields[position].type):
+                raise DataError(
+                    f"{table.describe_column(position)} holds lists or records. Give each of "
+                    "their values a column of its own, or leave it out with --ignore."
+                )
+        start = characters = 0
+        for part in parts(positions):
+            columns = [_cells(series) for _, series in part.items()]
+            for position, cells in zip(positions, columns, strict=True):
+                if not isinstance(cells, np.ndarray):
+                    longest = max(map(len, cells), default=0)
+                    limits.check_cell(longest, table.describe_column(position))
+                    characters += sum(map(len, cells))
+            limits.check_ratio(characters, size, path)
+            if len(part):
+                yield range(start, start + len(part)), columns
+            start += len(part)
+        if start != row_count:
+            raise DataError(f"{path} has {start:,} of its {row_count:,} rows. {files.COPY_AGAIN}")
+
+    header = [tidy(field.name) for field in fields]
+    check_header(str(path), header)
+    declared = frozenset(i for i, field in enumerate(fields) if field.name in categories)
+    table = Table(str(path), header, row_count, batches, declared_categorical=declared)
+    named = [name for name in indexes if not name.startswith("__index_level_")]
+    if named:
+        table.warnings.append(f"Left out {listed(named)}, an index that pandas saved.")
+    if options.to_predict:
+        return table
+    return table.only_rows(_filled_rows(parts(range(len(fields)))))
+
+
+def _batch_rows(width: int) -> int:
+    """How many rows of so many columns to take at once."""
+    return min(_MOST_BATCH_ROWS, max(_FEWEST_BATCH_ROWS, _BATCH_CELLS // max(1, width)))
+
+
+def _filled_rows(parts: Iterable[pd.DataFrame]) -> NDArray[np.bool_]:
+    """Which rows have any value, in the consecutive parts of a table."""
+    filled = [~part.isna().to_numpy(bool).all(axis=1) for part in parts]
+    return np.concatenate([np.zeros(0, bool), *filled])
+
+
+def _as_table(frame: pd.DataFrame) -> Table:
+    if frame.columns.nlevels > 1:
+        raise DataError("The DataFrame has several levels of column names. Flatten them to one.")
+    title, header = "The DataFrame", [tidy(str(name)) for name in frame.columns]
+    if "" in header[1:]:
+        raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
+    check_header(title, header)
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        step, columns = _batch_rows(len(positions)), [frame.iloc[:, at] for at in positions]
+        for start in range(0, len(frame), step):
+            rows = slice(start, start + step)
+            yield range(len(frame))[rows], [_cells(column.iloc[rows]) for column in columns]
 
     return Table(
-        "The DataFrame",
+        title,
         header,
+        len(frame),
         batches,
         declared_categorical=frozenset(
             i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"

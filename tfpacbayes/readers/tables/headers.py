@@ -1,104 +1,105 @@
-"""Finds the header among the rows of a file or a sheet, and checks the rows under it."""
+"""Finds the header among the rows of a file or a sheet, and checks and keeps the rows under it."""
 
 from __future__ import annotations
 
+import array
 import collections
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from tfpacbayes.data import names as text
+import numpy as np
+
+from tfpacbayes.data.names import fold, listed, quote, tidy
+from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import names
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import cells, table_reader, to_predict
-from tfpacbayes.readers.tables.table import Batch, Row, Table
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.tables import cells
+from tfpacbayes.readers.tables.table import LABEL_NAMES, Batch, Table, check_header, model_columns
+
+# A row's number, as a spreadsheet would show it, and its cells, none of which holds a NUL.
+Row = tuple[int, list[str]]
 
 _HEAD_ROWS = 200
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
-_BYTES_PER_CHARACTER = 8  # What a file of numbers grows by, as Python strings.
 _CELL_BYTES = 64  # What Python spends on a string, besides its characters.
 
 
-class Header(NamedTuple):
-    """The header's row, its cells, and the names in them without the empty ones at the end."""
+class _StoredCells:
+    """Keeps parsed cells by column, on disk if they are many, so that a file is parsed once."""
 
-    row: int
-    cells: list[str]
-    names: list[str]
+    def __init__(self, rows: Iterable[Row], width: int) -> None:
+        import pyarrow as pa  # Slow to import.
+        import pyarrow.compute as pc
 
+        spool, ends = Spool((), np.uint8), [0]
+        self._row_numbers = []
+        schema = pa.schema({"cells": pa.string()})
+        for numbers, lines in _join_rows(rows):
+            by_row = pc.split_pattern(pa.array(lines, pa.string()), "\0").values
+            by_column = by_row.take(np.arange(len(by_row)).reshape(-1, width).T.ravel())
+            stored = pa.record_batch([by_column], schema=schema).serialize()
+            spool.append(np.frombuffer(stored, np.uint8))
+            ends.append(ends[-1] + len(stored))
+            self._row_numbers.append(array.array("q", numbers))
+        whole = pa.py_buffer(spool.array())
+        self._cells = [
+            pa.ipc.read_record_batch(whole[start:end], schema).column(0)
+            for start, end in itertools.pairwise(ends)
+        ]
 
-# Given the positions to read and the bytes to read at once, it yields the first batches in some
-# quicker way, and returns the rows that are left.
-Shortcut = Callable[[Header, Sequence[int], int], Generator[Batch, None, Iterator[Row]]]
+    def __len__(self) -> int:
+        return sum(map(len, self._row_numbers))
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        for rows, by_column in zip(self._row_numbers, self._cells, strict=True):
+            yield rows, [by_column.slice(at * len(rows), len(rows)) for at in positions]
 
 
 def table_under_header(
-    path: Path,
-    rows: Callable[[], Iterator[Row]],
-    separator: str,
-    options: Options,
-    shortcut: Shortcut | None = None,
+    path: Path, rows: Iterator[Row], separator: str, options: ReadOptions
 ) -> Table:
-    """The table in the rows of a file, which `rows` reads from the start at each call."""
-    head = head_of(rows())
+    """The table in the rows of a file."""
+    head = head_of(rows)
     position = _find_header(path, head, wanted_names(options))
     header_row, header = head[position]
-    column_names = [text.tidy(name) for name in header]
-    while not column_names[-1]:
-        column_names.pop()
+    names = [tidy(name) for name in header]
+    while not names[-1]:
+        names.pop()
     warnings = []
     if position:
         skipped = [separator.join(row).strip(separator + " ") for _, row in head[:position]]
-        warnings.append(
-            f"The header is row {header_row}. Skipped above it: {text.listed(skipped, 5)}."
-        )
-    if not column_names[0]:
+        warnings.append(f"The header is row {header_row}. Skipped above it: {listed(skipped, 5)}.")
+    if not names[0]:
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
-
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        if shortcut:
-            found = Header(header_row, header, column_names)
-            left = yield from shortcut(found, positions, 1 + _BATCH_BYTES // _BYTES_PER_CHARACTER)
-        else:
-            left = rows()
-        below = itertools.dropwhile(lambda row: row[0] <= header_row, left)
-        checked = _checked(path, below, header, column_names)
-        for batch in iter(lambda: _take(checked, _BATCH_BYTES), []):
-            columns = list(zip(*(row for _, row in batch), strict=False))
-            yield [number for number, _ in batch], [columns[i] for i in positions]
-
-    return Table(str(path), column_names, batches, separator, warnings=warnings)
+    check_header(str(path), names)
+    below = itertools.chain(head[position + 1 :], rows)
+    stored = _StoredCells(_check_rows(path, below, header, names), len(names))
+    return Table(str(path), names, len(stored), stored.batches, separator, warnings=warnings)
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
     """The first rows, from which a file's layout is judged."""
-    return _take(itertools.islice(rows, _HEAD_ROWS), _HEAD_BYTES)
+    head, budget = [], _HEAD_BYTES
+    for number, row in itertools.islice(rows, _HEAD_ROWS):
+        head.append((number, row))
+        budget -= _CELL_BYTES * (2 + len(row)) + len("".join(row))
+        if budget < 0 and len(head) > 1:
+            break
+    return head
 
 
-def wanted_names(options: Options) -> set[str]:
+def wanted_names(options: ReadOptions) -> set[str]:
     """The names, folded, that a header is expected to have some of."""
-    wanted = [column.name for column in to_predict.named_columns(options.schema) or ()]
-    wanted += table_reader.LABEL_NAMES if options.label is None else [options.label]
-    return {names.fold(name) for name in wanted}
+    wanted = [column.name for column in model_columns(options.schema) or ()]
+    wanted += LABEL_NAMES if options.label is None else [options.label]
+    return {fold(name) for name in wanted}
 
 
 def names_a_column(head: list[Row], wanted: set[str]) -> bool:
     """Whether some row of several cells could be a header with one of the `wanted` names."""
     return any(len(row) > 1 and _has_name(head, i, wanted) for i, (_, row) in enumerate(head))
-
-
-def _take(rows: Iterable[Row], budget: int) -> list[Row]:
-    """The next rows that fill about `budget` bytes, and at least two if there are that many."""
-    taken = []
-    for row in rows:
-        taken.append(row)
-        budget -= _CELL_BYTES * (2 + len(row[1])) + len("".join(row[1]))
-        if budget < 0 and len(taken) > 1:
-            break
-    return taken
 
 
 def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
@@ -121,7 +122,7 @@ def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
             return first - 1
         raise DataError(
             f"{path} seems to have no header: row {number} has the number "
-            f"{text.quote(row[column])} in column {column + 1}. Add a row that names the "
+            f"{quote(row[column])} in column {column + 1}. Add a row that names the "
             "columns. If that row does, name the label's column with --label."
         )
     return first
@@ -135,35 +136,55 @@ def _has_name(head: list[Row], position: int, wanted: set[str]) -> bool:
     """Whether a row has a wanted name that is not merely one of the values in its column."""
     header = head[position][1]
     for column, cell in enumerate(header):
-        if names.fold(cell) in wanted:
+        if fold(cell) in wanted:
             others = (row for _, row in head if row != header)
             if all(row[column : column + 1] != [cell] for row in others):
                 return True
     return False
 
 
-def _checked(
-    path: Path, rows: Iterable[Row], header: list[str], column_names: list[str]
+def _check_rows(
+    path: Path, rows: Iterable[Row], header: list[str], names: list[str]
 ) -> Iterator[Row]:
-    """Passes on rows that have a cell for each name, and nothing besides."""
-    width = len(column_names)
-    unnamed = [column for column in range(1, width) if not column_names[column]]
+    """Passes on a cell for each name, from rows that have these and nothing besides."""
+    width = len(names)
+    unnamed = [column for column in range(1, width) if not names[column]]
     # Under names such as 0, 1, 2, a row may equal the header by chance.
-    repeated = None if all(map(cells.is_number, filter(None, column_names))) else header
+    repeated = None if all(map(cells.is_number, filter(None, names))) else header
     for number, row in rows:
+        if row == repeated:
+            raise DataError(f"{path}, row {number}, repeats the header. Remove that row.")
+        if len(row) == width and not unnamed:
+            yield number, row
+            continue
         if len(row) < width:
             raise DataError(
                 f"{path}, row {number}, has {len(row):,} of the header's {width:,} cells: it ends "
-                f"before column {text.quote(column_names[len(row)])}. Complete the row or "
-                "remove it, and check that the file is not truncated."
+                f"before column {quote(names[len(row)])}. Complete the row or remove it, and check "
+                "that the file is not truncated."
             )
         for column in itertools.chain(unnamed, range(width, len(row))):
             if row[column].strip():
                 raise DataError(
-                    f"{path}, row {number}, has {text.quote(row[column])} in column {column + 1}, "
+                    f"{path}, row {number}, has {quote(row[column])} in column {column + 1}, "
                     "which has no name in the header. Name the column, or put quotes around any "
                     "cell that holds the separator."
                 )
-        if row == repeated:
-            raise DataError(f"{path}, row {number}, repeats the header. Remove that row.")
-        yield number, row
+        yield number, row[:width]
+
+
+def _join_rows(rows: Iterable[Row]) -> Iterator[tuple[list[int], list[str]]]:
+    """The numbers of the rows that fill about `_BATCH_BYTES`, and their cells joined by NULs."""
+    numbers: list[int] = []
+    lines: list[str] = []
+    size = 0
+    for number, row in rows:
+        line = "\0".join(row)
+        numbers.append(number)
+        lines.append(line)
+        size += _CELL_BYTES * (2 + len(row)) + len(line)
+        if size > _BATCH_BYTES:
+            yield numbers, lines
+            numbers, lines, size = [], [], 0
+    if numbers:
+        yield numbers, lines

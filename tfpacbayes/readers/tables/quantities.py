@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.readers.labels import NamedColumn
 from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
 from tfpacbayes.readers.tables.column_types import ColumnSurvey
@@ -46,60 +45,68 @@ class Quantity(NamedTuple):
 
 
 class QuantitySurvey:
-    """Looks through a column that may hold quantities. It is a `column_formats.NotationSurvey`."""
+    """Looks through a column that may hold quantities. `remedy` ends a refusal.
+
+    Attributes:
+        count: How many cells have a unit.
+        example: The first of them.
+        unit: Its unit.
+    """
 
     kind = "numbers with one unit"
 
-    def __init__(self, what: str, remedy: str) -> None:
-        self._what = what
-        self._numbers = ColumnSurvey(what, remedy)
+    def __init__(self, column: NamedColumn, remedy: str) -> None:
+        self._what = column.what
+        self._numbers = ColumnSurvey(column.what, remedy)
         self.count = 0
         self.example: PlacedCell | None = None
-        self._unit = ""
+        self.unit = ""
         self._foreign: PlacedCell | None = None  # No quantity, or one in another unit.
         self._bare: PlacedCell | None = None
+        for rows, batch in column.batches:
+            distinct = cells.distinct_values(batch, rows)
+            numbers = {cell.text: self._add(cell, count) for cell, count in distinct}
+            self._numbers.add([numbers.get(text, "") for text in cells.as_text(batch)], rows)
 
     @property
     def misfit(self) -> PlacedCell | None:
+        """A cell that keeps the column from being read so."""
         # Beside $5, a 7 is dollars. Beside 5% or 5 k, it could be a hundred times more or less.
-        return self._foreign or (None if _is_currency(self._unit) else self._bare)
+        return self._foreign or (None if _is_currency(self.unit) else self._bare)
 
-    def add(self, batch: Cells, rows: Sequence[int]) -> None:
-        texts = cells.as_text(batch)
-        counts = collections.Counter(texts)
-        numbers = {}
-        for cell in cells.distinct_values(texts, rows):
-            quantity = split(cell.text)
-            if quantity is None:
-                self._foreign = self._foreign or cell
-                continue
-            numbers[cell.text] = quantity.number
-            if quantity.unit:
-                self.count += counts[cell.text]
-                self.example, self._unit = self.example or cell, self._unit or quantity.unit
-                if quantity.unit != self._unit:
-                    self._foreign = self._foreign or cell
-            elif cells.number(quantity.number, ".") != 0:
-                self._bare = self._bare or cell
-        self._numbers.add([numbers.get(cell, "") for cell in texts], rows)
-
-    def settle(self, marks: set[str], separator: str) -> tuple[cells.Encoder, list[str]]:
+    def settle(self, marks: set[str], separator: str) -> tuple[str, list[str]]:
+        """The decimal mark and what to tell the user, given the table's marks and separator."""
         self._numbers.check_numbers()
-        if not marks and self._unit in _POINT_CURRENCIES and separator != ";":
+        if not marks and self.unit in _POINT_CURRENCIES and separator != ";":
             marks = {"."}
         mark, warnings = self._numbers.decimal_mark(marks, separator)
-
-        def encode(batch: Cells) -> NDArray[np.float64]:
-            texts = cells.as_text(batch)
-            numbers = {cell: (split(cell) or Quantity("", "")).number for cell in set(texts)}
-            return cells.encode_numbers([numbers[cell] for cell in texts], mark)
-
         assert self.example
         notice = (
             f"{self._what} is read as numbers, and a model or an export takes them without the "
-            f"unit {self._unit!r}: {self.example} becomes {encode([self.example.text])[0]:.7g}."
+            f"unit {self.unit!r}: {self.example} becomes "
+            f"{read_quantities([self.example.text], mark)[0]:.7g}."
         )
-        return encode, [notice, *warnings]
+        return mark, [notice, *warnings]
+
+    def _add(self, cell: PlacedCell, count: int) -> str:
+        """Returns the cell's number, or "" if it has none."""
+        quantity = split(cell.text)
+        if quantity is None:
+            self._foreign = self._foreign or cell
+            return ""
+        if quantity.unit:
+            self.count += count
+            self.example, self.unit = self.example or cell, self.unit or quantity.unit
+            if quantity.unit != self.unit:
+                self._foreign = self._foreign or cell
+        elif cells.number(quantity.number, ".") != 0:
+            self._bare = self._bare or cell
+        return quantity.number
+
+
+def read_quantities(batch: Cells, mark: str) -> NDArray[np.float64]:
+    """The number in each cell, without its unit, or NaN for one that is missing."""
+    return cells.read_each(batch, lambda cell: cells.number(_number_in(cell), mark))
 
 
 def split(cell: str) -> Quantity | None:
@@ -121,6 +128,11 @@ def split(cell: str) -> Quantity | None:
     if not cells.is_number(number) or (bracketed and not (_is_currency(unit) or unit == "%")):
         return None
     return Quantity(number, unit)
+
+
+def _number_in(cell: str) -> str:
+    quantity = split(cell)
+    return quantity.number if quantity else ""
 
 
 def _may_stand_before(word: str, *, spaced: bool) -> bool:

@@ -1,9 +1,10 @@
-"""What every source of a table offers: named columns, whose cells are read in batches."""
+"""What every format of a table offers: named columns, whose cells are read in batches."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,14 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.names import quote
+from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.tables.cells import Cells
+from tfpacbayes.readers.labels import NamedColumn
+from tfpacbayes.readers.roles import NameFinder
+from tfpacbayes.readers.tables.cells import Cells, as_text
 
+LABEL_NAMES = ("label", "class", "target", "y")
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")  # What pandas calls its index on reading it back.
 
-# A row's number, as a spreadsheet would show it, and its cells.
-Row = tuple[int, list[str]]
 # The numbers by which the user knows some rows, and their cells in each of the columns asked for.
 Batch = tuple[Sequence[int], list[Cells]]
 
@@ -30,6 +33,7 @@ class Table:
     Attributes:
         title: What messages call it.
         header: The name of each column, or "" for one that has none and is never read.
+        row_count: How many rows it has.
         batches: Reads the columns at the given positions, from the first row to the last.
         separator: What parts the cells in a file. It hints at the decimal mark.
         declared_categorical: The positions of the columns that the table itself calls categorical.
@@ -39,26 +43,24 @@ class Table:
 
     title: str
     header: Sequence[str]
+    row_count: int
     batches: Callable[[Sequence[int]], Iterator[Batch]]
     separator: str = ","
     declared_categorical: frozenset[int] = frozenset()
     categorical_remedy: str = "If the column holds categories, pass --categorical={}."
     warnings: list[str] = dataclasses.field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        if len(self.header) > limits.MAX_COLUMNS:
-            raise DataError(
-                f"{self.title} has {len(self.header):,} columns, past the limit of "
-                f"{limits.MAX_COLUMNS:,}. Save such data as arrays, with numpy.savez."
-            )
-        seen: dict[str, int] = {}
-        for number, name in enumerate(self.header, 1):
-            if name and seen.setdefault(name, number) != number:
-                raise DataError(
-                    f"The header of {self.title} has the name {quote(name)} in both column "
-                    f"{seen[name]} and column {number}. Give each column a name of its own, in a "
-                    "row above the data."
-                )
+    def finder(self) -> NameFinder:
+        """Finds columns by the names that users type."""
+        return NameFinder(self.header, self.title, "column")
+
+    def column(self, position: int) -> NamedColumn:
+        """One column's cells, as text or as a DataFrame's numbers."""
+        batches = (
+            (rows, cells if isinstance(cells, np.ndarray) else as_text(cells))
+            for rows, (cells,) in self.batches([position])
+        )
+        return NamedColumn(self.header[position], self.describe_column(position), batches)
 
     def describe_column(self, position: int) -> str:
         """How a message about a column begins."""
@@ -72,6 +74,8 @@ class Table:
 
     def only_rows(self, kept: NDArray[np.bool_]) -> Table:
         """The same table without the rows for which `kept` is false."""
+        if kept.all():
+            return self
 
         def batches(positions: Sequence[int]) -> Iterator[Batch]:
             start = 0
@@ -84,14 +88,40 @@ class Table:
                         [_chosen_cells(cells, chosen) for cells in columns],
                     )
 
-        return dataclasses.replace(self, batches=batches)
+        return dataclasses.replace(self, row_count=int(kept.sum()), batches=batches)
 
     def saved_indexes(self) -> list[str]:
         """The names of the columns that hold an index which pandas saved."""
         return [name for name in self.header if _SAVED_INDEX.fullmatch(name)]
 
 
+def check_header(title: str, header: Sequence[str]) -> None:
+    """Refuses too many columns, and two of one name."""
+    if len(header) > limits.MAX_COLUMNS:
+        raise DataError(
+            f"{title} has {len(header):,} columns, past the limit of "
+            f"{limits.MAX_COLUMNS:,}. Save such data as arrays, with numpy.savez."
+        )
+    seen: dict[str, int] = {}
+    for number, name in enumerate(header, 1):
+        if name and seen.setdefault(name, number) != number:
+            raise DataError(
+                f"The header of {title} has the name {quote(name)} in both column "
+                f"{seen[name]} and column {number}. Give each column a name of its own, in a "
+                "row above the data."
+            )
+
+
 def _chosen_cells(cells: Cells, chosen: NDArray[np.bool_]) -> Cells:
     if isinstance(cells, np.ndarray):
         return cells[chosen]
-    return list(itertools.compress(cells, chosen))
+    return list(itertools.compress(as_text(cells), chosen))
+
+
+def model_columns(schema: Schema) -> tuple[Column, ...] | None:
+    """The columns that a model takes from a table, if it knows their names."""
+    if schema.inputs and all(math.prod(shape) == 1 for _, shape in schema.inputs):
+        return tuple(Column(name, False) for name, _ in schema.inputs)
+    if schema.frame_columns:
+        return tuple(Column(name, False) for name in schema.frame_columns)
+    return schema.columns

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import tempfile
+import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from tfpacbayes.data.names import listed, quote
-from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import archives, describe, limits
-from tfpacbayes.readers.damage import damage_reported
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.tables import headers, to_predict
-from tfpacbayes.readers.tables.table import Row
+from tfpacbayes.readers import files, limits
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.tables import headers
+from tfpacbayes.readers.tables.headers import Row
+from tfpacbayes.readers.tables.table import Table
 
 if TYPE_CHECKING:
     from openpyxl.worksheet.worksheet import Worksheet
@@ -25,49 +23,44 @@ if TYPE_CHECKING:
 _EXPECTED = "an .xlsx workbook without a password"
 
 
-def read_workbook(path: Path, options: Options) -> Source:
+def read_workbook(path: Path, options: ReadOptions) -> Table:
     """Reads a sheet as the CSV file of its values. A formula gives its saved result."""
-    archives.check_archive(path, _EXPECTED)
-    # Parsing a sheet is slow, and a table is read several times.
-    with tempfile.TemporaryFile("w+", encoding="ascii") as copy:
-        width, notes = _copy_sheet(path, copy, options)
-
-        def rows() -> Iterator[Row]:
-            copy.seek(0)
-            last = None
-            for line in copy:
-                number, row = json.loads(line)
-                if options.to_predict and last:  # An empty row between others is an input too.
-                    yield from ((empty, [""] * width) for empty in range(last + 1, number))
-                last = number
-                yield number, row + [""] * (width - len(row))
-
-        table = headers.table_under_header(path, rows, ",", options)
-        table.warnings.extend(notes)
-        return to_predict.reader_for(options)(table, describe.file_title(path), options)
-
-
-def _copy_sheet(path: Path, copy: IO[str], options: Options) -> tuple[int, list[str]]:
-    """Writes a line of JSON for each row. Returns the greatest width, and any warnings."""
     import openpyxl  # Slow to import, and needed only here.
 
-    with path.open("rb") as file, damage_reported(path, _EXPECTED), warnings.catch_warnings():
+    files.check_archive(path, _EXPECTED)
+    with (
+        path.open("rb") as file,
+        files.reporting_damage(path, _EXPECTED),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with contextlib.closing(book):
             filled = [sheet for sheet in book.worksheets if next(_rows(path, sheet), None)]
             chosen = _choose_sheet(path, filled, options)
-            width = 0
-            for number, row in _rows(path, chosen):
-                width = max(width, len(row))
-                limits.check_ratio(number * width, path.stat().st_size, path)
-                copy.write(json.dumps([number, row]) + "\n")
+            rows = _whole_rows(path, chosen, keep_empty=options.to_predict)
+            table = headers.table_under_header(path, rows, ",", options)
     others = [sheet.title for sheet in filled if sheet is not chosen]
-    warning = f"Read the sheet {quote(chosen.title)}, and skipped {listed(others, 5)}."
-    return width, [warning] if others else []
+    if others:
+        warning = f"Read the sheet {quote(chosen.title)}, and skipped {listed(others, 5)}."
+        table.warnings.append(warning)
+    return table
 
 
-def _choose_sheet(path: Path, filled: list[Worksheet], options: Options) -> Worksheet:
+def _whole_rows(path: Path, sheet: Worksheet, *, keep_empty: bool) -> Iterator[Row]:
+    """The rows, filled up with empty cells to the width of the first ones, as in a CSV file."""
+    rows = _rows(path, sheet)
+    head = headers.head_of(rows)
+    width, packed, last = max(len(row) for _, row in head), path.stat().st_size, head[0][0]
+    for number, row in itertools.chain(head, rows):
+        limits.check_ratio(number * width, packed, path)
+        if keep_empty:  # An empty row between others is an input too.
+            yield from ((empty, [""] * width) for empty in range(last + 1, number))
+        last = number
+        yield number, row + [""] * (width - len(row))
+
+
+def _choose_sheet(path: Path, filled: list[Worksheet], options: ReadOptions) -> Worksheet:
     """The only visible sheet, or else the only one with a header that names the label."""
     visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
     if not visible:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpacbayes.readers.images.decoding import Shape
+from tfpacbayes.readers.images import Shape
 from tfpacbayes.serving.images import orientation, resizing
 from tfpacbayes.serving.images.orientation import starts_with
 

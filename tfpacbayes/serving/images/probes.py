@@ -9,12 +9,12 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.readers.images import decoding
+from tfpacbayes.readers import images
 
 _TURNED_RIGHT = 6
 
 
-def probe_files(shape: decoding.Shape) -> tuple[list[bytes], Inputs]:
+def probe_files(shape: images.Shape) -> tuple[list[bytes], Inputs]:
     """The contents of some files, and the pixels that the reader makes of them."""
     height, width, _ = shape
     rng = np.random.default_rng(0)
@@ -35,5 +35,5 @@ def probe_files(shape: decoding.Shape) -> tuple[list[bytes], Inputs]:
         noise(height // 2 + 1, width // 2 + 1, "L").save(paths[2])
         noise(*wide[::-1], "RGB").save(paths[3], exif=turned)
         noise(*wide, "RGB").save(paths[4])
-        pixels = decoding.read_images(list(map(str, paths)), shape, decoding.Changes())
+        pixels = images.read_images(list(map(str, paths)), shape, images.Changes())
         return [path.read_bytes() for path in paths], pixels.astype(np.float32)

@@ -13,9 +13,9 @@ from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
 from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.outcomes import Outcomes, Part, as_predictions
 from tfpacbayes.data.groups import group_ids, unit_numbers
+from tfpacbayes.data.names import fold
 from tfpacbayes.data.source import Examples
-from tfpacbayes.readers import names
-from tfpacbayes.readers.optional_labels import NO_LABEL, OTHER_CLASS
+from tfpacbayes.readers.labels import NO_LABEL, OTHER_CLASS
 
 LEVEL = 0.01  # How often a true certificate may seem contradicted, over all its claims.
 
@@ -112,14 +112,14 @@ def _outcomes(
     abstained = outputs.get("abstained", np.zeros(len(answers), bool))
     measured = np.stack([answers, np.where(abstained, -np.inf, np.inf)], axis=1)[labelled]
     groups = examples.groups
-    slices = {names.fold(name): values[labelled] for name, values in examples.slices.items()}
+    slices = {fold(name): values[labelled] for name, values in examples.slices.items()}
     return Outcomes(
         as_predictions(measured[:, None]),
         examples.y[labelled],
         certificate.decision,
         certificate.evidence.is_held_out,
         None if groups is None else unit_numbers(group_ids(groups[labelled]), len(measured)),
-        {n: slices[names.fold(n)] for n in certificate.slice_names if names.fold(n) in slices},
+        {n: slices[fold(n)] for n in certificate.slice_names if fold(n) in slices},
     )
 
 

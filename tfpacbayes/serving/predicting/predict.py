@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.packing import parts_of
@@ -21,13 +22,13 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
-from tfpacbayes.readers.options import Options
+from tfpacbayes.readers import given_rows
+from tfpacbayes.readers.roles import ReadOptions
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
-from tfpacbayes.serving.predicting import given_rows
 from tfpacbayes.serving.predicting.comparison import Comparison, compare
 from tfpacbayes.serving.predicting.novelty import Novelty
 from tfpacbayes.serving.signatures import traced_graph
@@ -147,11 +148,6 @@ def predict(
     It warns of unknown categories, of values far outside the training range, and of labels that
     contradict the certificate. It runs as much of the stored graph as `load` does.
 
-    ```python
-    labels = predict("saved_models/mine", frame)
-    probabilities = predict("saved_models/mine", "new.csv", details=True).probabilities
-    ```
-
     Args:
         export: The export's folder.
         rows: What `read_data` takes or returns, with or without labels; an image file or a list of
@@ -168,12 +164,18 @@ def predict(
     Raises:
         CertificationError: The export is damaged, or the inputs have the wrong shape.
         DataError: The data cannot be read for this model.
+
+    Example:
+        labels = pb.predict("saved_models/mine", frame)
+        probabilities = pb.predict("saved_models/mine", "new.csv", details=True).probabilities
     """
     folder = Path(export).expanduser()
     claim = read_export(folder)
     record = read_input_record(folder, claim.network)
     options = _options(claim, record, label, groups, ignore)
-    source = given_rows.read_rows(rows, y, groups, claim.network, options)
+    network = claim.network
+    encode_strings = network.with_codes if isinstance(network, TracedNetwork) else None
+    source = given_rows.read_rows(rows, y, groups, options, encode_strings)
     found = _predictions(claim, record, source, resolve_seed(seed))
     if details:
         return found
@@ -188,20 +190,18 @@ def _options(
     label: str | None,
     groups: GivenGroups,
     ignore: Sequence[str],
-) -> Options:
+) -> ReadOptions:
     network = claim.network
     schema, is_regression = network.schema, network.classes == NO_CLASSES
     names = schema.class_names or tuple(map(str, range(network.classes)))
-    return Options(
+    return ReadOptions(
         label=None if label is None else str(label),
-        categorical=(),
         ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
         schema=dataclasses.replace(
             schema,
             class_names=None if is_regression else names,
             input_shape=record.image_shape or schema.input_shape,
         ),
-        skip_unlabelled=False,
         group=groups if isinstance(groups, str) else None,
         slices=tuple(claim.certificate.slice_names),
         regression=is_regression,
@@ -212,7 +212,7 @@ def _options(
 @true_float32()
 def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -> Predictions:
     splits = [source.train, source.test] if source.test else [source.train]
-    answer, novelty = _answerer(claim, seed), Novelty(claim.network, record)
+    answer, novelty = _batch_predictor(claim, seed), Novelty(claim.network, record)
     spools: dict[str, Spool] = {}
     for x in (x for split in splits for x in _batches(split.x, claim, record)):
         for name, values in {**answer(x), **novelty.add(x)}.items():
@@ -238,13 +238,13 @@ def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Input
     if x.shape[1:] == record.image_shape:
         x = x.reshape(len(x), *shape)
     if schema.columns:
-        x = given_rows.with_gaps_marked(x)
+        x = given_rows.mark_gaps(x)
     sample = Sample(x, np.zeros(len(x), bool), input_shape=shape, classes=2, columns=schema.columns)
     for batch in sample.batches():
         yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
 
 
-def _answerer(claim: Claim, seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
+def _batch_predictor(claim: Claim, seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
     """The predictor that the export's signatures are built from."""
     schema, seeds = claim.network.schema, np.random.default_rng(seed)
     graph = traced_graph(claim)

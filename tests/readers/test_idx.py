@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 from tfpacbayes.data import spool
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.arrays.idx import read_idx
+from tfpacbayes.readers.idx import read_idx
 from tfpacbayes.readers.sources import read_data
 
 CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}

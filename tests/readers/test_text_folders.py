@@ -7,8 +7,8 @@ import tfpacbayes as pb
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.schema import TEXT, Schema
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.sources import read_with
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.sources import read_source
 
 FILES = {
     "README": b"About these reviews.",
@@ -49,11 +49,11 @@ def test_each_file_is_an_example(folder, zipped):
 def test_files_to_predict_need_no_classes(folder):
     source = pb.read_data(folder)
     schema = Schema(input_shape=(1024,), columns=source.columns, class_names=source.class_names)
-    options = Options(None, (), (), schema, False, to_predict=True)
-    flat = read_with(folder / "train" / "good", options).train
+    options = ReadOptions(schema=schema, to_predict=True)
+    flat = read_source(folder / "train" / "good", options).train
     assert (flat.files, flat.y.tolist()) == (["51060", "b.md"], [-1, -1])
     np.testing.assert_array_equal(flat.x, source.train.x[2:])
-    assert read_with(folder, options).test.y.tolist() == [0, 1]
+    assert read_source(folder, options).test.y.tolist() == [0, 1]
 
 
 def test_a_table_with_its_notes_is_still_a_table(folder):

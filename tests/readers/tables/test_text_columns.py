@@ -7,8 +7,8 @@ import pytest
 import tfpacbayes as pb
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.schema import TEXT, Column, Schema
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.sources import read_with
+from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.sources import read_source
 
 ROWS = 120
 WORDS = ["the", "parcel", "came", "late", "and", "nobody", "answered", "my", "call", "again"]
@@ -102,7 +102,7 @@ def test_a_file_and_its_frame_give_the_same_texts_and_say_what_is_cut(tmp_path):
 def test_a_file_to_predict_may_hold_the_text_alone(tmp_path):
     notes = ["late; again", "late, but; fine", "a|b; c"]
     pd.DataFrame({"Note": notes}).to_csv(path := tmp_path / "new.txt", index=False)
-    options = Options(None, (), (), ONE_TEXT, False, to_predict=True)
-    assert texts_in(read_with(path, options).train.x) == notes
+    options = ReadOptions(schema=ONE_TEXT, to_predict=True)
+    assert texts_in(read_source(path, options).train.x) == notes
     path.write_text("One text,\nof two lines.")
-    assert texts_in(read_with(path, options).train.x) == ["One text,\nof two lines."]
+    assert texts_in(read_source(path, options).train.x) == ["One text,\nof two lines."]

@@ -7,29 +7,34 @@ dimension, and then the big-endian values.
 from __future__ import annotations
 
 import collections
-import gzip
-import io
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import Examples, Source, image_shape_of, value_range_of
+from tfpacbayes.data.spool import BATCH_BYTES, Spool, row_batches
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import describe, limits
-from tfpacbayes.readers.arrays import streams
-from tfpacbayes.readers.damage import COPY_AGAIN
-from tfpacbayes.readers.optional_labels import NO_LABEL
+from tfpacbayes.readers import limits
+from tfpacbayes.readers.files import (
+    COPY_AGAIN,
+    folder_name,
+    is_gzipped,
+    open_bytes,
+    reporting_damage,
+    wrong_size,
+)
+from tfpacbayes.readers.labels import NO_LABEL
 
 _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(
     r"(?!\.)(?P<prefix>.*?)[-_.]?(?P<split>train|t10k|test)[-_.](?P<kind>images|labels)"
     r"[-_.]idx\d[-_.][a-z0-9]+(\.gz)?"
 )
-_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_DEFLATE_RATIO = 1032  # The limit of the format.
 _MAX_DIMENSIONS = 32  # The limit of NumPy 1.
 
 # The files for each (split, kind), such as ("train", "images").
@@ -41,62 +46,62 @@ def has_idx_files(folder: Path) -> bool:
     return bool(_find_data_sets(folder))
 
 
-def read_idx_folder(folder: Path) -> Source:
-    """Reads the training files in `folder`, and the test files if there are any."""
+def read_idx_folder(folder: Path, *, to_predict: bool) -> Source:
+    """Reads the training files and any test files. To predict, either will do, without labels."""
     files = _only_data_set(folder)
-    train = _read_split(folder, files, "train")
-    test = _read_split(folder, files, "test") if any(s == "test" for s, _ in files) else None
-    if test is not None and _describe(test.x) != _describe(train.x):
+    names = [name for name in ("train", "test") if any(split == name for split, _ in files)]
+    if to_predict:
+        splits = [
+            _read_split(folder, files, name)
+            if (name, "labels") in files
+            else _read_unlabelled(files[name, "images"])
+            for name in names
+        ]
+    else:
+        splits = [_read_split(folder, files, name) for name in dict.fromkeys(["train", *names])]
+    train, last = splits[0], splits[-1]
+    if _describe(last.x) != _describe(train.x):
         raise DataError(
             f"The training images in {folder} are {_describe(train.x)}, but the test images are "
-            f"{_describe(test.x)}. Use the files of one data set, or remove the test files."
+            f"{_describe(last.x)}. Use the files of one data set, or remove the test files."
         )
-    classes = 1 + int(train.y.max())
-    if test is not None and test.y.max() >= classes:
+    if last.y.max() > train.y.max() and not to_predict:
         raise DataError(
-            f"The test labels in {folder} go up to {test.y.max()}, but the training labels only to "
-            f"{classes - 1}. Use the files of one data set, or remove the test files."
+            f"The test labels in {folder} go up to {last.y.max()}, but the training labels only to "
+            f"{train.y.max()}. Use the files of one data set, or remove the test files."
         )
     return Source(
-        name=describe.folder_name(folder.resolve().name),
+        name=folder_name(folder.resolve().name),
         train=train,
-        test=test,
-        classes=classes,
-        image_shape=describe.image_shape(train.x.shape[1:]),
-        value_range=describe.value_range(train.x.dtype),
+        test=last if splits[1:] else None,
+        classes=1 + int(max(0, train.y.max(), last.y.max())),
+        image_shape=image_shape_of(train.x.shape[1:]),
+        value_range=value_range_of(train.x.dtype),
     )
-
-
-def read_to_predict(folder: Path) -> Source:
-    """Reads the images of either split or both, with the labels of those that have them."""
-    files, splits = _only_data_set(folder), []
-    for split in ("train", "test"):
-        if (split, "labels") in files:
-            splits.append(_read_split(folder, files, split))
-        elif (split, "images") in files:
-            x = _read_copies(files[split, "images"])
-            splits.append(Examples(x, np.full(len(x), NO_LABEL)))
-    classes = 1 + max(0, *(int(split.y.max()) for split in splits))
-    test = splits[1] if len(splits) > 1 else None
-    return Source(describe.folder_name(folder.resolve().name), splits[0], test, classes, None, None)
 
 
 def read_idx(path: Path) -> np.ndarray:
     """Reads one IDX file, gzipped or not, into an array in the machine's byte order."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        # Browsers unpack downloads and keep the name, so the suffix is no guide.
-        packed = file.read(2) == _GZIP_MAGIC
-        file.seek(0)
-        if not packed:
-            return _read_array(file, path, size, packed=False)
-        try:
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                return _read_array(unpacked, path, size, packed=True)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise DataError(
-                f"{path} is a truncated or damaged gzip file ({error}). {COPY_AGAIN}"
-            ) from error
+    stored = path.stat().st_size
+    with open_bytes(path) as stream, reporting_damage(path, "an IDX file"):
+        dtype, shape = _read_header(stream, path)
+        size = math.prod(shape) * dtype.itemsize
+        if size > stored * (_MAX_DEFLATE_RATIO if is_gzipped(path) else 1):
+            raise wrong_size(path, shape, size, "fewer")
+        limits.check_ratio(size, stored, path)
+        limits.check_row_values(math.prod(shape[1:]), path)
+        limits.require_disk(size, path)
+        # The spool grows with what the file really holds, whatever its header claims.
+        spool = Spool((), dtype.newbyteorder("="))
+        for start in range(0, size, BATCH_BYTES):
+            wanted = min(BATCH_BYTES, size - start)
+            chunk = stream.read(wanted)
+            if len(chunk) < wanted:
+                raise wrong_size(path, shape, size, "fewer")
+            spool.append(np.frombuffer(chunk, dtype))
+        if stream.read(1):  # Reaching the end also makes gzip test its checksum.
+            raise wrong_size(path, shape, size, "more")
+    return spool.array().reshape(shape)
 
 
 def _only_data_set(folder: Path) -> _Files:
@@ -146,14 +151,18 @@ def _read_split(folder: Path, files: _Files, split: str) -> Examples:
     return Examples(x, y)
 
 
+def _read_unlabelled(images: list[Path]) -> Examples:
+    x = _read_copies(images)
+    return Examples(x, np.full(len(x), NO_LABEL))
+
+
 def _read_copies(paths: list[Path]) -> np.ndarray:
     """Reads files that claim one role, such as a .gz file and the copy unpacked beside it."""
     array = read_idx(paths[0])
     for path in paths[1:]:
         other = read_idx(path)
         if (other.dtype, other.shape) != (array.dtype, array.shape) or not all(
-            np.array_equal(other[rows], array[rows], equal_nan=True)
-            for rows in streams.batches(array)
+            np.array_equal(other[rows], array[rows], equal_nan=True) for rows in row_batches(array)
         ):
             raise DataError(
                 f"{paths[0]} and {path.name} are named as copies of one file, but their contents "
@@ -185,7 +194,7 @@ def _describe(x: np.ndarray) -> str:
     return f"{x.dtype} of shape {x.shape[1:]}"
 
 
-def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype, tuple[int, ...]]:
+def _read_header(stream: BinaryIO, path: Path) -> tuple[np.dtype, tuple[int, ...]]:
     magic = stream.read(4)
     if len(magic) < 4:
         raise DataError(f"{path} is truncated: it ends inside its header. {COPY_AGAIN}")
@@ -201,10 +210,3 @@ def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype, tuple
     if 0 in shape:
         raise DataError(f"{path} holds no values: its header gives the shape {shape}. {COPY_AGAIN}")
     return np.dtype(_DTYPES[magic[2]]), shape
-
-
-def _read_array(stream: io.BufferedIOBase, path: Path, stored: int, *, packed: bool) -> np.ndarray:
-    dtype, shape = _read_header(stream, path)
-    if not packed and math.prod(shape) * dtype.itemsize > stored:
-        raise streams.wrong_size(path, dtype, shape, "fewer")
-    return streams.read_values(stream, dtype, shape, path, stored=stored).reshape(shape)

@@ -6,7 +6,6 @@ import pytest
 from tfpacbayes.data import spool
 from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.arrays import streams
 from tfpacbayes.readers.sources import read_data
 
 X = np.random.default_rng(0).integers(0, 256, (6, 4, 5), np.uint8)
@@ -16,7 +15,7 @@ TABLE = np.arange(12.0).reshape(6, 2)
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "BATCH_BYTES", 40)
+    monkeypatch.setattr(spool, "BATCH_BYTES", 40)
 
     def read(contents, **options):
         np.savez_compressed(tmp_path / "mine.npz", **contents)

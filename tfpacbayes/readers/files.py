@@ -1,29 +1,82 @@
-"""Unpacks a zip archive into a temporary folder, trusting neither its names nor its sizes."""
+"""Names and opens files that may be gzipped, zipped or damaged. It trusts no stated size."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import gzip
+import re
 import shutil
 import stat
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO, cast
 
 from tfpacbayes.data.names import quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.damage import COPY_AGAIN, damage_reported
 
+COPY_AGAIN = "Download or copy the file again."
 _EXPECTED = "a zip archive"
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # Flags of an entry.
 _COMPRESSED = (".gz", ".xlsx", ".xlsm")
 _UNPACK_IT = "If you trust it, unpack it yourself, and give the file or folder inside."
 
 
+def file_title(path: Path) -> str:
+    """Returns the name of the data set in a file: "wine" for wine.csv.gz."""
+    is_packed = path.name.lower().endswith((".gz", ".csv.zip", ".tsv.zip"))
+    return folder_name(Path(path.stem).stem if is_packed else path.stem)
+
+
+def folder_name(text: str) -> str:
+    """Returns `text` as a short name that any file system accepts."""
+    return re.sub(r"[^\w.]+", "-", text)[:64].strip("-.") or "data"
+
+
+@contextlib.contextmanager
+def reporting_damage(what: object, expected: str) -> Iterator[None]:
+    """Reports that `what` is damaged, or is not what was `expected`, such as "a zip archive"."""
+    try:
+        yield
+    except (DataError, PermissionError):
+        raise
+    except Exception as error:  # zipfile, zlib and each parser raise a dozen kinds.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DataError(
+                f"There is no room to unpack {what}. Free some space, or set TMPDIR to a folder "
+                "on a larger disk."
+            ) from error
+        raise DataError(
+            f"{what} is truncated, damaged or not {expected} "
+            f"({str(error)[:100] or type(error).__name__}). {COPY_AGAIN}"
+        ) from error
+
+
+def wrong_size(what: object, shape: tuple[int, ...], size: int, has: str) -> DataError:
+    """The error for an array's file that `has` "more" or "fewer" bytes than its header says."""
+    return DataError(
+        f"{what} is truncated or damaged: its header gives the shape {shape}, which takes "
+        f"{size:,} bytes, but the file has {has}. {COPY_AGAIN}"
+    )
+
+
+def is_gzipped(path: Path) -> bool:
+    """Browsers unpack downloads and keep the name, so the suffix is no guide."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """Opens a file, which is unpacked as it is read if it is gzipped."""
+    return cast(BinaryIO, gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
 def check_archive(path: Path, expected: str = _EXPECTED) -> None:
     """Refuses, from its directory alone, an archive that cannot be unpacked within the limits."""
-    with damage_reported(path, expected), zipfile.ZipFile(path) as archive:
+    with reporting_damage(path, expected), zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
     size = path.stat().st_size
     if len(entries) > limits.MAX_FILES:
@@ -44,11 +97,11 @@ def check_archive(path: Path, expected: str = _EXPECTED) -> None:
 
 
 @contextlib.contextmanager
-def unpacked(path: Path) -> Iterator[Path]:
+def unpack_archive(path: Path) -> Iterator[Path]:
     """Yields a folder that holds the content of an archive, and removes it afterwards."""
     check_archive(path)
     with tempfile.TemporaryDirectory() as folder:
-        with damage_reported(path, _EXPECTED), zipfile.ZipFile(path) as archive:
+        with reporting_damage(path, _EXPECTED), zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():
                 name = _name(entry)
                 target = Path(folder, *PureWindowsPath(name).parts)

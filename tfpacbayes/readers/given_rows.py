@@ -1,54 +1,61 @@
-"""Turns whatever `predict` is given into examples for one network."""
+"""Reads whatever `predict` is given: a data set, a list of files, strings or arrays."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfpacbayes.certification.holdout.traced_network import TracedNetwork
-from tfpacbayes.certification.network import Network
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
 from tfpacbayes.data.groups import names_of
-from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.names import fold, listed, quote
 from tfpacbayes.data.sample import is_dataset
-from tfpacbayes.data.schema import MISSING, Schema
+from tfpacbayes.data.schema import MISSING
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import names, optional_labels, sources
-from tfpacbayes.readers.arrays import streams
-from tfpacbayes.readers.arrays.to_predict import as_labels
-from tfpacbayes.readers.images import to_predict as images
-from tfpacbayes.readers.options import Options
-from tfpacbayes.readers.texts import files as text_files
-from tfpacbayes.readers.texts import strings
-from tfpacbayes.readers.texts.cuts import Cuts
+from tfpacbayes.readers import folders, labels, sources, texts
+from tfpacbayes.readers.roles import ReadOptions
 
 
 def read_rows(
     data: Any,
     y: GivenLabels,
     groups: GivenGroups,
-    network: Network | TracedNetwork,
-    options: Options,
+    options: ReadOptions,
+    encode_strings: Callable[[Any], Any] | None = None,
 ) -> Source:
-    """The examples, whose `x` has yet to pass the checks of a `Sample`."""
-    source = _source(data, network, options)
+    """The examples, whose `x` has yet to pass the checks of a `Sample`.
+
+    Args:
+        data: The inputs, with or without labels.
+        y: Their labels, if they are given apart.
+        groups: Each row's group. The name of a column is in `options` too.
+        options: They describe the model.
+        encode_strings: For a model with string inputs, what turns those into numbers.
+    """
+    source = _read(data, options, encode_strings)
     if options.regression and source.classes:  # Its labels are classes, and so no true values.
-        test = source.test and _unlabelled(source.test, options)
-        source = dataclasses.replace(source, train=_unlabelled(source.train, options), test=test)
+        test = source.test and _drop_labels(source.test, options)
+        source = dataclasses.replace(source, train=_drop_labels(source.train, options), test=test)
     if y is None and (groups is None or isinstance(groups, str)):
         return source
     if source.test:
         raise DataError("The data has two splits, so its labels and groups must be inside it.")
     examples, count = source.train, len(source.train.x)
     if y is not None:
-        examples = dataclasses.replace(examples, y=as_labels(np.asarray(y), count, "y", options))
+        values = np.asarray(y)
+        if values.shape[:1] != (count,):
+            raise DataError(
+                f"y has the shape {values.shape}. Expected one label for each of the {count:,} "
+                "examples."
+            )
+        (numbers,) = labels.read_labels([labels.column_of_array("y", values, options)], options).ys
+        examples = dataclasses.replace(examples, y=numbers)
     if groups is not None and not isinstance(groups, str):
         found = names_of(groups, "groups")
         if len(found) != count:
@@ -59,26 +66,26 @@ def read_rows(
     return dataclasses.replace(source, train=examples)
 
 
-def with_gaps_marked(x: np.ndarray) -> np.ndarray:
+def mark_gaps(x: np.ndarray) -> np.ndarray:
     """The rows of a table in which NaN stands for a missing cell, as the readers encode them."""
-    if x.dtype.kind != "f" or not any(np.isnan(x[rows]).any() for rows in streams.batches(x)):
+    if x.dtype.kind != "f" or not any(np.isnan(x[rows]).any() for rows in row_batches(x)):
         return x
     spool = Spool(x.shape[1:], np.float32)
-    for rows in streams.batches(x):
+    for rows in row_batches(x):
         spool.append(np.where(np.isnan(x[rows]), np.float32(MISSING), x[rows]))
     return spool.array()
 
 
-def _source(data: Any, network: Network | TracedNetwork, options: Options) -> Source:
+def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] | None) -> Source:
     schema = options.schema
     if isinstance(data, Source):
-        given, wanted = Schema(columns=data.columns).column_names, schema.column_names
-        if given and wanted and list(map(names.fold, given)) != list(map(names.fold, wanted)):
+        given, wanted = [column.name for column in data.columns or ()], schema.column_names
+        if given and wanted and list(map(fold, given)) != list(map(fold, wanted)):
             raise DataError(
                 f"The source has the columns {listed(given, 20)}, but the model takes "
                 f"{listed(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
             )
-        return sources.renumbered(data, schema)
+        return sources.renumber_classes(data, schema)
     if is_dataset(data):
         raise DataError(
             "predict keeps the order of its inputs, and takes no tf.data.Dataset. Call it on each "
@@ -88,29 +95,28 @@ def _source(data: Any, network: Network | TracedNetwork, options: Options) -> So
         import pandas  # Slow to import, and needed only here.
 
         data = pandas.DataFrame(data)
-    if strings.takes_one_text(schema) and isinstance(data, str) and _is_no_path(data):
+    takes_one_text = texts.takes_one_text(schema)
+    if takes_one_text and isinstance(data, str) and not os.path.exists(os.path.expanduser(data)):
         raise DataError(f"There is no file {quote(data)}. To predict one text, put it in a list.")
     if isinstance(data, str | os.PathLike) or (is_frame(data) and not schema.text):
-        return sources.read_with(data, options)
-    if strings.takes_one_text(schema) and _are_all(data, (os.PathLike,)):
-        return text_files.read_files([os.path.expanduser(path) for path in data], options)
-    texts = strings.as_texts(data, schema)
-    if texts is not None:
-        cuts = Cuts("The data", "example")
-        cuts.add(texts, range(len(texts)))
-        source = _in_memory(strings.encode(texts), network, options)
+        return sources.read_source(data, options)
+    if takes_one_text and _are_all(data, (os.PathLike,)):
+        return folders.read_texts(None, folders.loose_files(map(os.path.expanduser, data)), options)
+    strings = texts.as_texts(data, schema)
+    if strings is not None:
+        cuts = texts.Cuts("The data", "example")
+        cuts.add(strings, range(len(strings)))
+        source = _read_arrays(texts.encode(strings), options)
         return dataclasses.replace(source, warnings=tuple(cuts.warnings()))
     if not schema.text and _are_all(data, (str, os.PathLike)):
-        return images.read_files([os.path.expanduser(path) for path in data], options)
-    return _in_memory(data, network, options)
+        return folders.read_images(
+            None, folders.loose_files(map(os.path.expanduser, data)), options
+        )
+    return _read_arrays(encode_strings(data) if schema.text and encode_strings else data, options)
 
 
-def _is_no_path(text: str) -> bool:
-    return not os.path.exists(os.path.expanduser(text))
-
-
-def _unlabelled(examples: Examples, options: Options) -> Examples:
-    return dataclasses.replace(examples, y=optional_labels.no_labels(len(examples.x), options))
+def _drop_labels(examples: Examples, options: ReadOptions) -> Examples:
+    return dataclasses.replace(examples, y=labels.no_labels(len(examples.x), options))
 
 
 def _are_records(data: object) -> bool:
@@ -123,12 +129,10 @@ def _are_all(data: object, types: tuple[type, ...]) -> bool:
     return isinstance(data, Sequence) and bool(data) and all(isinstance(v, types) for v in data)
 
 
-def _in_memory(data: Any, network: Network | TracedNetwork, options: Options) -> Source:
+def _read_arrays(data: Any, options: ReadOptions) -> Source:
     schema = options.schema
     if options.label is not None or options.group is not None or options.ignore:
         raise DataError("These inputs have no columns to name. Pass y= and groups= as arrays.")
-    if isinstance(network, TracedNetwork) and schema.text:
-        data = network.with_codes(data)
     rows = packing.as_rows(data, schema)
     try:
         x = np.asarray(rows)
@@ -139,5 +143,5 @@ def _in_memory(data: Any, network: Network | TracedNetwork, options: Options) ->
             f"Expected a batch of inputs of shape {schema.input_shape}, a DataFrame or a path, "
             f"received {'no rows' if x.ndim else f'a {type(data).__name__}'}."
         )
-    examples = Examples(x, optional_labels.no_labels(len(x), options))
-    return Source("data", examples, None, network.classes, None, None)
+    examples = Examples(x, labels.no_labels(len(x), options))
+    return Source("data", examples, None, len(schema.class_names or ()))

@@ -99,7 +99,7 @@ def read_images(paths: Sequence[str], shape: Shape, changes: Changes) -> NDArray
     height, width, channels = shape
     spool = Spool(shape, np.uint8)
     for path in paths:
-        with _opened(path) as image:
+        with _open_image(path) as image:
             # A phone's JPEG may carry a preview, which is no second frame.
             changes.animated += image.format != "MPO" and getattr(image, "is_animated", False)
             is_deep = _has_16_bits(image)  # Before loading, which forgets the file's layout.
@@ -121,7 +121,7 @@ def _usual_shape(paths: Sequence[str]) -> Shape:
     sizes: collections.Counter[tuple[int, int]] = collections.Counter()
     grey = True
     for path in paths:
-        with _opened(path) as image:
+        with _open_image(path) as image:
             sizes[_upright_size(image)] += 1
             grey = grey and image.mode != "P" and Image.getmodebase(image.mode) == "L"
     height, width = max(sizes, key=lambda size: (sizes[size], size))
@@ -182,7 +182,7 @@ def _convert(image: Image.Image, mode: str, path: str) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[ImageFile.ImageFile]:
+def _open_image(path: str) -> Iterator[ImageFile.ImageFile]:
     too_large = f"{path} is past the limit of {limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down."
     try:
         with warnings.catch_warnings():

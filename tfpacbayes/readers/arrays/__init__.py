@@ -1,1 +1,0 @@
-"""Readers of .npz and IDX files."""

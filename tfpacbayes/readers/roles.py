@@ -1,0 +1,208 @@
+"""Says what each column of a table, or each array of an .npz file, is for."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tfpacbayes.data.names import fold, listed, quote, tidy
+from tfpacbayes.data.schema import TEXT, Column, Kind, Schema
+from tfpacbayes.errors import DataError
+
+_SPLIT = r"(?P<split>train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?)"
+# Only x and y may touch the split's name, or "interval" and "values" would match.
+_SPLIT_FORMS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf"{_SPLIT}(?:[-_. ]|(?=[xy]?$))(?P<rest>.*)",
+        rf"(?P<rest>.*)[-_. ]{_SPLIT}",
+        rf"(?P<rest>[xy]){_SPLIT}",
+    )
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The arguments of `read_data`, and whether the rows are read only `to_predict` them.
+
+    Rows to predict are all kept, in order, and any of them may lack a label.
+    """
+
+    label: str | None = None
+    categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    schema: Schema = dataclasses.field(default_factory=Schema)
+    skip_unlabelled: bool = False
+    group: str | None = None
+    slices: tuple[str, ...] = ()
+    regression: bool = False
+    to_predict: bool = False
+    text: tuple[str, ...] = ()
+    detect_text: bool = False
+
+
+class Roles(NamedTuple):
+    """The positions of a file's columns or arrays, by what they are for.
+
+    Attributes:
+        label: It is None only if rows to predict have no labels.
+        inputs: What each holds, or None if that is to be found out.
+        group: What says which rows belong together.
+        slices: Those within whose values the error is certified. They may be inputs too.
+        ignored: Those that the user leaves out.
+        spare: Those that the model does not take, and that are neither the label nor the group.
+    """
+
+    label: int | None
+    inputs: dict[int, Kind | None]
+    group: int | None
+    slices: list[int]
+    ignored: list[int]
+    spare: list[int]
+
+
+class NameFinder:
+    """Finds the names that users type among those of a file's columns or arrays.
+
+    Args:
+        names: The file's own. An empty one stands for a column that holds no data.
+        title: What messages call the file.
+        kind: What they call each of the names.
+    """
+
+    def __init__(self, names: Sequence[str], title: object, kind: str) -> None:
+        self.names, self._title, self.kind = names, title, kind
+        self._folded: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            if name:
+                self._folded.setdefault(fold(name), []).append(position)
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._folded
+
+    def find(self, name: str, wanted_by: str) -> int:
+        """The position of `name`. Letter case counts only where two names differ in it alone."""
+        found = self._folded.get(fold(name), [])
+        found = [position for position in found if self.names[position] == tidy(name)] or found
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise DataError(
+                f"{self._title} has several {self.kind}s like {quote(name)}, for {wanted_by}: "
+                f"{listed(self.names[position] for position in found)}. Spell it as the file does."
+            )
+        close = difflib.get_close_matches(fold(name), self._folded, n=1)
+        hint = f" Did you mean {quote(self.names[self._folded[close[0]][0]])}?" if close else ""
+        raise self.error(f"has no {self.kind} {quote(name)}, for {wanted_by}.", hint)
+
+    def find_inputs(self, columns: Iterable[Column]) -> dict[int, Kind | None]:
+        """Where a model's columns are, and what each holds."""
+        kinds: dict[int, Kind | None] = {}
+        for name, kind in columns:
+            position = self.find(name, "the model")
+            if position in kinds:
+                raise DataError(
+                    f"{self._title} has one {self.kind} like {quote(name)}, but the model takes "
+                    "two whose names differ only in letter case. Add the other."
+                )
+            kinds[position] = kind
+        return kinds
+
+    def error(self, problem: str, hint: str = "") -> DataError:
+        """Says what the file lacks, and which names it has."""
+        names = listed(filter(None, self.names))
+        return DataError(f"{self._title} {problem} Its {self.kind}s are: {names}.{hint}")
+
+
+def assign_roles(
+    finder: NameFinder,
+    positions: Iterable[int],
+    options: ReadOptions,
+    *,
+    label_names: Sequence[str],
+    model_inputs: Sequence[Column] | None,
+    input_count: int,
+) -> Roles:
+    """Follows the user's flags and the model. Any other column is an input, or else the label.
+
+    Args:
+        finder: The file's names.
+        positions: Those of the columns that may get a role without being named.
+        options: What the user has named.
+        label_names: The usual names of a label.
+        model_inputs: What the model takes, if it knows the names.
+        input_count: How many columns it takes otherwise. It matters only for rows to predict.
+    """
+    ignored = {finder.find(name, "--ignore") for name in options.ignore}
+    categorical = {finder.find(name, "--categorical") for name in options.categorical}
+    text = {finder.find(name, "--text") for name in options.text}
+    group = None if options.group is None else finder.find(options.group, "--group")
+    # When predicting, the slices come from the certificate, and new data need not have them.
+    slices = [
+        finder.find(name, "--slices")
+        for name in options.slices
+        if name in finder or not options.to_predict
+    ]
+    inputs = finder.find_inputs(model_inputs or ())
+    left = [i for i in positions if i not in ignored and i not in inputs]
+    usual = [i for i in left if fold(finder.names[i]) in label_names]
+    unnamed = [i for i in left if i not in (group, *slices)]
+
+    label: int | None
+    if options.label is not None:
+        label = finder.find(options.label, "--label")
+    elif options.to_predict:
+        # A column called y is an input if the model could not do without it.
+        has_spare = bool(inputs) or len(set(left) - {group}) > input_count
+        label = usual[0] if has_spare and len(usual) == 1 and usual != [group] else None
+    elif inputs and len(unnamed) == 1:
+        label = unnamed[0]
+    elif len(usual) == 1:
+        label = usual[0]
+    else:
+        raise finder.error(
+            f"has no obvious label. Which {finder.kind} is it? Name it with --label=NAME."
+        )
+
+    has_model = bool(inputs or options.schema.input_shape)
+    for clash, reason in (
+        (ignored & {label}, "is the label, so --ignore cannot name it"),
+        ({label} & {group}, "is the label, so --group cannot name it"),
+        (inputs.keys() & {label}, "is an input of the model, so --label cannot name it"),
+        (inputs.keys() & ignored, "is an input of the model, so --ignore cannot name it"),
+        (
+            {i for i in categorical if inputs.get(i) is False},
+            "is a number to the model, so --categorical cannot name it",
+        ),
+        (
+            {i for i in categorical if inputs.get(i) == TEXT},
+            "is text to the model, so --categorical cannot name it",
+        ),
+        (text & categorical, "cannot be in both --text and --categorical"),
+        (text & {label, group, *ignored}, "is no feature, so --text cannot name it"),
+        (
+            {i for i in text if has_model and inputs.get(i) != TEXT},
+            "is no text to the model, so --text cannot name it",
+        ),
+    ):
+        for position in sorted(i for i in clash if i is not None):
+            raise DataError(f"The {finder.kind} {quote(finder.names[position])} {reason}.")
+
+    left = [i for i in left if i not in (label, group)]
+    if not inputs:
+        inputs = {i: TEXT if i in text else True if i in categorical else None for i in left}
+        left = []
+    return Roles(label, inputs, group, slices, sorted(ignored - {group}), left)
+
+
+def split_of(name: str) -> tuple[str | None, str]:
+    """Parts a name such as x_train into "train", "test", "validation" or None, and the rest."""
+    for form in _SPLIT_FORMS:
+        match = form.fullmatch(name)
+        if match:
+            splits = {"tr": "train", "te": "test", "va": "validation"}
+            return splits[match["split"][:2].lower()], match["rest"]
+    return None, name

@@ -1,1 +1,0 @@
-"""The quick way through the unremarkable lines of a text file. It imports pyarrow."""

@@ -1,1 +1,0 @@
-"""Free text: in the cells of a table, in files, and in memory."""
