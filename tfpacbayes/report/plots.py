@@ -42,6 +42,7 @@ _STYLE = {
     "lines.markersize": 3.5,
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
 }
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _MOST_EPOCHS_WITH_DOTS = 30
 
 Data = ParamSpec("Data")
@@ -60,20 +61,16 @@ def _chart(draw: Callable[Concatenate[Axes, Data], str]) -> Callable[Data, Chart
     @functools.wraps(draw)
     def chart(*args: Data.args, **kwargs: Data.kwargs) -> Chart:
         with style.context(["default", _STYLE]):  # Whatever style the user has set.
-            figure = Figure(figsize=(4.4, 3.2))
-            figure.subplots_adjust(left=0.15, right=0.96, top=0.97)
+            figure = Figure(layout="constrained")
             axes = figure.subplots()
+            axes.locator_params(nbins=5)
             description = draw(axes, *args, **kwargs)
-            # The figure grows by a line for each entry of the legend, so the axes keep their size.
             entries = len(axes.get_legend_handles_labels()[1])
-            figure.set_figheight(height := 3.2 + 0.2 * entries)
-            figure.subplots_adjust(bottom=1 - 2.7 / height)
             if entries:
-                figure.legend(loc="lower left", bbox_to_anchor=(0.12, 0), borderaxespad=0)
-            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(
-                file := io.StringIO(), format="svg", transparent=True, metadata=no_metadata
-            )
+                figure.legend(loc="outside lower center")
+            figure.set_size_inches(4.4, 3.2 + 0.2 * entries)  # So that the axes keep their size.
+            file = io.StringIO()
+            figure.savefig(file, format="svg", transparent=True, metadata=_NO_METADATA)
         svg = file.getvalue()
         return Chart(description, svg[svg.index("<svg") :])
 
@@ -199,7 +196,7 @@ def pruning(axes: Axes, tried: Sequence[tuple[int, float]], certified: float) ->
     axes.plot(*zip(*tried, strict=True), "o-", color=_OBSERVED, label=label)
     axes.axhline(certified, color=_GUARANTEED, label="Certified")
     axes.set(xlim=(0, None), xlabel="weights and biases kept", ylabel="error bound")
-    axes.locator_params("x", integer=True, nbins=5)
+    axes.locator_params("x", integer=True)
     axes.yaxis.set_major_formatter(_percent)
     return "The bound against the number of weights kept"
 
@@ -210,7 +207,6 @@ def weights(axes: Axes, histogram: Histogram) -> str:
     axes.stairs(histogram.counts, histogram.edges, fill=True, color=_FILL)
     axes.set(yscale="log", ylim=(0.6, max(10, 1.6 * max(histogram.counts))))
     axes.set(xlabel=histogram.of, ylabel="weights")
-    axes.locator_params("x", nbins=5)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     return f"A histogram of the posterior's {histogram.of}"
