@@ -54,145 +54,100 @@ class _BooleanOrFrozen(flags.BooleanParser):
         return "frozen" if argument == "frozen" else super().parse(argument)
 
 
-# Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help.
-FLAGS = flags.FlagValues()
-_OURS = {"flag_values": FLAGS}
-flags.DEFINE_string(
-    "data",
-    None,
-    "A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images or text files by class "
-    "or of IDX files, 'tfds:NAME', or 'digits' (from scikit-learn; the default of run and "
-    "analyze).",
-    **_OURS,
-)
-flags.DEFINE_string("label", None, "The column or array that holds the labels.", **_OURS)
-flags.DEFINE_list(
-    "categorical",
-    [],
-    "Columns whose numbers or phrases are categories. Declares that they recur in new data.",
-    **_OURS,
-)
-flags.DEFINE_list("text", [], "Columns of free text, besides those that are detected.", **_OURS)
-flags.DEFINE_list("ignore", [], "Columns or arrays to leave out.", **_OURS)
-flags.DEFINE_list(
-    "use",
-    [],
-    "Keep these columns, though they look like identifiers or give the label away.",
-    **_OURS,
-)
-flags.DEFINE_boolean("skip_unlabelled", False, "Leave out the rows that have no label.", **_OURS)
-flags.DEFINE_string(
-    "group", None, "The column that says which rows belong together, such as a patient's.", **_OURS
-)
-flags.DEFINE_list("slices", [], "Certify the error for each value of these columns.", **_OURS)
-flags.DEFINE_list(
-    "measures",
-    [],
-    "Also certify: recall, precision (of each class, or as recall:CLASS), worst_class, "
-    "balanced_error.",
-    **_OURS,
-)
-for _name in ("recall", "precision"):
-    flags.DEFINE_multi_string(
-        f"min_{_name}",
-        [],
-        f"As in fraud:0.8. Set the class's threshold for this {_name}, and push only if it holds.",
-        **_OURS,
+# The help of each flag, by the kind of its value.
+_WORDS = {
+    "data": (
+        "A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images or text files by "
+        "class or of IDX files, 'tfds:NAME', or 'digits' (from scikit-learn; the default of run "
+        "and analyze)."
+    ),
+    "label": "The column or array that holds the labels.",
+    "group": "The column that says which rows belong together, such as a patient's.",
+    "costs": "A table of true, predicted and cost. Certify the mean cost.",
+    "train_data": "What the model was trained on, so that copies and relatives are refused.",
+    "model": "A Keras 3 .keras file of your network; for analyze, it gives logits.",
+    "encoder": (
+        f"A pretrained model that never saw this data, on Hugging Face or in a folder. {SUGGESTED}"
+    ),
+    "out": "Where to write; by default runs/NAME, after the data. For predict, a file.",
+}
+_LISTS = {
+    "categorical": (
+        "Columns whose numbers or phrases are categories. Declares that they recur in new data."
+    ),
+    "text": "Columns of free text, besides those that are detected.",
+    "ignore": "Columns or arrays to leave out.",
+    "use": "Keep these columns, though they look like identifiers or give the label away.",
+    "slices": "Certify the error for each value of these columns.",
+    "measures": (
+        "Also certify: recall, precision (of each class, or as recall:CLASS), worst_class, "
+        "balanced_error."
+    ),
+    "class_names": "The labels in the order of the model's outputs; by default sorted.",
+    "architectures": "Networks to compare; by default linear,mlp2,mlp4.",
+}
+_SWITCHES = {
+    "skip_unlabelled": "Leave out the rows that have no label.",
+    "abstain": "Answer only where --max_error can be certified.",
+    "regression": "The labels are values, and no classes.",
+    "fitted_elsewhere": (
+        "Declare that an encoder in a folder, or public weights that show signs of a fit, were "
+        "fitted on other data alone."
+    ),
+    "overwrite": "Replace an export in DIR/model that no run has put there, or predict's --out.",
+    "natural_duplicates": "Declare that equal examples arose independently.",
+    "independent": "Declare that the rows are independent, despite signs of groups or near-copies.",
+    "raw": "Do not scale the inputs to [0, 1].",
+    "centered": "Centre the prior on the weights, not on zero.",
+}
+_NUMBERS = {
+    "tolerance": (
+        "The largest miss that is no error; by default the smallest that meets --max_error, or 0.1."
+    ),
+    "clip": "Certify the mean absolute error, with no miss counted above this.",
+    "max_error": "Push only if the error bound is at most this, such as 0.05.",
+}
+_TARGETS = {
+    f"min_{name}": (
+        f"As in fraud:0.8. Set the class's threshold for this {name}, and push only if it holds."
     )
-flags.DEFINE_string(
-    "costs", None, "A table of true, predicted and cost. Certify the mean cost.", **_OURS
-)
-flags.DEFINE_boolean("abstain", False, "Answer only where --max_error can be certified.", **_OURS)
-flags.DEFINE_boolean("regression", False, "The labels are values, and no classes.", **_OURS)
-flags.DEFINE_float(
-    "tolerance",
-    None,
-    "The largest miss that is no error; by default the smallest that meets --max_error, or 0.1.",
-    **_OURS,
-)
-flags.DEFINE_float(
-    "clip", None, "Certify the mean absolute error, with no miss counted above this.", **_OURS
-)
-flags.DEFINE_enum(
-    "method",
-    "best",
-    list(SHARES),
-    "holdout, learned, data-free or spike-and-slab; best (the default) runs the first two and all "
-    "runs all four, and they export the tightest.",
-    **_OURS,
-)
-flags.DEFINE_string(
-    "train_data",
-    None,
-    "What the model was trained on, so that copies and relatives are refused.",
-    **_OURS,
-)
-flags.DEFINE_list(
-    "class_names", [], "The labels in the order of the model's outputs; by default sorted.", **_OURS
-)
-flags.DEFINE_string(
-    "model", None, "A Keras 3 .keras file of your network; for analyze, it gives logits.", **_OURS
-)
-flags.DEFINE_string(
-    "encoder",
-    None,
-    f"A pretrained model that never saw this data, on Hugging Face or in a folder. {SUGGESTED}",
-    **_OURS,
-)
-flags.DEFINE(
-    _BooleanOrFrozen(),
-    "public_weights",
-    False,
-    "Declare that the weights in --model owe nothing to this data, and keep them. With =frozen, "
-    "only those of its frozen layers.",
-    boolean=True,
-    **_OURS,
-)
-flags.DEFINE_boolean(
-    "fitted_elsewhere",
-    False,
-    "Declare that an encoder in a folder, or public weights that show signs of a fit, were fitted "
-    "on other data alone.",
-    **_OURS,
-)
-flags.DEFINE_string(
-    "out",
-    None,
-    "Where to write; by default runs/NAME, after the data. For predict, a file.",
-    **_OURS,
-)
-flags.DEFINE_integer(
-    "seed",
-    0,
-    "Fixes the whole run. Another seed on the same rows is another attempt, with a looser bound.",
-    lower_bound=0,
-    upper_bound=2**31 - 1,
-    **_OURS,
-)
-flags.DEFINE_integer("trials", 0, "Try this many settings for each method.", lower_bound=0, **_OURS)
-flags.DEFINE_float(
-    "max_error", None, "Push only if the error bound is at most this, such as 0.05.", **_OURS
-)
-flags.DEFINE_boolean(
-    "overwrite",
-    False,
-    "Replace an export in DIR/model that no run has put there, or predict's --out.",
-    **_OURS,
-)
-flags.DEFINE_boolean(
-    "natural_duplicates", False, "Declare that equal examples arose independently.", **_OURS
-)
-flags.DEFINE_boolean(
-    "independent",
-    False,
-    "Declare that the rows are independent, despite signs of groups or near-copies.",
-    **_OURS,
-)
-flags.DEFINE_list(
-    "architectures", None, "Networks to compare; by default linear,mlp2,mlp4.", **_OURS
-)
-flags.DEFINE_boolean("raw", False, "Do not scale the inputs to [0, 1].", **_OURS)
-flags.DEFINE_boolean("centered", False, "Centre the prior on the weights, not on zero.", **_OURS)
+    for name in ("recall", "precision")
+}
+
+
+def _define_flags() -> flags.FlagValues:
+    """Flags of our own, so that those of TensorFlow and tfds neither clash nor show in --help."""
+    ours = flags.FlagValues()
+    for name, text in _WORDS.items():
+        flags.DEFINE_string(name, None, text, ours)
+    for name, text in _LISTS.items():
+        flags.DEFINE_list(name, [], text, ours)
+    for name, text in _SWITCHES.items():
+        flags.DEFINE_boolean(name, False, text, ours)
+    for name, text in _NUMBERS.items():
+        flags.DEFINE_float(name, None, text, flag_values=ours)
+    for name, text in _TARGETS.items():
+        flags.DEFINE_multi_string(name, [], text, ours)
+    text = (
+        "holdout, learned, data-free or spike-and-slab; best (the default) runs the first two and "
+        "all runs all four, and they export the tightest."
+    )
+    flags.DEFINE_enum("method", "best", list(SHARES), text, ours)
+    text = (
+        "Declare that the weights in --model owe nothing to this data, and keep them. With "
+        "=frozen, only those of its frozen layers."
+    )
+    flags.DEFINE(_BooleanOrFrozen(), "public_weights", False, text, ours, boolean=True)
+    text = (
+        "Fixes the whole run. Another seed on the same rows is another attempt, with a looser "
+        "bound."
+    )
+    flags.DEFINE_integer("seed", 0, text, 0, 2**31 - 1, ours)
+    flags.DEFINE_integer("trials", 0, "Try this many settings for each method.", 0, None, ours)
+    return ours
+
+
+FLAGS = _define_flags()
 
 
 class Usage(NamedTuple):
@@ -260,7 +215,7 @@ def parse(argv: list[str]) -> list[str]:
 def run_options(trained_model: str | None = None) -> RunOptions:
     """The flags of `run`, or with a model those of `certify`."""
     given = {name: FLAGS[name].value for name in _RUN_FLAGS if FLAGS[name].present}
-    for name in given.keys() & {"min_recall", "min_precision"}:
+    for name in given.keys() & _TARGETS:
         given[name] = dict(_target(name, text) for text in given[name])
     return RunOptions(given.pop("data", "digits"), trained_model=trained_model, **given)
 
@@ -274,6 +229,8 @@ def _target(flag: str, text: str) -> tuple[str, float]:
 
 
 def _help() -> str:
-    described = (flags.text_wrap(FLAGS[name].help, 88, " " * 24).lstrip() for name in FLAGS)
-    lines = [f"  --{name:<20}{text}" for name, text in zip(FLAGS, described, strict=True)]
+    lines = [
+        f"  --{name:<20}{flags.text_wrap(FLAGS[name].help, 88, ' ' * 24).lstrip()}"
+        for name in sorted(FLAGS)
+    ]
     return "\n".join([_USAGE, "Flags:", *lines])

@@ -120,7 +120,7 @@ def _analyze() -> _Outcome:
         source,
         out / "analysis",
         seed=FLAGS.seed,
-        architectures=FLAGS.architectures or (),
+        architectures=FLAGS.architectures,
         model=Path(os.path.expanduser(FLAGS.model)) if FLAGS.model else None,
         raw=FLAGS.raw,
         centered=FLAGS.centered,
