@@ -36,7 +36,7 @@ def brief_training(monkeypatch):
     """Shortens the methods' training, for tests that need a model but not the best one."""
     monkeypatch.setattr("tfpacbayes.learners.tables.networks._CHECKPOINTS", (0.1, 0.2))
     monkeypatch.setattr("tfpacbayes.pipeline.methods.learned._MAX_EPOCHS", 2)
-    monkeypatch.setattr("tfpacbayes.pipeline.methods.label_free._MOST_EPOCHS", 8)
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.data_free._MOST_EPOCHS", 8)
 
 
 def pytest_collection_finish():

@@ -12,7 +12,7 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.predictors import Fixed
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.training.stem import Stem
+from tfpacbayes.training.fit.fixed_layers import FixedLayers
 
 SCALE = 0.4
 
@@ -160,9 +160,9 @@ def test_the_basis_is_applied_once_behind_fixed_layers():
     net = tf_keras.Sequential([tf_keras.Input((4,)), fixed, tf_keras.layers.Dense(3)])
     model = pb.convert(net, prior=pb.Gaussian(1e-6), covariance="full", public_weights="frozen")
     model.layers[-1].turn_to(np.eye(4)[::-1])
-    x, stem = correlated(5)[0], Stem(trace(model))
-    np.testing.assert_allclose(stem.features(x), fixed(x)[:, ::-1], atol=1e-5)
-    np.testing.assert_allclose(stem.finish(stem.features(x)), model(x), atol=1e-3)
+    x, first = correlated(5)[0], FixedLayers(trace(model))
+    np.testing.assert_allclose(first.features(x), fixed(x)[:, ::-1], atol=1e-5)
+    np.testing.assert_allclose(first.finish(first.features(x)), model(x), atol=1e-3)
 
 
 def test_a_dataset_that_can_be_read_only_once_is_left_for_training():

@@ -9,8 +9,8 @@ import tfpacbayes as pb
 from tfpacbayes.data import design_data
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
-from tfpacbayes.pipeline.methods import default_learner
-from tfpacbayes.pipeline.methods.data_free import DataFree
+from tfpacbayes.pipeline.methods import learned
+from tfpacbayes.pipeline.methods.data_free import DataFreeRecipe
 
 
 def source(x):
@@ -31,8 +31,8 @@ def test_mnist_is_recognised_in_other_forms(shared_folder):
     forms = [x[::-1], x[:300] / 127.5 - 1, x[(y == 3) | (y == 8)], x[:999].reshape(-1, 784)]
     for form in [*forms, np.stack([as_jpeg(image) for image in x[:300]])]:
         assert design_data.recognise(form) == "MNIST"
-    assert DataFree().candidates(source(x)) == 2**69
-    assert DataFree().candidates(source(x.transpose(0, 2, 1))) == 1
+    assert DataFreeRecipe().candidates(source(x)) == 2**69
+    assert DataFreeRecipe().candidates(source(x.transpose(0, 2, 1))) == 1
 
 
 @pytest.mark.slow
@@ -69,7 +69,5 @@ def test_other_data_of_the_same_shape_pays_nothing(shape):
 def test_a_learner_pays_for_what_it_built(kind, is_own, if_recognised, otherwise, monkeypatch):
     built = Blueprint((28, 28), (LayerSpec("layer", kind, {}),), ())
     for name, price in [("MNIST", if_recognised), (None, otherwise)]:
-        monkeypatch.setattr(default_learner, "recognise", lambda *_, name=name: name)
-        assert (
-            default_learner.designs_of(built, source(np.zeros((1, 28, 28))), is_own=is_own) == price
-        )
+        monkeypatch.setattr(learned, "recognise", lambda *_, name=name: name)
+        assert learned.designs_of(built, source(np.zeros((1, 28, 28))), is_own=is_own) == price

@@ -1,14 +1,16 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
-from tfpacbayes.data.groups import group_ids
-from tfpacbayes.data.sample import NO_CLASSES, Sample
+from learners.tasks import learn_from
+from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.learners import image_augmentation, image_training, images
+from tfpacbayes.learners import image_training, images
+from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
-from tfpacbayes.training.priors.training_side import TrainingSide
 
 pytestmark = pytest.mark.slow
 
@@ -23,26 +25,25 @@ def bars(columns):
     return x
 
 
-def learn(x, folder, y=Y, classes=2, groups=None, **options):
-    sample = Sample(x, y, input_shape=(14, 14), classes=classes, groups=groups)
-    side = TrainingSide(sample, len(y), seed=0)
-    layout = {"input_shape": (14, 14), "image_shape": (14, 14, 1), "value_range": None}
-    usual = {"classes": classes, "delta": 0.05, "trials": 0, "seed": 0, "verbose": 0}
-    learned = images.learn_images(side, folder=folder, **layout, **{**usual, **options})
-    return learned, ~random_mask(len(y), side.size, 0)
+def learn(x, folder, y=Y, classes=2, *, wavelets_are_free, **task):
+    with mock.patch.object(
+        images, "recognise", return_value=None if wavelets_are_free else "MNIST"
+    ):
+        learned, size = learn_from(x, y, classes, image_shape=(14, 14, 1), folder=folder, **task)
+    return learned, ~random_mask(len(y), size, derive_seed(0, "split"))
 
 
 @pytest.fixture
 def tasks(monkeypatch):
     monkeypatch.setattr(image_training, "_MOST_EPOCHS", 4)
     monkeypatch.setattr(images, "_PILOT_LENGTH", 0.6)
-    trained = []
+    trained, run = [], image_training.BodyTraining.run
 
-    def train(task, *args, **options):
+    def train(task, *args):
         trained.append(task)
-        return image_training.train(task, *args, **options)
+        return run(task, *args)
 
-    monkeypatch.setattr(images, "train", train)
+    monkeypatch.setattr(image_training.BodyTraining, "run", train)
     return trained
 
 
@@ -63,8 +64,8 @@ def test_it_learns_labels_that_augmentation_would_spoil(free, tasks, tmp_path):
 @pytest.mark.parametrize("free", [False, True])
 def test_it_predicts_a_value_in_its_own_units_from_groups(free, tasks, tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_FEWEST_TO_VALIDATE", 20 if free else 1000)
-    x, groups = bars([2, 11]), group_ids(np.arange(len(Y)) // 2)
-    options = {"groups": groups, "aim": Aim(tolerance=100), "trials": int(free)}
+    x, groups = bars([2, 11]), np.arange(len(Y)) // 2
+    options = {"groups": groups, "goal": TrainingGoal(tolerance=100), "trials": int(free)}
     y = (9000 + 1000 * Y).astype(np.float32)
     learned, _ = learn(x, tmp_path, y, NO_CLASSES, wavelets_are_free=free, **options)
     assert np.quantile(np.abs(learned.network(bars([2, 11]))[:, 0] - y), 0.8) < 300
@@ -98,7 +99,7 @@ def test_a_killed_training_resumes_but_only_on_the_same_rows(tasks, tmp_path, mo
 def test_a_shift_moves_each_image_by_at_most_two_pixels_of_28():
     x = np.zeros((500, 28, 30, 2), np.float16)
     x[:, 10, 20, 1] = 1
-    moved = np.argwhere(image_augmentation.shifted(x, np.random.default_rng(0)))
+    moved = np.argwhere(image_training.shift(x, np.random.default_rng(0)))
     assert moved[:, 0].tolist() == list(range(500))
     assert {tuple(place) for place in moved[:, 1:]} == {
         (row, column, 1) for row in range(8, 13) for column in range(18, 23)

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpacbayes.data.sample import Sample
+from learners.tasks import learn_from
 from tfpacbayes.data.schema import MISSING, Column
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.learners.tables.learn import learn_table
-from tfpacbayes.training.priors.training_side import TrainingSide
+from tfpacbayes.learners.tables.features import frozen_dense
+from tfpacbayes.learners.tables.learn import MEMBERS
+from tfpacbayes.learners.tables.problem import Member
 
 pytestmark = pytest.mark.slow
 COLUMNS = [Column("a", False), Column("b", False), Column("kind", True), Column("id", True)]
@@ -22,11 +23,8 @@ def table(rows, seed):
     return np.column_stack([a, b, kind, rng.integers(10**6, size=rows)]).astype(np.float32), y
 
 
-def learn(x, y, *, classes, columns=None, **options):
-    side = TrainingSide(Sample(x, y, input_shape=x.shape[1:], classes=classes), len(y), seed=0)
-    shape = x.shape[1:]
-    options |= {"input_shape": shape, "columns": columns, "classes": classes, "delta": 0.05}
-    return learn_table(side, **options)
+def learn(x, y, **task):
+    return learn_from(x, y, **task)[0]
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +81,17 @@ def test_the_seed_fixes_the_result_on_a_few_tiny_images():
 def test_constant_rows_of_one_class_give_that_class():
     x, y = np.ones((20, 2), np.float32), np.full(20, 2)
     assert np.all(np.argmax(learn(x, y, classes=4).network(x), axis=1) == 2)
+
+
+def test_a_new_member_is_one_function_and_one_line(monkeypatch):
+    def fit_sign(problem, rng):
+        kernel, bias = np.float32([[-1e6, 1e6]]), np.zeros(2, np.float32)
+        scores = problem.features.raw[problem.validated] @ kernel
+        raw = problem.features.tensors.raw
+        return Member({}, scores, lambda: frozen_dense(raw, kernel, bias))
+
+    monkeypatch.setitem(MEMBERS, "sign", fit_sign)
+    x = np.random.default_rng(0).normal(size=(40, 1)).astype(np.float32)
+    learned = learn(x, (x[:, 0] > 0).astype(int), classes=2)
+    assert {trial["id"]: trial["error"] for trial in learned.trials}["sign"] == 0
+    assert np.argmax(learned.network(np.float32([[-1e-3], [1e-3]])), axis=1).tolist() == [0, 1]

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
-from tfpacbayes.learners.forecasts import Binomial, Guesses
+from tfpacbayes.bounds.measures.measure import TrainingGoal
 from tfpacbayes.learners.learning_curve import grow_training_side, size_training_side
+from tfpacbayes.learners.task import LearningTask
+from tfpacbayes.learners.validation import ErrorForecast, HeldOut
 
 
 class CountingSide:
@@ -21,7 +22,7 @@ def grow(total, curve, **options):
 
     def estimate(rows):
         side.take(rows)
-        return Binomial(curve(rows))
+        return ErrorForecast(curve(rows))
 
     return side, grow_training_side(side, estimate, delta=0.05, **options)
 
@@ -61,33 +62,34 @@ def test_a_steep_curve_stops_at_what_the_learner_can_use():
     assert side.size == 4_000
 
 
-def size_for(total, aim, *, frequency=0.5, grouped=False, regression=False):
+def size_for(total, goal, *, frequency=0.5, grouped=False, regression=False):
     """The size for a learner whose classes move apart as it gets more examples."""
     side, rng = CountingSide(total, grouped), np.random.default_rng(0)
 
-    def guess(units):
+    def validate(units):
         side.take(units)
         groups = np.repeat(np.arange(units), 50) if grouped else None
         y = rng.random(50 * units if grouped else 20_000) < frequency
         gap = 2.6 - 1.5 * (100 * units / total) ** -0.5
         odds = gap * rng.normal(gap * (y - 0.5)) + np.log(frequency / (1 - frequency))
-        return Guesses(np.column_stack([0 * odds, odds]), y.astype(int), groups)
+        return HeldOut(np.column_stack([0 * odds, odds]), y.astype(int), groups)
 
-    size_training_side(side, guess, aim=aim, regression=regression, delta=0.05, most=total)
+    task = LearningTask(input_shape=(1,), classes=0 if regression else 2, goal=goal)
+    size_training_side(side, task, validate, most=total)
     return side.size
 
 
-@pytest.mark.parametrize("aim", [Aim(rare_class=1), Aim(balanced=True)])
-def test_the_rarer_the_class_the_more_examples_are_left_to_certify_it(aim):
-    assert size_for(10_000, aim, frequency=0.003) < 0.8 * size_for(10_000, aim, frequency=0.4)
+@pytest.mark.parametrize("goal", [TrainingGoal(rare_class=1), TrainingGoal(balanced=True)])
+def test_the_rarer_the_class_the_more_examples_are_left_to_certify_it(goal):
+    assert size_for(10_000, goal, frequency=0.003) < 0.8 * size_for(10_000, goal, frequency=0.4)
 
 
 def test_abstention_leaves_more_examples_for_its_two_bounds():
-    assert size_for(10_000, Aim(abstains=True)) < size_for(10_000, Aim())
+    assert size_for(10_000, TrainingGoal(abstains=True)) < size_for(10_000, TrainingGoal())
 
 
 def test_a_few_groups_are_mostly_left_to_the_certificate():
-    sizes = [size_for(total, Aim(), grouped=True) for total in (9, 15, 42, 1000)]
+    sizes = [size_for(total, TrainingGoal(), grouped=True) for total in (9, 15, 42, 1000)]
     assert sizes[0] == 1
     assert 4 <= sizes[1] <= 6
     assert 10 <= sizes[2] <= 20
@@ -96,6 +98,6 @@ def test_a_few_groups_are_mostly_left_to_the_certificate():
 
 @pytest.mark.parametrize(("total", "share"), [(45, 0.1), (1000, 0.1), (450, 0.01)])
 def test_a_regression_leaves_enough_to_certify_a_tolerance(total, share):
-    size = size_for(total, Aim(miss_share=share), regression=True)
+    size = size_for(total, TrainingGoal(miss_share=share), regression=True)
     assert size > total // 10
     assert beta.ppf(0.95, 1, total - size) < share

@@ -6,16 +6,18 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
+from learners.tasks import problem_of
 from tfpacbayes.data.schema import MISSING, Column
 from tfpacbayes.learners.tables import kernel, linear
 from tfpacbayes.learners.tables.blend import fit_blend
 from tfpacbayes.learners.tables.boosting import fit_boosting
-from tfpacbayes.learners.tables.class_problem import ClassProblem
-from tfpacbayes.learners.tables.features import Features
 from tfpacbayes.learners.tables.kernel import fit_kernel
-from tfpacbayes.learners.tables.networks import fit_networks
-from tfpacbayes.learners.tables.perceptron import Perceptron, Settings, Weights
+from tfpacbayes.learners.tables.networks import (
+    Perceptron,
+    PerceptronSettings,
+    PerceptronWeights,
+    fit_networks,
+)
 from tfpacbayes.learners.tables.problem import Fold
 
 COLUMNS = [Column("constant", False), Column("a", False), Column("b", False), Column("c", True)]
@@ -37,7 +39,7 @@ def table(rows, classes):
 def test_the_layers_give_the_scores_that_were_validated(fit, classes, monkeypatch):
     monkeypatch.setattr(kernel, "_MOST_CENTRES", 60)  # So that the fold draws them too.
     x, y = table(80, classes)
-    problem = ClassProblem(Features(x, COLUMNS), y, classes=classes, aim=Aim(), seed=0, rough=True)
+    problem = problem_of(x, y, classes, columns=COLUMNS, rough=True)
     # With one fold that trains on every row, the validated model is the one that is attached.
     problem.folds = [Fold(np.arange(80), np.arange(80))]
     member = fit(problem)
@@ -50,7 +52,7 @@ def test_the_layers_give_the_scores_that_were_validated(fit, classes, monkeypatc
 def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(60, 500)).astype(np.float32), rng.integers(2, size=60)
-    member = fit_kernel(ClassProblem(Features(x, None), y, classes=2, aim=Aim(), seed=0))
+    member = fit_kernel(problem_of(x, y, 2))
     assert np.mean(member.scores.argmax(axis=1) != y) > 0.3
 
 
@@ -58,7 +60,7 @@ def test_a_kernel_is_not_flattered_by_features_that_fit_the_labels_by_chance():
 def test_a_kernel_holds_no_row_and_errs_no_more_than_the_exact_one():
     x = np.random.default_rng(0).normal(size=(1300, 3)).astype(np.float32)
     y = (np.sin(2 * x[:, 0]) > x[:, 1] * x[:, 2]).astype(int)
-    problem = ClassProblem(Features(x[:300], None), y[:300], classes=2, aim=Aim(), seed=0)
+    problem = problem_of(x[:300], y[:300], 2)
     member = fit_kernel(problem)
     network = tf_keras.Model(problem.features.inputs, member.attach())
     scale, centres = network.layers[-2].get_weights()
@@ -79,11 +81,11 @@ def test_logistic_regression_agrees_with_scikit_learn():
 
 def test_the_perceptrons_gradients_are_tensorflows():
     rng = np.random.default_rng(0)
-    network = Perceptron(3, 2, Settings(units=5, batch_size=4, steps=1, dropout=0), rng)
+    network = Perceptron(3, 2, PerceptronSettings(units=5, batch_size=4, steps=1, dropout=0), rng)
     network.weights.gates[:] = [0.5, 2, -1]
     x, targets = rng.normal(size=(4, 3)).astype(np.float32), np.eye(2, dtype="f")[[0, 1, 1, 0]]
     network.differentiate(x, targets)
-    w = Weights(*map(tf.Variable, network.weights))
+    w = PerceptronWeights(*map(tf.Variable, network.weights))
     with tf.GradientTape() as tape:
         hidden = tf.nn.relu((x * w.gates) @ w.kernel_1 + w.bias_1)
         logits = tf.nn.relu(hidden @ w.kernel_2 + w.bias_2) @ w.kernel_3 + w.bias_3
@@ -102,4 +104,4 @@ def test_the_blend_finds_the_true_logits_among_its_members():
 def test_one_wild_value_does_not_flatten_its_column():
     x = np.linspace(0, 1, 300, dtype=np.float32)[:, None]
     x[-1] = 3e38
-    assert np.std(Features(x, None).scaled[:-1]) > 0.5
+    assert np.std(problem_of(x, np.arange(300) % 2, 2).features.scaled[:-1]) > 0.5

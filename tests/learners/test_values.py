@@ -4,17 +4,14 @@ import tf_keras
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
-from tfpacbayes.data.sample import NO_CLASSES, Sample
+from learners.tasks import learn_from, problem_of
+from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.graph.building import plain_network
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.learners.tables import kernel, learn, length_scales
-from tfpacbayes.learners.tables.features import Features
+from tfpacbayes.learners.labels import LabelScale, tolerance_for
+from tfpacbayes.learners.tables import kernel, kernel_statistics, learn
+from tfpacbayes.learners.tables.blend import fit_value_blend
 from tfpacbayes.learners.tables.problem import Fold
-from tfpacbayes.learners.tables.value_blend import fit_value_blend
-from tfpacbayes.learners.tables.value_problem import ValueProblem
-from tfpacbayes.learners.values import Units, tolerance_for
-from tfpacbayes.training.priors.training_side import TrainingSide
 
 
 def curved(rows, seed):
@@ -25,8 +22,7 @@ def curved(rows, seed):
 
 
 def learn_values(x, y):
-    side = TrainingSide(Sample(x, y, input_shape=(3,), classes=NO_CLASSES), len(y), seed=0)
-    return learn.learn_table(side, input_shape=(3,), columns=None, classes=NO_CLASSES, delta=0.05)
+    return learn_from(x, y, NO_CLASSES)[0]
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +57,12 @@ def test_the_layers_give_the_values_that_were_validated(kind, monkeypatch):
     monkeypatch.setattr(kernel, "_MOST_CENTRES", 60)  # So that the fold draws them too.
     x, _ = curved(80, seed=0)
     y = 3 * x[:, 0] + x[:, 1]
-    problem = ValueProblem(Features(x, None, straight=True), y, aim=Aim(), seed=0, rough=True)
+    problem = problem_of(x, y, NO_CLASSES, rough=True)
     problem.folds = [Fold(np.arange(80), np.arange(80))]
-    member = learn._MEMBERS[kind](problem)
+    member = learn.MEMBERS[kind](problem)
     attached = tf_keras.Model(problem.features.inputs, member.attach())
     np.testing.assert_allclose(attached(x), member.scores, atol=5e-3)
-    misses = problem.guesses(member.scores).outputs[:, 0] - y
+    misses = problem.held_out(member.scores).outputs[:, 0] - y
     assert np.median(np.abs(misses)) < (0.02 if kind == "linear" else 0.3)
 
 
@@ -97,15 +93,15 @@ def test_the_likelihood_is_scipys_and_its_gradient_is_right():
         return -multivariate_normal(cov=amplitude * shape).logpdf(y)
 
     first, second = np.array([[0.1, -0.5, -2], [-1, 0.3, -1]])
-    loss, gradient = length_scales.negative_log_likelihood(first, x, y, weights)
-    other, _ = length_scales.negative_log_likelihood(second, x, y, weights)
+    loss, gradient = kernel_statistics.negative_log_likelihood(first, x, y, weights)
+    other, _ = kernel_statistics.negative_log_likelihood(second, x, y, weights)
     assert loss - other == pytest.approx(expected(first) - expected(second))
     np.testing.assert_allclose(gradient, approx_fprime(first, expected), atol=1e-4)
 
 
 def test_a_mostly_zero_label_keeps_a_scale():
     labels = np.append(np.zeros(970), [100, 200, 300] * 10)
-    units = Units.of(labels)
+    units = LabelScale.of(labels)
     np.testing.assert_allclose(units.restore(units.standardise(labels)), labels, rtol=1e-6)
 
 

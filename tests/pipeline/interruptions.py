@@ -14,7 +14,7 @@ import tfpacbayes as pb
 import tfpacbayes.complexity.scan
 import tfpacbayes.report.page
 import tfpacbayes.serving.verify
-import tfpacbayes.tuning.search
+import tfpacbayes.tuning.tuner
 from small_recipe import SOURCE, Small
 from tfpacbayes import storage
 from tfpacbayes.digests import folder_digests

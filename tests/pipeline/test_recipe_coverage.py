@@ -17,8 +17,8 @@ from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.data.sample import Sample
-from tfpacbayes.learners import forecasts
 from tfpacbayes.learners.learning_curve import grow_training_side
+from tfpacbayes.learners.validation import ErrorForecast
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.methods.methods import SHARES
 from tfpacbayes.training.priors.training_side import TrainingSide
@@ -53,12 +53,12 @@ class Run:
         side = TrainingSide(sample, ROWS, seed)
 
         def validated(size):
-            x, y = side.take(size)
+            x, y, _ = side.take(size)
             wrong = mistakes((2 * y[::2] - 1) @ x[::2], x[1::2], y[1::2])
-            return forecasts.Binomial(wrong / len(y[1::2]))
+            return ErrorForecast(wrong / len(y[1::2]))
 
         grow_training_side(side, validated, delta=DELTA)
-        x, y = side.take(side.size)
+        x, y, _ = side.take(side.size)
         weights = (2 * y - 1) @ x
         census = count_examples(sample, side.split(False), natural_duplicates=False)
         wrong = sum(mistakes(weights, *batch) for batch in census.batches())

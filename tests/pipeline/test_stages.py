@@ -159,7 +159,7 @@ def test_a_search_that_failed_throughout_is_not_remembered(tmp_path, monkeypatch
         calls.append(1)
         raise RuntimeError("a passing fault")
 
-    monkeypatch.setattr("tfpacbayes.training.from_options.train", fail)
+    monkeypatch.setattr("tfpacbayes.training.checkpoints.train_posterior", fail)
     for _ in range(2):
         with pytest.raises(pb.CertificationError, match="a passing fault"):
             run(tmp_path, trials=1)

@@ -7,7 +7,6 @@ import pytest
 
 import tfpacbayes as pb
 from release import inputs, searches
-from tfpacbayes.tuning import search
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +26,7 @@ def test_a_finished_search_opens_and_returns_its_certificate(release, name, tmp_
     folder = stored(release, name, tmp_path)
     (path,) = folder.glob("trial_*/certificate.json")
     certificate = pb.Certificate.from_json(path.read_text())
-    monkeypatch.setattr(search.from_options, "train", pytest.fail)
+    monkeypatch.setattr("tfpacbayes.training.checkpoints.train_posterior", pytest.fail)
     warns = pytest.warns(UserWarning, match="cannot be compared")
 
     with warns if name == "with_our_functions" else contextlib.nullcontext():

@@ -16,7 +16,8 @@ from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface
-from tfpacbayes.training import feeding, stem
+from tfpacbayes.training.fit import feeding
+from tfpacbayes.training.fit.fixed_layers import FixedLayers
 
 pytestmark = pytest.mark.slow
 
@@ -185,9 +186,9 @@ def test_a_frozen_backbone_runs_once_in_training_and_is_inside_the_export(tmp_pa
     backbone.trainable = False
     net = keras.Sequential([keras.Input((4,)), backbone, keras.layers.Dense(3)])
     (x, y), model = blobs(), pb.convert(net, public_weights=True, seed=0)
-    computed, features = [], stem.Stem.features
+    computed, features = [], FixedLayers.features
     monkeypatch.setattr(
-        stem.Stem, "features", lambda *a: computed.append(features(*a)) or computed[-1]
+        FixedLayers, "features", lambda *a: computed.append(features(*a)) or computed[-1]
     )
     fit(model, x, y)
     np.testing.assert_allclose(np.concatenate(computed), backbone(x), atol=1e-5)

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
+from learners.tasks import problem_of
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.categories import category_codes
@@ -22,10 +22,8 @@ from tfpacbayes.data.schema import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import count
 from tfpacbayes.learners.tables.blend import Blend
-from tfpacbayes.learners.tables.centres import draw_centres
-from tfpacbayes.learners.tables.features import Features
-from tfpacbayes.learners.tables.value_problem import ValueProblem
-from tfpacbayes.training.priors.scaling_split import convert_with_scaling
+from tfpacbayes.learners.tables.kernel_statistics import draw_centres
+from tfpacbayes.training.priors.data_free_prior import convert_with_scaling
 
 ROWS = 600
 WORDS = ["we", "ordered", "it", "last", "week", "and", "the", "parcel", "came", "today"]
@@ -75,7 +73,7 @@ def ngrams(texts):
 @pytest.mark.usefixtures("brief_training")
 @pytest.mark.parametrize("method", ["holdout", "learned", "data-free", "spike-and-slab"])
 def test_no_canary_is_in_an_export(method, tmp_path, monkeypatch):
-    monkeypatch.setattr("tfpacbayes.pipeline.methods.label_free._MOST_EPOCHS", 1)
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.data_free._MOST_EPOCHS", 1)
     monkeypatch.setattr("tfpacbayes.pipeline.methods.small_networks._TEXT_AXES", (16, 16))
     frame, rare, words = planted()
     if method != "learned":
@@ -129,9 +127,7 @@ def test_a_label_that_one_person_repeats_is_not_shared(people):
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(people), 7)
     x, y = rng.normal(size=(len(groups), 2)), np.float32(rng.lognormal(10, 1, people))[groups]
-    problem = ValueProblem(
-        Features(np.float32(x), None, groups=groups), y, groups, aim=Aim(), seed=0
-    )
+    problem = problem_of(np.float32(x), y, 0, groups)
     value = problem.finish(problem.features.inputs, Blend(np.ones(2), np.zeros(1)))
     assert not np.isclose(value.node.layer.offset, y, rtol=1e-5).any()
 

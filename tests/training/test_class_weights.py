@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 
 import tfpacbayes as pb
 from helpers import dataset, fit, learn_prior
-from tfpacbayes.training import from_options
+from tfpacbayes.training import checkpoints
 from tfpacbayes.training.fit.weighting import by_number, weights_of_classes
 
 # The inputs tell nothing, so the weights alone decide which class is predicted.
@@ -91,10 +91,10 @@ def test_a_prior_is_balanced_and_its_checkpoints_know(tmp_path):
 
 
 def test_a_posteriors_checkpoints_know_the_weights_and_the_groups(monkeypatch):
-    monkeypatch.setattr(from_options, "resumable_fit", lambda _, __, identity, *a, **k: identity)
+    monkeypatch.setattr(checkpoints, "resumable_fit", lambda _, __, identity, *a, **k: identity)
     model = pb.convert(linear())
     found = [
-        from_options.train(model, X, Y, {"class_weight": weights}, None, "design", groups)
+        checkpoints.train_posterior(model, X, Y, {"class_weight": weights}, None, "design", groups)
         for weights, groups in ((None, None), ("balanced", None), ({1: 2}, None), (None, Y))
     ]
     assert found[0] == "design"

@@ -11,8 +11,8 @@ from tfpacbayes import pipeline
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.pipeline.methods.own_model import OwnModel
-from tfpacbayes.training.priors.plain_training import _fresh_copy
-from tfpacbayes.training.priors.scaling_split import convert_with_scaling
+from tfpacbayes.training.priors.data_free_prior import convert_with_scaling
+from tfpacbayes.training.priors.preprocessing import fresh_copy
 from tfpacbayes.training.public_weights import refuse_fitted
 
 X, Y = blobs()
@@ -100,7 +100,7 @@ def test_frozen_keeps_the_backbone_and_nothing_of_the_head(make):
 
 
 def test_a_learned_prior_starts_from_the_frozen_layers_alone():
-    copy = _fresh_copy(trace(on_a_backbone(bias=1.0, kernel=5.0)), X, None, "frozen", seed=0)
+    copy = fresh_copy(trace(on_a_backbone(bias=1.0, kernel=5.0)), "frozen", seed=0)
     np.testing.assert_array_equal(copy.get_layer("hidden").kernel, np.eye(4, 8))
     kernel, bias = copy.get_layer("output").get_weights()
     assert abs(kernel.mean()) < 1

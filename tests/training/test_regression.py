@@ -11,7 +11,7 @@ from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.fit.regression import Values, stand_in
-from tfpacbayes.training.priors import output_scaling
+from tfpacbayes.training.priors import preprocessing
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 2)).astype(np.float32)
@@ -73,7 +73,7 @@ def test_a_prior_scales_far_labels_by_its_own_part_and_survives_a_file(tmp_path)
 
 def test_outputs_that_have_a_scale_or_a_limit_keep_it():
     def is_needed(net, public_weights=False):
-        return output_scaling.is_needed(trace(net, regression=True), public_weights)
+        return preprocessing.needs_output_scaling(trace(net, regression=True), public_weights)
 
     published = linear()
     assert is_needed(published, True)
@@ -82,7 +82,7 @@ def test_outputs_that_have_a_scale_or_a_limit_keep_it():
     assert not is_needed(published, True)
     assert not is_needed(linear(layers.Rescaling(10.0, 40)))
     net, labels = linear(activation="sigmoid"), np.float32([20, 80] * 9 + [999])
-    scaling = output_scaling.scaled_to(net, trace(net), labels).layers[-1]
+    scaling = preprocessing.with_output_scaling(net, trace(net), labels).layers[-1]
     assert (scaling.scale, scaling.offset) == (80, 0)
 
 

@@ -12,7 +12,7 @@ from tfpacbayes.tuning import accounting
 
 def count(build, *points):
     found = [accounting.ask_build(build, accounting.hyperparameters(p))[1] for p in points or [{}]]
-    return accounting.candidates((choices, None) for choices in found)
+    return accounting.count_priors((accounting.Choices.of(asked), None) for asked in found)
 
 
 @given(
@@ -34,7 +34,7 @@ def test_a_size_covers_every_value_that_an_oracle_can_draw(
     getattr(hp, kind)("a", low, low + width, step=step, sampling=sampling, default=default or None)
     (entry,) = hp.space
     drawn = {entry.default, *(entry.prob_to_value(p / 400) for p in range(401))}
-    assert len(drawn) <= accounting.size(entry) <= len(drawn) + 2
+    assert len(drawn) <= accounting.count_values(entry) <= len(drawn) + 2
 
 
 def test_the_space_is_paid_for_but_not_the_scales_again():

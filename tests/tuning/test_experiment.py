@@ -3,7 +3,6 @@
 import keras
 import keras_tuner as kt
 import pytest
-import tensorflow as tf
 import tf_keras
 
 import tfpacbayes as pb
@@ -12,15 +11,8 @@ from tfpacbayes.tuning.experiment import Experiment
 
 
 def callbacks_of_a_trial(shared, own=None):
-    experiment = Experiment(
-        build=lambda hp: pb.convert(mlp()),
-        training=lambda hp: {"callbacks": own},
-        strategy=tf.distribute.get_strategy(),
-        seed=0,
-        delta=0.05,
-        natural_duplicates=False,
-    )
-    return experiment.built(kt.HyperParameters(), {"callbacks": shared}).options["callbacks"]
+    experiment = Experiment(lambda hp: pb.convert(mlp()), lambda hp: {"callbacks": own}, seed=0)
+    return experiment.build_model(kt.HyperParameters(), {"callbacks": shared}).options["callbacks"]
 
 
 @pytest.mark.slow

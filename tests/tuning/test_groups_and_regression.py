@@ -5,7 +5,7 @@ import pytest
 import tf_keras
 
 import tfpacbayes as pb
-from tfpacbayes.tuning.experiment import metrics_of
+from tfpacbayes.tuning.experiment import scores_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1200, 1)).astype(np.float32)
@@ -41,11 +41,11 @@ def test_a_regression_on_groups_is_searched_and_its_folder_knows_both(tmp_path):
 
 def test_a_small_tolerance_wins_only_if_it_reaches_the_share():
     def rank(bound_and_tolerance):
-        within = types.SimpleNamespace(measure="within", target=0.9)
+        within = types.SimpleNamespace(is_the_error=True, target=0.9)
         bound, tolerance = bound_and_tolerance
         terms = {"empirical_error": 0, "kl": 1, "sample_size": 100, "guarantees": [within]}
         scored = types.SimpleNamespace(error_bound=bound, tolerance=tolerance, **terms)
-        return metrics_of(scored)["bound"]
+        return scores_of(scored)["bound"]
 
     best_first = [(0.099, 1e-9), (0.09, 2), (0.095, 1e12), (0.11, 5), (1, 1e-12)]
     assert all(np.diff([rank(trial) for trial in best_first]) > 0)

@@ -1,14 +1,12 @@
 import keras_tuner as kt
 import pytest
 
-from tfpacbayes.tuning import oracles
+from tfpacbayes.tuning.loop import TrialLoop, create_oracle
 
 
 def start(name, folder, max_trials):
-    oracle = oracles.create(name, folder, max_trials=max_trials, max_epochs=4, seed=0)
-    oracle._set_project_dir(folder, "")
-    if oracle.state_path.exists():
-        oracle.reload()
+    oracle = TrialLoop(create_oracle(name, folder, max_trials=max_trials, seed=0), folder).oracle
+    oracle.reload()
     hp = kt.HyperParameters()
     hp.Choice("a", [1, 2, 3])
     hp.Int("b", 1, 3, parent_name="a", parent_values=[3])

@@ -11,7 +11,8 @@ from tf_keras import layers
 import tfpacbayes as pb
 from helpers import blobs, mean_outputs
 from tfpacbayes.certification import inputs as case
-from tfpacbayes.tuning import directories, search
+from tfpacbayes.tuning.folder import SearchFolder
+from tfpacbayes.tuning.tuner import SettingsTuner
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +106,7 @@ def test_searched_scales_cannot_be_declared_fixed(finished):
 
 def test_a_finished_search_neither_trains_nor_measures_again(finished, monkeypatch):
     folder, certificate = finished
-    monkeypatch.setattr(search.from_options, "train", pytest.fail)
+    monkeypatch.setattr("tfpacbayes.training.checkpoints.train_posterior", pytest.fail)
     monkeypatch.setattr("tfpacbayes.tuning.tuner.certify", pytest.fail)
     again = tuner(folder, max_trials=3, candidates=5).search(X[::-1], Y[::-1], epochs=2)
     assert again == certificate
@@ -132,7 +133,7 @@ def test_only_a_search_is_overwritten_and_only_when_idle(finished, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(FileExistsError, match="other files"):
         tuner(tmp_path, overwrite=True)
-    with directories.owned(finished[0]), pytest.raises(BlockingIOError, match="Another process"):
+    with SearchFolder(finished[0]).lock(), pytest.raises(BlockingIOError, match="Another process"):
         tuner(finished[0], overwrite=True)
 
 
@@ -175,7 +176,7 @@ def test_an_interrupted_trial_goes_on_from_its_last_epoch(tmp_path):
                 "callbacks": [schedule],
             }
 
-        found = search.Search(
+        found = SettingsTuner(
             lambda hp: pb.convert(net(), prior=pb.tuning.spike_and_slab(hp)),
             training=scheduled,
             directory=tmp_path / folder,
@@ -200,7 +201,7 @@ def test_hyperband_goes_on_training_its_best_trials(tmp_path):
     def rates(hp):
         return {"optimizer": tf_keras.optimizers.Adam(hp.Float("rate", 0.01, 0.1))}
 
-    found = search.Search(
+    found = SettingsTuner(
         fixed, training=rates, directory=tmp_path, oracle="hyperband", max_epochs=3, max_trials=4
     )
     found.search(X, Y, batch_size=250)
@@ -217,6 +218,7 @@ def test_hyperband_goes_on_training_its_best_trials(tmp_path):
     [
         ({"oracle": "best"}, "Expected an oracle"),
         ({"oracle": "hyperband"}, "max_epochs"),
+        ({"natural_duplicates": "false"}, "natural_duplicates"),
         ({"max_trials": 0}, "max_trials"),
         ({"build": lambda hp: net()}, "tfpacbayes.convert"),
         ({"build": net()}, "build"),

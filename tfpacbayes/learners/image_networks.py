@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 import tf_keras
@@ -12,10 +12,10 @@ from tf_keras import layers
 from tfpacbayes.data.anonymity import pooled
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.layers.wavelets import TfKerasWavelets
-from tfpacbayes.learners.values import Units
+from tfpacbayes.learners.labels import LabelScale
+from tfpacbayes.learners.task import ImageShape
 from tfpacbayes.seeds import derive_seed
 
-ImageShape = tuple[int, int, int]
 # Larger images are averaged down to these sides, which caps the time for each.
 _SIDE_FOR_WAVELETS = 96
 _SIDE_FOR_CONVOLUTIONS = 48
@@ -24,8 +24,7 @@ _UNITS_AFTER_WAVELETS = 256
 _VALUES_FOR_STATISTICS = 2**22
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
+class BodySettings(NamedTuple):
     """What a search may change. The width and the rate multiply a network's usual ones."""
 
     width: float = 1.0
@@ -61,14 +60,14 @@ def pixel_front(images: Inputs, value_range: float | None) -> tf_keras.Sequentia
 
 
 def perceptron(
-    shape: tuple[int, ...], classes: int, settings: Settings, seed: int
+    shape: tuple[int, ...], classes: int, settings: BodySettings, seed: int
 ) -> tf_keras.Sequential:
     """One hidden layer, for wavelets."""
     units = round(settings.width * _UNITS_AFTER_WAVELETS)
     return tf_keras.Sequential(
         [
             tf_keras.Input(shape),
-            layers.Dropout(settings.dropout, seed=derive_seed(seed, "input dropout")),
+            _dropout(settings, seed, "input dropout"),
             layers.Dense(units, "relu", kernel_initializer=_initializer(seed, "hidden")),
             *_head(classes, settings, seed),
         ]
@@ -76,7 +75,7 @@ def perceptron(
 
 
 def convolutional(
-    shape: tuple[int, ...], classes: int, settings: Settings, seed: int
+    shape: tuple[int, ...], classes: int, settings: BodySettings, seed: int
 ) -> tf_keras.Sequential:
     """Three convolutions and a hidden layer, shaped to be cheap on a CPU."""
     first, second, third, units = (round(settings.width * usual) for usual in _WIDTHS)
@@ -103,19 +102,19 @@ def convolutional(
     )
 
 
-def assembled(
+def assemble(
     input_shape: tuple[int, ...],
     front: tf_keras.Sequential,
     body: tf_keras.Sequential,
-    units: Units | None,
+    scale: LabelScale | None,
 ) -> tf_keras.Sequential:
     """The whole network on raw inputs, without dropout, and frozen but for its last Dense."""
     stack = [layers.Reshape(front.input_shape[1:]), *front.layers]
     stack += [layer for layer in body.layers if not isinstance(layer, layers.Dropout)]
     for layer in stack[:-1]:
         layer.trainable = False
-    if units:
-        stack.append(units.restoring_layer())
+    if scale:
+        stack.append(scale.restoring_layer())
     return tf_keras.Sequential([tf_keras.Input(input_shape), *stack])
 
 
@@ -130,12 +129,17 @@ def _normalised_relu() -> list[layers.Layer]:
     return [layers.BatchNormalization(momentum=0.9), layers.ReLU()]
 
 
-def _head(classes: int, settings: Settings, seed: int) -> list[layers.Layer]:
+def _head(classes: int, settings: BodySettings, seed: int) -> list[layers.Layer]:
     """Logits, or one value if there are no classes."""
     return [
-        layers.Dropout(settings.dropout, seed=derive_seed(seed, "dropout")),
+        _dropout(settings, seed, "dropout"),
         layers.Dense(classes or 1, kernel_initializer=_initializer(seed, "logits")),
     ]
+
+
+def _dropout(settings: BodySettings, seed: int, name: str) -> layers.Layer:
+    # Any offset would do. This one draws the noise that the manual's bounds were measured with.
+    return layers.Dropout(settings.dropout, seed=derive_seed(seed, name) + 1)
 
 
 def _initializer(seed: int, layer: str) -> tf_keras.initializers.Initializer:

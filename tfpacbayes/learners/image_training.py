@@ -1,4 +1,4 @@
-"""Trains the body of an image network on what its front has computed."""
+"""Trains the body of an image network on what its front has computed, with augmentation."""
 
 from __future__ import annotations
 
@@ -7,35 +7,39 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Labels
 from tfpacbayes.digests import json_digest
-from tfpacbayes.errors import DivergedError
-from tfpacbayes.learners import image_augmentation as augmentation
-from tfpacbayes.learners.image_networks import Settings
-from tfpacbayes.learners.taken import Indices, equal_weights, part
+from tfpacbayes.learners.image_networks import BodySettings
+from tfpacbayes.learners.labels import equal_weights
 from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training.checkpoints import History, resumable_fit
+from tfpacbayes.training.checkpoints import History
 from tfpacbayes.training.fit.weighting import one_epoch, row_weights
+from tfpacbayes.training.priors.plain_training import PlainTraining
+from tfpacbayes.training.priors.training_side import Indices, part
 
 Features = NDArray[np.float16]  # Half of float32's memory, and precise enough to train on.
-_VALUES_PER_CALL = 2**19
+Images = TypeVar("Images", bound=NDArray[np.floating])
+
 _STEPS_PER_EPOCH = 25
 _BATCH_SIZES = (16, 96)
 _MOST_EPOCHS = 40
-_WARM_UP = 0.15  # The share of the steps over which the rate rises.
+_WARM_UP = 0.15
 _WEIGHT_DECAY = 0.05
 _LABEL_SMOOTHING = 0.1
 _HUBER = 0.5
+_PIXELS_PER_SHIFT = 14  # An image of 28 pixels moves by up to 2.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Task:
+class BodyTraining:
     """A body to train, and its examples.
 
     Attributes:
@@ -43,6 +47,7 @@ class Task:
         learning_rate: The usual peak of Adam's rate.
         examples_to_see: The length of a full training, which is never above 40 epochs.
         classes: The number of logits, or `NO_CLASSES` for one value.
+        seed: Fixes the initial weights, the batches and the augmentation.
         features: The front's outputs.
         labels: Their classes, or their standardised values.
         groups: Their groups, if any, from which the batches draw equally.
@@ -50,18 +55,19 @@ class Task:
         shifts: Whether to move the features, which must be images then.
     """
 
-    make_body: Callable[[tuple[int, ...], int, Settings, int], tf_keras.Sequential]
+    make_body: Callable[[tuple[int, ...], int, BodySettings, int], tf_keras.Sequential]
     learning_rate: float
     examples_to_see: int
     classes: int
+    seed: int
     features: Features
     labels: Labels
     groups: Indices | None = None
     mirror_images: Features | None = None
     shifts: bool = False
 
-    def shortened(self, rows: Indices, share: float) -> Task:
-        """The task on some rows, for a share of the length."""
+    def shorten(self, rows: Indices, share: float) -> BodyTraining:
+        """The same on some rows, for a share of the length."""
         seen = min(self.examples_to_see, _MOST_EPOCHS * len(self.labels))
         return dataclasses.replace(
             self,
@@ -72,75 +78,75 @@ class Task:
             mirror_images=part(self.mirror_images, rows),
         )
 
+    def run(
+        self, settings: BodySettings, checkpoints: Path | None, verbose: int = 0
+    ) -> tuple[tf_keras.Sequential, History]:
+        """Returns a trained body and its logs."""
+        count = len(self.labels)
+        smallest, largest = _BATCH_SIZES
+        training = PlainTraining(
+            epochs=min(_MOST_EPOCHS, math.ceil(self.examples_to_see / count)),
+            batch_size=min(max(count // _STEPS_PER_EPOCH, smallest), largest, count),
+            learning_rate=self.learning_rate * settings.rate,
+            warm_up=_WARM_UP,
+            weight_decay=_WEIGHT_DECAY,
+            checkpoints=checkpoints,
+            verbose=verbose,
+        )
+        body = self.make_body(self.features.shape[1:], self.classes, settings, self.seed)
+        loss = tf_keras.losses.CategoricalCrossentropy(True, label_smoothing=_LABEL_SMOOTHING)
+        if self.classes == NO_CLASSES:
+            loss = tf_keras.losses.Huber(_HUBER)
+        arrays = [array for array in (self.features, self.labels, self.groups) if array is not None]
+        rows = [hashlib.sha256(array.data).hexdigest() for array in arrays]
+        how = [self.shifts, self.mirror_images is None, settings, training.epochs, self.seed]
+        batches = self._batches(training.batch_size)
+        return body, training.fit_batches(body, batches, loss, json_digest([rows, how]))
 
-def train(
-    task: Task, settings: Settings, folder: Path, *, seed: int, verbose: int = 0
-) -> tuple[tf_keras.Sequential, History]:
-    """Returns a trained body and its logs. It resumes from `folder`, and refuses another task's."""
-    count = len(task.labels)
-    smallest, largest = _BATCH_SIZES
-    batch_size = min(max(count // _STEPS_PER_EPOCH, smallest), largest, count)
-    epochs = min(_MOST_EPOCHS, math.ceil(task.examples_to_see / count))
-    steps = epochs * (count // batch_size)
-    warm_up = int(_WARM_UP * steps)
-    rate = tf_keras.optimizers.schedules.CosineDecay(
-        0.0, steps - warm_up, warmup_target=task.learning_rate * settings.rate, warmup_steps=warm_up
-    )
-    body = task.make_body(task.features.shape[1:], task.classes, settings, seed)
-    loss = tf_keras.losses.CategoricalCrossentropy(True, label_smoothing=_LABEL_SMOOTHING)
-    if task.classes == NO_CLASSES:
-        loss = tf_keras.losses.Huber(_HUBER)
-    body.compile(tf_keras.optimizers.AdamW(rate, _WEIGHT_DECAY), loss)
-    # Weights from other rows could have seen the examples that are now left to certify.
-    rows = [hashlib.sha256(array.data).hexdigest() for array in (task.features, task.labels)]
-    if task.groups is not None:
-        rows.append(hashlib.sha256(task.groups.data).hexdigest())
-    how = [task.shifts, task.mirror_images is None, dataclasses.asdict(settings), epochs, seed]
-    batches = _batches(task, batch_size, seed)
-    identity = json_digest([rows, how])
-    history = resumable_fit(body, folder, identity, batches, epochs=epochs, verbose=verbose)
-    if not all(np.isfinite(weight).all() for weight in body.get_weights()):
-        raise DivergedError("Training diverged to NaN. Check the images for extreme values.")
-    return body, history
+    def smoothed_counts(self) -> NDArray[np.float64]:
+        """How much of each class a trained body has been shown, since its labels are smoothed."""
+        counts = np.bincount(self.labels, equal_weights(self.groups), self.classes)
+        return (1 - _LABEL_SMOOTHING) * counts + _LABEL_SMOOTHING * counts.mean()
+
+    def _batches(self, size: int) -> tf.data.Dataset:
+        """Full ones only, since batch normalisation learns nonsense from a last one of few rows."""
+        rng = np.random.default_rng(derive_seed(self.seed, "batches"))
+        count = len(self.labels) // size
+        weights = None if self.groups is None else row_weights(self.groups)
+
+        def epoch() -> Iterator[tuple[Inputs, Labels]]:
+            order = (
+                rng.permutation(len(self.labels)) if weights is None else one_epoch(weights, rng)
+            )
+            for rows in order[: count * size].reshape(count, size):
+                batch = self.features[rows]
+                if self.mirror_images is not None:
+                    coins = rng.random((size,) + (1,) * (batch.ndim - 1)) < 0.5
+                    batch = np.where(coins, batch, self.mirror_images[rows])
+                if self.shifts:
+                    batch = shift(batch, rng)
+                yield batch.astype(np.float32), self.labels[rows]
+
+        specs = (
+            tf.TensorSpec([size, *self.features.shape[1:]]),
+            tf.TensorSpec([size], self.labels.dtype),
+        )
+        dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
+        if self.classes != NO_CLASSES:
+            dataset = dataset.map(lambda x, y: (x, tf.one_hot(y, self.classes)))
+        return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
 
 
-def smoothed_counts(task: Task) -> NDArray[np.float64]:
-    """How much of each class a trained body has been shown, since its labels are smoothed."""
-    counts = np.bincount(task.labels, equal_weights(task.groups), task.classes)
-    return (1 - _LABEL_SMOOTHING) * counts + _LABEL_SMOOTHING * counts.mean()
+def shift(images: Features, rng: np.random.Generator) -> Features:
+    """Moves each of [count, height, width, channels] by a few pixels, repeating its edges."""
+    count, height, width, _ = images.shape
+    down, across = (max(1, side // _PIXELS_PER_SHIFT) for side in (height, width))
+    padded = np.pad(images, [(0, 0), (down, down), (across, across), (0, 0)], "edge")
+    windows = sliding_window_view(padded, (height, width), axis=(1, 2))
+    tops, lefts = (rng.integers(0, 2 * most + 1, count) for most in (down, across))
+    return windows[np.arange(count), tops, lefts].transpose(0, 2, 3, 1)
 
 
-def outputs(model: tf_keras.Model, inputs: NDArray[np.floating]) -> Features:
-    """A front's features or a body's outputs, computed a few rows at a time."""
-    found = np.empty((len(inputs), *model.output_shape[1:]), np.float16)
-    step = math.ceil(_VALUES_PER_CALL / math.prod(inputs.shape[1:]))
-    for start in range(0, len(inputs), step):
-        rows = slice(start, start + step)
-        found[rows] = model(np.ascontiguousarray(inputs[rows], np.float32))
-    return found
-
-
-def _batches(task: Task, size: int, seed: int) -> tf.data.Dataset:
-    """Full batches only, since batch normalisation learns nonsense from a last one of few rows."""
-    rng = np.random.default_rng(derive_seed(seed, "batches"))
-    count = len(task.labels) // size
-    weights = None if task.groups is None else row_weights(task.groups)
-
-    def epoch() -> Iterator[tuple[Inputs, Labels]]:
-        order = rng.permutation(len(task.labels)) if weights is None else one_epoch(weights, rng)
-        for rows in order[: count * size].reshape(count, size):
-            batch: augmentation.Images = task.features[rows]
-            if task.mirror_images is not None:
-                batch = augmentation.either(batch, task.mirror_images[rows], rng)
-            if task.shifts:
-                batch = augmentation.shifted(batch, rng)
-            yield batch.astype(np.float32), task.labels[rows]
-
-    specs = (
-        tf.TensorSpec([size, *task.features.shape[1:]]),
-        tf.TensorSpec([size], task.labels.dtype),
-    )
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
-    if task.classes != NO_CLASSES:
-        dataset = dataset.map(lambda x, y: (x, tf.one_hot(y, task.classes)))
-    return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
+def mirror(images: Images) -> Images:
+    """Swaps left and right."""
+    return np.flip(images, axis=2)

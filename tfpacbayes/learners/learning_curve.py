@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
-from tfpacbayes.learners.forecasts import Forecast, Groups, Guesses, forecast_for
+from tfpacbayes.learners.task import LearningTask
+from tfpacbayes.learners.validation import Forecast, GroupForecast, HeldOut, forecast_for
 from tfpacbayes.training.priors.training_side import TrainingSide
 
 _MEASURED_SHARES = (0.1, 0.25, 0.5)
@@ -29,27 +29,21 @@ _FLATTEST, _STEEPEST = 0.05, 1.2
 _MEASURED_SHARE_OF_FEW_GROUPS = 0.34
 _FEWEST_GROUPS = 4
 _SLOPE_FOR_FEW_GROUPS = 0.3
-_USUAL_GROUPS = Groups(error=0.2, correlation=0.3)
+_USUAL_GROUPS = GroupForecast(error=0.2, correlation=0.3)
 # A tolerance usually falls like this power of the size, and of the share that may miss it.
 _SLOPE_OF_A_TOLERANCE = 0.18
 _TAIL_OF_THE_MISSES = 0.35
 
 
 def size_training_side(
-    side: TrainingSide,
-    guess: Callable[[int], Guesses],
-    *,
-    aim: Aim,
-    regression: bool,
-    delta: float,
-    most: int,
+    side: TrainingSide, task: LearningTask, validate: Callable[[int], HeldOut], most: int
 ) -> dict[str, list[float]]:
-    """`grow_training_side` for an aim. `guess` validates a learner on so many units."""
-    if regression and aim.tolerance is None:
-        side.take(size_for_a_tolerance(side, aim.miss_share, delta, most))
+    """`grow_training_side` for the task's goal. `validate` tries a learner on so many units."""
+    if task.seeks_tolerance:
+        side.take(_size_for_a_tolerance(side, task, most))
         return {}
     return grow_training_side(
-        side, lambda size: forecast_for(guess(size), aim), delta=delta, most=most
+        side, lambda size: forecast_for(validate(size), task.goal), delta=task.delta, most=most
     )
 
 
@@ -61,11 +55,6 @@ def grow_training_side(
     most: int | None = None,
 ) -> dict[str, list[float]]:
     """Takes rows or groups until more would loosen the bound that is forecast for the rest.
-
-    ```python
-    curve = grow_training_side(side, lambda rows: Binomial(validate(*side.take(rows))), delta=0.05)
-    x, y = side.take(side.size)
-    ```
 
     Args:
         side: The examples. Afterwards, `side.size` is the size that was chosen.
@@ -107,20 +96,20 @@ def grow_training_side(
     return {"rows": sizes, "validation_error": errors}
 
 
-def size_without_a_curve(
-    side: TrainingSide, usual: int, *, aim: Aim, regression: bool, delta: float
-) -> int:
+def size_without_a_curve(side: TrainingSide, task: LearningTask, usual: int) -> int:
     """The usual number of units, or fewer where the certificate needs them more."""
     limit = max(1, min(usual, side.largest))
-    if regression and aim.tolerance is None:
-        return size_for_a_tolerance(side, aim.miss_share, delta, limit)
+    if task.seeks_tolerance:
+        return _size_for_a_tolerance(side, task, limit)
     if side.grouped and side.total < _FEWEST_FOR_A_CURVE:
-        return _best_of_few_groups(side, _fewest_groups(side, limit), limit, _USUAL_GROUPS, delta)
+        fewest = _fewest_groups(side, limit)
+        return _best_of_few_groups(side, fewest, limit, _USUAL_GROUPS, task.delta)
     return limit
 
 
-def size_for_a_tolerance(side: TrainingSide, miss_share: float, delta: float, most: int) -> int:
+def _size_for_a_tolerance(side: TrainingSide, task: LearningTask, most: int) -> int:
     """The size that should certify the smallest tolerance. The optimum is too flat to measure."""
+    miss_share, delta = task.goal.miss_share, task.delta
     # Even without a miss, the share can be certified on no fewer units than this.
     needed = math.ceil(math.log(delta / 2) / math.log1p(-miss_share))
     limit = min(_limit(side, most), max(side.total - needed, side.total // 10, 1))

@@ -1,26 +1,43 @@
-"""Training that survives an interruption, and logs to TensorBoard."""
+"""Training that survives an interruption and logs to TensorBoard, and the model that it leaves."""
 
 from __future__ import annotations
 
+import inspect
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes import storage
-from tfpacbayes.data.given import GivenInputs
+from tfpacbayes import code_identity, storage
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.groups import taken_from
+from tfpacbayes.data.sample import digest
+from tfpacbayes.digests import json_digest
+from tfpacbayes.graph.freezing import encoders_stored_in, load_encoders
 from tfpacbayes.training.fit.arguments import Callback, as_list
+from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.model import BayesianModel
 
 FORMAT_VERSION = 1
 _STATE = "checkpoint.json"
+_MODEL = "model.keras"
 History = dict[str, list[float]]
+
+Options = Mapping[str, Any]  # Arguments of `compile` and `fit`, by name.
+_COMPILE = ("optimizer", "loss", "metrics", "steps_per_execution", "jit_compile", "run_eagerly")
+# These would train on other examples than are certified, or fight the checkpoints.
+_RESERVED = {"self", "x", "y", "initial_epoch", "sample_weight"}
+_FIT = tuple(
+    name for name in inspect.signature(tf_keras.Model.fit).parameters if name not in _RESERVED
+)
 
 
 def resumable_fit(
     model: tf_keras.Model,
-    folder: Path,
+    folder: Path | None,
     identity: str,
     *data: GivenInputs,
     epochs: int,
@@ -35,13 +52,15 @@ def resumable_fit(
 
     Args:
         model: A compiled model.
-        folder: Holds the weights, the optimiser's state and the logs.
+        folder: Holds the weights, the optimiser's state and the logs. With None, nothing is kept.
         identity: A digest of what is being trained. A folder made with another one is refused.
         *data: As for `fit`.
         epochs: As for `fit`.
         callbacks: As for `fit`. Their own state is not saved.
         **options: As for `fit`.
     """
+    if folder is None:
+        return dict(model.fit(*data, epochs=epochs, callbacks=callbacks, **options).history)
     saver = _Saver(model, folder, identity)
     try:
         saver.restore()
@@ -57,6 +76,63 @@ def resumable_fit(
         cause = error.message.rpartition("}} ")[2]  # What precedes it names TensorFlow's operation.
         raise OSError(f"Cannot read or write a checkpoint: {cause}") from error
     return saver.history
+
+
+def check_training_options(options: object) -> None:
+    """Raises TypeError unless `options` holds only arguments of `compile` and `fit`."""
+    if not isinstance(options, Mapping):
+        raise TypeError(f"Expected a dict of arguments for compile and fit, received {options!r}.")
+    unknown = sorted(set(options) - {*_COMPILE, *_FIT})
+    if unknown:
+        raise TypeError(
+            f"Unknown training options {unknown}. Use any of: {', '.join(_COMPILE + _FIT)}."
+        )
+
+
+def train_posterior(
+    model: BayesianModel,
+    x: GivenInputs,
+    y: GivenLabels,
+    options: Options,
+    folder: Path,
+    identity: str,
+    groups: GivenGroups = None,
+) -> History:
+    """`compile` and `resumable_fit`. A compiled model keeps what `options` leaves open."""
+    check_training_options(options)
+    compiling = {name: options[name] for name in _COMPILE if name in options}
+    if compiling or model.optimizer is None:
+        loss = getattr(model, "loss", None) or PacBayesLoss()
+        model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
+    fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
+    weighing = [code_identity.identity(options.get("class_weight")), None]
+    ids = taken_from(x, groups)[1]
+    if ids is not None:
+        weighing[1] = digest(ids)
+    if any(weighing):  # Checkpoints without either keep the identity that they were stored with.
+        identity = json_digest([identity, weighing])
+    return resumable_fit(model, folder, identity, x, y, groups=groups, **fitting)
+
+
+def save_model(model: BayesianModel, folder: Path, *, encoders: Path | None = None) -> None:
+    """Stores a trained model, so that loading it needs neither `build` nor the data.
+
+    With `encoders`, any pretrained encoder is stored there, once for all models.
+    """
+    partial = folder / f"partial.{_MODEL}"
+    with encoders_stored_in(encoders, model.layers):
+        model.save(partial)
+    partial.replace(folder / _MODEL)
+
+
+def load_model(folder: Path, *, delta: float, encoders: Path | None = None) -> BayesianModel:
+    """Undoes `save_model`. The loss and the optimiser are the defaults, as after `load`."""
+    model: BayesianModel = tf_keras.models.load_model(
+        folder / _MODEL, compile=False, safe_mode=True
+    )
+    load_encoders(encoders, model.layers)
+    model.compile(optimizer="adam", loss=PacBayesLoss(delta=delta))
+    return model
 
 
 class _Saver(tf_keras.callbacks.Callback):

@@ -18,13 +18,13 @@ from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers import noise, shortcuts
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
-from tfpacbayes.training import feeding
 from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.fit import arguments as fit_arguments
-from tfpacbayes.training.fit import keras_3, weighting, xla
+from tfpacbayes.training.fit import feeding, keras_3, weighting, xla
 from tfpacbayes.training.fit.arguments import Arguments
 from tfpacbayes.training.fit.classification import Classes
 from tfpacbayes.training.fit.data_summary import DataSummary, summarise
+from tfpacbayes.training.fit.fixed_layers import FixedLayers, cache_features
 from tfpacbayes.training.fit.fused_step import FusedStep
 from tfpacbayes.training.fit.keras_patches import (
     SeveralStepsPerCall,
@@ -37,9 +37,7 @@ from tfpacbayes.training.fit.principal_axes import turn_to_principal_axes
 from tfpacbayes.training.fit.regression import Values
 from tfpacbayes.training.fit.weighting import ClassWeight, taken_from
 from tfpacbayes.training.fit.xla import check_tokens
-from tfpacbayes.training.front_ends import compute_features
 from tfpacbayes.training.loss import PacBayesLoss
-from tfpacbayes.training.stem import Stem
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -60,7 +58,7 @@ class BayesianModel(ConvertedModel):
 
     _logs: TrainingLogs | None = None
     _targets: Classes | Values
-    _stem: Stem
+    _fixed_layers: FixedLayers
 
     def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
         """Predicts with freshly drawn weights."""
@@ -69,7 +67,7 @@ class BayesianModel(ConvertedModel):
         at_centre = self.predicts_at_centre and not kwargs.get("training")
         with noise.one_draw(), noise.at_centre(at_centre):
             if isinstance(x, dict) and fit_arguments.FEATURES in x:
-                return self._stem.finish(x[fit_arguments.FEATURES], kwargs.get("training"))
+                return self._fixed_layers.finish(x[fit_arguments.FEATURES], kwargs.get("training"))
             if is_frame(x):
                 args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
             elif isinstance(x, dict | list | tuple) and self.schema.inputs:
@@ -94,7 +92,7 @@ class BayesianModel(ConvertedModel):
         self._steps_per_call = SeveralStepsPerCall() if ours_to_choose else None
         fuse_updates(self.optimizer)
         source = trace(self)
-        self._stem = Stem(source)
+        self._fixed_layers = FixedLayers(source)
         seed_noise_layers(source.layers)
         loss = self.loss if isinstance(self.loss, PacBayesLoss) else PacBayesLoss()
         head = source.blueprint.head
@@ -131,16 +129,16 @@ class BayesianModel(ConvertedModel):
             self.fitted_on = self.fitted_on.including(found.sketch)
         self._leave_the_centre()
         # A penalty needs the inputs themselves.
-        stem = None if self._targets.loss.gradient_penalty else self._stem
+        fixed = None if self._targets.loss.gradient_penalty else self._fixed_layers
         x = arguments["x"]
         # A stream that has not been counted may be readable only once.
         can_be_read = found.units is not None or (is_dataset(x) and x.cardinality() > 0)
-        self._compute_features(arguments, can_be_read=can_be_read)
-        # XLA cannot call the cache. The outputs of the stem are computed without it.
+        self._cache_features(arguments, can_be_read=can_be_read)
+        # XLA cannot call the cache. The outputs of the fixed layers are computed without it.
         with reading_cache(self.layers):
             check_tokens(self, x)
             turn_to_principal_axes(trace(self), x, can_be_read=can_be_read)
-            arguments = feeding.for_keras(arguments, stem, found.groups)
+            arguments = feeding.for_keras(arguments, fixed, found.groups)
         with reading_cache(self.layers, enabled=not self.jit_compile):
             return self._fit(arguments)
 
@@ -245,7 +243,7 @@ class BayesianModel(ConvertedModel):
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
 
-    def _compute_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
+    def _cache_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
         """Fills the cache of any front end, unless a stream may be readable only once."""
         if not self._blueprint.encoders:
             return
@@ -254,10 +252,10 @@ class BayesianModel(ConvertedModel):
         source, verbose = trace(self), arguments.get("verbose")
         x, held_out = arguments["x"], arguments.get("validation_data")
         if can_be_read:
-            compute_features(source, x, steps=arguments.get("steps_per_epoch"), verbose=verbose)
+            cache_features(source, x, steps=arguments.get("steps_per_epoch"), verbose=verbose)
             held_out = held_out[0] if isinstance(held_out, tuple) else held_out
             steps = arguments.get("validation_steps")
-            compute_features(source, held_out, steps=steps, verbose=verbose)
+            cache_features(source, held_out, steps=steps, verbose=verbose)
 
     def _leave_the_centre(self) -> None:
         if self.predicts_at_centre:

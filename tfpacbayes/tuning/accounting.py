@@ -17,11 +17,11 @@ import keras_tuner as kt
 from keras_tuner.engine.hyperparameters import HyperParameter
 
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.tuning.loop import Value
 from tfpacbayes.tuning.spaces import SCALES
 
 Result = TypeVar("Result")
-Value = str | float | bool  # Of a hyperparameter.
-TRAINING = "training"
+_TRAINING = "training"
 _HYPERBAND = "tuner"
 
 
@@ -37,22 +37,30 @@ class Choices:
     values: dict[str, Value]
     domains: dict[str, tuple[str, int]]
 
+    @classmethod
+    def of(cls, asked: kt.HyperParameters) -> Choices:
+        """From what `ask_build` returns. It refuses a hyperparameter that cannot be counted."""
+        paid = [entry for entry in asked.space if not is_scale(entry.name)]
+        return cls(
+            {entry.name: asked.values.get(entry.name) for entry in paid},
+            {_identity(entry): (_definition(entry), count_values(entry)) for entry in paid},
+        )
+
 
 def ask_build(
     build: Callable[[kt.HyperParameters], Result], hp: kt.HyperParameters
-) -> tuple[Result, Choices]:
-    """Calls `build` without the values that only training may see. Adds its space to `hp`."""
-    view = for_build(hp)
+) -> tuple[Result, kt.HyperParameters]:
+    """Calls `build` without the values that only training may see. Adds its space to `hp`.
+
+    Returns its result, and the hyperparameters that it asked for.
+    """
+    view = hyperparameters({k: v for k, v in hp.values.items() if not _is_reserved(k)})
     result = build(view)
     taken = [entry.name for entry in view.space if _is_reserved(entry.name)]
     if taken:
         raise CertificationError(f"`build` uses the reserved names {taken}. Use another scope.")
     hp.merge(view, overwrite=False)
-    paid = [entry for entry in view.space if not is_scale(entry.name)]
-    return result, Choices(
-        {entry.name: view.values.get(entry.name) for entry in paid},
-        {_identity(entry): (_definition(entry), size(entry)) for entry in paid},
-    )
+    return result, view
 
 
 def is_scale(name: str) -> bool:
@@ -60,15 +68,10 @@ def is_scale(name: str) -> bool:
     return SCALES in name.split("/")[:-1] and not _is_reserved(name)
 
 
-def for_build(hp: kt.HyperParameters) -> kt.HyperParameters:
-    """The values of `hp` that may define the prior."""
-    return hyperparameters({k: v for k, v in hp.values.items() if not _is_reserved(k)})
-
-
 class _ForTraining(kt.HyperParameters):
     def get(self, name: str) -> Value:
         """Also finds what `build` chose, which lies outside the scope."""
-        ours = f"{TRAINING}/{name}" in self.values
+        ours = f"{_TRAINING}/{name}" in self.values
         return self.values[name] if name in self.values and not ours else super().get(name)
 
 
@@ -78,13 +81,13 @@ def ask_training(
     """Calls `training`, whose hyperparameters get a scope of their own. Adds its space to `hp`."""
     view = _ForTraining()
     view.values = dict(hp.values)
-    with view.name_scope(TRAINING):
+    with view.name_scope(_TRAINING):
         result = training(view)
     hp.merge(view, overwrite=False)
     return result
 
 
-def size(entry: HyperParameter) -> int:
+def count_values(entry: HyperParameter) -> int:
     """The number of values that a hyperparameter can take.
 
     Raises:
@@ -109,7 +112,7 @@ def size(entry: HyperParameter) -> int:
     return int(count if on_grid else count + 1)
 
 
-def candidates(trials: Iterable[tuple[Choices, str | None]]) -> int:
+def count_priors(trials: Iterable[tuple[Choices, str | None]]) -> int:
     """The size of the space, from each build's choices and the design that it gave.
 
     Raises:
@@ -142,7 +145,7 @@ def hyperparameters(values: Mapping[str, Value]) -> kt.HyperParameters:
 
 
 def _is_reserved(name: str) -> bool:
-    return name.startswith((f"{TRAINING}/", f"{_HYPERBAND}/"))
+    return name.startswith((f"{_TRAINING}/", f"{_HYPERBAND}/"))
 
 
 def _identity(entry: HyperParameter) -> str:

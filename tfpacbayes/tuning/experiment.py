@@ -1,12 +1,12 @@
-"""What every trial of a search does: build a model, train it, and score it by its bound."""
+"""How the user's two functions make a trial's model and options, and how its bound is ranked."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import keras
 import keras_tuner as kt
@@ -16,118 +16,77 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.measures.regression import Within
-from tfpacbayes.bounds.theorems.maurer import Maurer
-from tfpacbayes.certification.inputs import CertificationInputs
-from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.declarations import Declarations
-from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training import from_options
+from tfpacbayes.training.checkpoints import Options, check_training_options
 from tfpacbayes.training.fit.arguments import Callback, as_list
-from tfpacbayes.training.from_options import Options
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
-from tfpacbayes.tuning.oracles import OBJECTIVE
+from tfpacbayes.tuning.loop import OBJECTIVE
 
-BuildFunction: TypeAlias = Callable[[kt.HyperParameters], BayesianModel]
-TrainingFunction: TypeAlias = Callable[[kt.HyperParameters], Options]
-_DRAWS_FOR_A_SCORE = 30_000
 _DECADES = 40  # Every tolerance lies within so many of 1.
 
 
-class Built(NamedTuple):
-    """An untrained model, what `build` chose for it, and its options for `compile` and `fit`."""
+class BuiltModel(NamedTuple):
+    """An untrained model, what `build` asked for, and its options for `compile` and `fit`."""
 
     model: BayesianModel
-    choices: accounting.Choices
+    asked: kt.HyperParameters
     options: Options
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Experiment:
-    """The user's two functions, and the settings that all trials share. `Tuner` describes them."""
+    """The user's two functions, and what they are called under. `Tuner` describes them."""
 
-    build: BuildFunction
-    training: TrainingFunction | None
-    strategy: tf.distribute.Strategy
+    build: Callable[[kt.HyperParameters], BayesianModel]
+    training: Callable[[kt.HyperParameters], Options] | None
     seed: int
-    delta: float
-    natural_duplicates: bool
-    declared: Declarations = dataclasses.field(default_factory=Declarations)
-    diagnosis: Diagnosis | None = None
-    groups: GivenGroups = None
-    measures: tuple[Measure, ...] = ()
+    strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
 
-    def built(self, hp: kt.HyperParameters, shared_options: Options) -> Built:
-        """Calls the user's functions with one trial's hyperparameters."""
+    def build_model(
+        self, hp: kt.HyperParameters, shared_options: Options, measures: Sequence[Measure] = ()
+    ) -> BuiltModel:
+        """Calls the two functions. A regression's default loss follows `measures`."""
         # With the same seeds each time, the prior depends on the hyperparameters alone.
         keras.utils.set_random_seed(self.seed)
         tf_keras.utils.set_random_seed(self.seed)
         with self.strategy.scope():
-            model, choices = accounting.ask_build(self.build, hp)
+            model, asked = accounting.ask_build(self.build, hp)
             chosen = accounting.ask_training(self.training, hp) if self.training else {}
-            options = _merged(shared_options, chosen, hp)
+            options = _merge_options(shared_options, chosen, hp)
         if not isinstance(model, BayesianModel):
             raise CertificationError(
                 "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
                 f"received {type(model).__name__}."
             )
-        for within in self.measures:
+        for within in measures:
             if isinstance(within, Within) and not getattr(model, "loss", None):
                 loss = PacBayesLoss(tolerance=within.tolerance, miss_share=within.max_error)
                 options = {"loss": loss, **options}
-        return Built(model, choices, options)
-
-    def case(
-        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, candidates: int
-    ) -> CertificationInputs:
-        """Audits a model and its data, as `certify` would."""
-        model.learn_class_names(x, y)
-        return CertificationInputs(
-            model,
-            x,
-            y,
-            dataclasses.replace(self.declared, natural_duplicates=self.natural_duplicates),
-            delta=self.delta,
-            candidates=candidates,
-            diagnosis=self.diagnosis,
-            groups=self.groups,
-            measures=self.measures,
-        )
-
-    def score(self, case: CertificationInputs, design: str, trial_id: str) -> Certificate:
-        """A trained model's bound, from few draws. `design` is what it had before training."""
-        if case.network.design() != design:
-            raise CertificationError(
-                "Training changed the prior's design, so the priors cannot be counted. Make the "
-                "whole prior in `build`."
-            )
-        seed = derive_seed(self.seed, "score", trial_id)
-        return case.certify_by(Maurer, draws=_DRAWS_FOR_A_SCORE, seed=seed)
+        return BuiltModel(model, asked, options)
 
 
-def metrics_of(scored: Certificate) -> dict[str, float]:
+def scores_of(certificate: Certificate) -> dict[str, float]:
     """What a trial reports to the oracle, which minimises `OBJECTIVE`."""
-    metrics = {
-        OBJECTIVE: scored.error_bound,
-        "error": scored.empirical_error,
-        "kl_over_n": scored.kl / scored.sample_size,
+    scores = {
+        OBJECTIVE: certificate.error_bound,
+        "error": certificate.empirical_error,
+        "kl_over_n": certificate.kl / certificate.sample_size,
     }
-    if scored.tolerance is None:
-        return metrics
-    metrics |= {"error_bound": scored.error_bound, "tolerance": scored.tolerance}
-    target = next(one.target for one in scored.guarantees if one.measure == "within")
-    if target is not None and scored.error_bound <= 1 - target:
+    if certificate.tolerance is None:
+        return scores
+    scores |= {"error_bound": certificate.error_bound, "tolerance": certificate.tolerance}
+    target = next(one.target for one in certificate.guarantees if one.is_the_error)
+    if target is not None and certificate.error_bound <= 1 - target:
         # Trials that reach the share rank by their tolerance, ahead of all that do not.
-        metrics[OBJECTIVE] = (1 - target) * (1 + math.log10(scored.tolerance) / _DECADES) / 2
-    return metrics
+        scores[OBJECTIVE] = (1 - target) * (1 + math.log10(certificate.tolerance) / _DECADES) / 2
+    return scores
 
 
-def _merged(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:
+def _merge_options(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:
     """The trial's own options take precedence, and Hyperband's epochs over both."""
-    from_options.check_options(chosen)
+    check_training_options(chosen)
     callbacks = [
         *map(_own_copy, as_list(shared.get("callbacks"))),
         *as_list(chosen.get("callbacks")),

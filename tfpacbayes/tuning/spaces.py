@@ -23,10 +23,11 @@ Range = float | list[float] | tuple[float, float]
 def gaussian(hp: kt.HyperParameters, *, stddev: Range = (0.0025, 0.16)) -> Gaussian:
     """For `build`: a Gaussian prior with one standard deviation for all weights.
 
-    ```python
-    def build(hp):
-        return convert(make_net(), prior=gaussian(hp, stddev=(0.01, 0.08)))
-    ```
+    Example:
+        ```python
+        def build(hp):
+            return pb.convert(make_net(), prior=pb.tuning.gaussian(hp, stddev=(0.01, 0.08)))
+        ```
 
     Args:
         hp: The hyperparameters.
@@ -45,10 +46,11 @@ def spike_and_slab(
 ) -> SpikeAndSlab:
     """For `build`: a spike-and-slab prior.
 
-    ```python
-    def build(hp):
-        return convert(make_net(), prior=spike_and_slab(hp, slab_stddev=[4, 8]))
-    ```
+    Example:
+        ```python
+        def build(hp):
+            return pb.convert(make_net(), prior=pb.tuning.spike_and_slab(hp, slab_stddev=[4, 8]))
+        ```
 
     Args:
         hp: The hyperparameters.
@@ -75,10 +77,11 @@ def slab_schedule(
 ) -> SlabSchedule:
     """For `training`: a `SlabSchedule`.
 
-    ```python
-    def training(hp):
-        return {"callbacks": [slab_schedule(hp, steps=2000)]}
-    ```
+    Example:
+        ```python
+        def training(hp):
+            return {"callbacks": [pb.tuning.slab_schedule(hp, steps=2000)]}
+        ```
 
     Args:
         hp: The hyperparameters.

@@ -76,6 +76,18 @@ def test_augmentation_sees_only_the_priors_split_and_changes_the_prior(model, se
     assert certify(augmented, X, Y).empirical_error > 0.7
 
 
+def test_the_record_names_the_rows_that_were_seen_even_if_a_dataset_reshuffles():
+    rows = []
+
+    def augment(x):
+        tf.numpy_function(rows.extend, [x], [])
+        return x
+
+    model = learn_prior(mlp(), dataset(X, Y).shuffle(300).batch(32), epochs=1, augment=augment)
+    recorded = np.isin(fingerprints(X, Y), model.provenance.split.fingerprints)
+    assert set(map(tuple, rows)) == set(map(tuple, X[recorded]))
+
+
 def test_a_layer_augments_in_training_mode():
     noisy = learn_prior(mlp(), X, Y, augment=keras.layers.GaussianNoise(1.0))
     assert noisy.provenance.digest != learn_prior(mlp(), X, Y).provenance.digest
@@ -158,6 +170,7 @@ def test_a_public_frozen_layer_keeps_its_weights():
         ({"fraction": 1}, "strictly between"),
         ({"fraction": 0.99}, "Too few examples"),
         ({"prior": pb.Gaussian(zero_mean=True)}, "no centre to learn"),
+        ({"natural_duplicates": "false"}, "natural_duplicates"),
         ({"epochs": 0}, "epochs"),
         ({"learning_rate": -1}, "positive learning_rate"),
         ({"learning_rate": 1e30}, "diverged"),

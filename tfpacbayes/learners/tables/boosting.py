@@ -13,8 +13,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, pooled
 from tfpacbayes.layers.table_models import TfKerasTrees
-from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
+from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.problem import Member, Problem
+from tfpacbayes.training.priors.training_side import Indices
 
 _FEWEST_ROWS = 50
 _MOST_TREES = 1800  # In all folds. Every prediction walks them all.
@@ -44,16 +45,16 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
         rng: If given, it draws the settings.
 
     Returns:
-        None where boosting has too few rows, or would need too many trees: one for each class in
-        each round.
+        None where boosting does not suit the features, has too few rows, or would need too many
+        trees: one for each class in each round.
     """
     raw, labels = problem.features.raw, problem.labels
     settings = _settings(problem, rng)
-    if settings is None:
+    if settings is None or not problem.features.suits_trees:
         return None
     kind = HistGradientBoostingRegressor if problem.regression else HistGradientBoostingClassifier
     bins = 63 if problem.rows < 2000 else 255
-    binned = _rounded(raw, problem.features.owners, bins)
+    binned = _round_to_bins(raw, problem.features.owners, bins)
     boosters, parts = [], []
     for index, fold in enumerate(problem.folds):
         known = fold.validation
@@ -87,7 +88,7 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
     return Member(dict(settings), np.concatenate(parts), lambda: _attach(boosters, problem))
 
 
-def _rounded(raw: Floats, owners: Owners, bins: int) -> Floats:
+def _round_to_bins(raw: Floats, owners: Owners, bins: int) -> Floats:
     """Each feature at the nearest of so many pooled values, between which the thresholds will lie.
 
     scikit-learn's own would be the values of single rows.

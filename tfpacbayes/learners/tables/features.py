@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,37 +11,60 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.linear_model import Ridge
 
 from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, commonest, owners_of, pooled
-from tfpacbayes.data.schema import Column, has_text, without_text
+from tfpacbayes.data.schema import Column, has_text, slices, without_text
+from tfpacbayes.graph import feature_cache
+from tfpacbayes.graph.freezing import TfKerasFrozen
+from tfpacbayes.graph.traced_encoder import TracedEncoder
 from tfpacbayes.layers.columns import TfKerasColumns
+from tfpacbayes.layers.ngrams import TfKerasNGrams, count
 from tfpacbayes.layers.table_models import TfKerasRobustScaling
-from tfpacbayes.learners.text_features import TextFeatures
+from tfpacbayes.layers.text_column import TfKerasTextColumn
+from tfpacbayes.layers.vocabulary import Vocabulary
+from tfpacbayes.learners.task import LearningTask
+from tfpacbayes.training.fit.fixed_layers import outputs_of
+from tfpacbayes.training.priors.training_side import Indices, TrainingSide
 
 Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
 
 _MOST_CATEGORIES = 512
 _WIDEST_ONE_HOT = 4096
 _MOST_ONE_HOT_KEPT = 768
 _MOST_ONE_HOT_CELLS = 30_000_000
 _CELLS_FOR_STATISTICS = 4_000_000
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _ENCODED_ROWS_AT_ONCE = 2048, 4096
 _ROWS_FOR_THE_USUAL = 15
 _TWO_VALUED_GAP = 1.5  # Standardising a rare category would make it drown the other features.
 _SMALLEST_SPREAD = 1e-30
 _NEARLY_STRAIGHT = 100  # Standard deviations: a warp that begins so far out bends nothing.
 
+_MOST_NGRAMS = 2**18
+_FEWEST_NGRAMS = 2**12
+_MOST_WEIGHTS = 2**23  # N-grams × outputs, in all columns: 32 MB of the export.
+_MOST_TEXTS, _FEWEST_TEXTS = 100_000, 5000
+_MOST_ENTRIES = 3e7  # Of the sparse matrix. A fit takes about 60 bytes for each.
+_MOST_WORK = 8e8  # Entries × outputs: about half a minute for one fit.
+_TEXTS_FOR_THE_LENGTH = 200
 
-class Tensors(NamedTuple):
+
+class FeatureTensors(NamedTuple):
     """The network's symbolic features. `raw` has all of them, and `scaled` only those kept."""
 
     raw: tf.Tensor
     scaled: tf.Tensor
 
 
-class Features:
+class TableFeatures:
     """The frozen start of the network, fitted to some rows, and its outputs on them.
+
+    Args:
+        x: The rows. With an encoder, they are from `EncoderFeatures.extend`.
+        task: Their format.
+        groups: Each row's group, if there are groups.
+        encoder: Its features follow any others, standardised.
 
     Attributes:
         inputs: The network's input.
@@ -48,37 +72,38 @@ class Features:
         tensors: What the members' layers are attached to.
         kept: The positions in `tensors.raw` of the features that are used.
         raw: Those features of each row: imputed numbers, flags and one-hot categories.
-        scaled: The same, robustly scaled, which bends them. With `straight`, the numbers follow
+        scaled: The same, robustly scaled, which bends them. In a regression, the numbers follow
             once more, only standardised: a value may well be linear in them.
         sources: The position in `raw` of each feature of `scaled`.
         is_table: Whether the features came from columns, and so have different units.
         text: The n-grams of any columns of text. If there are no others, `raw` has no feature.
         suits_trees: Whether single features mean enough for boosted trees to be worth their time.
-        linear_effort: How many times the usual work the linear model may take.
+        is_encoded: Whether some come from an encoder.
     """
-
-    suits_trees = True
-    linear_effort = 1
 
     def __init__(
         self,
         x: Floats,
-        columns: Sequence[Column] | None,
-        *,
-        straight: bool = False,
-        outputs: int = 1,
+        task: LearningTask,
         groups: Indices | None = None,
+        encoder: EncoderFeatures | None = None,
     ) -> None:
-        self.owners = owners_of(x, groups)
-        self.is_table = bool(columns)
-        self.inputs = tf_keras.Input(x.shape[1:])
+        columns = task.columns
+        if encoder:
+            x, encoded = np.split(x, [x.shape[1] - encoder.width], axis=1)
+        self.owners = owners_of(x if x.size else encoded, groups)
+        self.inputs = tf_keras.Input(task.input_shape)
         self.text = None
         if columns and has_text(columns):
-            self.text = TextFeatures(x, columns, outputs, groups)
+            self.text = TextFeatures(x, columns, max(1, task.classes), groups)
         self.raw: Floats = np.empty((len(x), 0), np.float32)
         self.scaled: Floats = self.raw
-        if without_text(columns) or not columns:
-            self._fit(x, columns, straight)
+        self.suits_trees = bool(without_text(columns) if columns else x.size)
+        self.is_table, self.is_encoded = bool(without_text(columns)), encoder is not None
+        if self.suits_trees:
+            self._fit(x, columns, straight=task.regression)
+        if encoder:
+            self._append(encoded, encoder.attach(self.inputs))
 
     def _fit(self, x: Floats, columns: Sequence[Column] | None, straight: bool) -> None:
         width = len(without_text(columns)) or math.prod(x.shape[1:])
@@ -100,11 +125,31 @@ class Features:
         if straight:
             numbers = np.flatnonzero(~is_two_valued(self.raw[:some]))
             self.sources = np.append(self.sources, numbers)
-            statistics = np.hstack([statistics, straight_statistics(shared)[:, numbers]])
+            statistics = np.hstack([statistics, _straight_statistics(shared)[:, numbers]])
         scaling = TfKerasRobustScaling(units=len(self.sources), trainable=False)
-        self.tensors = Tensors(raw, scaling(raw))
+        self.tensors = FeatureTensors(raw, scaling(raw))
         scaling.set_weights([self.kept[self.sources], *statistics])
         self.scaled = np.concatenate([scaling(first(part)).numpy() for part in parts])
+
+    def _append(self, encoded: Floats, tensor: tf.Tensor) -> None:
+        """Adds an encoder's features, which `tensor` computes."""
+        every = np.arange(encoded.shape[1])
+        scaling = TfKerasRobustScaling(units=len(every), trainable=False)
+        tensors = FeatureTensors(tensor, scaling(tensor))
+        shared = pooled(encoded[:_ENCODED_ROWS_AT_ONCE], self.owners[:_ENCODED_ROWS_AT_ONCE])
+        scaling.set_weights([every, *_straight_statistics(np.nan_to_num(shared))])
+        scaled = outputs_of(scaling, encoded, rows_per_call=_ENCODED_ROWS_AT_ONCE)
+        if not self.raw.size:
+            self.tensors, self.raw, self.scaled = tensors, encoded, scaled
+            self.kept = self.sources = every
+            return
+        self.kept = np.append(self.kept, self.tensors.raw.shape[1] + every)
+        self.sources = np.append(self.sources, self.raw.shape[1] + every)
+        self.raw, self.scaled = np.hstack([self.raw, encoded]), np.hstack([self.scaled, scaled])
+        pairs = zip(self.tensors, tensors, strict=True)
+        self.tensors = FeatureTensors(
+            *(tf_keras.layers.Concatenate(trainable=False)(list(pair)) for pair in pairs)
+        )
 
 
 def frozen_dense(
@@ -158,7 +203,7 @@ def _scaling_statistics(values: NDArray[np.float64]) -> list[NDArray[np.float64]
     return [centre, spread, warped.mean(axis=0), 1 / np.where(size > 1e-6, size, 1)]
 
 
-def straight_statistics(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _straight_statistics(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Those with which `RobustScaling` only standardises, and clips, from pooled values."""
     usual = np.clip(values, *np.quantile(values, [0.01, 0.99], axis=0))
     stddev = np.where(np.ptp(usual, axis=0) > 0, usual.std(axis=0), values.std(axis=0))
@@ -171,3 +216,103 @@ def is_two_valued(features: NDArray[np.floating]) -> NDArray[np.bool_]:
     """Whether each feature takes at most two values."""
     is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))
     return np.all(is_extreme, axis=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderFeatures:
+    """An encoder on a data set's images, or on each of its columns of text.
+
+    Attributes:
+        encoder: A pretrained model.
+        columns: The table's, or None for images.
+    """
+
+    encoder: TracedEncoder
+    columns: Sequence[Column] | None
+
+    @property
+    def width(self) -> int:
+        """How many features a row has."""
+        return self.encoder.output_shape[0] * max(1, len(self._texts()))
+
+    def extend(self, x: Floats) -> Floats:
+        """A table's rows with their features appended; for images, the features alone."""
+        if self.columns is None:
+            return feature_cache.features(self.encoder, x)
+        places = slices(self.columns)
+        texts = (x[:, places[index]] for index in self._texts())
+        return np.hstack([x, *(feature_cache.features(self.encoder, text) for text in texts)])
+
+    def attach(self, inputs: tf.Tensor) -> tf.Tensor:
+        """The layers that compute the features from a network's input."""
+        if self.columns is None:
+            return TfKerasFrozen.of(self.encoder)(inputs)
+        texts = [TfKerasTextColumn(columns=self.columns, index=i)(inputs) for i in self._texts()]
+        each = list(map(TfKerasFrozen.of(self.encoder), texts))
+        return tf_keras.layers.Concatenate(trainable=False)(each) if each[1:] else each[0]
+
+    def _texts(self) -> list[int]:
+        return [index for index, column in enumerate(self.columns or ()) if column.is_text]
+
+
+class TextFeatures:
+    """The vocabularies of a table's columns of text, fitted to some rows.
+
+    Attributes:
+        matrix: The TF-IDF of those rows, with the columns' n-grams side by side. It has the rare
+            ones too. In a fit they take up what is peculiar to a text, which spares the others.
+        served: The same columns as the layers compute them, without the rare n-grams.
+    """
+
+    def __init__(
+        self,
+        x: NDArray[np.float32],
+        columns: Sequence[Column],
+        outputs: int,
+        groups: Owners | None = None,
+    ) -> None:
+        self._columns = columns
+        places = {i: place for i, place in enumerate(slices(columns)) if columns[i].is_text}
+        most = int(np.clip(_MOST_WEIGHTS / outputs / len(places), _FEWEST_NGRAMS, _MOST_NGRAMS))
+        self._vocabularies = {
+            i: Vocabulary.of(x[:, place], most, groups) for i, place in places.items()
+        }
+        self.matrix = sparse.hstack([each.with_rare for each in self._vocabularies.values()], "csr")
+        served = [
+            each.features @ sparse.eye(len(each.known), each.with_rare.shape[1], dtype=np.float32)
+            for each in self._vocabularies.values()
+        ]
+        self.served = sparse.hstack(served, "csr")
+
+    def attach(self, inputs: tf.Tensor, kernel: NDArray[np.floating]) -> list[tf.Tensor]:
+        """Frozen layers, one for each column, whose outputs sum to `served @ kernel`."""
+        outputs, start = [], 0
+        for index, vocabulary in self._vocabularies.items():
+            size = len(vocabulary.known)
+            layer = TfKerasNGrams(units=kernel.shape[1], size=size, trainable=False)
+            outputs.append(layer(TfKerasTextColumn(columns=self._columns, index=index)(inputs)))
+            layer.set_weights(vocabulary.variables(kernel[start : start + size], size))
+            start += vocabulary.with_rare.shape[1]
+        return outputs
+
+    def rough_values(self, labels: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Each half's standardised labels, as a ridge regression on the other predicts them."""
+        values, is_odd = np.zeros(len(labels)), np.arange(len(labels)) % 2 == 1
+        for half in (is_odd, ~is_odd) if is_odd.any() else ():
+            model = Ridge().fit(self.matrix[~half], labels[~half].clip(-3, 3))
+            values[half] = model.predict(self.matrix[half])
+        return values
+
+
+def most_texts(side: TrainingSide, columns: Sequence[Column], outputs: int) -> int:
+    """How many rows the learner can afford, by the length of the training side's first texts."""
+    if side.total <= _FEWEST_TEXTS and not side.grouped:
+        return _FEWEST_TEXTS
+    units = max(1, min(_TEXTS_FOR_THE_LENGTH, side.total // 10))
+    x = side.take(units, most_rows=_FEWEST_TEXTS).x
+    texts = [
+        x[:, at] for at, column in zip(slices(columns), columns, strict=True) if column.is_text
+    ]
+    entries = sum(len(count(tf.constant(text)).codes) for text in texts) / len(x)
+    affordable = min(_MOST_ENTRIES, _MOST_WORK / outputs) / entries
+    return int(np.clip(affordable, _FEWEST_TEXTS, _MOST_TEXTS))

@@ -16,10 +16,10 @@ from scipy.linalg import blas, cho_factor, cho_solve
 
 from tfpacbayes.data.anonymity import FEWEST_ROWS
 from tfpacbayes.layers.table_models import SMOOTHING, TfKerasRadialBasis
-from tfpacbayes.learners.tables.centres import draw_centres
-from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
-from tfpacbayes.learners.tables.length_scales import likeliest_metric
+from tfpacbayes.learners.tables.features import Floats, frozen_dense
+from tfpacbayes.learners.tables.kernel_statistics import draw_centres, likeliest_metric
 from tfpacbayes.learners.tables.problem import Fold, Member, Problem
+from tfpacbayes.training.priors.training_side import Indices
 
 _MOST_CENTRES, _MOST_CENTRES_IN_A_FOLD = 5000, 3500
 _MOST_STORED = 4_000_000  # Centres × features.
@@ -48,7 +48,7 @@ _GRID_FOR_VALUES = _Grid(
 )
 
 
-class _Settings(NamedTuple):
+class _KernelSettings(NamedTuple):
     metric: str = "equal"
     power: float = 0.5
     sharpness: float = 1.2
@@ -63,9 +63,11 @@ def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         rng: If given, it draws the settings.
 
     Returns:
-        None if so few rows differ that their density would be theirs alone.
+        None without features, or if so few rows differ that their density would be theirs alone.
     """
     scaled, owners = problem.features.scaled, problem.features.owners[:_MOST_ROWS]
+    if not scaled.size:
+        return None
     distinct = len(np.unique(scaled[:_MOST_CENTRES], axis=0))
     if distinct < 2 * FEWEST_ROWS or len(np.unique(owners)) < FEWEST_ROWS:
         return None
@@ -75,7 +77,9 @@ def fit_kernel(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         settings = _search(problem, metrics)
     else:
         metric, power = str(rng.choice(list(metrics))), float(rng.choice(_Grid().powers))
-        settings = _Settings(metric, power, 2 ** rng.uniform(-1.5, 2.5), 10 ** rng.uniform(-2, 0.6))
+        settings = _KernelSettings(
+            metric, power, 2 ** rng.uniform(-1.5, 2.5), 10 ** rng.uniform(-2, 0.6)
+        )
     parts = []
     for fold, weights in zip(problem.folds, metrics[settings.metric], strict=True):
         others = scaled[fold.validation] * weights
@@ -137,13 +141,13 @@ def _counts(problem: Problem, rows: Indices) -> Floats:
     return np.ones(len(rows), np.float32) if weights is None else weights.clip(min=1e-6)
 
 
-def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
+def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _KernelSettings:
     """More rows suit a sharper kernel, so a large table goes on with more of them, in one fold."""
     grid = _GRID_FOR_VALUES if problem.regression else _Grid()
     loss = _validation_loss(problem, metrics, problem.folds, _ROWS_FOR_SEARCH)
     # A Gaussian kernel wants a smaller ridge, so it would seldom be reached by a single change.
-    gaussian = _Settings(power=1.0, ridge=0.03)
-    best = _descend(loss, min(_Settings(), gaussian, key=loss), list(metrics), grid)
+    gaussian = _KernelSettings(power=1.0, ridge=0.03)
+    best = _descend(loss, min(_KernelSettings(), gaussian, key=loss), list(metrics), grid)
     if problem.rows < _ROWS_FOR_A_SECOND_SEARCH:
         return best
     loss = _validation_loss(problem, metrics, problem.folds[:1], _ROWS_FOR_A_SECOND_SEARCH)
@@ -153,7 +157,7 @@ def _search(problem: Problem, metrics: dict[str, list[Floats]]) -> _Settings:
 
 def _validation_loss(
     problem: Problem, metrics: dict[str, list[Floats]], folds: list[Fold], rows: int
-) -> Callable[[_Settings], float]:
+) -> Callable[[_KernelSettings], float]:
     scaled = problem.features.scaled
     trains = [fold.train[:rows] for fold in folds]
     validations = [fold.validation[:rows] for fold in folds]
@@ -165,7 +169,7 @@ def _validation_loss(
         return _squared_distances(points, points), _squared_distances(others, points)
 
     @functools.cache
-    def loss(settings: _Settings) -> float:
+    def loss(settings: _KernelSettings) -> float:
         parts = [
             _score(problem, train, *distances(settings.metric, fold), settings)
             for fold, train in enumerate(trains)
@@ -176,8 +180,8 @@ def _validation_loss(
 
 
 def _descend(
-    loss: Callable[[_Settings], float], best: _Settings, metrics: list[str], grid: _Grid
-) -> _Settings:
+    loss: Callable[[_KernelSettings], float], best: _KernelSettings, metrics: list[str], grid: _Grid
+) -> _KernelSettings:
     """Changes one thing at a time, for as long as that lowers the loss."""
     while True:
         start = best
@@ -197,7 +201,7 @@ def _neighbours(grid: tuple[float, ...], value: float) -> tuple[float, ...]:
 
 
 def _score(
-    problem: Problem, train: Indices, within: Floats, across: Floats, settings: _Settings
+    problem: Problem, train: Indices, within: Floats, across: Floats, settings: _KernelSettings
 ) -> Floats:
     targets, bias, noise = _targets(problem, train, settings)
     gram = _similarities(within, settings)
@@ -207,7 +211,7 @@ def _score(
 
 
 def _on_drawn_centres(
-    problem: Problem, train: Indices, metric: Floats, count: int, settings: _Settings
+    problem: Problem, train: Indices, metric: Floats, count: int, settings: _KernelSettings
 ) -> tuple[Floats, Floats, Floats]:
     """The centres, and a Dense layer on their similarities, with the kernel (KᵀN⁻¹K + C)⁻¹KᵀN⁻¹y.
 
@@ -231,7 +235,9 @@ def _on_drawn_centres(
     return centres, cho_solve(factor, moments, check_finite=False).astype(np.float32), bias
 
 
-def _targets(problem: Problem, rows: Indices, settings: _Settings) -> tuple[Floats, Floats, Floats]:
+def _targets(
+    problem: Problem, rows: Indices, settings: _KernelSettings
+) -> tuple[Floats, Floats, Floats]:
     """The rows' centred targets, their mean, and the variance of each row's noise."""
     targets = problem.targets(rows) * (1 if problem.regression else _SCORE_SCALE)
     bias = np.average(targets, axis=0, weights=problem.weights_of(rows))
@@ -248,7 +254,7 @@ def _squared_distances(rows: Floats, centres: Floats) -> Floats:
     return np.maximum(distances, 0, out=distances)
 
 
-def _similarities(distances: Floats, settings: _Settings) -> Floats:
+def _similarities(distances: Floats, settings: _KernelSettings) -> Floats:
     """What `RadialBasis` computes."""
     exponents = distances * np.float32(settings.sharpness**2)
     exponents += SMOOTHING

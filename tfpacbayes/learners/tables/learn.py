@@ -3,165 +3,137 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import tf_keras
 from threadpoolctl import threadpool_limits
 
-from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
-from tfpacbayes.data.sample import NO_CLASSES
-from tfpacbayes.data.schema import Column, has_text
-from tfpacbayes.learners.forecasts import Guesses
-from tfpacbayes.learners.learned import Learned, Trial
+from tfpacbayes.data.schema import NamedShapes, has_text
 from tfpacbayes.learners.learning_curve import size_training_side
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.boosting import fit_boosting
-from tfpacbayes.learners.tables.class_problem import ClassProblem
-from tfpacbayes.learners.tables.encoded import Encoded, EncodedFeatures
-from tfpacbayes.learners.tables.features import Features
+from tfpacbayes.learners.tables.features import EncoderFeatures, TableFeatures, most_texts
 from tfpacbayes.learners.tables.kernel import fit_kernel
 from tfpacbayes.learners.tables.linear import fit_linear
 from tfpacbayes.learners.tables.networks import fit_networks
 from tfpacbayes.learners.tables.ngrams import fit_ngrams
-from tfpacbayes.learners.tables.problem import Member, Problem
-from tfpacbayes.learners.tables.value_problem import ValueProblem
-from tfpacbayes.learners.taken import take
-from tfpacbayes.learners.text_features import most_texts
+from tfpacbayes.learners.tables.problem import ClassProblem, Member, Problem, ValueProblem
+from tfpacbayes.learners.task import LearnedNetwork, LearningTask
+from tfpacbayes.learners.validation import HeldOut
 from tfpacbayes.training.priors.training_side import TrainingSide
+from tfpacbayes.tuning.loop import TrialResult, try_in_order
 
-# In the order in which trials visit them.
-_MEMBERS = {
+# A new member is a file with one such function, and a line here. Given a generator, it draws its
+# settings for a trial. It returns None where it has nothing to read, or does not suit the rows.
+FitMember = Callable[[Problem, np.random.Generator | None], Member | None]
+MEMBERS: dict[str, FitMember] = {  # In the order in which they are fitted, and trials visit them.
     "n-grams": fit_ngrams,
     "networks": fit_networks,
     "boosting": fit_boosting,
     "kernel": fit_kernel,
     "linear": fit_linear,
 }
+_FOR_THE_LEARNING_CURVE = (fit_ngrams, fit_networks)
 _MOST_ROWS = 250_000
 _MOST_CELLS = 20_000_000
 _MANY_ROWS, _CLEARLY_LESS = 4000, 0.95
 _SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
 
 
-def learn_table(
-    side: TrainingSide,
-    *,
-    input_shape: Sequence[int],
-    columns: Sequence[Column] | None,
-    classes: int,
-    delta: float,
-    aim: Aim = OVERALL_ERROR,
-    trials: int = 0,
-    seed: int = 0,
-    encoded: Encoded | None = None,
-) -> Learned:
+def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     """Learns a blend of MLPs, boosted trees, a kernel machine and a linear model.
 
-    Columns of text add a linear model on their n-grams. Without other columns, it is all.
-
-    ```python
-    learned = learn_table(side, input_shape=(64,), columns=None, classes=10, delta=0.05)
-    ```
-
-    Args:
-        side: The examples. As many are taken as should give the tightest bound.
-        input_shape: The shape of one example, which is flattened.
-        columns: The table's columns, or None for a plain array.
-        classes: The number of classes, or `NO_CLASSES` if the labels are values.
-        delta: The probability that the bound may fail.
-        aim: What will be certified.
-        trials: How many random settings of the members to try, besides the defaults.
-        seed: Fixes the result.
-        encoded: A pretrained encoder, whose features `side` adds to the rows.
-
-    Returns:
-        A network that gives logits or a value, and is frozen except for its last Dense layer.
+    Columns of text add a linear model on their n-grams. Without other columns, it is all. Trials
+    try random settings of each member in turn. The network is frozen except for its last Dense.
     """
-    regression, seed = classes == NO_CLASSES, seed % 2**32
-    outputs = max(1, classes)
-    cells = len(columns) if columns else math.prod(input_shape)
-    if encoded:
-        cells = len(columns or ()) + encoded.width
-    most = min(_MOST_ROWS, _MOST_CELLS // cells)
-    if columns and has_text(columns):
-        most = min(most, most_texts(side, columns, outputs, seed))
+    encoder = EncoderFeatures(task.encoder, task.columns) if task.encoder else None
+    most = _most_rows(side, task, encoder)
 
-    def pose(units: int, *, rough: bool = False) -> Problem:
-        taken = take(side, units, most_rows=most, seed=seed)
-        options: dict[str, Any] = {"straight": regression, "outputs": outputs}
-        features = (
-            EncodedFeatures(taken.x, encoded, input_shape, groups=taken.groups, **options)
-            if encoded
-            else Features(taken.x, columns, groups=taken.groups, **options)
-        )
-        given = features, taken.y, taken.groups
-        if regression:
-            return ValueProblem(*given, aim=aim, seed=seed, rough=rough)
-        return ClassProblem(*given, classes=classes, aim=aim, seed=seed, rough=rough)
+    def problem_for(units: int, *, rough: bool = False) -> Problem:
+        rows = side.take(units, most_rows=most, features=encoder.extend if encoder else None)
+        features = TableFeatures(rows.x, task, rows.groups, encoder)
+        kind = ValueProblem if task.regression else ClassProblem
+        return kind(features, rows.y, rows.groups, task, rough=rough)
 
-    def guess(units: int) -> Guesses:
-        problem = pose(units, rough=True)
-        quick = {"n-grams": fit_ngrams, "networks": fit_networks}
-        scores = [quick[kind](problem).scores for kind in _kinds(problem) if kind in quick]
+    def validate(units: int) -> HeldOut:
+        problem = problem_for(units, rough=True)
+        members = filter(None, (fit(problem) for fit in _FOR_THE_LEARNING_CURVE))
+        scores = [member.scores for member in members]
         if scores[1:]:
             scores = [problem.blend(scores).outputs(scores).astype(np.float32)]
-        return problem.guesses(scores[0])
+        return problem.held_out(scores[0])
 
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):
-        history = size_training_side(
-            side, guess, aim=aim, regression=regression, delta=delta, most=most
-        )
-        problem = pose(side.size)
-        members, tried = _fit_members(problem, trials)
+        history = size_training_side(side, task, validate, most)
+        problem = problem_for(side.size)
+        members = _fit_members(problem)
+        trials = [_result(problem, kind, member) for kind, member in members.items()]
+        trials += _improve(members, problem, task.trials)
         scores = [member.scores for member in members.values()]
         blend = problem.blend(scores)
         network = _assemble(problem, list(members.values()), blend)
-    weights: dict[str, str | float] = dict(zip(members, blend.weights.tolist(), strict=True))
+    weights = dict(zip(members, blend.weights.tolist(), strict=True))
     error = problem.error(blend.outputs(scores))
-    tried.append(Trial(id="blend", values=weights, error=error, failure=None))
-    return Learned(network, tried, history)
+    trials.append(TrialResult(id="blend", values=weights, error=error, failure=None))
+    if task.inputs:
+        network = _with_named_inputs(network, task.inputs)
+    return LearnedNetwork(network, trials, history)
 
 
-def _kinds(problem: Problem) -> list[str]:
-    """The members that have something to read."""
-    features = problem.features
-    kinds = [k for k in _MEMBERS if (features.text if k == "n-grams" else features.raw.size)]
-    return [kind for kind in kinds if kind != "boosting" or features.suits_trees]
+def _most_rows(side: TrainingSide, task: LearningTask, encoder: EncoderFeatures | None) -> int:
+    """How many rows the learner can afford."""
+    cells = len(task.columns or ()) + (encoder.width if encoder else 0)
+    most = min(_MOST_ROWS, _MOST_CELLS // (cells or math.prod(task.input_shape)))
+    if task.columns and has_text(task.columns):
+        return min(most, most_texts(side, task.columns, max(1, task.classes)))
+    return most
 
 
-def _fit_members(problem: Problem, trials: int) -> tuple[dict[str, Member], list[Trial]]:
-    """The best member of each kind, and a record of all."""
-    best: dict[str, Member] = {}
-    tried: list[Trial] = []
-
-    def loss(member: Member) -> float:
-        return problem.loss(member.scores, problem.validated)
-
-    def attempt(kind: str, name: str, rng: np.random.Generator | None) -> None:
-        member = _MEMBERS[kind](problem, rng)
-        if member:
-            error = problem.error(member.scores)
-            tried.append(Trial(id=name, values=member.settings, error=error, failure=None))
-            best[kind] = min(best.get(kind, member), member, key=loss)
+def _fit_members(problem: Problem) -> dict[str, Member]:
+    """Each kind that suits the rows, at its usual settings."""
+    members: dict[str, Member] = {}
 
     def trees_win() -> bool:
-        trees, networks = best.get("boosting"), best.get("networks")
-        return bool(trees and networks and loss(trees) < _CLEARLY_LESS * loss(networks))
+        trees, networks = members.get("boosting"), members.get("networks")
+        return bool(
+            trees and networks and _loss(problem, trees) < _CLEARLY_LESS * _loss(problem, networks)
+        )
 
-    for kind in _kinds(problem):
+    for kind, fit in MEMBERS.items():
         # On many rows the kernel machine is slow. It is smooth, as the networks are, so it adds
         # little where trees clearly beat those.
-        if not (kind == "kernel" and problem.rows > _MANY_ROWS and trees_win()):
-            attempt(kind, kind, None)
-    kinds = list(best)
-    for trial in range(trials):
-        kind = kinds[trial % len(kinds)]
-        attempt(kind, f"{kind} {trial + 1}", np.random.default_rng([problem.seed, trial + 1]))
-    return best, tried
+        if kind == "kernel" and problem.rows > _MANY_ROWS and trees_win():
+            continue
+        if member := fit(problem, None):
+            members[kind] = member
+    return members
+
+
+def _improve(members: dict[str, Member], problem: Problem, trials: int) -> list[TrialResult]:
+    """Replaces each member by any of its kind that has random settings and a lower loss."""
+    kinds, tried = list(members), []
+
+    def validate(number: int) -> float:
+        kind = kinds[number % len(kinds)]
+        member = MEMBERS[kind](problem, np.random.default_rng([problem.seed, number + 1]))
+        assert member is not None
+        members[kind] = min(members[kind], member, key=lambda each: _loss(problem, each))
+        tried.append(_result(problem, f"{kind} {number + 1}", member))
+        return tried[-1]["error"]
+
+    failed = [trial for trial in try_in_order([{}] * trials, validate) if trial["failure"]]
+    return tried + failed
+
+
+def _loss(problem: Problem, member: Member) -> float:
+    return problem.loss(member.scores, problem.validated)
+
+
+def _result(problem: Problem, name: str, member: Member) -> TrialResult:
+    error = problem.error(member.scores)
+    return TrialResult(id=name, values=member.settings, error=error, failure=None)
 
 
 def _assemble(problem: Problem, members: list[Member], blend: Blend) -> tf_keras.Model:
@@ -170,3 +142,10 @@ def _assemble(problem: Problem, members: list[Member], blend: Blend) -> tf_keras
     joined = tf_keras.layers.Concatenate(trainable=False)(outputs) if used[1:].size else outputs[0]
     output = problem.finish(joined, blend._replace(weights=blend.weights[used]))
     return tf_keras.Model(problem.features.inputs, output)
+
+
+def _with_named_inputs(network: tf_keras.Model, shapes: NamedShapes) -> tf_keras.Model:
+    """A network on joined rows, as one that takes each input by its name."""
+    inputs = [tf_keras.Input(shape or (1,), name=name) for name, shape in shapes]
+    joined = tf_keras.layers.Concatenate()([tf_keras.layers.Flatten()(x) for x in inputs])
+    return tf_keras.Model(inputs, network(joined))

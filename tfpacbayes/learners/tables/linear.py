@@ -14,11 +14,13 @@ from tfpacbayes.learners.tables.problem import Member, Problem
 _PENALTIES: tuple[float, ...] = (500, 100, 20, 4, 0.8, 0.15, 0.03)
 _PENALTIES_FOR_GROUPS = (10_000, 2500)  # Many rows may say little about a new group.
 _MOST_WORK = 20_000_000  # Rows × classes × features, for one step.
+# A linear model is an encoder's usual head, and the encoder has cost far more than its fit.
+_EFFORT_AFTER_AN_ENCODER = 16
 _FEWEST_ROWS = 2000
 _SMALLEST_LOG = -30  # Smaller probabilities would be denormal numbers, which are slow.
 
 
-def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Member:
+def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Member | None:
     """Lowers the penalty until the validation loss rises, and averages the folds' weights.
 
     Args:
@@ -27,7 +29,9 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     """
     scaled = problem.features.scaled
     width = scaled.shape[1]
-    most_work = _MOST_WORK * problem.features.linear_effort
+    if not width:
+        return None
+    most_work = _MOST_WORK * (_EFFORT_AFTER_AN_ENCODER if problem.features.is_encoded else 1)
     most_rows = max(_FEWEST_ROWS, most_work // (problem.outputs * (width + 50)))
     penalties = _PENALTIES if problem.groups is None else _PENALTIES_FOR_GROUPS + _PENALTIES
     if rng is not None:

@@ -21,8 +21,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
-from tfpacbayes.learners.tables.features import Floats, Indices, frozen_dense
+from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.problem import Member, Problem
+from tfpacbayes.training.priors.training_side import Indices
 
 _PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _USUAL_PENALTY = 1.0
@@ -39,16 +40,17 @@ class _Linear(NamedTuple):
     fit: Callable[[], Floats]
 
 
-def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Member:
+def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Member | None:
     """Chooses each model's penalty on the folds, and weighs the models by their scores there.
 
     Args:
-        problem: The rows, which have text.
+        problem: The rows.
         rng: If given, it draws the one penalty to try.
     """
     features = problem.features
     text, width = features.text, features.scaled.shape[1]
-    assert text is not None
+    if text is None:
+        return None
     shrinking = 1 / math.sqrt(max(1, width))  # The other features weigh as much as a text's words.
     x, served = (
         sparse.hstack([ngrams, features.scaled * shrinking], "csr", np.float64)
@@ -57,9 +59,9 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     penalty = _USUAL_PENALTY if problem.rough else None
     if rng is not None:
         penalty = 10 ** rng.uniform(-1.3, 1.7)
-    models = {"penalty": _validated(problem, x, served, penalty, ratios=False)}
+    models = {"penalty": _validate(problem, x, served, penalty, ratios=False)}
     if not (problem.regression or problem.outputs > _MOST_CLASSES_FOR_RATIOS):
-        models["penalty with ratios"] = _validated(problem, x, served, penalty, ratios=True)
+        models["penalty with ratios"] = _validate(problem, x, served, penalty, ratios=True)
     each = [model.scores for model in models.values()]
     shares = problem.blend(each).weights + 1e-6 if each[1:] else np.ones(1)
     shares = (shares / shares.sum()).astype(np.float32)
@@ -71,17 +73,17 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         if width:
             parts.append(frozen_dense(features.tensors.scaled, of_others * shrinking, weights[-1]))
         total = tf_keras.layers.Add(trainable=False)(parts) if parts[1:] else parts[0]
-        return total if width else _shifted(total, weights[-1])
+        return total if width else _add_bias(total, weights[-1])
 
     settings: dict[str, str | float] = {name: model.penalty for name, model in models.items()}
     return Member(settings, np.tensordot(shares, each, 1).astype(np.float32), attach)
 
 
-def _shifted(scores: tf.Tensor, bias: Floats) -> tf.Tensor:
+def _add_bias(scores: tf.Tensor, bias: Floats) -> tf.Tensor:
     return frozen_dense(scores, np.eye(len(bias), dtype=np.float32), bias)
 
 
-def _validated(
+def _validate(
     problem: Problem,
     x: sparse.csr_matrix,
     served: sparse.csr_matrix,

@@ -1,4 +1,7 @@
-"""`--method=learned`: a prior centred on a trained network, and a posterior that stays near it."""
+"""`--method=learned` and `--method=holdout`: two certificates from one trained network.
+
+The recipes import TensorFlow only when they are used, so that a run with nothing to do is quick.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 from tfpacbayes.bounds.priors import Gaussian
+from tfpacbayes.data.design_data import recognise
+from tfpacbayes.data.groups import group_ids
+from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.source import Source
+from tfpacbayes.learners.task import LearningTask
 from tfpacbayes.pipeline.methods.own_model import OwnModel
 from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, public_weights_of
 
@@ -16,6 +25,7 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.blueprint import Blueprint
     from tfpacbayes.graph.keras_types import KerasModel
     from tfpacbayes.training.model import BayesianModel
 
@@ -26,11 +36,13 @@ _MAX_EPOCHS = 10
 # Large data sets get fewer epochs and larger batches.
 _EXAMPLES_SEEN = 100_000
 _SMALL_DATA = 10_000
+# The default convolutions were tried on the same data as the wavelets, in fewer forms than this.
+_CONVOLUTION_DESIGNS = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LearnedRecipe(Recipe):
-    """Its methods import TensorFlow themselves, so that a run with nothing to do stays quick.
+    """A prior that is centred on a learner's network, and a posterior that stays near it.
 
     Every choice is made on the training side, where it is free.
 
@@ -45,25 +57,23 @@ class LearnedRecipe(Recipe):
     delta: float = 0.05
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
-        from tfpacbayes.data.groups import group_ids
-        from tfpacbayes.data.sample import NO_CLASSES, Sample
         from tfpacbayes.graph.tracing import trace
-        from tfpacbayes.pipeline.methods.default_learner import designs_of, learn
-        from tfpacbayes.seeds import derive_seed
+        from tfpacbayes.learners.default import learn
         from tfpacbayes.training.convert import make_bayesian
         from tfpacbayes.training.priors.training_side import TrainingSide
 
-        train, classes = job.source.train, job.source.classes
-        x, y, groups = train.x, train.y, None if train.groups is None else group_ids(train.groups)
-        sample = Sample(x, y, input_shape=x.shape[1:], classes=classes, groups=groups)
-        side = TrainingSide(sample, len(y), derive_seed(job.seed, "split"))
-        learned = learn(side, job, self.own, trials=self.trials, delta=self.delta)
+        task, train = self._task(job), job.source.train
+        groups = None if train.groups is None else group_ids(train.groups)
+        sample = Sample(
+            train.x, train.y, input_shape=task.input_shape, classes=task.classes, groups=groups
+        )
+        side = TrainingSide(sample, len(train.y), job.seed)
+        learned = learn(side, task)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
         storage.write_record(job.folder / LEARNER, found, version=1)
-        public_weights = public_weights_of(self.own, job)
         split = side.split(job.natural_duplicates)
-        traced = trace(learned.network, regression=classes == NO_CLASSES)
-        model = make_bayesian(traced, _PRIOR, "local", job.seed, public_weights, split)
+        traced = trace(learned.network, regression=task.regression)
+        model = make_bayesian(traced, _PRIOR, "local", job.seed, task.public_weights, split)
         if not job.encoder:  # Nothing about an encoder's head was chosen on the design data.
             model.candidates = designs_of(traced.blueprint, job.source, is_own=bool(self.own))
         return model
@@ -85,3 +95,58 @@ class LearnedRecipe(Recipe):
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
     ) -> tuple[KerasModel, Certificate]:
         return super().certify(model, x, y, prior_fixed=True, **options)
+
+    def _task(self, job: Job) -> LearningTask:
+        """All that the learner knows, besides the examples that it takes."""
+        source = job.source
+        return LearningTask(
+            input_shape=source.train.x.shape[1:],
+            classes=source.classes,
+            columns=source.columns,
+            inputs=source.inputs,
+            image_shape=source.image_shape,
+            value_range=source.value_range,
+            encoder=job.encoder,
+            network=self.own.network(source) if self.own else None,
+            public_weights=public_weights_of(self.own, job),
+            goal=job.aim,
+            delta=self.delta,
+            trials=self.trials,
+            seed=job.seed,
+            folder=job.folder / "learner",
+            verbose=job.verbose,
+        )
+
+
+class HoldoutRecipe(LearnedRecipe):
+    """The exact binomial bound on the prior's centre. It can share a training with the other."""
+
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
+        return {"epochs": 0}
+
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        from tfpacbayes.certification.holdout.certify_holdout import certify_centre
+        from tfpacbayes.layers.bayesian_layer import BayesianLayer
+
+        # So that the export holds nothing that has seen the counted examples.
+        for layer in model.layers:
+            if isinstance(layer, BayesianLayer):
+                layer.return_to_prior()
+        del options["seed"]  # Nothing is drawn.
+        return model, certify_centre(model, x, y, **options)
+
+
+def designs_of(built: Blueprint, source: Source, *, is_own: bool) -> int:
+    """How many candidates a learned network costs, for what was designed on this data.
+
+    The learner was chosen by a look at the training side, and this looks at all rows. If only one
+    of the two recognises design data, it is believed.
+    """
+    kinds = {spec.kind for spec in built.layers}
+    recognised = recognise(source.train.x, source.image_shape) is not None
+    if recognised and "Wavelets" in kinds:
+        return WAVELET_DESIGNS
+    # A default learner has convolutions only if it recognised the training side.
+    return _CONVOLUTION_DESIGNS if not is_own and (recognised or "Conv2D" in kinds) else 1

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from tfpacbayes.pipeline.methods.data_free import DataFree
-from tfpacbayes.pipeline.methods.holdout import HoldoutRecipe
-from tfpacbayes.pipeline.methods.learned import LearnedRecipe
+from tfpacbayes.pipeline.methods.data_free import DataFreeRecipe
+from tfpacbayes.pipeline.methods.learned import HoldoutRecipe, LearnedRecipe
 from tfpacbayes.pipeline.methods.own_model import OwnModel
 from tfpacbayes.pipeline.methods.recipe import Recipe
 from tfpacbayes.pipeline.methods.spike_and_slab import SpikeAndSlabRecipe
@@ -49,7 +48,7 @@ def methods_of(choice: str, own: OwnModel | None, trials: int, delta: float) -> 
     shares = SHARES[choice]
     holdout = HoldoutRecipe(own=own, trials=trials, delta=delta)
     learned = LearnedRecipe(own=own, trials=trials, delta=delta)
-    data_free, spike_and_slab = DataFree(own), SpikeAndSlabRecipe(own)
+    data_free, spike_and_slab = DataFreeRecipe(own), SpikeAndSlabRecipe(own)
     # The first two search on the training side, and not on the bound.
     ways = {
         "holdout": (holdout, learned if "learned" in shares else holdout, 0),

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.measure import OVERALL_ERROR
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
+from tfpacbayes.bounds.measures.measure import OVERALL_ERROR, TrainingGoal
 from tfpacbayes.code_identity import identity, is_ours
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
@@ -32,7 +31,14 @@ LEARNER = "learner.json"  # In `job.folder`: how a default learner found its net
 class Job:
     """What a recipe may use. It never holds the test set.
 
-    Attributes:
+    Example:
+        ```python
+        def build(self, hp, job):
+            x, y = job.source.train.x, job.source.train.y
+            return pb.learn_prior(make_net(), x, y, checkpoints=job.folder / "prior", seed=job.seed)
+        ```
+
+    Args:
         source: `source.train.x` and `source.train.y` are the examples, in `source.classes` classes.
         folder: For checkpoints. It outlasts an interruption, and a search's trials share it.
         is_trial: Whether this is a trial of a search, which may train for less long.
@@ -49,7 +55,7 @@ class Job:
     natural_duplicates: bool
     seed: int
     verbose: int
-    aim: Aim = OVERALL_ERROR
+    aim: TrainingGoal = OVERALL_ERROR
     encoder: TracedEncoder | None = None
 
 
@@ -59,12 +65,16 @@ class Recipe:
     Stages are cached by the recipe's attributes and by the file that defines it. They do not
     notice a change in any other file of yours.
 
-    ```python
-    class Linear(Recipe):
-        def build(self, hp, job):
-            net = keras.Sequential([keras.Input((64,)), keras.layers.Dense(job.source.classes)])
-            return convert(net, seed=job.seed)
-    ```
+    Example:
+        ```python
+        class Linear(pb.pipeline.Recipe):
+            def build(self, hp, job):
+                stack = [keras.Input((64,)), keras.layers.Dense(job.source.classes)]
+                return pb.convert(keras.Sequential(stack), seed=job.seed)
+
+
+        result = pb.pipeline.run("digits", Linear(), out="runs/linear")
+        ```
     """
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:

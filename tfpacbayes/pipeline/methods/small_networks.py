@@ -16,7 +16,8 @@ from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import TfKerasNGrams
 from tfpacbayes.layers.text_column import TfKerasTextColumn
 from tfpacbayes.learners.image_networks import wavelets_for
-from tfpacbayes.learners.tables.encoded import Encoded
+from tfpacbayes.learners.tables.features import EncoderFeatures
+from tfpacbayes.learners.task import suits_wavelets
 
 _PRINCIPAL_AXES = "principal_axes"
 _MOST_AXES = 2048  # The rotation is a dense square matrix.
@@ -26,21 +27,15 @@ _TEXT_AXES, _TEXT_AXES_FOR_A_CLASS = (128, 384), 8
 
 
 def small_network(
-    source: Source,
-    *,
-    hidden_units: int,
-    wavelets: bool,
-    rotate: bool,
-    encoder: TracedEncoder | None = None,
+    source: Source, encoder: TracedEncoder | None, *, hidden_units: int, rotate: bool
 ) -> tuple[tf_keras.Model, str | None]:
     """A network on raw inputs, and the name of its layer of principal axes if it has one.
 
     Args:
         source: The data, of which only the format is read.
+        encoder: A pretrained one. Without it, larger images get wavelets, and texts n-grams.
         hidden_units: The width of the one hidden layer, or 0 for a linear model.
-        wavelets: Whether to start with wavelets, which need nothing fitted.
-        rotate: Whether other features are turned to their principal axes, unless they are too many.
-        encoder: A pretrained one, which takes the place of wavelets and of n-grams.
+        rotate: Whether features are turned to their principal axes, unless wavelets or too many.
     """
     if source.inputs:
         inputs = [tf_keras.Input(shape or (1,), name=name) for name, shape in source.inputs]
@@ -48,11 +43,15 @@ def small_network(
     else:
         inputs = h = tf_keras.Input(source.train.x.shape[1:])
 
-    axes, wavelets = None, wavelets and not encoder
+    axes, wavelets = None, suits_wavelets(source.image_shape) and not encoder
     if wavelets and source.image_shape:
         h = wavelets_for(source.image_shape)(layers.Reshape(source.image_shape)(h))
     else:
-        h = _encoded(h, Encoded(encoder, source.columns)) if encoder else _scaled(h, source)
+        h = (
+            _encoder_features(h, EncoderFeatures(encoder, source.columns))
+            if encoder
+            else _scaled_features(h, source)
+        )
         if rotate and h.shape[-1] <= _MOST_AXES:
             axes = _PRINCIPAL_AXES
             h = layers.Dense(h.shape[-1] + 1, name=axes)(h)
@@ -67,14 +66,14 @@ def small_network(
     return tf_keras.Model(inputs, logits), axes
 
 
-def _scaled(x: tf.Tensor, source: Source) -> tf.Tensor:
+def _scaled_features(x: tf.Tensor, source: Source) -> tf.Tensor:
     """Flat features of about unit size. Pixels share one scale, so that faint ones stay faint."""
     if source.columns:
         return _of_columns(x, source.columns, source.classes)
     return layers.Normalization(axis=None if source.image_shape else -1)(layers.Flatten()(x))
 
 
-def _encoded(x: tf.Tensor, encoded: Encoded) -> tf.Tensor:
+def _encoder_features(x: tf.Tensor, encoded: EncoderFeatures) -> tf.Tensor:
     """The standardised features, beside any other columns, which they must not drown."""
     features = layers.Normalization()(encoded.attach(x))
     if not without_text(encoded.columns):

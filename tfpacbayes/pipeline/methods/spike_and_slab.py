@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfpacbayes.pipeline.methods.label_free import (
-    Budget,
-    LabelFreeRecipe,
-    aimed,
+from tfpacbayes.pipeline.methods.data_free import (
+    TrainingLength,
+    UntrainedPriorRecipe,
     class_weight_for,
-    gets_wavelets,
+    options_for_the_goal,
     usual_hidden_units,
 )
 from tfpacbayes.pipeline.methods.recipe import Job
@@ -42,26 +41,20 @@ _WARM_START_SHARE = 0.2  # Of the posterior's epochs.
 _WARM_START_RATE = 0.005
 
 
-class SpikeAndSlabRecipe(LabelFreeRecipe):
+class SpikeAndSlabRecipe(UntrainedPriorRecipe):
     """Pre-trains an ordinary network, then trains it on the bound under a mixture around zero.
 
     The slab starts narrow, which pulls weights onto the spike, and ends wide. A search tries the
-    prior's three scales, and that schedule. Last, it is
-    pruned, and one deterministic network is certified.
-
-    ```python
-    result = pipeline.run("table.csv", SpikeAndSlabRecipe(), trials=8)
-    ```
-
-    Args:
-        own: The user's network, in place of a small one.
+    prior's three scales, and that schedule. Last, it is pruned, and one deterministic network is
+    certified.
     """
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:
-        from tfpacbayes.training.priors.warm_start import warm_start
+        from tfpacbayes.training.priors.data_free_prior import warm_start
+        from tfpacbayes.training.priors.plain_training import PlainTraining
         from tfpacbayes.tuning.spaces import spike_and_slab
 
-        source, budget = job.source, Budget.of(job)
+        source, length = job.source, TrainingLength.of(job)
         usual = self._usual_scales(job)
         prior = spike_and_slab(
             hp,
@@ -71,49 +64,46 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
         )
         # Few of a table's columns may matter, but no few pixels or encoded features do.
         rotate = bool(source.image_shape or job.encoder)
-        model = self.converted(
+        model = self.convert(
             job,
             prior,
             hidden_units=usual_hidden_units(source),
             rotate=rotate,
             covariance="diagonal",
         )
-        warm_start(
-            model,
-            source.train.x,
-            source.train.y,
-            epochs=math.ceil(_WARM_START_SHARE * budget.epochs),
-            batch_size=budget.batch_size,
+        training = PlainTraining(
+            epochs=math.ceil(_WARM_START_SHARE * length.epochs),
+            batch_size=length.batch_size,
             learning_rate=_WARM_START_RATE,
             checkpoints=job.folder / "warm_start",
-            seed=job.seed,
+            steps_per_execution=16,
             class_weight=class_weight_for(job),
             verbose=job.verbose,
         )
+        warm_start(model, source.train.x, source.train.y, training, job.seed)
         return model
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
         from tfpacbayes.tuning.spaces import slab_schedule
 
-        budget = Budget.of(job)
         narrow = self._usual_scales(job).slab_stddev / 4
-        schedule = slab_schedule(hp, steps=budget.steps, start=_around(narrow))
-        return {**budget.options(self.learning_rate(hp)), **aimed(job), "callbacks": [schedule]}
+        schedule = slab_schedule(hp, steps=TrainingLength.of(job).steps, start=_around(narrow))
+        return {**self.posterior_options(hp, job), "callbacks": [schedule]}
 
     def after_training(
         self, model: BayesianModel, job: Job
     ) -> tuple[BayesianModel, dict[str, object]]:
         from tfpacbayes.training.pruning import prune
 
-        examples, aim = job.source.train, aimed(job)
+        examples = job.source.train
         pruned, bounds = prune(
             model,
             examples.x,
             examples.y,
             groups=examples.groups,
-            batch_size=Budget.of(job).batch_size,
+            batch_size=TrainingLength.of(job).batch_size,
             verbose=job.verbose,
-            **aim,
+            **options_for_the_goal(job),
         )
         return pruned, {"bound_by_weights": sorted(bounds.items())}
 
@@ -130,13 +120,8 @@ class SpikeAndSlabRecipe(LabelFreeRecipe):
             return _FOR_OWN_NETWORKS
         from tfpacbayes.pipeline.methods.small_networks import small_network
 
-        net, _ = small_network(
-            job.source,
-            hidden_units=usual_hidden_units(job.source),
-            wavelets=gets_wavelets(job.source),
-            rotate=False,
-            encoder=job.encoder,
-        )
+        units = usual_hidden_units(job.source)
+        net, _ = small_network(job.source, job.encoder, hidden_units=units, rotate=False)
         fan_in, units = net.trainable_weights[0].shape
         least, most = _SLAB_WEIGHTS
         slab_weight = _WEIGHTS_ON_THE_SLAB / (fan_in * units)

@@ -143,10 +143,10 @@ def certify(
 
 
 def _load(trained: TrainedMethod, options: RunOptions) -> KerasModel:
+    from tfpacbayes.training.checkpoints import load_model
     from tfpacbayes.training.public_weights import declare_fitted_elsewhere
-    from tfpacbayes.tuning import trials
 
-    model = trials.load_model(trained.network.folder, delta=options.delta)
+    model = load_model(trained.network.folder, delta=options.delta)
     # On the model, these hold even if a recipe forgets to pass the options on.
     model.candidates *= trained.chosen.candidates
     if options.fitted_elsewhere:

@@ -138,9 +138,9 @@ def _tune(
     """Searches the recipe's hyperparameters, or leaves them at their defaults."""
     if not method.trials:
         return Hyperparameters(values={}, candidates=candidates, trials=[])
-    from tfpacbayes.tuning.search import Search
+    from tfpacbayes.tuning.tuner import SettingsTuner
 
-    search = Search(
+    search = SettingsTuner(
         lambda hp: method.trainer.build(hp, job),
         training=lambda hp: method.trainer.training(hp, job),
         directory=job.folder / "search",
@@ -169,24 +169,20 @@ def _tune(
 
 def _train(recipe: Recipe, job: Job, chosen: Hyperparameters) -> TrainedNetwork:
     """Trains the chosen model in full, from its last checkpoint if there is one."""
-    import keras
-    import tf_keras
-
     from tfpacbayes.certification.audit import audit
-    from tfpacbayes.training import from_options
-    from tfpacbayes.tuning import accounting, trials
+    from tfpacbayes.training.checkpoints import save_model, train_posterior
+    from tfpacbayes.tuning.accounting import hyperparameters
+    from tfpacbayes.tuning.experiment import Experiment
 
-    hp = accounting.hyperparameters(chosen.values)
-    keras.utils.set_random_seed(job.seed)
-    tf_keras.utils.set_random_seed(job.seed)
-    model = recipe.build(accounting.for_build(hp), job)
+    experiment = Experiment(
+        lambda hp: recipe.build(hp, job), lambda hp: recipe.training(hp, job), job.seed
+    )
+    model, _, options = experiment.build_model(hyperparameters(chosen.values), {})
     if job.source.labels_are_names:
         model.class_names = job.source.class_names
     design = audit(model).design()
-    options = accounting.ask_training(lambda view: recipe.training(view, job), hp)
-    from_options.check_options(options)
     examples = job.source.train
-    history = from_options.train(
+    history = train_posterior(
         model,
         examples.x,
         examples.y,
@@ -196,5 +192,5 @@ def _train(recipe: Recipe, job: Job, chosen: Hyperparameters) -> TrainedNetwork:
         examples.groups,
     )
     model, notes = recipe.after_training(model, job)
-    trials.save_model(model, job.folder)
+    save_model(model, job.folder)
     return TrainedNetwork(history=history, notes=notes)

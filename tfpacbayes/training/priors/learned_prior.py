@@ -8,25 +8,25 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.priors import Prior
-from tfpacbayes.checks import check_count, checked_declaration, checked_public_weights
+from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import checked_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.declarations import Declarations
 from tfpacbayes.graph.cache_files import kept_in
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.seeds import derive_seed, resolve_seed
+from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
 from tfpacbayes.training.fit.weighting import ClassWeight, by_number, taken_from
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
-from tfpacbayes.training.priors.splitting import split_off
+from tfpacbayes.training.priors.training_side import split_off
 from tfpacbayes.training.public_weights import declare_fitted_elsewhere, refuse_fitted
 
 
@@ -59,12 +59,13 @@ def learn_prior(
     The model remembers that part. Train and certify it on all of the data: the certificate
     counts only the rest. `Columns` and normalisation layers are fitted on the prior's part alone.
 
-    ```python
-    model = learn_prior(net, x, y, prior=Gaussian(stddev=0.02))
-    model.compile(optimizer="adam", loss=PacBayesLoss())
-    model.fit(x, y, epochs=10)
-    certificate = certify(model, x, y)
-    ```
+    Example:
+        ```python
+        model = pb.learn_prior(net, x, y, prior=pb.Gaussian(stddev=0.02))
+        model.compile(optimizer="adam", loss=pb.PacBayesLoss())
+        model.fit(x, y, epochs=10)
+        certificate = pb.certify(model, x, y)
+        ```
 
     Args:
         net: As for `convert`. Its weights are ignored, unless they are declared public.
@@ -111,10 +112,13 @@ def learn_prior(
         raise ValueError(f"Expected a fraction strictly between 0 and 1, received {fraction!r}.")
     if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
         raise ValueError(f"Expected a positive learning_rate, received {learning_rate!r}.")
+    declared = Declarations(
+        natural_duplicates=natural_duplicates, fitted_elsewhere=fitted_elsewhere
+    )
     seed = resolve_seed(seed)
     public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
-    if not checked_declaration("fitted_elsewhere", fitted_elsewhere):
+    if not declared.fitted_elsewhere:
         refuse_fitted(net, source, public_weights)
     names = checked_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
@@ -122,31 +126,26 @@ def learn_prior(
     class_weight = by_number(class_weight, source.classes, names)
     x, ids = taken_from(x, groups, schema)
     sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes, ids)
-    split, prior_x, prior_y = split_off(
-        sample, fraction, derive_seed(seed, "split"), bool(natural_duplicates)
-    )
+    split, rows = split_off(sample, fraction, seed, declared.natural_duplicates)
+    folder = None if checkpoints is None else Path(checkpoints)
     training = PlainTraining(
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
-        public_weights=public_weights,
-        seed=seed,
         augment=augment,
         class_weight=class_weight,
+        checkpoints=folder,
         verbose=verbose,
-        other_spellings=frames.spellings_in(x, schema),
     )
-    folder = None if checkpoints is None else Path(checkpoints)
-    prior_groups = None if ids is None else ids[np.isin(ids, split.groups)]
     with kept_in(folder and folder / "features"):
-        copy = training.trained_copy(
-            source, prior_x, prior_y, folder, split.to_config(), prior_groups
+        copy = training.fit_fresh_copy(
+            source, public_weights, rows, split.to_config(), seed, frames.spellings_in(x, schema)
         )
     trained = trace(copy, regression=source.blueprint.regression)
     model = make_bayesian(
         trained, prior, estimator, seed, public_weights, split, covariance=covariance
     )
-    if fitted_elsewhere:
+    if declared.fitted_elsewhere:
         declare_fitted_elsewhere(model)
     model.class_names = names
     model.frame_columns = packing.frame_columns_of(x, schema)

@@ -1,4 +1,4 @@
-"""Trains a fresh, ordinary copy of a network, for a prior to be centred on."""
+"""The training of an ordinary network: for a prior's centre, or for a posterior's start."""
 
 from __future__ import annotations
 
@@ -12,31 +12,30 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from tf_keras.optimizers.schedules import CosineDecay
 
 from tfpacbayes import code_identity
 from tfpacbayes.data.categories import Codes
-from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.sample import Inputs, Labels
+from tfpacbayes.data.sample import Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
-from tfpacbayes.graph import allow_list, readout
+from tfpacbayes.graph import readout
 from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import Trace, trace
-from tfpacbayes.seeds import derive_seed, seeded_initialisation
-from tfpacbayes.training import feeding
-from tfpacbayes.training.checkpoints import resumable_fit
+from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.checkpoints import History, resumable_fit
+from tfpacbayes.training.fit import feeding
+from tfpacbayes.training.fit.fixed_layers import FixedLayers, cache_features
 from tfpacbayes.training.fit.keras_patches import build_optimizer
-from tfpacbayes.training.fit.weighting import ClassWeight
-from tfpacbayes.training.fit.weighting import weights_of_classes as resolved
+from tfpacbayes.training.fit.weighting import ClassWeight, weights_of_classes
 from tfpacbayes.training.fit.xla import check_tokens
-from tfpacbayes.training.front_ends import compute_features
-from tfpacbayes.training.priors import output_scaling
-from tfpacbayes.training.priors.moments import fit_normalization
-from tfpacbayes.training.public_weights import is_public, public_copy
-from tfpacbayes.training.stem import Stem
+from tfpacbayes.training.priors import preprocessing
+from tfpacbayes.training.priors.training_side import TrainingRows
 
-# Of a larger split, evenly spaced rows are enough for means and vocabularies.
+Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+# Of more rows, evenly spaced ones are enough for means and vocabularies.
 _VALUES_FOR_STATISTICS = 2**26
 # In the labels' standard deviations. Larger misses pull no harder, so outliers do little harm.
 _HUBER_WIDTH = 0.25
@@ -44,71 +43,130 @@ _HUBER_WIDTH = 0.25
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlainTraining:
-    """Adam on `plain_loss`. The attributes are `learn_prior`'s, with classes by number."""
+    """Adam, at a rate that decays to zero along a cosine. Each method builds on the one before.
+
+    Attributes:
+        epochs: Passes over the rows.
+        batch_size: Rows in each step.
+        learning_rate: The highest rate.
+        warm_up: The share of the steps over which the rate first rises from zero.
+        weight_decay: If it is given, the optimiser is AdamW.
+        augment: Changes each batch of inputs, with TensorFlow operations or Keras layers.
+        class_weight: As for `fit`, with the classes by number.
+        steps_per_execution: As for `compile`.
+        checkpoints: A folder to resume from.
+        verbose: As for `fit`.
+    """
 
     epochs: int
     batch_size: int
     learning_rate: float
-    public_weights: PublicWeights
-    seed: int
+    warm_up: float = 0.0
+    weight_decay: float | None = None
     augment: Callable[[tf.Tensor], tf.Tensor] | None = None
     class_weight: ClassWeight = None
+    steps_per_execution: int = 1
+    checkpoints: Path | None = None
     verbose: int | str = 0
-    other_spellings: Sequence[Codes] | None = None  # For `Columns.adapt`, if `x` was a DataFrame.
 
-    def trained_copy(
-        self,
-        source: Trace,
-        x: Inputs,
-        y: Labels,
-        checkpoints: Path | None = None,
-        examples: object = None,
-        groups: GroupIds | None = None,
-    ) -> tf_keras.Model:
-        """Trains on `x` and `y`, which `examples` describes in plain JSON for the checkpoints.
+    def fit_batches(
+        self, network: tf_keras.Model, batches: tf.data.Dataset, loss: Loss, identity: str
+    ) -> History:
+        """Trains `network` in place, and returns its logs.
 
-        A regression's copy may end in one more layer, which scales its output to `y`.
+        Args:
+            network: An ordinary model.
+            batches: One epoch, of known length.
+            loss: As for `compile`.
+            identity: A digest of the rows, the start and the settings. Checkpoints of another are
+                refused: their weights could have seen the examples that are now left to certify.
+
+        Raises:
+            DivergedError: Some weights are no longer finite.
         """
-        with reading_cache(source.layers):
-            copy = _fresh_copy(
-                source, x, groups, self.public_weights, self.seed, self.other_spellings
+        steps = self.epochs * len(batches)
+        rate = CosineDecay(self.learning_rate, steps)
+        if rising := int(self.warm_up * steps):
+            peak = self.learning_rate
+            rate = CosineDecay(0.0, steps - rising, warmup_target=peak, warmup_steps=rising)
+        kind = tf_keras.optimizers.AdamW if self.weight_decay else tf_keras.optimizers.Adam
+        optimizer = kind(rate, weight_decay=self.weight_decay)
+        network.compile(optimizer, loss, steps_per_execution=self.steps_per_execution)
+        build_optimizer(network)
+        history = resumable_fit(
+            network, self.checkpoints, identity, batches, epochs=self.epochs, verbose=self.verbose
+        )
+        if not all(np.isfinite(weight).all() for weight in network.get_weights()):
+            raise DivergedError(
+                "Training diverged to NaN. Scale the inputs, or lower the learning_rate."
             )
-            if self.augment is None:
-                compute_features(trace(copy), x)
-            if output_scaling.is_needed(source, self.public_weights):
-                copy = output_scaling.scaled_to(copy, source, y, groups)
-            check_tokens(copy, x)
-            learner, stem = copy, Stem(trace(copy))
-            features = stem.features(x) if self.augment is None else None
+        return history
+
+    def fit_rows(
+        self,
+        network: tf_keras.Model,
+        rows: TrainingRows,
+        identity: str,
+        *,
+        regression: bool,
+        shuffle_seed: int,
+    ) -> None:
+        """The same on arrays, under cross-entropy or Huber's loss. All groups count alike."""
+        (x, y, groups), source = rows, trace(network, regression=regression)
+        loss = _plain_loss(
+            source, y, weights_of_classes(self.class_weight, source.classes, y, groups)
+        )
+        if self.augment is None:
+            cache_features(source, x)
+        with reading_cache(source.layers):
+            check_tokens(network, x)
+            fixed = FixedLayers(source)
+            features = fixed.features(x) if self.augment is None else None
             if features is not None:
                 x, inputs = features, tf_keras.Input(features.shape[1:])
-                learner = tf_keras.Model(inputs, stem.finish(inputs))
-            steps = self.epochs * math.ceil(len(y) / self.batch_size)
-            rate = tf_keras.optimizers.schedules.CosineDecay(self.learning_rate, steps)
-            weights = resolved(self.class_weight, source.classes, y, groups)
-            learner.compile(tf_keras.optimizers.Adam(rate), loss=plain_loss(source, y, weights))
-            build_optimizer(learner)
-            identity = self._identity(source, examples)
-            batches = self._batches(x, y, groups)
-            if checkpoints is None:
-                learner.fit(batches, epochs=self.epochs, verbose=self.verbose)
-            else:
-                resumable_fit(
-                    learner,
-                    checkpoints,
-                    identity,
-                    batches,
-                    epochs=self.epochs,
-                    verbose=self.verbose,
-                )
-        if not all(np.isfinite(weight).all() for weight in copy.get_weights()):
-            raise DivergedError(
-                "The prior's training diverged to NaN. Lower learning_rate, and scale the inputs."
-            )
+                network = tf_keras.Model(inputs, fixed.finish(inputs))
+            batches = feeding.batches(x, y, self.batch_size, shuffle_seed, groups)
+            self.fit_batches(network, self._augment(batches), loss, identity)
+
+    def fit_fresh_copy(
+        self,
+        source: Trace,
+        public_weights: PublicWeights,
+        rows: TrainingRows,
+        rows_identity: object,
+        seed: int,
+        other_spellings: Sequence[Codes] | None = None,
+    ) -> tf_keras.Model:
+        """Returns a copy of a network that owes all but its public weights to `rows`.
+
+        A regression's copy may end in one more layer, which scales its output to the labels.
+
+        Args:
+            source: The network.
+            public_weights: Which of its weights the copy starts from.
+            rows: They also fit `Columns` and normalisation layers.
+            rows_identity: Identifies them in plain JSON, for the checkpoints.
+            seed: Fixes the other weights' start, and the order of the batches.
+            other_spellings: For `Columns.adapt`, if the rows were a DataFrame.
+        """
+        copy = preprocessing.fresh_copy(source, public_weights, seed)
+        # The statistics of any other layer are learned in training.
+        unfitted = preprocessing.unfitted_layers(source, public_weights)
+        names = [name for name, kind in unfitted.items() if kind in ("Columns", "Normalization")]
+        most_rows = math.ceil(_VALUES_FOR_STATISTICS / rows.x[0].size)
+        preprocessing.fit_layers(copy, source, names, rows, most_rows, other_spellings)
+        if preprocessing.needs_output_scaling(source, public_weights):
+            copy = preprocessing.with_output_scaling(copy, source, rows.y, rows.groups)
+        self.fit_rows(
+            copy,
+            rows,
+            self._identity(source, public_weights, rows_identity, seed),
+            regression=source.blueprint.regression,
+            shuffle_seed=derive_seed(seed, "order"),
+        )
         return copy
 
-    def _batches(self, x: Inputs, y: Labels, groups: GroupIds | None) -> tf.data.Dataset:
-        batches = feeding.batches(x, y, self.batch_size, derive_seed(self.seed, "order"), groups)
+    def _augment(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         augment = self.augment
         if augment is None:
             return batches
@@ -116,54 +174,25 @@ class PlainTraining:
             augment = functools.partial(augment, training=True)  # Or noise layers do nothing.
         return batches.map(lambda x, y: (augment(x), y)).prefetch(1)
 
-    def _identity(self, source: Trace, examples: object) -> str:
-        """Weights from another split could have seen the examples that this one leaves."""
+    def _identity(
+        self, source: Trace, public_weights: PublicWeights, rows_identity: object, seed: int
+    ) -> str:
+        """Stored checkpoints hold this digest, so a setting enters it only where it is used."""
         settings: list[object] = [self.epochs, self.batch_size, float(self.learning_rate)]
-        settings += [code_identity.identity(self.augment), self.seed]
+        settings += [code_identity.identity(self.augment), seed]
         settings += [layer.trainable for layer in source.layers]
-        if self.public_weights == "frozen":
-            settings.append(self.public_weights)
+        if public_weights == "frozen":
+            settings.append(public_weights)
         if self.class_weight:
             settings.append(code_identity.identity(self.class_weight))
-        start = self.public_weights and weights_digest(source.weights(), posterior=False)
-        return json_digest([examples, source.blueprint.unnamed(), start, settings])
+        start = public_weights and weights_digest(source.weights(), posterior=False)
+        return json_digest([rows_identity, source.blueprint.unnamed(), start, settings])
 
 
-def _fresh_copy(
-    source: Trace,
-    x: Inputs,
-    groups: GroupIds | None,
-    public_weights: PublicWeights,
-    seed: int,
-    other_spellings: Sequence[Codes] | None,
-) -> tf_keras.Model:
-    copy = public_copy(source, public_weights)
-    step = math.ceil(x.size / _VALUES_FOR_STATISTICS)
-    x, groups = x[::step], None if groups is None else groups[::step]
-    for index, (spec, original) in enumerate(
-        zip(source.blueprint.layers, source.layers, strict=True)
-    ):
-        layer = copy.get_layer(spec.name)
-        if spec.kind == "Columns" and not layer.is_fitted:
-            layer.adapt(x, groups, other_spellings or original.other_spellings)
-        elif is_public(original, public_weights):
-            continue
-        elif "kernel" in allow_list.variables_of(layer):
-            kernel = allow_list.variables_of(layer)["kernel"]
-            kernel.assign(seeded_initialisation(kernel.shape, derive_seed(seed, "start", index)))
-        elif spec.kind == "Normalization" and layer.input_mean is None:
-            compute_features(trace(copy), x)
-            before = tf_keras.Model(copy.input, layer.get_input_at(0))
-            fit_normalization(layer, before.predict(x, batch_size=1024, verbose=0), groups)
-    return copy
-
-
-def plain_loss(
-    source: Trace, y: Labels, class_weights: tuple[float, ...] | None = None
-) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+def _plain_loss(source: Trace, y: Labels, class_weights: tuple[float, ...] | None) -> Loss:
     """Cross-entropy, whatever the last layer; for a regression, Huber's loss scaled to `y`."""
     if source.blueprint.regression:
-        spread = output_scaling.spread_of(y)
+        spread = preprocessing.spread_of(y)
 
         def huber(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
             misses = (outputs - tf.reshape(labels, [-1, 1])) / spread

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.groups import GroupIds
+from tfpacbayes.data.anonymity import Owners
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, FEATURES, Arguments
+from tfpacbayes.training.fit.fixed_layers import FixedLayers
 from tfpacbayes.training.fit.weighting import one_epoch, row_weights
-from tfpacbayes.training.stem import Stem
 
 
 def batches(
-    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: GroupIds | None = None
+    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: Owners | None = None
 ) -> tf.data.Dataset:
     """Batches in a new order for each epoch, or with no seed in the given order.
 
@@ -32,13 +32,13 @@ def batches(
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
 
 
-def for_keras(arguments: Arguments, stem: Stem | None, groups: GroupIds | None) -> Arguments:
-    """The arguments of `fit`, with the stem's outputs in place of an array where that pays.
+def for_keras(arguments: Arguments, fixed: FixedLayers | None, groups: Owners | None) -> Arguments:
+    """The arguments of `fit`, with the fixed layers' outputs in place of an array where that pays.
 
     Arrays that are too large to copy, or whose rows have `groups`, become datasets.
     """
     x = arguments["x"]
-    features = stem.features(x) if stem and isinstance(x, np.ndarray | tf.Tensor) else None
+    features = fixed.features(x) if fixed and isinstance(x, np.ndarray | tf.Tensor) else None
     if groups is None and not is_large(x if features is None else features):
         return arguments if features is None else {**arguments, "x": {FEATURES: features}}
     if features is None:
@@ -50,7 +50,7 @@ def for_keras(arguments: Arguments, stem: Stem | None, groups: GroupIds | None) 
     return streams
 
 
-def _as_datasets(arguments: Arguments, groups: GroupIds | None) -> Arguments:
+def _as_datasets(arguments: Arguments, groups: Owners | None) -> Arguments:
     """The same arguments of `fit`, with datasets for the arrays, which Keras would copy whole."""
     arguments = dict(arguments)
     x, y = np.asanyarray(arguments["x"]), np.asarray(arguments.pop("y"))
@@ -64,7 +64,7 @@ def _as_datasets(arguments: Arguments, groups: GroupIds | None) -> Arguments:
 
 
 def _streamed(
-    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: GroupIds | None
+    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: Owners | None
 ) -> tf.data.Dataset:
     rng = np.random.default_rng(seed or 0)
     weights = None if groups is None else row_weights(groups)

@@ -1,4 +1,4 @@
-"""What the learners share when the labels are numbers."""
+"""How the learners scale labels that are numbers, and weigh classes, groups and misses."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.data.anonymity import Owners, pooled
+from tfpacbayes.training.fit.weighting import row_weights
 
 _TAIL = 0.05
 _DEVIATION_TO_STDDEV = 1.35  # For a normal distribution without its tails.
@@ -17,14 +18,14 @@ _TAME_SPREADS = 10
 _SMALLEST_SPREAD = 1e-30
 
 
-class Units(NamedTuple):
+class LabelScale(NamedTuple):
     """Learners predict `(label - centre) / spread`, whatever the label's own units."""
 
     centre: float
     spread: float
 
     @classmethod
-    def of(cls, labels: NDArray[np.floating], groups: Owners | None = None) -> Units:
+    def of(cls, labels: NDArray[np.floating], groups: Owners | None = None) -> LabelScale:
         """Statistics that a few wild labels do not move, and that are no one's own."""
         values = np.nan_to_num(pooled(labels, groups), nan=labels.mean(dtype=np.float64))
         low, centre, high = np.quantile(values, [_TAIL, 0.5, 1 - _TAIL])
@@ -61,3 +62,13 @@ def tolerance_for(
     order = np.argsort(sizes)
     covered = np.cumsum(np.ones(len(sizes)) if weights is None else weights[order], dtype=float)
     return float(sizes[order[np.searchsorted(covered, (1 - share) * covered[-1])]])
+
+
+def balancing_shift(counts: NDArray[np.number]) -> NDArray[np.float64]:
+    """Added to calibrated logits, it makes the classes with these counts equally likely."""
+    return np.where(counts > 0, np.log(counts.max() + 0.5) - np.log(counts + 0.5), 0)
+
+
+def equal_weights(groups: Owners | None) -> NDArray[np.float32] | None:
+    """Weights with a mean of 1, under which every group counts alike."""
+    return None if groups is None else row_weights(groups).astype(np.float32)

@@ -1,13 +1,14 @@
-"""For each aim, the error to measure on the training side, and the bound that it would lead to.
+"""How a learner judges itself on the training side: the error that matters, and the likely bound.
 
-These are rough, since they only size the training side. No certificate is computed here.
+The forecasts are rough, since they only size the training side and rank trials. No certificate is
+computed here.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, logsumexp, ndtr, ndtri
 from sklearn.metrics import roc_auc_score
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal as Aim
+from tfpacbayes.bounds.measures.measure import TrainingGoal
 from tfpacbayes.data.sample import Labels
-from tfpacbayes.learners.taken import Indices, equal_weights
-from tfpacbayes.learners.values import tolerance_for
+from tfpacbayes.learners.labels import balancing_shift, equal_weights, tolerance_for
+from tfpacbayes.learners.task import LearningTask
+from tfpacbayes.training.priors.training_side import Indices
+from tfpacbayes.tuning.loop import TrialResult, Values, try_in_order
 
 Numbers = NDArray[np.float64]
 
@@ -29,7 +32,7 @@ _USUAL_CORRELATION = 0.3  # Between the errors of two rows of a group.
 _GROUPS_THAT_IT_IS_WORTH = 3
 
 
-class Guesses(NamedTuple):
+class HeldOut(NamedTuple):
     """What a learner predicts for rows that it did not train on.
 
     Attributes:
@@ -54,43 +57,61 @@ class Forecast(Protocol):
         """What each error would certify on so many units. Lower is better."""
 
 
-def forecast_for(guesses: Guesses, aim: Aim) -> Forecast:
-    """A regression needs `aim.tolerance`."""
-    outputs, labels, groups = guesses
-    if aim.tolerance is not None:
-        wrong = np.abs(outputs[:, 0] - labels) > aim.tolerance
-    elif aim.balanced:
+def forecast_for(held_out: HeldOut, goal: TrainingGoal) -> Forecast:
+    """A regression needs `goal.tolerance`."""
+    outputs, labels, groups = held_out
+    if goal.tolerance is not None:
+        wrong = np.abs(outputs[:, 0] - labels) > goal.tolerance
+    elif goal.balanced:
         counts = np.bincount(labels, minlength=outputs.shape[1])
         wrong = np.argmax(outputs + balancing_shift(counts), axis=1) != labels
     else:
         wrong = outputs.argmax(axis=1) != labels
     if groups is not None:
-        return Groups.of(wrong, groups)
-    if aim.rare_class is not None:
-        return RareClass.of(outputs, labels, aim.rare_class)
-    if aim.balanced:
-        return Balanced.of(wrong, labels)
-    return Abstention(float(wrong.mean())) if aim.abstains else Binomial(float(wrong.mean()))
+        return GroupForecast.of(wrong, groups)
+    if goal.rare_class is not None:
+        return RareClassForecast.of(outputs, labels, goal.rare_class)
+    if goal.balanced:
+        return BalancedForecast.of(wrong, labels)
+    return (
+        AbstentionForecast(float(wrong.mean()))
+        if goal.abstains
+        else ErrorForecast(float(wrong.mean()))
+    )
 
 
-def comparable_errors(rivals: Sequence[Guesses], aim: Aim, *, regression: bool) -> list[float]:
-    """The error of each. A regression without a tolerance is held to the best that any reaches."""
-    if regression and aim.tolerance is None:
-        reached = [
-            tolerance_for(outputs[:, 0] - labels, aim.miss_share, equal_weights(groups))
-            for outputs, labels, groups in rivals
-        ]
-        aim = dataclasses.replace(aim, tolerance=min(reached, default=None))
-    return [forecast_for(guesses, aim).error for guesses in rivals]
+def hold_out(rows: int, cut: int, groups: Indices | None) -> tuple[Indices, Indices]:
+    """Parts the first rows into `cut` to train on and the rest, or groups in that proportion."""
+    if groups is None or np.ptp(groups[:rows]) == 0:
+        return np.arange(cut), np.arange(cut, rows)
+    present = np.unique(groups[:rows])
+    held = groups[:rows] >= present[np.clip(round(len(present) * cut / rows), 1, len(present) - 1)]
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def balancing_shift(counts: NDArray[np.number]) -> Numbers:
-    """Added to calibrated logits, it makes the classes with these counts equally likely."""
-    return np.where(counts > 0, np.log(counts.max() + 0.5) - np.log(counts + 0.5), 0)
+def best_settings(
+    task: LearningTask, candidates: Sequence[Values], validate: Callable[[int], HeldOut]
+) -> tuple[int, list[TrialResult]]:
+    """The number of the candidate that errs least, and all trials. `validate` trains by number.
+
+    A regression without a tolerance is held to the one that the first candidate reaches.
+    """
+    goal = task.goal
+
+    def error(number: int) -> float:
+        nonlocal goal
+        outputs, labels, groups = held_out = validate(number)
+        if task.regression and goal.tolerance is None:
+            reached = tolerance_for(outputs[:, 0] - labels, goal.miss_share, equal_weights(groups))
+            goal = dataclasses.replace(goal, tolerance=reached)
+        return forecast_for(held_out, goal).error
+
+    trials = try_in_order(candidates, error)
+    return int(np.argmin([trial.get("error", 1.0) for trial in trials])), trials
 
 
 @dataclasses.dataclass(frozen=True)
-class Binomial:
+class ErrorForecast:
     """The share of wrong predictions among independent rows."""
 
     error: float
@@ -100,7 +121,7 @@ class Binomial:
 
 
 @dataclasses.dataclass(frozen=True)
-class Groups:
+class GroupForecast:
     """The mean error of a group. A betting bound pays a floor, and for how groups differ.
 
     Attributes:
@@ -111,7 +132,7 @@ class Groups:
     correlation: float
 
     @classmethod
-    def of(cls, wrong: NDArray[np.bool_], groups: Indices) -> Groups:
+    def of(cls, wrong: NDArray[np.bool_], groups: Indices) -> GroupForecast:
         """Measures the groups, and trusts a few of them little."""
         _, groups = np.unique(groups, return_inverse=True)
         each = np.bincount(groups, wrong) / np.bincount(groups)
@@ -127,7 +148,7 @@ class Groups:
 
 
 @dataclasses.dataclass(frozen=True)
-class RareClass:
+class RareClassForecast:
     """One minus the precision at a usual recall, if the scores of class and rest are normal.
 
     Attributes:
@@ -139,7 +160,7 @@ class RareClass:
     frequency: float
 
     @classmethod
-    def of(cls, logits: NDArray[np.floating], labels: Labels, rare_class: int) -> RareClass:
+    def of(cls, logits: NDArray[np.floating], labels: Labels, rare_class: int) -> RareClassForecast:
         """Measures the ranking by the area under the ROC curve."""
         is_rare = labels == rare_class
         area = 0.5
@@ -159,14 +180,14 @@ class RareClass:
 
 
 @dataclasses.dataclass(frozen=True)
-class Balanced:
+class BalancedForecast:
     """The mean of the classes' errors, each with a bound on its own examples."""
 
     error: float
     frequencies: Numbers
 
     @classmethod
-    def of(cls, wrong: NDArray[np.bool_], labels: Labels) -> Balanced:
+    def of(cls, wrong: NDArray[np.bool_], labels: Labels) -> BalancedForecast:
         """Measures the classes that occur."""
         _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return cls(float(np.mean(np.bincount(labels, wrong) / counts)), counts / len(labels))
@@ -177,7 +198,7 @@ class Balanced:
 
 
 @dataclasses.dataclass(frozen=True)
-class Abstention:
+class AbstentionForecast:
     """The error among the answers, at a usual share of them, if the margins are normal."""
 
     error: float

@@ -9,8 +9,12 @@ from tfpacbayes.data.anonymity import pooled, reined_in
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training.priors.scaling_split import convert_with_scaling
-from tfpacbayes.training.priors.warm_start import mean_network, warm_start
+from tfpacbayes.training.priors.data_free_prior import (
+    convert_with_scaling,
+    mean_network,
+    warm_start,
+)
+from tfpacbayes.training.priors.plain_training import PlainTraining
 
 pytestmark = pytest.mark.slow
 
@@ -34,8 +38,8 @@ def converted(x, y, prior, folder):
         layers.LayerNormalization(),
     )
     model = convert_with_scaling(net, x, y, prior=prior, principal_axes="axes")
-    options = {"epochs": 2, "batch_size": 20, "learning_rate": 0.05, "seed": 0}
-    warm_start(model, x, y, checkpoints=folder, **options)
+    training = PlainTraining(epochs=2, batch_size=20, learning_rate=0.05, checkpoints=folder)
+    warm_start(model, x, y, training, seed=0)
     return model
 
 
