@@ -10,7 +10,7 @@ from tf_keras import layers, optimizers
 
 import tfpacbayes as pb
 from helpers import blobs, dataset, every_layer, fit, mlp
-from tfpacbayes.layers import noise
+from tfpacbayes.layers import call_mode
 from tfpacbayes.training.fit import fusion
 from tfpacbayes.training.fit.keras_patches import fuse_updates
 
@@ -45,7 +45,7 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
     x, y = map(tf.constant, blobs(20))
     monkeypatch.setattr(fusion, "MIN_SIZE", 1)
     # Both sides need the same noise, and only a fused step would hash it.
-    monkeypatch.setattr(fusion, "HashedNoise", noise.Noise)
+    monkeypatch.setattr(fusion, "HashedNoise", call_mode.Noise)
     used, fused = [], fusion.fused
     monkeypatch.setattr(fusion, "fused", lambda *a, **k: used.append(1) or fused(*a, **k))
 

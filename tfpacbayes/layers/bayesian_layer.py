@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from tensorflow_probability import distributions
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, ZeroSpike, check_prior, prior_from_config
-from tfpacbayes.layers import shortcuts
 from tfpacbayes.layers.activations import activation_name
-from tfpacbayes.layers.noise import Noise, is_at_centre
+from tfpacbayes.layers.call_mode import Form, Noise, call_mode
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 from tfpacbayes.seeds import derive_seed, resolve_seed, seeded_centre
 
@@ -143,14 +142,14 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         """Applies the layer with freshly drawn weights, in training and in inference alike."""
         inputs = tf.cast(inputs, tf.float32)
-        if is_at_centre():
+        if call_mode().at_centre:
             outputs = self.apply_kernel(inputs, self.kernel_centre)
             return self.activation(outputs + self.bias_centre if self.use_bias else outputs)
         return self._sample_outputs(inputs, self._new_noise())
 
     def kl(self) -> tf.Tensor:
         """The differentiable KL of the kernel and the bias, in float32."""
-        lent = shortcuts.lent()
+        lent = call_mode().shortcuts
         return tf.add_n([lent.kl_of(self, p) if lent else self.kl_of(p) for p in self.parts])
 
     def kl_of(self, part: str) -> tf.Tensor:
@@ -218,11 +217,11 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         return f"{part}_mean"
 
     def _new_noise(self) -> Noise:
-        lent = shortcuts.lent()
+        lent = call_mode().shortcuts
         return lent.new_noise(self) if lent else Noise(self.noise_seed, self.noise_counter)
 
     def _weights_as(
-        self, part: str, form: shortcuts.Form, noise: Noise | None = None
+        self, part: str, form: Form, noise: Noise | None = None
     ) -> tuple[tf.Tensor, ...]:
         """The "kernel" or the "bias", in the form that an estimator needs."""
         mean, log_stddev = self.mean_and_log_stddev(part)
@@ -230,7 +229,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         if isinstance(self.prior, ZeroSpike):
             mask = getattr(self, f"{part}_mask")
             return form(mask * mean, mask * tf.exp(log_stddev), **draws)
-        lent = shortcuts.lent()
+        lent = call_mode().shortcuts
         if lent:
             return lent.weights_as(self, part, form, **draws)
         return form(mean, tf.exp(log_stddev), **draws)

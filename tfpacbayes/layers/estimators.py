@@ -17,10 +17,8 @@ import tensorflow as tf
 import tf_keras
 from tensorflow_probability import layers as tfp_layers
 
-from tfpacbayes.layers import shortcuts
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
-from tfpacbayes.layers.noise import Noise
-from tfpacbayes.layers.shortcuts import Form, Scatter
+from tfpacbayes.layers.call_mode import Form, Noise, Scatter, call_mode
 
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 # Without it the square root has no gradient on an all-zero row.
@@ -99,7 +97,7 @@ class _TwoMaps(BayesianLayer):
     def _noisy_outputs(
         self, scatter: Scatter, mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor
     ) -> tf.Tensor:
-        lent = shortcuts.lent()
+        lent = call_mode().shortcuts
         if lent:
             return lent.noisy_outputs(self, scatter, mean, spread, noise)
         return self.activation(mean + scatter(spread, noise))

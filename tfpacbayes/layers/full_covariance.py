@@ -20,7 +20,7 @@ from tensorflow_probability import distributions
 
 from tfpacbayes.bounds.priors import Gaussian, Prior
 from tfpacbayes.layers import estimators
-from tfpacbayes.layers.noise import Noise
+from tfpacbayes.layers.call_mode import Noise
 
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 MOST_INPUTS = 4096  # For `convert`. The basis then takes 64 MiB.

@@ -16,7 +16,7 @@ from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.layers import noise, shortcuts
+from tfpacbayes.layers.call_mode import calling_with
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
 from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.fit import arguments as fit_arguments
@@ -65,7 +65,7 @@ class BayesianModel(ConvertedModel):
         refuse_keras_3_tensors(self, [args, kwargs])
         x = args[0] if args else None
         at_centre = self.predicts_at_centre and not kwargs.get("training")
-        with noise.one_draw(), noise.at_centre(at_centre):
+        with calling_with(steps={}, at_centre=at_centre):
             if isinstance(x, dict) and fit_arguments.FEATURES in x:
                 return self._fixed_layers.finish(x[fit_arguments.FEATURES], kwargs.get("training"))
             if is_frame(x):
@@ -228,7 +228,7 @@ class BayesianModel(ConvertedModel):
         """As in Keras."""
         x, y, sample_weight = tf_keras.utils.unpack_x_y_sample_weight(data)
         fit_arguments.refuse_sample_weights(sample_weight)
-        with shortcuts.lend(FusedStep()):
+        with calling_with(shortcuts=FusedStep()):
             return dict(super().train_step((x, y, self._targets.example_weights(y))))
 
     def test_step(self, data: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:

@@ -10,7 +10,7 @@ from tf_keras import metrics
 
 from tfpacbayes.graph import readout
 from tfpacbayes.graph.blueprint import Head
-from tfpacbayes.layers import shortcuts
+from tfpacbayes.layers.call_mode import calling_with
 from tfpacbayes.training.loss import PacBayesLoss
 
 # A metric that was given as a string or a function is known by its name.
@@ -101,7 +101,7 @@ class Classes:
         """Of the cross-entropy, with respect to the inputs."""
         x = tf.cast(x, tf.float32)
         # The penalty is differentiated again, which the shortcuts do not allow.
-        with shortcuts.lend(None), tf.GradientTape(watch_accessed_variables=False) as tape:
+        with calling_with(shortcuts=None), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             # No layer mixes examples, so the sum's gradient holds each example's own.
             total = -tf.reduce_sum(

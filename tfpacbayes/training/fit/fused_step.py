@@ -13,8 +13,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
-from tfpacbayes.layers.noise import Noise
-from tfpacbayes.layers.shortcuts import Form, Scatter
+from tfpacbayes.layers.call_mode import Form, Noise, Scatter
 from tfpacbayes.training.fit import fusion
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
-from tfpacbayes.layers.noise import Noise
+from tfpacbayes.layers.call_mode import Noise
 
 Tensors = Mapping[str, tf.Tensor]
 Elementwise = Callable[..., Sequence[tf.Tensor]]
