@@ -19,7 +19,7 @@ from tfpacbayes.errors import DamagedError
 from tfpacbayes.pipeline import attempts
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.runner import open_run
-from tfpacbayes.pipeline.sketch import Sketch
+from tfpacbayes.pipeline.sketch import RowSketch
 from tfpacbayes.pipeline.stages import example_gen
 
 RUN = {"method": "best", "trials": 0, "seed": 0, "delta": 0.05, "model": None, "recipe": None}
@@ -130,7 +130,7 @@ def test_images_and_texts_are_recognised(tmp_path):
 def test_independent_samples_are_hardly_ever_taken_for_the_same_rows(values, width):
     rng = np.random.RandomState(0)
     sizes = [200] * 15 + [30, 60, 2000] * 2
-    sketches = [Sketch.of(np.float32(rng.randint(values, size=(n, width))), None) for n in sizes]
+    sketches = [RowSketch.of(np.float32(rng.randint(values, size=(n, width))), None) for n in sizes]
     assert sum(a.shares_rows_with(b) for a, b in itertools.combinations(sketches, 2)) <= 1
 
 

@@ -29,7 +29,7 @@ from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DamagedError
 from tfpacbayes.old_files import runs as old_files
 from tfpacbayes.pipeline.runner import Runner
-from tfpacbayes.pipeline.sketch import Sketch
+from tfpacbayes.pipeline.sketch import RowSketch
 
 FORMAT_VERSION = 2
 _FILE = "attempts.json"
@@ -160,7 +160,7 @@ class _History:
         """Takes in what one folder knows."""
         for rows, data_set in ledger["data_sets"].items():
             if rows not in self._is_alike:
-                theirs = Sketch.from_config(data_set["sketch"])
+                theirs = RowSketch.from_config(data_set["sketch"])
                 self._is_alike[rows] = self.sketch.shares_rows_with(theirs)
             self._numbered += _runs_of(data_set) if self._is_alike[rows] else []
         found: dict[_Run, str] = {}
@@ -236,8 +236,8 @@ def _rows_digest(source: Source, choices: Mapping[str, Any]) -> str:
     return json_digest([content, arrays.x.shape, kinds if any(kinds) else None])
 
 
-def _sketch(source: Source) -> Sketch:
-    return Sketch.of(source.train.x, source.columns)
+def _sketch(source: Source) -> RowSketch:
+    return RowSketch.of(source.train.x, source.columns)
 
 
 def _prints(source: Source) -> Fingerprints:
@@ -258,7 +258,7 @@ def _read_ledger(folder: Path) -> dict[str, Any]:
     try:
         for data_set in stored.setdefault("data_sets", {}).values():
             _runs_of(data_set)
-            Sketch.from_config(data_set["sketch"])
+            RowSketch.from_config(data_set["sketch"])
     except Exception as error:
         raise DamagedError(f"{path} is damaged. Restore it, or use a new folder.") from error
     return stored

@@ -31,7 +31,7 @@ _CHANCE = 1e-4  # That one comparison takes independent samples for the same row
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Sketch:
+class RowSketch:
     """It leaves out the labels, which get corrected and renamed, and whose counts may be planned.
 
     Attributes:
@@ -47,7 +47,7 @@ class Sketch:
     in_order: list[str]
 
     @classmethod
-    def of(cls, x: Inputs, described: Sequence[Column] | None) -> Sketch:
+    def of(cls, x: Inputs, described: Sequence[Column] | None) -> RowSketch:
         """Images and the like have no columns, and those of an array are named by position."""
         width = x.shape[1] if x.ndim == 2 else 0
         named = described or [Column(str(position), False) for position in range(width)]
@@ -76,7 +76,7 @@ class Sketch:
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Sketch:
+    def from_config(cls, config: dict[str, Any]) -> RowSketch:
         """Undoes `to_config`."""
         counts = np.frombuffer(zlib.decompress(base64.b64decode(config["counts"])), "<i8")
         by_row, by_column = np.split(counts, [2 * _BUCKETS_FOR_ROWS])
@@ -85,7 +85,7 @@ class Sketch:
             config["names"], by_column, by_row.reshape(2, _BUCKETS_FOR_ROWS), config["in_order"]
         )
 
-    def shares_rows_with(self, other: Sketch) -> bool:
+    def shares_rows_with(self, other: RowSketch) -> bool:
         """Whether most of the smaller data set, in rows and columns, is in the other."""
         from scipy import optimize  # Slow to import, and a repeated run needs no comparison.
 

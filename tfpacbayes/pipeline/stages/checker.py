@@ -12,14 +12,14 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_source
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline.options import RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
-from tfpacbayes.pipeline.stages.example_gen import Data, Roles
+from tfpacbayes.pipeline.stages.example_gen import Data, SplitRoles
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checks(Artifact):
     """The splits' `roles`, and the `diagnosis` that every certificate on this data must state."""
 
-    roles: Roles
+    roles: SplitRoles
     diagnosis: Diagnosis
 
 
@@ -29,7 +29,7 @@ def check(runner: Runner, options: RunOptions, data: Data, train_data: Data | No
 
     def make(_: object) -> Checks:
         source, other = data.read(), train_data.read() if train_data else None
-        roles = _roles_for_a_trained_model(source, other) if is_trained else Roles()
+        roles = _roles_for_a_trained_model(source, other) if is_trained else SplitRoles()
         counted = getattr(source, roles.counted)
         seen = [source.train] if roles.counted == "test" else []
         seen += [getattr(other, split) for split in roles.seen]
@@ -49,7 +49,7 @@ def check(runner: Runner, options: RunOptions, data: Data, train_data: Data | No
     return runner.stage("Checker", Checks, make, (), settings)
 
 
-def _roles_for_a_trained_model(source: Source, train_data: Source | None) -> Roles:
+def _roles_for_a_trained_model(source: Source, train_data: Source | None) -> SplitRoles:
     """Such a model has probably seen every training split and every validation split."""
     if source.test_is_validation:
         raise DataError(
@@ -59,6 +59,6 @@ def _roles_for_a_trained_model(source: Source, train_data: Source | None) -> Rol
         )
     counted = "test" if source.test and len(source.test.y) else "train"
     if train_data is None:
-        return Roles(counted)
+        return SplitRoles(counted)
     was_validated = train_data.test and train_data.test_is_validation
-    return Roles(counted, ("train", "test") if was_validated else ("train",))
+    return SplitRoles(counted, ("train", "test") if was_validated else ("train",))

@@ -126,7 +126,7 @@ class StoredSplit(Artifact):
 
 
 @dataclasses.dataclass(frozen=True)
-class Roles:
+class SplitRoles:
     """What each split is for.
 
     Attributes:
@@ -193,7 +193,7 @@ def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None 
 
 
 def store_splits(
-    runner: Runner, options: RunOptions, data: Data, train_data: Data | None, roles: Roles
+    runner: Runner, options: RunOptions, data: Data, train_data: Data | None, roles: SplitRoles
 ) -> Splits:
     """They are apart, so that no model depends on the test set, nor on how a file is laid out."""
     kept = data if options.has_own_inputs else data.without_identifiers(options.declared.use)
