@@ -43,7 +43,7 @@ def test_a_folder_that_holds_no_usable_model(tmp_path, files, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(EncoderError, match=message):
-        EncoderName.of(tmp_path).fetch().backbone()
+        EncoderName.of(tmp_path).fetch().backbone("text")
 
 
 def test_a_path_that_does_not_exist_is_not_looked_for_on_the_hub(tmp_path):

@@ -123,6 +123,23 @@ def test_a_table_travels_with_a_drawn_network(new_process, tmp_path):
     assert pb.verify(tmp_path / "held_out", *new) == held_out
 
 
+@pytest.mark.slow
+def test_the_trials_of_a_search_share_one_copy_and_one_pass(counter, tmp_path):
+    def build(hp):
+        net = keras.Sequential([keras.Input((LENGTH,)), layer, keras.layers.Dense(2)])
+        prior = pb.tuning.gaussian(hp, stddev=(0.04, 0.16))
+        return pb.convert(net, prior=prior, public_weights="frozen")
+
+    layer = pb.freeze(keras.Sequential([keras.Input((LENGTH,)), keras.layers.Dense(3)]))
+    tuner = pb.Tuner(build, directory=tmp_path / "search", max_trials=2)
+    tuner.search(X, Y, epochs=1, verbose=0)
+    assert sum(counter.take()) < 1.5 * len(X)
+    assert len(list(tmp_path.glob("search/.features/*/*.sqlite"))) == 1
+    assert len(list(tmp_path.glob("search/front_ends/*"))) == 1
+    for model in tuner.get_best_models(2):
+        np.testing.assert_array_equal(model.layers[1](X[:5]), layer(X[:5]))
+
+
 class Mixer(keras.Model):
     """A subclass with two inputs and two outputs."""
 

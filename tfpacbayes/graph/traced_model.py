@@ -164,10 +164,12 @@ def trace_model(
         ) from error
     needed = operations_behind(function.outputs)
     _check_fixed(function, needed)
-    read = {id(outer) for outer, inner in function.graph.captures if inner.op in needed}
-    weights = by_name(variable for variable in function.variables if id(variable.handle) in read)
-    idle = [variable for variable in function.variables if id(variable.handle) not in read]
-    return TracedModel(function, weights, [*_tables_read_by(function, holding), *idle], subject)
+    # TensorFlow lists the variables by their addresses, but the captures in the order of reading.
+    variables = {id(variable.handle): variable for variable in function.variables}
+    read = (id(outer) for outer, inner in function.graph.captures if inner.op in needed)
+    weights = by_name(variables.pop(handle) for handle in read if handle in variables)
+    resources = [*_tables_read_by(function, holding), *variables.values()]
+    return TracedModel(function, weights, resources, subject)
 
 
 def by_name(variables: Iterable[tf.Variable]) -> dict[str, tf.Variable]:

@@ -189,6 +189,8 @@ def step(function):
         (lambda: step(lambda x: x / tf.reduce_max(x)), "others in its batch"),
         (lambda: step(lambda x: x + tf.roll(x, 1, 0) - x[:1]), "others in its batch"),
         (lambda: step(fills_one_gap), "others in its batch"),
+        (lambda: step(lambda x: 1e3 + x - tf.reduce_mean(x, 0)), "others in its batch"),
+        (lambda: step(lambda x: x + tf.strings.to_number(tf.io.read_file("absent"))), "ReadFile"),
         (lambda: step(in_python), "into Python"),
         (lambda: step(tf.math.log), "NaN"),
     ],
@@ -199,6 +201,26 @@ def test_a_model_that_is_not_one_fixed_classifier_is_refused(layer, message):
     with refused(message):
         pb.certify_holdout(net, X, Y)
     np.testing.assert_equal(net.get_weights(), before)
+
+
+def test_equal_models_have_equal_hashes():
+    def certificate():
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(3) for _ in range(5)]
+        return pb.certify_holdout(keras.Sequential([keras.Input((4,)), *layers]), X, Y)
+
+    assert certificate().hashes == certificate().hashes
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_rounding_is_not_taken_for_a_dependence_on_the_batch(policy):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(256, "relu", dtype=policy) for _ in range(3)]
+    sure = [
+        keras.layers.Rescaling(300, dtype=policy),
+        keras.layers.Dense(40, "softmax", dtype=policy),
+    ]
+    assert pb.certify_holdout(keras.Sequential([keras.Input((4,)), *layers, *sure]), X, Y)
 
 
 def test_overlap_with_the_training_data_is_refused():
