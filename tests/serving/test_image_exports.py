@@ -8,8 +8,7 @@ from PIL import Image
 
 import tfpacbayes as pb
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.serving import manifest, served_graph
-from tfpacbayes.serving.images import decoding, resizing
+from tfpacbayes.serving import image_graph, manifest, served_graph
 from tfpacbayes.serving.load import read_export
 
 pytestmark = pytest.mark.slow
@@ -51,11 +50,11 @@ def test_verify_notices_another_resize(photos, monkeypatch):
     def other(image, height, width):
         return tf.cast(tf.image.resize(image, (height, width)), tf.uint8)
 
-    monkeypatch.setattr(resizing, "resized", other)
+    monkeypatch.setattr(image_graph, "_resize", other)
     default = saved.signatures["serving_default"]
     faulty = {
         **saved.signatures,
-        "image_files": lambda files: default(x=decoding.pixels(files, (4, 6, 1))),
+        "image_files": lambda files: default(x=image_graph.pixels(files, (4, 6, 1))),
     }
     found = list(served_graph.graph_mismatches(faulty, claim, record, None))
     assert found == ["its signature 'image_files' computes another function"]

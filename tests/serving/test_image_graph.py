@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image, PngImagePlugin
 
 from tfpacbayes.readers import images as reader
-from tfpacbayes.serving.images import decoding
+from tfpacbayes.serving import image_graph
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,7 @@ REFUSED = [
 @pytest.fixture(scope="module")
 def pixels():
     spec = tf.TensorSpec([None], tf.string)
-    return tf.function(lambda files: decoding.pixels(files, SHAPE), [spec], autograph=False)
+    return tf.function(lambda files: image_graph.pixels(files, SHAPE), [spec], autograph=False)
 
 
 def test_every_pixel_is_the_readers(pixels, tmp_path):

@@ -45,10 +45,8 @@ def freeze(
     to have the cache for any other backbone, or to trace one only once in a search.
 
     Example:
-        ```python
         net = keras.Sequential([keras.Input((64,)), freeze(backbone), keras.layers.Dense(10)])
         model = convert(net, public_weights="frozen")
-        ```
 
     Args:
         backbone: A model or a layer of either Keras, with one input of numbers and one output. Its

@@ -133,13 +133,12 @@ class _Wavelets(FixedLayer):
 class Wavelets(_Wavelets, keras.layers.Layer):
     """Fixed features of an image, on which a small classifier has a tight data-free bound.
 
-    ```python
-    net = keras.Sequential([keras.Input((28, 28)), Wavelets(), keras.layers.Dense(10)])
-    ```
-
     It takes [height, width] or [height, width, channels], with pixels on any scale, and returns a
     flat vector. It has no variables, so it adds nothing to the KL. Its design was chosen on MNIST,
     Fashion-MNIST and CIFAR-10: a certificate on those pays for `Wavelets.DESIGNS` candidates.
+
+    Example:
+        net = keras.Sequential([keras.Input((28, 28)), Wavelets(), keras.layers.Dense(10)])
 
     Args:
         wavelengths: The sizes of the patterns to detect, in pixels. The default suits images of

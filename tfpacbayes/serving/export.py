@@ -41,9 +41,8 @@ def export(
 
     The folder appears whole or not at all.
 
-    ```python
-    export(model, certify(model, x, y), "saved_models/mine")
-    ```
+    Example:
+        export(model, certify(model, x, y), "saved_models/mine")
 
     Args:
         model: The model as it was when it was certified, or the network from `certify_draw`.

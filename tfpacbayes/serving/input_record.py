@@ -24,7 +24,7 @@ from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.layers import column_features
 from tfpacbayes.readers.images import Shape
-from tfpacbayes.serving.images.decoding import CHANNELS
+from tfpacbayes.serving.image_graph import CHANNELS
 
 _PIXEL_RANGE = 255
 _MOST_RANGES = 4096  # A longer array has one range for all its values.

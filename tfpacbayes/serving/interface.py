@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
+from tfpacbayes.bounds.outcomes import Predictions, as_predictions
+from tfpacbayes.certification.counted_examples import PredictBatch
+from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data import packing, text_rows
 from tfpacbayes.data.categories import category_codes, cells_for
 from tfpacbayes.data.packing import parts_of
+from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, Column, Schema, slices, without_text
 
 Tensors = Mapping[str, tf.Tensor]
@@ -134,3 +138,30 @@ def named_outputs(outputs: Tensors, schema: Schema) -> Tensors:
 def class_ids(outputs: Tensors) -> NDArray[np.int64]:
     """The number of each predicted class."""
     return np.asarray(outputs.get("class_id", outputs["label"]))
+
+
+def served_predictor(
+    signature: Callable[..., Tensors], schema: Schema, passes: int
+) -> PredictBatch:
+    """Calls a signature `passes` times on each example, as a client would.
+
+    An example's copies come in succession, so that an encoder computes its features only once.
+    """
+
+    def predict_batch(x: Inputs) -> Iterator[Predictions]:
+        for done in range(0, passes, ROWS_PER_FORWARD_PASS):
+            times = min(ROWS_PER_FORWARD_PASS, passes - done)
+            found = [
+                _answers(signature(**as_arguments(np.repeat(part, times, 0), schema)))
+                for part in split_rows(x, ROWS_PER_FORWARD_PASS // times)
+            ]
+            yield as_predictions(np.concatenate(found)).reshape(len(x), -1)
+
+    return predict_batch
+
+
+def _answers(outputs: Tensors) -> NDArray[np.float32]:
+    """An answer gets the score 1, which is above any threshold, and an abstention 0."""
+    answers = np.asarray(outputs["value"]) if "value" in outputs else class_ids(outputs)
+    scores = np.broadcast_to(~np.asarray(outputs.get("abstained", False)), answers.shape)
+    return np.stack([answers, scores], axis=1).astype(np.float32)

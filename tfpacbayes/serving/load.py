@@ -56,9 +56,8 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     predicts, and should be loaded only if you would run its maker's code. A front end is a stored
     graph too, and is refused if one of its operations reads a file, calls Python or has a state.
 
-    ```python
-    model, certificate = load("saved_models/mine")
-    ```
+    Example:
+        model, certificate = load("saved_models/mine")
 
     Args:
         path: The export's folder.

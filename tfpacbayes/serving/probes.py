@@ -1,11 +1,14 @@
-"""Made-up rows on which to compare two graphs of one network."""
+"""Made-up rows and image files, on which `verify` compares two graphs of one network."""
 
 from __future__ import annotations
 
 import math
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from PIL import ExifTags, Image
 
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
@@ -15,6 +18,7 @@ from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, slices, without_text
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.layers.column_features import NO_CATEGORY
+from tfpacbayes.readers import images
 from tfpacbayes.serving.input_record import fitted_columns
 
 _PROBES_PER_SCALE = 8
@@ -23,6 +27,8 @@ _PROBE_WORDS = (
     "The", "is", "not", "and", "my", "good", "BAD", "can't", "what?", "10%", "2024", "£5!", "für",
     "déjà", "que", "это", "και", "في", "है", "我们的", "です", "🙂",
 )  # fmt: skip
+
+_TURNED_RIGHT = 6
 
 
 def probes_for(network: Network | TracedNetwork, rng: np.random.Generator) -> Inputs:
@@ -83,3 +89,28 @@ def _fill_cells(cells: Inputs, network: Network, rng: np.random.Generator) -> No
 
 def _sentences(count: int, rng: np.random.Generator) -> list[str]:
     return [" ".join(rng.choice(_PROBE_WORDS, 1 + rng.integers(12))) for _ in range(count)]
+
+
+def probe_files(shape: images.Shape) -> tuple[list[bytes], Inputs]:
+    """The contents of some files, and the pixels that the reader makes of them."""
+    height, width, _ = shape
+    rng = np.random.default_rng(0)
+
+    def noise(rows: int, columns: int, mode: str) -> Image.Image:
+        return Image.fromarray(rng.integers(256, size=(rows, columns, 4), dtype=np.uint8)).convert(
+            mode
+        )
+
+    # No image loses much more height than width, so every version of Pillow resizes them alike.
+    wide = (height + height // 2 + 1, 2 * width + height)
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = _TURNED_RIGHT
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("a.png", "b.png", "c.png", "d.jpg", "e.bmp")]
+        noise(height, width, "RGB").save(paths[0])
+        noise(*wide, "RGBA").save(paths[1])
+        noise(height // 2 + 1, width // 2 + 1, "L").save(paths[2])
+        noise(*wide[::-1], "RGB").save(paths[3], exif=turned)
+        noise(*wide, "RGB").save(paths[4])
+        pixels = images.read_images(list(map(str, paths)), shape, images.Changes())
+        return [path.read_bytes() for path in paths], pixels.astype(np.float32)

@@ -19,10 +19,9 @@ from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.readout import Readout
 from tfpacbayes.serving import interface
 from tfpacbayes.serving.claim import Claim
-from tfpacbayes.serving.images.probes import probe_files
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import Tensors
-from tfpacbayes.serving.probes import probes_for
+from tfpacbayes.serving.probes import probe_files, probes_for
 from tfpacbayes.serving.signatures import (
     ALWAYS,
     IMAGE_FILES,
@@ -114,7 +113,7 @@ def _noise_mismatches(name: str, served: _Probe, expected: _Probe, claim: Claim)
 
 
 def _repeated(signature: Call, x: Tensors, row: int, times: int) -> Tensors:
-    """A front end computes the features of such a batch only once."""
+    """An encoder computes the features of such a batch only once."""
     return signature(**{key: tf.gather(values, [row] * times) for key, values in x.items()})
 
 

@@ -12,9 +12,8 @@ from tfpacbayes.certification.predictors import Graph
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images import Shape
-from tfpacbayes.serving import interface
+from tfpacbayes.serving import image_graph, interface
 from tfpacbayes.serving.claim import Claim
-from tfpacbayes.serving.images import decoding
 from tfpacbayes.serving.input_record import InputRecord
 
 Signature: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -128,7 +127,7 @@ def _files_signature(
     schema: Schema, shape: Shape, predict: Callable[[tf.Tensor], Outputs]
 ) -> Signature:
     def image_files(files: tf.Tensor) -> interface.Tensors:
-        pixels = decoding.pixels(tf.ensure_shape(files, [None], name="shape_of_files"), shape)
+        pixels = image_graph.pixels(tf.ensure_shape(files, [None], name="shape_of_files"), shape)
         rows = tf.reshape(pixels, [-1, *(schema.input_shape or ())])
         return interface.named_outputs(predict(rows), schema)
 

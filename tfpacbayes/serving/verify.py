@@ -27,10 +27,10 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.gpu_guards import true_float32
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claim import Claim
+from tfpacbayes.serving.interface import served_predictor
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damaged, read_input_record
 from tfpacbayes.serving.served_graph import graph_mismatches
-from tfpacbayes.serving.served_labels import served_labeller
 from tfpacbayes.serving.signatures import Call
 
 _EXAMPLES_AS_PROBES = 32
@@ -106,7 +106,7 @@ def _measure_again(
     if certificate.votes > 1:  # The evidence is about single draws, which the served vote hides.
         predictor = claim.predictor().open(passes, secrets.randbits(64))
     else:
-        predictor = contextlib.nullcontext(served_labeller(served, claim.network.schema, passes))
+        predictor = contextlib.nullcontext(served_predictor(served, claim.network.schema, passes))
     with predictor as predict_batch:
         outcomes = observe(
             counted,

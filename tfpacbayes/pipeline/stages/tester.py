@@ -40,8 +40,8 @@ def _measure(exported: CertifiedExport, test: StoredSplit) -> MeasuredError:
     import tensorflow as tf
 
     from tfpacbayes.certification.counted_examples import predict_all
+    from tfpacbayes.serving.interface import served_predictor
     from tfpacbayes.serving.load import read_export
-    from tfpacbayes.serving.served_labels import served_labeller
 
     saved_model, examples = tf.saved_model.load(str(exported.path)), test.arrays()
     claim, calls = read_export(exported.path), itertools.count()
@@ -50,7 +50,7 @@ def _measure(exported: CertifiedExport, test: StoredSplit) -> MeasuredError:
         return dict(saved_model.signatures["seeded"](**inputs, seed=tf.constant([0, next(calls)])))
 
     passes = min(_MOST_PASSES, math.ceil(_DRAWS / test.count))
-    predict_batch = served_labeller(
+    predict_batch = served_predictor(
         seeded, claim.network.schema, 1 if claim.certificate.deterministic else passes
     )
     batches = claim.network.sample(examples.x, examples.y).batches()

@@ -1,1 +1,0 @@
-"""What the reader of images does to a file, as a graph that an export can hold."""
