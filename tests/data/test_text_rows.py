@@ -27,12 +27,14 @@ def test_tensorflow_gives_the_same():
     noise = [rng.bytes(size) for size in (1, 5, 100, *[MAX_BYTES + 9] * 20)] + [b"\x80" * 4000]
     texts = [text.encode() for text in TEXTS] + noise
     rows = text_rows.encode(texts)
-    np.testing.assert_array_equal(text_rows.packed(tf.constant(texts)), rows)
+    np.testing.assert_array_equal(text_rows.encode_tensor(tf.constant(texts)), rows)
     np.testing.assert_array_equal(text_rows.encode(text_rows.decode(rows)), rows)
-    strings = text_rows.unpacked(tf.constant(rows)).numpy().tolist()
+    strings = text_rows.decode_tensor(tf.constant(rows)).numpy().tolist()
     assert strings[: len(TEXTS)] == text_rows.decode(rows)[: len(TEXTS)]
     assert all(string.decode() for string in strings[-20:])
-    assert text_rows.unpacked(text_rows.packed(tf.constant([], tf.string))).shape == (0,)
+    assert text_rows.decode_tensor(text_rows.encode_tensor(tf.constant([], tf.string))).shape == (
+        0,
+    )
 
 
 def test_slices_of_a_row():

@@ -43,6 +43,12 @@ def test_a_file_may_have_a_single_column(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "new.csv", schema).train.x, ROWS[:, 1:])
 
 
+def test_an_empty_cell_of_the_only_column_is_never_the_header(tmp_path):
+    (tmp_path / "new.csv").write_text('other\n1\n""\n')
+    with pytest.raises(pb.DataError, match="'other', has no value for example 1"):
+        read(tmp_path / "new.csv", Schema(input_shape=(1,), class_names=NAMES))
+
+
 def test_labels_may_be_missing_or_new():
     y = read(FRAME.assign(id=[7, 8, 9], label=["train", None, "dog"]), TABLE).train.y
     assert y.tolist() == [1, NO_LABEL, OTHER_CLASS]

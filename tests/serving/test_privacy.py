@@ -16,7 +16,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfpacbayes as pb
 from learners.tasks import problem_of
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.schema import MISSING
 from tfpacbayes.layers.columns import TfKerasColumns
@@ -112,14 +112,14 @@ def test_no_centre_is_near_a_row_of_its_own(rows):
 
 def test_pooled_values_are_shared_or_means_and_ignore_the_extremes():
     values = np.r_[np.zeros(5), 2.0 ** np.arange(30), MISSING]
-    found = pooled(values)
+    found = pool_values(values)
     assert found[:5].tolist() == [0] * 5
     assert found[20] == values[18:23].mean()
     assert np.nanmax(found) == values[26:31].mean()
     assert np.isnan(found[-1])
-    assert np.isnan(pooled(np.r_[1, 2, 3, 4, np.full(20, MISSING)])).all()
+    assert np.isnan(pool_values(np.r_[1, 2, 3, 4, np.full(20, MISSING)])).all()
     # Ten extremes of one person are one extreme.
-    assert np.nanmax(pooled(values, np.minimum(np.arange(36), 25))) == values[17:22].mean()
+    assert np.nanmax(pool_values(values, np.minimum(np.arange(36), 25))) == values[17:22].mean()
 
 
 @pytest.mark.parametrize("people", [3, 41])

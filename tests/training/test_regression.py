@@ -7,7 +7,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import fit, learn_prior, mlp
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.fit.regression import Values, stand_in
@@ -61,7 +61,7 @@ def test_a_prior_scales_far_labels_by_its_own_part_and_survives_a_file(tmp_path)
     y = (1e6 + 1e3 * Y).astype(np.float32)
     model = learn_prior(linear(), X, y, regression=True, prior=pb.Gaussian(1e-3))
     own = y[np.isin(fingerprints(X, y), model.provenance.split.fingerprints)].astype(float)
-    own = pooled(own)
+    own = pool_values(own)
     scaling = model.get_layer("output_scaling")
     assert (scaling.offset, scaling.scale) == pytest.approx((own.mean(), own.std()))
     model.compile("adam", pb.PacBayesLoss(tolerance=500))

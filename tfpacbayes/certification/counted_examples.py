@@ -20,10 +20,18 @@ from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import checked_declaration
 from tfpacbayes.data import tf_data
-from tfpacbayes.data.anonymity import FEWEST_ROWS, commonest
-from tfpacbayes.data.class_order import class_number
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
-from tfpacbayes.data.groups import NO_NAMES, GroupIds, names_of, taken_from, unit_numbers
+from tfpacbayes.data.groups import (
+    FEWEST_ROWS,
+    MISSING_SLICE,
+    NO_NAMES,
+    GroupIds,
+    commonest,
+    names_of,
+    take_groups,
+    unit_numbers,
+)
+from tfpacbayes.data.names import class_number
 from tfpacbayes.data.sample import (
     Batch,
     Fingerprints,
@@ -33,10 +41,9 @@ from tfpacbayes.data.sample import (
     digest,
     fingerprints,
     in_groups,
-    rounded,
+    round_labels,
 )
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.source import MISSING_SLICE
 from tfpacbayes.data.split import Mask, PriorSplit, Remover
 from tfpacbayes.errors import CertificationError
 
@@ -160,7 +167,7 @@ def sample_with(
             f"The model takes {groups!r} as an input, but a new group has a value of it that the "
             "model never saw. Leave that column out, and train again."
         )
-    inputs, ids = taken_from(x, groups, already_certified=already_certified)
+    inputs, ids = take_groups(x, groups, already_certified=already_certified)
     sample = as_sample(inputs)
     sample.groups = ids
     sample.given_groups = x[groups] if isinstance(groups, str) and is_frame(x) else groups
@@ -276,7 +283,7 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
 
 def _exact(prints: Fingerprints, y: Labels) -> Fingerprints:
     """Fingerprints that also tell labels apart which are equal in float32."""
-    return prints ^ (y - rounded(y)).astype(np.float64).view(np.uint64)
+    return prints ^ (y - round_labels(y)).astype(np.float64).view(np.uint64)
 
 
 def _with_fingerprints(

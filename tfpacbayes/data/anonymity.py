@@ -11,11 +11,9 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.groups import FEWEST_ROWS, Owners, once_for_each_owner
 from tfpacbayes.data.schema import MISSING
 
-Owners = NDArray[np.integer]
-
-FEWEST_ROWS = 5  # For a category or a number to be stored.
 FEWEST_TEXTS = 3  # For an n-gram.
 _FEWEST_AVERAGED = 3
 
@@ -32,13 +30,7 @@ def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owner
     return owners if 2 * len(np.unique(owners)) > len(rows) else np.arange(len(rows))
 
 
-def commonest(values: np.ndarray, owners: Owners) -> np.ndarray:
-    """The values that enough owners have, the commonest first."""
-    distinct, counts = np.unique(_once_for_each_owner(values, owners)[0], return_counts=True)
-    return distinct[np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_ROWS)]]
-
-
-def pooled(values: NDArray[np.floating], owners: Owners | None = None) -> NDArray[np.float64]:
+def pool_values(values: NDArray[np.floating], owners: Owners | None = None) -> NDArray[np.float64]:
     """Numbers whose means, quantiles and extremes give no row's value away.
 
     In each column, a value that five owners share stays. Any other becomes the mean of the five
@@ -50,7 +42,7 @@ def pooled(values: NDArray[np.floating], owners: Owners | None = None) -> NDArra
     columns = np.array(np.reshape(values, (len(values), -1)).T, np.float64, order="C")
     for column in columns:
         present = np.isfinite(column) & (column != MISSING)
-        column[present] = _pooled(column[present], owners[present], are_few)
+        column[present] = _pool_column(column[present], owners[present], are_few)
         column[~present] = np.nan
     return columns.T.reshape(values.shape)
 
@@ -69,17 +61,17 @@ def basis_after(axes: NDArray[np.floating], rows: int, size: int) -> NDArray[np.
     return np.linalg.qr(np.hstack([leading, random]))[0]
 
 
-def reined_in(rows: NDArray[np.floating]) -> NDArray[np.floating]:
+def clip_lengths(rows: NDArray[np.floating]) -> NDArray[np.floating]:
     """The longest rows cut to the length of the fifth, so that none has an axis to itself."""
     lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
     limit = np.sort(lengths, axis=0)[-min(FEWEST_ROWS, len(rows))]
     return rows * (limit / np.maximum(lengths, limit + 1e-30)).astype(rows.dtype)
 
 
-def _pooled(
+def _pool_column(
     values: NDArray[np.float64], owners: Owners, are_few: bool
 ) -> NDArray[np.float64] | float:
-    ordered, owners = _once_for_each_owner(values, owners)
+    ordered, owners = once_for_each_owner(values, owners)
     if are_few:  # Nothing would be left of so few groups, so each of their distinct values counts.
         owners = np.arange(len(ordered))
     from_below, from_above = (np.unique(o, return_index=True)[1] for o in (owners, owners[::-1]))
@@ -92,12 +84,3 @@ def _pooled(
     distinct, first, counts = np.unique(ordered, return_index=True, return_counts=True)
     nearest = means[np.clip(first + (counts - width) // 2 - start, 0, len(means) - 1)]
     return np.where(counts >= FEWEST_ROWS, distinct, nearest)[np.searchsorted(distinct, values)]
-
-
-def _once_for_each_owner(values: np.ndarray, owners: Owners) -> tuple[np.ndarray, Owners]:
-    """The distinct pairs of a value and an owner, by value."""
-    order = np.lexsort((owners, values))
-    values, owners = values[order], owners[order]
-    is_new = np.ones(len(values), bool)
-    is_new[1:] = (values[1:] != values[:-1]) | (owners[1:] != owners[:-1])
-    return values[is_new], owners[is_new]

@@ -79,6 +79,14 @@ def other_spellings(texts: Iterable[str]) -> Codes:
     return np.stack([codes_of(side) for side in zip(*found, strict=True)], axis=1)
 
 
+def similar_names(names: Iterable[str]) -> list[str]:
+    """Those of some distinct names that differ from another only in case or in Unicode form."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
+    return [name for group in spellings.values() if len(group) > 1 for name in group]
+
+
 def respellings(spellings: Codes, seen: Codes, kept: Codes) -> Codes:
     """Rows of a code that was never `seen`, and the one of the `kept` codes that it stands for.
 
@@ -93,7 +101,7 @@ def respellings(spellings: Codes, seen: Codes, kept: Codes) -> Codes:
     # Codes that get no feature may also be what a new spelling means.
     plain = np.concatenate([np.stack([seen, seen], axis=1), of_seen])
     wanted = np.isin(plain[:, 1], plain[np.isin(plain[:, 0], kept), 1])
-    pairs = np.concatenate([plain, _padded(plain[wanted]), _synonyms(seen)])
+    pairs = np.concatenate([plain, _with_leading_zeros(plain[wanted]), _synonyms(seen)])
     pairs = np.unique(pairs[~np.isin(pairs[:, 1], seen)], axis=0)
     _, first, counts = np.unique(pairs[:, 1], return_index=True, return_counts=True)
     clear = pairs[first[counts == 1]]
@@ -111,7 +119,7 @@ def _synonym_codes() -> list[Codes]:
     return [codes_of(group) for group in _SYNONYMS]
 
 
-def _padded(pairs: Codes) -> Codes:
+def _with_leading_zeros(pairs: Codes) -> Codes:
     """The same pairs, with leading zeros before the integer that the second code may be."""
     found = [
         (code, f"{int(number):0{width}}")

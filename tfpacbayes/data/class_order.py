@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.data.names import as_number, listed, name_of
+from tfpacbayes.data.names import as_number, name_of, quote_all
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import NO_CLASSES, is_dataset
 from tfpacbayes.errors import CertificationError
@@ -22,8 +22,8 @@ def names_among(x: GivenInputs, y: GivenLabels, classes: int) -> tuple[str, ...]
         labels: set[bytes] = set()
         for batch in x.map(lambda *pair: pair[1]).as_numpy_iterator():
             labels.update(np.ravel(batch))
-        return checked_names(class_names_of(labels), classes)
-    return checked_names(class_names_of(np.asarray(y)), classes) if is_text(y) else None
+        return check_class_names(class_names_of(labels), classes)
+    return check_class_names(class_names_of(np.asarray(y)), classes) if is_text(y) else None
 
 
 def class_names_of(values: Iterable[object]) -> tuple[str, ...]:
@@ -48,7 +48,7 @@ def as_list(values: Iterable[object]) -> list[Any]:
     return list(values)
 
 
-def checked_names(class_names: Iterable[object] | None, classes: int) -> tuple[str, ...] | None:
+def check_class_names(class_names: Iterable[object] | None, classes: int) -> tuple[str, ...] | None:
     """Returns one distinct name for each class, or None for no names."""
     if class_names is None:
         return None
@@ -62,22 +62,7 @@ def checked_names(class_names: Iterable[object] | None, classes: int) -> tuple[s
     if len(set(found)) != len(found) or len(found) != classes:
         raise CertificationError(
             f"The model has {classes} classes, but the labels name {len(set(found))}: "
-            f"{listed(found, 20)}. Give its last layer one unit for each class, or name "
+            f"{quote_all(found, 20)}. Give its last layer one unit for each class, or name "
             "them all, each once, with class_names=."
         )
     return found
-
-
-def class_number(given: object, names: Sequence[str] | None, classes: int) -> int:
-    """The class that a name stands for, or a number where the classes are not named by numbers."""
-    name = name_of(given)
-    known = list(names or map(str, range(classes)))
-    if name in known:
-        return known.index(name)
-    alike = [number for number, other in enumerate(known) if other.casefold() == name.casefold()]
-    if len(alike) == 1:  # pandas reads TRUE as True.
-        return alike[0]
-    is_position = isinstance(given, int | np.integer | np.bool_) and 0 <= given < classes
-    if is_position and not (names and any(as_number(other) is not None for other in names)):
-        return int(given)  # type: ignore[call-overload]
-    raise CertificationError(f"There is no class {name!r}. The classes are {listed(known, 20)}.")

@@ -16,10 +16,14 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
-from tfpacbayes.data.names import listed, name_of, quote
+from tfpacbayes.data.names import name_of, quote, quote_all
 from tfpacbayes.errors import CertificationError
 
 GroupIds = NDArray[np.uint64]
+Owners = NDArray[np.integer]  # Who each row is about, as numbers.
+
+FEWEST_ROWS = 5  # The owners that a category or a number needs, to be stored; see `anonymity`.
+MISSING_SLICE = "missing"
 NO_NAMES = ("", "nan", "<NA>", "NaT")
 _MARKS = re.compile("[\u00ad\u0300-\u036f\u200b-\u200f\u2060\ufeff]")  # Accents and invisibles.
 _SEPARATORS = re.compile(r"(?<=\w)[-\u2010-\u2015_\s]+(?=\w)")
@@ -98,13 +102,15 @@ def _collide_by_chance(names: Sequence[str]) -> bool:
     return bool(collisions[0] and special.pdtrc(collisions[0] - 1, expected) > _FALSE_ALARM)
 
 
-def taken_from(
+def take_groups(
     x: GivenInputs, groups: GivenGroups, *, already_certified: bool = False
 ) -> tuple[Any, GroupIds | None]:
     """The inputs without the column that `groups` may name, and each example's group."""
     if isinstance(groups, str):
         if not (is_frame(x) and groups in x.columns):
-            has = f"it has {listed(map(str, x.columns))}" if is_frame(x) else "it is no DataFrame"
+            has = (
+                f"it has {quote_all(map(str, x.columns))}" if is_frame(x) else "it is no DataFrame"
+            )
             raise CertificationError(
                 f"groups={groups!r} names no column of x: {has}. Pass each example's group instead."
             )
@@ -115,3 +121,18 @@ def taken_from(
 def unit_numbers(groups: GroupIds | None, rows: int) -> NDArray[np.int64]:
     """Numbers each row's independent unit from 0: its group, or else the row itself."""
     return np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def commonest(values: np.ndarray, owners: Owners) -> np.ndarray:
+    """The values that enough owners have, the commonest first."""
+    distinct, counts = np.unique(once_for_each_owner(values, owners)[0], return_counts=True)
+    return distinct[np.argsort(-counts, kind="stable")[: np.sum(counts >= FEWEST_ROWS)]]
+
+
+def once_for_each_owner(values: np.ndarray, owners: Owners) -> tuple[np.ndarray, Owners]:
+    """The distinct pairs of a value and an owner, by value."""
+    order = np.lexsort((owners, values))
+    values, owners = values[order], owners[order]
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = (values[1:] != values[:-1]) | (owners[1:] != owners[:-1])
+    return values[is_new], owners[is_new]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tfpacbayes.errors import CertificationError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 
 
 def tidy(name: str) -> str:
@@ -20,26 +23,18 @@ def fold(name: str) -> str:
     return tidy(name).casefold()
 
 
-def similar_names(names: Iterable[str]) -> list[str]:
-    """Those of some distinct names that differ from another only in case or in Unicode form."""
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
-    return [name for group in spellings.values() if len(group) > 1 for name in group]
-
-
 def quote(text: str) -> str:
     """Shows a name or a cell of any length in a message."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-def listed(names: Iterable[str], most: int = 40) -> str:
+def quote_all(names: Iterable[str], most: int = 40) -> str:
     """Shows any number of names in a message."""
     names = list(names)
     if len(names) <= most:
         return ", ".join(map(quote, names)) or "none"
     # The last one too, as that is where labels tend to be.
-    return f"{listed(names[: most - 1])}, ... {quote(names[-1])} ({len(names):,} in all)"
+    return f"{quote_all(names[: most - 1])}, ... {quote(names[-1])} ({len(names):,} in all)"
 
 
 def name_of(value: object) -> str:
@@ -59,6 +54,16 @@ def as_number(text: str) -> float | None:
     return float(text.replace(",", ".")) if len(text) < 40 and _NUMBER.fullmatch(text) else None
 
 
-def are_compact_dates(numbers: Iterable[int]) -> bool:
-    """Whether integers are all dates written as 20240301, with or without a time of day."""
-    return all(_COMPACT_DATE.fullmatch(str(number)) for number in numbers)
+def class_number(given: object, names: Sequence[str] | None, classes: int) -> int:
+    """The class that a name stands for, or a number where the classes are not named by numbers."""
+    name = name_of(given)
+    known = list(names or map(str, range(classes)))
+    if name in known:
+        return known.index(name)
+    alike = [number for number, other in enumerate(known) if other.casefold() == name.casefold()]
+    if len(alike) == 1:  # pandas reads TRUE as True.
+        return alike[0]
+    is_position = isinstance(given, int | np.integer | np.bool_) and 0 <= given < classes
+    if is_position and not (names and any(as_number(other) is not None for other in names)):
+        return int(given)  # type: ignore[call-overload]
+    raise CertificationError(f"There is no class {name!r}. The classes are {quote_all(known, 20)}.")

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.names import listed, name_of, tidy
+from tfpacbayes.data.names import fold, name_of, quote_all
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
-from tfpacbayes.data.schema import NamedShapes, Schema, fits
-from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.schema import MISSING, NamedShapes, Schema, fits
+from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import CertificationError
 
 if TYPE_CHECKING:
@@ -26,13 +26,12 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _Several = Mapping[str, Any] | Sequence[Any]
-_VALUES_PER_BATCH = 2**22
 
 
 def as_examples(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, Any]:
     """Returns `x` and `y` as `Sample` takes them. What is already so is returned as it is."""
     if is_dataset(x):
-        return _mapped(x, schema), y
+        return _map_dataset(x, schema), y
     return as_rows(x, schema), _as_numbers(y, schema.class_names)
 
 
@@ -50,7 +49,7 @@ def as_sample(
 def as_rows(x: GivenInputs, schema: Schema) -> Any:
     """`as_examples` for the inputs alone."""
     if is_dataset(x):
-        return _mapped(x, schema)
+        return _map_dataset(x, schema)
     if is_frame(x):
         if not schema.inputs:
             return _numeric(_by_name(x, schema.column_names))
@@ -68,15 +67,21 @@ def as_rows(x: GivenInputs, schema: Schema) -> Any:
     lengths = {len(part) for part in parts}
     if len(lengths) > 1:
         raise CertificationError(f"Expected inputs of one length, received {sorted(lengths)} rows.")
-    size = sum(math.prod(shape) for _, shape in schema.inputs)
-    spool, step = Spool((size,), np.float32), max(1, _VALUES_PER_BATCH // size)
-    for start in range(0, len(parts[0]), step):
-        batch = [part[start : start + step] for part in parts]
-        spool.append(np.concatenate([part.reshape(len(part), -1) for part in batch], axis=1))
+    return join_rows(parts)
+
+
+def join_rows(parts: Sequence[np.ndarray], *, mark_gaps: bool = False) -> NDArray[np.float32]:
+    """Flattens and joins the rows of some arrays. With `mark_gaps`, NaN becomes `MISSING`."""
+    spool = Spool((sum(math.prod(part.shape[1:]) for part in parts),), np.float32)
+    for rows in row_batches(*parts):
+        flat = [part[rows].reshape(len(part[rows]), -1) for part in parts]
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            joined = np.concatenate(flat, axis=1, dtype=np.float32)
+        spool.append(np.where(np.isnan(joined), MISSING, joined) if mark_gaps else joined)
     return spool.array()
 
 
-def packed(x: _Several, inputs: NamedShapes) -> tf.Tensor:
+def join_tensors(x: _Several, inputs: NamedShapes) -> tf.Tensor:
     """Joins a list or a dict of tensors, of one example or of a batch, with TensorFlow."""
     import tensorflow as tf
 
@@ -125,8 +130,8 @@ def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.Dat
         return frame
     given = [str(name) for name in frame.columns]
     exact = {name: index for index, name in enumerate(given)}
-    alike = {tidy(name).casefold(): exact[name] for name in sorted(exact.keys() - set(names))}
-    found = [exact[n] if n in exact else alike.pop(tidy(n).casefold(), None) for n in names]
+    alike = {fold(name): exact[name] for name in sorted(exact.keys() - set(names))}
+    found = [exact[n] if n in exact else alike.pop(fold(n), None) for n in names]
     missing = [name for name, index in zip(names, found, strict=True) if index is None]
     if not missing:
         return frame.iloc[:, found]
@@ -135,8 +140,8 @@ def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.Dat
     if len(missing) == len(given) == len(names) and places in (given, list(names)):
         return frame
     raise CertificationError(
-        f"The DataFrame lacks the columns {listed(missing, 5)}, which the model was fitted on. It "
-        f"has {listed(given, 20)}. Name them as they were named in training."
+        f"The DataFrame lacks the columns {quote_all(missing, 5)}, which the model was fitted on. "
+        f"It has {quote_all(given, 20)}. Name them as they were named in training."
     )
 
 
@@ -169,7 +174,7 @@ def _as_numbers(y: GivenLabels, class_names: Sequence[str] | None) -> Any:
         if number is None:
             raise CertificationError(
                 f"Example {values.index(value)} has the label {value!r}, which is not among the "
-                f"model's classes: {listed(class_names, 20)}. Correct it."
+                f"model's classes: {quote_all(class_names, 20)}. Correct it."
             )
     return np.array([numbers[value] for value in values], np.int64)
 
@@ -187,13 +192,13 @@ def has_text_labels(dataset: tf.data.Dataset) -> bool:
     return isinstance(spec, tuple) and len(spec) == 2 and getattr(spec[1], "dtype", "") == "string"
 
 
-def _mapped(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
+def _map_dataset(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
     import tensorflow as tf
 
     spec, inputs = dataset.element_spec, schema.inputs
     is_pair = isinstance(spec, tuple) and len(spec) == 2
     if inputs and is_pair and isinstance(spec[0], Mapping | tuple):
-        dataset = dataset.map(lambda x, y: (packed(x, inputs), y))
+        dataset = dataset.map(lambda x, y: (join_tensors(x, inputs), y))
     if not has_text_labels(dataset):
         return dataset
     if schema.class_names is None:

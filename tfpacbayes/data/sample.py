@@ -96,11 +96,11 @@ class Sample:
         """Reads the examples once, as float32 inputs of the model's shape and class numbers.
 
         A regression's labels are float64, as misses are measured against them. A learner takes them
-        `rounded`, which is all that a fingerprint, and so a split, knows of them.
+        `round_labels`, which is all that a fingerprint, and so a split, knows of them.
         """
         seen = 0
         for x, y in self._raw_batches():
-            yield Batch(self._checked_inputs(x, seen), self._checked_labels(y, seen))
+            yield Batch(self._check_inputs(x, seen), self._check_labels(y, seen))
             seen += len(x)
 
     def _raw_batches(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
@@ -113,7 +113,7 @@ class Sample:
             rows = slice(start, start + self._batch_size)
             yield self._x[rows], self._y[rows]
 
-    def _checked_inputs(self, x: NDArray[Any], seen: int) -> Inputs:
+    def _check_inputs(self, x: NDArray[Any], seen: int) -> Inputs:
         if not fits(x.shape[1:], self.input_shape):
             raise CertificationError(
                 f"Expected inputs of shape {self.input_shape}, received {x.shape[1:]}. "
@@ -140,9 +140,9 @@ class Sample:
             )
         return x
 
-    def _checked_labels(self, y: NDArray[Any], seen: int) -> Labels:
+    def _check_labels(self, y: NDArray[Any], seen: int) -> Labels:
         if self.classes == NO_CLASSES:
-            return _checked_values(y, seen)
+            return _check_values(y, seen)
         if y.dtype.kind not in "biuf":
             raise CertificationError(
                 f"Expected integer or one-hot labels, received {y.dtype}. "
@@ -172,7 +172,7 @@ class Sample:
         return np.asarray(labels, np.int64)
 
 
-def _checked_values(y: NDArray[Any], seen: int) -> Labels:
+def _check_values(y: NDArray[Any], seen: int) -> Labels:
     if y.dtype.kind not in "biuf" or y.size != len(y):
         raise CertificationError(
             f"Expected one number as each label, received {y.dtype} of shape {y.shape[1:]}."
@@ -185,7 +185,7 @@ def _checked_values(y: NDArray[Any], seen: int) -> Labels:
     return y.astype(np.float64).reshape(-1)
 
 
-def rounded(y: Labels) -> Labels:
+def round_labels(y: Labels) -> Labels:
     """Labels as a fingerprint and a learner take them."""
     return y.astype(np.float32) if y.dtype.kind == "f" else y
 
@@ -220,7 +220,7 @@ def fingerprints(x: Inputs, y: Labels) -> Fingerprints:
     rows = np.empty((len(x), x[0].size + 1 if len(x) else 1), "<f4")
     # Adding zero turns -0.0 into 0.0.
     np.add(x.reshape(len(x), rows.shape[1] - 1), 0, out=rows[:, :-1])
-    rows[:, -1] = rounded(y) + 0
+    rows[:, -1] = round_labels(y) + 0
     return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), "<u8")
 
 

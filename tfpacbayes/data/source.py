@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tfpacbayes.data.schema import Column, NamedShapes
 
-MISSING_SLICE = "missing"
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,3 +100,8 @@ def image_shape_of(row_shape: tuple[int, ...]) -> tuple[int, int, int] | None:
 def value_range_of(dtype: np.dtype) -> float | None:
     """Returns the full scale of a pixel type. Other types say nothing about their values."""
     return {"bool": 1.0, "int8": 127.0, "uint8": 255.0, "uint16": 65535.0}.get(dtype.name)
+
+
+def are_compact_dates(numbers: Iterable[int]) -> bool:
+    """Whether integers are all dates written as 20240301, with or without a time of day."""
+    return all(_COMPACT_DATE.fullmatch(str(number)) for number in numbers)

@@ -47,7 +47,7 @@ class Mask(NamedTuple):
         return found
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class PriorSplit:
     """A sample split in two: the prior's part, and the rest that a certificate may count.
 
@@ -59,8 +59,7 @@ class PriorSplit:
         rest_groups: The number of their groups, if the sample was split by group.
         packed_fingerprints: The prior's examples. An export leaves them out.
         packed_groups: Likewise, its groups.
-        mask: What an export holds in their place. A split from an older file has none, until a
-            census meets its whole sample.
+        mask: What an export holds in their place. A split from an older file has none.
         prior_hashes: A certificate's hash of the prior covers the fingerprints. For a split that
             has lost them, this leads to that hash from the one without them.
     """
@@ -91,8 +90,8 @@ class PriorSplit:
             len(rest),
             natural_duplicates,
             0 if groups is None else len(np.unique(groups[~for_prior])),
-            _packed(prints[for_prior]),
-            b"" if groups is None else _packed(np.unique(groups[for_prior])),
+            _sorted_bytes(prints[for_prior]),
+            b"" if groups is None else _sorted_bytes(np.unique(groups[for_prior])),
             Mask.of(prints, for_prior, groups),
         )
 
@@ -158,10 +157,12 @@ class PriorSplit:
 
 def _key_stream(named: Fingerprints) -> NDArray[np.uint8]:
     """A bit for each example. It is another hash than `digest`, which does not give it away."""
-    return np.frombuffer(hashlib.shake_256(_packed(named)).digest((len(named) + 7) // 8), np.uint8)
+    return np.frombuffer(
+        hashlib.shake_256(_sorted_bytes(named)).digest((len(named) + 7) // 8), np.uint8
+    )
 
 
-def _packed(values: NDArray[np.uint64]) -> bytes:
+def _sorted_bytes(values: NDArray[np.uint64]) -> bytes:
     return np.sort(values).astype("<u8").tobytes()
 
 

@@ -30,7 +30,7 @@ _MOST_TRAILING = 3  # The bytes of a character after its first. Each is 0b10xxxx
 
 def encode(texts: Iterable[str | bytes]) -> NDArray[np.float32]:
     """A row of `WIDTH` values for each text."""
-    kept = [_cut(_trimmed(text)) for text in texts]
+    kept = [_cut(_trim(text)) for text in texts]
     rows = np.zeros((len(kept), WIDTH), np.float32)
     used = min(max(map(len, kept), default=0) // 3 + 1, WIDTH)
     triples = np.array(kept, f"S{3 * used}").view(np.uint8).reshape(len(kept), used, 3)
@@ -48,10 +48,10 @@ def decode(rows: NDArray[np.float32]) -> list[bytes]:
 
 def is_cut(text: str | bytes) -> bool:
     """Whether a row holds only the start of this text."""
-    return 4 * len(text) > MAX_BYTES and len(_trimmed(text)) > MAX_BYTES
+    return 4 * len(text) > MAX_BYTES and len(_trim(text)) > MAX_BYTES
 
 
-def packed(strings: tf.Tensor) -> tf.Tensor:
+def encode_tensor(strings: tf.Tensor) -> tf.Tensor:
     """`encode` in TensorFlow, for a vector of strings."""
     import tensorflow as tf
 
@@ -67,7 +67,7 @@ def packed(strings: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reduce_sum(triples * _PLACES, axis=2), tf.float32)
 
 
-def unpacked(values: tf.Tensor) -> tf.Tensor:
+def decode_tensor(values: tf.Tensor) -> tf.Tensor:
     """`decode` in TensorFlow. Whatever the values, it gives valid UTF-8."""
     import tensorflow as tf
 
@@ -80,7 +80,7 @@ def unpacked(values: tf.Tensor) -> tf.Tensor:
     return tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8")
 
 
-def _trimmed(text: str | bytes) -> bytes:
+def _trim(text: str | bytes) -> bytes:
     raw = text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
     return raw.replace(b"\0", b" ").strip()
 

@@ -31,10 +31,10 @@ def batches(dataset: tf.data.Dataset, input_shape: tuple[int, ...], size: int) -
         pending.append((np.atleast_1d(x), np.atleast_1d(y)))
         count += len(pending[-1][0])
         if count >= size:
-            yield _joined(pending)
+            yield _join_batches(pending)
             pending, count = [], 0
     if count:
-        yield _joined(pending)
+        yield _join_batches(pending)
 
 
 def _has_fixed_shapes(dataset: tf.data.Dataset) -> bool:
@@ -105,7 +105,7 @@ def is_batched(dataset: tf.data.Dataset, input_shape: tuple[int, ...]) -> bool:
     return True
 
 
-def _joined(parts: list[Batch]) -> Batch:
+def _join_batches(parts: list[Batch]) -> Batch:
     if any(len(x) != len(y) for x, y in parts) or len({x.shape[1:] for x, _ in parts}) > 1:
         raise CertificationError(
             "Expected batches with one label for each input, and inputs that all have one shape."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
 from tfpacbayes.diagnostics.signs import Sign
 
@@ -67,7 +67,9 @@ def find_across(both: Rows, kinds: ColumnKinds) -> Copies:
     distinct = rows.only(originals)
     if max(map(np.median, (nearly_equal, _nearly_equal(distinct, ~aside)))) >= is_copy.mean() / 2:
         return Copies(originals, None)
-    apart = listed(dict.fromkeys(rows.features[index].name for index in np.flatnonzero(aside)), 5)
+    apart = quote_all(
+        dict.fromkeys(rows.features[index].name for index in np.flatnonzero(aside)), 5
+    )
     cause = f"{hidden / len(is_copy):.0%} of the rows are in the training data, apart from {apart}"
     return Copies(originals, Sign("copies", cause))
 
@@ -122,5 +124,5 @@ def _sign(rows: Rows, aside: NDArray[np.bool_], hidden: int, across_groups: bool
     if rows.groups is not None and across_groups:
         found += f" with another {quote(rows.group_name or 'group')}"
     if features:
-        found += f", apart from {listed((feature.name for feature in features), 5)}"
+        found += f", apart from {quote_all((feature.name for feature in features), 5)}"
     return Sign("copies", found, () if rows.groups is not None and across_groups else features)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tfpacbayes.data.names import listed
+from tfpacbayes.data.names import quote_all
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
 
@@ -49,7 +49,7 @@ def find(rows: Rows, kinds: ColumnKinds) -> str | None:
     names = [name for name, change in by_column.items() if change >= _INPUT_CHANGE]
     if names:
         names.sort(key=lambda name: -by_column[name])
-        changes.append("the images" if rows.are_pixels else f"the values of {listed(names[:3])}")
+        changes.append("the images" if rows.are_pixels else f"the values of {quote_all(names[:3])}")
     if not changes and len(rows) >= _FEWEST_FOR_FOREST and _relation_changes(rows, ~clocks):
         changes.append("the labels that go with the same inputs")
     return " and ".join(changes) or None

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfpacbayes.data.names import are_compact_dates, listed
+from tfpacbayes.data.names import quote_all
 from tfpacbayes.data.schema import CODES, MISSING, Column, without_text
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import Examples, Source, are_compact_dates
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.diagnostics.rows import Rows, chunks, is_like_a_name, named_among
 
@@ -55,8 +55,8 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
         return dataclasses.replace(examples, x=spool.array(), ignored={**examples.ignored, **moved})
 
     warning = (
-        f"Left out {listed(found.values(), 8)}, as nearly every row has a value of its own there, "
-        "like an identifier. To give the model such a column, pass "
+        f"Left out {quote_all(found.values(), 8)}, as nearly every row has a value of its own "
+        "there, like an identifier. To give the model such a column, pass "
         f"--use={shlex.quote(found[min(found)][:200])}."
     )
     return dataclasses.replace(

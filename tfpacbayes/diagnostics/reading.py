@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.class_order import in_order
+from tfpacbayes.data.groups import MISSING_SLICE
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, TEXT_WIDTH, Schema
-from tfpacbayes.data.source import MISSING_SLICE, Examples, Source
+from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
 
 _MOST_ROWS = 2**20

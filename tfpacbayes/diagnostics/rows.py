@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.names import listed, quote, tidy
+from tfpacbayes.data.names import quote, quote_all, tidy
 from tfpacbayes.errors import CertificationError
 
 _MOST_TARGETS = 40
@@ -113,7 +113,7 @@ def named_among(names: Sequence[str], given: Sequence[str], option: str | None =
         if option and not alike:
             raise CertificationError(
                 f"The model has no input column {quote(wanted)}, for {option}. Its named columns "
-                f"are: {listed(dict.fromkeys(names))}."
+                f"are: {quote_all(dict.fromkeys(names))}."
             )
         found |= alike & {wanted} or alike
     return found

@@ -77,7 +77,7 @@ class _TextFeatures:
 
     def __call__(self, rows: tf.Tensor) -> tf.Tensor:
         """The features of `text_rows`. Texts of like length are padded and computed together."""
-        ids = self.tokenise(text_rows.unpacked(rows))[:, : self.most_tokens]
+        ids = self.tokenise(text_rows.decode_tensor(rows))[:, : self.most_tokens]
         start, end = (tf.fill([tf.shape(rows)[0], 1], marker) for marker in self._markers)
         ids = tf.concat([start, ids, end], 1)
         lengths = tf.cast(ids.row_lengths(), tf.int32)

@@ -51,7 +51,7 @@ def compute(
 
 
 def text_column(rows: tf.Tensor, *, columns: Sequence[tuple[str, Kind]], index: int) -> tf.Tensor:
-    """What `TextColumn` computes: column number `index`, as `text_rows.unpacked` takes it."""
+    """What `TextColumn` computes: column number `index`, as `text_rows.decode_tensor` takes it."""
     return rows[:, slices(as_columns(columns))[index]]
 
 
@@ -76,7 +76,7 @@ def _last_at_most(ordered: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return places
 
 
-def packed_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:
+def pack_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:
     """The setting `spellings`, from each categorical column's sorted rows of (written, meant)."""
     table = np.full((2, len(respellings), max(map(len, respellings))), -MISSING, "<f4")
     for column, pairs in enumerate(respellings):

@@ -12,9 +12,10 @@ import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.anonymity import Owners, commonest, owners_of, pooled
+from tfpacbayes.data.anonymity import owners_of, pool_values
 from tfpacbayes.data.categories import Codes, respellings
 from tfpacbayes.data.given import GivenInputs, is_frame
+from tfpacbayes.data.groups import Owners, commonest
 from tfpacbayes.data.schema import MISSING, Kind, as_columns, row_width, without_text
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
@@ -117,7 +118,7 @@ class _Columns:
         owners = owners_of(rows, groups)
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
-            values: Any = np.ma.masked_invalid(pooled(rows[:, numeric], owners))
+            values: Any = np.ma.masked_invalid(pool_values(rows[:, numeric], owners))
             spread = values.std(axis=0).filled(0).astype(np.float32)
             self.centre.assign(values.mean(axis=0).filled(0).astype(np.float32))
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
@@ -149,7 +150,7 @@ class _Columns:
         if np.array_equal(vocabulary, self.vocabulary.numpy()):
             return
         self.vocabulary.assign(vocabulary)
-        self.spellings = column_features.packed_spellings(
+        self.spellings = column_features.pack_spellings(
             [
                 respellings(other_spellings[i], codes, codes[: self.categories])
                 for i, codes in zip(positions, seen, strict=True)

@@ -95,7 +95,7 @@ class TfKerasNGrams(_NGrams, TfKerasOnly, tf_keras.layers.Layer):
 
 def count(values: tf.Tensor) -> Counts:
     """Hashes each word and pair of words, and each run of 2 to 4 characters within a word."""
-    texts = _lower_case(text_rows.unpacked(values))
+    texts = _lower_case(text_rows.decode_tensor(values))
     texts = tf.strings.regex_replace(texts, r"[\s\p{Z}]+", " ")
     words = tf.strings.split(tf.strings.regex_replace(texts, _A_WORD_BY_ITSELF, r" \0 "))
     hashed = words.with_values(tf.strings.to_hash_bucket_fast(words.values, _PRIME))

@@ -28,7 +28,7 @@ class _TextColumn(FixedLayer):
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame or strings as the rows that this layer takes. Any other `x` is left."""
-        return frames.encoded(x, Schema(columns=self.columns))
+        return frames.encode_inputs(x, Schema(columns=self.columns))
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         return input_shape[0], TEXT_WIDTH

@@ -9,7 +9,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from scipy import sparse
 
-from tfpacbayes.data.anonymity import FEWEST_TEXTS, Owners
+from tfpacbayes.data.anonymity import FEWEST_TEXTS
+from tfpacbayes.data.groups import Owners
 from tfpacbayes.data.schema import CODES
 from tfpacbayes.layers import ngrams
 

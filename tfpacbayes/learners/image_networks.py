@@ -9,7 +9,7 @@ import numpy as np
 import tf_keras
 from tf_keras import layers
 
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.layers.wavelets import TfKerasWavelets
 from tfpacbayes.learners.labels import LabelScale
@@ -53,7 +53,7 @@ def pixel_front(images: Inputs, value_range: float | None) -> tf_keras.Sequentia
         front.add(layers.Rescaling(1 / value_range))
     else:
         first = images[: math.ceil(_VALUES_FOR_STATISTICS / images[0].size)]
-        some = np.nan_to_num(pooled(np.ravel(first)))
+        some = np.nan_to_num(pool_values(np.ravel(first)))
         scale = 1 / (float(some.std()) or 1)
         front.add(layers.Rescaling(scale, -float(some.mean()) * scale))
     return front

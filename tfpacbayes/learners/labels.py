@@ -8,7 +8,8 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.data.anonymity import Owners, pooled
+from tfpacbayes.data.anonymity import pool_values
+from tfpacbayes.data.groups import Owners
 from tfpacbayes.training.fit.weighting import row_weights
 
 _TAIL = 0.05
@@ -27,7 +28,7 @@ class LabelScale(NamedTuple):
     @classmethod
     def of(cls, labels: NDArray[np.floating], groups: Owners | None = None) -> LabelScale:
         """Statistics that a few wild labels do not move, and that are no one's own."""
-        values = np.nan_to_num(pooled(labels, groups), nan=labels.mean(dtype=np.float64))
+        values = np.nan_to_num(pool_values(labels, groups), nan=labels.mean(dtype=np.float64))
         low, centre, high = np.quantile(values, [_TAIL, 0.5, 1 - _TAIL])
         spread = np.abs(np.clip(values, low, high) - centre).mean()
         spread = spread or np.abs(values - centre).mean()

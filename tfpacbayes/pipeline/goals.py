@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds.measures import abstention, classes, cost, regression, slices
 from tfpacbayes.bounds.measures.measure import Measure, TrainingGoal, training_goal
 from tfpacbayes.checks import check_share
-from tfpacbayes.data.class_order import class_number
-from tfpacbayes.data.names import name_of
+from tfpacbayes.data.names import class_number, name_of
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError

@@ -49,7 +49,7 @@ class TrainedModel:
         """What the readers must give it."""
         net = _load(self)
         from tfpacbayes.certification.holdout.model_interface import columns_of, declared_inputs
-        from tfpacbayes.data.class_order import checked_names
+        from tfpacbayes.data.class_order import check_class_names
 
         _, inputs = declared_inputs(net)
         fixed = all(None not in item.shape for item in inputs)
@@ -58,7 +58,7 @@ class TrainedModel:
             inputs=tuple(item[:2] for item in inputs) if fixed and len(inputs) > 1 else None,
             columns=columns_of(net),
             frame_columns=getattr(net, "frame_columns", None),
-            class_names=checked_names(self.class_names, _classes(net)),
+            class_names=check_class_names(self.class_names, _classes(net)),
         )
 
     def certify(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.class_order import in_order
-from tfpacbayes.data.names import fold, listed, name_of
+from tfpacbayes.data.names import fold, name_of, quote_all
 from tfpacbayes.data.schema import TEXT, Column, Schema, without_text
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
@@ -180,9 +180,10 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     xs = [texts.read_text_files(paths, _relative(root, paths), cuts) for paths in layout.paths]
     untested = () if options.to_predict else np.setdiff1d(layout.ys[0], layout.ys[-1])
     if len(untested):
+        names = quote_all((layout.classes.names[number] for number in untested), 8)
         warnings.append(
-            f"Only the training split has {listed((layout.classes.names[i] for i in untested), 8)}"
-            ". If such a folder holds texts without labels, move it away."
+            f"Only the training split has {names}. If such a folder holds texts without labels, "
+            "move it away."
         )
     source = _as_source(root, layout, xs, [*warnings, *layout.warnings, *cuts.warnings()], options)
     return dataclasses.replace(source, columns=schema.columns or (Column("text", TEXT),))
@@ -190,7 +191,7 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
 
 def skipped_warnings(root: Path | None, paths: Sequence[str], what: str) -> list[str]:
     """Names the first few of the `paths` that were not read, if there are any."""
-    return [f"Skipped {what}: {listed(_relative(root, paths), 4)}."] if paths else []
+    return [f"Skipped {what}: {quote_all(_relative(root, paths), 4)}."] if paths else []
 
 
 def _relative(root: Path | None, paths: Sequence[str]) -> list[str]:
@@ -304,13 +305,13 @@ def _find_splits(root: Path, files: list[Entry]) -> dict[str, list[Entry]]:
         # Among cars and ships, "train" is a class.
         if len(splits) > 1 and None not in splits:
             raise DataError(
-                f"{root} has the splits {listed(groups)}, but no training split with a "
+                f"{root} has the splits {quote_all(groups)}, but no training split with a "
                 f"folder for each class. {_LAYOUT}"
             )
         return {"train": files}
     if splits.keys() <= {"train", None} or any(len(splits[s]) > 1 for s in splits if s):
         raise DataError(
-            f"It is unclear whether the folders {listed(groups, 10)} in {root} are classes "
+            f"It is unclear whether the folders {quote_all(groups, 10)} in {root} are classes "
             "or splits. Give the path of the training folder, or rename it if it is a class."
         )
     chosen = {s: groups[splits[s][0]] for s in ("train", "test", "validation") if s in splits}

@@ -12,11 +12,9 @@ import numpy as np
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
 from tfpacbayes.data.groups import names_of
-from tfpacbayes.data.names import fold, listed, quote
+from tfpacbayes.data.names import fold, quote, quote_all
 from tfpacbayes.data.sample import is_dataset
-from tfpacbayes.data.schema import MISSING
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import folders, labels, sources, texts
 from tfpacbayes.readers.roles import ReadOptions
@@ -66,24 +64,14 @@ def read_rows(
     return dataclasses.replace(source, train=examples)
 
 
-def mark_gaps(x: np.ndarray) -> np.ndarray:
-    """The rows of a table in which NaN stands for a missing cell, as the readers encode them."""
-    if x.dtype.kind != "f" or not any(np.isnan(x[rows]).any() for rows in row_batches(x)):
-        return x
-    spool = Spool(x.shape[1:], np.float32)
-    for rows in row_batches(x):
-        spool.append(np.where(np.isnan(x[rows]), np.float32(MISSING), x[rows]))
-    return spool.array()
-
-
 def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] | None) -> Source:
     schema = options.schema
     if isinstance(data, Source):
         given, wanted = [column.name for column in data.columns or ()], schema.column_names
         if given and wanted and list(map(fold, given)) != list(map(fold, wanted)):
             raise DataError(
-                f"The source has the columns {listed(given, 20)}, but the model takes "
-                f"{listed(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
+                f"The source has the columns {quote_all(given, 20)}, but the model takes "
+                f"{quote_all(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
             )
         return sources.renumber_classes(data, schema)
     if is_dataset(data):

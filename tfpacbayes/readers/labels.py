@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.categories import similar_names
 from tfpacbayes.data.class_order import as_list, in_order
-from tfpacbayes.data.names import as_number, listed, name_of, quote, similar_names
+from tfpacbayes.data.groups import MISSING_SLICE
+from tfpacbayes.data.names import as_number, name_of, quote, quote_all
 from tfpacbayes.data.schema import MISSING_MARKERS, Schema
-from tfpacbayes.data.source import MISSING_SLICE, Examples
+from tfpacbayes.data.source import Examples
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
@@ -80,14 +82,14 @@ class Classes:
         alike = similar_names(self.names)
         if alike:
             found.append(
-                f"The labels {listed(alike, 8)} differ only in letter case, and are kept as "
+                f"The labels {quote_all(alike, 8)} differ only in letter case, and are kept as "
                 "separate classes. If they mean the same, spell them alike."
             )
         counts = np.bincount(y)
         lone = [self.names[number] for number in np.flatnonzero(counts == 1)]
         if lone and counts.max() >= _COMMON:
             found.append(
-                f"These labels occur only once: {listed(lone, 8)}. Each is a class of its "
+                f"These labels occur only once: {quote_all(lone, 8)}. Each is a class of its "
                 "own, so check their spelling."
             )
         return found
@@ -248,7 +250,7 @@ def unknown_label(name: str, place: object, classes: Classes) -> DataError:
     """The error for a label that the model, or the training split, lacks."""
     return DataError(
         f"{place} has the label {quote(name)}, which is not among the classes of the model "
-        f"or the training examples: {listed(classes.names, 20)}. Correct it, or remove "
+        f"or the training examples: {quote_all(classes.names, 20)}. Correct it, or remove "
         "those examples."
     )
 
@@ -298,13 +300,13 @@ def _find_classes(names: _Names) -> Classes:
     found, rows = in_order(names.first_rows), len(names.positions)
     if len(found) < 2:
         raise DataError(
-            f"{names.what} holds only the label {listed(found)}. A classifier needs at least two "
-            "classes: check --label, and that the file is complete."
+            f"{names.what} holds only the label {quote_all(found)}. A classifier needs at least "
+            "two classes: check --label, and that the file is complete."
         )
     if _look_continuous(found, rows):
         raise DataError(
             f"{names.what} has {len(found):,} distinct labels in {rows:,} rows, such as "
-            f"{listed(found[:3])}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
+            f"{quote_all(found[:3])}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
         )
     return Classes.from_names(found)
 

@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.names import fold, listed, quote, tidy
-from tfpacbayes.data.schema import MISSING, Column, fits
+from tfpacbayes.data.names import fold, quote, quote_all, tidy
+from tfpacbayes.data.packing import join_rows
+from tfpacbayes.data.schema import Column, fits
 from tfpacbayes.data.source import Examples, Source, image_shape_of, value_range_of
 from tfpacbayes.data.spool import Spool, is_large, row_batches
 from tfpacbayes.errors import DataError
@@ -104,7 +105,7 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
         known = by_split["validation"] | by_split["test"] | known
     if not known:
         raise DataError(
-            f"{path} has no training arrays, only {listed(array.name for array in arrays)}. "
+            f"{path} has no training arrays, only {quote_all(array.name for array in arrays)}. "
             "Call them x and y, or x_train and y_train."
         )
     keys, roles = list(known), _assign_roles(path, known, options)
@@ -113,7 +114,7 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
     needed = {*input_keys} if options.to_predict else {*input_keys, label_key}
     chosen = [name for name, split in by_split.items() if needed <= split.keys()][:2]
     if not chosen:
-        raise DataError(f"No split of {path} has all of {listed(input_keys)}. Name them alike.")
+        raise DataError(f"No split of {path} has all of {quote_all(input_keys)}. Name them alike.")
     splits = [by_split[name] for name in chosen]
     _check_shapes(splits, input_keys, label_key)
 
@@ -133,13 +134,13 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
     named = {keys[i] for i in (*roles.ignored, *roles.slices, roles.group) if i is not None}
     unused = [a.name for a in arrays if a.name not in used and _key(a.name) not in named]
     if unused:
-        notes.append(f"These arrays are not used: {listed(unused, 10)}.")
+        notes.append(f"These arrays are not used: {quote_all(unused, 10)}.")
     named_shapes = options.schema.inputs
     if named_shapes is None and len(input_keys) > 1:
         named_shapes = tuple((array.title, array.shape[1:] or (1,)) for array in inputs[0])
         if any(key in _INPUT_NAMES for key in input_keys):
             notes.append(
-                f"The arrays {listed(array.name for array in inputs[0])} are all inputs. "
+                f"The arrays {quote_all(array.name for array in inputs[0])} are all inputs. "
                 "To leave one out, pass --ignore=NAME."
             )
     return Source(
@@ -232,7 +233,8 @@ def _assign_roles(path: Path, known: _Split, options: ReadOptions) -> Roles:
     if options.to_predict:
         size = math.prod(schema.input_shape or ())
         found = [i for i in numeric if keys[i] in _INPUT_NAMES]
-        found = found or [i for i in numeric if math.prod(arrays[i].shape[1:]) == size]
+        fitting = [i for i in numeric if math.prod(arrays[i].shape[1:]) == size]
+        found = found or [i for i in fitting if keys[i] not in _LABEL_NAMES]
         found = found or list(roles.inputs)
         if len(found) != 1:
             raise DataError(
@@ -345,7 +347,7 @@ def _shared_group_warnings(splits: list[Examples]) -> list[str]:
     shared = np.intersect1d(train, test)
     warning = (
         f"{len(shared):,} group(s) of the test split are also in the training split: "
-        f"{listed(map(str, shared), 5)}. So the test error does not speak of new groups. Keep "
+        f"{quote_all(map(str, shared), 5)}. So the test error does not speak of new groups. Keep "
         "each group in one split."
     )
     return [warning] if len(shared) else []
@@ -411,14 +413,8 @@ def _only_rows(values: np.ndarray, kept: NDArray[np.bool_]) -> np.ndarray:
 
 
 def _pack(parts: Sequence[np.ndarray], what: str) -> NDArray[np.float32]:
-    """Joins the flattened rows of arrays as float32, and marks the missing values."""
+    """`join_rows`, within the limits."""
     width = sum(math.prod(part.shape[1:]) for part in parts)
     limits.check_row_values(width, what)
     limits.require_disk(4 * width * len(parts[0]), what)
-    spool = Spool((width,), np.float32)
-    for rows in row_batches(*parts):
-        flat = [part[rows].reshape(len(part[rows]), -1) for part in parts]
-        with np.errstate(invalid="ignore"):  # A signalling NaN.
-            joined = np.concatenate(flat, axis=1, dtype=np.float32)
-        spool.append(np.where(np.isnan(joined), MISSING, joined))
-    return spool.array()
+    return join_rows(parts, mark_gaps=True)

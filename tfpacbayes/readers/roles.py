@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tfpacbayes.data.names import fold, listed, quote, tidy
+from tfpacbayes.data.names import fold, quote, quote_all, tidy
 from tfpacbayes.data.schema import TEXT, Column, Kind, Schema
 from tfpacbayes.errors import DataError
 
@@ -92,7 +92,8 @@ class NameFinder:
         if found:
             raise DataError(
                 f"{self._title} has several {self.kind}s like {quote(name)}, for {wanted_by}: "
-                f"{listed(self.names[position] for position in found)}. Spell it as the file does."
+                f"{quote_all(self.names[position] for position in found)}. Spell it as the file "
+                "does."
             )
         close = difflib.get_close_matches(fold(name), self._folded, n=1)
         hint = f" Did you mean {quote(self.names[self._folded[close[0]][0]])}?" if close else ""
@@ -113,7 +114,7 @@ class NameFinder:
 
     def error(self, problem: str, hint: str = "") -> DataError:
         """Says what the file lacks, and which names it has."""
-        names = listed(filter(None, self.names))
+        names = quote_all(filter(None, self.names))
         return DataError(f"{self._title} {problem} Its {self.kind}s are: {names}.{hint}")
 
 

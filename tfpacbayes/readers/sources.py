@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.names import listed
+from tfpacbayes.data.names import quote_all
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TFDS = "tfds:"
+_TEXT_FILES = "text files"
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _TABLE_READERS = {
     (*_TEXT_TABLES, *(f"{suffix}.gz" for suffix in _TEXT_TABLES)): csv_files.read_csv,
@@ -106,8 +107,8 @@ def read_data(
     """
     if regression and schema.class_names is not None:
         raise DataError(
-            f"The model predicts the classes {listed(schema.class_names, 20)}, and not a number. "
-            "Leave out --regression."
+            f"The model predicts the classes {quote_all(schema.class_names, 20)}, and not a "
+            "number. Leave out --regression."
         )
     options = ReadOptions(
         label=None if label is None else str(label),
@@ -125,7 +126,7 @@ def read_data(
     if schema.columns is not None and source.columns != tuple(schema.columns):
         raise DataError(
             f"The model takes a table with the columns "
-            f"{listed(column.name for column in schema.columns)}, which {source.name} is "
+            f"{quote_all(column.name for column in schema.columns)}, which {source.name} is "
             "not. Give a CSV file or a DataFrame."
         )
     return source
@@ -176,7 +177,7 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
     if not path.is_file():
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
     if folders.is_one_text(path, options):
-        _refuse_columns(options)
+        _refuse_options(options, _TEXT_FILES)
         return folders.read_texts(None, folders.loose_files([str(path)]), options)
     for suffixes, read in _TABLE_READERS.items():
         if path.name.lower().endswith(suffixes):
@@ -204,7 +205,7 @@ def _read_folder(path: Path, options: ReadOptions) -> Source:
         return renumber_classes(source, options.schema)
     listing = folders.list_folder(path)
     if folders.holds_texts(listing, options):
-        _refuse_columns(options)
+        _refuse_options(options, _TEXT_FILES)
         return folders.read_texts(path, listing, options)
     if not listing.images:
         found = _data_files(listing)
@@ -238,9 +239,9 @@ def _read_unpacked(folder: Path, options: ReadOptions) -> Source:
     # Beside a table of another type, a .txt file is a description.
     tables = [file for file in tables if not file.lower().endswith(".txt")] or tables
     if len(tables) > 1:
+        names = quote_all(os.path.relpath(table, folder) for table in tables)
         raise DataError(
-            f"{folder} holds several tables: {listed(os.path.relpath(t, folder) for t in tables)}. "
-            "Unpack it, and give the one that you want."
+            f"{folder} holds several tables: {names}. Unpack it, and give the one that you want."
         )
     source = _read_file(Path(tables[0]), options)
     others = [*listing.others, *(image.path for image in listing.images)]
@@ -257,34 +258,30 @@ def _data_files(listing: folders.Listing) -> list[str]:
 
 
 def _refuse_options(options: ReadOptions, what: str, *allowed: str) -> None:
+    """Refuses the options that name columns, apart from those `allowed`, and such a model."""
     for option in _FOR_TABLES:
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
     # When predicting, the last two come from the certificate and not from the user.
     for option in ("group",) if options.to_predict else ("group", "slices", "regression"):
-        if "label" not in allowed and getattr(options, option) not in (None, (), False):
-            raise DataError(
-                f"--{option} needs a column or an array to read, and {what} offers only images "
-                "and their classes. Save the examples in an .npz file, with an array for that: "
-                f"numpy.savez('data.npz', x=x, {_ARRAYS_FOR[option]})."
-            )
-    by_columns = options.to_predict and "categorical" in allowed
-    if "inputs" not in allowed and options.schema.inputs is not None and not by_columns:
-        raise DataError(
-            f"The model takes the inputs {listed(name for name, _ in options.schema.inputs)}"
-            f", which cannot come from {what}. Give an .npz file with an array of each name."
-        )
-
-
-def _refuse_columns(options: ReadOptions) -> None:
-    # When predicting, the last two come from the certificate and not from the user.
-    goals = ("group",) if options.to_predict else ("group", "slices", "regression")
-    for option in (*_FOR_TABLES, *goals):
-        if getattr(options, option) not in (None, (), False):
+        if "label" in allowed or getattr(options, option) in (None, (), False):
+            continue
+        if what == _TEXT_FILES:
             raise DataError(
                 f"--{option} needs a table, and text files have only their classes. Leave it out, "
                 "or save the texts as a column of a CSV file."
             )
+        raise DataError(
+            f"--{option} needs a column or an array to read, and {what} offers only images and "
+            "their classes. Save the examples in an .npz file, with an array for that: "
+            f"numpy.savez('data.npz', x=x, {_ARRAYS_FOR[option]})."
+        )
+    by_columns = options.to_predict and "categorical" in allowed
+    if "inputs" not in allowed and options.schema.inputs is not None and not by_columns:
+        raise DataError(
+            f"The model takes the inputs {quote_all(name for name, _ in options.schema.inputs)}"
+            f", which cannot come from {what}. Give an .npz file with an array of each name."
+        )
 
 
 def renumber_classes(source: Source, schema: Schema) -> Source:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.anonymity import owners_of, pooled
+from tfpacbayes.data.anonymity import owners_of, pool_values
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, Schema, fits, without_text
@@ -165,16 +165,16 @@ def _ranges(source: Source, schema: Schema) -> Ranges | None:
         values = values.reshape(len(values), -1, width)
         np.fmin.at(least, buckets[rows], np.fmin.reduce(values, axis=1))
         np.fmax.at(greatest, buckets[rows], np.fmax.reduce(values, axis=1))
-    lows, highs = np.sort(pooled(least), axis=0), -np.sort(-pooled(greatest), axis=0)
+    lows, highs = np.sort(pool_values(least), axis=0), -np.sort(-pool_values(greatest), axis=0)
     tails = np.fmax.reduce(np.vstack([lows[:_TAIL] - lows[0], highs[0] - highs[:_TAIL]]))
     spans = np.where(highs[0] > lows[0], highs[0] - lows[0], np.nan)
     found = np.stack([lows[0], highs[0], spans + _MARGIN_IN_TAILS * tails])
     if columns:
         found[:, [bool(column.categorical) for column in columns]] = np.nan
-    return Ranges(*map(_listed, found))
+    return Ranges(*map(_as_json, found))
 
 
-def _listed(values: NDArray[np.float64]) -> list[float | None]:
+def _as_json(values: NDArray[np.float64]) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 

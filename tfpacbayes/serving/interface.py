@@ -76,7 +76,7 @@ def as_rows(arguments: Sequence[tf.Tensor], schema: Schema) -> tf.Tensor | list[
         same = tf.debugging.assert_equal(lengths, lengths[0], "Expected inputs of one length.")
         with tf.control_dependencies([same]):
             return [tf.identity(batch) for batch in checked]
-    return packing.packed(checked, schema.inputs) if schema.inputs else checked[0]
+    return packing.join_tensors(checked, schema.inputs) if schema.inputs else checked[0]
 
 
 def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[Column]) -> tf.Tensor:
@@ -86,7 +86,7 @@ def _table_rows(arguments: Sequence[tf.Tensor], table: Sequence[Column]) -> tf.T
     parts = [_plain_rows(arguments, plain)] if plain else []
     for texts in arguments[len(plain) :]:
         checked = tf.ensure_shape(texts, [None], name="one_vector_for_each_column")
-        parts.append(text_rows.packed(checked))
+        parts.append(text_rows.encode_tensor(checked))
     return tf.concat(parts, axis=1)
 
 

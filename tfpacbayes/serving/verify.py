@@ -138,7 +138,7 @@ def certified_examples(
     measures = [Slices(*names, **{n: slices[n] for n in names if n in slices})] if names else []
 
     def as_sample(x: GivenInputs) -> Sample:
-        return network.sample(frames.encoded(x, network.schema), y)
+        return network.sample(frames.encode_inputs(x, network.schema), y)
 
     sample = sample_with(as_sample, network.schema, x, groups, measures, already_certified=True)
     counted = count_examples(

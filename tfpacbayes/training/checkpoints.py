@@ -13,7 +13,7 @@ import tf_keras
 
 from tfpacbayes import code_identity, storage
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.data.groups import taken_from
+from tfpacbayes.data.groups import take_groups
 from tfpacbayes.data.sample import digest
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph.freezing import encoders_stored_in, load_encoders
@@ -106,7 +106,7 @@ def train_posterior(
         model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
     fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
     weighing = [code_identity.identity(options.get("class_weight")), None]
-    ids = taken_from(x, groups)[1]
+    ids = take_groups(x, groups)[1]
     if ids is not None:
         weighing[1] = digest(ids)
     if any(weighing):  # Checkpoints without either keep the identity that they were stored with.

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate, check_format_version
-from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.class_order import check_class_names, names_among
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Fingerprints
 from tfpacbayes.data.schema import Schema
@@ -54,7 +54,7 @@ class ConvertedModel(ChecksTokens):
 
     @class_names.setter
     def class_names(self, names: Sequence[str] | None) -> None:
-        self._class_names = json.dumps(checked_names(names, self._classes))
+        self._class_names = json.dumps(check_class_names(names, self._classes))
 
     @property
     def frame_columns(self) -> tuple[str, ...] | None:
@@ -102,7 +102,7 @@ class ConvertedModel(ChecksTokens):
 
     def encode(self, x: GivenInputs) -> Any:
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
-        return frames.encoded(x, self.schema)
+        return frames.encode_inputs(x, self.schema)
 
     def kl(self) -> tf.Tensor:
         """The differentiable KL of all layers, in float32."""

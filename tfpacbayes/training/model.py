@@ -71,7 +71,7 @@ class BayesianModel(ConvertedModel):
             if is_frame(x):
                 args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
             elif isinstance(x, dict | list | tuple) and self.schema.inputs:
-                args = (packing.packed(x, self.schema.inputs), *args[1:])
+                args = (packing.join_tensors(x, self.schema.inputs), *args[1:])
             return super().__call__(*args, **kwargs)
 
     @property

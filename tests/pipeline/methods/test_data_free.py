@@ -7,7 +7,7 @@ import pytest
 import tfpacbayes as pb
 from tfpacbayes.bounds.measures.measure import TrainingGoal
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.data.anonymity import pooled
+from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Examples, Source
@@ -97,7 +97,7 @@ def test_a_regression_takes_its_scale_from_the_groups_that_are_set_aside(tmp_pat
     split = model.provenance.split
     aside = y[np.isin(group_ids(groups), split.groups)]
     assert (split.rest_groups, len(aside)) == (45, 20)
-    aside = pooled(aside, groups[np.isin(group_ids(groups), split.groups)])
+    aside = pool_values(aside, groups[np.isin(group_ids(groups), split.groups)])
     assert model.get_layer("output_scaling").offset == pytest.approx(aside.mean())
 
 

@@ -5,7 +5,7 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.data.anonymity import pooled, reined_in
+from tfpacbayes.data.anonymity import clip_lengths, pool_values
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed
@@ -69,13 +69,15 @@ def test_the_statistics_are_those_of_the_tenth():
         convert_with_scaling(net, x, Y, prior=pb.Gaussian(), principal_axes="axes")
     )
     scaling = model.get_layer("scaling")
-    usual = pooled(x[TENTH])
+    usual = pool_values(x[TENTH])
     assert scaling.adapt_mean.numpy() == pytest.approx(usual.mean(axis=0))
     assert scaling.adapt_variance.numpy() == pytest.approx([*usual[:, :2].var(axis=0), 1])
     outputs = [model.get_layer(name).output for name in ("scaling", "inner")]
     scaled, inner = tf_keras.Model(model.input, outputs)(x[TENTH])
-    shared = pooled(scaled.numpy())
-    rotated = reined_in(shared - np.median(shared, axis=0)) @ model.get_layer("axes").kernel.numpy()
+    shared = pool_values(scaled.numpy())
+    rotated = (
+        clip_lengths(shared - np.median(shared, axis=0)) @ model.get_layer("axes").kernel.numpy()
+    )
     covariance = np.cov(rotated, rowvar=False)
     assert covariance == pytest.approx(np.diag(np.diag(covariance)), abs=1e-3)
     assert np.mean(inner, axis=0) == pytest.approx(0, abs=1e-4)

@@ -37,9 +37,9 @@ from tfpacbayes.certification.holdout.traced_network import TracedNetwork, Trace
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
-from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.class_order import check_class_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
-from tfpacbayes.data.groups import taken_from
+from tfpacbayes.data.groups import take_groups
 from tfpacbayes.data.names import as_number
 from tfpacbayes.data.packing import has_text_labels, is_text
 from tfpacbayes.data.sample import Sample, is_dataset
@@ -124,7 +124,7 @@ def certify_holdout(
     candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
-    inputs = taken_from(x, groups)[0]
+    inputs = take_groups(x, groups)[0]
     network = _traced(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     counted = count_examples(sample, None, natural_duplicates=declared.natural_duplicates)
@@ -243,7 +243,7 @@ def _traced(
         return network
     if class_names is None:
         class_names = getattr(net, "class_names", None)
-    names = checked_names(class_names, network.classes) or names_among(x, y, network.classes)
+    names = check_class_names(class_names, network.classes) or names_among(x, y, network.classes)
     _refuse_ambiguous_labels(names, x, y)
     return dataclasses.replace(network, interface=dataclasses.replace(interface, class_names=names))
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, pooled
+from tfpacbayes.data.anonymity import pool_values
+from tfpacbayes.data.groups import FEWEST_ROWS, Owners
 from tfpacbayes.layers.table_models import TfKerasTrees
 from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.problem import Member, Problem
@@ -95,7 +96,7 @@ def _round_to_bins(raw: Floats, owners: Owners, bins: int) -> Floats:
     """
     rounded = raw.copy()
     for column in rounded.T:
-        shared = np.nan_to_num(pooled(column, owners))
+        shared = np.nan_to_num(pool_values(column, owners))
         values = np.unique(shared)
         if len(values) > bins:
             values = np.unique(np.quantile(shared, np.linspace(0, 1, bins), method="nearest"))

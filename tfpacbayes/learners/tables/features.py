@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
-from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, commonest, owners_of, pooled
+from tfpacbayes.data.anonymity import owners_of, pool_values
+from tfpacbayes.data.groups import FEWEST_ROWS, Owners, commonest
 from tfpacbayes.data.schema import Column, has_text, slices, without_text
 from tfpacbayes.graph import feature_cache
 from tfpacbayes.graph.freezing import TfKerasFrozen
@@ -120,7 +121,7 @@ class TableFeatures:
         self.kept = _useful_features(first, parts, first_one_hot)
         self.raw = np.concatenate([first(part).numpy()[:, self.kept] for part in parts])
         self.sources = np.arange(len(self.kept))
-        shared = np.nan_to_num(pooled(self.raw[:some], owners))
+        shared = np.nan_to_num(pool_values(self.raw[:some], owners))
         statistics = np.array(_scaling_statistics(shared))
         if straight:
             numbers = np.flatnonzero(~is_two_valued(self.raw[:some]))
@@ -136,7 +137,7 @@ class TableFeatures:
         every = np.arange(encoded.shape[1])
         scaling = TfKerasRobustScaling(units=len(every), trainable=False)
         tensors = FeatureTensors(tensor, scaling(tensor))
-        shared = pooled(encoded[:_ENCODED_ROWS_AT_ONCE], self.owners[:_ENCODED_ROWS_AT_ONCE])
+        shared = pool_values(encoded[:_ENCODED_ROWS_AT_ONCE], self.owners[:_ENCODED_ROWS_AT_ONCE])
         scaling.set_weights([every, *_straight_statistics(np.nan_to_num(shared))])
         scaled = outputs_of(scaling, encoded, rows_per_call=_ENCODED_ROWS_AT_ONCE)
         if not self.raw.size:

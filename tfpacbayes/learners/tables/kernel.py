@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.linalg import blas, cho_factor, cho_solve
 
-from tfpacbayes.data.anonymity import FEWEST_ROWS
+from tfpacbayes.data.groups import FEWEST_ROWS
 from tfpacbayes.layers.table_models import SMOOTHING, TfKerasRadialBasis
 from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.kernel_statistics import draw_centres, likeliest_metric

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, lapack
 from scipy.optimize import minimize
 
-from tfpacbayes.data.anonymity import FEWEST_ROWS, Owners, most_axes, reined_in
+from tfpacbayes.data.anonymity import clip_lengths, most_axes
+from tfpacbayes.data.groups import FEWEST_ROWS, Owners
 from tfpacbayes.layers.table_models import SMOOTHING
 from tfpacbayes.learners.tables.features import Floats
 from tfpacbayes.training.priors.training_side import Indices
@@ -82,7 +83,7 @@ def _along_the_longest_axis(points: Floats, rng: np.random.Generator) -> Floats:
 def _draw(points: Floats, count: int, rng: np.random.Generator) -> np.ndarray:
     """The covariance is that along a few principal axes, and diagonal beside them."""
     middle = np.median(points, axis=0).astype(float)
-    offsets = reined_in(points - middle)
+    offsets = clip_lengths(points - middle)
     mean = offsets.mean(axis=0)
     offsets = (offsets - mean) / np.sqrt(len(points))
     _, sizes, axes = np.linalg.svd(offsets, full_matrices=False)

@@ -18,7 +18,8 @@ import tensorflow as tf
 import tf_keras
 from scipy.linalg import block_diag
 
-from tfpacbayes.data.anonymity import Owners, pooled
+from tfpacbayes.data.anonymity import pool_values
+from tfpacbayes.data.groups import Owners
 from tfpacbayes.learners.tables.features import Floats, frozen_dense, is_two_valued
 from tfpacbayes.learners.tables.problem import Member, Problem
 from tfpacbayes.training.priors.training_side import Indices
@@ -50,7 +51,7 @@ class _Ramps:
         bins = min(_RAMPS_FOR_A_NUMBER, _MOST_RAMPS // max(1, len(numbers)))
         found = []
         for number in numbers if bins > 2 else ():
-            shared = pooled(scaled[:, number], owners)
+            shared = pool_values(scaled[:, number], owners)
             edges = np.unique(np.quantile(shared, np.linspace(0, 1, bins + 1)))
             for start, width in zip(edges[:-1], np.diff(edges), strict=True):
                 if len(edges) > 2 and width > _NARROWEST_RAMP:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfpacbayes.data.names import listed
+from tfpacbayes.data.names import quote_all
 from tfpacbayes.data.schema import as_columns, has_text, slices
 from tfpacbayes.data.source import Source
 from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, EncoderName, Preset
@@ -103,7 +103,7 @@ def remarks(
     texts = [column.name for column in as_columns(examples.columns or ()) if column.is_text]
     if texts:
         suggestion = (
-            f"The free text in {listed(texts, 8)} is read by its words and runs of letters. A "
+            f"The free text in {quote_all(texts, 8)} is read by its words and runs of letters. A "
             "pretrained encoder also knows what words mean, and often gives a lower bound. Try "
             f"--encoder={FOR_TEXT}."
         )

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.data.names import listed, similar_names
+from tfpacbayes.data.categories import similar_names
+from tfpacbayes.data.names import quote_all
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.tables import cells, dates
 from tfpacbayes.readers.tables.cells import Cells, PlacedCell
@@ -116,8 +117,8 @@ class ColumnSurvey:
             return [
                 (
                     f"{self._what} has categories that differ only in letter case or Unicode form: "
-                    f"{listed(twins, 8)}. They are kept apart. If they mean the same, spell them "
-                    "alike."
+                    f"{quote_all(twins, 8)}. They are kept apart. If they mean the same, spell "
+                    "them alike."
                 )
             ]
         return []

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.categories import codes_of
-from tfpacbayes.data.names import are_compact_dates, listed, quote
+from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.data.schema import CODES, MISSING, Column
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, are_compact_dates
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import labels
@@ -99,9 +99,9 @@ def _assign_roles(table: Table, options: ReadOptions) -> Roles:
     if len(roles.inputs) != width or schema.inputs or schema.text:
         raise DataError(
             f"{table.title} has the {len(roles.inputs):,} features "
-            f"{listed(table.header[i] for i in roles.inputs)}, but the model takes arrays of shape "
-            f"{schema.inputs or schema.input_shape}. Give such arrays, or name the other columns "
-            "with --label and --ignore."
+            f"{quote_all(table.header[i] for i in roles.inputs)}, but the model takes arrays of "
+            f"shape {schema.inputs or schema.input_shape}. Give such arrays, or name the other "
+            "columns with --label and --ignore."
         )
     table.warnings.append("The model knows no names of columns, so they are taken in their order.")
     return roles._replace(inputs=dict.fromkeys(roles.inputs, False))
@@ -130,7 +130,7 @@ def _guess_labels(table: Table, spare: list[int], options: ReadOptions) -> label
         if not (found.ys[0] == labels.OTHER_CLASS).any():
             return found._replace(warnings=[f"Took the column {quote(names[0])} for the label."])
     warning = (
-        f"Did not use the columns {listed(names, 8)}. If one is the label, name it with --label."
+        f"Did not use the columns {quote_all(names, 8)}. If one is the label, name it with --label."
     )
     classes = labels.Classes.from_names(options.schema.class_names or ())
     y = labels.no_labels(table.row_count, options)
@@ -191,7 +191,7 @@ def _category_texts(
 def _layout_warnings(table: Table, long_integers: Mapping[str, Sequence[int]]) -> list[str]:
     """Points out a saved index, and the columns of dates that are written as 20240301."""
     indexes = table.saved_indexes()
-    warnings = [f"Left out {listed(indexes)}, an index that pandas saved."] if indexes else []
+    warnings = [f"Left out {quote_all(indexes)}, an index that pandas saved."] if indexes else []
     return warnings + [
         f"The column {quote(name)} is read as numbers, though {values[0]} looks like a date. For "
         "dates, write them as year-month-day, such as 2024-03-01."

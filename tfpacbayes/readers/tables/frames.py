@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.names import listed, tidy
+from tfpacbayes.data.names import quote_all, tidy
 from tfpacbayes.data.schema import Column, Kind, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits, texts
@@ -74,7 +74,7 @@ def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.f
     return encode_rows(table, find_formats(table, table.finder().find_inputs(columns)))
 
 
-def encoded(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
+def encode_inputs(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
     """The rows of a DataFrame or of strings, for a model of a table. Any other `x` is left."""
     if is_frame(x) and schema.columns:
         return encode_frame(x, schema.columns)
@@ -151,7 +151,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Table:
     table = Table(str(path), header, row_count, batches, declared_categorical=declared)
     named = [name for name in indexes if not name.startswith("__index_level_")]
     if named:
-        table.warnings.append(f"Left out {listed(named)}, an index that pandas saved.")
+        table.warnings.append(f"Left out {quote_all(named)}, an index that pandas saved.")
     if options.to_predict:
         return table
     return table.only_rows(_filled_rows(parts(range(len(fields)))))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpacbayes.data.names import fold, listed, quote, tidy
+from tfpacbayes.data.names import fold, quote, quote_all, tidy
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.roles import ReadOptions
@@ -70,7 +70,9 @@ def table_under_header(
     warnings = []
     if position:
         skipped = [separator.join(row).strip(separator + " ") for _, row in head[:position]]
-        warnings.append(f"The header is row {header_row}. Skipped above it: {listed(skipped, 5)}.")
+        warnings.append(
+            f"The header is row {header_row}. Skipped above it: {quote_all(skipped, 5)}."
+        )
     if not names[0]:
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
     check_header(str(path), names)
@@ -108,7 +110,7 @@ def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
     counts = collections.Counter(itertools.chain.from_iterable(filled))
     # The first column may be an index without a name.
     used = {column for column, count in counts.items() if column and 2 * count > len(head)}
-    first = next((i for i, row in enumerate(filled) if row >= used and row != {0}), 0)
+    first = next((i for i, row in enumerate(filled) if row >= used and row - {0}), 0)
     # A row that names the label outranks it: the header may have a gap, or lie under a long title.
     for position in [first, *range(len(head))]:
         if 2 * len(filled[position]) > len(used) + 1 and _has_name(head, position, wanted):

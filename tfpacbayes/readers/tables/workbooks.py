@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits
 from tfpacbayes.readers.roles import ReadOptions
@@ -42,7 +42,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
             table = headers.table_under_header(path, rows, ",", options)
     others = [sheet.title for sheet in filled if sheet is not chosen]
     if others:
-        warning = f"Read the sheet {quote(chosen.title)}, and skipped {listed(others, 5)}."
+        warning = f"Read the sheet {quote(chosen.title)}, and skipped {quote_all(others, 5)}."
         table.warnings.append(warning)
     return table
 
@@ -74,7 +74,7 @@ def _choose_sheet(path: Path, filled: list[Worksheet], options: ReadOptions) -> 
             tables.append(sheet)
     if len(tables) != 1:
         raise DataError(
-            f"{path} has several sheets with data: {listed(sheet.title for sheet in visible)}. "
+            f"{path} has several sheets with data: {quote_all(sheet.title for sheet in visible)}. "
             "Hide the others, or save the one that you want in a file of its own."
         )
     return tables[0]

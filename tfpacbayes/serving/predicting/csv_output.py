@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from tfpacbayes.data.names import as_number, listed
+from tfpacbayes.data.names import as_number, quote_all
 from tfpacbayes.serving.predicting.predict import Predictions, predict
 
 _CELLS_AT_ONCE = 2**18
@@ -43,7 +43,7 @@ def predict_to_csv(
     guarded = [name for name in (*(found.class_names or ()), *found.files) if _is_formula(name)]
     if guarded:
         lines.append(
-            f"A spreadsheet would take {listed(guarded, 4)} for formulas, so an apostrophe is "
+            f"A spreadsheet would take {quote_all(guarded, 4)} for formulas, so an apostrophe is "
             "written before them."
         )
     if isinstance(target, Path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.data.names import listed, quote
+from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, without_text
 from tfpacbayes.serving.input_record import InputRecord, fitted_columns
@@ -59,7 +59,7 @@ class Novelty:
             f"units. {_NO_GUARANTEE}"
             for position, count in self._far.most_common()
         ]
-        return [*_shortened(unknown), *_shortened(far), *self._scaled_down()]
+        return [*_shorten(unknown), *_shorten(far), *self._scaling_warnings()]
 
     def _add_categories(self, x: Inputs) -> NDArray[np.bool_]:
         assert self._categories is not None
@@ -96,14 +96,14 @@ class Novelty:
     def _such_as(self, position: int, texts: Mapping[float, str]) -> str:
         codes = list(self._unknown_codes[position])[:_MOST_VALUES]
         found = [texts[code] for code in codes if code in texts]
-        return f", such as {listed(found)}" if found else ""
+        return f", such as {quote_all(found)}" if found else ""
 
     def _usual(self, position: int) -> str:
         assert self._range is not None
         lowest, highest, _ = self._range[:, position]
         return f"The usual ones lie from {lowest:.6g} to {highest:.6g}."
 
-    def _scaled_down(self) -> list[str]:
+    def _scaling_warnings(self) -> list[str]:
         """Pixels that were divided by 255 are in range, and yet all black."""
         if self._range is None or len(self._range[0]) > 1 or self._schema.columns:
             return []
@@ -138,6 +138,6 @@ def _range_of(network: Network | TracedNetwork, record: InputRecord) -> np.ndarr
     return found
 
 
-def _shortened(warnings: list[str]) -> list[str]:
+def _shorten(warnings: list[str]) -> list[str]:
     more = len(warnings) - _MOST_COLUMNS
     return warnings[:_MOST_COLUMNS] + [f"The same holds for {more:,} more columns."] * (more > 0)

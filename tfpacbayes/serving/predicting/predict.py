@@ -16,10 +16,10 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.data.packing import parts_of
+from tfpacbayes.data.packing import join_rows, parts_of
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
 from tfpacbayes.readers import given_rows
@@ -237,8 +237,9 @@ def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Input
     shape = schema.input_shape or ()
     if x.shape[1:] == record.image_shape:
         x = x.reshape(len(x), *shape)
-    if schema.columns:
-        x = given_rows.mark_gaps(x)
+    may_have_gaps = schema.columns and x.dtype.kind == "f" and x.ndim == 2
+    if may_have_gaps and any(np.isnan(x[rows]).any() for rows in row_batches(x)):
+        x = join_rows([x], mark_gaps=True)
     sample = Sample(x, np.zeros(len(x), bool), input_shape=shape, classes=2, columns=schema.columns)
     for batch in sample.batches():
         yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)

@@ -77,7 +77,7 @@ def _prepare_examples(
         return prepare_stream(x, schema), y
     if is_dataset(x):
         return prepare_dataset(x, schema, batch_size), y
-    rows, labels = packing.as_examples(frames.encoded(x, schema), y, schema)
+    rows, labels = packing.as_examples(frames.encode_inputs(x, schema), y, schema)
     return in_shape(rows, schema), labels
 
 
@@ -223,7 +223,7 @@ def _labelled(batch: object, schema: Schema) -> Batch:
         )
     if len(batch) == 3 and batch[2] is not None:
         raise CertificationError(SAMPLE_WEIGHTS_REFUSED)
-    x, y = packing.as_examples(frames.encoded(batch[0], schema), batch[1], schema)
+    x, y = packing.as_examples(frames.encode_inputs(batch[0], schema), batch[1], schema)
     # These are copies, because a generator may fill the same array again.
     inputs, labels = np.array(in_shape(x, schema)), np.array(y)
     # Keras forgets the labels' width, so only one-hot labels may keep a second axis.
@@ -233,4 +233,4 @@ def _labelled(batch: object, schema: Schema) -> Batch:
 def _unlabelled(batch: object, schema: Schema) -> Batch:
     is_several_inputs = isinstance(batch, list) and schema.inputs
     x = batch[0] if isinstance(batch, tuple | list) and not is_several_inputs else batch
-    return (np.array(in_shape(packing.as_rows(frames.encoded(x, schema), schema), schema)),)
+    return (np.array(in_shape(packing.as_rows(frames.encode_inputs(x, schema), schema), schema)),)

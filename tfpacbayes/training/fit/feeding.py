@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.anonymity import Owners
+from tfpacbayes.data.groups import Owners
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, FEATURES, Arguments

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.data.anonymity import basis_after, reined_in
+from tfpacbayes.data.anonymity import basis_after, clip_lengths
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.graph.feature_cache import batches_of
 from tfpacbayes.graph.tracing import Trace
@@ -64,7 +64,7 @@ def turn_to_principal_axes(source: Trace, x: Any, *, can_be_read: bool) -> None:
         count += len(rows)
         for index, inputs in inputs_of_layers(rows).items():
             with np.errstate(invalid="ignore", over="ignore"):
-                flat = reined_in(inputs.numpy())
+                flat = clip_lengths(inputs.numpy())
             sums[index] += tf.matmul(flat, flat, transpose_a=True).numpy()
     for index, layer in layers.items():
         if np.isfinite(sums[index]).all():  # Otherwise training will diverge, and say so.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data import groups as grouping
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.names import listed, name_of, tidy
+from tfpacbayes.data.names import name_of, quote_all, tidy
 from tfpacbayes.data.sample import NO_CLASSES, Labels
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import CertificationError
@@ -74,7 +74,7 @@ def _number(key: object, classes: int, class_names: Sequence[str] | None) -> int
         return int(float(key))
     names = list(class_names or map(str, range(classes)))
     if name_of(key) not in names:
-        also = f", or one of {listed(names, 20)}" if class_names else ""
+        also = f", or one of {quote_all(names, 20)}" if class_names else ""
         raise ValueError(
             f"class_weight has the key {key!r}, which is no class. Use a number from 0 to "
             f"{classes - 1}{also}."
@@ -86,7 +86,7 @@ def taken_from(
     x: GivenInputs, groups: GivenGroups, schema: Schema
 ) -> tuple[GivenInputs, GroupIds | None]:
     """The features and each example's group. It refuses a model that reads the group's column."""
-    features, ids = grouping.taken_from(x, groups)
+    features, ids = grouping.take_groups(x, groups)
     if not (isinstance(groups, str) and is_frame(x)):
         return features, ids
     read = [name for name, _ in schema.columns or schema.inputs or ()] or schema.frame_columns

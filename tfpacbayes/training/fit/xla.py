@@ -138,7 +138,9 @@ class _CheckedBatches:
             return batch  # `fit` has checked the array that the stem made these from.
         several, checks = self._source.blueprint.schema().inputs, []
         for part in self._strategy.experimental_local_results(x):
-            rows = packing.packed(part, several) if several and tf.nest.is_nested(part) else part
+            rows = (
+                packing.join_tensors(part, several) if several and tf.nest.is_nested(part) else part
+            )
             checks += _checks(self._source, tf.nest.flatten(rows)[0])
         with tf.control_dependencies(checks):
             return tf.nest.map_structure(_after_the_checks, batch)

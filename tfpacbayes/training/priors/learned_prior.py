@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfpacbayes.bounds.priors import Prior
 from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
-from tfpacbayes.data.class_order import checked_names, names_among
+from tfpacbayes.data.class_order import check_class_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.graph.cache_files import kept_in
@@ -120,12 +120,12 @@ def learn_prior(
     source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
     if not declared.fitted_elsewhere:
         refuse_fitted(net, source, public_weights)
-    names = checked_names(class_names, source.classes)
+    names = check_class_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
     class_weight = by_number(class_weight, source.classes, names)
     x, ids = taken_from(x, groups, schema)
-    sample = packing.as_sample(frames.encoded(x, schema), y, schema, source.classes, ids)
+    sample = packing.as_sample(frames.encode_inputs(x, schema), y, schema, source.classes, ids)
     split, rows = split_off(sample, fraction, seed, declared.natural_duplicates)
     folder = None if checkpoints is None else Path(checkpoints)
     training = PlainTraining(

@@ -13,8 +13,9 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.data.anonymity import Owners, basis_after, owners_of, pooled, reined_in
+from tfpacbayes.data.anonymity import basis_after, clip_lengths, owners_of, pool_values
 from tfpacbayes.data.categories import Codes
+from tfpacbayes.data.groups import Owners
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import unused_name
@@ -122,7 +123,7 @@ def with_output_scaling(
     """
     last = source.blueprint.last_layer
     assert last is not None
-    shared = np.nan_to_num(pooled(y, groups))
+    shared = np.nan_to_num(pool_values(y, groups))
     if last.settings.get("activation", "linear") != "linear" or "LU" in last.kind:
         scale, offset = max(1.0, float(np.abs(shared).max())), 0.0
     else:
@@ -158,7 +159,7 @@ def _fit_normalization(
 ) -> None:
     """In place of `adapt`, whose mean and variance would give an extreme value away."""
     some = slice(None, None, math.ceil(len(inputs) / ROWS_FOR_MOMENTS))
-    shared = np.nan_to_num(pooled(inputs[some], owners_of(inputs, groups)[some]))
+    shared = np.nan_to_num(pool_values(inputs[some], owners_of(inputs, groups)[some]))
     _assign_moments(layer.adapt_mean, layer.adapt_variance, [shared], layer.axis)
     layer.finalize_state()
 
@@ -188,9 +189,9 @@ def _fit_principal_axes(
     layer: tf_keras.layers.Dense, inputs: Inputs, groups: Owners | None
 ) -> None:
     """Centres the inputs and turns them to their principal axes. One more unit is a constant."""
-    features = np.nan_to_num(pooled(inputs, owners_of(inputs, groups)))
+    features = np.nan_to_num(pool_values(inputs, owners_of(inputs, groups)))
     middle = np.median(features, axis=0)
-    offsets = reined_in(features - middle)
+    offsets = clip_lengths(features - middle)
     mean, centred = middle + offsets.mean(axis=0), offsets - offsets.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     axes = basis_after(axes[:, ::-1], len(np.unique(owners_of(inputs))), len(axes))

@@ -19,7 +19,7 @@ from tfpacbayes.data.sample import (
     Labels,
     Sample,
     fingerprints,
-    rounded,
+    round_labels,
 )
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.data.spool import Spool
@@ -142,7 +142,7 @@ class TrainingSide:
                 found = features(x[rows]) if features else x[rows]
                 inputs = inputs or Spool(found.shape[1:], np.float32)
                 inputs.append(found)
-                labels.append(rounded(y[rows]))
+                labels.append(round_labels(y[rows]))
         if prints:
             self._fingerprints = np.concatenate(prints)
         assert inputs is not None
