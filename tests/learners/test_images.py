@@ -9,7 +9,6 @@ from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners import image_training, images
-from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
 
 pytestmark = pytest.mark.slow
@@ -30,7 +29,7 @@ def learn(x, folder, y=Y, classes=2, *, wavelets_are_free, **task):
         images, "recognise", return_value=None if wavelets_are_free else "MNIST"
     ):
         learned, size = learn_from(x, y, classes, image_shape=(14, 14, 1), folder=folder, **task)
-    return learned, ~random_mask(len(y), size, derive_seed(0, "split"))
+    return learned, ~random_mask(len(y), size, 0)
 
 
 @pytest.fixture

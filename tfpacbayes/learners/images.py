@@ -109,7 +109,7 @@ def _on_pixels(
     front = networks.pixel_front(first.x.reshape(-1, *shape), task.value_range)
     _, height, width, channels = front.output_shape
     most = min(most, _MOST_VALUES_KEPT // (height * width * channels))
-    rows = side.take(min(size, most), most_rows=most)
+    rows = side.take(min(size, most), most_rows=most, seed=task.seed)
     pixels_to_see = _GREY_PIXELS_TO_SEE if channels == 1 else _COLOUR_PIXELS_TO_SEE
     return front, BodyTraining(
         make_body=networks.convolutional,
@@ -153,7 +153,7 @@ def _on_wavelets(
     def take_images(units: int) -> TrainingRows:
         """Takes the rows, and adds the features of the new ones."""
         nonlocal features
-        rows = side.take(units, most_rows=most)
+        rows = side.take(units, most_rows=most, seed=task.seed)
         images = rows.x.reshape(-1, *image_shape)
         known = 0 if side.grouped else len(features)  # The rows of groups are shuffled anew.
         features = np.concatenate([features[:known], _outputs(front, images[known:])])

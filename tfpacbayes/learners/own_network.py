@@ -43,7 +43,7 @@ def learn_own_network(side: TrainingSide, task: LearningTask) -> LearnedNetwork 
         task.network, task.public_weights, learns_prior=True, regression=task.regression
     )
     size = size_without_a_curve(side, task, usual=round(_SHARE * side.total))
-    rows = side.take(size, most_rows=_EXAMPLES_SEEN)
+    rows = side.take(size, most_rows=_EXAMPLES_SEEN, seed=task.seed)
     if task.regression:
         rows = rows._replace(y=LabelScale.of(rows.y).tame(rows.y))
     count, identity = len(rows.y), digest(fingerprints(rows.x, rows.y))

@@ -305,15 +305,16 @@ class TextFeatures:
         return values
 
 
-def most_texts(side: TrainingSide, columns: Sequence[Column], outputs: int) -> int:
+def most_texts(side: TrainingSide, task: LearningTask) -> int:
     """How many rows the learner can afford, by the length of the training side's first texts."""
     if side.total <= _FEWEST_TEXTS and not side.grouped:
         return _FEWEST_TEXTS
     units = max(1, min(_TEXTS_FOR_THE_LENGTH, side.total // 10))
-    x = side.take(units, most_rows=_FEWEST_TEXTS).x
+    x = side.take(units, most_rows=_FEWEST_TEXTS, seed=task.seed).x
+    columns = task.columns or ()
     texts = [
         x[:, at] for at, column in zip(slices(columns), columns, strict=True) if column.is_text
     ]
     entries = sum(len(count(tf.constant(text)).codes) for text in texts) / len(x)
-    affordable = min(_MOST_ENTRIES, _MOST_WORK / outputs) / entries
+    affordable = min(_MOST_ENTRIES, _MOST_WORK / max(1, task.classes)) / entries
     return int(np.clip(affordable, _FEWEST_TEXTS, _MOST_TEXTS))

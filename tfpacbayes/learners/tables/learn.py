@@ -48,10 +48,11 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     try random settings of each member in turn. The network is frozen except for its last Dense.
     """
     encoder = EncoderFeatures(task.encoder, task.columns) if task.encoder else None
+    extend = encoder.extend if encoder else None
     most = _most_rows(side, task, encoder)
 
     def problem_for(units: int, *, rough: bool = False) -> Problem:
-        rows = side.take(units, most_rows=most, features=encoder.extend if encoder else None)
+        rows = side.take(units, most_rows=most, seed=task.seed, features=extend)
         features = TableFeatures(rows.x, task, rows.groups, encoder)
         kind = ValueProblem if task.regression else ClassProblem
         return kind(features, rows.y, rows.groups, task, rough=rough)
@@ -86,9 +87,7 @@ def _most_rows(side: TrainingSide, task: LearningTask, encoder: EncoderFeatures 
     """How many rows the learner can afford."""
     cells = len(task.columns or ()) + (encoder.width if encoder else 0)
     most = min(_MOST_ROWS, _MOST_CELLS // (cells or math.prod(task.input_shape)))
-    if task.columns and has_text(task.columns):
-        return min(most, most_texts(side, task.columns, max(1, task.classes)))
-    return most
+    return min(most, most_texts(side, task)) if has_text(task.columns) else most
 
 
 def _fit_members(problem: Problem) -> dict[str, Member]:

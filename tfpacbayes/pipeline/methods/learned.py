@@ -20,6 +20,7 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.learners.task import LearningTask
 from tfpacbayes.pipeline.methods.own_model import OwnModel
 from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, public_weights_of
+from tfpacbayes.seeds import derive_seed
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -67,7 +68,7 @@ class LearnedRecipe(Recipe):
         sample = Sample(
             train.x, train.y, input_shape=task.input_shape, classes=task.classes, groups=groups
         )
-        side = TrainingSide(sample, len(train.y), job.seed)
+        side = TrainingSide(sample, len(train.y), derive_seed(job.seed, "split"))
         learned = learn(side, task)
         found = {"trials": learned.trials, "history": learned.history, "size": side.size}
         storage.write_record(job.folder / LEARNER, found, version=1)

@@ -76,12 +76,11 @@ class TrainingSide:
     """
 
     def __init__(self, sample: Sample, rows: int, seed: int) -> None:
-        self._sample, self._seed = sample, seed
+        self._sample = sample
         self.grouped = sample.groups is not None
         units = unit_numbers(sample.groups, rows)
         self.total = int(units.max()) + 1
-        shuffle = np.random.RandomState(derive_seed(seed, "split")).permutation(self.total)
-        self._places = shuffle[units]
+        self._places = np.random.RandomState(seed).permutation(self.total)[units]
         self.largest = self.total - MIN_SAMPLE_SIZE
         self.size = 0
         self._fingerprints: Fingerprints | None = None
@@ -91,6 +90,7 @@ class TrainingSide:
         count: int,
         *,
         most_rows: int | None = None,
+        seed: int = 0,
         features: Callable[[Inputs], Inputs] | None = None,
     ) -> TrainingRows:
         """The first `count` units of the shuffle, in its order. The sample must be arrays.
@@ -98,6 +98,7 @@ class TrainingSide:
         Args:
             count: A number of rows, or of groups. Those are numbered from 0.
             most_rows: Thins large groups at random to fit this, and shuffles all their rows.
+            seed: Fixes that thinning.
             features: Replaces each batch of inputs. It must treat each row alone.
         """
         taken = self._read(count, self._sample.batches(), features)
@@ -106,7 +107,7 @@ class TrainingSide:
         if not self.grouped:
             return taken.select(order)
         if most_rows is not None:
-            rng = np.random.default_rng(derive_seed(self._seed, "rows of groups"))
+            rng = np.random.default_rng(derive_seed(seed, "rows of groups"))
             order = order[_thin_groups(places[order], most_rows, rng)]
         return taken._replace(groups=places).select(order)
 
@@ -159,7 +160,7 @@ def split_off(
         CertificationError: The sample could not be certified, or the share leaves too little.
     """
     counted = count_examples(sample, None, natural_duplicates=natural_duplicates)
-    side = TrainingSide(sample, counted.rows, seed)
+    side = TrainingSide(sample, counted.rows, derive_seed(seed, "split"))
     size = round(side.total * fraction)
     if side.grouped:  # There may be few, and rounding should not be why they are refused.
         size = max(1, min(size, side.largest))
