@@ -19,7 +19,8 @@ from tests.graph.backbones import (
     with_head,
 )
 from tfpacbayes.graph.feature_cache import features
-from tfpacbayes.graph.freezing import TfKerasFrozen, trace_encoder
+from tfpacbayes.graph.freezing import TfKerasFrozen
+from tfpacbayes.graph.tf_tracing import trace_encoder
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.convert import checked_trace
 
@@ -30,7 +31,7 @@ def kinds(source):
     return [spec.kind for spec in source.blueprint.layers]
 
 
-def front_end(net):
+def encoder_in(net):
     source = checked_trace(net, "frozen", learns_prior=False)
     return source.blueprint.encoders[0].encoder
 
@@ -237,7 +238,7 @@ def test_an_adapted_vocabulary_is_not_taken_for_frozen():
     with pytest.raises(pb.CertificationError, match="IntegerLookup"):
         pb.convert(net, public_weights=True)
     lookup.trainable = False
-    np.testing.assert_array_equal(features(front_end(net), X[:9]), lookup(X[:9].astype(int)))
+    np.testing.assert_array_equal(features(encoder_in(net), X[:9]), lookup(X[:9].astype(int)))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ import helpers
 import tfpacbayes as pb
 from tfpacbayes.graph import cache_files
 from tfpacbayes.graph.feature_cache import cache_of, features
-from tfpacbayes.graph.freezing import TfKerasFrozen, trace_encoder
+from tfpacbayes.graph.freezing import TfKerasFrozen
+from tfpacbayes.graph.tf_tracing import trace_encoder
 
 X, Y = helpers.blobs(100)
 CHECKS = 4  # So many rows of a first call are computed again, alone.

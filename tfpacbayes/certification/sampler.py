@@ -59,8 +59,8 @@ class Sampler:
         survey = tf.function(lambda x: blueprint.run(x, self._survey), autograph=False)
         self.units = survey.get_concrete_function(self.x_spec).structured_outputs.shape[1]
         self.variables = [operation.variables for operation in self._operations]
-        self._stem_length = blueprint.stem_length(lambda _: False)
-        later = [node.layer for node in blueprint.nodes[self._stem_length :]]
+        self._fixed_length = blueprint.fixed_length(lambda _: False)
+        later = [node.layer for node in blueprint.nodes[self._fixed_length :]]
         floats = sum(self._floats_per_row.values())
         per_draw = sum(self._floats_per_row[index] for index in set(later))
         self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
@@ -79,7 +79,7 @@ class Sampler:
     def stem(self, x: tf.Tensor) -> tf.Tensor:
         """What the first layers make of `x`, as long as no random weight is involved."""
         return self._blueprint.run(
-            x, lambda index, h: self._operations[index].apply(h, {}), stop=self._stem_length
+            x, lambda index, h: self._operations[index].apply(h, {}), stop=self._fixed_length
         )
 
     def mean(
@@ -90,7 +90,7 @@ class Sampler:
         def apply(index: int, inputs: tf.Tensor) -> tf.Tensor:
             return self._operations[index].apply(inputs, weights[index] if weights else {})
 
-        return self._blueprint.run(x, apply, start=self._stem_length if after_stem else 0)
+        return self._blueprint.run(x, apply, start=self._fixed_length if after_stem else 0)
 
     def sample(self, x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
         """The outputs under fresh weights for each row. `seed` is int32[2].

@@ -45,7 +45,7 @@ class _Part(NamedTuple):
     ignored: Mapping[str, np.ndarray]
 
 
-class _Layout:
+class _ColumnLayout:
     """Turns inputs into the columns of `Rows`."""
 
     def __init__(self, schema: Schema, shape: tuple[int, ...], image: Sequence[int] | None) -> None:
@@ -123,7 +123,7 @@ def of_source(
     """The rows of one split, and if there is training data, those of both together."""
     schema = Schema(columns=source.columns, inputs=source.inputs, frame_columns=source.value_names)
     shape = examples.x.shape[1:]
-    layout = _Layout(schema, shape, source.image_shape or _image_shape(schema, shape))
+    layout = _ColumnLayout(schema, shape, source.image_shape or _image_shape(schema, shape))
 
     def read(split: Examples) -> _Part:
         chosen = layout.chosen(len(split.y))
@@ -143,7 +143,7 @@ def of_sample(
     sample: Sample, schema: Schema, count: int, trained_on: Sample | None = None
 ) -> tuple[Rows, Rows | None]:
     """The same for examples that can only be streamed."""
-    layout = _Layout(schema, sample.input_shape, _image_shape(schema, sample.input_shape))
+    layout = _ColumnLayout(schema, sample.input_shape, _image_shape(schema, sample.input_shape))
 
     def read(split: Sample, count: int) -> _Part:
         chosen, labels = layout.chosen(count), [np.zeros(0, np.int64)]
@@ -172,7 +172,7 @@ def _image_shape(schema: Schema, shape: tuple[int, ...]) -> tuple[int, ...] | No
 
 
 def _rows(
-    layout: _Layout, parts: Sequence[_Part], regression: bool, group_name: str | None
+    layout: _ColumnLayout, parts: Sequence[_Part], regression: bool, group_name: str | None
 ) -> tuple[Rows, Rows | None]:
     """Those of the first part, which is counted, and those of all parts if there are more."""
 

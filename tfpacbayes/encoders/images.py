@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.encoders.preset import LARGEST_SIDE, Preset
 from tfpacbayes.errors import EncoderError
-from tfpacbayes.graph.freezing import trace_encoder
+from tfpacbayes.graph.tf_tracing import trace_encoder
 from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 _MOST_CHANNELS = 4

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfpacbayes.data import text_rows
 from tfpacbayes.encoders.preset import Preset
 from tfpacbayes.encoders.word_pieces import WordPieces
-from tfpacbayes.graph.freezing import trace_encoder
 from tfpacbayes.graph.keras_internals import layers_within
+from tfpacbayes.graph.tf_tracing import trace_encoder
 from tfpacbayes.graph.traced_encoder import TracedEncoder
 
 _ROWS_PER_CALL = 1024  # The more are sorted together, the less is padded.

@@ -96,7 +96,7 @@ class Blueprint:
         """How often a layer is called in one prediction."""
         return sum(node.layer == layer for node in self.nodes)
 
-    def stem_length(self, varies: Callable[[int], bool]) -> int:
+    def fixed_length(self, varies: Callable[[int], bool]) -> int:
         """How many first nodes are constant, and make a tensor that is all that later ones read.
 
         `varies` says whether the layer with that index can give two outputs for one input.

@@ -15,9 +15,10 @@ import tf_keras
 
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, keras_internals
-from tfpacbayes.graph.freezing import Frozen, trace_encoder
+from tfpacbayes.graph.freezing import Frozen
 from tfpacbayes.graph.keras_internals import KerasTensor, Operation, is_symbolic, origin
 from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.tf_tracing import trace_encoder
 from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused, key, trace
 from tfpacbayes.layers.input_part import InputPart
 

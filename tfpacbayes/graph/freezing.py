@@ -1,10 +1,9 @@
-"""Makes an encoder of any Keras model or function, and a layer of either Keras of that."""
+"""An encoder as a layer of either Keras, and how a saved model stores it."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,23 +12,18 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfpacbayes.checks import check_count
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.feature_cache import look_up
-from tfpacbayes.graph.graph_defs import GraphDef, NodeDef, library_of, nodes_of
 from tfpacbayes.graph.keras_types import KerasLayer
+from tfpacbayes.graph.tf_tracing import ROWS_PER_CALL, trace_encoder
 from tfpacbayes.graph.traced_encoder import (
     MISSING,
-    TABLE_PARTS,
-    WEIGHT_TYPE,
     TracedEncoder,
     encoder_rows,
 )
-from tfpacbayes.graph.traced_model import TracedModel, operations_behind, trace_model
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
 Self = TypeVar("Self", bound="_Frozen")
-ROWS_PER_CALL = 32  # Nothing says how much memory a row needs.
 
 
 def freeze(
@@ -69,128 +63,6 @@ def freeze(
         backbone, shape, title=title or backbone.name, rows_per_call=rows_per_call
     )
     return (Frozen if isinstance(backbone, keras.Layer) else TfKerasFrozen).of(encoder)
-
-
-def trace_encoder(
-    function: Callable[..., Any],
-    input_shape: Sequence[int],
-    *,
-    title: str,
-    holding: Sequence[object] = (),
-    rows_per_call: int = ROWS_PER_CALL,
-) -> TracedEncoder:
-    """Traces a function of float32 rows. It runs nothing, and copies all that the function reads.
-
-    Args:
-        function: Returns one tensor, of a fixed shape for each row. A layer gets training=False.
-        input_shape: The shape of one row.
-        title: What a certificate calls it.
-        holding: The layers or modules that own its lookup tables, unless it does so itself.
-        rows_per_call: The most rows that it gets at once.
-
-    Raises:
-        CertificationError: It is not one fixed function of each example.
-    """
-    check_count("rows_per_call", rows_per_call, minimum=1)
-    options = {"training": False} if isinstance(function, KerasLayer) else {}
-    model = trace_model(
-        lambda rows: function(rows, **options),
-        [tf.TensorSpec([None, *input_shape])],
-        holding=[function, *holding],
-        subject=f"the front end {title!r}",
-    )
-    shapes = [output.shape for output in model.function.outputs]
-    if len(shapes) != 1 or (shapes[0].rank or 0) < 2 or not shapes[0][1:].is_fully_defined():
-        raise CertificationError(
-            f"Expected the front end {title!r} to give one array of a fixed shape for each "
-            f"example, received the shapes {shapes}. Keep one output, and pool or reshape it."
-        )
-    program, variables = _program_of(model)
-    values = (variable.read_value() for variable in variables)
-    return TracedEncoder(program, values, str(title), int(rows_per_call))
-
-
-def _program_of(model: TracedModel) -> tuple[GraphDef, list[tf.Variable]]:
-    """The program that the output and the assertions need, and the variables that it reads."""
-    traced = model.function
-    graph, whole = traced.graph, traced.graph.as_graph_def()
-    checks = [operation for operation in graph.get_operations() if operation.type == "Assert"]
-    needed = operations_behind([*traced.outputs, *(t for check in checks for t in check.inputs)])
-    names = {operation.name for operation in (*needed, *checks, traced.inputs[0].op)}
-    captured = {inner.op.name: outer for outer, inner in graph.captures}
-    owners = {id(variable.handle): variable for variable in traced.variables}
-    owners |= {id(table.resource_handle): table for table in model.tables}
-
-    program, variables = GraphDef(versions=whole.versions), []
-    for node in (node for node in whole.node if node.name in names):
-        node.input[:] = [s for s in node.input if not s.startswith("^") or s[1:] in names]
-        node.attr.pop("_class", None)  # It may name a node that is left out.
-        outer = captured.get(node.name)
-        owner = owners.get(id(outer))
-        if outer is None:
-            program.node.append(node)
-        elif owner is None:
-            program.node.append(_constant(node.name, outer.numpy(), outer.dtype))
-        elif isinstance(owner, tf.Variable):
-            node.attr[WEIGHT_TYPE].type = owner.dtype.as_datatype_enum
-            program.node.append(node)
-            variables.append(owner)
-        else:
-            program.node.extend(_table_nodes(node, owner))
-    output = traced.outputs[0]
-    last = program.node.add(name="front_end_features", op="EnsureShape", input=[output.op.name])
-    last.input.extend(f"^{check.name}" for check in checks)
-    last.attr["T"].type = tf.float32.as_datatype_enum
-    last.attr["shape"].shape.CopyFrom(tf.TensorShape([None, *output.shape[1:]]).as_proto())
-    _add_called_functions(program, whole)
-    return program, variables
-
-
-def _table_nodes(placeholder: NodeDef, table: Any) -> list[NodeDef]:
-    """A table's placeholder and its sorted content, or the node that makes a tokeniser."""
-    if hasattr(table, "export"):
-        with tf.init_scope():
-            parts = table.export()
-        order = np.argsort(parts[0].numpy())
-        return [placeholder] + [
-            _constant(f"{placeholder.name}/{name}", part.numpy()[order], part.dtype)
-            for name, part in zip(TABLE_PARTS, parts, strict=True)
-        ]
-    with tf.Graph().as_default():
-        maker = table._create_resource().op.node_def  # As SavedModel does.
-    if maker.input or maker.op != "SentencepieceOp":
-        raise CertificationError(
-            f"The front end reads a {type(table).__name__}, which cannot be copied. Use a hash "
-            "table, or do that step before the model."
-        )
-    maker.name = placeholder.name
-    maker.attr["shared_name"].s = hashlib.sha256(maker.attr["model"].s).hexdigest().encode()
-    return [maker]
-
-
-def _constant(name: str, value: object, dtype: tf.DType) -> NodeDef:
-    node = NodeDef(name=name, op="Const")
-    node.attr["dtype"].type = dtype.as_datatype_enum
-    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
-    return node
-
-
-def _add_called_functions(program: GraphDef, whole: GraphDef) -> None:
-    """No gradient is taken, nor another implementation chosen, so their hints are dropped."""
-    left = library_of(whole)
-    while True:
-        called = set()
-        for node in nodes_of(program):
-            node.attr.pop("_gradient_op_type", None)
-            called.add(node.op)
-            for value in node.attr.values():
-                called.update(one.name for one in (value.func, *value.list.func))
-        if not called & left.keys():
-            return
-        for name in sorted(called & left.keys()):
-            program.library.function.append(left.pop(name))
-            for hint in ("api_implements", "api_preferred_device", "_XlaMustCompile"):
-                program.library.function[-1].attr.pop(hint, None)
 
 
 class _Frozen:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import graph_defs
-from tfpacbayes.graph.blueprint import unused_name
 from tfpacbayes.graph.gpu_guards import true_float32
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -129,117 +128,6 @@ class TracedModel:
         nodes = graph_defs.nodes_of(self.function.graph.as_graph_def())
         types = {node.attr[key].type for node in nodes for key in ("T", "DstT") if key in node.attr}
         return bool(types & {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum})
-
-
-def trace_model(
-    call: Callable[..., Any],
-    specs: Sequence[tf.TensorSpec],
-    *,
-    holding: Sequence[object],
-    subject: str = "the model",
-) -> TracedModel:
-    """Traces a model in inference. It runs nothing, and changes nothing.
-
-    Args:
-        call: From a batch of each input to the outputs, which are flattened and cast to float32.
-        specs: The inputs.
-        holding: The layers or modules that own its lookup tables.
-        subject: What a message calls it.
-
-    Raises:
-        CertificationError: It is not one fixed function.
-    """
-
-    def outputs(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.cast(part, tf.float32) for part in tf.nest.flatten(call(*inputs))]
-
-    try:
-        # Keras converts the code of users' own layers itself, if that is allowed here.
-        with tf.init_scope():
-            function = tf.function(outputs).get_concrete_function(*specs)
-    except Exception as error:  # The model's own code can raise anything.
-        raise CertificationError(
-            f"On inputs like {list(specs)}, {subject} cannot be traced by TensorFlow: "
-            f"{str(error).strip()[-600:]}\nPass the examples as you would to its predict()."
-        ) from error
-    needed = operations_behind(function.outputs)
-    _check_fixed(function, needed)
-    # TensorFlow lists the variables by their addresses, but the captures in the order of reading.
-    variables = {id(variable.handle): variable for variable in function.variables}
-    read = (id(outer) for outer, inner in function.graph.captures if inner.op in needed)
-    weights = by_name(variables.pop(handle) for handle in read if handle in variables)
-    resources = [*_tables_read_by(function, holding), *variables.values()]
-    return TracedModel(function, weights, resources, subject)
-
-
-def by_name(variables: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
-    """The variables in order, under their own names, which are lengthened where they repeat."""
-    found: dict[str, tf.Variable] = {}
-    for variable in variables:
-        found[unused_name(variable.name.removesuffix(":0"), found)] = variable
-    return found
-
-
-def operations_behind(outputs: Iterable[tf.Tensor]) -> set[tf.Operation]:
-    """The operations whose results flow into `outputs`."""
-    found: set[tf.Operation] = set()
-    pending = [output.op for output in outputs]
-    while pending:
-        operation = pending.pop()
-        if operation not in found:
-            found.add(operation)
-            pending += [tensor.op for tensor in operation.inputs]
-    return found
-
-
-def _check_fixed(function: Function, needed: set[tf.Operation]) -> None:
-    library = graph_defs.library_of(function.graph.as_graph_def())
-    types = {node.op for body in library.values() for node in body.node_def}
-    types |= {operation.type for operation in needed}
-    # Keras's recurrent layers have a form for cuDNN, which is stateful only if it gets a dropout.
-    types = {name for name in types - library.keys() if not name.startswith("CudnnRNN")}
-    others = {
-        operation.type
-        for operation in function.graph.get_operations()
-        if not _advances_an_idle_seed(operation, needed)
-    }
-    graph_defs.check_operations(types, others)
-
-
-def _advances_an_idle_seed(operation: tf.Operation, needed: set[tf.Operation]) -> bool:
-    """Keras 3's recurrent layers draw a dropout mask even in inference, and then ignore it."""
-    if operation.type != "AssignVariableOp":
-        return False
-    variable, value = operation.inputs
-    return variable.op not in needed and bool(value.dtype.is_integer)
-
-
-def _tables_read_by(function: Function, holding: Sequence[object]) -> list[Any]:
-    """The resources other than variables that the function reads, in its order."""
-    variables = {id(variable.handle) for variable in function.variables}
-    handles = [
-        tensor
-        for tensor in function.captured_inputs
-        if tensor.dtype == tf.resource and id(tensor) not in variables
-    ]
-    if not handles:
-        return []
-    root = tf.Module()
-    root.parts = list(holding)
-    parts = tf.train.TrackableView(root).descendants()
-    # A `Frozen` layer hides its encoder from TensorFlow, so that no checkpoint holds it.
-    parts += [table for part in parts for table in getattr(part, "encoder_tables", ())]
-    owners = {
-        id(part.resource_handle): part
-        for part in parts
-        if isinstance(part, tf.saved_model.experimental.TrackableResource)
-    }
-    if any(id(handle) not in owners for handle in handles):
-        raise CertificationError(
-            "The model reads a table that none of its layers holds, so it cannot be exported. "
-            "Make the table an attribute of the layer that uses it."
-        )
-    return [owners[id(handle)] for handle in handles]
 
 
 def _table_digest(table: Any) -> object:

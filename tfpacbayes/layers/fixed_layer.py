@@ -47,12 +47,14 @@ class FixedLayer(_Layer):
     Attributes:
         SETTINGS: The arguments that define it. Each is an attribute too, and plain JSON.
         VARIABLES: The names of its float32 variables. They start at zero.
+        IS_COSTLY: Whether training should keep its outputs, and not compute them in each epoch.
         compute: The static function. It gets the settings and the variables by name, and must
             treat each example alone. Certification calls it without making a layer.
     """
 
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     VARIABLES: ClassVar[tuple[str, ...]] = ()
+    IS_COSTLY: ClassVar[bool] = True
     compute: Callable[..., tf.Tensor]
 
     def variable_shapes(self, example_shape: Shape) -> Sequence[Shape]:

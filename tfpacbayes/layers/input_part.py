@@ -17,6 +17,7 @@ class InputPart(FixedLayer, tf_keras.layers.Layer):
     """Returns input number `index`. `inputs` has the name and the shape of each, in order."""
 
     SETTINGS = ("inputs", "index")
+    IS_COSTLY = False
 
     def __init__(self, *, inputs: NamedShapes, index: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -44,6 +44,7 @@ class _OnRows(FixedLayer):
 class _RobustScaling(_OnRows):
     SETTINGS = ("units",)
     VARIABLES = ("kept", "centre", "spread", "offset", "scale")
+    IS_COSTLY = False
 
     def variable_shapes(self, example_shape: Shape) -> Sequence[Shape]:
         return [(self.units,)] * len(self.VARIABLES)

@@ -18,6 +18,7 @@ from tfpacbayes.readers.tables import frames
 
 class _TextColumn(FixedLayer):
     SETTINGS = ("columns", "index")
+    IS_COSTLY = False
     compute = staticmethod(column_features.text_column)
 
     def __init__(self, *, columns: Sequence[tuple[str, Kind]], index: int, **kwargs: Any) -> None:

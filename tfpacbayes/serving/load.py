@@ -27,8 +27,9 @@ from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
 from tfpacbayes.graph.graph_defs import GraphDef
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.provenance import Provenance
+from tfpacbayes.graph.tf_tracing import by_name
 from tfpacbayes.graph.traced_encoder import TracedEncoder, weight_types
-from tfpacbayes.graph.traced_model import TracedModel, by_name
+from tfpacbayes.graph.traced_model import TracedModel
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim

@@ -28,7 +28,8 @@ from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.graph.graph_defs import Library, NodeDef, library_of
 from tfpacbayes.graph.keras_types import KerasModel
 from tfpacbayes.graph.readout import Outputs, Readout
-from tfpacbayes.graph.traced_model import Function, TracedModel, Values, trace_model
+from tfpacbayes.graph.tf_tracing import trace_model
+from tfpacbayes.graph.traced_model import Function, TracedModel, Values
 from tfpacbayes.layers.input_part import InputPart
 
 _EXACT_INTEGERS = 2**24

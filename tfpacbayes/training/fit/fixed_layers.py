@@ -16,23 +16,13 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.graph import feature_cache
 from tfpacbayes.graph.allow_list import TRAINING_NOISE
 from tfpacbayes.graph.tracing import Trace
+from tfpacbayes.layers.fixed_layer import FixedLayer
 from tfpacbayes.layers.full_covariance import FullCovariance
 from tfpacbayes.training.fit.arguments import IndexedBatches
 
 Layers = Callable[[Inputs], tf.Tensor]
 
-_COSTLY = (
-    "Frozen",
-    "Wavelets",
-    "Conv1D",
-    "Conv2D",
-    "DepthwiseConv2D",
-    "SeparableConv2D",
-    "Dense",
-    "Trees",
-    "NGrams",
-    "RadialBasis",
-)
+_COSTLY = ("Frozen", "Conv1D", "Conv2D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
 # Beyond 2 GiB, features are kept only if they are no larger than the inputs.
 _MAX_FLOATS = 2**29
 _ROWS_PER_CALL = 128
@@ -68,7 +58,7 @@ class FixedLayers:
 
     def __init__(self, source: Trace) -> None:
         self._blueprint, self._layers = source.blueprint, source.layers
-        self._length = self._blueprint.stem_length(self._varies)
+        self._length = self._blueprint.fixed_length(self._varies)
         # A full covariance's basis is fixed during training, so its product is computed once too.
         readers = [node.layer for node in self._blueprint.nodes if self._length in node.inputs]
         only = self._layers[readers[0]] if len(readers) == 1 else None
@@ -77,10 +67,7 @@ class FixedLayers:
 
     def features(self, x: np.ndarray | tf.Tensor) -> NDArray[np.float32] | None:
         """Their outputs for an array, or None if keeping those would not pay."""
-        used = (
-            self._blueprint.layers[node.layer] for node in self._blueprint.nodes[: self._length]
-        )
-        if not any(spec.kind in _COSTLY for spec in used):
+        if not any(self._is_costly(node.layer) for node in self._blueprint.nodes[: self._length]):
             return None
         shape = self._blueprint.input_shape
         compute = tf.function(
@@ -105,6 +92,10 @@ class FixedLayers:
             x, lambda index, h: self._layers[index](h, training=False), stop=self._length
         )
         return self._turning.turn(features) if self._turning else features
+
+    def _is_costly(self, index: int) -> bool:
+        layer, kind = self._layers[index], self._blueprint.layers[index].kind
+        return layer.IS_COSTLY if isinstance(layer, FixedLayer) else kind in _COSTLY
 
     def _varies(self, index: int) -> bool:
         layer, kind = self._layers[index], self._blueprint.layers[index].kind
