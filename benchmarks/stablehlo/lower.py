@@ -25,7 +25,7 @@ import tfpacbayes as pb
 from benchmarks import networks
 from benchmarks.stablehlo.run import PRECISIONS, thinned
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.operations import Rows
+from tfpacbayes.certification.operations import LayerOutputs
 from tfpacbayes.certification.sampler import Sampler
 
 Program = tuple[Callable[..., tf.Tensor], tuple[np.ndarray, ...]]
@@ -51,7 +51,9 @@ def one_chunk(sampler: Sampler, x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     shape = [len(operations), 2, 2]
     seeds = tf.random.stateless_uniform(shape, seed, None, None, tf.int32, alg="philox")
     layers = [each.with_noise(each.scales(), seeds[i]) for i, each in enumerate(operations)]
-    return sampler._blueprint.run(Rows(x), lambda index, rows: layers[index](rows)).repeated()
+    return sampler._blueprint.run(
+        LayerOutputs(x), lambda index, rows: layers[index](rows)
+    ).repeated()
 
 
 def programs(net: keras.Model) -> Iterator[tuple[str, Program]]:

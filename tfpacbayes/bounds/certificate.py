@@ -130,9 +130,9 @@ class Certificate(_FlatFields):
             or sum(g.share for g in self.guarantees) > 1 + 1e-9
         ):
             raise ValueError("The guarantees spend more than delta.")
-        vars(self)["guarantees"] = tuple(map(self.derived, self.guarantees))
+        vars(self)["guarantees"] = tuple(map(self.with_bound, self.guarantees))
 
-    def derived(self, guarantee: Guarantee) -> Guarantee:
+    def with_bound(self, guarantee: Guarantee) -> Guarantee:
         """A guarantee, with the bound that follows from its rates and this evidence."""
         delta = self.delta * self.delta_share
         return guarantee.with_bound(self.evidence, delta, self.decision, self.grouped)
@@ -251,7 +251,7 @@ class Certificate(_FlatFields):
 
     def remark(self, guarantee: Guarantee) -> str:
         """What was observed for one of the `guarantees`, and any advice."""
-        return guarantee.remark("groups" if self.grouped else "examples", self.derived)
+        return guarantee.remark("groups" if self.grouped else "examples", self.with_bound)
 
     def figures(self) -> dict[str, str]:
         """What the bound follows from, in words."""

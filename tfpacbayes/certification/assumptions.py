@@ -86,7 +86,7 @@ def _particular(
     ]
     if network.provenance and network.provenance.public_weights:
         found += [
-            about_a_front_end(spec.settings["title"], spec.settings["digest"])
+            about_an_encoder(spec.settings["title"], spec.settings["digest"])
             for spec in network.blueprint.encoders
         ]
         whose = "original network's"
@@ -109,7 +109,7 @@ def chosen(what: str, candidates: int) -> str:
     return f"{what} were chosen among {candidates:,} candidates, listed without these examples."
 
 
-def about_a_front_end(title: str, digest: str) -> str:
+def about_an_encoder(title: str, digest: str) -> str:
     """What is assumed of a frozen model."""
     return (
         f"The front end {title!r} (digest {digest[:12]}) never saw these examples, not even in "

@@ -28,7 +28,7 @@ from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.seeds import derive_seed, resolve_seed
 
-# Draws that are held together share one reading of the data, and one pass through the stem.
+# Draws that are held together share one reading of the data, and one pass through fixed layers.
 _FLOATS_AT_ONCE = 2**27
 _ORIGIN = "_tfpacbayes_origin"  # The attribute in which a drawn model remembers its posterior.
 

@@ -22,7 +22,7 @@ Tensors = Mapping[str, tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class LayerOutputs:
     """A layer's outputs. With `times`, no noise has reached them, and each stands for so many."""
 
     values: tf.Tensor
@@ -45,7 +45,9 @@ class Operation(Protocol):
     def scales(self) -> Tensors:
         """What all draws share, so that it is computed once."""
 
-    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+    def with_noise(
+        self, scales: Tensors, seeds: tf.Tensor
+    ) -> Callable[[LayerOutputs], LayerOutputs]:
         """The layer under one draw for each row. Called again, it has the same weights."""
 
     def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
@@ -79,22 +81,24 @@ class FixedOperation:
     def scales(self) -> Tensors:
         return {}
 
-    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+    def with_noise(
+        self, scales: Tensors, seeds: tf.Tensor
+    ) -> Callable[[LayerOutputs], LayerOutputs]:
         return self._on_rows
 
     def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
         working = allow_list.working_floats(self._spec.kind, input_shape, self._spec.settings)
         return math.prod(output_shape) + working
 
-    def _on_rows(self, inputs: Rows | list[Rows]) -> Rows:
-        if isinstance(inputs, Rows):
-            return Rows(self.apply(inputs.values, {}), inputs.times)
+    def _on_rows(self, inputs: LayerOutputs | list[LayerOutputs]) -> LayerOutputs:
+        if isinstance(inputs, LayerOutputs):
+            return LayerOutputs(self.apply(inputs.values, {}), inputs.times)
         if all(part.times is not None for part in inputs):
-            return Rows(self.apply([part.values for part in inputs], {}), inputs[0].times)
-        return Rows(self.apply([part.repeated() for part in inputs], {}))
+            return LayerOutputs(self.apply([part.values for part in inputs], {}), inputs[0].times)
+        return LayerOutputs(self.apply([part.repeated() for part in inputs], {}))
 
 
-class FrontEnd(FixedOperation):
+class EncoderOperation(FixedOperation):
     """A frozen model. An export stores its variables by their numbers, and its tables."""
 
     def __init__(
@@ -140,11 +144,15 @@ class Dense:
             scales = {name: scales[name] * self.variables[f"{name}_mask"] for name in names}
         return {**scales, "variance": tf.square(scales["kernel"])}
 
-    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
-        def draw(inputs: Rows) -> Rows:
+    def with_noise(
+        self, scales: Tensors, seeds: tf.Tensor
+    ) -> Callable[[LayerOutputs], LayerOutputs]:
+        def draw(inputs: LayerOutputs) -> LayerOutputs:
             if self._outputs_are_independent(inputs.values.shape[1:]):
-                return Rows(self._activation(self._draw_outputs(inputs, scales, seeds[0])))
-            return Rows(self._activation(self._draw_weights(inputs.repeated(), scales, seeds)))
+                return LayerOutputs(self._activation(self._draw_outputs(inputs, scales, seeds[0])))
+            return LayerOutputs(
+                self._activation(self._draw_weights(inputs.repeated(), scales, seeds))
+            )
 
         return draw
 
@@ -165,14 +173,16 @@ class Dense:
         """Whether each weight meets each example only once."""
         return len(input_shape) == 1 and self._uses == 1
 
-    def _draw_outputs(self, inputs: Rows, scales: Tensors, seed: tf.Tensor) -> tf.Tensor:
+    def _draw_outputs(self, inputs: LayerOutputs, scales: Tensors, seed: tf.Tensor) -> tf.Tensor:
         """Draws each row's outputs from the Gaussian that its own weights would give."""
         mean = tf.matmul(inputs.values, self._kernel)
         variance = tf.matmul(tf.square(inputs.values), scales["variance"])
         if self._bias is not None:
             mean = tf.nn.bias_add(mean, self._bias)
             variance = tf.nn.bias_add(variance, tf.square(scales["bias"]))
-        mean, stddev = (Rows(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance)))
+        mean, stddev = (
+            LayerOutputs(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance))
+        )
         return mean + stddev * _normal(tf.shape(mean), seed)
 
     def _draw_weights(self, inputs: tf.Tensor, scales: Tensors, seeds: tf.Tensor) -> tf.Tensor:
@@ -221,12 +231,14 @@ class Convolution(Dense):
 class Embedding(Dense):
     """A table of vectors. Only those that a row looks up are drawn, and each only once."""
 
-    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+    def with_noise(
+        self, scales: Tensors, seeds: tf.Tensor
+    ) -> Callable[[LayerOutputs], LayerOutputs]:
         tokens_in_all, width = self._kernel.shape
         # A key stands for one row's draw of one token.
         keys, noise, use = tf.zeros([0], tf.int64), tf.zeros([0, width]), 0
 
-        def draw(rows: Rows) -> Rows:
+        def draw(rows: LayerOutputs) -> LayerOutputs:
             nonlocal keys, noise, use
             inputs, known, use = rows.repeated(), tf.size(keys), use + 1
             tokens = tf.cast(tf.reshape(inputs, [-1, math.prod(inputs.shape[1:])]), tf.int64)
@@ -237,7 +249,7 @@ class Embedding(Dense):
             noise = tf.concat([noise, _normal([tf.size(keys) - known, width], seed)], 0)
             mean = self._linear(inputs, self._kernel)
             drawn = tf.reshape(tf.gather(noise, places[known:]), tf.shape(mean))
-            return Rows(mean + self._linear(inputs, scales["kernel"]) * drawn)
+            return LayerOutputs(mean + self._linear(inputs, scales["kernel"]) * drawn)
 
         return draw
 
@@ -265,9 +277,11 @@ class FullDense(Dense):
         # Weights that stand in for the means are those of an ordinary kernel.
         return super().apply(inputs if "kernel_mean" in weights else self._turned(inputs), weights)
 
-    def with_noise(self, scales: Tensors, seeds: tf.Tensor) -> Callable[[Rows], Rows]:
+    def with_noise(
+        self, scales: Tensors, seeds: tf.Tensor
+    ) -> Callable[[LayerOutputs], LayerOutputs]:
         draw = super().with_noise(scales, seeds)
-        return lambda inputs: draw(Rows(self._turned(inputs.values), inputs.times))
+        return lambda inputs: draw(LayerOutputs(self._turned(inputs.values), inputs.times))
 
     def _turned(self, inputs: tf.Tensor) -> tf.Tensor:
         return self._linear(inputs, self.variables["kernel_basis"])

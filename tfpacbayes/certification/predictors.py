@@ -62,7 +62,7 @@ class Randomised:
             yield lambda x: sampler.sample(x, passes, seeds)
 
     def default_draws(self, rows: int) -> int:
-        """More behind a costly stem. It reads no outcome, so their number is fixed beforehand."""
+        """More behind costly fixed layers. It reads no outcome, so N is fixed beforehand."""
         with traced_sampler(self.network) as sampler:
             return max(DEFAULT_DRAWS, min(sampler.cheap_times * rows, _MOST_CHEAP_DRAWS))
 
@@ -185,7 +185,7 @@ class Fixed:
 
 @contextlib.contextmanager
 def side_by_side(predictors: Sequence[Fixed]) -> Iterator[PredictBatch]:
-    """One pass for each of several networks from one posterior. They share its fixed stem."""
+    """One pass for each of several networks from one posterior. They share its fixed layers."""
     with traced_sampler(predictors[0].network) as sampler:
         yield lambda x: [sampler.means(x, [predictor.means for predictor in predictors])]
 

@@ -19,11 +19,11 @@ from tfpacbayes.bounds.outcomes import Predictions, as_predictions
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.operations import (
     OPERATIONS,
+    EncoderOperation,
     FixedOperation,
-    FrontEnd,
     FullDense,
+    LayerOutputs,
     Operation,
-    Rows,
     Tensors,
 )
 from tfpacbayes.data.sample import Inputs
@@ -65,10 +65,10 @@ class Sampler:
         per_draw = sum(self._floats_per_row[index] for index in set(later))
         self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
         self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // per_draw))
-        # So many draws do an eighth of the stem's work. They share the next layer's products too.
+        # So many draws do an eighth of the fixed layers' work, and share the next one's products.
         weights = sum(value.size for i in later[1:] for value in network.weights[i].values())
-        stem = _FLOATS_PER_CHUNK if blueprint.encoders else floats - per_draw
-        self.cheap_times = stem // (8 * per_draw + weights)
+        fixed = _FLOATS_PER_CHUNK if blueprint.encoders else floats - per_draw
+        self.cheap_times = fixed // (8 * per_draw + weights)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -76,21 +76,21 @@ class Sampler:
             for role in filter(allow_list.is_posterior, values):
                 variables[role].assign(values[role])
 
-    def stem(self, x: tf.Tensor) -> tf.Tensor:
+    def fixed_layers(self, x: tf.Tensor) -> tf.Tensor:
         """What the first layers make of `x`, as long as no random weight is involved."""
         return self._blueprint.run(
             x, lambda index, h: self._operations[index].apply(h, {}), stop=self._fixed_length
         )
 
     def mean(
-        self, x: tf.Tensor, weights: Sequence[Tensors] = (), *, after_stem: bool = False
+        self, x: tf.Tensor, weights: Sequence[Tensors] = (), *, after_fixed: bool = False
     ) -> tf.Tensor:
         """The outputs with every weight at its mean, or else at its value in `weights`."""
 
         def apply(index: int, inputs: tf.Tensor) -> tf.Tensor:
             return self._operations[index].apply(inputs, weights[index] if weights else {})
 
-        return self._blueprint.run(x, apply, start=self._fixed_length if after_stem else 0)
+        return self._blueprint.run(x, apply, start=self._fixed_length if after_fixed else 0)
 
     def sample(self, x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
         """The outputs under fresh weights for each row. `seed` is int32[2].
@@ -112,7 +112,7 @@ class Sampler:
                 operation.with_noise(scales[index], seeds[chunk, index])
                 for index, operation in enumerate(self._operations)
             ]
-            rows = Rows(x[chunk * size : (chunk + 1) * size], times)
+            rows = LayerOutputs(x[chunk * size : (chunk + 1) * size], times)
             rows = self._blueprint.run(rows, lambda index, inputs: layers[index](inputs))
             return chunk + 1, outputs.write(chunk, rows.repeated())
 
@@ -137,7 +137,7 @@ def operation_of(network: Network, index: int, cached: bool) -> Operation:
     """What computes one of the network's layers."""
     spec, values = network.blueprint.layers[index], network.weights[index]
     if spec.kind == "Frozen":
-        return FrontEnd(spec, values, cached=cached)
+        return EncoderOperation(spec, values, cached=cached)
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
     cls = FullDense if "kernel_basis" in values else OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
@@ -159,7 +159,7 @@ class TracedSampler:
                 self._means_spec[layer.position][f"{name}_mean"] = spec
 
     def sample(self, x: Inputs, passes: int, seeds: np.random.Generator) -> Iterator[Predictions]:
-        """Each example's labels under draws of its own. Those made at once share the stem."""
+        """Each example's labels under its own draws. Those made at once share the fixed layers."""
         fitting = _FLOATS_AT_ONCE // (len(x) * self._sampler.units)
         at_once = max(1, min(self._sampler.max_times, fitting))
         for done in range(0, passes, at_once):
@@ -168,10 +168,12 @@ class TracedSampler:
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
-        floats = self._stem.structured_outputs.shape[1:].num_elements()
+        floats = self._fixed_layers.structured_outputs.shape[1:].num_elements()
         blocks = []
         for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats)):
-            features = [_run(self._stem, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
+            features = [
+                _run(self._fixed_layers, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)
+            ]
             columns = []
             for weights in posteriors:
                 given = tf.nest.map_structure(tf.constant, list(weights))
@@ -188,15 +190,17 @@ class TracedSampler:
         return _traced(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
 
     @functools.cached_property
-    def _stem(self) -> _Graph:
-        return _traced(self._sampler.stem, self._x)
+    def _fixed_layers(self) -> _Graph:
+        return _traced(self._sampler.fixed_layers, self._x)
 
     @functools.cached_property
     def _mean(self) -> _Graph:
         def mean(h: tf.Tensor, weights: Sequence[Tensors]) -> tuple[tf.Tensor, tf.Tensor]:
-            return self._labels(self._sampler.mean(h, weights, after_stem=True))
+            return self._labels(self._sampler.mean(h, weights, after_fixed=True))
 
-        return _traced(mean, tf.TensorSpec(self._stem.structured_outputs.shape), self._means_spec)
+        return _traced(
+            mean, tf.TensorSpec(self._fixed_layers.structured_outputs.shape), self._means_spec
+        )
 
     def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         finite = tf.reduce_all(tf.math.is_finite(outputs))

@@ -335,7 +335,7 @@ def _assumptions(
     if candidates > 1:
         found[-1] = f"At most {candidates:,} models were tried on these examples."
     found += [
-        assumptions.about_a_front_end(layer.title, layer.digest)
+        assumptions.about_an_encoder(layer.title, layer.digest)
         for layer in layers_within(net)
         if allow_list.kind_of(layer) == "Frozen"
     ]

@@ -174,7 +174,7 @@ def _growth_for(certificate: Certificate, guarantee: Guarantee) -> float | None:
     # With enough examples, a sequence of tests would reach this threshold.
     reached = None if guarantee.sequence is None else max(guarantee.sequence, 0.5)
     hopeful = dataclasses.replace(guarantee, sequence=reached)
-    return growth_needed(hopeful, guarantee.target or 0, certificate.derived)
+    return growth_needed(hopeful, guarantee.target or 0, certificate.with_bound)
 
 
 def _other_questions(certificate: Certificate, max_error: float, curve: Curve | None) -> list[str]:
