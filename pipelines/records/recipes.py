@@ -16,9 +16,9 @@ import tfpacbayes as pb
 from pipelines.records import families
 from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.data.source import Source
-from tfpacbayes.data.split import random_mask
 from tfpacbayes.errors import DataError
 from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 DELTA = 0.035
 SEED = 0
@@ -128,7 +128,7 @@ class Learned(pb.pipeline.Recipe):
 
 def development_half(count: int) -> np.ndarray:
     """The rows that this seed gives to the prior, for any fraction of a half or more."""
-    return random_mask(count, count // 2, derive_seed(SEED, "split"))
+    return shuffled_places(count, derive_seed(SEED, "split")) < count // 2
 
 
 def development_digest(x: np.ndarray, y: np.ndarray) -> str:

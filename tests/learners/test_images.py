@@ -6,10 +6,10 @@ import pytest
 from learners.tasks import learn_from
 from tfpacbayes.bounds.measures.measure import TrainingGoal
 from tfpacbayes.data.sample import NO_CLASSES
-from tfpacbayes.data.split import random_mask
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners import image_training, images
 from tfpacbayes.training import checkpoints
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ def learn(x, folder, y=Y, classes=2, *, wavelets_are_free, **task):
         images, "recognise", return_value=None if wavelets_are_free else "MNIST"
     ):
         learned, size = learn_from(x, y, classes, image_shape=(14, 14, 1), folder=folder, **task)
-    return learned, ~random_mask(len(y), size, 0)
+    return learned, shuffled_places(len(y), 0) >= size
 
 
 @pytest.fixture

@@ -13,15 +13,15 @@ import tfpacbayes as pb
 from helpers import blobs, certify, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data import spool
 from tfpacbayes.data.schema import Column, Schema
-from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.serving import interface
 from tfpacbayes.training.fit import feeding
 from tfpacbayes.training.fit.fixed_layers import FixedLayers
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 pytestmark = pytest.mark.slow
 
-FOR_PRIOR = random_mask(400, 200, derive_seed(0, "split"))
+FOR_PRIOR = shuffled_places(400, derive_seed(0, "split")) < 200
 
 
 def signatures(model, certificate, folder):

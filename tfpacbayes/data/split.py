@@ -174,11 +174,6 @@ def _as_bytes(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
 
-def random_mask(size: int, chosen: int, seed: int) -> NDArray[np.bool_]:
-    """Chooses units by a seeded shuffle. It must not look at the data, so it cannot stratify."""
-    return np.random.RandomState(seed).permutation(size) < chosen
-
-
 class Remover:
     """Takes a multiset of examples out of a stream: each as often as it is listed, no more."""
 

@@ -73,11 +73,8 @@ def forecast_for(held_out: HeldOut, goal: TrainingGoal) -> Forecast:
         return RareClassForecast.of(outputs, labels, goal.rare_class)
     if goal.balanced:
         return BalancedForecast.of(wrong, labels)
-    return (
-        AbstentionForecast(float(wrong.mean()))
-        if goal.abstains
-        else ErrorForecast(float(wrong.mean()))
-    )
+    error = float(wrong.mean())
+    return AbstentionForecast(error) if goal.abstains else ErrorForecast(error)
 
 
 def hold_out(rows: int, cut: int, groups: Indices | None) -> tuple[Indices, Indices]:

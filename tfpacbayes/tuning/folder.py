@@ -72,24 +72,23 @@ class SearchFolder:
         """Records the settings, or refuses a folder that records others."""
         described = {name: identity(value) for name, value in settings.items()}
         digests = {name: json_digest(value) for name, value in described.items()}
-        stored = {}
-        if self._settings.exists():
-            stored = storage.read_record(self._settings, newest=_SETTINGS_VERSION)
-            if "digests" in stored:
-                changed = [name for name in digests if stored["digests"].get(name) != digests[name]]
-            else:
-                changed = searches.changed_settings(self.path, stored, described)
-            if changed:
-                raise CertificationError(
-                    f"{self.path} holds a search that differs in its {' and '.join(changed)}, so "
-                    "its scores do not apply. Restore that to go on with it, or choose another "
-                    "directory for a new search."
-                )
-        if "digests" not in stored:
-            record = {"digests": digests, "candidates": candidates}
+        record = {"digests": digests, "candidates": candidates}
+        if not self._settings.exists():
             storage.write_record(self._settings, record, version=_SETTINGS_VERSION)
-            # Of two workers that start together with different settings, one is refused.
-            self.claim(settings, candidates=candidates)
+        stored = storage.read_record(self._settings, newest=_SETTINGS_VERSION)
+        is_version_1 = "digests" not in stored
+        if is_version_1:
+            changed = searches.changed_settings(self.path, stored, described)
+        else:
+            changed = [name for name in digests if stored["digests"].get(name) != digests[name]]
+        if changed:
+            raise CertificationError(
+                f"{self.path} holds a search that differs in its {' and '.join(changed)}, so its "
+                "scores do not apply. Restore that to go on with it, or choose another directory "
+                "for a new search."
+            )
+        if is_version_1:
+            storage.write_record(self._settings, record, version=_SETTINGS_VERSION)
 
     def declared_candidates(self) -> int:
         """What the stored search was told about choices made outside it."""

@@ -6,7 +6,6 @@ from tf_keras import layers
 import tfpacbayes as pb
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.anonymity import clip_lengths, pool_values
-from tfpacbayes.data.split import random_mask
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.priors.data_free_prior import (
@@ -15,13 +14,14 @@ from tfpacbayes.training.priors.data_free_prior import (
     warm_start,
 )
 from tfpacbayes.training.priors.plain_training import PlainTraining
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 X = np.c_[RNG.normal(5, 3, (200, 2)) @ [[1, 1], [0, 1]], RNG.integers(0, 4, 200)].astype("f4")
 Y = (X[:, 0] > 5).astype(np.int64)
-TENTH = random_mask(200, 20, derive_seed(0, "split"))
+TENTH = shuffled_places(200, derive_seed(0, "split")) < 20
 
 
 def sequential(*stack):

@@ -8,8 +8,8 @@ from scipy import stats
 import tfpacbayes as pb
 from helpers import blobs, certify, dataset, fit, learn_prior, mean_outputs, mlp
 from tfpacbayes.data.sample import fingerprints
-from tfpacbayes.data.split import random_mask
 from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ def test_a_copy_that_the_prior_has_seen_counts_as_a_mistake_and_is_paid_for(tmp_
     y = (x[:, 0] > 1.5).astype(int)
     x[:, 0] = 100 * (y - 0.5)  # So that the model makes no mistake of its own.
     model = learn_prior(mlp(units=2), x, y)
-    for_prior = random_mask(312, 156, derive_seed(0, "split"))
+    for_prior = shuffled_places(312, derive_seed(0, "split")) < 156
     seen, rest = (set(np.flatnonzero(mask) % 300) for mask in (for_prior, ~for_prior))
     certificate = certify(model, x, y)
     assert certificate.forfeits == len(seen & rest) > 0

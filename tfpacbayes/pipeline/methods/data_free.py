@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tfpacbayes.data.schema import has_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.learners.task import suits_wavelets
 from tfpacbayes.pipeline.methods.own_model import OwnModel
-from tfpacbayes.pipeline.methods.recipe import Job, Recipe, public_weights_of
+from tfpacbayes.pipeline.methods.recipe import Job, Recipe, TrainingLength, public_weights_of
 
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
@@ -46,7 +46,7 @@ _MOST_EXAMPLES_SEEN = 1_800_000
 
 @dataclasses.dataclass(frozen=True)
 class UntrainedPriorRecipe(Recipe):
-    """A method whose prior sees no labels, and whose posterior trains on the bound.
+    """A method whose prior is never trained, and whose posterior trains on the bound.
 
     Attributes:
         own: The user's network, in place of a small one.
@@ -61,20 +61,13 @@ class UntrainedPriorRecipe(Recipe):
         return designs if designs > 1 and (not self.own or self.own.has_wavelets()) else 1
 
     def posterior_options(self, hp: HyperParameters, job: Job) -> dict[str, object]:
-        """Arguments for `compile` and `fit`: Adam, with a rate that decays along a cosine."""
-        from tf_keras import optimizers
-
+        """Arguments for `compile` and `fit`. A search tries the learning rate."""
         # The user's network may be deep, so it gets a cautious rate.
         usual = _RATE_FOR_OWN_NETWORKS if self.own else _RATE_FOR_SMALL_NETWORKS
         rate = hp.Float("learning_rate", usual / 5, usual * 5, sampling="log", default=usual)
-        length = TrainingLength.of(job)
         return {
-            "optimizer": optimizers.Adam(
-                optimizers.schedules.CosineDecay(float(rate), length.steps)
-            ),
+            **training_length(job).options(float(rate)),
             "steps_per_execution": _STEPS_PER_EPOCH // 2,
-            "epochs": length.epochs,
-            "batch_size": length.batch_size,
             **options_for_the_goal(job),
         }
 
@@ -125,21 +118,13 @@ class DataFreeRecipe(UntrainedPriorRecipe):
         return self.posterior_options(hp, job)
 
 
-class TrainingLength(NamedTuple):
-    """How long a posterior trains."""
-
-    batch_size: int
-    epochs: int
-    steps: int
-
-    @classmethod
-    def of(cls, job: Job) -> TrainingLength:
-        """Small data gets small batches, for enough steps, and large data fewer passes."""
-        count = len(job.source.train.y)
-        smallest, largest = _BATCH_SIZES
-        batch_size = min(max(count // _STEPS_PER_EPOCH, smallest), largest)
-        epochs = min(_MOST_EPOCHS, math.ceil(_MOST_EXAMPLES_SEEN / count))
-        return cls(batch_size, epochs, epochs * math.ceil(count / batch_size))
+def training_length(job: Job) -> TrainingLength:
+    """Small data gets small batches, for enough steps, and large data fewer passes."""
+    count = len(job.source.train.y)
+    smallest, largest = _BATCH_SIZES
+    batch_size = min(max(count // _STEPS_PER_EPOCH, smallest), largest)
+    epochs = min(_MOST_EPOCHS, math.ceil(_MOST_EXAMPLES_SEEN / count))
+    return TrainingLength(count, batch_size, epochs)
 
 
 def options_for_the_goal(job: Job) -> dict[str, Any]:

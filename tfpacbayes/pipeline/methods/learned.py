@@ -19,7 +19,13 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.source import Source
 from tfpacbayes.learners.task import LearningTask
 from tfpacbayes.pipeline.methods.own_model import OwnModel
-from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, public_weights_of
+from tfpacbayes.pipeline.methods.recipe import (
+    LEARNER,
+    Job,
+    Recipe,
+    TrainingLength,
+    public_weights_of,
+)
 from tfpacbayes.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -80,17 +86,10 @@ class LearnedRecipe(Recipe):
         return model
 
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
-        from tf_keras import optimizers
-
         count = len(job.source.train.y)
         batch_size = 32 if count < _SMALL_DATA else 128
         epochs = min(_MAX_EPOCHS, math.ceil(_EXAMPLES_SEEN / count))
-        steps = epochs * math.ceil(count / batch_size)
-        return {
-            "optimizer": optimizers.Adam(optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)),
-            "epochs": epochs,
-            "batch_size": batch_size,
-        }
+        return TrainingLength(count, batch_size, epochs).options(_LEARNING_RATE)
 
     def certify(
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any

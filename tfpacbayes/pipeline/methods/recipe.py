@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import numbers
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import OVERALL_ERROR, TrainingGoal
@@ -102,6 +103,26 @@ class Recipe:
         from tfpacbayes.certification.certify import certify
 
         return model, certify(model, x, y, **options)
+
+
+class TrainingLength(NamedTuple):
+    """How long a built-in method trains its posterior."""
+
+    rows: int
+    batch_size: int
+    epochs: int
+
+    @property
+    def steps(self) -> int:
+        """In all epochs."""
+        return self.epochs * math.ceil(self.rows / self.batch_size)
+
+    def options(self, learning_rate: float) -> dict[str, object]:
+        """Arguments for `compile` and `fit`: Adam, with a rate that decays along a cosine."""
+        from tf_keras import optimizers
+
+        optimizer = optimizers.Adam(optimizers.schedules.CosineDecay(learning_rate, self.steps))
+        return {"optimizer": optimizer, "epochs": self.epochs, "batch_size": self.batch_size}
 
 
 def public_weights_of(own: OwnModel | None, job: Job) -> PublicWeights:

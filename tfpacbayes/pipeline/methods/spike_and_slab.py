@@ -6,10 +6,10 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfpacbayes.pipeline.methods.data_free import (
-    TrainingLength,
     UntrainedPriorRecipe,
     class_weight_for,
     options_for_the_goal,
+    training_length,
     usual_hidden_units,
 )
 from tfpacbayes.pipeline.methods.recipe import Job
@@ -54,7 +54,7 @@ class SpikeAndSlabRecipe(UntrainedPriorRecipe):
         from tfpacbayes.training.priors.plain_training import PlainTraining
         from tfpacbayes.tuning.spaces import spike_and_slab
 
-        source, length = job.source, TrainingLength.of(job)
+        source, length = job.source, training_length(job)
         usual = self._usual_scales(job)
         prior = spike_and_slab(
             hp,
@@ -87,7 +87,7 @@ class SpikeAndSlabRecipe(UntrainedPriorRecipe):
         from tfpacbayes.tuning.spaces import slab_schedule
 
         narrow = self._usual_scales(job).slab_stddev / 4
-        schedule = slab_schedule(hp, steps=TrainingLength.of(job).steps, start=_around(narrow))
+        schedule = slab_schedule(hp, steps=training_length(job).steps, start=_around(narrow))
         return {**self.posterior_options(hp, job), "callbacks": [schedule]}
 
     def after_training(
@@ -101,7 +101,7 @@ class SpikeAndSlabRecipe(UntrainedPriorRecipe):
             examples.x,
             examples.y,
             groups=examples.groups,
-            batch_size=TrainingLength.of(job).batch_size,
+            batch_size=training_length(job).batch_size,
             verbose=job.verbose,
             **options_for_the_goal(job),
         )

@@ -66,7 +66,7 @@ class TrainingSide:
     Args:
         sample: All the examples.
         rows: How many there are.
-        seed: Fixes the shuffle, which does not look at the data.
+        seed: Fixes the shuffle.
 
     Attributes:
         grouped: Whether the units are groups, or else rows.
@@ -80,7 +80,7 @@ class TrainingSide:
         self.grouped = sample.groups is not None
         units = unit_numbers(sample.groups, rows)
         self.total = int(units.max()) + 1
-        self._places = np.random.RandomState(seed).permutation(self.total)[units]
+        self._places = shuffled_places(self.total, seed)[units]
         self.largest = self.total - MIN_SAMPLE_SIZE
         self.size = 0
         self._fingerprints: Fingerprints | None = None
@@ -172,6 +172,11 @@ def split_off(
         )
     rows = side._read(size, counted.batches())
     return side.split(natural_duplicates), rows
+
+
+def shuffled_places(units: int, seed: int) -> Indices:
+    """Each unit's place in the shuffle. It must not look at the data, so it cannot stratify."""
+    return np.random.RandomState(seed).permutation(units)
 
 
 def part(values: NDArray[Scalar] | None, rows: Indices | slice) -> NDArray[Scalar] | None:
