@@ -78,7 +78,7 @@ class Run:
             evidence=evidence, delta=DELTA, classes=2, assumptions=(), hashes=Hashes(*"abcd")
         )
         return dataclasses.replace(
-            certificate, delta_share=Attempt(attempt).share * share
+            certificate, delta_share=Attempt(attempt).share_for(share)
         ).error_bound
 
 

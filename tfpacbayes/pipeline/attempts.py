@@ -55,6 +55,10 @@ class Attempt:
         """Its share of delta. Those of all attempts sum to 1."""
         return 0.8 if self.number == 1 else 0.2 / (self.number * (self.number - 1))
 
+    def share_for(self, method_share: float) -> float:
+        """The share of delta that one of its methods may spend."""
+        return self.share * method_share
+
     @property
     def remarks(self) -> list[str]:
         """What the summary says of it."""

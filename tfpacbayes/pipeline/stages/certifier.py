@@ -164,7 +164,7 @@ def _certify(
     """All attempts, and the methods of each, share delta. This is where that is applied."""
     from tfpacbayes.certification.assumptions import NOT_PICKED, ONLY_MODEL
 
-    share = attempt.share * candidate.share
+    share = attempt.share_for(candidate.share)
     asked: dict[str, object] = (
         {} if source.train.groups is None else {"groups": source.train.groups}
     )
