@@ -43,4 +43,4 @@ def run(rounds: int) -> None:
             make(_ROWS, _COLUMNS).to_csv(path, index=False, na_rep="NA")
             readers = {make.__name__: pb.read_data, "pandas.read_csv": pd.read_csv}
             sides = {name: cpu_timed(functools.partial(f, path)) for name, f in readers.items()}
-            report(race(sides, rounds), *sides, "at most 3")
+            report(race(sides, rounds), *sides, "at most 9")

@@ -82,6 +82,15 @@ def test_inputs_are_scaled_only_for_a_model_that_does_not_do_so(tmp_path):
     assert front_of(digits, tmp_path) == []
 
 
+def test_a_saved_columns_layer_gets_the_spellings_of_the_data(tmp_path):
+    (tmp_path / "t.csv").write_text("zip,y\n" + "02134,0\n02134,1\n" * 3)
+    save(pb.Columns([("zip", True)], categories=1), layers.Dense(2), shape=(1,))
+    source = pb.read_data("t.csv", categorical=["zip"])
+    layer = OwnModel.of(tmp_path / "net.keras", False).network(source).layers[0]
+    layer.adapt(source.train.x)
+    assert np.asarray(layer(np.float32([[2134], [2135]]))).tolist() == [[1], [0]]
+
+
 def test_a_table_must_suit_the_model(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,y\n1,x,0\n2,z,1\n")
     save(layers.Dense(2), shape=(1,))

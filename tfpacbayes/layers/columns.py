@@ -53,7 +53,8 @@ class _Columns:
             )
         columns = as_columns(columns)
         self.columns = columns
-        # Only `adapt` needs these. They tell of single rows, so they are no part of the config.
+        # Only `adapt` needs these. They tell of single rows, so they are no part of the config,
+        # and a layer that is rebuilt from its config must be given them again.
         self.other_spellings: Sequence[Codes] = [column.spellings for column in columns]
         if not without_text(self.columns):
             raise ValueError("Columns reads numbers and categories, but every column is text.")
@@ -101,20 +102,8 @@ class _Columns:
         first = zip(VARIABLES, _FIRST_VALUES, strict=True)
         return any(np.any(np.asarray(getattr(self, name, v)) != v) for name, v in first)
 
-    def adapt(
-        self: Any,
-        rows: NDArray[np.float32],
-        groups: Owners | None = None,
-        other_spellings: Sequence[Codes] | None = None,
-    ) -> None:
-        """Fits the variables.
-
-        Args:
-            rows: The encoded rows.
-            groups: Each row's group. The rows of one group count as one person's.
-            other_spellings: For each column, the `Column.spellings` of the rows' table. By default
-                they are those of the columns that the layer was made with.
-        """
+    def adapt(self: Any, rows: NDArray[np.float32], groups: Owners | None = None) -> None:
+        """Fits the variables to encoded rows, of which those of one group count as one person's."""
         owners = owners_of(rows, groups)
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
@@ -124,7 +113,7 @@ class _Columns:
             self.spread.assign(np.where(spread > 1e-30, spread, np.float32(1)))
             self.has_gaps.assign(np.any(rows[:, numeric] == MISSING, axis=0).astype(np.float32))
         if categorical:
-            self._adapt_categories(rows, owners, other_spellings or self.other_spellings)
+            self._adapt_categories(rows, categorical, owners)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -138,9 +127,8 @@ class _Columns:
         return [i for i, (_, kind) in enumerate(self.columns) if kind == categorical]
 
     def _adapt_categories(
-        self: Any, rows: NDArray[np.float32], owners: Owners, other_spellings: Sequence[Codes]
+        self: Any, rows: NDArray[np.float32], positions: list[int], owners: Owners
     ) -> None:
-        positions = self._positions(True)
         # Even the lack of a spelling would tell of a rare category, so those count as never seen.
         seen = [commonest(rows[:, i], owners) for i in positions]
         vocabulary = np.full((len(seen), self.categories), NO_CATEGORY, np.float32)
@@ -152,7 +140,7 @@ class _Columns:
         self.vocabulary.assign(vocabulary)
         self.spellings = column_features.pack_spellings(
             [
-                respellings(other_spellings[i], codes, codes[: self.categories])
+                respellings(self.other_spellings[i], codes, codes[: self.categories])
                 for i, codes in zip(positions, seen, strict=True)
             ]
         )

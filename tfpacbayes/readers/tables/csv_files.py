@@ -89,7 +89,8 @@ class _TextFile:
                         )
                     if lines > 1 and check_quotes:
                         check_quotes(number, row)
-                    if any(map(str.strip, row)) or (empty_width and len(row) >= empty_width):
+                    is_filled = (row and row[0].strip()) or any(map(str.strip, row))
+                    if is_filled or (empty_width and len(row) >= empty_width):
                         yield number, row
                     number, lines, characters = number + 1, 0, 0
         except csv.Error as error:
