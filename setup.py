@@ -35,7 +35,7 @@ setup(
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
         "jinja2>=3.1",
-        "keras>=3.12,<3.17",  # The audit reads private names: graph/keras_internals.py.
+        "keras>=3.12,<3.17",  # The audit reads private names: graph/either_keras.py.
         "keras-tuner>=1.4.8,<2",
         "lazy_loader>=0.4",
         "matplotlib>=3.8",

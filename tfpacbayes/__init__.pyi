@@ -24,7 +24,7 @@ from .certification.holdout.certify_holdout import certify_holdout as certify_ho
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError
 from .errors import DataError as DataError
-from .graph.freezing import freeze as freeze
+from .graph.traced.freezing import freeze as freeze
 from .layers.columns import Columns as Columns
 from .layers.divergences import MixtureDivergence as MixtureDivergence
 from .layers.wavelets import Wavelets as Wavelets

@@ -9,7 +9,7 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.counted_examples import predict_all
 from tfpacbayes.certification.predictors import Randomised
 from tfpacbayes.data.given import GivenInputs, GivenLabels
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.seeds import resolve_seed
 

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.traced.encoder import TracedEncoder
 
 LENGTH, TOKENS = 6, 12
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.graph.backbones import RowCounter
 from tfpacbayes.certification import sampler
-from tfpacbayes.graph import cache_files, feature_cache
+from tfpacbayes.graph.traced import cache_files, feature_cache
 
 
 def forget():

@@ -18,9 +18,9 @@ from tests.graph.backbones import (
     sequences,
     with_head,
 )
-from tfpacbayes.graph.feature_cache import features
-from tfpacbayes.graph.freezing import TfKerasFrozen
-from tfpacbayes.graph.tf_tracing import trace_encoder
+from tfpacbayes.graph.traced.feature_cache import features
+from tfpacbayes.graph.traced.freezing import TfKerasFrozen
+from tfpacbayes.graph.traced.tracer import trace_encoder
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.convert import checked_trace
 

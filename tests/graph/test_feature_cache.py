@@ -9,10 +9,10 @@ import tf_keras
 
 import helpers
 import tfpacbayes as pb
-from tfpacbayes.graph import cache_files
-from tfpacbayes.graph.feature_cache import cache_of, features
-from tfpacbayes.graph.freezing import TfKerasFrozen
-from tfpacbayes.graph.tf_tracing import trace_encoder
+from tfpacbayes.graph.traced import cache_files
+from tfpacbayes.graph.traced.feature_cache import cache_of, features
+from tfpacbayes.graph.traced.freezing import TfKerasFrozen
+from tfpacbayes.graph.traced.tracer import trace_encoder
 
 X, Y = helpers.blobs(100)
 CHECKS = 4  # So many rows of a first call are computed again, alone.

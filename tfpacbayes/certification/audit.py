@@ -19,7 +19,7 @@ from tfpacbayes.certification.posterior import random_tensors
 from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
+from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import Converted, Provenance, unvouched_variables, weights_digest
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.seeds import seeded_centre

@@ -12,9 +12,9 @@ from tfpacbayes.certification.counted_examples import CountedExamples
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import operation_of
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.graph import feature_cache
-from tfpacbayes.graph.cache_files import CacheFile, FeatureCache, keys_of
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.traced import feature_cache
+from tfpacbayes.graph.traced.cache_files import CacheFile, FeatureCache, keys_of
+from tfpacbayes.graph.traced.encoder import TracedEncoder
 
 _ROWS_OF_EACH_FILE = 16
 

@@ -15,7 +15,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.seeds import resolve_seed
 
 

@@ -23,7 +23,7 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.building import plain_network
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.seeds import derive_seed, resolve_seed

@@ -31,7 +31,7 @@ from tfpacbayes.data.sample import Sample
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.seeds import derive_seed
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision
-from tfpacbayes.bounds.priors import prior_from_config
 from tfpacbayes.certification.posterior import RandomTensor, random_tensors
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import as_sample
@@ -124,24 +123,3 @@ class Network:
         split = self.split.anonymous()
         prior_hashes = {self._with_split(split).hashes(data="").prior: self.hashes(data="").prior}
         return self._with_split(dataclasses.replace(split, prior_hashes=prior_hashes))
-
-    def design(self) -> str:
-        """A digest of all that defines the prior, except the scales that the lattice pays for."""
-        layers = tuple(
-            dataclasses.replace(
-                spec,
-                settings={
-                    **spec.settings,
-                    "prior": prior_from_config(spec.settings["prior"]).design(),
-                },
-            )
-            if allow_list.is_bayesian(spec.kind)
-            # The training side fixes the spellings, and a search of release 0.1.0 has none.
-            else dataclasses.replace(
-                spec, settings={k: v for k, v in spec.settings.items() if k != "spellings"}
-            )
-            for spec in self.blueprint.layers
-        )
-        blueprint = dataclasses.replace(self.blueprint, layers=layers)
-        hashes = dataclasses.replace(self, blueprint=blueprint, class_names=None).hashes(data="")
-        return json_digest([hashes.architecture, hashes.prior])

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.feature_cache import look_up
 from tfpacbayes.graph.gpu_guards import checked_tokens
-from tfpacbayes.graph.traced_encoder import encoder_of, encoder_rows
+from tfpacbayes.graph.traced.encoder import encoder_of, encoder_rows
+from tfpacbayes.graph.traced.feature_cache import look_up
 
 Tensors = Mapping[str, tf.Tensor]
 

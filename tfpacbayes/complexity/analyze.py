@@ -19,7 +19,7 @@ from tfpacbayes.complexity import checks
 from tfpacbayes.complexity.architectures import build
 from tfpacbayes.complexity.scan import EXPLODING, VANISHING
 from tfpacbayes.data.source import Source
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.model_file import load_network
 from tfpacbayes.readers.sources import read_data
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.complexity import checks
-from tfpacbayes.graph.keras_types import KerasModel, KerasVariable
+from tfpacbayes.graph.either_keras import KerasModel, KerasVariable
 
 _NOT_DIFFERENTIABLE = (
     "The logits are not differentiable with respect to the input{}. An embedding, a lookup, "

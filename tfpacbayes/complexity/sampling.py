@@ -16,8 +16,7 @@ from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
 from tfpacbayes.complexity import checks, curves
 from tfpacbayes.complexity.draws import Draw, PriorDraws
 from tfpacbayes.complexity.gradient_norms import Probe, restoring
-from tfpacbayes.graph.keras_internals import layers_within
-from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
+from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, layers_within
 
 _CALIBRATION_EXAMPLES = 256
 # By name, because Keras 3 and tf_keras each have their own classes.

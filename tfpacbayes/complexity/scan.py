@@ -14,7 +14,7 @@ from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab
 from tfpacbayes.complexity.draws import PriorDraws
 from tfpacbayes.complexity.gradient_norms import NonFiniteError
 from tfpacbayes.complexity.sampling import PriorSampler
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 
 # A rule of thumb: two decades either side of 0.1, about what the usual initialisers give.
 VANISHING, EXPLODING = 1e-3, 10.0

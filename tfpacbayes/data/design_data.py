@@ -8,17 +8,16 @@ Data that merely looks alike pays too, which loosens its bound and cannot make i
 
 from __future__ import annotations
 
+import json
 import math
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes import storage
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 
 SIGNATURES = Path(__file__).with_suffix(".json")
-_FORMAT_VERSION = 1
 _CELLS = 5
 _MOST_VALUES = 2**23  # Of the pixels that are looked at.
 _SHAPES_OF_FLAT_ROWS = {(784,): (28, 28, 1), (3072,): (32, 32, 3)}
@@ -45,7 +44,7 @@ def recognise(x: np.ndarray, image_shape: tuple[int, ...] | None = None) -> str 
     if not np.isfinite(each).all():
         return None
     allowed = _TOLERANCE + _STANDARD_ERRORS * math.sqrt(each.var(axis=0).mean() / count)
-    for name, classes in storage.read_record(SIGNATURES, newest=_FORMAT_VERSION).items():
+    for name, classes in json.loads(SIGNATURES.read_bytes()).items():
         has_the_size = shape[:2] == _REQUIRED_SIDES.get(name, shape[:2])
         if has_the_size and _distance(each.mean(axis=0), np.array(classes)) < allowed:
             return name

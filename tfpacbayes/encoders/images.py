@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tfpacbayes.encoders.preset import LARGEST_SIDE, Preset
 from tfpacbayes.errors import EncoderError
-from tfpacbayes.graph.tf_tracing import trace_encoder
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.traced.encoder import TracedEncoder
+from tfpacbayes.graph.traced.tracer import trace_encoder
 
 _MOST_CHANNELS = 4
 # Enlarging adds no detail, but a pretrained network looks for things of some size. The factor was

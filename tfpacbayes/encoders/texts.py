@@ -11,9 +11,9 @@ import tensorflow as tf
 from tfpacbayes.data import text_rows
 from tfpacbayes.encoders.preset import Preset
 from tfpacbayes.encoders.word_pieces import WordPieces
-from tfpacbayes.graph.keras_internals import layers_within
-from tfpacbayes.graph.tf_tracing import trace_encoder
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.either_keras import layers_within
+from tfpacbayes.graph.traced.encoder import TracedEncoder
+from tfpacbayes.graph.traced.tracer import trace_encoder
 
 _ROWS_PER_CALL = 1024  # The more are sorted together, the less is padded.
 _TOKENS_AT_ONCE = 512

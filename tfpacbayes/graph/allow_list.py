@@ -17,7 +17,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.graph.keras_types import KerasLayer, KerasVariable
+from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable
 from tfpacbayes.layers import activations, column_features, ngrams, table_models, wavelets
 from tfpacbayes.layers.fixed_layer import FixedLayer, kind_name
 from tfpacbayes.layers.input_part import InputPart
@@ -184,7 +184,7 @@ def kind_of(layer: KerasLayer) -> str:
     if cls in FIXED_LAYERS.get(name, ()):
         return name
     # Our others go by name. Certification never runs those classes, so it need not import them.
-    if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.freezing")):
+    if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.traced.freezing")):
         return name if name in _ENTRIES else ""
     return _STANDARD_KINDS.get(cls, "")
 

@@ -11,8 +11,8 @@ from tfpacbayes import layers as our_layers
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
-from tfpacbayes.graph.freezing import Frozen, TfKerasFrozen
-from tfpacbayes.graph.traced_encoder import encoder_of
+from tfpacbayes.graph.traced.encoder import encoder_of
+from tfpacbayes.graph.traced.freezing import Frozen, TfKerasFrozen
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.text_column import TextColumn, TfKerasTextColumn
 

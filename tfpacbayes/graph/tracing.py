@@ -13,9 +13,9 @@ import tf_keras
 
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import allow_list, keras_internals
+from tfpacbayes.graph import allow_list, either_keras
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Node, Weights, unused_name
-from tfpacbayes.graph.keras_internals import (
+from tfpacbayes.graph.either_keras import (
     OPERATIONS_PACKAGE,
     KerasTensor,
     Operation,
@@ -120,7 +120,7 @@ def trace(
 
 def is_refused(tensor: KerasTensor) -> bool:
     """Whether the one call that makes this tensor has a violation."""
-    tracer, arguments = _Tracer({}), tf.nest.flatten(keras_internals.call_of(tensor)[1:])
+    tracer, arguments = _Tracer({}), tf.nest.flatten(either_keras.call_of(tensor)[1:])
     tracer.visit(tensor, {key(one): 0 for one in arguments if is_symbolic(one)})
     return bool(tracer.violations)
 
@@ -172,7 +172,7 @@ class _Tracer:
     def _call_that_made(self, tensor: KerasTensor) -> tuple[Operation, _Tensors]:
         if key(tensor) in self._stand_ins:
             return self._stand_ins[key(tensor)]
-        layer, args, kwargs = keras_internals.call_of(tensor)
+        layer, args, kwargs = either_keras.call_of(tensor)
         # Keras 3.12 records the default of its image layers, training=True, as an argument.
         is_image_layer = type(layer).__name__ in ("Resizing", *allow_list.LEFT_OUT)
         if is_image_layer and isinstance(layer, keras.Layer):

@@ -9,7 +9,7 @@ import tf_keras
 
 from tfpacbayes.data.sample import digest, fingerprints
 from tfpacbayes.graph import readout
-from tfpacbayes.graph.feature_cache import reading_cache
+from tfpacbayes.graph.traced.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners.labels import LabelScale, balancing_shift
 from tfpacbayes.learners.learning_curve import size_without_a_curve

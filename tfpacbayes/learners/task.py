@@ -14,9 +14,9 @@ from tfpacbayes.data.schema import Column, NamedShapes
 if TYPE_CHECKING:
     import tf_keras
 
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
-    from tfpacbayes.graph.traced_encoder import TracedEncoder
+    from tfpacbayes.graph.traced.encoder import TracedEncoder
     from tfpacbayes.tuning.loop import TrialResult
 
 ImageShape = tuple[int, int, int]

@@ -11,7 +11,7 @@ from types import ModuleType
 
 # Each path that a release has written, and where its classes are now.
 _MOVED = {
-    "graph.frozen.layers": "graph.freezing",
+    "graph.frozen.layers": "graph.traced.freezing",
     "layers.tables.keras_layers": "layers.table_models",
     "layers.text.keras_layers": "layers.ngrams layers.text_column",
     "modeling.columns": "layers.columns",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpacbayes import code_identity
-from tfpacbayes.graph.cache_files import kept_in
+from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.pipeline import attempts
 from tfpacbayes.pipeline.methods.recipe import Recipe
 from tfpacbayes.pipeline.options import GivenData, RunOptions

@@ -20,7 +20,7 @@ from tfpacbayes.pipeline import quiet
 
 if TYPE_CHECKING:
     from tfpacbayes.data.given import GivenInputs
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tfpacbayes.certification.network import Network
 from tfpacbayes.complexity.estimate import ComplexityEstimate
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord

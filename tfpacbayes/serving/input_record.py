@@ -21,7 +21,7 @@ from tfpacbayes.data.source import Source, image_shape_of
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.layers import column_features
 from tfpacbayes.readers.images import Shape
 from tfpacbayes.serving.image_graph import CHANNELS

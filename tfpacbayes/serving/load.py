@@ -24,12 +24,12 @@ from tfpacbayes.data.schema import MISSING
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
-from tfpacbayes.graph.graph_defs import GraphDef
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import Provenance
-from tfpacbayes.graph.tf_tracing import by_name
-from tfpacbayes.graph.traced_encoder import TracedEncoder, weight_types
-from tfpacbayes.graph.traced_model import TracedModel
+from tfpacbayes.graph.traced.encoder import TracedEncoder, weight_types
+from tfpacbayes.graph.traced.graph_defs import GraphDef
+from tfpacbayes.graph.traced.model import TracedModel
+from tfpacbayes.graph.traced.tracer import by_name
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim

@@ -12,7 +12,7 @@ from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.traced_encoder import encoder_of
+from tfpacbayes.graph.traced.encoder import encoder_of
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import argument_names
 

@@ -16,7 +16,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import take_groups
 from tfpacbayes.data.sample import digest
 from tfpacbayes.digests import json_digest
-from tfpacbayes.graph.freezing import encoders_stored_in, load_encoders
+from tfpacbayes.graph.traced.freezing import encoders_stored_in, load_encoders
 from tfpacbayes.training.fit.arguments import Callback, as_list
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel

@@ -15,14 +15,14 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.find_encoders import how_to_refreeze, undeclared, with_encoders
-from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
+from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
     Provenance,
     PublicWeights,
     unvouched_variables,
     weights_digest,
 )
+from tfpacbayes.graph.traced.find_encoders import how_to_refreeze, undeclared, with_encoders
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed

@@ -14,7 +14,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import Blueprint, Weights
-from tfpacbayes.graph.feature_cache import reading_cache
+from tfpacbayes.graph.traced.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.call_mode import calling_with
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors

@@ -22,7 +22,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.fit.weighting import ClassWeight
 from tfpacbayes.training.loss import PacBayesLoss

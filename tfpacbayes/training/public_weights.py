@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, building
-from tfpacbayes.graph.keras_internals import has_updated, layers_within
-from tfpacbayes.graph.keras_types import KerasLayer, KerasModel
+from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, has_updated, layers_within
 from tfpacbayes.graph.provenance import Converted, PublicWeights
 from tfpacbayes.graph.tracing import Trace
 

@@ -16,6 +16,9 @@ from typing import TypeVar
 import keras_tuner as kt
 from keras_tuner.engine.hyperparameters import HyperParameter
 
+from tfpacbayes.bounds.priors import prior_from_config
+from tfpacbayes.certification.network import Network
+from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.tuning.loop import Value
 from tfpacbayes.tuning.spaces import SCALES
@@ -23,6 +26,20 @@ from tfpacbayes.tuning.spaces import SCALES
 Result = TypeVar("Result")
 _TRAINING = "training"
 _HYPERBAND = "tuner"
+
+
+def design_of(network: Network) -> str:
+    """A digest of all that defines the prior, except the scales that the lattice pays for."""
+    layers = []
+    for spec in network.blueprint.layers:
+        # The training side fixes the spellings, and a search of release 0.1.0 has none.
+        settings = {name: value for name, value in spec.settings.items() if name != "spellings"}
+        if "prior" in settings:
+            settings["prior"] = prior_from_config(settings["prior"]).design()
+        layers.append(dataclasses.replace(spec, settings=settings))
+    blueprint = dataclasses.replace(network.blueprint, layers=tuple(layers))
+    hashes = dataclasses.replace(network, blueprint=blueprint, class_names=None).hashes(data="")
+    return json_digest([hashes.architecture, hashes.prior])
 
 
 @dataclasses.dataclass(frozen=True)

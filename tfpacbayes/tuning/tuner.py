@@ -28,13 +28,13 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.cache_files import kept_in
+from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
 from tfpacbayes.training.checkpoints import Options
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
-from tfpacbayes.tuning.accounting import Choices
+from tfpacbayes.tuning.accounting import Choices, design_of
 from tfpacbayes.tuning.experiment import Experiment, scores_of
 from tfpacbayes.tuning.folder import SearchFolder
 from tfpacbayes.tuning.loop import ORACLES, DurableOracle, TrialLoop, create_oracle, result_of
@@ -260,7 +260,7 @@ class Tuner(TrialLoop):
         declarations = [self._delta, self._outside_candidates, self._declared.natural_duplicates]
         settings = {
             "data": [inputs.counted.digest, split and split.to_config()],
-            "network and prior": inputs.network.design(),
+            "network and prior": design_of(inputs.network),
             "search space": hp.get_config()["space"],
             "code": [self._experiment.build, self._experiment.training],
             "training": [model.optimizer, getattr(model, "loss", None), options],
@@ -278,7 +278,7 @@ class Tuner(TrialLoop):
         model, asked, options = self._experiment.build_model(hp, data.options, data.measures)
         choices = Choices.of(asked)
         self._folder.write_choices(name, choices)  # Its ranges count even if the audit fails.
-        design = audit(model).design()
+        design = design_of(audit(model))
         self._folder.write_choices(name, choices, design)
         candidates = self.candidates
         # Hyperband goes on from an earlier trial.
@@ -286,7 +286,7 @@ class Tuner(TrialLoop):
         options = {"verbose": max(0, self._verbose - 1), **options}
         checkpoints.train_posterior(model, data.x, data.y, options, folder, design, data.groups)
         inputs = self._audit(model, data, candidates)
-        if inputs.network.design() != design:
+        if design_of(inputs.network) != design:
             raise CertificationError(
                 "Training changed the prior's design, so the priors cannot be counted. Make the "
                 "whole prior in `build`."

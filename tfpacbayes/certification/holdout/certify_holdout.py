@@ -48,8 +48,7 @@ from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.keras_internals import layers_within
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel, layers_within
 from tfpacbayes.graph.provenance import Converted
 
 TrainingData: TypeAlias = "tuple[GivenInputs, GivenLabels] | tf.data.Dataset"

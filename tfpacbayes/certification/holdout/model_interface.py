@@ -16,7 +16,7 @@ from tfpacbayes.data.sample import is_dataset
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 
 Structure = Literal["one", "list", "dict"]
 

@@ -25,11 +25,11 @@ from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, Schema, TextCodes
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
-from tfpacbayes.graph.graph_defs import Library, NodeDef, library_of
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.readout import Outputs, Readout
-from tfpacbayes.graph.tf_tracing import trace_model
-from tfpacbayes.graph.traced_model import Function, TracedModel, Values
+from tfpacbayes.graph.traced.graph_defs import Library, NodeDef, library_of
+from tfpacbayes.graph.traced.model import Function, TracedModel, Values
+from tfpacbayes.graph.traced.tracer import trace_model
 from tfpacbayes.layers.input_part import InputPart
 
 _EXACT_INTEGERS = 2**24

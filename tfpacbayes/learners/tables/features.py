@@ -17,9 +17,9 @@ from sklearn.linear_model import Ridge
 from tfpacbayes.data.anonymity import owners_of, pool_values
 from tfpacbayes.data.groups import FEWEST_ROWS, Owners, commonest
 from tfpacbayes.data.schema import Column, has_text, slices, without_text
-from tfpacbayes.graph import feature_cache
-from tfpacbayes.graph.freezing import TfKerasFrozen
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.traced import feature_cache
+from tfpacbayes.graph.traced.encoder import TracedEncoder
+from tfpacbayes.graph.traced.freezing import TfKerasFrozen
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import TfKerasNGrams, count
 from tfpacbayes.layers.table_models import TfKerasRobustScaling

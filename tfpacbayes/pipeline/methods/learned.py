@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
     from tfpacbayes.graph.blueprint import Blueprint
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.training.model import BayesianModel
 
 # It was set before any data was seen, and is never searched, so it costs nothing.

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
-    from tfpacbayes.graph.traced_encoder import TracedEncoder
+    from tfpacbayes.graph.traced.encoder import TracedEncoder
     from tfpacbayes.pipeline.methods.own_model import OwnModel
     from tfpacbayes.training.model import BayesianModel
 

@@ -11,7 +11,7 @@ from tf_keras import layers
 
 from tfpacbayes.data.schema import Column, without_text
 from tfpacbayes.data.source import Source
-from tfpacbayes.graph.traced_encoder import TracedEncoder
+from tfpacbayes.graph.traced.encoder import TracedEncoder
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import TfKerasNGrams
 from tfpacbayes.layers.text_column import TfKerasTextColumn

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from tfpacbayes.bounds.certificate import Certificate
     from tfpacbayes.data.given import GivenInputs, GivenLabels
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.training.model import BayesianModel
 
 

@@ -28,7 +28,7 @@ from tfpacbayes.report.summary import headline
 from tfpacbayes.seeds import derive_seed
 
 if TYPE_CHECKING:
-    from tfpacbayes.graph.keras_types import KerasModel
+    from tfpacbayes.graph.either_keras import KerasModel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

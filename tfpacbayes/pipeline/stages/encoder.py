@@ -19,7 +19,7 @@ from tfpacbayes.pipeline.runner import Artifact, Runner
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
 
 if TYPE_CHECKING:
-    from tfpacbayes.graph.traced_encoder import TracedEncoder
+    from tfpacbayes.graph.traced.encoder import TracedEncoder
 
 _SMALLEST_PHOTOGRAPH = 24  # Pixels along the shorter side.
 
@@ -34,7 +34,7 @@ class StoredEncoder(Artifact):
     @functools.cached_property
     def graph(self) -> TracedEncoder:
         """It imports TensorFlow."""
-        from tfpacbayes.graph.traced_encoder import TracedEncoder
+        from tfpacbayes.graph.traced.encoder import TracedEncoder
 
         return TracedEncoder.load(self.folder, **self.described)
 

@@ -171,7 +171,7 @@ def _train(recipe: Recipe, job: Job, chosen: Hyperparameters) -> TrainedNetwork:
     """Trains the chosen model in full, from its last checkpoint if there is one."""
     from tfpacbayes.certification.audit import audit
     from tfpacbayes.training.checkpoints import save_model, train_posterior
-    from tfpacbayes.tuning.accounting import hyperparameters
+    from tfpacbayes.tuning.accounting import design_of, hyperparameters
     from tfpacbayes.tuning.experiment import Experiment
 
     experiment = Experiment(
@@ -180,7 +180,7 @@ def _train(recipe: Recipe, job: Job, chosen: Hyperparameters) -> TrainedNetwork:
     model, _, options = experiment.build_model(hyperparameters(chosen.values), {})
     if job.source.labels_are_names:
         model.class_names = job.source.class_names
-    design = audit(model).design()
+    design = design_of(audit(model))
     examples = job.source.train
     history = train_posterior(
         model,

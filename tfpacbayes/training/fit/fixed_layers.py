@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.graph import feature_cache
 from tfpacbayes.graph.allow_list import TRAINING_NOISE
+from tfpacbayes.graph.traced import feature_cache
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.layers.fixed_layer import FixedLayer
 from tfpacbayes.layers.full_covariance import FullCovariance

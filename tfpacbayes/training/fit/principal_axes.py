@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfpacbayes.data.anonymity import basis_after, clip_lengths
 from tfpacbayes.data.sample import Inputs, is_dataset
-from tfpacbayes.graph.feature_cache import batches_of
+from tfpacbayes.graph.traced.feature_cache import batches_of
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.layers.full_covariance import FullCovariance
 from tfpacbayes.training.fit import arguments as fit_arguments

@@ -14,7 +14,7 @@ from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.digests import json_digest
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer

@@ -16,9 +16,9 @@ from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import check_class_names, names_among
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
-from tfpacbayes.graph.cache_files import kept_in
-from tfpacbayes.graph.keras_types import KerasModel
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.provenance import PublicWeights
+from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import resolve_seed

@@ -20,8 +20,8 @@ from tfpacbayes.data.sample import Labels
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.graph import readout
-from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.provenance import PublicWeights, weights_digest
+from tfpacbayes.graph.traced.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.checkpoints import History, resumable_fit

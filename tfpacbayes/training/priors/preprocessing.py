@@ -19,8 +19,8 @@ from tfpacbayes.data.groups import Owners
 from tfpacbayes.data.sample import Inputs, Labels
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import unused_name
-from tfpacbayes.graph.feature_cache import reading_cache
 from tfpacbayes.graph.provenance import PublicWeights
+from tfpacbayes.graph.traced.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import TfKerasNGrams

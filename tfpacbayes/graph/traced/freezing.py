@@ -13,14 +13,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph.feature_cache import look_up
-from tfpacbayes.graph.keras_types import KerasLayer
-from tfpacbayes.graph.tf_tracing import ROWS_PER_CALL, trace_encoder
-from tfpacbayes.graph.traced_encoder import (
-    MISSING,
-    TracedEncoder,
-    encoder_rows,
-)
+from tfpacbayes.graph.either_keras import KerasLayer
+from tfpacbayes.graph.traced.encoder import MISSING, TracedEncoder, encoder_rows
+from tfpacbayes.graph.traced.feature_cache import look_up
+from tfpacbayes.graph.traced.tracer import ROWS_PER_CALL, trace_encoder
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
 Self = TypeVar("Self", bound="_Frozen")

@@ -16,8 +16,8 @@ from tqdm.auto import tqdm
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.graph.blueprint import Blueprint
-from tfpacbayes.graph.cache_files import FeatureCache, Features, keys_of
-from tfpacbayes.graph.traced_encoder import TracedEncoder, encoder_of, encoder_rows
+from tfpacbayes.graph.traced.cache_files import FeatureCache, Features, keys_of
+from tfpacbayes.graph.traced.encoder import TracedEncoder, encoder_of, encoder_rows
 
 _VALUES_AT_ONCE = 2**22
 _ALONE = 4

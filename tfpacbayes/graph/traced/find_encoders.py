@@ -14,11 +14,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import allow_list, keras_internals
-from tfpacbayes.graph.freezing import Frozen
-from tfpacbayes.graph.keras_internals import KerasTensor, Operation, is_symbolic, origin
-from tfpacbayes.graph.keras_types import KerasModel
-from tfpacbayes.graph.tf_tracing import trace_encoder
+from tfpacbayes.graph import allow_list, either_keras
+from tfpacbayes.graph.either_keras import KerasModel, KerasTensor, Operation, is_symbolic, origin
+from tfpacbayes.graph.traced.freezing import Frozen
+from tfpacbayes.graph.traced.tracer import trace_encoder
 from tfpacbayes.graph.tracing import Key, StandIns, Trace, has_graph, is_refused, key, trace
 from tfpacbayes.layers.input_part import InputPart
 
@@ -105,7 +104,7 @@ def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
 
 def how_to_refreeze(net: Operation) -> str:
     """Sentences to append if Keras would ignore trainable = False on a part of `net`."""
-    parts = filter(keras_internals.only_seems_frozen, keras_internals.layers_within(net))
+    parts = filter(either_keras.only_seems_frozen, either_keras.layers_within(net))
     part = next(parts, None)
     if part is None:
         return ""
@@ -206,7 +205,7 @@ def _in_order(outputs: list[KerasTensor], known: set[Key]) -> Iterator[KerasTens
 
 
 def _sources(tensor: KerasTensor) -> list[KerasTensor]:
-    arguments = keras_internals.call_of(tensor)[1:]
+    arguments = either_keras.call_of(tensor)[1:]
     return [value for value in tf.nest.flatten(arguments) if is_symbolic(value)]
 
 
@@ -219,12 +218,12 @@ def _is_frozen(layer: Operation) -> bool:
         return False
     return not any(
         inner.trainable and (hasattr(inner, "adapt") or _has_own_weights(inner))
-        for inner in keras_internals.layers_within(layer)
+        for inner in either_keras.layers_within(layer)
     )
 
 
 def _has_own_weights(layer: Operation) -> bool:
-    inner = keras_internals.layers_within(layer)[1:]
+    inner = either_keras.layers_within(layer)[1:]
     return bool({*map(id, layer.weights)} - {id(w) for each in inner for w in each.weights})
 
 

@@ -23,10 +23,10 @@ from tensorflow.python.saved_model.function_deserialization import load_function
 
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, DamagedError
-from tfpacbayes.graph import graph_defs
 from tfpacbayes.graph.blueprint import LayerSpec
-from tfpacbayes.graph.graph_defs import GraphDef
-from tfpacbayes.graph.traced_model import TracedModel
+from tfpacbayes.graph.traced import graph_defs
+from tfpacbayes.graph.traced.graph_defs import GraphDef
+from tfpacbayes.graph.traced.model import TracedModel
 
 FORMAT_VERSION = 1
 TABLE_PARTS = ("keys", "values")

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import graph_defs
 from tfpacbayes.graph.gpu_guards import true_float32
+from tfpacbayes.graph.traced import graph_defs
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
 Values = NDArray[np.float32]

@@ -1,12 +1,19 @@
-"""The private names of Keras that tracing reads. If one changes, the model is refused."""
+"""The types of what may come from either Keras, and the private names that tracing reads.
+
+If one of those names changes, the model is refused.
+"""
 
 from typing import Any, TypeAlias
 
 import keras
+import tensorflow as tf
 import tf_keras
 
 from tfpacbayes.errors import CertificationError, unreadable_internals
 
+KerasModel: TypeAlias = keras.Model | tf_keras.Model
+KerasLayer: TypeAlias = keras.Layer | tf_keras.layers.Layer
+KerasVariable: TypeAlias = keras.Variable | tf.Variable
 KerasTensor: TypeAlias = keras.KerasTensor  # Or its twin in tf_keras, which has no public name.
 Operation: TypeAlias = keras.Operation | tf_keras.layers.Layer  # A layer, or a bare `x + y`.
 OPERATIONS_PACKAGE = "keras.src.ops."  # If it moves, its operations count as unknown layers.

@@ -12,10 +12,16 @@ import tensorflow as tf
 from tfpacbayes.checks import check_count
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import unused_name
-from tfpacbayes.graph.graph_defs import GraphDef, NodeDef, check_operations, library_of, nodes_of
-from tfpacbayes.graph.keras_types import KerasLayer
-from tfpacbayes.graph.traced_encoder import TABLE_PARTS, WEIGHT_TYPE, TracedEncoder
-from tfpacbayes.graph.traced_model import Function, TracedModel
+from tfpacbayes.graph.either_keras import KerasLayer
+from tfpacbayes.graph.traced.encoder import TABLE_PARTS, WEIGHT_TYPE, TracedEncoder
+from tfpacbayes.graph.traced.graph_defs import (
+    GraphDef,
+    NodeDef,
+    check_operations,
+    library_of,
+    nodes_of,
+)
+from tfpacbayes.graph.traced.model import Function, TracedModel
 
 ROWS_PER_CALL = 32  # Nothing says how much memory a row needs.
 
