@@ -12,8 +12,7 @@ import tfpacbayes as pb
 from helpers import blobs, every_layer, fit, mlp, with_evidence
 from tfpacbayes.bounds.theorems import rivasplata
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.certify_draw import drawn_model
-from tfpacbayes.certification.predictors import Fixed
+from tfpacbayes.certification.certify_draw import Drawn, drawn_model
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +54,7 @@ def test_the_evidence_is_that_of_the_network_returned(prior):
 
 def test_draws_follow_the_posterior(model):
     network, layer = audit(model), model.get_layer("hidden")
-    draws = [Fixed.drawn(network, seed) for seed in range(500)]
+    draws = [Drawn.of(network, seed) for seed in range(500)]
     kernels = np.array([d.weights[0]["kernel_mean"] for d in draws])
     noise = (kernels - layer.kernel_mean.numpy()) / np.exp(layer.kernel_log_stddev.numpy())
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
@@ -96,7 +95,7 @@ def test_coverage_holds_and_needs_the_log_ratio_and_the_price_of_the_tries():
     def best_draw(mean, x, y, tries):
         values = {"kernel_mean": mean[:, None], "kernel_log_stddev": np.zeros((n, 1))}
         posterior = dataclasses.replace(prior, weights=[values])
-        draws = [Fixed.drawn(posterior, seed) for seed in rng.integers(2**31, size=tries)]
+        draws = [Drawn.of(posterior, seed) for seed in rng.integers(2**31, size=tries)]
         errors = [np.mean((x @ d.weights[0]["kernel_mean"][:, 0] > 0) != y) for d in draws]
         return min(errors), sum(draws[np.argmin(errors)].log_ratios.values())
 

@@ -9,7 +9,7 @@ from tensorflow_probability import distributions
 import tfpacbayes as pb
 from helpers import certify, dataset, fit, learn_prior, mlp
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.predictors import Fixed
+from tfpacbayes.certification.certify_draw import Drawn
 from tfpacbayes.certification.sampler import Sampler
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.fit.fixed_layers import FixedLayers
@@ -66,7 +66,7 @@ def test_one_draw_has_the_ratio_of_the_two_densities(skewed):
     posterior, prior = posterior_and_prior(skewed.layers[-1])
     network, kernels = audit(skewed), []
     for seed in range(3000):
-        draw = Fixed.drawn(network, seed)
+        draw = Drawn.of(network, seed)
         kernels.append(np.float64(draw.means[-1]["kernel_mean"]).T)
         if seed < 3:
             expected = tf.reduce_sum(posterior.log_prob(kernels[-1]) - prior.log_prob(kernels[-1]))

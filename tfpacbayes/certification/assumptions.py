@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
 from tfpacbayes.certification.network import Network
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 
@@ -45,30 +46,15 @@ def about_the_sample(certificate: Certificate, diagnosis: Diagnosis) -> tuple[st
     return tuple(found)
 
 
-def assumptions(
-    network: Network, certificate: Certificate, diagnosis: Diagnosis
-) -> tuple[str, ...]:
-    """The assumptions of a bound on an audited network, followed by the user's declarations."""
+def about_the_network(network: Network, theorem: type[Evidence], setup: Setup) -> list[str]:
+    """What a bound on an audited network assumes besides, and then the user's declarations."""
     design, draws = "The architecture, the kind of prior and its seed", [_ABOUT_THE_DRAWS]
-    learner = "The prior" if network.has_given_centre else "The scaling"
-    if certificate.evidence.is_held_out:
+    learner = "The prior" if network.has_given_centre else "The scaling"  # What saw the split.
+    if theorem.is_held_out:
         design, learner, draws = "The learner and its settings", "The network", []
     elif network.split:
         design = "The architecture, the kind of prior, its seed and how it was trained"
-    return (
-        *about_the_sample(certificate, diagnosis),
-        chosen(design, certificate.candidates),
-        NOT_PICKED,
-        *draws,
-        *_particular(network, learner, certificate.prior_fixed, certificate.natural_duplicates),
-    )
-
-
-def _particular(
-    network: Network, learner: str, prior_fixed: bool, natural_duplicates: bool
-) -> tuple[str, ...]:
-    """What this network and the user's declarations add. `learner` is what saw its split."""
-    found = []
+    found = [about_the_choice(design, setup.candidates), NOT_PICKED, *draws]
     if network.class_names or network.schema.columns:
         found.append(
             "Whatever format was read from these examples (the classes, the columns' types, the "
@@ -95,14 +81,14 @@ def _particular(
         found.append(f"As declared, the {whose} weights owe nothing to these examples.")
         if network.provenance.fitted_elsewhere:
             found.append("As declared, all fitting of those weights was on other data.")
-    if prior_fixed:
+    if setup.prior_fixed:
         found.append("As declared, the prior's scales were fixed without these examples.")
-    if natural_duplicates:
+    if setup.natural_duplicates:
         found.append(NATURAL_DUPLICATES)
-    return tuple(found)
+    return found
 
 
-def chosen(what: str, candidates: int) -> str:
+def about_the_choice(what: str, candidates: int) -> str:
     """The sentence on how some choices were made."""
     if candidates == 1:
         return f"{what} were chosen without these examples."
@@ -110,7 +96,7 @@ def chosen(what: str, candidates: int) -> str:
 
 
 def about_an_encoder(title: str, digest: str) -> str:
-    """What is assumed of a frozen model."""
+    """What is assumed of an encoder or a frozen backbone."""
     return (
         f"The front end {title!r} (digest {digest[:12]}) never saw these examples, not even in "
         "fine-tuning. That is doubtful if they are a well-known benchmark, or were on the web."

@@ -115,7 +115,8 @@ def certify(
             "other measures, leave out votes=, or use certify_draw."
         )
     if draws == DEFAULT_DRAWS:
-        draws = Randomised(inputs.network_with(decision)).default_draws(inputs.counted.rows)
-    return inputs.with_comparisons(
-        inputs.certify_by(Maurer, draws=draws, seed=seed, progress=progress, votes=int(votes))
-    )
+        predictor = Randomised(inputs.network).with_decision(decision)
+        draws = predictor.default_draws(inputs.counted.rows)
+    found = inputs.certify_by(Maurer, draws=draws, seed=seed, progress=progress, votes=int(votes))
+    inputs.warn_if_useless(found)
+    return inputs.with_holdout_bound(found)

@@ -6,16 +6,18 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 import keras
+import numpy as np
+from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.outcomes import Outcomes
 from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
+from tfpacbayes.certification.assumptions import about_the_network
 from tfpacbayes.certification.counted_examples import observe
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
-from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors import Fixed, side_by_side
-from tfpacbayes.certification.terms import PosteriorTerms
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
@@ -108,7 +110,33 @@ def certify_draw(
     )
     seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
     best = min(_certify_each(inputs, seeds, progress), key=Certificate.shortfall)
-    return drawn_model(inputs.network, best.draw_seed or 0), inputs.with_comparisons(best)
+    inputs.warn_if_useless(best)
+    return drawn_model(inputs.network, best.draw_seed or 0), inputs.with_holdout_bound(best)
+
+
+@dataclasses.dataclass(frozen=True)
+class Drawn(Fixed):
+    """One draw w of all weights. `log_ratios` has each layer's log Q(w)/P(w), rounded up."""
+
+    log_ratios: dict[str, float]
+
+    @classmethod
+    def of(cls, network: Network, seed: int) -> Drawn:
+        """The draw that this seed gives, which anyone can repeat."""
+        # Unlike NumPy's newer generators and TensorFlow's, this one is frozen for good.
+        generator = np.random.RandomState(seed)
+        means: list[dict[str, NDArray[np.float32]]] = [{} for _ in network.weights]
+        log_ratios = {}
+        for layer in network.random_layers():
+            total = 0.0
+            for name, tensor in layer.tensors.items():
+                means[layer.position][f"{name}_mean"], log_ratio = tensor.draw(generator)
+                total += log_ratio
+            log_ratios[layer.name] = total + KL_MARGIN * abs(total)
+        return cls(network, means, log_ratios)
+
+    def log_ratio_by_layer(self) -> dict[str, float]:
+        return self.log_ratios
 
 
 def _certify_each(
@@ -116,18 +144,20 @@ def _certify_each(
 ) -> Iterator[Certificate]:
     """A certificate for each seed's draw. Each pays for being the best of them all."""
     decision = inputs.assessment.decision
-    floats = sum(value.size for values in inputs.network.weights for value in values.values())
+    network = dataclasses.replace(inputs.network, decision=decision)
+    floats = sum(value.size for values in network.weights for value in values.values())
     at_once = max(1, _FLOATS_AT_ONCE // floats)
 
-    def certificate(draw: Fixed, seed: int, outcomes: Outcomes) -> Certificate:
+    def certificate(draw: Drawn, seed: int, outcomes: Outcomes) -> Certificate:
         setup = inputs.setup(draw_seed=seed, tries=len(seeds))
-        evidence_of = Rivasplata.measure_model(PosteriorTerms(draw), setup)
+        evidence_of = Rivasplata.measure_model(draw, setup)
         findings = inputs.assessment.run(lambda *_: outcomes, evidence_of, inputs.delta)
-        return inputs.certificate(findings)
+        assumed = about_the_network(network, Rivasplata, setup)
+        return inputs.certificate(findings, draw, assumed)
 
     for first in range(0, len(seeds), at_once):
         some = seeds[first : first + at_once]
-        draws = [Fixed.drawn(inputs.network_with(decision), seed) for seed in some]
+        draws = [Drawn.of(network, seed) for seed in some]
         with side_by_side(draws) as predict_batch:
             together = observe(
                 inputs.counted,
@@ -151,7 +181,7 @@ class _Origin:
 
 def drawn_model(posterior: Network, seed: int) -> keras.Model:
     """The draw as a Keras 3 model. It remembers its posterior, which an export must hold."""
-    model = plain_network(posterior.blueprint, Fixed.drawn(posterior, seed).weights)
+    model = plain_network(posterior.blueprint, Drawn.of(posterior, seed).weights)
     setattr(model, _ORIGIN, _Origin(posterior, seed, _state(model)))
     model.frame_columns = posterior.frame_columns  # For `certify_holdout`.
     return model

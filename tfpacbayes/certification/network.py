@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.certification.posterior import RandomTensor, random_tensors
@@ -13,8 +14,9 @@ from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.packing import as_sample
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.split import Mask, PriorSplit
+from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.digests import json_digest
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.provenance import Provenance, weights_digest
@@ -83,6 +85,35 @@ class Network:
             for layer in self.random_layers()
         }
 
+    def price_of_the_prior(self, candidates: int, prior_fixed: bool) -> float:
+        """The nats for the `candidates`, and for the prior's scales unless `prior_fixed`."""
+        learned, stated = 0, []
+        for layer in self.random_layers():
+            prior = layer.tensors["kernel"].prior
+            learned += len(layer.tensors) * prior.fitted_numbers
+            if prior.stated_numbers:
+                stated.append(prior)
+        if prior_fixed:
+            if learned:
+                raise CertificationError(
+                    "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
+                    "data, and so does pruning. Leave the declaration out, or use "
+                    "Gaussian(stddev=...)."
+                )
+            if self.scales_moved:
+                raise CertificationError(
+                    "prior_fixed=True cannot hold, because the mixture learns its scales, a search "
+                    "chose them, or a schedule left the slab at another width than the prior's. "
+                    "Leave the declaration out, or end at the prior's own scales."
+                )
+            return lattice.selection_nats(scales=0, candidates=candidates)
+        if len(stated) > 1:
+            # One bit says whether the layers share their scales or each has its own.
+            candidates *= 2
+            stated = stated[:1] if len(set(stated)) == 1 else stated
+        scales = sum(prior.stated_numbers for prior in stated)
+        return lattice.selection_nats(scales=learned + scales, candidates=candidates)
+
     def hashes(self, data: str) -> Hashes:
         """Digests of everything that the bound depends on. Layers' names are left out."""
         config = self.blueprint.unnamed()
@@ -106,20 +137,10 @@ class Network:
             data=data,
         )
 
-    def with_mask(self, mask: Mask) -> Network:
-        """The same network with the same hashes, once its split from an old file has a mask."""
-        assert self.split is not None
-        return self._with_split(dataclasses.replace(self.split, mask=mask))
-
-    def _with_split(self, split: PriorSplit) -> Network:
+    def with_split(self, **changes: Any) -> Network:
+        """The same network, with those fields of its prior's split changed."""
         assert self.provenance is not None
+        assert self.split is not None
+        split = dataclasses.replace(self.split, **changes)
         provenance = dataclasses.replace(self.provenance, split=split)
         return dataclasses.replace(self, provenance=provenance)
-
-    def anonymous(self) -> Network:
-        """The same network with the same hashes, but without the fingerprints in its split."""
-        if not (self.split and len(self.split.fingerprints)):
-            return self
-        split = self.split.anonymous()
-        prior_hashes = {self._with_split(split).hashes(data="").prior: self.hashes(data="").prior}
-        return self._with_split(dataclasses.replace(split, prior_hashes=prior_hashes))

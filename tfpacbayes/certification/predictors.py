@@ -1,27 +1,32 @@
-"""What a certificate can be about. One object is measured, served and verified."""
+"""What a certificate can be about. One object is measured, served and verified.
+
+`certify_draw`, `certify_linear_nll` and `certify_holdout` each add a predictor of their own.
+"""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.theorems.alquier import project
-from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
+from tfpacbayes.bounds.outcomes import Decision
+from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
 from tfpacbayes.certification.counted_examples import PredictBatch
-from tfpacbayes.certification.network import KL_MARGIN, Network
+from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.graph.blueprint import Weights
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.seeds import derive_seed
 
 DEFAULT_DRAWS, _MOST_CHEAP_DRAWS = 150_000, 3_000_000
+Self = TypeVar("Self", bound="Predictor")
 
 
 class Graph(NamedTuple):
@@ -38,21 +43,45 @@ class Graph(NamedTuple):
     variables: Mapping[str, Sequence[object]]
 
 
-class Predictor(Protocol):
-    """A rule that turns a network into predictions."""
+@dataclasses.dataclass(frozen=True)
+class Predictor(ModelTerms, abc.ABC):
+    """A rule that turns a `Network` or a `TracedNetwork` into predictions."""
 
+    network: Any
+
+    @abc.abstractmethod
     def open(self, passes: int, seed: int) -> AbstractContextManager[PredictBatch]:
         """The predictions that a certificate's evidence is about."""
 
+    @abc.abstractmethod
     def graph(self) -> Graph:
         """The predictions that an export serves."""
 
+    def with_decision(self: Self, decision: Decision) -> Self:
+        """The same predictor, answering by this rule."""
+        network = dataclasses.replace(self.network, decision=decision)
+        return dataclasses.replace(self, network=network)
+
 
 @dataclasses.dataclass(frozen=True)
-class Randomised:
-    """An independent draw of all weights for each example."""
+class _FromPosterior(Predictor):
+    """What a theorem may ask of any predictor that comes from an audited network."""
 
     network: Network
+
+    @property
+    def unseen_rows(self) -> int:
+        return self.network.split.rest_size if self.network.split else 0
+
+    def kl_by_layer(self) -> dict[str, float]:
+        return self.network.kl_by_layer()
+
+    def price_of_the_prior(self, setup: Setup) -> float:
+        return self.network.price_of_the_prior(setup.candidates, setup.prior_fixed)
+
+
+class Randomised(_FromPosterior):
+    """An independent draw of all weights for each example."""
 
     @contextlib.contextmanager
     def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
@@ -101,57 +130,10 @@ class Vote(Randomised):
 
 
 @dataclasses.dataclass(frozen=True)
-class Projected(Randomised):
-    """What a bound on the NLL with outside="project" is about."""
+class Fixed(_FromPosterior):
+    """A deterministic network. For each layer, `means` stands in for the posterior's means."""
 
-    radius: float
-
-    @contextlib.contextmanager
-    def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
-        with super().open(passes, seed) as labels:
-            yield lambda x: labels(project(x, self.radius).astype(np.float32))
-
-    def graph(self) -> Graph:
-        plain = super().graph()
-        return plain._replace(
-            predict=lambda x, seed: plain.predict(self._shortened(x), seed),
-            mean=lambda x: plain.mean(self._shortened(x)),
-        )
-
-    def _shortened(self, x: tf.Tensor) -> tf.Tensor:
-        axes = list(range(1, x.shape.rank))
-        # In float64, because the square of a large float32 overflows.
-        return tf.cast(tf.clip_by_norm(tf.cast(x, tf.float64), self.radius, axes), tf.float32)
-
-
-@dataclasses.dataclass(frozen=True)
-class Fixed:
-    """A deterministic network.
-
-    Attributes:
-        network: The posterior that it comes from.
-        means: For each layer, what stands in for the posterior's means.
-        log_ratios: For a draw w, each Bayesian layer's log Q(w)/P(w), rounded up.
-    """
-
-    network: Network
     means: Weights
-    log_ratios: dict[str, float]
-
-    @classmethod
-    def drawn(cls, network: Network, seed: int) -> Fixed:
-        """One draw of all weights, which anyone can repeat."""
-        # Unlike NumPy's newer generators and TensorFlow's, this one is frozen for good.
-        generator = np.random.RandomState(seed)
-        means: list[dict[str, NDArray[np.float32]]] = [{} for _ in network.weights]
-        log_ratios = {}
-        for layer in network.random_layers():
-            total = 0.0
-            for name, tensor in layer.tensors.items():
-                means[layer.position][f"{name}_mean"], log_ratio = tensor.draw(generator)
-                total += log_ratio
-            log_ratios[layer.name] = total + KL_MARGIN * abs(total)
-        return cls(network, means, log_ratios)
 
     @classmethod
     def at_centre(cls, network: Network) -> Fixed:
@@ -163,14 +145,14 @@ class Fixed:
                     np.zeros_like(tensor.log_stddev) if tensor.centre is None else tensor.centre
                 )
                 means[layer.position][f"{name}_mean"] = centre
-        return cls(network, means, {})
+        return cls(network, means)
 
     @property
     def weights(self) -> Weights:
         """All the network's variables, with these means."""
         return [{**a, **b} for a, b in zip(self.network.weights, self.means, strict=True)]
 
-    def open(self, passes: int, seed: int) -> contextlib.AbstractContextManager[PredictBatch]:
+    def open(self, passes: int, seed: int) -> AbstractContextManager[PredictBatch]:
         return side_by_side([self] * passes)
 
     def graph(self) -> Graph:
@@ -188,14 +170,3 @@ def side_by_side(predictors: Sequence[Fixed]) -> Iterator[PredictBatch]:
     """One pass for each of several networks from one posterior. They share its fixed layers."""
     with traced_sampler(predictors[0].network) as sampler:
         yield lambda x: [sampler.means(x, [predictor.means for predictor in predictors])]
-
-
-def predictor_for(network: Network, theorem: type[Evidence], setup: Setup) -> Randomised | Fixed:
-    """The predictor that a theorem's evidence about this network is about."""
-    if theorem.is_held_out:
-        return Fixed.at_centre(network)
-    if setup.draw_seed is not None:
-        return Fixed.drawn(network, setup.draw_seed)
-    if setup.projected:
-        return Projected(network, setup.radius)
-    return Randomised(network) if setup.votes == 1 else Vote(network, setup.votes)

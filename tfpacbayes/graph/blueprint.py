@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.graph import allow_list
+from tfpacbayes.layers.fixed_layer import FixedLayer
 
 Tensor = TypeVar("Tensor")
 Head = Literal["logits", "softmax", "sigmoid", "value"]
@@ -91,6 +92,11 @@ class Blueprint:
             class_names=class_names,
             frame_columns=frame_columns,
         )
+
+    def fixed_layer_classes(self) -> list[type[FixedLayer]]:
+        """Each of `FIXED_LAYERS` that it uses, once."""
+        kinds = {spec.kind for spec in self.layers}
+        return [cls for kind, (_, cls) in allow_list.FIXED_LAYERS.items() if kind in kinds]
 
     def uses(self, layer: int) -> int:
         """How often a layer is called in one prediction."""

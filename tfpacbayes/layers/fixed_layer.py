@@ -29,6 +29,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.old_files.blueprints import without_unused_settings
@@ -48,6 +49,8 @@ class FixedLayer(_Layer):
         SETTINGS: The arguments that define it. Each is an attribute too, and plain JSON.
         VARIABLES: The names of its float32 variables. They start at zero.
         IS_COSTLY: Whether training should keep its outputs, and not compute them in each epoch.
+        DESIGNS: If examples helped to choose its constants: among how many designs. A certificate
+            on data that it `was_designed_on` pays for those.
         compute: The static function. It gets the settings and the variables by name, and must
             treat each example alone. Certification calls it without making a layer.
     """
@@ -55,6 +58,7 @@ class FixedLayer(_Layer):
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     VARIABLES: ClassVar[tuple[str, ...]] = ()
     IS_COSTLY: ClassVar[bool] = True
+    DESIGNS: ClassVar[int] = 1
     compute: Callable[..., tf.Tensor]
 
     def variable_shapes(self, example_shape: Shape) -> Sequence[Shape]:
@@ -65,6 +69,11 @@ class FixedLayer(_Layer):
     def working_floats(example_shape: Shape, settings: Mapping[str, Any]) -> int:
         """About how many floats one example occupies on its way, besides its output."""
         return 0
+
+    @staticmethod
+    def was_designed_on(x: np.ndarray) -> bool:
+        """Whether these inputs are from data that helped to choose its constants."""
+        return False
 
     def build(self, input_shape: Sequence[int]) -> None:
         """Makes the variables."""

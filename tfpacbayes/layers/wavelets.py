@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 from tfpacbayes.checks import check_count
+from tfpacbayes.data import design_data
 from tfpacbayes.layers.fixed_layer import FixedLayer, Shape
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
@@ -84,6 +85,10 @@ class _Wavelets(FixedLayer):
         channels = _image_shape(input_shape)[2]
         count = _feature_count(channels, self.wavelengths, self.cells, self.second_order_cells)
         return input_shape[0], count
+
+    @staticmethod
+    def was_designed_on(x: np.ndarray) -> bool:
+        return design_data.recognise(x) is not None
 
     @staticmethod
     def working_floats(example_shape: Shape, settings: Mapping[str, Any]) -> int:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.remeasuring import term_mismatches
-from tfpacbayes.bounds.theorems.evidence import ModelTerms
+from tfpacbayes.certification.certify_draw import Drawn
+from tfpacbayes.certification.certify_linear_nll import Linear, Projected
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.predictors import Fixed, Predictor, Randomised, predictor_for
-from tfpacbayes.certification.terms import PosteriorTerms
+from tfpacbayes.certification.predictors import Fixed, Predictor, Randomised, Vote
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,16 +27,16 @@ class Claim:
 
     def predictor(self) -> Predictor:
         """What was certified, and is served."""
-        if isinstance(self.network, TracedNetwork):
-            return TracedPredictor(self.network)
-        return predictor_for(self.network, type(self.certificate.evidence), self.certificate.setup)
-
-    def model_terms(self) -> ModelTerms:
-        """What the theorem may ask of the predictor."""
-        predictor = self.predictor()
-        if isinstance(predictor, Randomised | Fixed):
-            return PosteriorTerms(predictor)
-        return ModelTerms()
+        network, setup = self.network, self.certificate.setup
+        if isinstance(network, TracedNetwork):
+            return TracedPredictor(network)
+        if self.certificate.evidence.is_held_out:
+            return Fixed.at_centre(network)
+        if setup.draw_seed is not None:
+            return Drawn.of(network, setup.draw_seed)
+        if setup.radius < math.inf:
+            return Projected(network, setup.radius) if setup.projected else Linear(network)
+        return Randomised(network) if setup.votes == 1 else Vote(network, setup.votes)
 
     def mismatches(self) -> list[str]:
         """Lists what differs between the two, as far as that shows without the data."""
@@ -50,7 +51,7 @@ class Claim:
         ]
         if found:
             return found
-        found += term_mismatches(certificate, self.model_terms())
+        found += term_mismatches(certificate, self.predictor())
         if network.classes != certificate.classes:
             found.append(
                 f"its 'classes' is {network.classes}, not the stated {certificate.classes}"

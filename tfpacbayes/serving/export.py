@@ -123,7 +123,7 @@ def _with_mask(network: Network, certificate: Certificate, source: Source | None
         claim, given = Claim(network, certificate), source.train
         counted = certified_examples(claim, given.x, given.y, given.groups, given.slices)
         if counted.found_mask:
-            return network.with_mask(counted.found_mask)
+            return network.with_split(mask=counted.found_mask)
     warnings.warn(
         "This model is from an older format, and its new export holds no fingerprints, so it "
         "can be verified only without data. Keep the original. For an export that finds its "

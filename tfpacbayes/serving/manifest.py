@@ -101,11 +101,19 @@ def damaged(folder: Path, cause: object) -> CertificationError:
 def _description(network: Network | TracedNetwork) -> dict[str, object]:
     if isinstance(network, TracedNetwork):
         return {"opaque": {key: getattr(network, key) for key in ("digest", "head", "classes")}}
-    network = network.anonymous()
-    split = network.split and network.split.stored()
+    network = _without_fingerprints(network)
     return {
         "blueprint": network.blueprint.to_config(),
-        "provenance": network.provenance and {**network.provenance.to_config(), "split": split},
+        "provenance": network.provenance and network.provenance.to_config(),
         "scales_moved": network.scales_moved,
         "frame_columns": network.frame_columns,
     }
+
+
+def _without_fingerprints(network: Network) -> Network:
+    """The same network with the same hashes, but nothing in it identifies an example or a group."""
+    if not (network.split and len(network.split.fingerprints)):
+        return network
+    anonymous = network.with_split(**vars(network.split.anonymous()))
+    prior_hashes = {anonymous.hashes(data="").prior: network.hashes(data="").prior}
+    return anonymous.with_split(prior_hashes=prior_hashes)

@@ -98,7 +98,7 @@ def _measure_again(
     """Raises CertificationError if what the stored model does contradicts the evidence."""
     certificate = claim.certificate
     if certificate.evidence.bounded == "loss":
-        check_losses(certificate, claim.model_terms(), counted.batches())
+        check_losses(certificate, claim.predictor(), counted.batches())
         return
     # The served graph computes its first layers for each draw, so none is free here.
     draws = min(certificate.draws, DEFAULT_DRAWS)

@@ -77,7 +77,7 @@ class LinearModel(NamedTuple):
 class ModelTerms:
     """What a theorem may ask of the certified model.
 
-    This class is a model without a posterior. `certification.terms` answers for one that has one.
+    Each `Predictor` of `certification` is one, and answers those questions that apply to it.
     """
 
     @property
@@ -87,23 +87,23 @@ class ModelTerms:
 
     def kl_by_layer(self) -> dict[str, float]:
         """Each Bayesian layer's KL(posterior || prior), rounded up."""
-        raise _no_posterior()
+        raise _does_not_apply("a posterior")
 
     def log_ratio_by_layer(self) -> dict[str, float]:
         """For the network w from `Setup.draw_seed`: each layer's log Q(w)/P(w), rounded up."""
-        raise _no_posterior()
+        raise _does_not_apply("the seed of one draw")
 
     def price_of_the_prior(self, setup: Setup) -> float:
         """The log of the number of priors that the examples could have chosen among."""
-        raise _no_posterior()
+        raise _does_not_apply("a prior")
 
     def linear_model(self) -> LinearModel:
         """Its one layer. Any other network is refused."""
-        raise _no_posterior()
+        raise _does_not_apply("one linear layer")
 
 
-def _no_posterior() -> CertificationError:
-    return CertificationError("This theorem needs a model with a posterior, and this has none.")
+def _does_not_apply(needed: str) -> CertificationError:
+    return CertificationError(f"This theorem needs {needed}, and the certified model has none.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

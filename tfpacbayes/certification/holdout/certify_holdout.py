@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -17,11 +16,11 @@ import tf_keras
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.assessment import Assessment, checked_measures
 from tfpacbayes.bounds.measures.measure import Measure
-from tfpacbayes.bounds.outcomes import Decision, Outcomes
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems.binomial import held_out_theorem
-from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
+from tfpacbayes.bounds.theorems.evidence import Setup
 from tfpacbayes.certification import assumptions
-from tfpacbayes.certification.counted_examples import count_examples, observe, outline, sample_with
+from tfpacbayes.certification.counted_examples import count_examples, outline, sample_with
 from tfpacbayes.certification.holdout.model_interface import (
     ModelInterface,
     columns_of,
@@ -34,7 +33,7 @@ from tfpacbayes.certification.holdout.overlap import (
     refuse_seen,
 )
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
-from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
+from tfpacbayes.certification.inputs import CertificationInputs, Certifier, refusing_bad_options
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import check_class_names, names_among
@@ -46,12 +45,14 @@ from tfpacbayes.data.sample import Sample, is_dataset
 from tfpacbayes.data.schema import Column, Kind
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
-from tfpacbayes.errors import CertificationError, UselessBoundWarning
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.either_keras import KerasModel, layers_within
 from tfpacbayes.graph.provenance import Converted
 
 TrainingData: TypeAlias = "tuple[GivenInputs, GivenLabels] | tf.data.Dataset"
+_FITTED_ELSEWHERE = "As declared, the model was fitted on none of these examples."
+_ONLY_COMPARED = "No example is on the export's training side. Only their error was compared."
 
 
 def certify_holdout(
@@ -120,11 +121,10 @@ def certify_holdout(
             fitted_elsewhere=fitted_elsewhere,
             use=use,
         )
-    candidates = int(candidates)
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
     inputs = take_groups(x, groups)[0]
-    network = _traced(net, inputs, y, class_names, columns, regression)
+    network = _trace(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     counted = count_examples(sample, None, natural_duplicates=declared.natural_duplicates)
     assessment = Assessment(measures, outline(sample, network.class_names))
@@ -145,39 +145,18 @@ def certify_holdout(
     diagnosis = diagnosis or diagnose_sample(
         sample, network.schema, counted.rows, declared, trained_on
     )
-
-    def predict(decision: Decision, _: bool) -> Outcomes:
-        predictor = TracedPredictor(dataclasses.replace(network, decision=decision))
-        with predictor.open(passes=1, seed=0) as predict_batch:
-            return observe(counted, predict_batch, decision, held_out=True, progress=progress)
-
-    grouped = sample.groups is not None
-    setup = Setup(
-        candidates=candidates, natural_duplicates=counted.natural_duplicates, grouped=grouped
-    )
-    evidence_of = held_out_theorem(grouped=grouped).measure_model(ModelTerms(), setup)
-    certificate = Certificate(
-        **assessment.run(predict, evidence_of, float(delta))._asdict(),
-        delta=float(delta),
-        classes=network.classes,
-        assumptions=(),
-        hashes=network.hashes(counted.digest),
-        candidates=candidates,
-        natural_duplicates=counted.natural_duplicates,
-        independent=diagnosis.independent,
-        interface=network.interface.to_config(),
-    )
-    counted.check_counts(certificate)
-    assumed = _assumptions(net, network, certificate, diagnosis)
-    if missing and declared.fitted_elsewhere:
-        assumed += ("As declared, the model was fitted on none of these examples.",)
-    elif missing:
+    certifier = Certifier(counted, assessment, diagnosis, declared, float(delta), int(candidates))
+    predictor, setup = TracedPredictor(network), certifier.setup()
+    theorem = held_out_theorem(grouped=setup.grouped)
+    findings = certifier.measure(theorem, predictor, setup, progress=progress)
+    assumed = _assumptions(net, network, setup, findings.decision)
+    if missing:
+        assumed.append(_FITTED_ELSEWHERE if declared.fitted_elsewhere else _ONLY_COMPARED)
+    certificate = certifier.certificate(findings, predictor, assumed)
+    if missing and not declared.fitted_elsewhere:
         refuse_flattered(certificate, getattr(net, "exported_with", None), missing)
-        assumed += ("No example is on the export's training side. Only their error was compared.",)
-    certificate = dataclasses.replace(certificate, assumptions=assumed)
-    for text in certificate.baseline_warnings(counted.class_counts):
-        warnings.warn(text, UselessBoundWarning, stacklevel=2)
-    return certificate
+    certifier.warn_if_useless(certificate)
+    return dataclasses.replace(certificate, interface=network.interface.to_config())
 
 
 def certify_centre(
@@ -211,7 +190,7 @@ def certify_centre(
     return dataclasses.replace(certificate, holdout_bound=certificate.error_bound)
 
 
-def _traced(
+def _trace(
     net: KerasModel,
     x: GivenInputs,
     y: GivenLabels,
@@ -323,11 +302,10 @@ def _training_sample(
 
 
 def _assumptions(
-    net: KerasModel, network: TracedNetwork, certificate: Certificate, diagnosis: Diagnosis
-) -> tuple[str, ...]:
-    candidates, units = certificate.candidates, "groups" if certificate.grouped else "examples"
+    net: KerasModel, network: TracedNetwork, setup: Setup, decision: Decision
+) -> list[str]:
+    candidates, units = setup.candidates, "groups" if setup.grouped else "examples"
     found = [
-        *assumptions.about_the_sample(certificate, diagnosis),
         f"The model never saw these {units}: not in training, early stopping or tuning.",
         assumptions.ONLY_MODEL,
     ]
@@ -340,9 +318,9 @@ def _assumptions(
     ]
     if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
-    if network.model.function.outputs[0].shape[1] == 1 and certificate.decision == Decision():
+    if network.model.function.outputs[0].shape[1] == 1 and decision == Decision():
         threshold = "a half" if network.head == "sigmoid" else "zero"
         found.append(f"The second class is predicted where the output is above {threshold}.")
-    if certificate.natural_duplicates:
+    if setup.natural_duplicates:
         found.append(assumptions.NATURAL_DUPLICATES)
-    return tuple(found)
+    return found

@@ -16,7 +16,7 @@ from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision, Predictions, as_predictions
 from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
-from tfpacbayes.certification.predictors import Graph
+from tfpacbayes.certification.predictors import Graph, Predictor
 from tfpacbayes.certification.sampler import split_rows
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenInputs, GivenLabels
@@ -199,7 +199,7 @@ class TracedNetwork:
 
 
 @dataclasses.dataclass(frozen=True)
-class TracedPredictor:
+class TracedPredictor(Predictor):
     """One call of the traced model."""
 
     network: TracedNetwork
