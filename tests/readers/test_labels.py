@@ -3,7 +3,8 @@ import pytest
 
 from tfpacbayes.data.class_order import class_names_of
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.labels import NamedColumn, read_labels
+from tfpacbayes.readers.cells import NamedColumn
+from tfpacbayes.readers.labels import read_labels
 from tfpacbayes.readers.roles import ReadOptions
 
 

@@ -82,6 +82,7 @@ CLAIM = len(LIAR) - PIXELS.size + 2 * 10**7
 HOSTILE = {
     "long line.csv": (lambda: b"a,y\n" + b"1" * 2**25, "past the limit of .* characters"),
     "long cell.csv": (lambda: b'a,y\n"' + b"1" * 2**18, "has a cell past the limit"),
+    "long row.csv": (lambda: b"a,y\n" + b'"%s\n",' % (b"1" * 999) * 2**15, "line 4.* is past"),
     "wide.csv": (lambda: b"ab," * 2**20, "limit of 100,000 columns"),
     "bomb.csv.gz": (lambda: gzip.compress(b"\n" * 2**22) * 64, "500 times"),
     "header.npz": (lambda: npz(LIAR, Y), "the file has fewer"),

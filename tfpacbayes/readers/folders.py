@@ -175,9 +175,10 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     others = [path for path in every if path not in used]
     warnings = skipped_warnings(root, others, "empty folders and files that are not text")
     layout = _find_layout(root, listing.texts, options, "text")
-    limits.require_disk(4 * text_rows.WIDTH * sum(map(len, layout.paths)), root or "The texts")
-    cuts = texts.Cuts(str(root or "The data"), "the file")
-    xs = [texts.read_text_files(paths, _relative(root, paths), cuts) for paths in layout.paths]
+    count = sum(map(len, layout.paths))
+    limits.require_disk(4 * text_rows.WIDTH * count, root or "The texts")
+    cut: list[str] = []
+    xs = [texts.read_text_files(paths, cut) for paths in layout.paths]
     untested = () if options.to_predict else np.setdiff1d(layout.ys[0], layout.ys[-1])
     if len(untested):
         names = quote_all((layout.classes.names[number] for number in untested), 8)
@@ -185,7 +186,9 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
             f"Only the training split has {names}. If such a folder holds texts without labels, "
             "move it away."
         )
-    source = _as_source(root, layout, xs, [*warnings, *layout.warnings, *cuts.warnings()], options)
+    places = [f"the file {name}" for name in _relative(root, cut)]
+    warnings += [*layout.warnings, *texts.cut_warnings(root or "The data", count, places)]
+    source = _as_source(root, layout, xs, warnings, options)
     return dataclasses.replace(source, columns=schema.columns or (Column("text", TEXT),))
 
 

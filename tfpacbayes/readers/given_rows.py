@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpacbayes.data import packing
+from tfpacbayes.data import packing, text_rows
 from tfpacbayes.data.given import GivenGroups, GivenLabels, is_frame
 from tfpacbayes.data.groups import names_of
 from tfpacbayes.data.names import fold, quote, quote_all
@@ -92,10 +92,9 @@ def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] 
         return folders.read_texts(None, folders.loose_files(map(os.path.expanduser, data)), options)
     strings = texts.as_texts(data, schema)
     if strings is not None:
-        cuts = texts.Cuts("The data", "example")
-        cuts.add(strings, range(len(strings)))
-        source = _read_arrays(texts.encode(strings), options)
-        return dataclasses.replace(source, warnings=tuple(cuts.warnings()))
+        cut = [f"example {row}" for row, text in enumerate(strings) if text_rows.is_cut(text)]
+        warnings = tuple(texts.cut_warnings("The data", len(strings), cut))
+        return dataclasses.replace(_read_arrays(texts.encode(strings), options), warnings=warnings)
     if not schema.text and _are_all(data, (str, os.PathLike)):
         return folders.read_images(
             None, folders.loose_files(map(os.path.expanduser, data)), options

@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ from tfpacbayes.data.schema import MISSING_MARKERS, Schema
 from tfpacbayes.data.source import Examples
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import limits
+from tfpacbayes.readers import cells, limits
+from tfpacbayes.readers.cells import NamedColumn
 from tfpacbayes.readers.roles import ReadOptions, Roles
 
 # In rows to predict, these stand for no label, and for one that the model cannot predict. A
@@ -33,20 +34,6 @@ _COMMON = 10  # Beside a class of this many examples, a class of one stands out.
 _MOST_IGNORED = 16  # So many of the columns that are left out are still looked at for groups.
 _LONGEST_NAME = 80  # Every cell of an array of text takes the room of the longest.
 _BOOLEANS = {"true": "1", "false": "0"}
-
-
-class NamedColumn(NamedTuple):
-    """A value for each row, from a table's column or from an array.
-
-    Attributes:
-        name: As the file spells it.
-        what: How a message about it begins: "FILE, column NAME,".
-        batches: The numbers by which the user knows some rows, and their values. It is read once.
-    """
-
-    name: str
-    what: str
-    batches: Iterable[tuple[Sequence[int], Any]]
 
 
 class _SourceFields(TypedDict):
@@ -209,10 +196,8 @@ def column_of_array(what: str, values: np.ndarray, options: ReadOptions) -> Name
 def labelled_rows(column: NamedColumn, options: ReadOptions) -> NDArray[np.bool_]:
     """Which rows have a label. It refuses a column in which none has."""
     if options.regression:  # Nearly all its values differ, so they are not gathered.
-        values = (value for _, part in column.batches for value in as_list(part))
-        kept = np.fromiter(
-            (value.strip().lower() not in MISSING_MARKERS for value in map(str, values)), bool
-        )
+        texts = (text for _, part in column.batches for text in cells.as_text(part))
+        kept = ~np.fromiter(map(cells.is_missing, texts), bool)
     else:
         names = _gather(column, most=limits.MAX_CLASSES)
         classes = options.schema.class_names or names.first_rows
@@ -262,20 +247,17 @@ def _gather(
     positions: dict[str, int] = {}
     parts = [np.zeros(0, np.int32)]
     for rows, part in column.batches:
-        values = as_list(part)
-        # Going backwards leaves the first row of each value.
-        row_of = dict(zip(reversed(values), reversed(rows), strict=True))
-        position_of = {}
-        for value in dict.fromkeys(values):
-            text = name(value)
-            first_rows.setdefault(text, row_of[value])
-            position_of[value] = positions.setdefault(text, len(positions))
+        values, order = cells.factorise(as_list(part) if isinstance(part, np.ndarray) else part)
+        found = []
+        for text, first in zip(map(name, values), cells.first_places(order), strict=True):
+            first_rows.setdefault(text, rows[first])
+            found.append(positions.setdefault(text, len(positions)))
             if len(positions) > most:
                 raise DataError(
-                    f"{column.what} passes the limit of {most:,} classes in row {row_of[value]}, "
+                    f"{column.what} passes the limit of {most:,} classes in row {rows[first]}, "
                     f"so it looks continuous or like an identifier. {_NOT_CLASSES}"
                 )
-        parts.append(np.fromiter(map(position_of.__getitem__, values), np.int32, len(values)))
+        parts.append(np.array(found, np.int32)[order])
     return _Names(column.what, first_rows, np.concatenate(parts))
 
 

@@ -23,7 +23,7 @@ from tfpacbayes.data.source import Examples, Source, image_shape_of, value_range
 from tfpacbayes.data.spool import Spool, is_large, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, labels, limits
-from tfpacbayes.readers.labels import NamedColumn
+from tfpacbayes.readers.cells import NamedColumn
 from tfpacbayes.readers.roles import NameFinder, ReadOptions, Roles, assign_roles, split_of
 
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")

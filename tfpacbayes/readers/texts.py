@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,46 +15,33 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 
-if TYPE_CHECKING:
-    from bs4 import UnicodeDammit
-
 TEXTS_AT_ONCE = 2048  # A short text grows a hundredfold.
-ENCODINGS = ("utf-8", "windows-1252")  # Tried in order, unless a byte-order mark names another.
+# Tried in order, unless a byte-order mark names another. The last fits any bytes, so that the
+# library never gets to guess.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 
 
-class Cuts:
-    """Counts texts in batches. `what` begins the warning, and `unit` names a text's place."""
-
-    def __init__(self, what: str, unit: str) -> None:
-        self._what, self._unit = what, unit
-        self._count = self._cut = 0
-        self._first: object = None
-
-    def add(self, texts: Iterable[str | bytes], places: Iterable[object]) -> None:
-        """Takes texts, and what the user knows each by."""
-        for text, place in zip(texts, places, strict=True):
-            self._count += 1
-            if text_rows.is_cut(text):
-                self._first = self._first if self._cut else place
-                self._cut += 1
-
-    def warnings(self) -> list[str]:
-        """Says how many were cut, if any was."""
-        if not self._cut:
-            return []
-        warning = (
-            f"{self._what} has {self._cut:,} of {self._count:,} texts past the limit of "
-            f"{text_rows.MAX_BYTES:,} bytes of UTF-8, the first in {self._unit} {self._first}. "
-            "They are cut there, in training, certifying and serving alike."
-        )
-        return [warning]
-
-
-def decode(content: bytes) -> UnicodeDammit:
-    """The `unicode_markup` and the `original_encoding` of any file's bytes."""
+def find_encoding(content: bytes, path: object) -> str:
+    """The encoding of a file, from all its bytes or from some whole lines."""
     from bs4 import UnicodeDammit  # Slow to import, and a DataFrame does not need it.
 
-    return UnicodeDammit(content, user_encodings=ENCODINGS)
+    found = UnicodeDammit(content + b"  ", user_encodings=_ENCODINGS)  # It fails on no text at all.
+    encoding = str(found.detector.sniffed_encoding or found.original_encoding)
+    if encoding == "latin-1":
+        raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return encoding
+
+
+def cut_warnings(what: object, count: int, cut: Sequence[str]) -> list[str]:
+    """Says how many of `count` texts are too long, given the place of each that is."""
+    if not cut:
+        return []
+    warning = (
+        f"{what} has {len(cut):,} of {count:,} texts past the limit of {text_rows.MAX_BYTES:,} "
+        f"bytes of UTF-8, the first in {cut[0]}. They are cut there, in training, certifying and "
+        "serving alike."
+    )
+    return [warning]
 
 
 def takes_one_text(schema: Schema) -> bool:
@@ -83,12 +71,13 @@ def encode(texts: Sequence[str | bytes]) -> NDArray[np.float32]:
     return spool.array()
 
 
-def read_text_files(paths: Sequence[str], names: Sequence[str], cuts: Cuts) -> NDArray[np.float32]:
-    """A row for each file. `cuts` counts those that are too long, by their `names`."""
+def read_text_files(paths: Sequence[str], cut: list[str]) -> NDArray[np.float32]:
+    """A row for each file. The paths of those that are too long are added to `cut`."""
     spool = Spool((text_rows.WIDTH,), np.float32)
-    for path, name in zip(paths, names, strict=True):
+    for path in paths:
         text = _read_text(path)
-        cuts.add([text], [name])
+        if text_rows.is_cut(text):
+            cut.append(path)
         spool.append(text_rows.encode([text]))
     return spool.array()
 
@@ -101,12 +90,13 @@ def _read_text(path: str) -> str:
             f"{path} is past the limit of {limits.MAX_TEXT_FILE_BYTES:,} bytes for one text. Give "
             "each example a file of its own, or a row of a table."
         )
-    text = decode(content).unicode_markup
-    if text is None or "\0" in text:
-        raise DataError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or remove it."
-        )
-    return text
+    with contextlib.suppress(UnicodeError, DataError):
+        text = content.decode(find_encoding(content, path)).removeprefix("\ufeff")
+        if "\0" not in text:
+            return text
+    raise DataError(
+        f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or remove it."
+    )
 
 
 def _text(cell: object, row: int) -> str | bytes:

@@ -10,9 +10,9 @@ import pytest
 from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers.cells import is_missing, number, plain_numbers
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames
-from tfpacbayes.readers.tables.cells import is_missing, number, plain_numbers
 
 NUMERIC = Schema(columns=(Column("a", False),))
 DAYS = [datetime.datetime(2024, 3, 1), datetime.datetime(1999, 12, 31)]

@@ -128,7 +128,7 @@ def test_numbers_survive_any_spelling(read, rows, separator, mark, encoding, quo
         ("a,b\n1,2\n", "--label=NAME. Its columns are: 'a', 'b'"),
         ("a,class,target\n1,2,3\n", "Which column"),
         (b"PK\3\4\0\0", "workbook"),
-        (CLEAN.encode() + b"1,2,\0\0\0", "row 5, holds a NUL"),
+        (CLEAN.encode() + b"1,2,\0\0\0", "line 5, holds a NUL"),
         (CLEAN.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
         (CLEAN.encode() + b"1,2,3,\x81", "not UTF-8, UTF-16 or Windows-1252"),
         (CLEAN.encode("utf-16")[:-1], "truncated"),
@@ -287,8 +287,8 @@ OTHER = [("да", "нет"), ("中文", "猫"), ("😊", "✓"), ("لا", "نع�
     ("encoding", "labels"),
     [*itertools.product(UNICODE, WESTERN + OTHER), *itertools.product(["cp1252"], WESTERN)],
 )
-def test_text_is_the_same_wherever_the_sample_ends(read, monkeypatch, encoding, labels):
-    monkeypatch.setattr(csv_files, "_SAMPLE_BYTES", 64)
+def test_text_is_the_same_wherever_a_block_ends(read, monkeypatch, encoding, labels):
+    monkeypatch.setattr(csv_files, "_BLOCK_CHARACTERS", 64)
     for plain_rows in (0, 1, 9, 10, 11, 12, 13, 50):
         rows = ["1.5,a"] * plain_rows + [f"2,{label}" for label in labels * (1 + plain_rows)]
         source = read("\n".join(["x,y", *rows]).encode(encoding))
@@ -299,4 +299,4 @@ def test_a_file_in_two_encodings_is_never_misread_in_silence(read):
     start, end = "x,y\n1,thé\n".encode(), "2,café\n".encode("cp1252")
     assert "If names look wrong" in read(start + end).warnings[0]
     with pytest.raises(DataError, match="begins as UTF-8, but is truncated or in another"):
-        read(start + b"1,eau\n" * 9000 + end)
+        read(start + b"1,eau\n" * 19000 + end)

@@ -12,8 +12,9 @@ import numpy as np
 from tfpacbayes.data.categories import similar_names
 from tfpacbayes.data.names import quote_all
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.tables import cells, dates
-from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers import cells
+from tfpacbayes.readers.cells import Cells, PlacedCell
+from tfpacbayes.readers.tables import dates
 
 _FEW_WORDS = 0.2  # Up to this share of a column's cells, words are taken for slips.
 _MANY_VALUES = 12  # So many distinct numbers beside one or two words are measurements.

@@ -11,16 +11,15 @@ import functools
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from tfpacbayes.data.names import fold
 from tfpacbayes.data.spool import BATCH_BYTES
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import files, limits, texts
+from tfpacbayes.readers import cells, files, limits, texts
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.tables import cells, headers
+from tfpacbayes.readers.tables import headers
 from tfpacbayes.readers.tables.headers import Row
 from tfpacbayes.readers.tables.table import Table
 
@@ -28,9 +27,7 @@ _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers a
 _ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 _SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's convention.
 _LINE_BREAK = re.compile("\r\n?|\n")
-_SAMPLE_BYTES = 2**14
-# After these two bytes, neither UTF-8 nor UTF-16 is in the middle of a character.
-_END_OF_CHARACTER = re.compile(rb"[^\xd8-\xdb][\x00-\x7f]")
+_BLOCK_CHARACTERS = 2**16
 _ROWS_FOR_A_CATEGORY = 10  # A column that repeats its values so often seldom has a new one.
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
 
@@ -42,14 +39,13 @@ class _TextFile:
         self.path = path
         if files.is_gzipped(path):
             _check_gzip(path)
-        with files.open_bytes(path) as file:
-            sample = _sample(file)
-        if sample.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        # The whole may not fit memory. In Latin-1, each byte is one character.
+        blocks = self._blocks("latin-1")
+        start = next(blocks, "")
+        if start.startswith(("PK\3\4", "\xd0\xcf\x11\xe0")):
             raise DataError(f"{path} is a workbook or a zip archive, not text. {_SAVE_AGAIN}")
-        found = texts.decode(sample)
-        self.encoding = str(found.original_encoding)
-        if self.encoding not in (*texts.ENCODINGS, found.detector.sniffed_encoding):
-            raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
+        beyond_ascii = (block for block in itertools.chain([start], blocks) if not block.isascii())
+        self.encoding = texts.find_encoding(next(beyond_ascii, "").encode("latin-1"), path)
 
     def rows(
         self,
@@ -65,57 +61,81 @@ class _TextFile:
             empty_width: Empty rows of at least so many cells are yielded too.
             check_quotes: It is given each row that takes several lines.
         """
-        number, lines, characters, ended = 1, 0, 0, False  # The last three are of one row.
+        number, last_line, ended = 0, 0, False  # The first two are of the last complete row.
 
-        def read_lines(file: io.TextIOWrapper) -> Iterator[str]:
-            nonlocal lines, characters, ended
-            for line in iter(functools.partial(file.readline, limits.MAX_ROW_CHARACTERS + 1), ""):
-                lines += 1
-                characters += len(line)
-                if characters >= limits.MAX_COLUMNS or "\0" in line:
-                    self._check_line(line, separator, number, characters)
-                yield line.removeprefix("\ufeff")
+        def blocks_of_lines() -> Generator[Iterable[str], None, None]:
+            nonlocal ended
+            characters = 0  # Of the blocks in which no row has ended.
+            for block in self._blocks(self.encoding):
+                characters += len(block)
+                self._check_block(block, separator, reader.line_num + 1, characters)
+                number_before = number
+                # Each of several files that were joined may begin with a byte-order mark.
+                text = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                yield io.StringIO(text, newline="")
+                if number > number_before:
+                    characters = 0
             ended = True
 
+        blocks = blocks_of_lines()
+        lines = itertools.chain.from_iterable(blocks)
+        # Strict parsing would refuse a space after a closing quote.
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         try:
-            with io.TextIOWrapper(files.open_bytes(self.path), self.encoding, newline="") as file:
-                # Strict parsing would refuse a space after a closing quote.
-                for row in csv.reader(read_lines(file), delimiter=separator, skipinitialspace=True):
-                    if ended:
-                        raise DataError(
-                            f"{self.path}, row {number}, column {len(row)}, opens a quote that "
-                            "runs on to the end of the file. Close the quote, and check that the "
-                            "file is complete."
-                        )
-                    if lines > 1 and check_quotes:
+            for number, row in enumerate(reader, 1):
+                if ended:
+                    raise DataError(
+                        f"{self.path}, row {number}, column {len(row)}, opens a quote that runs on "
+                        "to the end of the file. Close the quote, and check that the file is "
+                        "complete."
+                    )
+                last_line += 1
+                if last_line < reader.line_num:
+                    last_line = reader.line_num
+                    if check_quotes:
                         check_quotes(number, row)
-                    is_filled = (row and row[0].strip()) or any(map(str.strip, row))
-                    if is_filled or (empty_width and len(row) >= empty_width):
-                        yield number, row
-                    number, lines, characters = number + 1, 0, 0
+                is_filled = (row and row[0].strip()) or any(map(str.strip, row))
+                if is_filled or (empty_width and len(row) >= empty_width):
+                    yield number, row
         except csv.Error as error:
-            raise DataError(
-                f"{self.path}, row {number}, has a cell past the limit of "
-                f"{limits.MAX_CELL_CHARACTERS:,} characters. Look for a quote that is not closed."
-            ) from error
+            raise self._too_long(f"row {number + 1}") from error
         except UnicodeError as error:
             raise DataError(
                 f"{self.path} begins as {self.encoding.upper()}, but is truncated or in another "
-                f"encoding somewhere after row {number - 1}. {_SAVE_AGAIN}"
+                f"encoding somewhere after row {number}. {_SAVE_AGAIN}"
             ) from error
+        finally:
+            blocks.close()
 
-    def _check_line(self, line: str, separator: str, number: int, characters: int) -> None:
-        if "\0" in line:
+    def _blocks(self, encoding: str) -> Iterator[str]:
+        """The text in blocks of whole lines. A line that is too long is cut."""
+        with io.TextIOWrapper(files.open_bytes(self.path), encoding, newline="") as file:
+            while block := file.read(_BLOCK_CHARACTERS):
+                yield block + file.readline(limits.MAX_ROW_CHARACTERS + 1)
+
+    def _check_block(self, block: str, separator: str, first_line: int, characters: int) -> None:
+        """Checking each line would be slow. Only the last of a block can be a long one."""
+
+        def line_at(position: int) -> str:
+            return f"line {first_line + len(_LINE_BREAK.findall(block, 0, position))}"
+
+        if "\0" in block:
+            place = line_at(block.index("\0"))
             raise DataError(
-                f"{self.path}, row {number}, holds a NUL character, so the file is truncated, "
-                f"damaged, or UTF-16 without a byte-order mark. {_SAVE_AGAIN}"
+                f"{self.path}, {place}, holds a NUL character, so the file is truncated, damaged, "
+                f"or UTF-16 without a byte-order mark. {_SAVE_AGAIN}"
             )
-        if characters > limits.MAX_ROW_CHARACTERS or line.count(separator) >= limits.MAX_COLUMNS:
-            raise DataError(
-                f"{self.path}, row {number}, is past the limit of {limits.MAX_COLUMNS:,} columns "
-                f"or {limits.MAX_ROW_CHARACTERS:,} characters. Save such data as arrays, with "
-                "numpy.savez."
-            )
+        is_wide = block.count(separator, _BLOCK_CHARACTERS) >= limits.MAX_COLUMNS
+        if is_wide or characters - _BLOCK_CHARACTERS > limits.MAX_ROW_CHARACTERS:
+            raise self._too_long(line_at(_BLOCK_CHARACTERS))
+
+    def _too_long(self, place: str) -> DataError:
+        return DataError(
+            f"{self.path}, {place}, is past the limit of {limits.MAX_COLUMNS:,} columns or "
+            f"{limits.MAX_ROW_CHARACTERS:,} characters, or has a cell past the limit of "
+            f"{limits.MAX_CELL_CHARACTERS:,}. Look for a quote that is not closed. Save such wide "
+            "data as arrays, with numpy.savez."
+        )
 
 
 def read_csv(path: Path, options: ReadOptions) -> Table:
@@ -150,19 +170,6 @@ def _check_gzip(path: Path) -> None:
         while chunk := file.read(BATCH_BYTES):
             unpacked += len(chunk)
             limits.check_ratio(unpacked, packed, path)
-
-
-def _sample(file: BinaryIO) -> bytes:
-    """The first block of a file, and the first that is not ASCII. The whole may not fit memory."""
-    sample = file.read(_SAMPLE_BYTES)
-    if sample.isascii():
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        sample += next((block for block in blocks if not block.isascii()), b"")
-    for _ in range(_SAMPLE_BYTES):
-        if _END_OF_CHARACTER.fullmatch(sample[-2:]):
-            break
-        sample += file.read(4)
-    return sample
 
 
 def _check_quotes(
@@ -207,63 +214,60 @@ def _fits(text: str, head: Sequence[Row], column: int) -> bool | None:
     return False if 0 < len(values) <= len(head) // _ROWS_FOR_A_CATEGORY else None
 
 
-def _head(file: _TextFile, separator: str) -> tuple[list[Row], DataError | None]:
-    """The first rows, up to any error, which may only mean that the separator is wrong."""
-    errors = []
+def _head(file: _TextFile, separator: str) -> tuple[list[Row], str | None]:
+    """The first rows, up to any refusal, which may only mean that the separator is wrong."""
+    refusal = None
 
     def rows() -> Iterator[Row]:
+        nonlocal refusal
         try:
             yield from file.rows(separator)
         except DataError as error:
-            errors.append(error)
+            refusal = str(error)
 
-    return headers.head_of(rows()), next(iter(errors), None)
+    return headers.head_of(rows()), refusal
 
 
 def _find_separator(
     file: _TextFile, wanted: set[str], *, one_column: bool
 ) -> tuple[str, list[Row]]:
     """The separator, and the first rows as it splits them."""
-    heads, errors = {}, {}
+    heads, refusals = {}, {}
     for separator in _SEPARATORS:
-        head, errors[separator] = _head(file, separator)
-        if not head and not errors[separator]:
+        head, refusals[separator] = _head(file, separator)
+        if not head and not refusals[separator]:
             raise DataError(f"{file.path} is empty. Check that it was saved completely.")
         told = _SEPARATOR_LINE.fullmatch(separator.join(head[0][1])) if head else None
         if told:
-            rest, error = _head(file, told[1])
-            heads, errors = {told[1]: rest[1:]}, {told[1]: error}
+            rest, refusal = _head(file, told[1])
+            heads, refusals = {told[1]: rest[1:]}, {told[1]: refusal}
             break
         heads[separator] = head
-    head = heads.get(",", [])
-    if one_column and head and len(head[0][1]) == 1 and fold(head[0][1][0]) in wanted:
-        return ",", _head_or_error(head, errors[","])  # The other separators are part of its texts.
+    by_commas, likeliest = heads.get(","), _likeliest_separator(heads, wanted)
+    if one_column and by_commas:
+        first = by_commas[0][1]
+        # Under the name of the only column, the other separators are part of its texts.
+        is_named = len(first) == 1 and fold(first[0]) in wanted
+        if is_named or not (likeliest or any(refusals.values())):
+            likeliest = ","
+    if not likeliest:
+        raise DataError(
+            next(filter(None, refusals.values()), None)
+            or f"{file.path} has only one column. Separate the features and the label by commas, "
+            "semicolons or tabs."
+        )
+    if refusals[likeliest]:
+        raise DataError(refusals[likeliest])
+    return likeliest, heads[likeliest]
+
+
+def _likeliest_separator(heads: dict[str, list[Row]], wanted: set[str]) -> str | None:
+    """Of those that split the rows about most regularly, the one that leaves the cleanest cells."""
     heads = _with_a_header(heads, wanted)
     shares = {separator: _regular_share(head) for separator, head in heads.items()}
-    best = max(shares.values())
-    if not best and one_column and not any(errors.values()):
-        return ",", _head(file, ",")[0]
-    if not best:
-        # Under a wrong separator, a long row is one huge cell.
-        raise min(
-            filter(None, errors.values()),
-            key=lambda error: isinstance(error.__cause__, csv.Error),
-            default=DataError(
-                f"{file.path} has only one column. Separate the features and the label by commas, "
-                "semicolons or tabs."
-            ),
-        )
-    separator = max(
-        (separator for separator, share in shares.items() if share >= 0.7 * best),
-        key=lambda separator: _clean_cells(heads[separator]),
-    )
-    return separator, _head_or_error(heads[separator], errors[separator])
-
-
-def _head_or_error(head: list[Row], error: DataError | None) -> list[Row]:
-    if error:
-        raise error
-    return head
+    best = max(shares.values(), default=0)
+    regular = (separator for separator, share in shares.items() if share and share >= 0.7 * best)
+    return max(regular, key=lambda separator: _clean_cells(heads[separator]), default=None)
 
 
 def _with_a_header(heads: dict[str, list[Row]], wanted: set[str]) -> dict[str, list[Row]]:

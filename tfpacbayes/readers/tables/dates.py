@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers.labels import NamedColumn
-from tfpacbayes.readers.tables import cells
-from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers import cells
+from tfpacbayes.readers.cells import Cells, NamedColumn, PlacedCell
 
 Order = Literal["day first", "month first"]
 

@@ -15,9 +15,8 @@ from tfpacbayes.data.schema import CODES, MISSING, Column
 from tfpacbayes.data.source import Source, are_compact_dates
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import labels
+from tfpacbayes.readers import cells, labels
 from tfpacbayes.readers.roles import ReadOptions, Roles, assign_roles
-from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.formats import ColumnFormat, add_spellings, encode_rows, find_formats
 from tfpacbayes.readers.tables.table import LABEL_NAMES, Table, model_columns
 

@@ -17,9 +17,9 @@ from tfpacbayes.data.categories import other_spellings
 from tfpacbayes.data.schema import MISSING, TEXT, Column, Kind, has_text, row_width
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import labels, limits, texts
-from tfpacbayes.readers.tables import cells, dates, quantities
-from tfpacbayes.readers.tables.cells import Cells
+from tfpacbayes.readers import cells, labels, limits, texts
+from tfpacbayes.readers.cells import Cells
+from tfpacbayes.readers.tables import dates, quantities
 from tfpacbayes.readers.tables.column_types import ColumnSurvey
 from tfpacbayes.readers.tables.dates import DateSurvey
 from tfpacbayes.readers.tables.quantities import QuantitySurvey
@@ -218,7 +218,11 @@ def _category_format(
 
 
 def _cut_warnings(table: Table, position: int) -> list[str]:
-    cuts = texts.Cuts(table.describe_column(position), "row")
-    for rows, part in table.column(position).batches:
-        cuts.add(cells.as_text(part), rows)
-    return cuts.warnings()
+    column = table.column(position)
+    cut = [
+        f"row {row}"
+        for rows, part in column.batches
+        for row, text in zip(rows, cells.as_text(part), strict=True)
+        if text_rows.is_cut(text)
+    ]
+    return texts.cut_warnings(column.what, table.row_count, cut)

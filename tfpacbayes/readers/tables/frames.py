@@ -19,8 +19,8 @@ from tfpacbayes.data.names import quote_all, tidy
 from tfpacbayes.data.schema import Column, Kind, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits, texts
+from tfpacbayes.readers.cells import Cells
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.tables.cells import Cells
 from tfpacbayes.readers.tables.formats import add_spellings, encode_rows, find_formats
 from tfpacbayes.readers.tables.table import Batch, Table, check_header
 

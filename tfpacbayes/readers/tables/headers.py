@@ -7,38 +7,43 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfpacbayes.data.names import fold, quote, quote_all, tidy
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers import cells
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.tables import cells
 from tfpacbayes.readers.tables.table import LABEL_NAMES, Batch, Table, check_header, model_columns
 
-# A row's number, as a spreadsheet would show it, and its cells, none of which holds a NUL.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# A row's number, as a spreadsheet would show it, and its cells.
 Row = tuple[int, list[str]]
 
 _HEAD_ROWS = 200
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
+_PARTS_OF_A_BATCH = 64  # Few strings at a time stay in the processor's cache.
 _CELL_BYTES = 64  # What Python spends on a string, besides its characters.
 
 
 class _StoredCells:
     """Keeps parsed cells by column, on disk if they are many, so that a file is parsed once."""
 
-    def __init__(self, rows: Iterable[Row], width: int) -> None:
+    def __init__(self, batches: Iterable[tuple[list[int], pa.StringArray]]) -> None:
         import pyarrow as pa  # Slow to import.
-        import pyarrow.compute as pc
 
         spool, ends = Spool((), np.uint8), [0]
         self._row_numbers = []
         schema = pa.schema({"cells": pa.string()})
-        for numbers, lines in _join_rows(rows):
-            by_row = pc.split_pattern(pa.array(lines, pa.string()), "\0").values
-            by_column = by_row.take(np.arange(len(by_row)).reshape(-1, width).T.ravel())
+        for numbers, by_row in batches:
+            width = len(by_row) // len(numbers)
+            places = np.add.outer(np.arange(width), np.arange(0, len(by_row), width))
+            by_column = by_row.take(places.ravel())
             stored = pa.record_batch([by_column], schema=schema).serialize()
             spool.append(np.frombuffer(stored, np.uint8))
             ends.append(ends[-1] + len(stored))
@@ -77,7 +82,8 @@ def table_under_header(
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
     check_header(str(path), names)
     below = itertools.chain(head[position + 1 :], rows)
-    stored = _StoredCells(_check_rows(path, below, header, names), len(names))
+    step = 1 + _BATCH_BYTES // _PARTS_OF_A_BATCH // max(_size(row) for _, row in head)
+    stored = _StoredCells(_batches(path, below, header, names, step))
     return Table(str(path), names, len(stored), stored.batches, separator, warnings=warnings)
 
 
@@ -86,7 +92,7 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
     head, budget = [], _HEAD_BYTES
     for number, row in itertools.islice(rows, _HEAD_ROWS):
         head.append((number, row))
-        budget -= _CELL_BYTES * (2 + len(row)) + len("".join(row))
+        budget -= _size(row)
         if budget < 0 and len(head) > 1:
             break
     return head
@@ -102,6 +108,10 @@ def wanted_names(options: ReadOptions) -> set[str]:
 def names_a_column(head: list[Row], wanted: set[str]) -> bool:
     """Whether some row of several cells could be a header with one of the `wanted` names."""
     return any(len(row) > 1 and _has_name(head, i, wanted) for i, (_, row) in enumerate(head))
+
+
+def _size(row: list[str]) -> int:
+    return _CELL_BYTES * (2 + len(row)) + len("".join(row))
 
 
 def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
@@ -145,48 +155,54 @@ def _has_name(head: list[Row], position: int, wanted: set[str]) -> bool:
     return False
 
 
-def _check_rows(
-    path: Path, rows: Iterable[Row], header: list[str], names: list[str]
-) -> Iterator[Row]:
-    """Passes on a cell for each name, from rows that have these and nothing besides."""
+def _batches(
+    path: Path, rows: Iterator[Row], header: list[str], names: list[str], step: int
+) -> Iterator[tuple[list[int], pa.StringArray]]:
+    """The numbers of the rows that fill about `_BATCH_BYTES`, and their cell for each name.
+
+    Arrow takes over `step` rows at a time. Every row passes the inner loop, so that does little.
+    """
+    import pyarrow as pa
+
     width = len(names)
     unnamed = [column for column in range(1, width) if not names[column]]
     # Under names such as 0, 1, 2, a row may equal the header by chance.
     repeated = None if all(map(cells.is_number, filter(None, names))) else header
-    for number, row in rows:
-        if row == repeated:
-            raise DataError(f"{path}, row {number}, repeats the header. Remove that row.")
-        if len(row) == width and not unnamed:
-            yield number, row
-            continue
-        if len(row) < width:
+    while True:
+        numbers, parts, size = [], [], 0
+        while size < _BATCH_BYTES:
+            part: list[str] = []
+            for number, row in itertools.islice(rows, step):
+                if row == repeated:
+                    raise DataError(f"{path}, row {number}, repeats the header. Remove that row.")
+                if len(row) != width or unnamed:
+                    _check_width(path, number, row, names, unnamed)
+                    del row[width:]
+                numbers.append(number)
+                part += row
+            if not part:
+                break
+            parts.append(pa.array(part, pa.string()))
+            size += _CELL_BYTES * len(part) + parts[-1].nbytes
+        if not parts:
+            return
+        yield numbers, pa.concat_arrays(parts)
+
+
+def _check_width(
+    path: Path, number: int, row: list[str], names: list[str], unnamed: list[int]
+) -> None:
+    """Refuses a row unless it has a cell for each name, and nothing besides."""
+    if len(row) < len(names):
+        raise DataError(
+            f"{path}, row {number}, has {len(row):,} of the header's {len(names):,} cells: it ends "
+            f"before column {quote(names[len(row)])}. Complete the row or remove it, and check "
+            "that the file is not truncated."
+        )
+    for column in itertools.chain(unnamed, range(len(names), len(row))):
+        if row[column].strip():
             raise DataError(
-                f"{path}, row {number}, has {len(row):,} of the header's {width:,} cells: it ends "
-                f"before column {quote(names[len(row)])}. Complete the row or remove it, and check "
-                "that the file is not truncated."
+                f"{path}, row {number}, has {quote(row[column])} in column {column + 1}, which has "
+                "no name in the header. Name the column, or put quotes around any cell that holds "
+                "the separator."
             )
-        for column in itertools.chain(unnamed, range(width, len(row))):
-            if row[column].strip():
-                raise DataError(
-                    f"{path}, row {number}, has {quote(row[column])} in column {column + 1}, "
-                    "which has no name in the header. Name the column, or put quotes around any "
-                    "cell that holds the separator."
-                )
-        yield number, row[:width]
-
-
-def _join_rows(rows: Iterable[Row]) -> Iterator[tuple[list[int], list[str]]]:
-    """The numbers of the rows that fill about `_BATCH_BYTES`, and their cells joined by NULs."""
-    numbers: list[int] = []
-    lines: list[str] = []
-    size = 0
-    for number, row in rows:
-        line = "\0".join(row)
-        numbers.append(number)
-        lines.append(line)
-        size += _CELL_BYTES * (2 + len(row)) + len(line)
-        if size > _BATCH_BYTES:
-            yield numbers, lines
-            numbers, lines, size = [], [], 0
-    if numbers:
-        yield numbers, lines

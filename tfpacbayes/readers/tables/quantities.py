@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.readers.labels import NamedColumn
-from tfpacbayes.readers.tables import cells
-from tfpacbayes.readers.tables.cells import Cells, PlacedCell
+from tfpacbayes.readers import cells
+from tfpacbayes.readers.cells import Cells, NamedColumn, PlacedCell
 from tfpacbayes.readers.tables.column_types import ColumnSurvey
 
 _CURRENCIES = re.compile(

@@ -15,9 +15,8 @@ from tfpacbayes.data.names import quote
 from tfpacbayes.data.schema import Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
-from tfpacbayes.readers.labels import NamedColumn
+from tfpacbayes.readers.cells import Cells, NamedColumn, as_text
 from tfpacbayes.readers.roles import NameFinder
-from tfpacbayes.readers.tables.cells import Cells, as_text
 
 LABEL_NAMES = ("label", "class", "target", "y")
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")  # What pandas calls its index on reading it back.
@@ -55,11 +54,8 @@ class Table:
         return NameFinder(self.header, self.title, "column")
 
     def column(self, position: int) -> NamedColumn:
-        """One column's cells, as text or as a DataFrame's numbers."""
-        batches = (
-            (rows, cells if isinstance(cells, np.ndarray) else as_text(cells))
-            for rows, (cells,) in self.batches([position])
-        )
+        """One column's cells."""
+        batches = ((rows, cells) for rows, (cells,) in self.batches([position]))
         return NamedColumn(self.header[position], self.describe_column(position), batches)
 
     def describe_column(self, position: int) -> str:

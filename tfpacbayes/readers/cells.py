@@ -1,10 +1,10 @@
-"""What one cell of a table says: a number in some country's spelling, or a category."""
+"""A column's cells, and what each says: a number in some country's spelling, or a category."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,21 @@ _USUAL_MISSING = ["NaN", "Null", *MISSING_MARKERS, *map(str.upper, MISSING_MARKE
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
 
 
+class NamedColumn(NamedTuple):
+    """A value for each row, from a table's column or from an array.
+
+    Attributes:
+        name: As the file spells it.
+        what: How a message about it begins: "FILE, column NAME,".
+        batches: The numbers by which the user knows some rows, and their `Cells`, or the values of
+            any array. It is read once.
+    """
+
+    name: str
+    what: str
+    batches: Iterable[tuple[Sequence[int], Any]]
+
+
 class PlacedCell(NamedTuple):
     """A cell, and the number by which the user knows its row."""
 
@@ -57,6 +72,12 @@ def factorise(cells: Cells) -> tuple[list[str], NDArray[np.integer]]:
     return list(places), np.array(order, np.intp)
 
 
+def first_places(order: NDArray[np.integer]) -> list[int]:
+    """Where each of the distinct texts first appears, given the positions from `factorise`."""
+    highest = np.maximum.accumulate(order)
+    return np.flatnonzero(np.diff(highest, prepend=-1)).tolist()
+
+
 def read_each(cells: Cells, read: Callable[[str], float | None]) -> NDArray[np.float64]:
     """The value of each cell, with NaN for None. Equal cells are read once."""
     distinct, order = factorise(cells)
@@ -66,10 +87,8 @@ def read_each(cells: Cells, read: Callable[[str], float | None]) -> NDArray[np.f
 def distinct_values(cells: Cells, rows: Sequence[int]) -> Iterator[tuple[PlacedCell, int]]:
     """Each text that does not mean "missing", where it first appears, and how often it does."""
     distinct, order = factorise(cells)
-    firsts = np.searchsorted(np.maximum.accumulate(order), np.arange(len(distinct)))
-    for text, first, count in zip(
-        distinct, firsts.tolist(), np.bincount(order).tolist(), strict=True
-    ):
+    counts = np.bincount(order).tolist()
+    for text, first, count in zip(distinct, first_places(order), counts, strict=True):
         if not is_missing(text):
             yield PlacedCell(rows[first], text), count
 
