@@ -3,12 +3,31 @@
 from pathlib import Path
 
 import grimp
+import pytest
 
 import tfpacbayes
+from tfpacbayes.bounds.measures import GUARANTEES
+from tfpacbayes.bounds.priors import PRIORS, Gaussian
+from tfpacbayes.bounds.theorems import THEOREMS
+from tfpacbayes.bounds.theorems.maurer import Maurer
+from tfpacbayes.certification.encoder_features import EncoderOperation
+from tfpacbayes.graph import allow_list
 
 PACKAGE = Path(tfpacbayes.__file__).parent
-# Raise it only for a new theorem, measure, layer or refusal.
-MOST_LINES = 8700
+CERTIFY = "tfpacbayes.certification.certify"
+# Raise this only for a new prior, measure, theorem, layer or refusal.
+MOST_IMPORTED = 10_500
+# And this only for a new refusal: the other four are members of a list.
+MOST_FOR_EVERY_AUDIT = 7_400
+
+
+@pytest.fixture
+def graph():
+    graph = grimp.build_graph("tfpacbayes", cache_dir=None)
+    # The checks of the data can only withhold a certificate.
+    graph.squash_module("tfpacbayes.diagnostics")
+    graph.remove_module("tfpacbayes.diagnostics")
+    return graph
 
 
 def lines_of(module):
@@ -17,12 +36,23 @@ def lines_of(module):
     return len(source.read_text("utf-8").splitlines())
 
 
-def test_certify_imports_few_lines():
-    certify = "tfpacbayes.certification.certify"
-    graph = grimp.build_graph("tfpacbayes", cache_dir=None)
-    # The checks of the data can only withhold a certificate.
-    graph.squash_module("tfpacbayes.diagnostics")
-    graph.remove_module("tfpacbayes.diagnostics")
-    modules = graph.find_upstream_modules(certify)
-    packages = {name.rpartition(".")[0] for name in modules} - {""}
-    assert 1000 < sum(map(lines_of, {certify, *modules, *packages})) < MOST_LINES
+def lines_behind_certify(graph):
+    modules = {CERTIFY, *graph.find_upstream_modules(CERTIFY)}
+    packages = {name.rsplit(".", up)[0] for name in modules for up in (1, 2, 3)}
+    return sum(map(lines_of, modules | packages))
+
+
+def test_certify_imports_few_lines(graph):
+    assert 1000 < lines_behind_certify(graph) < MOST_IMPORTED
+
+
+def test_every_audit_reads_fewer(graph):
+    """An audit of a plain certificate skips the kinds that it does not use, and what only they use.
+
+    It still reads one theorem and one prior.
+    """
+    fixed_layers = filter(None, map(allow_list.function_of, [*allow_list.FIXED_LAYERS, "Columns"]))
+    kinds = {*THEOREMS, *PRIORS, *GUARANTEES, *fixed_layers, EncoderOperation}
+    for module in {kind.__module__ for kind in kinds - {Maurer, Gaussian}}:
+        graph.remove_module(module)
+    assert 1000 < lines_behind_certify(graph) < MOST_FOR_EVERY_AUDIT

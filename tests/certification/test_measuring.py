@@ -18,13 +18,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_every_call_has_its_own_noise_and_all_draws_are_made(monkeypatch):
-    calls, sample = [], sampler._checked
+    calls, sample = [], sampler._predict
 
     def recorded(graph, x, seed, times):
         calls.append((tuple(seed), len(x) * times))
         return sample(graph, x, seed, times)
 
-    monkeypatch.setattr(sampler, "_checked", recorded)
+    monkeypatch.setattr(sampler, "_predict", recorded)
     monkeypatch.setattr(sampler, "_FLOATS_AT_ONCE", 3000)
     model = pb.convert(mlp(), seed=0)
     first, again = (certify(model, *blobs(), seed=0) for _ in range(2))
@@ -42,8 +42,8 @@ def behind_a_stem(*head):
 
 
 def test_draws_behind_a_stem_share_it_and_rise_by_default_whatever_the_labels(monkeypatch):
-    calls, checked = [], sampler._checked
-    monkeypatch.setattr(sampler, "_checked", lambda *a: calls.append(a[-1]) or checked(*a))
+    calls, checked = [], sampler._predict
+    monkeypatch.setattr(sampler, "_predict", lambda *a: calls.append(a[-1]) or checked(*a))
     x, model = np.linspace(-1, 1, 4000)[:, None], behind_a_stem(layers.Dense(2))
     right, wrong = (pb.certify(model, x, y) for y in (x[:, 0] > 0, x[:, 0] <= 0))
     passes = 1000 // (8 * 2)
@@ -71,7 +71,7 @@ def test_a_second_certificate_traces_nothing_and_measures_its_own_model(monkeypa
     y = x[:, 0] > 0
     assert certify(signed(0, 1), x, y).empirical_error == 0
     with monkeypatch.context() as patch:
-        patch.setattr(sampler, "_traced", pytest.fail)
+        patch.setattr(sampler, "_trace", pytest.fail)
         assert certify(signed(0, -1), x, y).empirical_error == 1
     assert certify(signed(0.5, 1), x, y).empirical_error == 0.25
 

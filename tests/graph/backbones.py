@@ -45,7 +45,7 @@ def with_head(backbone, k=keras):
 
 
 class RowCounter:
-    """Counts every row that enters a front end's program, also inside a SavedModel."""
+    """Counts every row that enters an encoder's program, also inside a SavedModel."""
 
     def __init__(self, monkeypatch, log):
         self._log, apply = log, TracedEncoder.apply

@@ -19,7 +19,7 @@ from tests.graph.backbones import (
     with_head,
 )
 from tfpacbayes.graph.traced.feature_cache import features
-from tfpacbayes.graph.traced.freezing import TfKerasFrozen
+from tfpacbayes.graph.traced.freezing import TfKerasFrozen, from_parts
 from tfpacbayes.graph.traced.tracer import trace_encoder
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.training.convert import checked_trace
@@ -281,4 +281,4 @@ def test_an_operation_that_is_not_installed_is_named():
     graph = trace_encoder(tf.sin, [LENGTH], title="sine")
     parts = [np.frombuffer(graph.program.SerializeToString().replace(b"Sin", b"Zin"), np.uint8)]
     with pytest.raises(pb.CertificationError, match=r"Zin.*tensorflow-text"):
-        graph.from_parts(parts, "sine", 32)
+        from_parts(parts, "sine", 32)

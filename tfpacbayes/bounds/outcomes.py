@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -115,15 +114,6 @@ class Rate:
     def from_config(cls, config: Mapping[str, Any]) -> Rate:
         """Undoes `to_config`."""
         return cls(**from_stored_names(config))
-
-    def times(self, factor: float) -> Rate:
-        """What a larger sample would probably show."""
-        return dataclasses.replace(
-            self,
-            count=math.floor(self.count * factor),
-            trials=math.ceil(self.trials * factor),
-            training_copies=math.floor(self.training_copies * factor),
-        )
 
 
 Mask = NDArray[np.bool_]

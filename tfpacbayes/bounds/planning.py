@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from scipy import stats
 
@@ -15,6 +16,12 @@ from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import check_delta
 
 _MOST_EXAMPLES = 10**10
+# For these fields of any evidence: a name, and the value at which the field costs nothing.
+_COSTS: dict[str, tuple[str, Any]] = {
+    "kl": ("KL divergence", 0.0),
+    "selection_nats": ("Selection", 0.0),
+    "votes": ("Vote", 1),
+}
 
 
 def examples_needed(
@@ -93,6 +100,24 @@ def _least(holds: Callable[[int], bool], start: int) -> int | None:
 
 def breakdown(certificate: Certificate) -> dict[str, float]:
     """Parts that sum to the bound. It is not additive, so each depends on those before it."""
-    totals = certificate.evidence.running_totals(certificate.spent_delta)
+    totals = _running_totals(certificate)
     steps = itertools.pairwise([0.0, *totals.values()])
     return {name: after - before for name, (before, after) in zip(totals, steps, strict=True)}
+
+
+def _running_totals(certificate: Certificate) -> dict[str, float]:
+    """The error bound as its terms are added one by one."""
+    evidence, delta = certificate.evidence, certificate.spent_delta
+    if evidence.bounded != "error":
+        return {"All terms": evidence.error_bound(delta)}
+    totals = {"Observed error": certificate.empirical_error}
+    if not evidence.is_held_out:
+        totals["Monte Carlo"] = evidence.bound_on_sample(delta)
+    free = {field: value for field, (_, value) in _COSTS.items() if field in vars(evidence)}
+    if certificate.votes == 1:
+        free.pop("votes", None)
+    totals["Finite sample"] = dataclasses.replace(evidence, **free).bound(delta)
+    for field in list(free):
+        del free[field]
+        totals[_COSTS[field][0]] = dataclasses.replace(evidence, **free).bound(delta)
+    return totals

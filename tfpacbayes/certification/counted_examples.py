@@ -71,7 +71,7 @@ class CountedExamples:
     Attributes:
         sample: The data as it was given.
         left_out: The prior's examples among them.
-        left_out_exactly: The same, with `_exact` labels.
+        left_out_exactly: The same, by their `_exact_prints`.
         rows: How many are measured.
         size: How many count as n: the groups, or else the distinct rows. A copy may be an accident
             or a coincidence; measuring it without counting it is pessimistic in both cases.
@@ -129,21 +129,21 @@ class CountedExamples:
         for batch in self.sample.batches():
             prints = fingerprints(batch.x, batch.y)
             if self.kept is None:
-                kept = remover.keep(_exact(prints, batch.y))
+                kept = remover.keep(_exact_prints(prints, batch.y))
             else:
                 kept = self.kept[read:][: len(prints)]
             read += len(prints)
             if len(kept) < len(prints):
-                raise _changed()
+                raise _data_changed_error()
             seen.append(prints[kept])
             count += len(seen[-1])
             if count > self.rows:
-                raise _changed()
+                raise _data_changed_error()
             if kept.any():
                 yield Batch(batch.x[kept], batch.y[kept])
         groups = None if self.sample.groups is None else self.sample.groups[self.kept]
         if count < self.rows or digest(in_groups(np.concatenate(seen), groups)) != self.digest:
-            raise _changed()
+            raise _data_changed_error()
         if self.sample.slices and not np.array_equal(np.concatenate(seen), self.measured):
             raise CertificationError(
                 "The examples came in another order when they were read again, so they do not "
@@ -219,7 +219,7 @@ def count_examples(
     kept = np.ones(len(prints), bool)
     if split:
         split = _with_fingerprints(split, sample, prints, natural_duplicates)
-        kept = _outside(split, sample, prints, labels)
+        kept = _rows_outside(split, sample, prints, labels)
     # An example that the prior has seen, or that another group holds, counts as a mistake.
     rest, seen = prints[kept], split.fingerprints if split else _NONE
     groups = None if sample.groups is None else sample.groups[kept]
@@ -240,7 +240,7 @@ def count_examples(
     return CountedExamples(
         sample=sample,
         left_out=prints[~kept],
-        left_out_exactly=_exact(prints, labels)[~kept],
+        left_out_exactly=_exact_prints(prints, labels)[~kept],
         rows=len(rest),
         size=size,
         digest=digest(in_groups(rest, groups)),
@@ -281,7 +281,7 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
     return np.concatenate(parts), np.concatenate(labels)
 
 
-def _exact(prints: Fingerprints, y: Labels) -> Fingerprints:
+def _exact_prints(prints: Fingerprints, y: Labels) -> Fingerprints:
     """Fingerprints that also tell labels apart which are equal in float32."""
     return prints ^ (y - round_labels(y)).astype(np.float64).view(np.uint64)
 
@@ -317,7 +317,7 @@ def _with_fingerprints(
     raise _not_the_sample(split, problem if is_rest else _OTHER_DATA)
 
 
-def _outside(
+def _rows_outside(
     split: PriorSplit, sample: Sample, prints: Fingerprints, labels: Labels
 ) -> NDArray[np.bool_]:
     """Which rows are the recorded rest. Anything else could hide the prior's, slightly changed."""
@@ -358,7 +358,7 @@ def _not_the_sample(split: PriorSplit, problem: str) -> CertificationError:
     )
 
 
-def _changed() -> CertificationError:
+def _data_changed_error() -> CertificationError:
     return CertificationError(
         "The data changed between two readings: it is randomly augmented or subsampled, drops a "
         "shuffled remainder, or can be read only once. Certify on a fixed set of the original "
@@ -413,21 +413,6 @@ def predict_all(
     return np.concatenate(predictions), np.concatenate(labels)
 
 
-def _with_progress(counted: CountedExamples, passes: int, progress: bool | None) -> Iterator[Batch]:
-    """The batches, with a bar that counts `passes` predictions for each example."""
-    with tqdm(
-        desc="Measuring",
-        total=counted.rows * passes,
-        unit=" predictions",
-        unit_scale=True,
-        leave=False,
-        disable=None if progress is None else not progress,
-    ) as bar:
-        for batch in counted.batches():
-            yield batch
-            bar.update(len(batch.y) * passes)
-
-
 def observe(
     counted: CountedExamples,
     predict_batch: PredictBatch,
@@ -443,12 +428,22 @@ def observe(
     found = []  # A dataset may come in another order this time, so `measured` will not do.
 
     def batches() -> Iterator[Batch]:
-        for batch in _with_progress(counted, passes, progress):
+        for batch in counted.batches():
             if has_copies:
                 found.append(fingerprints(batch.x, batch.y))
             yield batch
+            bar.update(len(batch.y) * passes)
 
-    predictions, y = predict_all(predict_batch, batches())
+    hidden, total = None if progress is None else not progress, counted.rows * passes
+    with tqdm(
+        desc="Measuring",
+        total=total,
+        unit=" predictions",
+        unit_scale=True,
+        leave=False,
+        disable=hidden,
+    ) as bar:
+        predictions, y = predict_all(predict_batch, batches())
     sample, prints = counted.sample, np.concatenate(found) if has_copies else None
     return Outcomes(
         predictions,

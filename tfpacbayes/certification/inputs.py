@@ -18,7 +18,6 @@ from tfpacbayes.bounds.theorems.binomial import held_out_theorem
 from tfpacbayes.bounds.theorems.evidence import Evidence, Setup, Terms
 from tfpacbayes.certification.assumptions import about_the_network, about_the_sample
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.cached_features import with_features
 from tfpacbayes.certification.counted_examples import (
     CountedExamples,
     count_examples,
@@ -27,6 +26,7 @@ from tfpacbayes.certification.counted_examples import (
     sample_with,
 )
 from tfpacbayes.certification.predictors import Fixed, Predictor, Randomised
+from tfpacbayes.certification.sampler import with_features
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.sample import Sample

@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.gpu_guards import checked_tokens
-from tfpacbayes.graph.traced.encoder import encoder_of, encoder_rows
-from tfpacbayes.graph.traced.feature_cache import look_up
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -96,25 +94,6 @@ class FixedOperation:
         if all(part.times is not None for part in inputs):
             return LayerOutputs(self.apply([part.values for part in inputs], {}), inputs[0].times)
         return LayerOutputs(self.apply([part.repeated() for part in inputs], {}))
-
-
-class EncoderOperation(FixedOperation):
-    """A frozen model. An export stores its variables by their numbers, and its tables."""
-
-    def __init__(
-        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], *, cached: bool
-    ) -> None:
-        super().__init__(spec, values)
-        self._encoder, self._cached = encoder_of(spec), cached
-        self.variables = {
-            "identity": tf.Variable(values["identity"], False),
-            **{f"variable_{i}": one for i, one in enumerate(self._encoder.weights.values())},
-            **{f"table_{i}": one for i, one in enumerate(self._encoder.tables.values())},
-        }
-
-    def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
-        rows = encoder_rows(inputs, self._encoder.input_shape)
-        return look_up(self._encoder, rows) if self._cached else self._encoder(rows)
 
 
 class Dense:
@@ -204,12 +183,12 @@ class Convolution(Dense):
     """A kernel that slides over an image or a sequence."""
 
     def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        inputs, padding = self._padded(inputs)
+        inputs, padding = self._pad(inputs)
         strides, rates = self._settings["strides"], self._settings["dilation_rate"]
         return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
 
     def _patches(self, inputs: tf.Tensor) -> tf.Tensor:
-        inputs, padding = self._padded(inputs)
+        inputs, padding = self._pad(inputs)
         size, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
         # Gathering by the patches of the positions' numbers is quicker. 0 stands for the padding.
         numbers = tf.reshape(tf.range(1.0, math.prod(size) + 1), [1, -1, size[-1], 1])
@@ -220,7 +199,7 @@ class Convolution(Dense):
         positions = places.shape[1:3][-len(size) :]  # A sequence is an image of one row.
         return tf.reshape(tf.gather(flat, places, axis=1), [-1, *positions, self._fan_in])
 
-    def _padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
+    def _pad(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
         """The inputs, and the padding that TensorFlow's operations must still add."""
         if self._settings["padding"] != "causal":
             return inputs, self._settings["padding"].upper()
@@ -275,13 +254,13 @@ class FullDense(Dense):
 
     def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
         # Weights that stand in for the means are those of an ordinary kernel.
-        return super().apply(inputs if "kernel_mean" in weights else self._turned(inputs), weights)
+        return super().apply(inputs if "kernel_mean" in weights else self._turn(inputs), weights)
 
     def with_noise(
         self, scales: Tensors, seeds: tf.Tensor
     ) -> Callable[[LayerOutputs], LayerOutputs]:
         draw = super().with_noise(scales, seeds)
-        return lambda inputs: draw(LayerOutputs(self._turned(inputs.values), inputs.times))
+        return lambda inputs: draw(LayerOutputs(self._turn(inputs.values), inputs.times))
 
-    def _turned(self, inputs: tf.Tensor) -> tf.Tensor:
+    def _turn(self, inputs: tf.Tensor) -> tf.Tensor:
         return self._linear(inputs, self.variables["kernel_basis"])

@@ -16,10 +16,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfpacbayes.bounds.outcomes import Predictions, as_predictions
+from tfpacbayes.certification.counted_examples import CountedExamples
+from tfpacbayes.certification.encoder_features import EncoderOperation, fill_and_check
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.operations import (
     OPERATIONS,
-    EncoderOperation,
     FixedOperation,
     FullDense,
     LayerOutputs,
@@ -144,6 +145,17 @@ def operation_of(network: Network, index: int, cached: bool) -> Operation:
     return cls(spec, values, network.blueprint.uses(index))
 
 
+def with_features(
+    network: Network, counted: CountedExamples, progress: bool | None = None
+) -> Network:
+    """The same network. Any encoder reads from a checked cache of these examples' features."""
+    if not network.blueprint.encoders:
+        return network
+    operations = [operation_of(network, i, cached=True) for i in range(len(network.weights))]
+    fill_and_check(network.blueprint, operations, counted, progress)
+    return dataclasses.replace(network, reads_cache=True)
+
+
 class TracedSampler:
     """Predicts labels. Get one from `traced_sampler`."""
 
@@ -164,7 +176,7 @@ class TracedSampler:
         at_once = max(1, min(self._sampler.max_times, fitting))
         for done in range(0, passes, at_once):
             seed = seeds.integers(-(2**31), 2**31, 2, np.int32)
-            yield _checked(self._sample, x, seed, min(at_once, passes - done)).reshape(len(x), -1)
+            yield _predict(self._sample, x, seed, min(at_once, passes - done)).reshape(len(x), -1)
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
@@ -177,7 +189,7 @@ class TracedSampler:
             columns = []
             for weights in posteriors:
                 given = tf.nest.map_structure(tf.constant, list(weights))
-                labels = [_checked(self._mean, part, given) for part in features]
+                labels = [_predict(self._mean, part, given) for part in features]
                 columns.append(np.concatenate(labels))
             blocks.append(np.stack(columns, axis=1))
         return np.concatenate(blocks)
@@ -187,18 +199,18 @@ class TracedSampler:
         def sample(x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return self._labels(self._sampler.sample(x, seed, times))
 
-        return _traced(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
+        return _trace(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
 
     @functools.cached_property
     def _fixed_layers(self) -> _Graph:
-        return _traced(self._sampler.fixed_layers, self._x)
+        return _trace(self._sampler.fixed_layers, self._x)
 
     @functools.cached_property
     def _mean(self) -> _Graph:
         def mean(h: tf.Tensor, weights: Sequence[Tensors]) -> tuple[tf.Tensor, tf.Tensor]:
             return self._labels(self._sampler.mean(h, weights, after_fixed=True))
 
-        return _traced(
+        return _trace(
             mean, tf.TensorSpec(self._fixed_layers.structured_outputs.shape), self._means_spec
         )
 
@@ -230,7 +242,7 @@ def _all_but_the_posterior(network: Network) -> str:
     return json_digest([architecture, roles, vars(network.decision), fixed, network.reads_cache])
 
 
-def _traced(function: Callable[..., object], *specs: object) -> _Graph:
+def _trace(function: Callable[..., object], *specs: object) -> _Graph:
     return tf.function(function, specs, autograph=False).get_concrete_function()
 
 
@@ -244,7 +256,7 @@ def _run(graph: _Graph, *arguments: object) -> tf.Tensor:
         return graph(*arguments)
 
 
-def _checked(graph: _Graph, *arguments: object) -> Predictions:
+def _predict(graph: _Graph, *arguments: object) -> Predictions:
     labels, finite = _run(graph, *arguments)
     if not finite:
         raise DivergedError(

@@ -75,7 +75,7 @@ class EncoderName:
 
     def fetch(self) -> Preset:
         """Downloads the files that Hugging Face's cache lacks."""
-        folder = self.folder or _downloaded(self.title)
+        folder = self.folder or _download(self.title)
         if not (folder / "config.json").is_file():
             raise EncoderError(
                 f"The encoder {self.title!r} has no config.json. Name a model's own folder, as "
@@ -176,7 +176,7 @@ def _keras_hub() -> ModuleType:
     return keras_hub  # type: ignore[no-any-return]
 
 
-def _downloaded(name: str) -> Path:
+def _download(name: str) -> Path:
     import huggingface_hub
 
     try:

@@ -147,7 +147,7 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             _check_sizes(path, archive)
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
             text = archive.read("config.json")
-            config = json.loads(text, object_hook=_uncompiled)
+            config = json.loads(text, object_hook=_drop_compile_config)
             with archive.open(_WEIGHTS) as stream, h5py.File(stream) as file:
                 values = _count_values(path, file, archive.getinfo(_WEIGHTS).file_size)
                 was_fitted = bool(file.visititems(_counts_steps))
@@ -185,7 +185,7 @@ class _RefusalError(ValueError):
     """A refusal that is already in words."""
 
 
-def _uncompiled(item: dict[str, Any]) -> dict[str, Any]:
+def _drop_compile_config(item: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in item.items() if name != "compile_config"}
 
 

@@ -156,7 +156,7 @@ def _png_orientation(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         is_hex = is_text & _starts_with(content, b"Raw profile type exif\0")
         readable = tf.Assert(
             ~(is_hex | (is_xmp & is_packed)),
-            ["A PNG file holds its EXIF or XMP data encoded. Save it _upright, without them."],
+            ["A PNG file holds its EXIF or XMP data encoded. Save it upright, without them."],
         )
         with tf.control_dependencies([readable]):
             position = tf.where(kind == b"IEND", size, start + length + 4)

@@ -54,8 +54,8 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     The model can go on training; it is compiled with Adam and the default `PacBayesLoss`.
     For an export of `certify_draw` it is the plain Keras 3 network. None of the stored graph is
     run, except for an export of `certify_holdout`: that holds nothing else, so its model only
-    predicts, and should be loaded only if you would run its maker's code. A front end is a stored
-    graph too, and is refused if one of its operations reads a file, calls Python or has a state.
+    predicts, and should be loaded only if you would run its maker's code. An encoder or a frozen
+    backbone is a stored graph too, and is refused if it reads a file, calls Python or has a state.
 
     Example:
         model, certificate = load("saved_models/mine")
@@ -144,12 +144,14 @@ def read_export(folder: Path) -> Claim:
     except CertificationError:
         raise
     except FileNotFoundError as error:
-        raise manifest.damaged(folder, f"{error.filename} is missing") from error
+        raise manifest.damage_error(folder, f"{error.filename} is missing") from error
     except _SIGNS_OF_DAMAGE as error:
-        raise manifest.damaged(folder, f"{manifest.MANIFEST} is unreadable ({error})") from error
+        raise manifest.damage_error(
+            folder, f"{manifest.MANIFEST} is unreadable ({error})"
+        ) from error
     found = claim.mismatches()
     if found:
-        raise manifest.damaged(folder, "; ".join(found))
+        raise manifest.damage_error(folder, "; ".join(found))
     return claim
 
 
@@ -198,5 +200,7 @@ def _with_encoder(
     )
     encoder = TracedEncoder(program, values, settings["title"], settings["rows_per_call"])
     if encoder.digest != settings["digest"]:
-        raise manifest.damaged(folder, "its front end differs from the certified one")
+        raise manifest.damage_error(
+            folder, "its encoder or frozen backbone differs from the certified one"
+        )
     return dataclasses.replace(spec, encoder=encoder)

@@ -47,7 +47,7 @@ def write_manifest(folder: Path, network: Network | TracedNetwork, record: Input
 
 
 def program_file(digest: str) -> str:
-    """Where the operations of a front end are. Its variables are in the checkpoint."""
+    """Where the operations of an encoder are. Its variables are in the checkpoint."""
     return f"assets.extra/front_end_{digest[:16]}.pb"
 
 
@@ -60,7 +60,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     names = dict.fromkeys([*_DIGESTED, *(name for name in stored if Path(name).parent in folders)])
     changed = [name for name in names if file_digest(folder / name) != stored[name]]
     if changed:
-        raise damaged(folder, f"{' and '.join(changed)} changed after it was written")
+        raise damage_error(folder, f"{' and '.join(changed)} changed after it was written")
     return manifest
 
 
@@ -70,7 +70,7 @@ def read_input_record(folder: Path, network: Network | TracedNetwork) -> InputRe
         config = json.loads((folder / MANIFEST).read_bytes()).get("inputs", {})
         return InputRecord.from_config(config, network)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise damaged(folder, f"{MANIFEST} is unreadable ({error})") from error
+        raise damage_error(folder, f"{MANIFEST} is unreadable ({error})") from error
 
 
 def contents(folder: Path) -> set[str]:
@@ -90,7 +90,7 @@ def check_path(folder: Path) -> None:
         )
 
 
-def damaged(folder: Path, cause: object) -> CertificationError:
+def damage_error(folder: Path, cause: object) -> CertificationError:
     """The error for an export that cannot be trusted."""
     return CertificationError(
         f"The export at {folder} is damaged: {cause}. Copy it again from its source, or export "

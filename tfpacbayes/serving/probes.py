@@ -56,10 +56,10 @@ def _posterior_probes(network: Network, rng: np.random.Generator) -> Inputs:
             probes[:, place] = text_rows.encode(_sentences(len(probes), rng))
     if without_text(columns):
         _fill_cells(probes[:, : len(without_text(columns))], network, rng)
-    return _accepted(network, probes) if blueprint.encoders else probes
+    return _keep_valid(network, probes) if blueprint.encoders else probes
 
 
-def _accepted(network: Network, probes: Inputs) -> Inputs:
+def _keep_valid(network: Network, probes: Inputs) -> Inputs:
     """Nothing says which inputs an encoder takes: a token may be out of range, say."""
     sampler, accepted = Sampler(network), []
     for probe in probes:

@@ -36,8 +36,8 @@ _TRIAL_DRAWS = 64  # With fewer, luck can pick a probe whose draws mostly equal 
 _REPEATS = 1024
 _FALSE_ALARM = 1e-9
 _NO_PROBES = (
-    "The front end takes none of the made-up inputs, so the served graph was not compared with the "
-    "certified network. Verify with the data."
+    "The encoder or frozen backbone takes none of the made-up inputs, so the served graph was not "
+    "compared with the certified network. Verify with the data."
 )
 
 
@@ -104,7 +104,7 @@ def _file_mismatches(
 def _noise_mismatches(name: str, served: _Probe, expected: _Probe, claim: Claim) -> Iterator[str]:
     """A signature that draws its own seed can only be compared by its distribution."""
     row, column = _most_variable(*expected)
-    outputs = [_repeated(*call, row, _REPEATS) for call in (expected, served, served)]
+    outputs = [_call_on_copies(*call, row, _REPEATS) for call in (expected, served, served)]
     reference, drawn, again = (_numbers(output)[:, column] for output in outputs)
     if not (_same_distribution(drawn, reference) and _labels_follow(outputs[1], claim)):
         yield f"its signature {name!r} is not the certified classifier"
@@ -112,7 +112,7 @@ def _noise_mismatches(name: str, served: _Probe, expected: _Probe, claim: Claim)
         yield f"its signature {name!r} repeats its noise"
 
 
-def _repeated(signature: Call, x: Tensors, row: int, times: int) -> Tensors:
+def _call_on_copies(signature: Call, x: Tensors, row: int, times: int) -> Tensors:
     """An encoder computes the features of such a batch only once."""
     return signature(**{key: tf.gather(values, [row] * times) for key, values in x.items()})
 
@@ -125,7 +125,7 @@ def _with_plain_text(values: tf.Tensor) -> tf.Tensor:
 def _most_variable(signature: Call, x: Tensors) -> tuple[int, int]:
     """The probe and the class whose probability varies in most draws, not just in a rare one."""
     rows = range(len(next(iter(x.values()))))
-    draws = [_numbers(_repeated(signature, x, row, _TRIAL_DRAWS)) for row in rows]
+    draws = [_numbers(_call_on_copies(signature, x, row, _TRIAL_DRAWS)) for row in rows]
     drawn = np.nan_to_num(np.stack(draws, axis=1))
     deviations = np.abs(drawn - np.median(drawn, axis=0))
     score = np.log(deviations + _ROUNDING).mean(axis=0)

@@ -29,7 +29,7 @@ from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.interface import served_predictor
 from tfpacbayes.serving.load import read_export
-from tfpacbayes.serving.manifest import damaged, read_input_record
+from tfpacbayes.serving.manifest import damage_error, read_input_record
 from tfpacbayes.serving.served_graph import graph_mismatches
 from tfpacbayes.serving.signatures import Call
 
@@ -84,9 +84,9 @@ def verify(
                 "The certified signature draws unseeded noise, which enable_op_determinism() "
                 "forbids. Verify in a process without it."
             ) from error
-        raise damaged(folder, f"its graph does not run ({error})") from error
+        raise damage_error(folder, f"its graph does not run ({error})") from error
     if found:
-        raise damaged(folder, "; ".join(found))
+        raise damage_error(folder, "; ".join(found))
     if counted:
         _measure_again(claim, counted, saved_model.signatures["serving_default"], progress)
     return claim.certificate

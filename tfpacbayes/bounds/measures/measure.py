@@ -178,7 +178,15 @@ def growth_needed(guarantee: Guarantee, wanted: float, derive: Derive) -> float 
     """How many times the examples would give the `wanted` bound, if the same were observed."""
     factor = 1.0
     while factor < _LARGEST_GROWTH:
-        rates = tuple(rate.times(factor) for rate in guarantee.rates)
+        rates = tuple(
+            dataclasses.replace(
+                rate,
+                count=math.floor(rate.count * factor),
+                trials=math.ceil(rate.trials * factor),
+                training_copies=math.floor(rate.training_copies * factor),
+            )
+            for rate in guarantee.rates
+        )
         if derive(dataclasses.replace(guarantee, rates=rates)).meets(wanted):
             return factor
         factor *= 1.05

@@ -142,13 +142,6 @@ class Binomial(Evidence):
             )
         return f"{self.sample_size:,} examples are too few for this error and confidence."
 
-    def running_totals(self, delta: float) -> dict[str, float]:
-        return {
-            "Observed error": self.empirical_error,
-            "Finite sample": dataclasses.replace(self, selection_nats=0.0).bound(delta),
-            "Selection": self.bound(delta),
-        }
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Betting(Binomial):

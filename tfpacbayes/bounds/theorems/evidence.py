@@ -205,10 +205,6 @@ class Evidence(abc.ABC):
     def why_vacuous(self, delta: float, classes: int) -> str:
         """The likely cause of a bound that is no better than guessing, and the remedy."""
 
-    def running_totals(self, delta: float) -> dict[str, float]:
-        """The error bound as its terms are added one by one, for the report."""
-        return {"All terms": self.error_bound(delta)}
-
     # As the flat fields of certificate.json, which are also a certificate's attributes.
 
     def flat_fields(self) -> Terms:

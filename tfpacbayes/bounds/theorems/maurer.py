@@ -136,12 +136,6 @@ class Maurer(PacBayesEvidence):
             return "the vote multiplies a single draw's bound. Use fewer votes."
         return super().why_vacuous(delta, classes)
 
-    def running_totals(self, delta: float) -> dict[str, float]:
-        if self.votes == 1:
-            return super().running_totals(delta)
-        one_draw = dataclasses.replace(self, votes=1)
-        return {**one_draw.running_totals(delta), "Vote": self.bound(delta)}
-
 
 def check_votes(votes: int) -> None:
     """Raises ValueError unless a vote of this size always has a majority for right or wrong."""

@@ -124,15 +124,6 @@ class PacBayesEvidence(Evidence):
             "learn the prior with learn_prior."
         )
 
-    def running_totals(self, delta: float) -> dict[str, float]:
-        return {
-            "Observed error": self.empirical_error,
-            "Monte Carlo": self.bound_on_sample(delta),
-            "Finite sample": dataclasses.replace(self, kl=0.0, selection_nats=0.0).bound(delta),
-            "KL divergence": dataclasses.replace(self, selection_nats=0.0).bound(delta),
-            "Selection": self.bound(delta),
-        }
-
 
 def largest_mean(observed: Sequence[float], counts: Sequence[float], nats: float) -> float:
     """Bounds the mean of r, given that the sum of counts * kl(observed || r) is at most `nats`.

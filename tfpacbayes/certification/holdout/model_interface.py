@@ -92,7 +92,7 @@ def _find_inputs(model: KerasModel, x: GivenInputs) -> ModelInterface:
         raise CertificationError(
             f"Expected the inputs {[item.name for item in declared]}, received {list(by_name)}."
         )
-    return ModelInterface(tuple(map(_completed, declared, given)), structure)
+    return ModelInterface(tuple(map(_fill_open_sizes, declared, given)), structure)
 
 
 def declared_inputs(model: KerasModel) -> tuple[Structure, tuple[ModelInput, ...]]:
@@ -100,10 +100,10 @@ def declared_inputs(model: KerasModel) -> tuple[Structure, tuple[ModelInput, ...
     tensors = list(getattr(model, "inputs", None) or ())
     nested = getattr(model, "input", None) if tensors else None
     if isinstance(nested, Mapping):
-        return "dict", tuple(_described(name, tensor) for name, tensor in nested.items())
+        return "dict", tuple(_describe(name, tensor) for name, tensor in nested.items())
     if len(tensors) == 1:
-        return "one", (_described("x", tensors[0]),)
-    return "list", tuple(_described(tensor.name.partition(":")[0], tensor) for tensor in tensors)
+        return "one", (_describe("x", tensors[0]),)
+    return "list", tuple(_describe(tensor.name.partition(":")[0], tensor) for tensor in tensors)
 
 
 def columns_of(model: KerasModel) -> tuple[Column, ...] | None:
@@ -114,7 +114,7 @@ def columns_of(model: KerasModel) -> tuple[Column, ...] | None:
     return None
 
 
-def _described(name: str, tensor: Any, *, batched: bool = True) -> ModelInput:
+def _describe(name: str, tensor: Any, *, batched: bool = True) -> ModelInput:
     shape = tuple(tensor.shape)
     return ModelInput(str(name), shape[1:] if batched else shape, tf.as_dtype(tensor.dtype).name)
 
@@ -122,11 +122,11 @@ def _described(name: str, tensor: Any, *, batched: bool = True) -> ModelInput:
 def _given_inputs(x: GivenInputs, names: Sequence[str]) -> tuple[Structure, tuple[ModelInput, ...]]:
     first, batched = _first_examples(x, several=len(names) > 1)
     if isinstance(first, Mapping):
-        return "dict", tuple(_described(name, first[name], batched=batched) for name in first)
+        return "dict", tuple(_describe(name, first[name], batched=batched) for name in first)
     if isinstance(first, tuple):
         parts = enumerate(first)
-        return "list", tuple(_described(f"input_{i}", part, batched=batched) for i, part in parts)
-    return "one", (_described("x", first, batched=batched),)
+        return "list", tuple(_describe(f"input_{i}", part, batched=batched) for i, part in parts)
+    return "one", (_describe("x", first, batched=batched),)
 
 
 def _first_examples(x: GivenInputs, *, several: bool) -> tuple[Any, bool]:
@@ -163,7 +163,7 @@ def _first_row(part: object) -> tf.Tensor:
         ) from error
 
 
-def _completed(declared: ModelInput, given: ModelInput) -> ModelInput:
+def _fill_open_sizes(declared: ModelInput, given: ModelInput) -> ModelInput:
     if None not in declared.shape:
         return declared
     shape = given.shape + (1,) * (len(declared.shape) - len(given.shape))  # A grey channel, say.

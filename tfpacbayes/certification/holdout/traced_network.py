@@ -27,7 +27,13 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.readout import Outputs, Readout
-from tfpacbayes.graph.traced.graph_defs import Library, NodeDef, library_of
+from tfpacbayes.graph.traced.graph_defs import (
+    Library,
+    NodeDef,
+    graph_digest,
+    library_of,
+    tensor_digest,
+)
 from tfpacbayes.graph.traced.model import Function, TracedModel, Values
 from tfpacbayes.graph.traced.tracer import trace_model
 from tfpacbayes.layers.input_part import InputPart
@@ -57,7 +63,7 @@ class TracedNetwork:
 
     Attributes:
         model: From a batch of each input to one row of outputs for each example.
-        digest: The model's `function_digest` when it was traced.
+        digest: Of all that defined the model when it was traced, except its weights' values.
         head: What the outputs are.
         classes: The number of classes.
         interface: What the Keras model takes.
@@ -109,7 +115,7 @@ class TracedNetwork:
             )
         head: Head = "value" if regression else _head_of(traced.function, units)
         classes = NO_CLASSES if regression else max(2, units)
-        return cls(traced, traced.function_digest(), head, classes, interface)
+        return cls(traced, _function_digest(traced), head, classes, interface)
 
     @property
     def readout(self) -> Readout:
@@ -143,9 +149,8 @@ class TracedNetwork:
     def hashes(self, data: str) -> Hashes:
         """Digests of the graph with its interface, and of the weights. There is no prior."""
         architecture = [self.digest, self.head, self.interface.to_config()]
-        return Hashes(
-            json_digest(architecture), json_digest(None), self.model.weights_digest(), data
-        )
+        weights = [*map(tensor_digest, self.model.weights.values())]
+        return Hashes(json_digest(architecture), json_digest(None), json_digest(weights), data)
 
     def sample(self, x: GivenInputs, y: GivenLabels) -> Sample:
         """Examples as this network takes them."""
@@ -238,6 +243,20 @@ class TracedPredictor(Predictor):
         for rows, size in ((order, _SECOND_BATCHES), (order[:_ALONE], 1)):
             self.network.model.check_independence(in_batches(x[rows], size), first, rows)
         return first
+
+
+def _function_digest(model: TracedModel) -> str:
+    constants = [one for one in model.function.captured_inputs if one.dtype != tf.resource]
+    graph = graph_digest(model.function.graph.as_graph_def())
+    tables = [*map(_table_digest, model.tables)]
+    return json_digest([graph, [*map(tensor_digest, constants)], tables])
+
+
+def _table_digest(table: Any) -> object:
+    if not hasattr(table, "export"):  # A tokeniser, say, which is made once and never changes.
+        return type(table).__name__
+    keys, values = (tensor.numpy().tolist() for tensor in table.export())
+    return json_digest(sorted(map(repr, zip(keys, values, strict=True))))
 
 
 def _units(function: Function) -> int:

@@ -120,7 +120,7 @@ class FeatureCache:
                 file.refresh()
         except (OSError, sqlite3.Error) as error:
             raise DataError(
-                f"Cannot keep the front end's features in {self._folder or 'a temporary file'}: "
+                f"Cannot keep the cache of features in {self._folder or 'a temporary file'}: "
                 f"{error}. Free some space, or set {FOLDER_VARIABLE} to a folder."
             ) from error
 

@@ -2,27 +2,21 @@
 
 It is plain data, and needs no Python class of its maker's. Its *program* is a GraphDef, whose first
 placeholder is the input and whose last node is the output. Each other placeholder is a weight, or a
-table if the constants NAME/keys and NAME/values follow. Messages call it a front end, and its kind
-in a blueprint is "Frozen".
+table if the constants NAME/keys and NAME/values follow. Its kind in a blueprint is "Frozen".
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import os
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.saved_model.function_deserialization import load_function_def_library
 
 from tfpacbayes.digests import json_digest
-from tfpacbayes.errors import CertificationError, DamagedError
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.traced import graph_defs
 from tfpacbayes.graph.traced.graph_defs import GraphDef
@@ -32,8 +26,8 @@ FORMAT_VERSION = 1
 TABLE_PARTS = ("keys", "values")
 WEIGHT_TYPE = "_variable_type"  # The attribute that marks the placeholder of a weight.
 MISSING = (
-    "The front end {!r} is missing, or is not the one that this model was made with. Only a .keras "
-    "file and an export hold it: save the model as one."
+    "The encoder or frozen backbone {!r} is missing, or is not the one that this model was made "
+    "with. Only a .keras file and an export hold it: save the model as one."
 )
 
 
@@ -84,7 +78,7 @@ class TracedEncoder:
         spec = tf.TensorSpec([None, *self.input_shape])
         with tf.init_scope():
             function = tf.function(self._in_blocks, [spec], autograph=False).get_concrete_function()
-        subject, tables = f"the front end {self.title!r}", list(self.tables.values())
+        subject, tables = f"the frozen backbone {self.title!r}", list(self.tables.values())
         return TracedModel(function, self.weights, tables, subject, gives_features=True)
 
     @functools.cached_property
@@ -131,43 +125,6 @@ class TracedEncoder:
         )
         return tf.gather(found.concat(), tf.cumsum(tf.cast(is_new, tf.int32)) - 1)
 
-    def to_parts(self) -> Iterator[NDArray[np.uint8]]:
-        """The bytes of the program, and of each weight."""
-        yield np.frombuffer(self.program.SerializeToString(), np.uint8)
-        for variable in self.weights.values():
-            yield np.frombuffer(tf.io.serialize_tensor(variable).numpy(), np.uint8)
-
-    @classmethod
-    def from_parts(
-        cls, parts: Iterable[NDArray[np.uint8]], title: str, rows_per_call: int
-    ) -> TracedEncoder:
-        """Undoes `to_parts`."""
-        stored = (part.tobytes() for part in parts)
-        program = GraphDef.FromString(next(stored))
-        pairs = zip(stored, weight_types(program).values(), strict=True)
-        return cls(program, (tf.io.parse_tensor(*pair) for pair in pairs), title, rows_per_call)
-
-    def save(self, folder: Path) -> None:
-        """Writes it as one file, whole or not at all, unless that is there already."""
-        path = _path(folder, self.digest)
-        if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f".{os.getpid()}.{path.name}")
-            np.savez(partial, *self.to_parts())
-            partial.replace(path)
-
-    @classmethod
-    def load(cls, folder: Path, digest: str, title: str, rows_per_call: int) -> TracedEncoder:
-        """Undoes `save`."""
-        path = _path(folder, digest)
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                parts = (stored[f"arr_{number}"] for number in range(len(stored)))
-                return cls.from_parts(parts, title, rows_per_call)
-        except (OSError, EOFError, KeyError, zipfile.BadZipFile) as error:
-            message = f"{path} is missing or damaged. Restore it, or search anew."
-            raise DamagedError(message) from error
-
 
 def encoder_of(spec: LayerSpec) -> TracedEncoder:
     """The encoder of a layer of the kind "Frozen"."""
@@ -188,14 +145,10 @@ def encoder_rows(inputs: tf.Tensor | Sequence[tf.Tensor], shape: Sequence[int]) 
     rows = tf.concat([tf.cast(x, tf.float32) for x in flat], 1)
     if rows.shape[1] != math.prod(shape):
         raise CertificationError(
-            f"The front end takes examples of shape {tuple(shape)}, but is given "
+            f"The frozen backbone takes examples of shape {tuple(shape)}, but is given "
             f"{rows.shape[1]:,} values. Freeze it with the input_shape that it will get."
         )
     return tf.reshape(rows, [-1, *shape])
-
-
-def _path(folder: Path, digest: str) -> Path:
-    return folder / f"{FORMAT_VERSION}-{digest}.npz"
 
 
 def _import_program(program: GraphDef, placeholders: Mapping[str, tf.Tensor]) -> tf.Tensor:

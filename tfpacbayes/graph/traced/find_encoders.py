@@ -54,8 +54,8 @@ class _FrozenPart:
         texts = [source for source in self.sources if source.dtype == "string"]
         if texts:
             raise CertificationError(
-                f"The front end {self.title!r} takes text, but a converted model takes numbers. "
-                "Give it the tokens' numbers, use --encoder, or use certify_holdout."
+                f"The frozen backbone {self.title!r} takes text, but a converted model takes "
+                "numbers. Give it the tokens' numbers, use --encoder, or use certify_holdout."
             )
         library = keras if isinstance(self.output, keras.KerasTensor) else tf_keras
         model = library.Model(self.sources, self.output)
@@ -81,14 +81,14 @@ def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
     """
     shapes = {key(tensor): tuple(tensor.shape[1:]) for tensor in net.inputs}
     level = _Level(net, shapes)
-    frozen_parts, thawed = list(level.frozen_parts()), list(level.thawed())
+    frozen_parts, thawed = list(level.frozen_parts()), list(level.thawed_layers())
     backbones = [layer for layer in thawed if isinstance(layer, KerasModel) and layer.weights]
     if backbones or len(thawed) > _MANY_LAYERS:
         what = f"The model {backbones[0].name!r}" if backbones else "The network"
         first = (backbones or thawed)[0]
         raise CertificationError(
             f"{what} has layers that cannot be made Bayesian, such as {_example(first)}. They can "
-            "be a frozen front end: set trainable = False on them and on all that precedes them, "
+            "be a frozen backbone: set trainable = False on them and on all that precedes them, "
             f"and {_DECLARE}.{how_to_refreeze(first)} {_OR_TRAIN}"
         )
     if not declared:
@@ -116,7 +116,7 @@ def how_to_refreeze(net: Operation) -> str:
 
 
 def undeclared(title: str) -> str:
-    """The refusal of a front end that nothing vouches for."""
+    """The refusal of a frozen backbone that nothing vouches for."""
     return (
         f"The frozen layers of {title!r} may have seen the examples that will be certified, which "
         f"would make the certificate false. If they have not, {_DECLARE}."
@@ -151,12 +151,12 @@ class _Level:
         for nested in self._nested.values():
             yield from nested.frozen_parts()
 
-    def thawed(self) -> Iterator[Operation]:
+    def thawed_layers(self) -> Iterator[Operation]:
         """The refused layers and nested models that no encoder can hold."""
         for tensor in self._tensors:
             nested = self._nested.get(key(tensor)[:2])
             if key(tensor) in self._refused - self._fixed:
-                inner = list(nested.thawed()) if nested else None
+                inner = list(nested.thawed_layers()) if nested else None
                 # A model around the head is no backbone.
                 if inner is not None and (not inner or tensor is self._outputs[0]):
                     yield from inner

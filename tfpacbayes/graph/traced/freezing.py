@@ -1,8 +1,10 @@
-"""An encoder as a layer of either Keras, and how a saved model stores it."""
+"""An encoder as a layer of either Keras, and how files store it."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import zipfile
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,11 +13,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from numpy.typing import NDArray
 
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import CertificationError, DamagedError
 from tfpacbayes.graph.either_keras import KerasLayer
-from tfpacbayes.graph.traced.encoder import MISSING, TracedEncoder, encoder_rows
+from tfpacbayes.graph.traced.encoder import (
+    FORMAT_VERSION,
+    MISSING,
+    TracedEncoder,
+    encoder_rows,
+    weight_types,
+)
 from tfpacbayes.graph.traced.feature_cache import look_up
+from tfpacbayes.graph.traced.graph_defs import GraphDef
 from tfpacbayes.graph.traced.tracer import ROWS_PER_CALL, trace_encoder
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
 
@@ -157,7 +167,7 @@ class _Frozen:
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Stores the program and its weights."""
         if not self.is_stored_apart:
-            for number, part in enumerate(self._attached_encoder().to_parts()):
+            for number, part in enumerate(to_parts(self._attached_encoder())):
                 store[str(number)] = part
 
     def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
@@ -165,7 +175,7 @@ class _Frozen:
         count = len(store.keys())
         if count:
             parts = (np.asarray(store[str(number)]) for number in range(count))
-            self.attach(TracedEncoder.from_parts(parts, self.title, self.rows_per_call))
+            self.attach(from_parts(parts, self.title, self.rows_per_call))
 
     def _attached_encoder(self) -> TracedEncoder:
         if self.encoder is None:
@@ -193,7 +203,7 @@ def encoders_stored_in(folder: Path | None, layers: Iterable[KerasLayer]) -> Ite
     try:
         for layer in frozen:
             if folder:
-                layer._attached_encoder().save(folder)
+                save_encoder(layer._attached_encoder(), folder)
                 layer.is_stored_apart = True
         yield
     finally:
@@ -205,4 +215,45 @@ def load_encoders(folder: Path | None, layers: Iterable[KerasLayer]) -> None:
     """Gives a model that was saved under `encoders_stored_in` its encoders back."""
     for layer in layers:
         if folder and isinstance(layer, _Frozen) and layer.encoder is None:
-            layer.attach(TracedEncoder.load(folder, layer.digest, layer.title, layer.rows_per_call))
+            layer.attach(load_encoder(folder, layer.digest, layer.title, layer.rows_per_call))
+
+
+def save_encoder(encoder: TracedEncoder, folder: Path) -> None:
+    """Writes it as one file, whole or not at all, unless that is there already."""
+    path = _path(folder, encoder.digest)
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{os.getpid()}.{path.name}")
+        np.savez(partial, *to_parts(encoder))
+        partial.replace(path)
+
+
+def load_encoder(folder: Path, digest: str, title: str, rows_per_call: int) -> TracedEncoder:
+    """Undoes `save_encoder`."""
+    path = _path(folder, digest)
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            parts = (stored[f"arr_{number}"] for number in range(len(stored)))
+            return from_parts(parts, title, rows_per_call)
+    except (OSError, EOFError, KeyError, zipfile.BadZipFile) as error:
+        raise DamagedError(f"{path} is missing or damaged. Restore it, or search anew.") from error
+
+
+def _path(folder: Path, digest: str) -> Path:
+    return folder / f"{FORMAT_VERSION}-{digest}.npz"
+
+
+def to_parts(encoder: TracedEncoder) -> Iterator[NDArray[np.uint8]]:
+    """The bytes of its program, and of each weight."""
+    yield np.frombuffer(encoder.program.SerializeToString(), np.uint8)
+    for variable in encoder.weights.values():
+        yield np.frombuffer(tf.io.serialize_tensor(variable).numpy(), np.uint8)
+
+
+def from_parts(parts: Iterable[NDArray[np.uint8]], title: str, rows_per_call: int) -> TracedEncoder:
+    """Undoes `to_parts`."""
+    stored = (part.tobytes() for part in parts)
+    program = GraphDef.FromString(next(stored))
+    pairs = zip(stored, weight_types(program).values(), strict=True)
+    values = (tf.io.parse_tensor(*pair) for pair in pairs)
+    return TracedEncoder(program, values, title, rows_per_call)

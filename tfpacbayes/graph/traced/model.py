@@ -16,7 +16,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.gpu_guards import true_float32
 from tfpacbayes.graph.traced import graph_defs
@@ -50,21 +49,6 @@ class TracedModel:
     def tables(self) -> list[Any]:
         """The resources other than variables, such as vocabularies."""
         return [one for one in self.resources if not isinstance(one, tf.Variable)]
-
-    def function_digest(self) -> str:
-        """Covers all that defines a freshly traced model, except the values of its weights."""
-        constants = [one for one in self.function.captured_inputs if one.dtype != tf.resource]
-        return json_digest(
-            [
-                graph_defs.graph_digest(self.function.graph.as_graph_def()),
-                [*map(graph_defs.tensor_digest, constants)],
-                [*map(_table_digest, self.tables)],
-            ]
-        )
-
-    def weights_digest(self) -> str:
-        """Covers the weights as they are now."""
-        return json_digest([*map(graph_defs.tensor_digest, self.weights.values())])
 
     def __call__(self, *batches: tf.Tensor) -> tf.Tensor:
         """The first output, unchecked. It can be part of another graph."""
@@ -128,13 +112,6 @@ class TracedModel:
         nodes = graph_defs.nodes_of(self.function.graph.as_graph_def())
         types = {node.attr[key].type for node in nodes for key in ("T", "DstT") if key in node.attr}
         return bool(types & {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum})
-
-
-def _table_digest(table: Any) -> object:
-    if not hasattr(table, "export"):  # A tokeniser, say, which is made once and never changes.
-        return type(table).__name__
-    keys, values = (tensor.numpy().tolist() for tensor in table.export())
-    return json_digest(sorted(map(repr, zip(keys, values, strict=True))))
 
 
 def _at_least_typical(values: Values) -> Values:

@@ -93,12 +93,12 @@ def trace_encoder(
         lambda rows: function(rows, **options),
         [tf.TensorSpec([None, *input_shape])],
         holding=[function, *holding],
-        subject=f"the front end {title!r}",
+        subject=f"the frozen backbone {title!r}",
     )
     shapes = [output.shape for output in model.function.outputs]
     if len(shapes) != 1 or (shapes[0].rank or 0) < 2 or not shapes[0][1:].is_fully_defined():
         raise CertificationError(
-            f"Expected the front end {title!r} to give one array of a fixed shape for each "
+            f"Expected the frozen backbone {title!r} to give one array of a fixed shape for each "
             f"example, received the shapes {shapes}. Keep one output, and pool or reshape it."
         )
     program, variables = _program_of(model)
@@ -226,8 +226,8 @@ def _table_nodes(placeholder: NodeDef, table: Any) -> list[NodeDef]:
         maker = table._create_resource().op.node_def  # As SavedModel does.
     if maker.input or maker.op != "SentencepieceOp":
         raise CertificationError(
-            f"The front end reads a {type(table).__name__}, which cannot be copied. Use a hash "
-            "table, or do that step before the model."
+            f"The frozen backbone reads a {type(table).__name__}, which cannot be copied. Use a "
+            "hash table, or do that step before the model."
         )
     maker.name = placeholder.name
     maker.attr["shared_name"].s = hashlib.sha256(maker.attr["model"].s).hexdigest().encode()

@@ -34,9 +34,9 @@ class StoredEncoder(Artifact):
     @functools.cached_property
     def graph(self) -> TracedEncoder:
         """It imports TensorFlow."""
-        from tfpacbayes.graph.traced.encoder import TracedEncoder
+        from tfpacbayes.graph.traced.freezing import load_encoder
 
-        return TracedEncoder.load(self.folder, **self.described)
+        return load_encoder(self.folder, **self.described)
 
 
 def refuse_folder(options: RunOptions) -> None:
@@ -76,6 +76,7 @@ def encode(runner: Runner, options: RunOptions, examples: StoredSplit) -> Stored
         quiet.import_tensorflow()
         from tfpacbayes.encoders.images import image_encoder
         from tfpacbayes.encoders.texts import text_encoder
+        from tfpacbayes.graph.traced.freezing import save_encoder
 
         if source.image_shape:
             graph, warnings = image_encoder(preset, source.image_shape, source.value_range)
@@ -84,7 +85,7 @@ def encode(runner: Runner, options: RunOptions, examples: StoredSplit) -> Stored
             places = zip(columns, slices(columns), strict=True)
             texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
             graph, warnings = text_encoder(preset, texts)
-        graph.save(folder)
+        save_encoder(graph, folder)
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return StoredEncoder(described=described, warnings=warnings)
 

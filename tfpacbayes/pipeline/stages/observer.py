@@ -31,8 +31,8 @@ def observe(runner: Runner, exported: CertifiedExport, examples: StoredSplit) ->
 def _observe(exported: CertifiedExport, examples: StoredSplit) -> Observations:
     quiet.import_tensorflow()
     from tfpacbayes.certification import counted_examples
-    from tfpacbayes.certification.cached_features import with_features
     from tfpacbayes.certification.network import Network
+    from tfpacbayes.certification.sampler import with_features
     from tfpacbayes.serving.load import read_export
     from tfpacbayes.serving.verify import certified_examples
 

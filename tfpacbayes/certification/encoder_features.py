@@ -1,37 +1,58 @@
-"""Lets certification read an encoder's features from the cache, once they have been checked."""
+"""An encoder or a frozen backbone in a certified network: its features, and a check of its cache.
+
+Only a certificate on such a network depends on this file, and on `graph.traced`.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
 
 from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.sampler import operation_of
+from tfpacbayes.certification.operations import FixedOperation, Operation, Tensors
 from tfpacbayes.data.sample import Inputs
+from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
 from tfpacbayes.graph.traced import feature_cache
 from tfpacbayes.graph.traced.cache_files import CacheFile, FeatureCache, keys_of
-from tfpacbayes.graph.traced.encoder import TracedEncoder
+from tfpacbayes.graph.traced.encoder import TracedEncoder, encoder_of, encoder_rows
 
 _ROWS_OF_EACH_FILE = 16
 
 
-def with_features(
-    network: Network, counted: CountedExamples, progress: bool | None = None
-) -> Network:
-    """The same network, reading from a cache that holds the features of these examples."""
-    blueprint = network.blueprint
-    if not blueprint.encoders:
-        return network
-    operations = [operation_of(network, i, cached=True) for i in range(len(blueprint.layers))]
+class EncoderOperation(FixedOperation):
+    """It computes or looks up the features. An export stores its variables and tables."""
+
+    def __init__(
+        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], *, cached: bool
+    ) -> None:
+        super().__init__(spec, values)
+        self._encoder, self._cached = encoder_of(spec), cached
+        self.variables = {
+            "identity": tf.Variable(values["identity"], False),
+            **{f"variable_{i}": one for i, one in enumerate(self._encoder.weights.values())},
+            **{f"table_{i}": one for i, one in enumerate(self._encoder.tables.values())},
+        }
+
+    def apply(self, inputs: tf.Tensor, weights: Tensors) -> tf.Tensor:
+        rows = encoder_rows(inputs, self._encoder.input_shape)
+        return feature_cache.look_up(self._encoder, rows) if self._cached else self._encoder(rows)
+
+
+def fill_and_check(
+    blueprint: Blueprint,
+    operations: Sequence[Operation],
+    counted: CountedExamples,
+    progress: bool | None,
+) -> None:
+    """Has the cache of each encoder hold the features of these examples, and tests them."""
     for encoder, rows_of in feature_cache.inputs_of_encoders(
         blueprint, lambda index, inputs: operations[index].apply(inputs, {})
     ):
         _fill_and_check(encoder, rows_of, counted, progress)
-    return dataclasses.replace(network, reads_cache=True)
 
 
 def _fill_and_check(
@@ -71,7 +92,7 @@ def _fill_and_check(
         warnings.warn(
             f"Some cached features are not those that {encoder.title!r} gives here, so they are "
             "computed again. If the model was trained on them, train it again.",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
