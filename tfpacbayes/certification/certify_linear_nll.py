@@ -22,7 +22,7 @@ from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_options
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import DiagonalGaussian
-from tfpacbayes.certification.predictors import Graph, Randomised
+from tfpacbayes.certification.predictors import ExportedGraph, Randomised
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -129,7 +129,7 @@ class Projected(Linear):
         with super().open(passes, seed) as labels:
             yield lambda x: labels(project(x, self.radius).astype(np.float32))
 
-    def graph(self) -> Graph:
+    def graph(self) -> ExportedGraph:
         plain = super().graph()
         return plain._replace(
             predict=lambda x, seed: plain.predict(self._shorten(x), seed),

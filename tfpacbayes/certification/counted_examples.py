@@ -115,7 +115,11 @@ class CountedExamples:
         return math.ceil(max(draws / self.rows, enough))
 
     def check_counts(self, certificate: Certificate) -> None:
-        """Raises CertificationError unless the certificate's n and copies are these."""
+        """Raises CertificationError unless the certificate's n and copies are these.
+
+        A certificate's n comes from `Outcomes.rate`, which counts the predictions of another
+        reading of the data. So this compares two counts that were made independently.
+        """
         if (self.size, self.training_copies) != (certificate.sample_size, certificate.forfeits):
             raise CertificationError(
                 f"The certificate counts {certificate.sample_size:,} examples and "
@@ -283,7 +287,8 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
 
 def _exact_prints(prints: Fingerprints, y: Labels) -> Fingerprints:
     """Fingerprints that also tell labels apart which are equal in float32."""
-    return prints ^ (y - round_labels(y)).astype(np.float64).view(np.uint64)
+    lost_in_rounding = (y - round_labels(y)).astype(np.float64)
+    return prints ^ lost_in_rounding.view(np.uint64)
 
 
 def _with_fingerprints(
@@ -398,7 +403,8 @@ def _in_oversampled_classes(copies: Fingerprints, prints: Fingerprints, labels: 
 
 def _in_repeated_runs(prints: Fingerprints) -> int:
     """How many examples follow the same other example as they did before."""
-    pairs = (3 * prints[:-1] + prints[1:])[prints[:-1] != prints[1:]]
+    pairs = 3 * prints[:-1] + prints[1:]  # With the factor, (a, b) differs from (b, a).
+    pairs = pairs[prints[:-1] != prints[1:]]
     return len(pairs) - len(np.unique(pairs))
 
 

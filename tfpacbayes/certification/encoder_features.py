@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.certification.counted_examples import CountedExamples
-from tfpacbayes.certification.operations import FixedOperation, Operation, Tensors
+from tfpacbayes.certification.operations import FixedOperation, LayerOperation, Tensors
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
 from tfpacbayes.graph.traced import feature_cache
@@ -44,7 +44,7 @@ class EncoderOperation(FixedOperation):
 
 def fill_and_check(
     blueprint: Blueprint,
-    operations: Sequence[Operation],
+    operations: Sequence[LayerOperation],
     counted: CountedExamples,
     progress: bool | None,
 ) -> None:

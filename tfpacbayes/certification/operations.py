@@ -32,7 +32,7 @@ class LayerOutputs:
         return tf.gather(self.values, tf.range(tf.shape(self.values)[0] * self.times) // self.times)
 
 
-class Operation(Protocol):
+class LayerOperation(Protocol):
     """One layer in inference. Each family of posteriors has its own."""
 
     variables: dict[str, tf.Variable]

@@ -1,6 +1,7 @@
 """What a certificate can be about. One object is measured, served and verified.
 
-`certify_draw`, `certify_linear_nll` and `certify_holdout` each add a predictor of their own.
+`certify_draw`, `certify_linear_nll` and `certify_holdout` each add a predictor of their own. A
+vote is measured by its single draws, so it is only in `serving.claim`.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ DEFAULT_DRAWS, _MOST_CHEAP_DRAWS = 150_000, 3_000_000
 Self = TypeVar("Self", bound="Predictor")
 
 
-class Graph(NamedTuple):
+class ExportedGraph(NamedTuple):
     """A predictor as an export holds it.
 
     Attributes:
@@ -54,7 +55,7 @@ class Predictor(ModelTerms, abc.ABC):
         """The predictions that a certificate's evidence is about."""
 
     @abc.abstractmethod
-    def graph(self) -> Graph:
+    def graph(self) -> ExportedGraph:
         """The predictions that an export serves."""
 
     def with_decision(self: Self, decision: Decision) -> Self:
@@ -95,38 +96,13 @@ class Randomised(_FromPosterior):
         with traced_sampler(self.network) as sampler:
             return max(DEFAULT_DRAWS, min(sampler.cheap_times * rows, _MOST_CHEAP_DRAWS))
 
-    def graph(self) -> Graph:
+    def graph(self) -> ExportedGraph:
         sampler, named = Sampler(self.network), self.network.readout.named
-        return Graph(
+        return ExportedGraph(
             predict=lambda x, seed: named(sampler.sample(x, seed)),
             mean=lambda x: named(sampler.mean(x)),
             variables={"layers": sampler.variables},
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class Vote(Randomised):
-    """The commonest label of `votes` draws. Its evidence is about the single draws."""
-
-    votes: int
-
-    def graph(self) -> Graph:
-        single = super().graph()
-
-        def predict(x: tf.Tensor, seed: tf.Tensor) -> Outputs:
-            seeds = tf.random.stateless_uniform(
-                [self.votes, 2], seed, None, None, tf.int32, alg="philox"
-            )
-            labels = tf.map_fn(
-                lambda seed: single.predict(x, seed)["label"],
-                seeds,
-                fn_output_signature=tf.int64,
-                parallel_iterations=1,
-            )
-            counts = tf.reduce_sum(tf.one_hot(labels, self.network.classes), axis=0)
-            return {"label": tf.argmax(counts, axis=1), "probabilities": counts / self.votes}
-
-        return single._replace(predict=predict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,10 +131,10 @@ class Fixed(_FromPosterior):
     def open(self, passes: int, seed: int) -> AbstractContextManager[PredictBatch]:
         return side_by_side([self] * passes)
 
-    def graph(self) -> Graph:
+    def graph(self) -> ExportedGraph:
         sampler, named = Sampler(self.network), self.network.readout.named
         means = [{role: tf.Variable(v, False) for role, v in layer.items()} for layer in self.means]
-        return Graph(
+        return ExportedGraph(
             predict=lambda x, seed: named(sampler.mean(x, means)),
             mean=lambda x: named(sampler.mean(x)),
             variables={"layers": sampler.variables, "drawn": means},

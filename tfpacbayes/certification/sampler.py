@@ -23,8 +23,8 @@ from tfpacbayes.certification.operations import (
     OPERATIONS,
     FixedOperation,
     FullDense,
+    LayerOperation,
     LayerOutputs,
-    Operation,
     Tensors,
 )
 from tfpacbayes.data.sample import Inputs
@@ -50,7 +50,13 @@ _idle: dict[str, TracedSampler] = {}
 
 
 class Sampler:
-    """Runs a network in inference mode. One that reads cached features cannot be exported."""
+    """Runs a network in inference mode. One that reads `cached` features cannot be exported.
+
+    Attributes:
+        chunk_size: How many rows are drawn at once.
+        max_times: The most draws of one row that are made at once.
+        cheap_times: How many draws of one row add only about an eighth to the fixed layers' work.
+    """
 
     def __init__(self, network: Network, *, cached: bool = False) -> None:
         self._blueprint = blueprint = network.blueprint
@@ -62,14 +68,14 @@ class Sampler:
         self.variables = [operation.variables for operation in self._operations]
         self._fixed_length = blueprint.fixed_length(lambda _: False)
         later = [node.layer for node in blueprint.nodes[self._fixed_length :]]
-        floats = sum(self._floats_per_row.values())
-        per_draw = sum(self._floats_per_row[index] for index in set(later))
-        self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats))
-        self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // per_draw))
-        # So many draws do an eighth of the fixed layers' work, and share the next one's products.
-        weights = sum(value.size for i in later[1:] for value in network.weights[i].values())
-        fixed = _FLOATS_PER_CHUNK if blueprint.encoders else floats - per_draw
-        self.cheap_times = fixed // (8 * per_draw + weights)
+        floats_in_all = sum(self._floats_per_row.values())
+        floats_per_draw = sum(self._floats_per_row[index] for index in set(later))
+        self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_in_all))
+        self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // floats_per_draw))
+        # The draws for one row share the fixed layers, and the products of the layer after them.
+        shared_work = _FLOATS_PER_CHUNK if blueprint.encoders else floats_in_all - floats_per_draw
+        unshared = sum(value.size for i in later[1:] for value in network.weights[i].values())
+        self.cheap_times = shared_work // (8 * floats_per_draw + unshared)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -134,7 +140,7 @@ class Sampler:
         return outputs
 
 
-def operation_of(network: Network, index: int, cached: bool) -> Operation:
+def operation_of(network: Network, index: int, cached: bool) -> LayerOperation:
     """What computes one of the network's layers."""
     spec, values = network.blueprint.layers[index], network.weights[index]
     if spec.kind == "Frozen":

@@ -105,6 +105,7 @@ FIXED_LAYERS: dict[str, tuple[type[FixedLayer] | None, type[FixedLayer]]] = {
     "Wavelets": (wavelets.Wavelets, wavelets.TfKerasWavelets),
 }
 # The classes of these also read DataFrames or trace models, which certification has no need of.
+# Only `building` imports them.
 _OURS_BY_NAME = {
     "Columns": _Entry(
         ("columns", "categories", "standardise", "flag_missing", "spellings"),
@@ -114,6 +115,7 @@ _OURS_BY_NAME = {
     "TextColumn": _Entry(("columns", "index"), (), column_features.text_column),
     "Frozen": _Entry(("digest", "title", "rows_per_call", "takes", "gives", "part"), ("identity",)),
 }
+TABLE_READERS = ("Columns", "TextColumn")  # These say what the input means.
 # The Bayesian layers, and the ordinary layer that each stands for.
 PLAIN_KINDS = {
     "Convolution1DFlipout": "Conv1D",

@@ -43,13 +43,6 @@ def call_of(tensor: KerasTensor) -> tuple[Operation, tuple[Any, ...], dict[str, 
         raise CertificationError(unreadable_internals("Keras", error)) from error
 
 
-def only_seems_frozen(layer: Operation) -> bool:
-    """Whether it says that it is frozen, although Keras 3 would train some of its weights."""
-    if not isinstance(layer, keras.Layer) or layer.trainable:
-        return False
-    return any(weight.trainable for weight in layer.weights)
-
-
 def layers_within(operation: Operation) -> list[Operation]:
     """A layer, and then all that it holds at any depth. A bare operation gives none."""
     if not isinstance(operation, keras.Layer | tf_keras.layers.Layer):

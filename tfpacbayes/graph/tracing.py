@@ -235,13 +235,11 @@ def _misplaced_readers(blueprint: Blueprint) -> list[str]:
     kinds = [blueprint.layers[node.layer].kind for node in blueprint.nodes]
     first = [kind for kind, node in zip(kinds, blueprint.nodes, strict=True) if 0 in node.inputs]
     first = [kind for kind in first if kind != "Frozen"]  # It takes any numbers.
-    readers = [kind for kind in kinds if kind in ("Columns", "TextColumn")]
+    readers = [kind for kind in kinds if kind in allow_list.TABLE_READERS]
     if readers and (first != readers or kinds.count("Columns") > 1):
         return ["Columns must come first, once, and be the only layer that reads the one input."]
-    if (
-        len({str(spec.settings["columns"]) for spec in blueprint.layers if spec.kind in readers})
-        > 1
-    ):
+    tables = {str(spec.settings["columns"]) for spec in blueprint.layers if spec.kind in readers}
+    if len(tables) > 1:
         return ["The layers that read the table disagree about its columns. Give all the same."]
     if kinds.count("InputPart") != first.count("InputPart"):
         return ["A converted model with several inputs cannot be nested. Convert the whole model."]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import math
 
+import tensorflow as tf
+
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.remeasuring import term_mismatches
 from tfpacbayes.certification.certify_draw import Drawn
 from tfpacbayes.certification.certify_linear_nll import Linear, Projected
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork, TracedPredictor
 from tfpacbayes.certification.network import Network
-from tfpacbayes.certification.predictors import Fixed, Predictor, Randomised, Vote
+from tfpacbayes.certification.predictors import ExportedGraph, Fixed, Predictor, Randomised
+from tfpacbayes.graph.readout import Outputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,3 +66,28 @@ class Claim:
         ):
             found.append("the examples counted are not those that its prior left unseen")
         return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Vote(Randomised):
+    """The commonest label of `votes` draws. Its evidence is about the single draws."""
+
+    votes: int
+
+    def graph(self) -> ExportedGraph:
+        single = super().graph()
+
+        def predict(x: tf.Tensor, seed: tf.Tensor) -> Outputs:
+            seeds = tf.random.stateless_uniform(
+                [self.votes, 2], seed, None, None, tf.int32, alg="philox"
+            )
+            labels = tf.map_fn(
+                lambda seed: single.predict(x, seed)["label"],
+                seeds,
+                fn_output_signature=tf.int64,
+                parallel_iterations=1,
+            )
+            counts = tf.reduce_sum(tf.one_hot(labels, self.network.classes), axis=0)
+            return {"label": tf.argmax(counts, axis=1), "probabilities": counts / self.votes}
+
+        return single._replace(predict=predict)

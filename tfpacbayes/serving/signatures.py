@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfpacbayes.certification.predictors import Graph
+from tfpacbayes.certification.predictors import ExportedGraph
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images import Shape
@@ -55,7 +55,7 @@ def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str
     return module, signatures
 
 
-def traced_graph(claim: Claim) -> Graph:
+def traced_graph(claim: Claim) -> ExportedGraph:
     """The certified predictor, traced and stored once however many signatures call it."""
     graph, schema = claim.predictor().graph(), claim.network.schema
     rows = tf.TensorSpec([None, *(schema.input_shape or ())])
@@ -66,7 +66,9 @@ def traced_graph(claim: Claim) -> Graph:
     )
 
 
-def predicting_functions(graph: Graph, claim: Claim, record: InputRecord) -> dict[str, Call]:
+def predicting_functions(
+    graph: ExportedGraph, claim: Claim, record: InputRecord
+) -> dict[str, Call]:
     """What the signatures compute. Tracing one takes long for a wide table, and calling it not."""
     default = functools.partial(_with_own_seed, graph, claim)
 
@@ -84,7 +86,7 @@ def predicting_functions(graph: Graph, claim: Claim, record: InputRecord) -> dic
     return {name: _for_callers(name, predict, schema, record) for name, predict in on_rows.items()}
 
 
-def _with_own_seed(graph: Graph, claim: Claim, x: tf.Tensor) -> Outputs:
+def _with_own_seed(graph: ExportedGraph, claim: Claim, x: tf.Tensor) -> Outputs:
     seed = tf.zeros([2], tf.int32) if claim.certificate.deterministic else _fresh_seed()
     return graph.predict(x, seed)
 

@@ -27,7 +27,7 @@ from tfpacbayes.certification.holdout.model_interface import (
     find_interface,
 )
 from tfpacbayes.certification.holdout.overlap import (
-    fingerprints_of,
+    fingerprints_of_inputs,
     refuse_flattered,
     refuse_overlap,
     refuse_seen,
@@ -138,8 +138,8 @@ def certify_holdout(
     if training_data is not None:
         trained_on = _training_sample(net, network, training_data, inputs)
         refuse_overlap(
-            fingerprints_of(sample, with_labels=False),
-            fingerprints_of(trained_on, with_labels=False),
+            fingerprints_of_inputs(sample),
+            fingerprints_of_inputs(trained_on),
             natural_duplicates=counted.natural_duplicates,
         )
     diagnosis = diagnosis or diagnose_sample(
@@ -260,7 +260,7 @@ def _numeric_columns(
 
 def _sample(net: KerasModel, network: TracedNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
     for layer in net.layers:
-        if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
+        if allow_list.kind_of(layer) in allow_list.TABLE_READERS:
             x = layer.encode(x)
     return network.sample(x, y)
 

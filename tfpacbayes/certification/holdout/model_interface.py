@@ -109,7 +109,7 @@ def declared_inputs(model: KerasModel) -> tuple[Structure, tuple[ModelInput, ...
 def columns_of(model: KerasModel) -> tuple[Column, ...] | None:
     """The columns of a model that starts with a `Columns` or a `TextColumn` layer."""
     for layer in model.layers:
-        if allow_list.kind_of(layer) in ("Columns", "TextColumn"):
+        if allow_list.kind_of(layer) in allow_list.TABLE_READERS:
             return tuple(Column(*column) for column in layer.columns)
     return None
 

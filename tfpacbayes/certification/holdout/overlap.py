@@ -17,12 +17,10 @@ _FALSE_ALARM = 1e-6
 _FLATTERED = 0.01  # How often new examples are refused by chance.
 
 
-def fingerprints_of(sample: Sample, *, with_labels: bool) -> Fingerprints:
-    """Identifies each example, or else its inputs alone."""
-    found = [np.empty(0, np.uint64)]
-    for batch in sample.batches():
-        found.append(fingerprints(batch.x, batch.y if with_labels else np.zeros_like(batch.y)))
-    return np.concatenate(found)
+def fingerprints_of_inputs(sample: Sample) -> Fingerprints:
+    """Identifies each example, whatever its label."""
+    found = (fingerprints(batch.x, np.zeros_like(batch.y)) for batch in sample.batches())
+    return np.concatenate([np.empty(0, np.uint64), *found])
 
 
 def refuse_overlap(
@@ -65,12 +63,12 @@ def refuse_seen(
     """
     sample = held_out.sample
     if training_groups is not None:
-        refuse_seen_groups(sample.groups, group_ids(training_groups))
+        _refuse_seen_groups(sample.groups, group_ids(training_groups))
         both = [names_of(groups, "groups") for groups in (sample.given_groups, training_groups)]
         group_ids(np.concatenate(both))  # Each side may have its own spelling of one name.
     if split is None:
         return ""
-    refuse_training_side(split, held_out)
+    _refuse_training_side(split, held_out)
     unchecked = {
         "training_data": not (has_training_data or len(split.fingerprints)),
         "training_groups": split.rest_groups and training_groups is None,
@@ -103,7 +101,7 @@ def refuse_flattered(found: Certificate, exported: Certificate | None, missing: 
     )
 
 
-def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
+def _refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
     """Raises CertificationError if the model has seen one of the groups."""
     if held_out is None:
         raise CertificationError("The model was trained on groups. Pass groups= for these too.")
@@ -115,10 +113,10 @@ def refuse_seen_groups(held_out: GroupIds | None, trained_on: GroupIds) -> None:
         )
 
 
-def refuse_training_side(split: PriorSplit, held_out: CountedExamples) -> None:
+def _refuse_training_side(split: PriorSplit, held_out: CountedExamples) -> None:
     """Raises CertificationError if a model from `load` remembers some of these examples."""
     if split.rest_groups:
-        refuse_seen_groups(held_out.sample.groups, split.groups)
+        _refuse_seen_groups(held_out.sample.groups, split.groups)
     if split.mask and held_out.digest == split.mask.sample_digest:
         raise CertificationError(
             f"{split.size:,} of these examples overlap with the training data: they are the sample "

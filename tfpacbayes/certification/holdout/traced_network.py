@@ -16,7 +16,7 @@ from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision, Predictions, as_predictions
 from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
-from tfpacbayes.certification.predictors import Graph, Predictor
+from tfpacbayes.certification.predictors import ExportedGraph, Predictor
 from tfpacbayes.certification.sampler import split_rows
 from tfpacbayes.data import packing
 from tfpacbayes.data.given import GivenInputs, GivenLabels
@@ -217,13 +217,13 @@ class TracedPredictor(Predictor):
 
         yield predict_batch
 
-    def graph(self) -> Graph:
+    def graph(self) -> ExportedGraph:
         model = self.network.model
 
         def predict(x: tf.Tensor) -> Outputs:
             return self.network.readout.named(self.network.outputs(x))
 
-        return Graph(
+        return ExportedGraph(
             predict=lambda x, seed: predict(x),
             mean=predict,
             variables={

@@ -23,7 +23,7 @@ from tfpacbayes.layers.input_part import InputPart
 
 _Shapes = dict[Key, tuple[int, ...]]
 # These say what the input means, or are encoders already, so one begins after them.
-_BOUNDARIES = ("Columns", "TextColumn", "Frozen")
+_BOUNDARIES = (*allow_list.TABLE_READERS, "Frozen")
 _MANY_LAYERS = 6  # More refused layers than this are a backbone's, and are not listed.
 _DECLARE = (
     'declare that they never saw this data, with public_weights="frozen" (in the shell, '
@@ -102,9 +102,16 @@ def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
     return trace(net, regression=plain.blueprint.regression, stand_ins=stand_ins)
 
 
+def only_seems_frozen(layer: Operation) -> bool:
+    """Whether it says that it is frozen, although Keras 3 would train some of its weights."""
+    if not isinstance(layer, keras.Layer) or layer.trainable:
+        return False
+    return any(weight.trainable for weight in layer.weights)
+
+
 def how_to_refreeze(net: Operation) -> str:
     """Sentences to append if Keras would ignore trainable = False on a part of `net`."""
-    parts = filter(either_keras.only_seems_frozen, either_keras.layers_within(net))
+    parts = filter(only_seems_frozen, either_keras.layers_within(net))
     part = next(parts, None)
     if part is None:
         return ""
