@@ -10,8 +10,7 @@ from tfpacbayes.readers.roles import ReadOptions
 
 def number(values):
     batches = [([0], values[:1]), (range(1, len(values)), values[1:])]
-    found = read_labels([NamedColumn("y", "The file", batches)], ReadOptions())
-    return found.classes, found.ys[0]
+    return read_labels([NamedColumn("y", "The file", batches)], ReadOptions())
 
 
 @pytest.mark.parametrize(
@@ -29,8 +28,8 @@ def number(values):
     ],
 )
 def test_classes_are_numbered_in_order(values, names, are_names, y):
-    classes, numbers = number(values)
-    assert (classes.names, classes.are_names, numbers.tolist()) == (names, are_names, y)
+    found = number(values)
+    assert (found.classes, found.are_names, found.ys[0].tolist()) == (names, are_names, y)
     assert class_names_of(values) == names
 
 
@@ -52,8 +51,8 @@ def test_labels_that_are_not_classes_are_refused(values, message):
 
 
 def test_likely_slips_are_kept_apart_and_warned_of():
-    classes, y = number(["cat"] * 10 + ["Cat", "Cat", "cta"])
-    case, lone = classes.warnings(y)
-    assert classes.names == ("Cat", "cat", "cta")
+    found = number(["cat"] * 10 + ["Cat", "Cat", "cta"])
+    case, lone = found.warnings
+    assert found.classes == ("Cat", "cat", "cta")
     assert "'Cat', 'cat' differ only in letter case" in case
     assert "only once: 'cta'" in lone

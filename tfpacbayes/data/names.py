@@ -23,6 +23,23 @@ def fold(name: str) -> str:
     return tidy(name).casefold()
 
 
+def match_names(wanted: Iterable[str], names: Sequence[str]) -> list[list[int]]:
+    """For each name that a user has typed, the positions of the `names` that it may mean.
+
+    Letter case and spaces count only where two names differ in them alone.
+    """
+    by_fold: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_fold.setdefault(fold(name), []).append(position)
+    found = []
+    for name in wanted:
+        alike = by_fold.get(fold(name), [])
+        same_case = [position for position in alike if tidy(names[position]) == tidy(name)]
+        exact = [position for position in same_case if names[position] == name]
+        found.append(exact or same_case or alike)
+    return found
+
+
 def quote(text: str) -> str:
     """Shows a name or a cell of any length in a message."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import GroupIds
-from tfpacbayes.data.names import fold, name_of, quote_all
+from tfpacbayes.data.names import match_names, name_of, quote_all
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
 from tfpacbayes.data.schema import MISSING, NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool, row_batches
@@ -129,19 +129,18 @@ def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.Dat
     if not names:
         return frame
     given = [str(name) for name in frame.columns]
-    exact = {name: index for index, name in enumerate(given)}
-    alike = {fold(name): exact[name] for name in sorted(exact.keys() - set(names))}
-    found = [exact[n] if n in exact else alike.pop(fold(n), None) for n in names]
-    missing = [name for name, index in zip(names, found, strict=True) if index is None]
-    if not missing:
-        return frame.iloc[:, found]
+    found = match_names(names, given)
+    taken = [positions[0] for positions in found if len(positions) == 1]
+    if len(set(taken)) == len(names):
+        return frame.iloc[:, taken]
     # What pandas calls the columns of an array are no names.
     places = list(map(str, range(len(names))))
-    if len(missing) == len(given) == len(names) and places in (given, list(names)):
+    if not any(found) and len(given) == len(names) and places in (given, list(names)):
         return frame
+    missing = [name for name, positions in zip(names, found, strict=True) if len(positions) != 1]
     raise CertificationError(
-        f"The DataFrame lacks the columns {quote_all(missing, 5)}, which the model was fitted on. "
-        f"It has {quote_all(given, 20)}. Name them as they were named in training."
+        f"The DataFrame lacks the columns {quote_all(missing or names, 5)}, each once, which the "
+        f"model was fitted on. It has {quote_all(given, 20)}. Name them as in training."
     )
 
 

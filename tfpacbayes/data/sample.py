@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.schema import Column, are_codes, fits, without_text
+from tfpacbayes.data.spool import chunks
 from tfpacbayes.errors import SAMPLE_WEIGHTS_REFUSED, CertificationError
 
 if TYPE_CHECKING:
@@ -109,8 +110,7 @@ class Sample:
 
             yield from tf_data.batches(self.dataset, self.input_shape, self._batch_size)
             return
-        for start in range(0, len(self._x), self._batch_size):
-            rows = slice(start, start + self._batch_size)
+        for rows in chunks(len(self._x), self._batch_size):
             yield self._x[rows], self._y[rows]
 
     def _check_inputs(self, x: NDArray[Any], seen: int) -> Inputs:

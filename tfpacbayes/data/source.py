@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -86,6 +86,11 @@ class Source:
     value_names: tuple[str, ...] | None = None
     descriptive: tuple[str, ...] = ()
     long_integers: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+
+    def map_splits(self, change: Callable[[Examples], Examples]) -> Source:
+        """The same source, with that change to the training examples and to any test examples."""
+        test = self.test and change(self.test)
+        return dataclasses.replace(self, train=change(self.train), test=test)
 
 
 def image_shape_of(row_shape: tuple[int, ...]) -> tuple[int, int, int] | None:

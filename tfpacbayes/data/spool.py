@@ -60,5 +60,11 @@ def is_large(array: Any) -> bool:
 
 def row_batches(*arrays: np.ndarray) -> Iterator[slice]:
     """Slices the rows of arrays of equal length into batches of bounded size."""
-    step = 1 + BATCH_BYTES // max(1, sum(array[:1].nbytes for array in arrays))
-    return (slice(start, start + step) for start in range(0, len(arrays[0]), step))
+    row_bytes = sum(array[:1].nbytes for array in arrays)
+    return chunks(len(arrays[0]), 1 + BATCH_BYTES // max(1, row_bytes))
+
+
+def chunks(count: int, size: int) -> Iterator[slice]:
+    """Covers `count` positions in slices of `size`, or of one."""
+    size = max(1, size)
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.names import quote, quote_all
-from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, dense_ranks
 from tfpacbayes.diagnostics.signs import Sign
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
@@ -107,7 +107,7 @@ def _hashes_of_most(rows: Rows, columns: NDArray[np.bool_]) -> Iterator[_Hashes]
 
 def _hashes(rows: Rows, columns: NDArray[np.bool_]) -> _Hashes:
     """Of each row's label, and its values in some columns."""
-    hashes = _mix(numbered(rows.y).astype(np.uint64))
+    hashes = _mix(dense_ranks(rows.y).astype(np.uint64))
     for index in np.flatnonzero(columns):
         hashes = _mix(hashes + rows.values[index].view(np.uint32))
     return hashes

@@ -10,7 +10,7 @@ from scipy import special
 
 from tfpacbayes.data.names import quote_all
 from tfpacbayes.diagnostics import forest
-from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, numbered
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, dense_ranks
 
 _PERIODS, _PARTS = 6, 10
 _FEWEST_ROWS = 3 * _PERIODS * _PARTS
@@ -65,7 +65,7 @@ def _is_sorted_by_label(rows: Rows) -> bool:
 
 def _is_sticky(column: np.ndarray, share: float) -> bool:
     """Whether the value changes from row to row at most a `share` as often as if shuffled."""
-    values = numbered(column[:_MOST_ROWS])
+    values = dense_ranks(column[:_MOST_ROWS])
     by_chance = 1 - np.square(np.bincount(values) / len(values)).sum()
     return bool((values[1:] != values[:-1]).mean() <= share * by_chance)
 
@@ -90,7 +90,7 @@ def _change(column: np.ndarray, categorical: bool, tests: int) -> float:
 
 def _aspects(column: np.ndarray, categorical: bool) -> Iterator[NDArray[np.float64]]:
     """What may drift: how common each of the commonest categories is, or the level and spread."""
-    values = numbered(column)
+    values = dense_ranks(column)
     counts = np.bincount(values)
     if categorical:
         for value in np.argsort(-counts, kind="stable")[:_CATEGORIES]:
@@ -110,4 +110,4 @@ def _relation_changes(rows: Rows, columns: NDArray[np.bool_]) -> bool:
     test, late = np.array_split(random.permutation(np.arange(len(early), len(rows))), 2)
     mixed = np.concatenate([late, random.permutation(early)[len(late) :]])
     better, worse = (model.losses(model.predict(train, test), test) for train in (mixed, early))
-    return forest.gap(better, worse, numbered(rows.units()[test])).reaches(_LEAST_GAP)
+    return forest.gap(better, worse, dense_ranks(rows.units()[test])).reaches(_LEAST_GAP)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.diagnostics.rows import Rows, numbered, standardised
+from tfpacbayes.diagnostics.rows import Rows, dense_ranks, standardise
 
 _TREES = 24
 _MOST_COLUMNS = 48
@@ -38,11 +38,11 @@ class Forest:
 
     def __init__(self, rows: Rows, columns: NDArray[np.bool_]) -> None:
         self.targets = rows.targets()
-        x = standardised(rows.values[columns])
+        x = standardise(rows.values[columns])
         if len(x) > _MOST_COLUMNS:
             relevance = np.square(x @ self.targets).sum(axis=1)
             x = x[np.argsort(-relevance, kind="stable")[:_MOST_COLUMNS]]
-        ranks = [numbered(column) for column in x] or [np.zeros(len(rows), np.intp)]
+        ranks = [dense_ranks(column) for column in x] or [np.zeros(len(rows), np.intp)]
         self._x = np.stack(ranks, axis=1).astype(np.float32)
 
     def predict(self, train: np.ndarray, test: np.ndarray) -> NDArray[np.float64]:

@@ -22,9 +22,9 @@ from tfpacbayes.diagnostics.rows import (
     ColumnKinds,
     Feature,
     Rows,
+    dense_ranks,
     is_like_a_name,
-    numbered,
-    standardised,
+    standardise,
 )
 from tfpacbayes.diagnostics.signs import Sign
 
@@ -75,8 +75,8 @@ def find(rows: Rows, kinds: ColumnKinds, recurring: Collection[str]) -> list[Gro
             sign = _sign_across(grouped, kinds, suspect)
         if sign:
             # Rows without a value belong to no group.
-            groups, own = numbered(suspect.column), len(rows) + np.arange(len(rows))
-            groups = numbered(np.where(np.isnan(suspect.column), own, groups))
+            groups, own = dense_ranks(suspect.column), len(rows) + np.arange(len(rows))
+            groups = dense_ranks(np.where(np.isnan(suspect.column), own, groups))
             grouped = dataclasses.replace(rows, groups=groups, group_name=suspect.feature.name)
             found.append(GroupColumn(grouped, sign))
     return found
@@ -86,7 +86,7 @@ def _model(rows: Rows, kinds: ColumnKinds, suspect: _Suspect, values: np.ndarray
     # Rows and people are often numbered class by class, which would make unseen ones easy too.
     columns = ~kinds.identifiers()
     if suspect.position is not None:
-        fixes_label = numbered(values * len(rows) + numbered(rows.y)).max() == values.max()
+        fixes_label = dense_ranks(values * len(rows) + dense_ranks(rows.y)).max() == values.max()
         columns[suspect.position] = not (suspect.feature.categorical or fixes_label)
     return forest.Forest(rows, columns)
 
@@ -94,8 +94,8 @@ def _model(rows: Rows, kinds: ColumnKinds, suspect: _Suspect, values: np.ndarray
 def _gap(rows: Rows, kinds: ColumnKinds, suspect: _Suspect) -> forest.Gap | None:
     """How much harder unseen values are than unseen units. None if they are the same thing."""
     rows = rows.only(suspect.sample)
-    values, units = numbered(suspect.column[suspect.sample]), numbered(rows.units())
-    cells = numbered(values * len(units) + units)
+    values, units = dense_ranks(suspect.column[suspect.sample]), dense_ranks(rows.units())
+    cells = dense_ranks(values * len(units) + units)
     if cells.max() == values.max() or units.max() < _FOLDS:
         return None
     model = _model(rows, kinds, suspect, values)
@@ -149,7 +149,7 @@ def _sign_across(both: Rows, kinds: ColumnKinds, suspect: _Suspect) -> Sign | No
     assert both.in_training is not None
     counted_rows, share = (~both.in_training).sum(), ~np.isnan(suspect.column[~both.in_training])
     rows, training = both.only(suspect.sample), both.in_training[suspect.sample]
-    values = numbered(suspect.column[suspect.sample])
+    values = dense_ranks(suspect.column[suspect.sample])
     counted = ~training & np.isin(values, values[training])
     if both.groups is not None:  # What a finer column has explained is not asked again.
         counted &= ~np.isin(rows.units(), both.groups[both.in_training])
@@ -186,7 +186,7 @@ def _likeness(
 ) -> forest.Gap:
     """How much farther a counted row is from a training row of the next value than of its own."""
     columns = ~kinds.identifiers() & (np.arange(len(rows.values)) != suspect.position)
-    x = standardised(rows.values[np.flatnonzero(columns)[:_LIKENESS_COLUMNS]]).T
+    x = standardise(rows.values[np.flatnonzero(columns)[:_LIKENESS_COLUMNS]]).T
     known, firsts = np.unique(values[rows.in_training], return_index=True)
     others, own = x[rows.in_training][firsts], np.searchsorted(known, values[counted])
     near, far = (
@@ -246,7 +246,7 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
         and (feature.categorical or (sizes[stem] < _BLOCK and integers[stem] < _BLOCK_OF_INTEGERS))
     ]
     probed = np.random.default_rng(0).permutation(len(rows.values))[:_PROBES]
-    probes = standardised(rows.values[probed]).T
+    probes = standardise(rows.values[probed]).T
     targets = rows.targets()
     for feature, position, column in columns:
         if rows.in_training is not None:
@@ -262,7 +262,7 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
         if is_measured and counts.mean() < _FEWEST_MEASURED:
             continue
         sample = _whole_values(column, rows.in_training)
-        values = numbered(column[sample])
+        values = dense_ranks(column[sample])
         is_ordered = not feature.categorical
         of_label = _cohesion(values, targets[sample], is_ordered)
         of_inputs = _cohesion(values, probes[sample][:, probed != position], is_ordered)
@@ -300,7 +300,7 @@ def _whole_values(column: NDArray[np.float32], in_training: np.ndarray | None) -
     if len(present) <= _SAMPLE_ROWS:
         return present
     random = np.random.default_rng(0)
-    values = numbered(column[present])
+    values = dense_ranks(column[present])
     counts = np.bincount(values)
     quotas = np.minimum(counts, _SAMPLE_ROWS // min(len(counts), _SAMPLE_VALUES))
     order = random.permutation(len(counts))
@@ -355,7 +355,7 @@ def _distinct(suspects: list[_Suspect], recurring: Collection[str]) -> list[_Sus
 def _part_alike(one: _Suspect, other: _Suspect) -> bool:
     if one.distinct != other.distinct:
         return False
-    first, second = numbered(one.column[one.sample]), numbered(other.column[one.sample])
+    first, second = dense_ranks(one.column[one.sample]), dense_ranks(other.column[one.sample])
     return len(np.unique(first * len(first) + second)) == first.max() + 1 == second.max() + 1
 
 

@@ -12,12 +12,11 @@ import numpy as np
 from tfpacbayes.data.names import quote_all
 from tfpacbayes.data.schema import CODES, MISSING, Column, without_text
 from tfpacbayes.data.source import Examples, Source, are_compact_dates
-from tfpacbayes.data.spool import Spool
-from tfpacbayes.diagnostics.rows import Rows, chunks, is_like_a_name, named_among
+from tfpacbayes.data.spool import Spool, row_batches
+from tfpacbayes.diagnostics.rows import Rows, is_like_a_name, named_among
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
 _FIRST_ROWS = 2000
-_CHUNK_CELLS = 2**22
 _OWN_VALUES = 0.9
 _LONG, _LONGEST_AMOUNT = 9, 12  # Digits.
 _UNEVEN = 2.0  # Kolmogorov's statistic, which an even spread passes once in a thousand times.
@@ -49,7 +48,7 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
     def without(examples: Examples) -> Examples:
         x = examples.x
         spool = Spool((x.shape[1] - len(found),), np.float32)
-        for part in chunks(len(x), _CHUNK_CELLS // x.shape[1]):
+        for part in row_batches(x):
             spool.append(np.delete(x[part], list(found), axis=1))
         moved = {name: np.where(x[:, i] == MISSING, np.nan, x[:, i]) for i, name in found.items()}
         return dataclasses.replace(examples, x=spool.array(), ignored={**examples.ignored, **moved})
@@ -60,9 +59,7 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
         f"--use={shlex.quote(found[min(found)][:200])}."
     )
     return dataclasses.replace(
-        source,
-        train=without(source.train),
-        test=source.test and without(source.test),
+        source.map_splits(without),
         columns=tuple(column for i, column in enumerate(columns) if i not in found),
         warnings=(*source.warnings, warning),
     )

@@ -17,7 +17,7 @@ from scipy import special
 
 from tfpacbayes.data.names import quote
 from tfpacbayes.diagnostics import forest
-from tfpacbayes.diagnostics.rows import Rows, kinds_of, numbered
+from tfpacbayes.diagnostics.rows import Rows, dense_ranks, kinds_of
 from tfpacbayes.diagnostics.signs import Sign
 
 _FEWEST_ROWS = 20  # In fewer, anything happens by chance.
@@ -59,7 +59,7 @@ def find(rows: Rows) -> list[Sign]:
         return []
     most = min(_MOST_ROWS, _MOST_CELLS // len(rows.features))
     rows = rows.only(np.random.default_rng(0).permutation(len(rows))[:most])
-    classes = numbered(rows.y)
+    classes = dense_ranks(rows.y)
     if rows.regression and classes.max() >= _MANY_AMOUNTS:
         how = "it is the label, or the label in other units"
         found = {
@@ -121,7 +121,7 @@ def _rules(
     column: NDArray[np.float32], categorical: bool, classes: NDArray[np.intp], chance: float
 ) -> Iterator[_Rule]:
     """The simple rules that read the class off a column, better than `chance` would."""
-    values, sizes, count = numbered(column), np.bincount(classes), len(classes)
+    values, sizes, count = dense_ranks(column), np.bincount(classes), len(classes)
     counts = np.bincount(values)
     if len(counts) < 2 or len(sizes) < 2:
         return
@@ -175,7 +175,7 @@ def _commonest(values: NDArray[np.intp], classes: NDArray[np.intp]) -> NDArray[n
 def _is_monotone(column: NDArray[np.float32], ranks: NDArray[np.intp]) -> bool:
     """Whether a column rises or falls with an amount in nearly all rows, as no noisy one does."""
     known = ~np.isnan(column[:_FOREST_ROWS])
-    values, ranks = numbered(column[:_FOREST_ROWS][known]), ranks[:_FOREST_ROWS][known]
+    values, ranks = dense_ranks(column[:_FOREST_ROWS][known]), ranks[:_FOREST_ROWS][known]
     if min(len(np.unique(values)), len(np.unique(ranks))) < _FEWEST_ROWS:
         return False
     correlation = np.corrcoef(values, ranks)[0, 1]

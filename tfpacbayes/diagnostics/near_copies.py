@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from tfpacbayes.data.spool import chunks
 from tfpacbayes.diagnostics import forest
 from tfpacbayes.diagnostics.groups import GroupColumn
-from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, chunks, numbered, standardised
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, dense_ranks, standardise
 from tfpacbayes.diagnostics.signs import Sign
 
 _TIGHT = 2.25  # The jump in distance after a clump of noisy copies, and not of repeated measures.
@@ -155,7 +156,7 @@ def _scaled_points(rows: Rows, columns: NDArray[np.bool_]) -> NDArray[np.float32
         if rows.are_pixels:
             values = np.nan_to_num(values) / scale
             values -= values.mean(axis=1, keepdims=True)
-        points += (values if rows.are_pixels else standardised(values)).T @ axes[part]
+        points += (values if rows.are_pixels else standardise(values)).T @ axes[part]
     return points
 
 
@@ -164,7 +165,7 @@ def _indicators(values: NDArray[np.float32]) -> NDArray[np.float32]:
     random = np.random.default_rng(0)
     points = np.zeros((values.shape[1], _MOST_DIMENSIONS // 2), np.float32)
     for column in values:
-        codes = numbered(column)
+        codes = dense_ranks(column)
         points += random.standard_normal((codes.max() + 1, points.shape[1]), np.float32)[codes]
     return points - points.mean(axis=0)
 
@@ -192,7 +193,7 @@ def _find_clumps(rows: Rows, near: _Neighbours) -> _Clumps | None:
         sizes > 0, _disagreement(rows, near, sizes[:, None] + np.arange(_BEYOND)), nearest
     )
     inside = np.where(np.arange(near.indexes.shape[1]) < sizes[:, None], near.indexes, len(rows))
-    clumps = numbered(np.minimum(inside.min(axis=1), near.queries))
+    clumps = dense_ranks(np.minimum(inside.min(axis=1), near.queries))
     gap = forest.gap(nearest, outside, clumps)
     # Where the task is easy, copies help no model, but they still swell the count of examples.
     are_plain = _are_many((sizes > 0) & (jumps >= _PLAIN_JUMP), _USUALLY_PLAIN)

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +18,13 @@ from tfpacbayes.data.groups import MISSING_SLICE
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, TEXT_WIDTH, Schema
 from tfpacbayes.data.source import Examples, Source
-from tfpacbayes.diagnostics.rows import Feature, Rows, chunks, numbered
+from tfpacbayes.data.spool import row_batches
+from tfpacbayes.diagnostics.rows import Feature, Rows, dense_ranks
 
 _MOST_ROWS = 2**20
 _MOST_CELLS = 2**24
 _MOST_CELLS_READ = 2**28
 _MOST_COLUMNS, _MOST_UNNAMED = 4096, 1024
-_CHUNK_CELLS = 2**22
 _STRETCHES = 256
 _THUMBNAIL_SIDE = 12
 _LEAST_SIDE = 8
@@ -49,7 +49,7 @@ class _ColumnLayout:
     """Turns inputs into the columns of `Rows`."""
 
     def __init__(self, schema: Schema, shape: tuple[int, ...], image: Sequence[int] | None) -> None:
-        self.image, self.width = image, math.prod(shape)
+        self.image, self._width = image, math.prod(shape)
         self._text = None if schema.columns else schema.text
         self._parts: list[tuple[int, bool]] = []  # The width of each, and whether it is text.
         features: list[Feature] = []
@@ -70,7 +70,7 @@ class _ColumnLayout:
                     features.append(Feature(name, is_named=True))
                 else:
                     features += [Feature(f"{name}[{index}]") for index in range(size)]
-        elif schema.frame_columns and len(schema.frame_columns) == self.width and not image:
+        elif schema.frame_columns and len(schema.frame_columns) == self._width and not image:
             # pandas numbers the columns that have no names.
             features = [Feature(name, is_named=not name.isdigit()) for name in schema.frame_columns]
         width = len(features) or self._flatten(np.zeros((1, *shape), np.float32)).shape[1]
@@ -78,24 +78,40 @@ class _ColumnLayout:
         kept = range(0, width, self._step)
         self.features = tuple(features[i] if features else Feature(f"x[{i}]") for i in kept)
 
-    def chosen(self, count: int) -> NDArray[np.intp]:
+    def read(
+        self,
+        batches: Iterable[tuple[np.ndarray, np.ndarray]],
+        count: int,
+        groups: np.ndarray | None,
+        ignored: Mapping[str, np.ndarray],
+    ) -> _Part:
+        """The chosen rows among `count`, whose inputs and labels come in batches."""
+        chosen, labels = self._choose_rows(count), [np.zeros(0, np.int64)]
+        values, seen, filled = np.empty((len(self.features), len(chosen)), np.float32), 0, 0
+        for x, y in batches:
+            rows = chosen[filled : np.searchsorted(chosen, seen + len(y))] - seen
+            if len(rows):
+                flat = self._flatten(np.asarray(x[rows], np.float32))[:, :: self._step]
+                known = np.isfinite(flat) & (flat != MISSING)
+                values[:, filled : filled + len(rows)] = np.where(known, flat, np.nan).T
+                labels.append(y[rows])
+            seen, filled = seen + len(y), filled + len(rows)
+        chosen = chosen[:filled]
+        return _Part(
+            values[:, :filled],
+            np.concatenate(labels),
+            None if groups is None else groups[chosen],
+            {name: column[chosen] for name, column in ignored.items()},
+        )
+
+    def _choose_rows(self, count: int) -> NDArray[np.intp]:
         """All rows, or of a large split stretches, which keep neighbours together."""
-        most = min(_MOST_ROWS, _MOST_CELLS // len(self.features), _MOST_CELLS_READ // self.width)
+        most = min(_MOST_ROWS, _MOST_CELLS // len(self.features), _MOST_CELLS_READ // self._width)
         if count <= most:
             return np.arange(count)
         length = max(1, most // _STRETCHES)
         starts = np.linspace(0, count - length, max(1, most // length)).astype(np.intp)
         return (starts[:, None] + np.arange(length)).reshape(-1)
-
-    def values(self, blocks: Iterable[np.ndarray], count: int) -> NDArray[np.float32]:
-        """`count` rows, which come in blocks, as [columns, rows]."""
-        values, at = np.empty((len(self.features), count), np.float32), 0
-        for block in filter(len, blocks):
-            flat = self._flatten(np.asarray(block, np.float32))[:, :: self._step]
-            known = np.isfinite(flat) & (flat != MISSING)
-            values[:, at : at + len(flat)] = np.where(known, flat, np.nan).T
-            at += len(flat)
-        return values[:, :at]
 
     def _flatten(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
         """Rows as vectors. Images shrink, so that one which is shifted a little stays near."""
@@ -124,18 +140,11 @@ def of_source(
     schema = Schema(columns=source.columns, inputs=source.inputs, frame_columns=source.value_names)
     shape = examples.x.shape[1:]
     layout = _ColumnLayout(schema, shape, source.image_shape or _image_shape(schema, shape))
-
-    def read(split: Examples) -> _Part:
-        chosen = layout.chosen(len(split.y))
-        blocks = (split.x[chosen[at]] for at in chunks(len(chosen), _CHUNK_CELLS // layout.width))
-        return _Part(
-            layout.values(blocks, len(chosen)),
-            split.y[chosen],
-            None if split.groups is None else np.asarray(split.groups[chosen], str),
-            {name: column[chosen] for name, column in split.ignored.items()},
-        )
-
-    parts = [read(split) for split in (examples, *trained_on)]
+    parts = []
+    for split in (examples, *trained_on):
+        batches = ((split.x[rows], split.y[rows]) for rows in row_batches(split.x))
+        groups = None if split.groups is None else np.asarray(split.groups, str)
+        parts.append(layout.read(batches, len(split.y), groups, split.ignored))
     return _rows(layout, parts, not source.classes, source.group_column)
 
 
@@ -144,25 +153,10 @@ def of_sample(
 ) -> tuple[Rows, Rows | None]:
     """The same for examples that can only be streamed."""
     layout = _ColumnLayout(schema, sample.input_shape, _image_shape(schema, sample.input_shape))
-
-    def read(split: Sample, count: int) -> _Part:
-        chosen, labels = layout.chosen(count), [np.zeros(0, np.int64)]
-
-        def blocks() -> Iterator[np.ndarray]:
-            seen = 0
-            for x, y in split.batches():
-                start, stop = np.searchsorted(chosen, [seen, seen + len(y)])
-                labels.append(y[chosen[start:stop] - seen])
-                yield x[chosen[start:stop] - seen]
-                seen += len(y)
-
-        values = layout.values(blocks(), len(chosen))
-        groups = None if split.groups is None else split.groups[chosen[: values.shape[1]]]
-        return _Part(values, np.concatenate(labels), groups, {})
-
-    parts = [read(sample, count)]
+    parts = [layout.read(sample.batches(), count, sample.groups, {})]
     if trained_on is not None:
-        parts.append(read(trained_on, sum(len(batch.y) for batch in trained_on.batches())))
+        trained = sum(len(batch.y) for batch in trained_on.batches())
+        parts.append(layout.read(trained_on.batches(), trained, None, {}))
     return _rows(layout, parts, not sample.classes, None)
 
 
@@ -191,7 +185,7 @@ def _rows(
             },
             y=np.concatenate([part.y for part in parts]).astype(parts[0].y.dtype),
             regression=regression,
-            groups=None if groups is None else numbered(groups),
+            groups=None if groups is None else dense_ranks(groups),
             group_name=group_name,
             in_training=np.arange(values.shape[1]) >= len(parts[0].y) if parts[1:] else None,
         )
@@ -221,7 +215,7 @@ def _with_categories(
 def _ranks(cells: np.ndarray) -> NDArray[np.float32]:
     """Where each cell stands among the distinct ones, or NaN if it is missing."""
     if cells.dtype.kind in "biuf":
-        return np.where(np.isnan(cells), np.nan, numbered(cells)).astype(np.float32)
+        return np.where(np.isnan(cells), np.nan, dense_ranks(cells)).astype(np.float32)
     names, positions = np.unique(cells.astype(str), return_inverse=True)
     known = in_order(name for name in names.tolist() if name != MISSING_SLICE)
     rank = {name: number for number, name in enumerate(known)}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.names import quote, quote_all, tidy
+from tfpacbayes.data.names import match_names, quote, quote_all
 from tfpacbayes.errors import CertificationError
 
 _MOST_TARGETS = 40
@@ -95,8 +95,8 @@ class Rows:
         if self.regression:
             # Outliers would leave a comparison to a few rows.
             clipped = np.clip(self.y, *np.quantile(self.y.astype(np.float64), [0.01, 0.99]))
-            return standardised(clipped[None]).T
-        classes = numbered(self.y) % _MOST_TARGETS
+            return standardise(clipped[None]).T
+        classes = dense_ranks(self.y) % _MOST_TARGETS
         return np.eye(classes.max() + 1, dtype=np.float32)[classes]
 
 
@@ -107,24 +107,22 @@ def is_like_a_name(name: str) -> bool:
 
 def named_among(names: Sequence[str], given: Sequence[str], option: str | None = None) -> set[str]:
     """The columns that the user means, in any letter case. With an `option`, all must exist."""
-    found = set()
-    for wanted in given:
-        alike = {name for name in names if tidy(name).casefold() == tidy(wanted).casefold()}
-        if option and not alike:
+    matches = match_names(given, names)
+    for wanted, positions in zip(given, matches, strict=True):
+        if option and not positions:
             raise CertificationError(
                 f"The model has no input column {quote(wanted)}, for {option}. Its named columns "
                 f"are: {quote_all(dict.fromkeys(names))}."
             )
-        found |= alike & {wanted} or alike
-    return found
+    return {names[position] for positions in matches for position in positions}
 
 
-def numbered(values: np.ndarray) -> NDArray[np.intp]:
+def dense_ranks(values: np.ndarray) -> NDArray[np.intp]:
     """Numbers the distinct values in their order, from 0. All NaN are one value, the last."""
     return np.unique(values, return_inverse=True)[1]
 
 
-def standardised(values: np.ndarray) -> NDArray[np.float32]:
+def standardise(values: np.ndarray) -> NDArray[np.float32]:
     """Gives each of [columns, rows] mean 0 and variance 1. Missing values take the mean."""
     result = np.zeros(values.shape, np.float32)
     for column, scaled in zip(values, result, strict=True):
@@ -133,12 +131,6 @@ def standardised(values: np.ndarray) -> NDArray[np.float32]:
         if len(present) and present.min() < present.max():
             scaled[known] = (present - present.mean()) / present.std()
     return result
-
-
-def chunks(count: int, size: int) -> Iterator[slice]:
-    """Covers `count` positions in slices of `size`, or of one."""
-    size = max(1, size)
-    return (slice(start, start + size) for start in range(0, count, size))
 
 
 class ColumnKinds(NamedTuple):

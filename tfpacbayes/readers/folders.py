@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.class_order import in_order
@@ -20,7 +20,6 @@ from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import images, labels, limits, texts
 from tfpacbayes.readers.files import folder_name
-from tfpacbayes.readers.labels import Classes
 from tfpacbayes.readers.roles import ReadOptions, split_of
 
 _SUFFIXES = (
@@ -55,10 +54,8 @@ class _Layout(NamedTuple):
     """The files of the training split, and of any test or validation split, with their labels."""
 
     paths: list[list[str]]
-    ys: list[np.ndarray]
-    classes: Classes
+    labels: labels.SplitLabels
     has_validation: bool = False
-    warnings: Sequence[str] = ()
 
 
 def list_folder(root: Path) -> Listing:
@@ -77,7 +74,8 @@ def list_folder(root: Path) -> Listing:
             listing.others.append(path)
         for entry in entries:
             if entry.is_dir():
-                stack.append(Entry((*folders, _folder_label(entry.name)), entry.path))
+                name = name_of(os.fsencode(entry.name))  # As bytes, it is the same in any locale.
+                stack.append(Entry((*folders, name), entry.path))
             # A broken link is a lost image, but opening a pipe would wait for ever.
             elif is_image(entry.name) and (entry.is_file() or not os.path.exists(entry.path)):
                 listing.images.append(Entry(folders, entry.path))
@@ -129,9 +127,9 @@ def is_one_text(path: Path, options: ReadOptions) -> bool:
     return fold(column.name) not in map(fold, cells.split(","))
 
 
-def loose_files(paths: Iterable[str]) -> Listing:
+def loose_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
     """Some files to predict, as if they lay in one folder. They may be images or texts."""
-    entries = [Entry((), path) for path in paths]
+    entries = [Entry((), os.path.expanduser(path)) for path in paths]
     return Listing(entries, [], entries)
 
 
@@ -158,7 +156,7 @@ def read_images(root: Path | None, listing: Listing, options: ReadOptions) -> So
         changes.resized = 0  # That is expected here, and no news.
     warnings = [
         *skipped_warnings(root, listing.others, "empty folders and files that are not images"),
-        *layout.warnings,
+        *layout.labels.warnings,
         *changes.warnings(len(every), shape),
     ]
     source = _as_source(root, layout, xs, warnings, options)
@@ -179,15 +177,16 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     limits.require_disk(4 * text_rows.WIDTH * count, root or "The texts")
     cut: list[str] = []
     xs = [texts.read_text_files(paths, cut) for paths in layout.paths]
-    untested = () if options.to_predict else np.setdiff1d(layout.ys[0], layout.ys[-1])
+    ys, classes, _, doubts = layout.labels
+    untested = () if options.to_predict else np.setdiff1d(ys[0], ys[-1])
     if len(untested):
-        names = quote_all((layout.classes.names[number] for number in untested), 8)
+        names = quote_all((classes[number] for number in untested), 8)
         warnings.append(
             f"Only the training split has {names}. If such a folder holds texts without labels, "
             "move it away."
         )
     places = [f"the file {name}" for name in _relative(root, cut)]
-    warnings += [*layout.warnings, *texts.cut_warnings(root or "The data", count, places)]
+    warnings += [*doubts, *texts.cut_warnings(root or "The data", count, places)]
     source = _as_source(root, layout, xs, warnings, options)
     return dataclasses.replace(source, columns=schema.columns or (Column("text", TEXT),))
 
@@ -208,17 +207,13 @@ def _as_source(
     warnings: list[str],
     options: ReadOptions,
 ) -> Source:
-    train, *test = (
+    splits = [
         Examples(x, y, files=_relative(root, paths) if options.to_predict else ())
-        for x, y, paths in zip(xs, layout.ys, layout.paths, strict=True)
-    )
-    return Source(
-        name=folder_name(root.resolve().name if root else ""),
-        train=train,
-        test=test[0] if test else None,
-        warnings=tuple(warnings),
-        test_is_validation=layout.has_validation,
-        **layout.classes.source_fields(),
+        for x, y, paths in zip(xs, layout.labels.ys, layout.paths, strict=True)
+    ]
+    source = layout.labels.as_source(folder_name(root.resolve().name if root else ""), splits)
+    return dataclasses.replace(
+        source, warnings=tuple(warnings), test_is_validation=layout.has_validation
     )
 
 
@@ -243,12 +238,9 @@ def _any_layout(files: list[Entry], options: ReadOptions) -> _Layout:
     test = splits.pop(held_out) if held_out and len(splits) > 1 else []
     rest = [file for split in splits.values() for file in split]
     chosen = [rest, test] if test else [rest]
-    columns = [
-        labels.column_of_array("A folder's name", np.array([name for _, name in split]), options)
-        for split in chosen
-    ]
-    found = labels.read_labels(columns, options)
-    return _Layout([[path for path, _ in split] for split in chosen], found.ys, found.classes)
+    names = [np.array([name for _, name in split]) for split in chosen]
+    found = labels.read_arrays("A folder's name", names, options)
+    return _Layout([[path for path, _ in split] for split in chosen], found)
 
 
 def _layout_by_class(root: Path, files: list[Entry], schema: Schema, kind: str) -> _Layout:
@@ -262,18 +254,19 @@ def _layout_by_class(root: Path, files: list[Entry], schema: Schema, kind: str) 
         )
     if len(found) > limits.MAX_CLASSES:
         raise DataError(f"{root} is past the limit of {limits.MAX_CLASSES:,} classes. {_LAYOUT}")
-    classes = Classes(tuple(schema.class_names or found), are_names=True)
-    ys = [_class_numbers(split, classes) for split in splits]
+    classes = tuple(schema.class_names or found)
+    known = {name: number for number, name in enumerate(classes)}
+    for folders, path in itertools.chain(*splits):
+        if folders[0] not in known:
+            raise labels.unknown_label(folders[0], path, classes)
+    ys = [np.array([known[file.folders[0]] for file in split], np.int64) for split in splits]
     paths = [[file.path for file in split] for split in splits]
     used = {path for split in paths for path in split}
     unused = [file.path for file in files if file.path not in used]
     outside = f"{kind}s outside the class folders of the training and test splits"
-    warnings = [*skipped_warnings(root, unused, outside), *classes.warnings(ys[0])]
-    return _Layout(paths, ys, classes, "validation" in by_name, warnings)
-
-
-def _folder_label(name: str) -> str:
-    return name_of(os.fsencode(name))  # As bytes, it is the same under any locale.
+    warnings = [*skipped_warnings(root, unused, outside), *labels.class_warnings(classes, ys[0])]
+    found_labels = labels.SplitLabels(ys, classes, are_names=True, warnings=warnings)
+    return _Layout(paths, found_labels, "validation" in by_name)
 
 
 def _by_top_folder(files: list[Entry]) -> dict[str, list[Entry]]:
@@ -320,11 +313,3 @@ def _find_splits(root: Path, files: list[Entry]) -> dict[str, list[Entry]]:
     chosen = {s: groups[splits[s][0]] for s in ("train", "test", "validation") if s in splits}
     labelled = [name for name, split in chosen.items() if _has_classes(split)]
     return {name: _unwrap(chosen[name]) for name in labelled[:2]}
-
-
-def _class_numbers(files: list[Entry], classes: Classes) -> NDArray[np.int64]:
-    known = {name: number for number, name in enumerate(classes.names)}
-    for folders, path in files:
-        if folders[0] not in known:
-            raise labels.unknown_label(folders[0], path, classes)
-    return np.array([known[file.folders[0]] for file in files], np.int64)

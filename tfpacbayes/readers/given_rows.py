@@ -38,8 +38,9 @@ def read_rows(
     """
     source = _read(data, options, encode_strings)
     if options.regression and source.classes:  # Its labels are classes, and so no true values.
-        test = source.test and _drop_labels(source.test, options)
-        source = dataclasses.replace(source, train=_drop_labels(source.train, options), test=test)
+        source = source.map_splits(
+            lambda split: dataclasses.replace(split, y=labels.no_labels(len(split.x), options))
+        )
     if y is None and (groups is None or isinstance(groups, str)):
         return source
     if source.test:
@@ -52,7 +53,7 @@ def read_rows(
                 f"y has the shape {values.shape}. Expected one label for each of the {count:,} "
                 "examples."
             )
-        (numbers,) = labels.read_labels([labels.column_of_array("y", values, options)], options).ys
+        (numbers,) = labels.read_arrays("y", [values], options).ys
         examples = dataclasses.replace(examples, y=numbers)
     if groups is not None and not isinstance(groups, str):
         found = names_of(groups, "groups")
@@ -73,7 +74,7 @@ def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] 
                 f"The source has the columns {quote_all(given, 20)}, but the model takes "
                 f"{quote_all(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
             )
-        return sources.renumber_classes(data, schema)
+        return labels.renumber_classes(data, schema)
     if is_dataset(data):
         raise DataError(
             "predict keeps the order of its inputs, and takes no tf.data.Dataset. Call it on each "
@@ -89,21 +90,15 @@ def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] 
     if isinstance(data, str | os.PathLike) or (is_frame(data) and not schema.text):
         return sources.read_source(data, options)
     if takes_one_text and _are_all(data, (os.PathLike,)):
-        return folders.read_texts(None, folders.loose_files(map(os.path.expanduser, data)), options)
+        return folders.read_texts(None, folders.loose_files(data), options)
     strings = texts.as_texts(data, schema)
     if strings is not None:
         cut = [f"example {row}" for row, text in enumerate(strings) if text_rows.is_cut(text)]
         warnings = tuple(texts.cut_warnings("The data", len(strings), cut))
         return dataclasses.replace(_read_arrays(texts.encode(strings), options), warnings=warnings)
     if not schema.text and _are_all(data, (str, os.PathLike)):
-        return folders.read_images(
-            None, folders.loose_files(map(os.path.expanduser, data)), options
-        )
+        return folders.read_images(None, folders.loose_files(data), options)
     return _read_arrays(encode_strings(data) if schema.text and encode_strings else data, options)
-
-
-def _drop_labels(examples: Examples, options: ReadOptions) -> Examples:
-    return dataclasses.replace(examples, y=labels.no_labels(len(examples.x), options))
 
 
 def _are_records(data: object) -> bool:

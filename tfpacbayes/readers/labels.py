@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Callable, Container, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from tfpacbayes.data.class_order import as_list, in_order
 from tfpacbayes.data.groups import MISSING_SLICE
 from tfpacbayes.data.names import as_number, name_of, quote, quote_all
 from tfpacbayes.data.schema import MISSING_MARKERS, Schema
-from tfpacbayes.data.source import Examples
+from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells, limits
@@ -36,69 +36,31 @@ _LONGEST_NAME = 80  # Every cell of an array of text takes the room of the longe
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
-class _SourceFields(TypedDict):
-    classes: int
-    class_names: tuple[str, ...] | None
-    labels_are_names: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Classes:
-    """The classes of a data set, in the order of their numbers."""
-
-    names: tuple[str, ...]
-    are_names: bool
-
-    @classmethod
-    def from_names(cls, class_names: Iterable[str]) -> Classes:
-        """Classes in this order, which count as names unless they are 0, 1, 2 and so on."""
-        found = tuple(class_names)
-        return cls(found, any(name != str(number) for number, name in enumerate(found)))
-
-    def source_fields(self) -> _SourceFields:
-        """What a `Source` says of its classes."""
-        return {
-            "classes": len(self.names),
-            "class_names": self.names if self.are_names else None,
-            "labels_are_names": self.are_names,
-        }
-
-    def warnings(self, y: NDArray[np.int64]) -> list[str]:
-        """Points out classes that may be slips of the pen, given the training labels."""
-        found = []
-        alike = similar_names(self.names)
-        if alike:
-            found.append(
-                f"The labels {quote_all(alike, 8)} differ only in letter case, and are kept as "
-                "separate classes. If they mean the same, spell them alike."
-            )
-        counts = np.bincount(y)
-        lone = [self.names[number] for number in np.flatnonzero(counts == 1)]
-        if lone and counts.max() >= _COMMON:
-            found.append(
-                f"These labels occur only once: {quote_all(lone, 8)}. Each is a class of its "
-                "own, so check their spelling."
-            )
-        return found
-
-    def regression_hint(self) -> list[str]:
-        """Points out that the classes are many numbers, if they are."""
-        if len(self.names) <= _FEW_CLASSES or None in map(as_number, self.names):
-            return []
-        hint = (
-            f"The labels are {len(self.names):,} different numbers, from {self.names[0]} to "
-            f"{self.names[-1]}, and each is taken for a class, so a near miss counts as an error. "
-            "If they are amounts, pass --regression."
-        )
-        return [hint]
-
-
 class SplitLabels(NamedTuple):
-    """The labels of each split, their classes, and what is doubtful about them."""
+    """The labels of a data set.
+
+    Attributes:
+        ys: Those of the training split, and of any test split.
+        classes: In the order of their numbers. A regression has none.
+        are_names: Whether the labels were given as names, and not as those numbers.
+        warnings: What is doubtful about them.
+    """
 
     ys: list[np.ndarray]
-    classes: Classes
-    warnings: list[str]
+    classes: tuple[str, ...] = ()
+    are_names: bool = False
+    warnings: Sequence[str] = ()
+
+    def as_source(self, name: str, splits: Sequence[Examples]) -> Source:
+        """The source whose examples have these labels."""
+        return Source(
+            name,
+            train=splits[0],
+            test=splits[1] if splits[1:] else None,
+            classes=len(self.classes),
+            class_names=self.classes if self.are_names else None,
+            labels_are_names=self.are_names,
+        )
 
 
 class _Names(NamedTuple):
@@ -130,23 +92,74 @@ def read_labels(
         of_images: Images are often numbered 0 to 99 by class, and the rows of a table seldom.
     """
     ys: list[np.ndarray]
+    given = options.schema.class_names
     if options.regression:
         ys = [_read_values(split, options) for split in splits]
         has_model = options.schema != Schema()
-        warnings = [] if has_model else _check_spread(ys[0], splits[0].what)
-        return SplitLabels(ys, Classes((), are_names=False), warnings)
-    given = options.schema.class_names
+        return SplitLabels(ys, warnings=[] if has_model else _check_spread(ys[0], splits[0].what))
     if options.to_predict:
-        classes = Classes.from_names(given or ())
-        return SplitLabels([_match_classes(_gather(s), classes) for s in splits], classes, [])
+        classes = tuple(given or ())
+        ys = [_match_classes(_gather(split), classes) for split in splits]
+        return SplitLabels(ys, classes, _are_names(classes))
     if given is None and one_hot_width > 1:
         given = tuple(map(str, range(one_hot_width)))
     names = [_gather(split, most=limits.MAX_CLASSES) for split in splits]
-    classes = _find_classes(names[0]) if given is None else Classes.from_names(given)
-    ys = [_class_numbers(split, classes) for split in names]
-    may_be_amounts = given is None and (classes.are_names or not of_images)
-    hint = classes.regression_hint() if may_be_amounts else []
-    return SplitLabels(ys, classes, hint or classes.warnings(ys[0]))
+    classes = _find_classes(names[0]) if given is None else tuple(given)
+    ys, are_names = [_class_numbers(split, classes) for split in names], _are_names(classes)
+    warnings = class_warnings(classes, ys[0])
+    are_many_numbers = len(classes) > _FEW_CLASSES and None not in map(as_number, classes)
+    if are_many_numbers and given is None and (are_names or not of_images):
+        hint = (
+            f"The labels are {len(classes):,} different numbers, from {classes[0]} to "
+            f"{classes[-1]}, and each is taken for a class, so a near miss counts as an error. "
+            "If they are amounts, pass --regression."
+        )
+        warnings = [hint]
+    return SplitLabels(ys, classes, are_names, warnings)
+
+
+def class_warnings(classes: Sequence[str], y: NDArray[np.int64]) -> list[str]:
+    """Points out classes that may be slips of the pen, given the training labels."""
+    found = []
+    alike = similar_names(classes)
+    if alike:
+        found.append(
+            f"The labels {quote_all(alike, 8)} differ only in letter case, and are kept as "
+            "separate classes. If they mean the same, spell them alike."
+        )
+    counts = np.bincount(y)
+    lone = [classes[number] for number in np.flatnonzero(counts == 1).tolist()]
+    if lone and counts.max() >= _COMMON:
+        found.append(
+            f"These labels occur only once: {quote_all(lone, 8)}. Each is a class of its own, so "
+            "check their spelling."
+        )
+    return found
+
+
+def renumber_classes(source: Source, schema: Schema) -> Source:
+    """Puts the classes of a source whose labels are numbers in the order of a model's."""
+    if schema.class_names is None:
+        return source
+    classes, are_names = tuple(schema.class_names), _are_names(schema.class_names)
+    known = {name: number for number, name in enumerate(classes)}
+    own = (are_names and source.class_names) or tuple(map(str, range(source.classes)))
+    numbers = np.array([known.get(name, -1) for name in own], np.int64)
+
+    def renumber(examples: Examples) -> Examples:
+        if examples.y.max() == NO_LABEL:
+            return examples
+        y = numbers[examples.y]
+        if y.min() < 0:
+            raise unknown_label(own[examples.y[y.argmin()]], source.name, classes)
+        return dataclasses.replace(examples, y=y)
+
+    return dataclasses.replace(
+        source.map_splits(renumber),
+        classes=len(classes),
+        class_names=classes if are_names else None,
+        labels_are_names=are_names,
+    )
 
 
 def no_labels(count: int, options: ReadOptions) -> np.ndarray:
@@ -188,9 +201,10 @@ def labels_in_array(values: np.ndarray, what: str, options: ReadOptions) -> np.n
     return np.where(positions < 0, np.nan, positions)
 
 
-def column_of_array(what: str, values: np.ndarray, options: ReadOptions) -> NamedColumn:
-    """An array of labels in memory, as `read_labels` takes it."""
-    return NamedColumn(what, what, [(range(len(values)), labels_in_array(values, what, options))])
+def read_arrays(what: str, splits: Sequence[np.ndarray], options: ReadOptions) -> SplitLabels:
+    """`read_labels` for arrays in memory."""
+    batches = ([(range(len(y)), labels_in_array(y, what, options))] for y in splits)
+    return read_labels([NamedColumn(what, what, each) for each in batches], options)
 
 
 def labelled_rows(column: NamedColumn, options: ReadOptions) -> NDArray[np.bool_]:
@@ -231,11 +245,11 @@ def skipped_rows_warnings(count: int) -> list[str]:
     return [warning] if count else []
 
 
-def unknown_label(name: str, place: object, classes: Classes) -> DataError:
+def unknown_label(name: str, place: object, classes: Sequence[str]) -> DataError:
     """The error for a label that the model, or the training split, lacks."""
     return DataError(
         f"{place} has the label {quote(name)}, which is not among the classes of the model "
-        f"or the training examples: {quote_all(classes.names, 20)}. Correct it, or remove "
+        f"or the training examples: {quote_all(classes, 20)}. Correct it, or remove "
         "those examples."
     )
 
@@ -261,6 +275,10 @@ def _gather(
     return _Names(column.what, first_rows, np.concatenate(parts))
 
 
+def _are_names(classes: Sequence[str]) -> bool:
+    return any(name != str(number) for number, name in enumerate(classes))
+
+
 def _is_missing(name: str, classes: Container[str]) -> bool:
     # Beside "+", a "-" is the negative class.
     return name.lower() in MISSING_MARKERS and not (name == "-" and "+" in classes)
@@ -276,7 +294,7 @@ def _refuse_missing(names: _Names, classes: Container[str]) -> None:
             )
 
 
-def _find_classes(names: _Names) -> Classes:
+def _find_classes(names: _Names) -> tuple[str, ...]:
     """The classes among the training labels, if they suit a classifier."""
     _refuse_missing(names, names.first_rows)
     found, rows = in_order(names.first_rows), len(names.positions)
@@ -290,7 +308,7 @@ def _find_classes(names: _Names) -> Classes:
             f"{names.what} has {len(found):,} distinct labels in {rows:,} rows, such as "
             f"{quote_all(found[:3])}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
         )
-    return Classes.from_names(found)
+    return found
 
 
 def _look_continuous(found: tuple[str, ...], rows: int) -> bool:
@@ -304,9 +322,9 @@ def _look_continuous(found: tuple[str, ...], rows: int) -> bool:
     return many and (len(found) == rows if consecutive else len(found) > rows / 4)
 
 
-def _class_numbers(names: _Names, classes: Classes) -> NDArray[np.int64]:
+def _class_numbers(names: _Names, classes: Sequence[str]) -> NDArray[np.int64]:
     """The class of each row, which must have one."""
-    known = {name: number for number, name in enumerate(classes.names)}
+    known = {name: number for number, name in enumerate(classes)}
     _refuse_missing(names, known)
     for name, row in names.first_rows.items():
         if name not in known:
@@ -314,9 +332,9 @@ def _class_numbers(names: _Names, classes: Classes) -> NDArray[np.int64]:
     return names.each(known.get, np.int64)
 
 
-def _match_classes(names: _Names, classes: Classes) -> NDArray[np.int64]:
+def _match_classes(names: _Names, classes: Sequence[str]) -> NDArray[np.int64]:
     """The class of each row to predict, or else `NO_LABEL` or `OTHER_CLASS`."""
-    known = {name: number for number, name in enumerate(classes.names)}
+    known = {name: number for number, name in enumerate(classes)}
     # A spreadsheet writes True as TRUE, and a model may know it as 1.
     booleans = {_BOOLEANS.get(name.lower(), name): number for name, number in known.items()}
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
 import math
 import shutil
 import sys
 import tempfile
-import warnings
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -74,9 +73,7 @@ class _Array:
             with self.archive.open(self.entry) as stream:
                 shutil.copyfileobj(stream, copy)
             copy.flush()
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Of headers that Python 2 wrote.
-                values = np.load(copy.name, mmap_mode="r", allow_pickle=False)
+            values = np.load(copy.name, mmap_mode="r", allow_pickle=False)
         if not is_large(values):
             values = np.array(values, self.dtype.newbyteorder("="))
         elif not self.dtype.isnative:
@@ -94,8 +91,7 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
     """Reads the training arrays, and the test or validation arrays if there are any."""
     files.check_archive(path, _EXPECTED)
     with zipfile.ZipFile(path) as archive:
-        arrays = _list_arrays(path, archive)
-        return _read_arrays(path, arrays, options)
+        return _read_arrays(path, _list_arrays(path, archive), options)
 
 
 def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Source:
@@ -122,10 +118,14 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
     label_arrays = [split.get(label_key) if label_key is not None else None for split in splits]
     found, kept = _read_labels(label_arrays, [split[0] for split in inputs], options)
     xs, columns = _read_inputs(inputs, kept, options)
-    examples = [
-        _annotate(x, y, rows, name, by_split[name], keys, roles, options)
-        for x, y, rows, name in zip(xs, found.ys, kept, chosen, strict=True)
-    ]
+    examples = []
+    for x, y, rows, name in zip(xs, found.ys, kept, chosen, strict=True):
+        own = roles
+        if options.to_predict:
+            slices = [i for i in roles.slices if keys[i] in by_split[name]]
+            own = roles._replace(slices=slices, ignored=[])
+        column_at = functools.partial(_column_beside, by_split[name], name, keys, rows)
+        examples.append(labels.annotate(x, y, own, column_at))
 
     skipped = [int((~rows).sum()) for rows in kept]
     notes = [*labels.skipped_rows_warnings(sum(skipped)), *found.warnings]
@@ -143,10 +143,8 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
                 f"The arrays {quote_all(array.name for array in inputs[0])} are all inputs. "
                 "To leave one out, pass --ignore=NAME."
             )
-    return Source(
-        name=files.file_title(path),
-        train=examples[0],
-        test=examples[1] if examples[1:] else None,
+    return dataclasses.replace(
+        found.as_source(files.file_title(path), examples),
         image_shape=image_shape_of(xs[0].shape[1:]),
         value_range=value_range_of(xs[0].dtype),
         columns=columns,
@@ -156,7 +154,6 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
         skipped_in_test=sum(skipped[1:]),
         test_is_validation=chosen[1:] == ["validation"],
         group_column=None if roles.group is None else known[keys[roles.group]].title,
-        **found.classes.source_fields(),
     )
 
 
@@ -181,12 +178,10 @@ def _read_header(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -
     what = f"{path}, array {quote(name)},"
     with files.reporting_damage(what, _EXPECTED), archive.open(entry) as stream:
         start = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of headers that Python 2 wrote.
-            if np.lib.format.read_magic(start) == (1, 0):
-                shape, _, dtype = np.lib.format.read_array_header_1_0(start)
-            else:
-                shape, _, dtype = np.lib.format.read_array_header_2_0(start)
+        if np.lib.format.read_magic(start) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(start)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(start)
     return _Array(name, what, dtype, tuple(map(int, shape)), archive, entry, start.tell())
 
 
@@ -309,35 +304,23 @@ def _read_labels(
     return found, kept
 
 
-def _annotate(
-    x: np.ndarray,
-    y: np.ndarray,
-    kept: NDArray[np.bool_],
-    split_name: str,
-    split: _Split,
-    keys: list[str],
-    roles: Roles,
-    options: ReadOptions,
-) -> Examples:
-    def column_at(position: int) -> NamedColumn:
-        key = keys[position]
-        flag = "--group" if position == roles.group else "--slices"
-        if key not in split:
-            raise DataError(
-                f"{next(iter(split.values())).what} has no array {quote(key)} beside it, for "
-                f"{flag}. Add one for that split too, called {quote(f'{key}_{split_name}')}."
-            )
-        array = split[key]
-        if array.shape[:1] != kept.shape or math.prod(array.shape[1:]) != 1:
-            raise DataError(
-                f"{array.what} has the shape {array.shape}, but {flag} needs one number or name "
-                f"for each of the {len(kept):,} examples."
-            )
-        return _column(array, array.read().reshape(-1), kept)
-
-    if options.to_predict:
-        roles = roles._replace(slices=[i for i in roles.slices if keys[i] in split], ignored=[])
-    return labels.annotate(x, y, roles, column_at)
+def _column_beside(
+    split: _Split, split_name: str, keys: list[str], kept: NDArray[np.bool_], position: int
+) -> NamedColumn:
+    """The array of a split that gives each example's group or slice."""
+    key = keys[position]
+    if key not in split:
+        raise DataError(
+            f"{next(iter(split.values())).what} has no array {quote(key)} beside it, for --group "
+            f"or --slices. Add one for that split too, called {quote(f'{key}_{split_name}')}."
+        )
+    array = split[key]
+    if array.shape[:1] != kept.shape or math.prod(array.shape[1:]) != 1:
+        raise DataError(
+            f"{array.what} has the shape {array.shape}, but --group and --slices need one number "
+            f"or name for each of the {len(kept):,} examples."
+        )
+    return _column(array, array.read().reshape(-1), kept)
 
 
 def _shared_group_warnings(splits: list[Examples]) -> list[str]:
@@ -373,12 +356,14 @@ def _read_inputs(
         [x if rows.all() else _only_rows(x, rows) for x, _ in split]
         for split, rows in zip(found, kept, strict=True)
     ]
-    if are_several:
-        return [_pack(parts, first.what) for parts in xs], None
-    if may_be_table and (schema.columns or any(has_gaps for ((_, has_gaps),) in found)):
-        columns = tuple(Column(f"x{index}", False) for index in range(first.shape[1]))
-        return [_pack(parts, first.what) for parts in xs], columns
-    return [x for (x,) in xs], None
+    is_table = may_be_table and (schema.columns or any(has_gaps for ((_, has_gaps),) in found))
+    if not (are_several or is_table):
+        return [x for (x,) in xs], None
+    width = sum(math.prod(array.shape[1:]) for array in splits[0])
+    limits.check_row_values(width, first.what)
+    limits.require_disk(4 * width * sum(len(parts[0]) for parts in xs), first.what)
+    columns = tuple(Column(f"x{index}", False) for index in range(width)) if is_table else None
+    return [join_rows(parts, mark_gaps=True) for parts in xs], columns
 
 
 def _read_numbers(array: _Array, *, gaps: bool) -> tuple[np.ndarray, bool]:
@@ -410,11 +395,3 @@ def _only_rows(values: np.ndarray, kept: NDArray[np.bool_]) -> np.ndarray:
     for rows in row_batches(values):
         spool.append(values[rows][kept[rows]])
     return spool.array()
-
-
-def _pack(parts: Sequence[np.ndarray], what: str) -> NDArray[np.float32]:
-    """`join_rows`, within the limits."""
-    width = sum(math.prod(part.shape[1:]) for part in parts)
-    limits.check_row_values(width, what)
-    limits.require_disk(4 * width * len(parts[0]), what)
-    return join_rows(parts, mark_gaps=True)

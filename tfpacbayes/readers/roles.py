@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tfpacbayes.data.names import fold, quote, quote_all, tidy
+from tfpacbayes.data.names import fold, match_names, quote, quote_all
 from tfpacbayes.data.schema import TEXT, Column, Kind, Schema
 from tfpacbayes.errors import DataError
 
@@ -64,49 +64,44 @@ class Roles(NamedTuple):
     spare: list[int]
 
 
-class NameFinder:
+class NameFinder(NamedTuple):
     """Finds the names that users type among those of a file's columns or arrays.
 
-    Args:
+    Attributes:
         names: The file's own. An empty one stands for a column that holds no data.
         title: What messages call the file.
         kind: What they call each of the names.
     """
 
-    def __init__(self, names: Sequence[str], title: object, kind: str) -> None:
-        self.names, self._title, self.kind = names, title, kind
-        self._folded: dict[str, list[int]] = {}
-        for position, name in enumerate(names):
-            if name:
-                self._folded.setdefault(fold(name), []).append(position)
+    names: Sequence[str]
+    title: object
+    kind: str
 
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._folded
+    def find(self, wanted: Sequence[str], wanted_by: str) -> list[int]:
+        """The position of each name, which must mean exactly one."""
+        matches = match_names(wanted, self.names)
+        for name, found in zip(wanted, matches, strict=True):
+            if not (found and name.strip()):
+                by_fold = {fold(own): own for own in self.names}
+                close = difflib.get_close_matches(fold(name), filter(None, by_fold), n=1)
+                hint = f" Did you mean {quote(by_fold[close[0]])}?" if close else ""
+                raise self.error(f"has no {self.kind} {quote(name)}, for {wanted_by}.", hint)
+            if len(found) > 1:
+                raise DataError(
+                    f"{self.title} has several {self.kind}s like {quote(name)}, for {wanted_by}: "
+                    f"{quote_all(self.names[position] for position in found)}. Spell it as the "
+                    "file does."
+                )
+        return [position for (position,) in matches]
 
-    def find(self, name: str, wanted_by: str) -> int:
-        """The position of `name`. Letter case counts only where two names differ in it alone."""
-        found = self._folded.get(fold(name), [])
-        found = [position for position in found if self.names[position] == tidy(name)] or found
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise DataError(
-                f"{self._title} has several {self.kind}s like {quote(name)}, for {wanted_by}: "
-                f"{quote_all(self.names[position] for position in found)}. Spell it as the file "
-                "does."
-            )
-        close = difflib.get_close_matches(fold(name), self._folded, n=1)
-        hint = f" Did you mean {quote(self.names[self._folded[close[0]][0]])}?" if close else ""
-        raise self.error(f"has no {self.kind} {quote(name)}, for {wanted_by}.", hint)
-
-    def find_inputs(self, columns: Iterable[Column]) -> dict[int, Kind | None]:
+    def find_inputs(self, columns: Sequence[Column]) -> dict[int, Kind | None]:
         """Where a model's columns are, and what each holds."""
         kinds: dict[int, Kind | None] = {}
-        for name, kind in columns:
-            position = self.find(name, "the model")
+        positions = self.find([column.name for column in columns], "the model")
+        for position, (name, kind) in zip(positions, columns, strict=True):
             if position in kinds:
                 raise DataError(
-                    f"{self._title} has one {self.kind} like {quote(name)}, but the model takes "
+                    f"{self.title} has one {self.kind} like {quote(name)}, but the model takes "
                     "two whose names differ only in letter case. Add the other."
                 )
             kinds[position] = kind
@@ -115,7 +110,7 @@ class NameFinder:
     def error(self, problem: str, hint: str = "") -> DataError:
         """Says what the file lacks, and which names it has."""
         names = quote_all(filter(None, self.names))
-        return DataError(f"{self._title} {problem} Its {self.kind}s are: {names}.{hint}")
+        return DataError(f"{self.title} {problem} Its {self.kind}s are: {names}.{hint}")
 
 
 def assign_roles(
@@ -137,16 +132,14 @@ def assign_roles(
         model_inputs: What the model takes, if it knows the names.
         input_count: How many columns it takes otherwise. It matters only for rows to predict.
     """
-    ignored = {finder.find(name, "--ignore") for name in options.ignore}
-    categorical = {finder.find(name, "--categorical") for name in options.categorical}
-    text = {finder.find(name, "--text") for name in options.text}
-    group = None if options.group is None else finder.find(options.group, "--group")
+    ignored = set(finder.find(options.ignore, "--ignore"))
+    categorical = set(finder.find(options.categorical, "--categorical"))
+    text = set(finder.find(options.text, "--text"))
+    group = None if options.group is None else finder.find([options.group], "--group")[0]
     # When predicting, the slices come from the certificate, and new data need not have them.
-    slices = [
-        finder.find(name, "--slices")
-        for name in options.slices
-        if name in finder or not options.to_predict
-    ]
+    known = set(map(fold, finder.names))
+    wanted = [name for name in options.slices if fold(name) in known or not options.to_predict]
+    slices = finder.find(wanted, "--slices")
     inputs = finder.find_inputs(model_inputs or ())
     left = [i for i in positions if i not in ignored and i not in inputs]
     usual = [i for i in left if fold(finder.names[i]) in label_names]
@@ -154,7 +147,7 @@ def assign_roles(
 
     label: int | None
     if options.label is not None:
-        label = finder.find(options.label, "--label")
+        (label,) = finder.find([options.label], "--label")
     elif options.to_predict:
         # A column called y is an input if the model could not do without it.
         has_spare = bool(inputs) or len(set(left) - {group}) > input_count
@@ -175,12 +168,8 @@ def assign_roles(
         (inputs.keys() & {label}, "is an input of the model, so --label cannot name it"),
         (inputs.keys() & ignored, "is an input of the model, so --ignore cannot name it"),
         (
-            {i for i in categorical if inputs.get(i) is False},
-            "is a number to the model, so --categorical cannot name it",
-        ),
-        (
-            {i for i in categorical if inputs.get(i) == TEXT},
-            "is text to the model, so --categorical cannot name it",
+            {i for i in categorical if inputs.get(i) in (False, TEXT)},
+            "is a number or text to the model, so --categorical cannot name it",
         ),
         (text & categorical, "cannot be in both --text and --categorical"),
         (text & {label, group, *ignored}, "is no feature, so --text cannot name it"),

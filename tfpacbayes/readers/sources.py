@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TFDS = "tfds:"
-_TEXT_FILES = "text files"
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _TABLE_READERS = {
     (*_TEXT_TABLES, *(f"{suffix}.gz" for suffix in _TEXT_TABLES)): csv_files.read_csv,
@@ -41,7 +40,6 @@ _ACCEPTED = (
 )
 _FOR_TABLES = ("label", "categorical", "text", "ignore")
 _SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
-_ARRAYS_FOR = {"group": "y=y, patient=patient", "slices": "y=y, site=site", "regression": "y=value"}
 _REMEDIES = {
     ".xls .xlsb .ods .numbers": "Save the sheet as CSV or .xlsx.",
     ".feather .arrow .orc .json .jsonl .ndjson .xml .arff .dta .sav .db .sqlite": (
@@ -158,12 +156,12 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> 
         )
     if name == "digits":
         _refuse_options(options, "digits")
-        return renumber_classes(_read_digits(), options.schema)
+        return labels.renumber_classes(_read_digits(), options.schema)
     if isinstance(name, str) and name.startswith(_TFDS):
         _refuse_options(options, name)
         from tfpacbayes.readers import tfds  # Imports TensorFlow, which takes seconds.
 
-        return renumber_classes(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
+        return labels.renumber_classes(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
     if not os.fspath(name):
         raise DataError(f"The name of the data set is empty. {_ACCEPTED}")
     # Shells leave the tilde in --data=~/mnist alone. Unlike Path's method, this one never raises.
@@ -177,8 +175,8 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
     if not path.is_file():
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice. Save it first.")
     if folders.is_one_text(path, options):
-        _refuse_options(options, _TEXT_FILES)
-        return folders.read_texts(None, folders.loose_files([str(path)]), options)
+        _refuse_options(options, "text files")
+        return folders.read_texts(None, folders.loose_files([path]), options)
     for suffixes, read in _TABLE_READERS.items():
         if path.name.lower().endswith(suffixes):
             _refuse_options(options, "a table", *_FOR_TABLES)
@@ -191,7 +189,7 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
         return npz.read_npz(path, options)
     if options.to_predict and folders.is_image(path.name):
         _refuse_options(options, "an image")
-        return folders.read_images(None, folders.loose_files([str(path)]), options)
+        return folders.read_images(None, folders.loose_files([path]), options)
     remedy = next((text for key, text in _REMEDIES.items() if suffix in key.split()), _ACCEPTED)
     if "-ubyte" in path.name:
         remedy = "Give the folder that holds the IDX files."
@@ -202,10 +200,10 @@ def _read_folder(path: Path, options: ReadOptions) -> Source:
     if idx.has_idx_files(path):
         _refuse_options(options, "IDX files")
         source = idx.read_idx_folder(path, to_predict=options.to_predict)
-        return renumber_classes(source, options.schema)
+        return labels.renumber_classes(source, options.schema)
     listing = folders.list_folder(path)
     if folders.holds_texts(listing, options):
-        _refuse_options(options, _TEXT_FILES)
+        _refuse_options(options, "text files")
         return folders.read_texts(path, listing, options)
     if not listing.images:
         found = _data_files(listing)
@@ -264,48 +262,18 @@ def _refuse_options(options: ReadOptions, what: str, *allowed: str) -> None:
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
     # When predicting, the last two come from the certificate and not from the user.
     for option in ("group",) if options.to_predict else ("group", "slices", "regression"):
-        if "label" in allowed or getattr(options, option) in (None, (), False):
-            continue
-        if what == _TEXT_FILES:
+        if "label" not in allowed and getattr(options, option) not in (None, (), False):
             raise DataError(
-                f"--{option} needs a table, and text files have only their classes. Leave it out, "
-                "or save the texts as a column of a CSV file."
+                f"--{option} needs a column or an array to read, which cannot come from {what}. "
+                "Leave it out, or save the examples with one for that: texts as a CSV file, and "
+                "images with numpy.savez('data.npz', x=x, y=y, patient=patient)."
             )
-        raise DataError(
-            f"--{option} needs a column or an array to read, and {what} offers only images and "
-            "their classes. Save the examples in an .npz file, with an array for that: "
-            f"numpy.savez('data.npz', x=x, {_ARRAYS_FOR[option]})."
-        )
     by_columns = options.to_predict and "categorical" in allowed
     if "inputs" not in allowed and options.schema.inputs is not None and not by_columns:
         raise DataError(
             f"The model takes the inputs {quote_all(name for name, _ in options.schema.inputs)}"
             f", which cannot come from {what}. Give an .npz file with an array of each name."
         )
-
-
-def renumber_classes(source: Source, schema: Schema) -> Source:
-    """Puts the classes of a source whose labels are numbers in the order of a model's."""
-    if schema.class_names is None:
-        return source
-    classes = labels.Classes.from_names(schema.class_names)
-    known = {name: number for number, name in enumerate(classes.names)}
-    own = source.class_names if classes.are_names else None
-    own = own or tuple(map(str, range(source.classes)))
-    numbers = np.array([known.get(name, -1) for name in own], np.int64)
-
-    def renumber(examples: Examples) -> Examples:
-        if examples.y.max() == labels.NO_LABEL:
-            return examples
-        y = numbers[examples.y]
-        if y.min() < 0:
-            raise labels.unknown_label(own[examples.y[y.argmin()]], source.name, classes)
-        return dataclasses.replace(examples, y=y)
-
-    test = source.test and renumber(source.test)
-    return dataclasses.replace(
-        source, train=renumber(source.train), test=test, **classes.source_fields()
-    )
 
 
 def _reshape(source: Source, shape: tuple[int, ...] | None) -> Source:
@@ -316,12 +284,9 @@ def _reshape(source: Source, shape: tuple[int, ...] | None) -> Source:
     # Between two shapes of several axes, the values might need transposing.
     if min(sum(size > 1 for size in sizes) for sizes in (own, shape)) > 1:
         return source
-
-    def reshape(examples: Examples) -> Examples:
-        return dataclasses.replace(examples, x=examples.x.reshape(len(examples.x), *shape))
-
-    test = source.test and reshape(source.test)
-    return dataclasses.replace(source, train=reshape(source.train), test=test)
+    return source.map_splits(
+        lambda split: dataclasses.replace(split, x=split.x.reshape(len(split.x), *shape))
+    )
 
 
 def _read_digits() -> Source:

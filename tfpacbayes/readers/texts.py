@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.schema import Schema
-from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.spool import Spool, chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 
@@ -66,8 +66,8 @@ def as_texts(x: Any, schema: Schema) -> list[str | bytes] | None:
 def encode(texts: Sequence[str | bytes]) -> NDArray[np.float32]:
     """Their rows, on disk if they are many."""
     spool = Spool((text_rows.WIDTH,), np.float32)
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        spool.append(text_rows.encode(texts[start : start + TEXTS_AT_ONCE]))
+    for some in chunks(len(texts), TEXTS_AT_ONCE):
+        spool.append(text_rows.encode(texts[some]))
     return spool.array()
 
 

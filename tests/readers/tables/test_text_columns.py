@@ -79,7 +79,7 @@ def test_flags_and_an_existing_model_overrule_the_detection():
         ({"text": ["nite"]}, "Did you mean 'note'"),
         ({"text": ["label"]}, "is no feature"),
         ({"text": ["note"], "categorical": ["note"]}, "both"),
-        ({"categorical": ["note"], "schema": ONE_TEXT}, "is text to the model"),
+        ({"categorical": ["note"], "schema": ONE_TEXT}, "or text to the model"),
         ({"text": ["note"], "schema": Schema(input_shape=(1,))}, "is no text to the model"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -63,10 +64,8 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     long_integers = _long_integers(table, formats, x)
     if not (required or options.to_predict):
         warnings += _layout_warnings(table, long_integers)
-    return Source(
-        name=name,
-        train=examples,
-        test=None,
+    return dataclasses.replace(
+        found.as_source(name, [examples]),
         columns=None if options.to_predict else _columns(table, formats, required),
         warnings=_shorten(warnings),
         skipped_unlabelled=skipped,
@@ -74,7 +73,6 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
         category_texts=_category_texts(table, formats) if options.to_predict else {},
         descriptive=tuple(each.column.name for each in formats.values() if each.is_descriptive),
         long_integers=long_integers,
-        **found.classes.source_fields(),
     )
 
 
@@ -89,11 +87,8 @@ def _assign_roles(table: Table, options: ReadOptions) -> Roles:
         model_inputs=required,
         input_count=width,
     )
-    if required:
+    if required or not options.to_predict:
         return roles
-    if not options.to_predict:
-        declared = (i for i in table.declared_categorical if roles.inputs.get(i, False) is None)
-        return roles._replace(inputs=roles.inputs | dict.fromkeys(declared, True))
     # The model was fitted on arrays.
     if len(roles.inputs) != width or schema.inputs or schema.text:
         raise DataError(
@@ -131,9 +126,8 @@ def _guess_labels(table: Table, spare: list[int], options: ReadOptions) -> label
     warning = (
         f"Did not use the columns {quote_all(names, 8)}. If one is the label, name it with --label."
     )
-    classes = labels.Classes.from_names(options.schema.class_names or ())
     y = labels.no_labels(table.row_count, options)
-    return labels.SplitLabels([y], classes, [warning] if spare else [])
+    return labels.SplitLabels([y], warnings=[warning] if spare else [])
 
 
 def _refuse_gaps(table: Table, positions: list[int], x: np.ndarray) -> None:

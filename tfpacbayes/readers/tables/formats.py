@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data import text_rows
 from tfpacbayes.data.categories import other_spellings
 from tfpacbayes.data.schema import MISSING, TEXT, Column, Kind, has_text, row_width
-from tfpacbayes.data.spool import Spool
+from tfpacbayes.data.spool import Spool, chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells, labels, limits, texts
 from tfpacbayes.readers.cells import Cells
@@ -85,6 +85,7 @@ def find_formats(
         raise DataError(f"{table.title} has no columns to use as features. Keep at least one.")
     remedies = {position: _remedy(table, position, kind) for position, kind in kinds.items()}
     kinds = dict(kinds)
+    kinds |= {i: True for i in table.declared_categorical if kinds.get(i, False) is None}
     if numeric_label is not None:
         kinds[numeric_label], remedies[numeric_label] = False, labels.NOT_A_NUMBER
 
@@ -156,11 +157,9 @@ def encode_rows(table: Table, formats: Mapping[int, ColumnFormat]) -> NDArray[np
     limits.require_disk(4 * table.row_count * width, table.title)
     spool = Spool((width,), np.float32)
     for rows, batch in table.batches(list(formats)):
-        step = texts.TEXTS_AT_ONCE if has_text(columns) else len(rows)
-        for start in range(0, len(rows), step):
+        for some in chunks(len(rows), texts.TEXTS_AT_ONCE if has_text(columns) else len(rows)):
             pairs = zip(formats.values(), batch, strict=True)
-            parts = [found.encode(part[start : start + step]) for found, part in pairs]
-            spool.append(np.column_stack(parts))
+            spool.append(np.column_stack([found.encode(part[some]) for found, part in pairs]))
     return spool.array()
 
 

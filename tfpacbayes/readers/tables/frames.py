@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.names import quote_all, tidy
-from tfpacbayes.data.schema import Column, Kind, Schema
+from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.spool import chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits, texts
 from tfpacbayes.readers.cells import Cells
@@ -44,11 +45,7 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
     table = _as_table(frame)
-    kinds: dict[int, Kind | None] = {
-        position: True if position in table.declared_categorical else None
-        for position in table.data_positions()
-    }
-    formats = find_formats(table, kinds)
+    formats = find_formats(table, dict.fromkeys(table.data_positions()))
     for found in formats.values():
         if found.date_order or found.unit:
             warnings.warn(" ".join(found.warnings), stacklevel=2)
@@ -85,8 +82,7 @@ def encode_inputs(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
 def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Table:
     """A DataFrame that may hold the label too."""
     table = _as_table(frame)
-    step = _batch_rows(frame.shape[1])
-    parts = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
+    parts = (frame.iloc[rows] for rows in chunks(len(frame), _batch_rows(frame.shape[1])))
     return table if options.to_predict else table.only_rows(_filled_rows(parts))
 
 
@@ -177,9 +173,8 @@ def _as_table(frame: pd.DataFrame) -> Table:
     check_header(title, header)
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        step, columns = _batch_rows(len(positions)), [frame.iloc[:, at] for at in positions]
-        for start in range(0, len(frame), step):
-            rows = slice(start, start + step)
+        columns = [frame.iloc[:, at] for at in positions]
+        for rows in chunks(len(frame), _batch_rows(len(positions))):
             yield range(len(frame))[rows], [_cells(column.iloc[rows]) for column in columns]
 
     return Table(
