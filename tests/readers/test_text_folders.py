@@ -62,7 +62,7 @@ def test_a_table_with_its_notes_is_still_a_table(folder):
 
 
 def test_refusals(folder, monkeypatch):
-    with pytest.raises(pb.DataError, match="--group needs a column.*texts as a CSV file"):
+    with pytest.raises(pb.DataError, match=r"--group needs a column.*texts as a CSV file"):
         pb.read_data(folder, group="author")
     with pytest.raises(pb.DataError, match="other inputs than one text"):
         pb.read_data(folder, schema=Schema(input_shape=(8, 8)))

@@ -2,76 +2,50 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import pathlib
 import warnings
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
-from tfpacbayes import complexity
-from tfpacbayes.complexity import checks
+from tfpacbayes.checks import check_count
 from tfpacbayes.complexity.architectures import build
-from tfpacbayes.complexity.scan import EXPLODING, VANISHING
+from tfpacbayes.complexity.draws import DominantDrawWarning, PriorDraws
+from tfpacbayes.complexity.estimate import ComplexityEstimate, SubGammaFit, fit_sub_gamma
+from tfpacbayes.complexity.scan import EXPLODING, VANISHING, ScaleScan, scan_prior_scales
 from tfpacbayes.data.source import Source
 from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.model_file import load_network
 from tfpacbayes.readers.sources import read_data
 
-Estimate = dict[str, Any]  # As `ComplexityEstimate.to_json` writes it.
 FORMAT_VERSION = 1
 _DEFAULT_ARCHITECTURES = ("linear", "mlp2", "mlp4")
 
 
-class _Measured(TypedDict, total=False):
-    sensitivity: float
-    mean_loss: float
-    mean_squared_gradient_norm: float
-    estimate: Estimate
+class _Analysis(NamedTuple):
+    """What was found for one network.
 
-
-class Scale(_Measured):
-    """One prior scale. Where the network overflowed, nothing was measured."""
-
-    stddev: float
-    regime: str
-    overflow: bool
-
-
-class LambdaCurve(TypedDict):
-    """The estimate of C against lambda at one scale, and the `v`, `c` and `slack` of its fit."""
-
-    stddev: float
-    estimates: list[Estimate]
-    sub_gamma: dict[str, float]
-
-
-class NetworkReport(TypedDict):
-    """The scan of one network."""
+    Attributes:
+        parameters: How many it has.
+        scan: Its scan of the prior's scales.
+        by_scale: The estimate of C at lambda = sqrt(m), at each scale where it did not overflow.
+        stddev: The scale at which lambda is varied.
+        by_lambda: The estimates there.
+        fit: The curve above them.
+    """
 
     parameters: int
-    suggested_range: tuple[float, float] | None
-    scales: list[Scale]
-    lambdas: LambdaCurve
-
-
-class Report(TypedDict):
-    """The settings of an analysis, and the scan of each network by its name."""
-
-    format_version: int
-    data: str
-    sample_size: int
-    examples: int
-    input_divisor: float
-    draws: int
-    centered: bool
-    seed: int
-    networks: dict[str, NetworkReport]
+    scan: ScaleScan
+    by_scale: dict[float, ComplexityEstimate]
+    stddev: float
+    by_lambda: list[ComplexityEstimate]
+    fit: SubGammaFit
 
 
 def analyze(
@@ -108,11 +82,12 @@ def analyze(
         ValueError: For data, a model or an option that cannot be used.
         OSError: If `out` cannot be written.
     """
-    rng = np.random.default_rng(checks.count("seed", seed, 0))
-    examples, draws = checks.count("examples", examples, 2), checks.count("draws", draws, 2)
+    check_count("seed", seed, minimum=0)
+    check_count("examples", examples, minimum=2)
+    check_count("draws", draws, minimum=2)
     source = data if isinstance(data, Source) else read_data(data)
     sample_size = len(source.train.y)
-    rows = rng.permutation(sample_size)[:examples]
+    rows = np.random.default_rng(seed).permutation(sample_size)[:examples]
     divisor = 1.0 if raw else source.value_range or 1.0
     x, y = source.train.x[rows].astype(np.float32) / divisor, source.train.y[rows]
     x = x.reshape(len(x), *(source.image_shape or x.shape[1:]))
@@ -127,30 +102,39 @@ def analyze(
     out = pathlib.Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
-    report: Report = {
+    found = {}
+    for name, net in nets.items():
+        scan = scan_prior_scales(
+            net, inputs[name], y, draws=draws, sample_size=sample_size, centered=centered, seed=seed
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DominantDrawWarning)  # The JSON and the plots mark it.
+            found[name] = _estimate(scan, sample_size, int(net.count_params()))
+    report = {
         "format_version": FORMAT_VERSION,
         "data": source.name,
         "sample_size": sample_size,
         "examples": len(x),
         "input_divisor": divisor,
-        "draws": draws,
+        "draws": int(draws),
         "centered": centered,
         "seed": seed,
-        "networks": {},
+        "networks": {name: _as_json(analysis) for name, analysis in found.items()},
     }
-    for name, net in nets.items():
-        scan = complexity.scan_prior_scales(
-            net, inputs[name], y, draws=draws, sample_size=sample_size, centered=centered, seed=seed
-        )
-        with warnings.catch_warnings():
-            # The JSON and the plots mark each dominated estimate.
-            warnings.simplefilter("ignore", complexity.DominantDrawWarning)
-            report["networks"][name] = _describe(scan, sample_size, int(net.count_params()))
     text = json.dumps(report, indent=1, allow_nan=False)
     (out / "analysis.json").write_text(text + "\n", encoding="utf-8")
-    plot_scales(report, out / "scales.png")
-    plot_lambdas(report, out / "lambdas.png")
-    return _summary(report, out)
+    _plot_scales(found, source.name).savefig(out / "scales.png", dpi=80)
+    _plot_lambdas(found, source.name, sample_size).savefig(out / "lambdas.png", dpi=80)
+
+    centre = "each network's weights" if centered else "zero"
+    scaling = "unscaled" if divisor == 1 else f"divided by {divisor:g}"
+    setting = f"{draws} draws a scale, {len(x):,} examples, inputs {scaling}"
+    width = max(map(len, found))
+    lines = [f"Gaussian priors around {centre} on {source.name}: {setting}."]
+    lines += [f"  {name:{width}}  {_advice(analysis.scan)}" for name, analysis in found.items()]
+    lines.append("These are estimates and a rule of thumb, not a certificate.")
+    lines.append(f"Wrote analysis.json, scales.png and lambdas.png to {out}")
+    return "\n".join(lines)
 
 
 def _shaped_for(net: KerasModel, x: np.ndarray, source: Source) -> np.ndarray:
@@ -167,72 +151,66 @@ def _shaped_for(net: KerasModel, x: np.ndarray, source: Source) -> np.ndarray:
     return x.reshape(len(x), *shape)
 
 
-def _describe(scan: complexity.ScaleScan, sample_size: int, parameters: int) -> NetworkReport:
-    scales = []
+def _measured(scan: ScaleScan) -> dict[float, PriorDraws]:
+    """The draws at each scale where the network did not overflow."""
+    return {stddev: draws for stddev, draws in zip(scan.stddevs, scan.draws, strict=True) if draws}
+
+
+def _estimate(scan: ScaleScan, sample_size: int, parameters: int) -> _Analysis:
+    measured = _measured(scan)
+    by_scale = {stddev: draws.direct(math.sqrt(sample_size)) for stddev, draws in measured.items()}
+    # Lambda is varied at the measured scale nearest to the middle of the suggested range.
+    middle = np.log(scan.suggested_range or scan.stddevs).mean()
+    stddev = min(measured, key=lambda stddev: abs(math.log(stddev) - middle))
+    by_lambda = [measured[stddev].direct(lam) for lam in np.geomspace(1, sample_size, 20)]
+    return _Analysis(parameters, scan, by_scale, stddev, by_lambda, fit_sub_gamma(by_lambda))
+
+
+def _as_json(analysis: _Analysis) -> dict[str, Any]:
+    scan, scales = analysis.scan, []
     for stddev, draws, sensitivity, regime in zip(
         scan.stddevs, scan.draws, scan.sensitivities, scan.regimes, strict=True
     ):
-        scale: Scale = {"stddev": stddev, "regime": regime, "overflow": draws is None}
+        scales.append({"stddev": stddev, "regime": regime, "overflow": draws is None})
         if draws is not None:
-            scale |= {
+            scales[-1] |= {
                 "sensitivity": sensitivity,
                 "mean_loss": float(draws.mean_losses.mean()),
                 "mean_squared_gradient_norm": float(draws.mean_squared_gradient_norms.mean()),
-                "estimate": json.loads(draws.direct(math.sqrt(sample_size)).to_json()),
+                "estimate": json.loads(analysis.by_scale[stddev].to_json()),
             }
-        scales.append(scale)
-
-    # Lambda is varied at the measured scale nearest to the middle of the suggested range.
-    middle = np.log(scan.suggested_range or scan.stddevs).mean()
-    measured = [(s, d) for s, d in zip(scan.stddevs, scan.draws, strict=True) if d is not None]
-    stddev, chosen = min(measured, key=lambda pair: abs(math.log(pair[0]) - middle))
-    curve = [chosen.direct(lam) for lam in np.geomspace(1, sample_size, 20)]
-    fit = complexity.fit_sub_gamma(curve)
     return {
-        "parameters": parameters,
+        "parameters": analysis.parameters,
         "suggested_range": scan.suggested_range,
         "scales": scales,
         "lambdas": {
-            "stddev": stddev,
-            "estimates": [json.loads(estimate.to_json()) for estimate in curve],
-            "sub_gamma": {"v": fit.v, "c": fit.c, "slack": fit.slack},
+            "stddev": analysis.stddev,
+            "estimates": [json.loads(estimate.to_json()) for estimate in analysis.by_lambda],
+            "sub_gamma": dataclasses.asdict(analysis.fit),
         },
     }
 
 
-def _summary(report: Report, out: pathlib.Path) -> str:
-    centre = "each network's weights" if report["centered"] else "zero"
-    divisor = report["input_divisor"]
-    scaling = "unscaled" if divisor == 1 else f"divided by {divisor:g}"
-    setting = f"{report['draws']} draws a scale, {report['examples']:,} examples, inputs {scaling}"
-    lines = [f"Gaussian priors around {centre} on {report['data']}: {setting}."]
-    width = max(map(len, report["networks"]))
-    for name, network in report["networks"].items():
-        first, last = network["scales"][0], network["scales"][-1]
-        if network["suggested_range"] is None:
-            advice = f"gradients are {first['regime']} at every scale; check the inputs' scaling"
-        else:
-            low, high = network["suggested_range"]
-            below = "the scan starts there" if first["regime"] == "usable" else "vanishing below"
-            above = "the scan ends there" if last["regime"] == "usable" else "exploding above"
-            advice = f"try stddev from {low:g} ({below}) to {high:g} ({above})"
-        lines.append(f"  {name:{width}}  {advice}")
-    lines.append("These are estimates and a rule of thumb, not a certificate.")
-    lines.append(f"Wrote analysis.json, scales.png and lambdas.png to {out}")
-    return "\n".join(lines)
+def _advice(scan: ScaleScan) -> str:
+    if scan.suggested_range is None:
+        return f"gradients are {scan.regimes[0]} at every scale; check the inputs' scaling"
+    low, high = scan.suggested_range
+    below = "the scan starts there" if scan.regimes[0] == "usable" else "vanishing below"
+    above = "the scan ends there" if scan.regimes[-1] == "usable" else "exploding above"
+    return f"try stddev from {low:g} ({below}) to {high:g} ({above})"
 
 
-def plot_scales(report: Report, path: pathlib.Path) -> None:
+def _plot_scales(found: Mapping[str, _Analysis], data: str) -> Figure:
     """The sensitivity, the mean loss and the estimate of C, each against the prior's scale."""
     figure = Figure(figsize=(12, 3.9), layout="constrained")
-    figure.suptitle(f"Prior scales on {report['data']}: estimates, not certificates")
+    figure.suptitle(f"Prior scales on {data}: estimates, not certificates")
     sensitivity, loss, estimate = figure.subplots(1, 3, sharex=True)
-    for index, (name, network) in enumerate(report["networks"].items()):
-        scales = [scale for scale in network["scales"] if not scale["overflow"]]
-        stddevs, style = [scale["stddev"] for scale in scales], f"C{index % 10}"
-        sensitivity.plot(stddevs, [s["sensitivity"] for s in scales], f"{style}.-", label=name)
-        loss.plot(stddevs, [s["mean_loss"] for s in scales], f"{style}.-")
-        _plot_estimates(estimate, stddevs, [s["estimate"] for s in scales], style)
+    for index, (name, analysis) in enumerate(found.items()):
+        scan, measured, style = analysis.scan, _measured(analysis.scan), f"C{index % 10}"
+        stddevs = list(measured)
+        sensitivity.plot(scan.stddevs, scan.sensitivities, f"{style}.-", label=name)
+        loss.plot(stddevs, [draws.mean_losses.mean() for draws in measured.values()], f"{style}.-")
+        _plot_estimates(estimate, stddevs, list(analysis.by_scale.values()), style)
     sensitivity.axhspan(VANISHING, EXPLODING, color="grey", alpha=0.2, label="usable")
     sensitivity.set_title("Sensitivity to the input")
     edge = sensitivity.get_yaxis_transform()
@@ -243,30 +221,31 @@ def plot_scales(report: Report, path: pathlib.Path) -> None:
     estimate.set_title("Direct C at λ = √m (hollow: dominated)")
     for axes in figure.axes:
         _finish(axes, "prior standard deviation")
-    figure.savefig(path, dpi=80)
+    return figure
 
 
-def plot_lambdas(report: Report, path: pathlib.Path) -> None:
+def _plot_lambdas(found: Mapping[str, _Analysis], data: str, sample_size: int) -> Figure:
     """The estimate of C against lambda, with its sub-gamma fit."""
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
-    for index, (name, network) in enumerate(report["networks"].items()):
-        curve, style = network["lambdas"], f"C{index % 10}"
-        lams = np.array([estimate["lam"] for estimate in curve["estimates"]])
-        v, c = curve["sub_gamma"]["v"], curve["sub_gamma"]["c"]
-        _plot_estimates(axes, lams, curve["estimates"], style)
-        label = f"{name}, stddev {curve['stddev']:g}: fit v = {v:.2g}, c = {c:.2g}"
-        axes.plot(lams, lams**2 * v / (2 * (1 - lams * c)), f"{style}--", label=label)
-    axes.axvline(math.sqrt(report["sample_size"]), color="grey", linestyle=":", label="√m")
-    axes.set_title(f"Direct estimate of C on {report['data']} (hollow: one draw dominates)")
+    for index, (name, analysis) in enumerate(found.items()):
+        fit, style = analysis.fit, f"C{index % 10}"
+        lams = [estimate.lam for estimate in analysis.by_lambda]
+        _plot_estimates(axes, lams, analysis.by_lambda, style)
+        label = f"{name}, stddev {analysis.stddev:g}: fit v = {fit.v:.2g}, c = {fit.c:.2g}"
+        axes.plot(lams, list(map(fit, lams)), f"{style}--", label=label)
+    axes.axvline(math.sqrt(sample_size), color="grey", linestyle=":", label="√m")
+    axes.set_title(f"Direct estimate of C on {data} (hollow: one draw dominates)")
     axes.legend()
     _finish(axes, "λ")
-    figure.savefig(path, dpi=80)
+    return figure
 
 
-def _plot_estimates(axes: Axes, x: ArrayLike, estimates: list[Estimate], colour: str) -> None:
-    values = [float(estimate["value"]) for estimate in estimates]
-    faces = ["white" if estimate["dominated"] else colour for estimate in estimates]
+def _plot_estimates(
+    axes: Axes, x: list[float], estimates: list[ComplexityEstimate], colour: str
+) -> None:
+    values = [estimate.value for estimate in estimates]
+    faces = ["white" if estimate.dominated else colour for estimate in estimates]
     axes.plot(x, values, colour, linewidth=1)
     axes.scatter(x, values, s=18, facecolors=faces, edgecolors=colour, zorder=3)
 

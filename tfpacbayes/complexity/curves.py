@@ -23,7 +23,7 @@ _LOG_T = np.log(_T)
 _NEGLIGIBLE = 60.0
 
 
-class Table(NamedTuple):
+class CurveNodes(NamedTuple):
     """One draw's curves at the nodes, and the standard deviation of its losses."""
 
     spread: float
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     integral: np.ndarray
 
 
-def tabulate(losses: np.ndarray, squared_norms: np.ndarray) -> Table:
+def tabulate(losses: np.ndarray, squared_norms: np.ndarray) -> CurveNodes:
     """Condenses the examples of one draw."""
     order = np.argsort(losses)
     excess, norms = losses[order] - losses.min(), squared_norms[order]
@@ -44,13 +44,13 @@ def tabulate(losses: np.ndarray, squared_norms: np.ndarray) -> Table:
         log_mgf[node] = np.log(total / len(excess))
         tilted[node] = np.einsum("i,i", weights, norms[:end]) / total
     integral = tilted[0] * _T[0] + CubicSpline(_LOG_T, tilted * _T).antiderivative()(_LOG_T)
-    return Table(spread, log_mgf + _T * excess.mean(), integral / spread)
+    return CurveNodes(spread, log_mgf + _T * excess.mean(), integral / spread)
 
 
 class Curves:
     """Evaluates the curves of all draws at once."""
 
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(self, tables: Sequence[CurveNodes]) -> None:
         self._spreads = np.array([table.spread for table in tables])
         self._cumulants = np.stack([table.cumulant for table in tables], axis=1)
         self._integrals = np.stack([table.integral for table in tables], axis=1)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpacbayes.complexity import checks, curves
-from tfpacbayes.complexity.estimate import ComplexityEstimate
+from tfpacbayes.complexity import curves
+from tfpacbayes.complexity.estimate import ComplexityEstimate, check_positive
 
 
 class Draw(NamedTuple):
@@ -18,7 +18,7 @@ class Draw(NamedTuple):
 
     mean_loss: float
     mean_squared_norm: float
-    table: curves.Table
+    nodes: curves.CurveNodes
     class_losses: np.ndarray | None
     class_forms: np.ndarray | None  # The mean of gradient' Sigma_y gradient in each class.
 
@@ -50,7 +50,7 @@ class PriorDraws:
         self.on_average_loss = float(self.mean_losses.max())
         self.sample_size = sample_size
         self._prior, self._loss = prior, loss
-        self._curves = curves.Curves([draw.table for draw in draws])
+        self._curves = curves.Curves([draw.nodes for draw in draws])
         self._classes = None
         if draws[0].class_forms is not None:
             self._classes = np.array([(draw.class_losses, draw.class_forms) for draw in draws])
@@ -60,7 +60,7 @@ class PriorDraws:
 
     def direct(self, lam: float) -> ComplexityEstimate:
         """Eq. 2 through eq. 4: the exponent is lam E[loss] + m log E[exp(-lam loss / m)]."""
-        lam, m = checks.positive("lam", lam), self.sample_size
+        lam, m = check_positive("lam", lam), self.sample_size
         return self._estimate("direct", lam, m * self._curves.cumulant(lam / m))
 
     def theorem_2(self, lam: float) -> ComplexityEstimate:
@@ -69,7 +69,7 @@ class PriorDraws:
         The exponent is 2 lam times the integral of E[G exp(-a loss)] / E[exp(-a loss)] over a from
         0 to lam / m.
         """
-        lam = checks.positive("lam", lam)
+        lam = check_positive("lam", lam)
         exponents = 2 * lam * self._curves.integral(lam / self.sample_size)
         return self._estimate("theorem_2", lam, exponents)
 
@@ -79,7 +79,7 @@ class PriorDraws:
         The exponent is (lam^2 / m) (V / 2 + R^2 / 8). R is the range of the mean losses l_y of the
         classes, and V = max_y exp(lam l_y / m) E[gradient' Sigma_y gradient | y].
         """
-        lam, m = checks.positive("lam", lam), self.sample_size
+        lam, m = check_positive("lam", lam), self.sample_size
         if self._classes is None:
             raise ValueError(
                 "These draws lack the class covariances. Call draw_from_prior with repaired=True."
@@ -95,7 +95,7 @@ class PriorDraws:
 
         The standard error treats b, `on_average_loss`, as known.
         """
-        lam, m = checks.positive("lam", lam), self.sample_size
+        lam, m = check_positive("lam", lam), self.sample_size
         if lam > m:
             raise ValueError(
                 f"Corollary 2 needs lam at most the sample size {m}, received {lam:g}. "

@@ -15,11 +15,12 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from tfpacbayes.complexity import checks
+from tfpacbayes.checks import check_count
 
 FORMAT_VERSION = 1
 
 _KIND = "complexity_estimate"
+_LARGEST = 1e50  # Products of a few such numbers stay inside float64.
 
 # Each method's title, and the reason why its value guarantees nothing.
 _METHODS = {
@@ -100,10 +101,8 @@ class ComplexityEstimate:
         if not 0 < self.lam < math.inf:
             raise self._invalid("lam", "positive and finite")
         for name, least in (("sample_size", 1), ("draws", 0)):
-            count = getattr(self, name)
-            if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < least:
-                raise self._invalid(name, f"an integer of at least {least}")
-            object.__setattr__(self, name, int(count))
+            check_count(name, getattr(self, name), minimum=least)
+            object.__setattr__(self, name, int(getattr(self, name)))
 
     def _invalid(self, name: str, expected: str) -> ValueError:
         return ValueError(f"Expected {name} to be {expected}, received {getattr(self, name)!r}.")
@@ -159,6 +158,15 @@ class ComplexityEstimate:
         return cls(**{name: record[name] for name in names})
 
 
+def check_positive(name: str, value: object) -> float:
+    """Returns `value` as a float, or raises ValueError."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ValueError(f"Expected {name} to be a positive number, received {value!r}.")
+    if not 0 < float(value) <= _LARGEST:
+        raise ValueError(f"Expected {name} above 0 and at most {_LARGEST:g}, received {value!r}.")
+    return float(value)
+
+
 def corollary_1(
     lam: float,
     *,
@@ -188,10 +196,12 @@ def corollary_1(
         lipschitz: The loss's Lipschitz constant in the logits. The default fits NLL and hinge.
         exact: Integrate eq. 17 exactly, instead of using eq. 18 as printed.
     """
-    lam, stddev = checks.positive("lam", lam), checks.positive("stddev", stddev)
-    lipschitz = checks.positive("lipschitz", lipschitz)
-    weights = checks.count("classes", classes, 2) * checks.count("features", features)
-    u = (lam * lipschitz * stddev) ** 2 / checks.count("sample_size", sample_size)
+    lam, stddev = check_positive("lam", lam), check_positive("stddev", stddev)
+    lipschitz = check_positive("lipschitz", lipschitz)
+    check_count("classes", classes, minimum=2)
+    check_count("features", features, minimum=1)
+    check_count("sample_size", sample_size, minimum=1)
+    weights, u = classes * features, (lam * lipschitz * stddev) ** 2 / sample_size
     power, load = (weights / 2, 4 * u) if exact else (weights, 8 * u)
     return ComplexityEstimate(
         method="corollary_1_exact" if exact else "corollary_1",
@@ -218,7 +228,7 @@ class SubGammaFit:
     slack: float
 
     def __call__(self, lam: float) -> float:
-        lam = checks.positive("lam", lam)
+        lam = check_positive("lam", lam)
         if lam * self.c >= 1:
             raise ValueError(f"The curve needs lam below 1/c = {1 / self.c:g}, received {lam:g}.")
         return lam**2 * self.v / (2 * (1 - lam * self.c))

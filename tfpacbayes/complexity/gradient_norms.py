@@ -11,7 +11,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfpacbayes.complexity import checks
+from tfpacbayes.checks import check_count
+from tfpacbayes.data.sample import Sample
+from tfpacbayes.data.spool import chunks
 from tfpacbayes.graph.either_keras import KerasModel, KerasVariable
 
 _NOT_DIFFERENTIABLE = (
@@ -58,12 +60,40 @@ def squared_gradient_norms(
         ValueError: If the network is not differentiable, is random, mixes the examples of a batch,
             or gives NaN or infinity.
     """
-    x = checks.inputs(x)
+    x = check_inputs(x)
     probe = Probe(net, x, loss=loss, batch_size=batch_size)
-    y = checks.labels(y, len(x), probe.classes)
+    y = class_numbers(y, len(x), probe.classes)
     with restoring(net.non_trainable_variables):
         probe.check(x)
         return probe.measure(x, y).squared_norms
+
+
+def check_inputs(x: ArrayLike) -> np.ndarray:
+    """Returns `x` as one array of finite numbers, without a copy where that is possible."""
+    if isinstance(x, dict) or hasattr(x, "element_spec"):
+        raise TypeError(
+            f"Expected x to be one array with a row per example, received a {type(x).__name__}. "
+            "From a tf.data.Dataset, take a sample: x, y = next(iter(dataset.rebatch(5000)))."
+        )
+    array = np.asarray(x)
+    if array.dtype.kind not in "buif":
+        raise ValueError(
+            f"Expected x to hold real numbers, received dtype {array.dtype}. A gradient needs "
+            "continuous inputs: encode the data, and pass the part of the network after that."
+        )
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"Expected x to hold at least one example, received shape {array.shape}.")
+    # A ReLU can swallow a NaN, so checking the results would not do.
+    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise ValueError(f"Example {row} of x holds NaN or infinity. Impute or remove such values.")
+    return array
+
+
+def class_numbers(y: ArrayLike, examples: int, classes: int) -> np.ndarray:
+    """Integer or one-hot labels as int32. The inputs are left out, as they may be float64."""
+    sample = Sample(np.zeros(examples), y, input_shape=(1,), classes=classes)
+    return np.concatenate([batch.y for batch in sample.batches()], dtype=np.int32)
 
 
 class Probe:
@@ -74,7 +104,8 @@ class Probe:
     ) -> None:
         if loss not in ("nll", "hinge"):
             raise ValueError(f'Expected loss to be "nll" or "hinge", received {loss!r}.')
-        self._batch_size = checks.count("batch_size", batch_size)
+        check_count("batch_size", batch_size, minimum=1)
+        self._batch_size = batch_size
         self.spec = _input_spec(net, x)
         self._features = x[0].size
         loss_and_derivative = _nll if loss == "nll" else _hinge
@@ -130,8 +161,7 @@ class Probe:
         """Measures each example; `projected_norms` is ||factor @ gradient||^2, if asked for."""
         matrix = self._no_factor if factor is None else tf.constant(factor, self._gradient_dtype)
         values, hidden_nan = np.empty((3, len(x))), False
-        for start in range(0, len(x), self._batch_size):
-            rows = slice(start, start + self._batch_size)
+        for rows in chunks(len(x), self._batch_size):
             values[:, rows], _, nan = self._run(self.batch(x[rows]), tf.constant(y[rows]), matrix)
             hidden_nan |= bool(nan)
         finite = np.isfinite(values)

@@ -13,9 +13,10 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
-from tfpacbayes.complexity import checks, curves
+from tfpacbayes.checks import check_count
+from tfpacbayes.complexity import curves
 from tfpacbayes.complexity.draws import Draw, PriorDraws
-from tfpacbayes.complexity.gradient_norms import Probe, restoring
+from tfpacbayes.complexity.gradient_norms import Probe, check_inputs, class_numbers, restoring
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, layers_within
 
 _CALIBRATION_EXAMPLES = 256
@@ -100,14 +101,15 @@ class PriorSampler:
         batch_size: int,
         seed: int,
     ) -> None:
-        self.x = x = checks.inputs(x)
-        self._draws, self._seed = checks.count("draws", draws, 2), checks.count("seed", seed, 0)
-        self._sample_size = (
-            len(x) if sample_size is None else checks.count("sample_size", sample_size)
-        )
+        self.x = x = check_inputs(x)
+        self._draws, self._seed = draws, seed
+        self._sample_size = len(x) if sample_size is None else sample_size
+        check_count("draws", draws, minimum=2)
+        check_count("seed", seed, minimum=0)
+        check_count("sample_size", self._sample_size, minimum=1)
         self._net, self._loss, self._centered, self._repaired = net, loss, centered, repaired
         self._probe = Probe(net, x, loss=loss, batch_size=batch_size, project=repaired)
-        y = checks.labels(y, len(x), self._probe.classes)
+        y = class_numbers(y, len(x), self._probe.classes)
         rows = np.random.default_rng(seed).permutation(len(x))[:_CALIBRATION_EXAMPLES]
         self._weights = _WeightSampler(net, self._probe.batch(x[rows]), centered=centered)
         # The inputs, labels and covariance factor of each class, or else all examples at once.
@@ -137,8 +139,8 @@ class PriorSampler:
         if self._repaired:
             class_losses = np.array([group.losses.mean() for group in groups])
             class_forms = np.array([group.projected_norms.mean() for group in groups])
-        table = curves.tabulate(losses, norms)
-        return Draw(losses.mean(), norms.mean(), table, class_losses, class_forms)
+        nodes = curves.tabulate(losses, norms)
+        return Draw(losses.mean(), norms.mean(), nodes, class_losses, class_forms)
 
 
 def _describe(prior: Prior, centered: bool) -> str:

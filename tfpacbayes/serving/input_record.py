@@ -32,6 +32,8 @@ _BUCKETS = 1024
 # The extremes are not stored, and a long tail puts them far out. Its length is that of so many
 # buckets. With this margin, new rows are about as seldom far as they would be from the true range.
 _TAIL, _MARGIN_IN_TAILS = 25, 10
+_DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.
+_MARGIN_IN_REACHES = 3
 
 
 class Categories(NamedTuple):
@@ -90,6 +92,25 @@ class InputRecord:
             None if source is None or schema.text else _ranges(source, schema),
             _image_shape(model, schema, source),
         )
+
+    def usual_ranges(self, network: Network | TracedNetwork) -> np.ndarray | None:
+        """The lowest, the highest and the margin of each value, or of all; NaN where not known."""
+        if self.ranges:
+            lowest, highest = np.array(self.ranges[:2], np.float64)
+            return np.array([lowest, highest, self.ranges.margin or highest - lowest], np.float64)
+        if self.image_shape:
+            return np.array([[0], [_PIXEL_RANGE], [_PIXEL_RANGE]], np.float64)
+        columns = without_text(network.schema.columns)
+        fitted = fitted_columns(network) if columns and isinstance(network, Network) else {}
+        if "centre" not in fitted:
+            return None
+        centre, spread = fitted["centre"], fitted["spread"].astype(float)
+        # A spread of 1 is that of a column that too few rows have, or vary in.
+        reach = _DEVIATIONS * np.where(spread == 1, np.nan, spread)
+        is_number = [not column.categorical for column in columns]
+        found = np.full((3, len(is_number)), np.nan)
+        found[:, is_number] = centre - reach, centre + reach, _MARGIN_IN_REACHES * reach
+        return found
 
     def to_config(self, network: Network | TracedNetwork) -> dict[str, Any]:
         """Describes it in plain JSON, without what the network's own description holds."""

@@ -67,7 +67,7 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     return dataclasses.replace(
         found.as_source(name, [examples]),
         columns=None if options.to_predict else _columns(table, formats, required),
-        warnings=_shorten(warnings),
+        warnings=first_warnings(warnings, _MOST_WARNINGS),
         skipped_unlabelled=skipped,
         group_column=None if roles.group is None else table.header[roles.group],
         category_texts=_category_texts(table, formats) if options.to_predict else {},
@@ -193,9 +193,9 @@ def _layout_warnings(table: Table, long_integers: Mapping[str, Sequence[int]]) -
     ]
 
 
-def _shorten(warnings: Sequence[str]) -> tuple[str, ...]:
+def first_warnings(warnings: Sequence[str], most: int) -> tuple[str, ...]:
     """Keeps a wide table from burying the summary in warnings."""
-    if len(warnings) <= _MOST_WARNINGS + 1:
+    if len(warnings) <= most + 1:
         return tuple(warnings)
-    rest = f"There are {len(warnings) - _MOST_WARNINGS:,} more warnings about columns."
-    return (*warnings[:_MOST_WARNINGS], rest)
+    rest = f"There are {len(warnings) - most:,} more warnings about columns."
+    return (*warnings[:most], rest)

@@ -1,15 +1,17 @@
-"""Compares the errors on labelled data with what a certificate says."""
+"""Tests whether new, labelled data contradicts a certificate. The tests hold at every size."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import special, stats
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
 from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.outcomes import Outcomes, Part, as_predictions
 from tfpacbayes.data.groups import group_ids, unit_numbers
@@ -18,6 +20,7 @@ from tfpacbayes.data.source import Examples
 from tfpacbayes.readers.labels import NO_LABEL, OTHER_CLASS
 
 LEVEL = 0.01  # How often a true certificate may seem contradicted, over all its claims.
+_STAKES = np.geomspace(0.01, 0.99, 12)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,6 +172,25 @@ def _finding(claim: str, part: Part, bound: float, outcomes: Outcomes) -> Findin
     else:
         p_value = betting_p_value(losses, weights, bound)
     return Finding(claim, float(losses.sum() / weights.sum()), len(losses), p_value, False)
+
+
+def binomial_p_value(mistakes: int, count: int, bound: float) -> float:
+    """The chance of at least so many independent mistakes, if their rate is at most `bound`."""
+    return float(stats.binom.sf(mistakes - 1, count, min(1.0, bound)))
+
+
+def betting_p_value(
+    losses: NDArray[np.float64], weights: NDArray[np.float64], bound: float
+) -> float:
+    """The same for independent pairs with 0 <= loss <= weight <= 1, if E loss <= bound E weight.
+
+    Each factor 1 + stake (loss / bound - weight) is then positive, with a mean of at most 1. So is
+    their product, and its average over the stakes; Markov's inequality does the rest.
+    """
+    if bound <= 0:
+        return float(not losses.any())
+    logs = [np.log1p(stake * (losses / bound - weights)).sum() for stake in _STAKES]
+    return math.exp(min(0.0, math.log(len(_STAKES)) - special.logsumexp(logs)))
 
 
 def _line(finding: Finding, guarantee: Guarantee | None, outcomes: Outcomes) -> str:

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from tfpacbayes import storage
 from tfpacbayes.data.names import as_number, quote_all
+from tfpacbayes.data.spool import chunks
 from tfpacbayes.serving.predicting.predict import Predictions, predict
 
 _CELLS_AT_ONCE = 2**18
@@ -47,10 +49,10 @@ def predict_to_csv(
             "written before them."
         )
     if isinstance(target, Path):
-        _write_file(found, target)
+        storage.write_file(target, map(str.encode, _lines(found)))
         lines.append(f"Predictions: {out}")
     else:
-        _write(found, target)
+        target.writelines(_lines(found))
     return "\n".join(lines)
 
 
@@ -70,26 +72,13 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         )
 
 
-def _write_file(found: Predictions, path: Path) -> None:
-    """Leaves the old file or the whole new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            _write(found, file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _write(found: Predictions, file: TextIO) -> None:
-    """Writes a header, and one line for each input."""
+def _lines(found: Predictions) -> Iterator[str]:
+    """A header, and a line for each input, many at a time."""
     header = [name for name, _ in _columns(found, slice(0, 0))]
-    file.write(",".join(map(as_cell, header)) + "\n")
-    step = max(1, _CELLS_AT_ONCE // len(header))
-    for start in range(0, len(found), step):
-        columns = [cells for _, cells in _columns(found, slice(start, start + step))]
-        file.writelines(",".join(row) + "\n" for row in zip(*columns, strict=True))
+    yield ",".join(map(as_cell, header)) + "\n"
+    for rows in chunks(len(found), _CELLS_AT_ONCE // len(header)):
+        columns = [cells for _, cells in _columns(found, rows)]
+        yield "".join(",".join(row) + "\n" for row in zip(*columns, strict=True))
 
 
 def _is_formula(text: str) -> bool:

@@ -8,15 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.certification.holdout.traced_network import TracedNetwork
-from tfpacbayes.certification.network import Network
 from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.data.schema import MISSING, without_text
-from tfpacbayes.serving.input_record import InputRecord, fitted_columns
+from tfpacbayes.data.schema import MISSING, Schema, without_text
+from tfpacbayes.readers.tables.examples import first_warnings
+from tfpacbayes.serving.input_record import Categories
 
-_DEVIATIONS = 4  # Without a recorded range, it is taken to be so wide on each side of the mean.
-_MARGIN_IN_REACHES = 3
 _MOST_COLUMNS, _MOST_VALUES = 10, 5
 _NO_GUARANTEE = "The certificate speaks only of data like the certified."
 
@@ -24,9 +21,10 @@ _NO_GUARANTEE = "The certificate speaks only of data like the certified."
 class Novelty:
     """Looks through rows in batches. A value is far if it misses the range by its margin."""
 
-    def __init__(self, network: Network | TracedNetwork, record: InputRecord) -> None:
-        self._schema, self._categories = network.schema, record.categories
-        self._range = _range_of(network, record)
+    def __init__(
+        self, schema: Schema, categories: Categories | None, ranges: np.ndarray | None
+    ) -> None:
+        self._schema, self._categories, self._range = schema, categories, ranges
         self._columns = without_text(self._schema.columns)
         self._coded = [i for i, column in enumerate(self._columns) if column.categorical]
         self._unknown: collections.Counter[int] = collections.Counter()
@@ -59,7 +57,8 @@ class Novelty:
             f"units. {_NO_GUARANTEE}"
             for position, count in self._far.most_common()
         ]
-        return [*_shorten(unknown), *_shorten(far), *self._scaling_warnings()]
+        shown = [*first_warnings(unknown, _MOST_COLUMNS), *first_warnings(far, _MOST_COLUMNS)]
+        return [*shown, *self._scaling_warnings()]
 
     def _add_categories(self, x: Inputs) -> NDArray[np.bool_]:
         assert self._categories is not None
@@ -86,10 +85,8 @@ class Novelty:
         return np.asarray(far.any(axis=(1, 2)))
 
     def _name(self, position: int) -> str:
-        schema = self._schema
-        named = [column.name for column in schema.columns or ()] or schema.frame_columns
-        if named:
-            return f"The column {quote(named[position])}"
+        if self._schema.column_names:
+            return f"The column {quote(self._schema.column_names[position])}"
         is_one_range = self._range is not None and len(self._range[0]) == 1
         return "The input" if is_one_range else f"Value {position} of the input"
 
@@ -115,29 +112,3 @@ class Novelty:
             f"{highest:g}. The model scales its inputs itself: pass them unscaled."
         )
         return [warning]
-
-
-def _range_of(network: Network | TracedNetwork, record: InputRecord) -> np.ndarray | None:
-    """The lowest, the highest and the margin of each value, or of all; NaN where not known."""
-    if record.ranges:
-        lowest, highest = np.array(record.ranges[:2], np.float64)
-        return np.array([lowest, highest, record.ranges.margin or highest - lowest], np.float64)
-    if record.image_shape:
-        return np.array([[0.0], [255.0], [255.0]])
-    columns = without_text(network.schema.columns)
-    if not (columns and isinstance(network, Network)):
-        return None
-    fitted = fitted_columns(network)
-    if "centre" not in fitted:
-        return None
-    found, centre = np.full((3, len(columns)), np.nan), fitted["centre"]
-    # A spread of 1 is that of a column that too few rows have, or vary in.
-    reach = _DEVIATIONS * np.where(fitted["spread"] == 1, np.nan, fitted["spread"].astype(float))
-    numeric = [not column.categorical for column in columns]
-    found[:, numeric] = centre - reach, centre + reach, _MARGIN_IN_REACHES * reach
-    return found
-
-
-def _shorten(warnings: list[str]) -> list[str]:
-    more = len(warnings) - _MOST_COLUMNS
-    return warnings[:_MOST_COLUMNS] + [f"The same holds for {more:,} more columns."] * (more > 0)

@@ -212,7 +212,8 @@ def _options(
 @true_float32()
 def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -> Predictions:
     splits = [source.train, source.test] if source.test else [source.train]
-    answer, novelty = _batch_predictor(claim, seed), Novelty(claim.network, record)
+    answer, network = _batch_predictor(claim, seed), claim.network
+    novelty = Novelty(network.schema, record.categories, record.usual_ranges(network))
     spools: dict[str, Spool] = {}
     for x in (x for split in splits for x in _batches(split.x, claim, record)):
         for name, values in {**answer(x), **novelty.add(x)}.items():
@@ -222,7 +223,7 @@ def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -
     compared = {name: values[start:] for name, values in outputs.items()}
     return Predictions(
         certificate=claim.certificate,
-        class_names=claim.network.class_names,
+        class_names=network.class_names,
         outputs=outputs,
         files=[file for split in splits for file in split.files],
         test_start=start or None,

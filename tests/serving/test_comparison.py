@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tfpacbayes.bounds.contradiction import betting_p_value, binomial_p_value
+from tfpacbayes.serving.predicting.comparison import betting_p_value, binomial_p_value
 
 
 def test_the_binomial_test_is_the_exact_tail():
