@@ -18,7 +18,7 @@ CERTIFY = "tfpacbayes.certification.certify"
 # Raise this only for a new prior, measure, theorem, layer or refusal.
 MOST_IMPORTED = 10_500
 # And this only for a new refusal: the other four are members of a list.
-MOST_FOR_EVERY_AUDIT = 7_400
+MOST_FOR_EVERY_AUDIT = 7_300
 
 
 @pytest.fixture

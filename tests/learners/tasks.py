@@ -1,6 +1,6 @@
 """Training sides and table problems from arrays."""
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.learners.default import learn

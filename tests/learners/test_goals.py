@@ -4,7 +4,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 from learners.tasks import problem_of
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.errors import DivergedError
 from tfpacbayes.learners.task import LearningTask
 from tfpacbayes.learners.validation import HeldOut, best_settings

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from learners.tasks import learn_from
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners import image_training, images

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.learners.learning_curve import grow_training_side, size_training_side
 from tfpacbayes.learners.task import LearningTask
 from tfpacbayes.learners.validation import ErrorForecast, HeldOut

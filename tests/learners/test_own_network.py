@@ -3,7 +3,7 @@ import pytest
 import tf_keras
 
 from learners.tasks import learn_from
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.data.sample import NO_CLASSES
 
 pytestmark = pytest.mark.slow

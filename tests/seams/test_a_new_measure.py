@@ -11,7 +11,7 @@ import tfpacbayes as pb
 from helpers import blobs
 from seams.toy_measure import FalseAlarmGuarantee, FalseAlarms
 from tfpacbayes.bounds import measures
-from tfpacbayes.bounds.measures.measure import training_goal
+from tfpacbayes.bounds.measures.training_goal import training_goal
 
 pytestmark = pytest.mark.slow
 

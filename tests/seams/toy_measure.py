@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from tfpacbayes.bounds.measures.measure import Guarantee, Measure
+from tfpacbayes.bounds.measures.measure import Guarantee
+from tfpacbayes.bounds.measures.training_goal import SteersTraining
 from tfpacbayes.bounds.outcomes import Part
 
 
@@ -17,7 +18,7 @@ class FalseAlarmGuarantee(Guarantee):
 
 
 @dataclasses.dataclass(frozen=True)
-class FalseAlarms(Measure):
+class FalseAlarms(SteersTraining):
     of: str | int
 
     def guarantees(self, sample):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,43 +23,13 @@ def gaussian_kl(
         prior_mean: The prior's means.
         prior_stddev: Its standard deviations.
     """
-    mean, prior_mean = _finite("mean", mean), _finite("prior_mean", prior_mean)
-    stddev, prior_stddev = _positive("stddev", stddev), _positive("prior_stddev", prior_stddev)
+    mean, prior_mean = _as_finite("mean", mean), _as_finite("prior_mean", prior_mean)
+    stddev, prior_stddev = as_positive("stddev", stddev), as_positive("prior_stddev", prior_stddev)
     with np.errstate(over="ignore"):
         # expm1 keeps the digits of a posterior that has hardly left its prior.
         log_variance_ratio = 2 * np.log(stddev / prior_stddev)
         spread = np.maximum(np.expm1(log_variance_ratio) - log_variance_ratio, 0)
         return np.asarray((spread + ((mean - prior_mean) / prior_stddev) ** 2) / 2)
-
-
-def mixture_kl(
-    mean: ArrayLike,
-    stddev: ArrayLike,
-    prior_weights: Sequence[float],
-    prior_stddevs: Sequence[float],
-) -> NDArray[np.float64]:
-    """Bounds KL(N(mean, stddev^2) || sum_j p_j N(0, s_j^2)) from above, for each weight.
-
-    The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
-    optimum, for any number of components.
-
-    ```python
-    mixture_kl([0.0, 0.5], 0.01, [0.99, 0.01], [0.01, 0.2])  # array([ 0.01, 10.23])
-    ```
-
-    Args:
-        mean: The posterior's means.
-        stddev: Its standard deviations.
-        prior_weights: The probabilities p_j, which sum to 1.
-        prior_stddevs: The standard deviations s_j.
-    """
-    check_mixture(prior_weights, prior_stddevs)
-    terms = [
-        math.log(weight) - gaussian_kl(mean, stddev, 0, scale)
-        for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
-        if weight > 0
-    ]
-    return np.asarray(np.maximum(-np.logaddexp.reduce(terms, axis=0), 0))
 
 
 def log_density_ratio(
@@ -79,26 +48,16 @@ def log_density_ratio(
     return -float(np.logaddexp.reduce(terms, axis=0).sum())
 
 
-def check_mixture(weights: Sequence[float], stddevs: Sequence[float]) -> None:
-    """Raises ValueError unless the arguments describe a normalised mixture."""
-    if len(weights) != len(stddevs):
-        raise ValueError(
-            f"Expected one stddev for each of the {len(weights)} weights, received {len(stddevs)}."
-        )
-    if not (all(weight >= 0 for weight in weights) and abs(math.fsum(weights) - 1) < 1e-12):
-        raise ValueError(f"Expected non-negative mixture weights that sum to 1, got {weights}.")
-    _positive("each stddev of the mixture", stddevs)
-
-
-def _finite(name: str, values: ArrayLike) -> NDArray[np.float64]:
+def _as_finite(name: str, values: ArrayLike) -> NDArray[np.float64]:
     array = np.asarray(values, np.float64)
     if not np.isfinite(array).all():
         raise ValueError(f"Expected {name} to be finite, received NaN or infinity.")
     return array
 
 
-def _positive(name: str, values: ArrayLike) -> NDArray[np.float64]:
-    array = _finite(name, values)
+def as_positive(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    """The values in float64. Raises ValueError unless all are finite and positive."""
+    array = _as_finite(name, values)
     if not (array > 0).all():
         raise ValueError(f"Expected {name} to be positive, received {array.min()}.")
     return array

@@ -8,8 +8,7 @@ import tensorflow as tf
 import tf_keras
 from tensorflow_probability import distributions
 
-from tfpacbayes.bounds.divergences import check_mixture
-from tfpacbayes.bounds.priors.spike_and_slab import differentiable_mixture_kl
+from tfpacbayes.bounds.priors.spike_and_slab import check_mixture, differentiable_mixture_kl
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")

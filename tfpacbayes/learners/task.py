@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfpacbayes.bounds.measures.measure import OVERALL_ERROR, TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import OVERALL_ERROR, TrainingGoal
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Column, NamedShapes
 

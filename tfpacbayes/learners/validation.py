@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, logsumexp, ndtr, ndtri
 from sklearn.metrics import roc_auc_score
 
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.data.sample import Labels
 from tfpacbayes.learners.labels import balancing_shift, equal_weights, tolerance_for
 from tfpacbayes.learners.task import LearningTask

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.measures import abstention, classes, cost, regression, slices
-from tfpacbayes.bounds.measures.measure import Measure, TrainingGoal, training_goal
+from tfpacbayes.bounds.measures.measure import Measure
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal, training_goal
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.names import class_number, name_of
 from tfpacbayes.data.schema import Column, Schema

@@ -3,7 +3,7 @@
 import pytest
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.measures.measure import TrainingGoal, training_goal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal, training_goal
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfpacbayes as pb
-from tfpacbayes.bounds.measures.measure import TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.groups import group_ids

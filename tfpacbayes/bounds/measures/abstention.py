@@ -8,14 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfpacbayes.bounds.measures import thresholds
-from tfpacbayes.bounds.measures.measure import (
-    ClassNumber,
-    Guarantee,
-    Judge,
-    Measure,
-    SampleOutline,
-    TrainingGoal,
-)
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, SampleOutline
+from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, Part
 from tfpacbayes.checks import check_share
 
@@ -48,7 +42,7 @@ def _answers(outcomes: Outcomes) -> Mask:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Abstain(Measure):
+class Abstain(SteersTraining):
     """Certifies the error on the examples that are answered, and their share.
 
     The export has the output `abstained`. Its `label` is the best guess either way.

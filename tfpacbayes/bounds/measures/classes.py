@@ -7,14 +7,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from tfpacbayes.bounds.measures import thresholds
-from tfpacbayes.bounds.measures.measure import (
-    ClassNumber,
-    Guarantee,
-    Judge,
-    Measure,
-    SampleOutline,
-    TrainingGoal,
-)
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, SampleOutline
+from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.bounds.theorems.evidence import Evidence
 from tfpacbayes.checks import check_share
@@ -91,7 +85,7 @@ def _each_class(outcomes: Outcomes, classes: int) -> list[Part]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _OfAClass(Measure):
+class _OfAClass(SteersTraining):
     kind: ClassVar[type[Guarantee]]
 
     of: str | int | None = None
@@ -173,7 +167,7 @@ class Precision(_OfAClass):
 
 
 @dataclasses.dataclass(frozen=True)
-class _OfAllClasses(Measure):
+class _OfAllClasses(SteersTraining):
     kind: ClassVar[type[Guarantee]]
     suits_a_vote = True
 

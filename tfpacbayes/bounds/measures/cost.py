@@ -8,13 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.bounds.measures.measure import (
-    ClassNumber,
-    Guarantee,
-    Measure,
-    SampleOutline,
-    TrainingGoal,
-)
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, SampleOutline
+from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.errors import CertificationError
 
@@ -39,7 +34,7 @@ class CostGuarantee(Guarantee):
         return bool((outcomes.y >= 0).all())  # A label that is no class of the model has no cost.
 
 
-class Cost(Measure):
+class Cost(SteersTraining):
     """The mean cost of a prediction.
 
     Example:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -230,30 +230,11 @@ class SampleOutline:
         return self.class_names[number] if self.class_names else number
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingGoal:
-    """What a learner should train for. No certificate depends on it. The default is the error.
-
-    Attributes:
-        rare_class: The class whose recall or precision is to be certified.
-        balanced: Whether every class matters alike, as in balanced error or the worst class.
-        abstains: Whether the model will answer only where it is confident.
-        tolerance: In regression, the largest miss that is no error, in the label's units.
-        miss_share: Without a tolerance, the share of misses that the smallest one is sought for.
-    """
-
-    rare_class: int | None = None
-    balanced: bool = False
-    abstains: bool = False
-    tolerance: float | None = None
-    miss_share: float = 0.1
-
-
-OVERALL_ERROR = TrainingGoal()
-
-
 class Measure(abc.ABC):
-    """Something to certify, for the `measures` of a `certify` function."""
+    """Something to certify, for the `measures` of a `certify` function.
+
+    One that has a hint for training inherits from `training_goal.SteersTraining`.
+    """
 
     for_regression: ClassVar[bool] = False
     for_any_label: ClassVar[bool] = False
@@ -281,15 +262,3 @@ class Measure(abc.ABC):
     ) -> tuple[Outcomes, list[Guarantee]]:
         """The outcomes at the best threshold, and the guarantees with any sequence of tests."""
         raise NotImplementedError
-
-    def steer(self, goal: TrainingGoal, class_number: ClassNumber) -> TrainingGoal:
-        """Its hint for training: the goal of the measures before it, with its own wishes."""
-        return goal
-
-
-def training_goal(measures: Iterable[Measure], class_number: ClassNumber) -> TrainingGoal:
-    """What to train for, if these measures are to be certified."""
-    goal = OVERALL_ERROR
-    for measure in measures:
-        goal = measure.steer(goal, class_number)
-    return goal

@@ -10,16 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.measures.measure import (
-    OVERALL_ERROR,
-    ClassNumber,
-    Guarantee,
-    Judge,
-    Measure,
-    SampleOutline,
-    TrainingGoal,
-)
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, Measure, SampleOutline
 from tfpacbayes.bounds.measures.thresholds import at_threshold
+from tfpacbayes.bounds.measures.training_goal import OVERALL_ERROR, SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, misses
 from tfpacbayes.checks import check_share
 
@@ -56,7 +49,7 @@ class AbsoluteErrorGuarantee(Guarantee):
 
 
 @dataclasses.dataclass(frozen=True)
-class Within(Measure):
+class Within(SteersTraining):
     """Certifies a regression: it misses by more than a tolerance on at most `error_bound`.
 
     Example:

@@ -10,9 +10,10 @@ from numbers import Real
 from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.divergences import log_density_ratio, mixture_kl
+from tfpacbayes.bounds.divergences import as_positive, gaussian_kl, log_density_ratio
 from tfpacbayes.bounds.priors.prior import Array, Prior, PriorVariable, Tensor
 
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.001, 0.999999
@@ -126,6 +127,47 @@ class SpikeAndSlab(Prior):
         noise = rng.standard_normal(shape, dtype=np.float32)
         _, (spike, slab) = self.components(fan_in)
         return np.asarray(np.where(rng.random(shape) < self.spike_weight, spike, slab) * noise)
+
+
+def check_mixture(weights: Sequence[float], stddevs: Sequence[float]) -> None:
+    """Raises ValueError unless the arguments describe a normalised mixture."""
+    if len(weights) != len(stddevs):
+        raise ValueError(
+            f"Expected one stddev for each of the {len(weights)} weights, received {len(stddevs)}."
+        )
+    if not (all(weight >= 0 for weight in weights) and abs(math.fsum(weights) - 1) < 1e-12):
+        raise ValueError(f"Expected non-negative mixture weights that sum to 1, got {weights}.")
+    as_positive("each stddev of the mixture", stddevs)
+
+
+def mixture_kl(
+    mean: ArrayLike,
+    stddev: ArrayLike,
+    prior_weights: Sequence[float],
+    prior_stddevs: Sequence[float],
+) -> NDArray[np.float64]:
+    """Bounds KL(N(mean, stddev^2) || sum_j p_j N(0, s_j^2)) from above, for each weight.
+
+    The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
+    optimum, for any number of components.
+
+    ```python
+    mixture_kl([0.0, 0.5], 0.01, [0.99, 0.01], [0.01, 0.2])  # array([ 0.01, 10.23])
+    ```
+
+    Args:
+        mean: The posterior's means.
+        stddev: Its standard deviations.
+        prior_weights: The probabilities p_j, which sum to 1.
+        prior_stddevs: The standard deviations s_j.
+    """
+    check_mixture(prior_weights, prior_stddevs)
+    terms = [
+        math.log(weight) - gaussian_kl(mean, stddev, 0, scale)
+        for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
+        if weight > 0
+    ]
+    return np.asarray(np.maximum(-np.logaddexp.reduce(terms, axis=0), 0))
 
 
 def differentiable_mixture_kl(

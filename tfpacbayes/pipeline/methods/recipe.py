@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.measure import OVERALL_ERROR, TrainingGoal
+from tfpacbayes.bounds.measures.training_goal import OVERALL_ERROR, TrainingGoal
 from tfpacbayes.code_identity import identity, is_ours
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest, json_digest
