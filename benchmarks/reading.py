@@ -13,6 +13,8 @@ import tfpacbayes as pb
 from benchmarks.timing import cpu_timed, race, report
 
 _ROWS, _COLUMNS = 200_000, 20
+# The safer parser may take three times as long as Arrow's, with which the ratios were 2 and 3.4.
+_TARGETS = {"numbers": "at most 6", "mixed": "at most 10"}
 
 
 def numbers(rows: int, columns: int) -> pd.DataFrame:
@@ -43,4 +45,4 @@ def run(rounds: int) -> None:
             make(_ROWS, _COLUMNS).to_csv(path, index=False, na_rep="NA")
             readers = {make.__name__: pb.read_data, "pandas.read_csv": pd.read_csv}
             sides = {name: cpu_timed(functools.partial(f, path)) for name, f in readers.items()}
-            report(race(sides, rounds), *sides, "at most 9")
+            report(race(sides, rounds), *sides, _TARGETS[make.__name__])

@@ -43,6 +43,12 @@ def test_a_file_may_have_a_single_column(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "new.csv", schema).train.x, ROWS[:, 1:])
 
 
+def test_a_single_column_may_follow_a_line_that_names_the_separator(tmp_path):
+    (tmp_path / "new.csv").write_text("sep=;\nb\n1,5\n2\n")
+    schema = Schema(input_shape=(1,), columns=(Column("b", False),), class_names=NAMES)
+    assert read(tmp_path / "new.csv", schema).train.x.tolist() == [[1.5], [2]]
+
+
 def test_an_empty_cell_of_the_only_column_is_never_the_header(tmp_path):
     (tmp_path / "new.csv").write_text('other\n1\n""\n')
     with pytest.raises(pb.DataError, match="'other', has no value for example 1"):

@@ -57,6 +57,11 @@ def test_renamed_columns_are_refused(model, frame):
             use()
 
 
+def test_a_column_that_is_there_twice_is_refused(model):
+    with pytest.raises(pb.CertificationError, match="'a', each once"):
+        model.predict(pd.concat([FRAME, -FRAME[["a"]]], axis=1))
+
+
 def test_the_numbers_that_pandas_gives_an_array_are_no_names(model):
     assert accuracy(model, pd.DataFrame(X)) > 0.8
     assert accuracy(learn_prior(mlp(), pd.DataFrame(X), Y), FRAME) > 0.8

@@ -39,9 +39,9 @@ def find(rows: Rows, kinds: ColumnKinds) -> Copies:
         hashes = _hashes(rows, ~aside)
         originals = _originals(rows, ~aside, hashes)
         # Copies that nothing hides are paid for already, unless another group's name hides them.
-        hidden = _distinct(whole_rows, rows) - len(originals)
+        hidden = _count_distinct(whole_rows, rows) - len(originals)
         if hidden >= _MANY_COPIES * len(rows):
-            across = 2 * (_distinct(hashes, rows) - len(originals)) > hidden
+            across = 2 * (_count_distinct(hashes, rows) - len(originals)) > hidden
             return Copies(originals, _sign(rows, aside, hidden, across))
     return Copies(plain, None)
 
@@ -74,7 +74,7 @@ def find_across(both: Rows, kinds: ColumnKinds) -> Copies:
     return Copies(originals, Sign("copies", cause))
 
 
-def _distinct(hashes: _Hashes, rows: Rows) -> int:
+def _count_distinct(hashes: _Hashes, rows: Rows) -> int:
     """How many rows differ in their hash or their group."""
     if rows.groups is not None:
         hashes = _mix(hashes + rows.groups.astype(np.uint64))

@@ -75,8 +75,3 @@ def gap(better: np.ndarray, worse: np.ndarray, units: NDArray[np.intp]) -> Gap:
     mean = float(difference.mean())
     error = math.sqrt(np.square(np.bincount(units, difference - mean)).sum()) / len(units)
     return Gap(float(worse.mean() / max(better.mean(), 1e-9)), mean, mean / max(error, 1e-9))
-
-
-def times(ratio: float) -> str:
-    """How a message gives the ratio of two errors."""
-    return "over 10 times" if ratio > 10 else f"{ratio:.1f} times"

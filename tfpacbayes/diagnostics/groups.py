@@ -135,11 +135,12 @@ def _sign(rows: Rows, grouped: Rows, kinds: ColumnKinds, suspect: _Suspect) -> S
     if rows.groups is not None and gap.z < _Z_BESIDE_GROUPS:
         return None  # A few groups that share a value by chance would be enough.
     whole = gap if grouped is rows else _gap(rows, kinds, suspect) or gap
-    ratio = forest.times(max(gap.ratio, whole.ratio))
+    ratio = max(gap.ratio, whole.ratio)
+    times = "over 10" if ratio > 10 else f"{ratio:.1f}"
     unseen = "rows" if rows.groups is None else f"values of {quote(rows.group_name or 'the group')}"
     cause = (
         f"the column {quote(suspect.feature.name)} behaves as a group: a quick model's error on "
-        f"unseen values of it is {ratio} that on unseen {unseen}"
+        f"unseen values of it is {times} times that on unseen {unseen}"
     )
     return Sign("group", cause, (suspect.feature,))
 
@@ -228,7 +229,7 @@ def _likeliest_suspects(
 ) -> list[_Suspect]:
     """The few likeliest columns, the finest first."""
     suspects = sorted(_suspects(rows, kinds), key=lambda suspect: -suspect.cohesion)
-    return sorted(_distinct(suspects, recurring), key=lambda suspect: -suspect.distinct)
+    return sorted(_without_twins(suspects, recurring), key=lambda suspect: -suspect.distinct)
 
 
 def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
@@ -250,7 +251,7 @@ def _suspects(rows: Rows, kinds: ColumnKinds) -> Iterator[_Suspect]:
     targets = rows.targets()
     for feature, position, column in columns:
         if rows.in_training is not None:
-            column = _shared(column, rows.in_training)
+            column = _shared_values(column, rows.in_training)
         distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         if (
             len(counts) < _FEWEST_VALUES
@@ -286,7 +287,9 @@ def _is_measured(feature: Feature, distinct: NDArray[np.float64]) -> bool:
     return bool((distinct % 1).any()) and not (is_scaled or is_like_a_name(feature.name))
 
 
-def _shared(column: NDArray[np.float32], in_training: NDArray[np.bool_]) -> NDArray[np.float32]:
+def _shared_values(
+    column: NDArray[np.float32], in_training: NDArray[np.bool_]
+) -> NDArray[np.float32]:
     """The column, with NaN for the values that are on one side only, or for all if most are."""
     is_shared = np.isin(column, np.intersect1d(column[in_training], column[~in_training]))
     counted = is_shared[~in_training]
@@ -336,7 +339,7 @@ def _cohesion(values: NDArray[np.intp], vectors: np.ndarray, is_ordered: bool) -
     return float(near / (near + within)) if near else 0.0
 
 
-def _distinct(suspects: list[_Suspect], recurring: Collection[str]) -> list[_Suspect]:
+def _without_twins(suspects: list[_Suspect], recurring: Collection[str]) -> list[_Suspect]:
     """The first few, with the likeliest name among those that part the rows in one way."""
     kept: list[_Suspect] = []
     for suspect in suspects:

@@ -185,9 +185,9 @@ def _is_monotone(column: NDArray[np.float32], ranks: NDArray[np.intp]) -> bool:
     pairs = np.sort(values * top + (ranks if correlation > 0 else top - 1 - ranks))
     distinct = np.unique(pairs)
     # In a few rows, small noise may upset no order. And many equal rows, such as zeros, show none.
-    return _out_of_order(pairs % top) <= _SLIPS * (len(pairs) - _MANY_AMOUNTS) and _out_of_order(
-        distinct % top
-    ) <= 4 * _SLIPS * (len(distinct) - _MANY_AMOUNTS)
+    if _out_of_order(pairs % top) > _SLIPS * (len(pairs) - _MANY_AMOUNTS):
+        return False
+    return _out_of_order(distinct % top) <= 4 * _SLIPS * (len(distinct) - _MANY_AMOUNTS)
 
 
 def _out_of_order(ranks: NDArray[np.intp]) -> int:

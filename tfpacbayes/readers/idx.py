@@ -50,15 +50,8 @@ def read_idx_folder(folder: Path, *, to_predict: bool) -> Source:
     """Reads the training files and any test files. To predict, either will do, without labels."""
     files = _only_data_set(folder)
     names = [name for name in ("train", "test") if any(split == name for split, _ in files)]
-    if to_predict:
-        splits = [
-            _read_split(folder, files, name)
-            if (name, "labels") in files
-            else _read_unlabelled(files[name, "images"])
-            for name in names
-        ]
-    else:
-        splits = [_read_split(folder, files, name) for name in dict.fromkeys(["train", *names])]
+    names = names if to_predict else list(dict.fromkeys(["train", *names]))
+    splits = [_read_split(folder, files, name, to_predict) for name in names]
     train, last = splits[0], splits[-1]
     if _describe(last.x) != _describe(train.x):
         raise DataError(
@@ -127,7 +120,10 @@ def _find_data_sets(folder: Path) -> dict[str, _Files]:
     return found
 
 
-def _read_split(folder: Path, files: _Files, split: str) -> Examples:
+def _read_split(folder: Path, files: _Files, split: str, to_predict: bool) -> Examples:
+    if to_predict and (split, "labels") not in files:
+        x = _read_copies(files[split, "images"])
+        return Examples(x, np.full(len(x), NO_LABEL))
     for kind, dimensions in (("images", 3), ("labels", 1)):
         if (split, kind) not in files:
             found = ", ".join(path.name for paths in files.values() for path in paths)
@@ -149,11 +145,6 @@ def _read_split(folder: Path, files: _Files, split: str) -> Examples:
             "Use the files of one data set."
         )
     return Examples(x, y)
-
-
-def _read_unlabelled(images: list[Path]) -> Examples:
-    x = _read_copies(images)
-    return Examples(x, np.full(len(x), NO_LABEL))
 
 
 def _read_copies(paths: list[Path]) -> np.ndarray:

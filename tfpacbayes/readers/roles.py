@@ -113,6 +113,11 @@ class NameFinder(NamedTuple):
         return DataError(f"{self.title} {problem} Its {self.kind}s are: {names}.{hint}")
 
 
+def as_names(given: Iterable[str]) -> tuple[str, ...]:
+    """The columns of an option, which may name just one."""
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
 def assign_roles(
     finder: NameFinder,
     positions: Iterable[int],

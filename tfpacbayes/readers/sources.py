@@ -18,7 +18,7 @@ from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, folders, idx, labels, npz
-from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.roles import ReadOptions, as_names
 from tfpacbayes.readers.tables import csv_files, frames, workbooks
 from tfpacbayes.readers.tables.examples import read_table
 
@@ -110,14 +110,14 @@ def read_data(
         )
     options = ReadOptions(
         label=None if label is None else str(label),
-        categorical=_as_names(categorical),
-        ignore=_as_names(ignore),
+        categorical=as_names(categorical),
+        ignore=as_names(ignore),
         schema=schema,
         skip_unlabelled=skip_unlabelled,
         group=None if group is None else str(group),
-        slices=_as_names(slices),
+        slices=as_names(slices),
         regression=bool(regression),
-        text=_as_names(text),
+        text=as_names(text),
         detect_text=bool(detect_text),
     )
     source = read_source(name, options)
@@ -139,10 +139,6 @@ def read_source(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOption
             f"Cannot read {error.filename or name}: {error.strerror or error}. "
             "Check the path and its permissions."
         ) from error
-
-
-def _as_names(given: Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def _read(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:

@@ -291,7 +291,8 @@ def test_text_is_the_same_wherever_a_block_ends(read, monkeypatch, encoding, lab
     monkeypatch.setattr(csv_files, "_BLOCK_CHARACTERS", 64)
     for plain_rows in (0, 1, 9, 10, 11, 12, 13, 50):
         rows = ["1.5,a"] * plain_rows + [f"2,{label}" for label in labels * (1 + plain_rows)]
-        source = read("\n".join(["x,y", *rows]).encode(encoding))
+        line_break = "\r" if plain_rows % 2 else "\n"
+        source = read(line_break.join(["x,y", *rows]).encode(encoding))
         assert set(source.class_names) - {"a"} == set(labels)
 
 

@@ -39,7 +39,7 @@ class _TextFile:
         self.path = path
         if files.is_gzipped(path):
             _check_gzip(path)
-        # The whole may not fit memory. In Latin-1, each byte is one character.
+        # The first block that is not ASCII shows the encoding. Latin-1 keeps each byte as it is.
         blocks = self._blocks("latin-1")
         start = next(blocks, "")
         if start.startswith(("PK\3\4", "\xd0\xcf\x11\xe0")):
@@ -90,7 +90,7 @@ class _TextFile:
                         "complete."
                     )
                 last_line += 1
-                if last_line < reader.line_num:
+                if last_line < reader.line_num:  # It took several lines.
                     last_line = reader.line_num
                     if check_quotes:
                         check_quotes(number, row)
@@ -243,13 +243,14 @@ def _find_separator(
             heads, refusals = {told[1]: rest[1:]}, {told[1]: refusal}
             break
         heads[separator] = head
-    by_commas, likeliest = heads.get(","), _likeliest_separator(heads, wanted)
-    if one_column and by_commas:
-        first = by_commas[0][1]
+    likeliest = _likeliest_separator(heads, wanted)
+    usual = told[1] if told else ","
+    if one_column and heads[usual]:
+        first = heads[usual][0][1]
         # Under the name of the only column, the other separators are part of its texts.
         is_named = len(first) == 1 and fold(first[0]) in wanted
         if is_named or not (likeliest or any(refusals.values())):
-            likeliest = ","
+            likeliest = usual
     if not likeliest:
         raise DataError(
             next(filter(None, refusals.values()), None)

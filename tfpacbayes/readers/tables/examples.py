@@ -76,6 +76,14 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     )
 
 
+def first_warnings(warnings: Sequence[str], most: int) -> tuple[str, ...]:
+    """Keeps a wide table from burying the summary in warnings."""
+    if len(warnings) <= most + 1:
+        return tuple(warnings)
+    rest = f"There are {len(warnings) - most:,} more warnings about columns."
+    return (*warnings[:most], rest)
+
+
 def _assign_roles(table: Table, options: ReadOptions) -> Roles:
     schema, required = options.schema, model_columns(options.schema)
     width = math.prod(schema.input_shape or ())
@@ -191,11 +199,3 @@ def _layout_warnings(table: Table, long_integers: Mapping[str, Sequence[int]]) -
         for name, values in long_integers.items()
         if are_compact_dates(values)
     ]
-
-
-def first_warnings(warnings: Sequence[str], most: int) -> tuple[str, ...]:
-    """Keeps a wide table from burying the summary in warnings."""
-    if len(warnings) <= most + 1:
-        return tuple(warnings)
-    rest = f"There are {len(warnings) - most:,} more warnings about columns."
-    return (*warnings[:most], rest)

@@ -7,7 +7,7 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -23,43 +23,13 @@ if TYPE_CHECKING:
 
 # A row's number, as a spreadsheet would show it, and its cells.
 Row = tuple[int, list[str]]
+_Cells: TypeAlias = "tuple[Sequence[int], pa.StringArray]"  # The same of many rows.
 
 _HEAD_ROWS = 200
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
 _PARTS_OF_A_BATCH = 64  # Few strings at a time stay in the processor's cache.
 _CELL_BYTES = 64  # What Python spends on a string, besides its characters.
-
-
-class _StoredCells:
-    """Keeps parsed cells by column, on disk if they are many, so that a file is parsed once."""
-
-    def __init__(self, batches: Iterable[tuple[list[int], pa.StringArray]]) -> None:
-        import pyarrow as pa  # Slow to import.
-
-        spool, ends = Spool((), np.uint8), [0]
-        self._row_numbers = []
-        schema = pa.schema({"cells": pa.string()})
-        for numbers, by_row in batches:
-            width = len(by_row) // len(numbers)
-            places = np.add.outer(np.arange(width), np.arange(0, len(by_row), width))
-            by_column = by_row.take(places.ravel())
-            stored = pa.record_batch([by_column], schema=schema).serialize()
-            spool.append(np.frombuffer(stored, np.uint8))
-            ends.append(ends[-1] + len(stored))
-            self._row_numbers.append(array.array("q", numbers))
-        whole = pa.py_buffer(spool.array())
-        self._cells = [
-            pa.ipc.read_record_batch(whole[start:end], schema).column(0)
-            for start, end in itertools.pairwise(ends)
-        ]
-
-    def __len__(self) -> int:
-        return sum(map(len, self._row_numbers))
-
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        for rows, by_column in zip(self._row_numbers, self._cells, strict=True):
-            yield rows, [by_column.slice(at * len(rows), len(rows)) for at in positions]
 
 
 def table_under_header(
@@ -83,8 +53,14 @@ def table_under_header(
     check_header(str(path), names)
     below = itertools.chain(head[position + 1 :], rows)
     step = 1 + _BATCH_BYTES // _PARTS_OF_A_BATCH // max(_size(row) for _, row in head)
-    stored = _StoredCells(_batches(path, below, header, names, step))
-    return Table(str(path), names, len(stored), stored.batches, separator, warnings=warnings)
+    stored = _store(_batches(path, below, header, names, step), len(names))
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        for numbers, by_column in stored:
+            yield numbers, [by_column.slice(at * len(numbers), len(numbers)) for at in positions]
+
+    row_count = sum(len(numbers) for numbers, _ in stored)
+    return Table(str(path), names, row_count, batches, separator, warnings=warnings)
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
@@ -157,12 +133,12 @@ def _has_name(head: list[Row], position: int, wanted: set[str]) -> bool:
 
 def _batches(
     path: Path, rows: Iterator[Row], header: list[str], names: list[str], step: int
-) -> Iterator[tuple[list[int], pa.StringArray]]:
+) -> Iterator[_Cells]:
     """The numbers of the rows that fill about `_BATCH_BYTES`, and their cell for each name.
 
     Arrow takes over `step` rows at a time. Every row passes the inner loop, so that does little.
     """
-    import pyarrow as pa
+    import pyarrow as pa  # Slow to import.
 
     width = len(names)
     unnamed = [column for column in range(1, width) if not names[column]]
@@ -187,6 +163,25 @@ def _batches(
         if not parts:
             return
         yield numbers, pa.concat_arrays(parts)
+
+
+def _store(batches: Iterable[_Cells], width: int) -> list[_Cells]:
+    """Keeps the cells by column, on disk if they are many, so that a file is parsed once."""
+    import pyarrow as pa
+
+    spool, row_numbers, ends = Spool((), np.uint8), [], [0]
+    schema = pa.schema({"cells": pa.string()})
+    for numbers, by_row in batches:
+        by_column = np.add.outer(np.arange(width), np.arange(0, len(by_row), width)).ravel()
+        stored = pa.record_batch([by_row.take(by_column)], schema=schema).serialize()
+        spool.append(np.frombuffer(stored, np.uint8))
+        ends.append(ends[-1] + len(stored))
+        row_numbers.append(array.array("q", numbers))
+    whole = pa.py_buffer(spool.array())
+    return [
+        (numbers, pa.ipc.read_record_batch(whole[start:end], schema).column(0))
+        for numbers, (start, end) in zip(row_numbers, itertools.pairwise(ends), strict=True)
+    ]
 
 
 def _check_width(

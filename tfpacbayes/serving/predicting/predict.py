@@ -23,7 +23,7 @@ from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
 from tfpacbayes.readers import given_rows
-from tfpacbayes.readers.roles import ReadOptions
+from tfpacbayes.readers.roles import ReadOptions, as_names
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
@@ -196,7 +196,7 @@ def _options(
     names = schema.class_names or tuple(map(str, range(network.classes)))
     return ReadOptions(
         label=None if label is None else str(label),
-        ignore=(ignore,) if isinstance(ignore, str) else tuple(map(str, ignore)),
+        ignore=as_names(ignore),
         schema=dataclasses.replace(
             schema,
             class_names=None if is_regression else names,
