@@ -45,7 +45,7 @@ def count(split, x, y, groups=None, slices=None, natural_duplicates=False):
 
 
 def through_json(split):
-    return PriorSplit.from_config(json.loads(json.dumps(split.anonymous().stored())))
+    return PriorSplit.from_config(json.loads(json.dumps(split.anonymous().to_full_config())))
 
 
 @pytest.mark.parametrize("grouped", [False, True])

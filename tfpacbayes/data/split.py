@@ -130,7 +130,7 @@ class PriorSplit:
         mask = self.mask and self.mask._asdict()
         return {**config, **known} if known else {**config, "size": self.size, "mask": mask}
 
-    def stored(self) -> dict[str, Any]:
+    def to_full_config(self) -> dict[str, Any]:
         """All of it, in plain JSON."""
         return {
             **self.to_config(),
@@ -140,7 +140,7 @@ class PriorSplit:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> PriorSplit:
-        """Undoes `stored`."""
+        """Undoes `to_full_config`."""
         packed = _as_bytes(config.get("prior_fingerprints", ""))
         return cls(
             len(packed) // 8 or config["size"],

@@ -36,7 +36,7 @@ class Provenance:
 
     def to_config(self) -> dict[str, Any]:
         """Describes the provenance in plain JSON."""
-        return {**vars(self), "split": self.split and self.split.stored()}
+        return {**vars(self), "split": self.split and self.split.to_full_config()}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Provenance:
