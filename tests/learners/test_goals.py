@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -40,15 +42,23 @@ def search(validate, classes, **goal):
 def test_a_search_prefers_a_good_ranking_to_never_finding_the_class(goal):
     rivals = [HeldOut(np.tile([9.0, 0], (len(Y), 1)), Y), HeldOut(TRUE_LOGITS, Y)]
     best, trials = search(rivals.__getitem__, 2, **goal)
-    assert [trial["error"] for trial in trials] == pytest.approx([0.5, norm.sf(1)], abs=0.03)
-    assert trials[best]["values"] == {"width": 2}
+    assert [trial.error for trial in trials] == pytest.approx([0.5, norm.sf(1)], abs=0.03)
+    assert trials[best].values == {"width": 2}
+
+
+def test_the_trials_are_no_part_of_a_distributed_search(monkeypatch):
+    for name, value in {"ORACLE_IP": "127.0.0.1", "ORACLE_PORT": "none", "TUNER_ID": "a"}.items():
+        monkeypatch.setenv(f"KERASTUNER_{name}", value)
+    rivals = [HeldOut(-TRUE_LOGITS, Y), HeldOut(TRUE_LOGITS, Y)]
+    with mock.patch("grpc.insecure_channel", side_effect=AssertionError("It called a chief.")):
+        assert search(rivals.__getitem__, 2)[0] == 1
 
 
 def test_regressions_are_compared_at_one_tolerance():
     misses = np.arange(1.0, 101)[:, None]
     rivals = [HeldOut(misses, np.zeros(100)), HeldOut(2 * misses, np.zeros(100))]
     _, trials = search(rivals.__getitem__, 0)
-    assert [trial["error"] for trial in trials] == pytest.approx([0.1, 0.55])
+    assert [trial.error for trial in trials] == pytest.approx([0.1, 0.55])
 
 
 def test_a_candidate_that_diverges_fails_quietly_but_a_full_disk_ends_the_search(capsys):
@@ -59,7 +69,7 @@ def test_a_candidate_that_diverges_fails_quietly_but_a_full_disk_ends_the_search
 
     error = DivergedError("It diverged.")
     best, trials = search(fail_first, 2)
-    assert (best, [trial["failure"] for trial in trials]) == (1, ["It diverged.", None])
+    assert (best, [trial.failure for trial in trials]) == (1, ["It diverged.", None])
     assert capsys.readouterr() == ("", "")
     error = OSError("The disk is full.")
     with pytest.raises(OSError, match="disk is full"):

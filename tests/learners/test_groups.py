@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from learners.tasks import learn_from, problem_of, side_of
-from tfpacbayes.learners.validation import hold_out
 
 SIZES = np.array([1, 400, 3, 20, 20, 7, 20, 20])
 GROUPS = np.random.default_rng(0).permutation(np.repeat(np.arange(8), SIZES))
@@ -23,7 +22,7 @@ def test_the_learner_is_not_fooled_by_features_that_name_the_group():
     learned, size = learn_from(x, y, 2, person)
     x, y, _ = people(300, seed=1)
     assert np.mean(np.argmax(learned.network(x), axis=1) != y) < 0.23  # The best is 0.16.
-    assert min(trial["error"] for trial in learned.trials) > 0.1  # Rows would validate at 0.
+    assert min(trial.error for trial in learned.trials) > 0.1  # Rows would validate at 0.
     assert 20 <= size <= 36
 
 
@@ -41,7 +40,7 @@ def test_a_cap_on_rows_thins_the_large_groups_and_keeps_the_rows_whole():
 def test_no_fold_parts_a_group_and_all_groups_count_alike():
     x = np.arange(len(GROUPS), dtype=np.float32)[:, None]
     problem = problem_of(x, GROUPS % 2, 2, GROUPS)
-    for train, validation in [*problem.folds, hold_out(len(x), 390, GROUPS)]:
+    for train, validation in problem.folds:
         assert len(train) + len(validation) == len(x)
         assert len(validation)
         assert not set(GROUPS[train]) & set(GROUPS[validation])

@@ -40,7 +40,7 @@ def test_it_learns_an_interaction_and_never_predicts_an_absent_class(learned):
 
 
 def test_it_reports_what_it_tried(learned):
-    errors = {trial["id"]: trial["error"] for trial in learned.trials}
+    errors = {trial.id: trial.error for trial in learned.trials}
     assert len(errors) == 4 + 4 + 1
     assert errors["blend"] < 0.1 < errors["linear"]
     assert learned.history["rows"][:2] == [24, 60]
@@ -93,5 +93,5 @@ def test_a_new_member_is_one_function_and_one_line(monkeypatch):
     monkeypatch.setitem(MEMBERS, "sign", fit_sign)
     x = np.random.default_rng(0).normal(size=(40, 1)).astype(np.float32)
     learned = learn(x, (x[:, 0] > 0).astype(int), classes=2)
-    assert {trial["id"]: trial["error"] for trial in learned.trials}["sign"] == 0
+    assert {trial.id: trial.error for trial in learned.trials}["sign"] == 0
     assert np.argmax(learned.network(np.float32([[-1e-3], [1e-3]])), axis=1).tolist() == [0, 1]

@@ -5,7 +5,7 @@ from scipy.stats import beta
 from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.learners.learning_curve import grow_training_side, size_training_side
 from tfpacbayes.learners.task import LearningTask
-from tfpacbayes.learners.validation import ErrorForecast, HeldOut
+from tfpacbayes.learners.validation import Forecast, HeldOut
 
 
 class CountingSide:
@@ -22,7 +22,7 @@ def grow(total, curve, **options):
 
     def estimate(rows):
         side.take(rows)
-        return ErrorForecast(curve(rows))
+        return Forecast(curve(rows))
 
     return side, grow_training_side(side, estimate, delta=0.05, **options)
 

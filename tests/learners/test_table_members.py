@@ -18,7 +18,7 @@ from tfpacbayes.learners.tables.networks import (
     PerceptronWeights,
     fit_networks,
 )
-from tfpacbayes.learners.tables.problem import Fold
+from tfpacbayes.learners.validation import Fold
 
 COLUMNS = [Column("constant", False), Column("a", False), Column("b", False), Column("c", True)]
 

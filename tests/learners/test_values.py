@@ -11,7 +11,7 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners.labels import LabelScale, tolerance_for
 from tfpacbayes.learners.tables import kernel, kernel_statistics, learn
 from tfpacbayes.learners.tables.blend import fit_value_blend
-from tfpacbayes.learners.tables.problem import Fold
+from tfpacbayes.learners.validation import Fold
 
 
 def curved(rows, seed):

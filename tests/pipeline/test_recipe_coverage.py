@@ -18,7 +18,7 @@ from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.counted_examples import count_examples
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.learners.learning_curve import grow_training_side
-from tfpacbayes.learners.validation import ErrorForecast
+from tfpacbayes.learners.validation import Forecast
 from tfpacbayes.pipeline.attempts import Attempt
 from tfpacbayes.pipeline.methods.methods import SHARES
 from tfpacbayes.training.priors.training_side import TrainingSide
@@ -55,7 +55,7 @@ class Run:
         def validated(size):
             x, y, _ = side.take(size)
             wrong = mistakes((2 * y[::2] - 1) @ x[::2], x[1::2], y[1::2])
-            return ErrorForecast(wrong / len(y[1::2]))
+            return Forecast(wrong / len(y[1::2]))
 
         grow_training_side(side, validated, delta=DELTA)
         x, y, _ = side.take(side.size)

@@ -211,8 +211,8 @@ def test_arrays_too_large_for_memory_are_streamed_to_the_same_result(monkeypatch
 
     expected = history()
     monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 100)
-    streams, streamed = [], feeding._streamed
-    monkeypatch.setattr(feeding, "_streamed", lambda x, *a: streams.append(x) or streamed(x, *a))
+    streams, batches = [], feeding.batches
+    monkeypatch.setattr(feeding, "batches", lambda x, *a: streams.append(x) or batches(x, *a))
     for name, values in history().items():
         assert values == pytest.approx(expected[name], rel=1e-4)
     assert certify(learn_prior(mlp(), x, y), x, y).empirical_error < 0.1

@@ -176,8 +176,8 @@ def test_the_signs_survive_in_a_file(tmp_path, monkeypatch):
     ],
 )
 def test_the_flag_has_three_values(flag, declared, monkeypatch):
-    def run(data, *, public_weights, **options):
-        raise ValueError(f"received {public_weights!r}")
+    def run(options):
+        raise ValueError(f"received {options.public_weights!r}")
 
-    monkeypatch.setattr(pipeline, "run", run)
+    monkeypatch.setattr(pipeline.driver, "run_with", run)
     assert f"received {declared!r}" in main("run", flag, "--model=net.keras")

@@ -1,11 +1,13 @@
 import keras_tuner as kt
 import pytest
+from keras_tuner.engine.base_tuner import BaseTuner
 
-from tfpacbayes.tuning.loop import TrialLoop, create_oracle
+from tfpacbayes.tuning.oracles import create_oracle
 
 
 def start(name, folder, max_trials):
-    oracle = TrialLoop(create_oracle(name, folder, max_trials=max_trials, seed=0), folder).oracle
+    oracle = create_oracle(name, folder, max_trials=max_trials, seed=0)
+    BaseTuner(oracle, directory=folder.parent, project_name=folder.name)  # It sets the folder.
     oracle.reload()
     hp = kt.HyperParameters()
     hp.Choice("a", [1, 2, 3])

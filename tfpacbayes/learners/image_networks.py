@@ -67,7 +67,7 @@ def perceptron(
     return tf_keras.Sequential(
         [
             tf_keras.Input(shape),
-            _dropout(settings, seed, "input dropout"),
+            layers.Dropout(settings.dropout, seed=derive_seed(seed, "input dropout")),
             layers.Dense(units, "relu", kernel_initializer=_initializer(seed, "hidden")),
             *_head(classes, settings, seed),
         ]
@@ -132,14 +132,9 @@ def _normalised_relu() -> list[layers.Layer]:
 def _head(classes: int, settings: BodySettings, seed: int) -> list[layers.Layer]:
     """Logits, or one value if there are no classes."""
     return [
-        _dropout(settings, seed, "dropout"),
+        layers.Dropout(settings.dropout, seed=derive_seed(seed, "dropout")),
         layers.Dense(classes or 1, kernel_initializer=_initializer(seed, "logits")),
     ]
-
-
-def _dropout(settings: BodySettings, seed: int, name: str) -> layers.Layer:
-    # Any offset would do. This one draws the noise that the manual's bounds were measured with.
-    return layers.Dropout(settings.dropout, seed=derive_seed(seed, name) + 1)
 
 
 def _initializer(seed: int, layer: str) -> tf_keras.initializers.Initializer:

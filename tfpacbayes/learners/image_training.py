@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ from tfpacbayes.learners.image_networks import BodySettings
 from tfpacbayes.learners.labels import equal_weights
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.checkpoints import History
-from tfpacbayes.training.fit.weighting import one_epoch, row_weights
+from tfpacbayes.training.fit import feeding
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import Indices, part
 
@@ -110,31 +110,21 @@ class BodyTraining:
 
     def _batches(self, size: int) -> tf.data.Dataset:
         """Full ones only, since batch normalisation learns nonsense from a last one of few rows."""
-        rng = np.random.default_rng(derive_seed(self.seed, "batches"))
-        count = len(self.labels) // size
-        weights = None if self.groups is None else row_weights(self.groups)
+        rng = np.random.default_rng(derive_seed(self.seed, "augmentation"))
 
-        def epoch() -> Iterator[tuple[Inputs, Labels]]:
-            order = (
-                rng.permutation(len(self.labels)) if weights is None else one_epoch(weights, rng)
-            )
-            for rows in order[: count * size].reshape(count, size):
-                batch = self.features[rows]
-                if self.mirror_images is not None:
-                    coins = rng.random((size,) + (1,) * (batch.ndim - 1)) < 0.5
-                    batch = np.where(coins, batch, self.mirror_images[rows])
-                if self.shifts:
-                    batch = shift(batch, rng)
-                yield batch.astype(np.float32), self.labels[rows]
+        def read(rows: Indices) -> tuple[Inputs, np.ndarray]:
+            x, y = self.features[rows], self.labels[rows]
+            if self.mirror_images is not None:
+                mirrored = rng.random(len(rows)) < 0.5
+                x[mirrored] = self.mirror_images[rows[mirrored]]
+            if self.shifts:
+                x = shift(x, rng)
+            if self.classes != NO_CLASSES:
+                y = tf_keras.utils.to_categorical(y, self.classes)
+            return x.astype(np.float32), y
 
-        specs = (
-            tf.TensorSpec([size, *self.features.shape[1:]]),
-            tf.TensorSpec([size], self.labels.dtype),
-        )
-        dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
-        if self.classes != NO_CLASSES:
-            dataset = dataset.map(lambda x, y: (x, tf.one_hot(y, self.classes)))
-        return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
+        seed = derive_seed(self.seed, "batches")
+        return feeding.streamed(read, len(self.labels), size, seed, self.groups, only_full=True)
 
 
 def shift(images: Features, rng: np.random.Generator) -> Features:

@@ -23,8 +23,14 @@ from tfpacbayes.learners.image_networks import BodySettings
 from tfpacbayes.learners.image_training import BodyTraining, Features, mirror, shift
 from tfpacbayes.learners.labels import LabelScale, balancing_shift, equal_weights, tolerance_for
 from tfpacbayes.learners.learning_curve import size_training_side, size_without_a_curve
-from tfpacbayes.learners.task import ImageShape, LearnedNetwork, LearningTask, suits_wavelets
-from tfpacbayes.learners.validation import HeldOut, best_settings, hold_out
+from tfpacbayes.learners.task import (
+    ImageShape,
+    LearnedNetwork,
+    LearningTask,
+    TrialRow,
+    suits_wavelets,
+)
+from tfpacbayes.learners.validation import HeldOut, best_settings, cut_folds
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.checkpoints import History
 from tfpacbayes.training.fit.fixed_layers import outputs_of
@@ -34,7 +40,6 @@ from tfpacbayes.training.priors.training_side import (
     TrainingSide,
     part,
 )
-from tfpacbayes.tuning.loop import TrialResult
 
 _EXAMPLES_TO_RECOGNISE = 1000
 # A learning curve of convolutions would cost as much as training them, and the best share is
@@ -51,9 +56,7 @@ _WAVELET_EXAMPLES_TO_SEE = 600_000
 _PILOT_LENGTH, _TRIAL_LENGTH = 0.12, 0.3  # As shares of a full training.
 _ROWS_FOR_A_PILOT = 6000
 _ROWS_FOR_THE_SCALE = 200
-_VALIDATION_SHARE = 0.2
 _FEWEST_TO_VALIDATE = 20
-_FOLDS = 4
 _ENOUGH_TO_VALIDATE = 1000
 _SMALLEST_PROBABILITY = 1e-4
 _RIDGE = 0.1  # In units of a row's squared length.
@@ -125,10 +128,10 @@ def _on_pixels(
 
 def _with_safe_augmentation(training: BodyTraining, task: LearningTask) -> BodyTraining:
     """Adds shifts and mirror images, each unless it makes a briefly trained network err more."""
-    count = min(len(training.labels), _ROWS_FOR_A_PILOT)
-    if count < _FEWEST_TO_VALIDATE:
+    if len(training.labels) < _FEWEST_TO_VALIDATE:
         return training
-    kept, held = _hold_out(training, count)
+    some = slice(_ROWS_FOR_A_PILOT)
+    kept, held = cut_folds(training.labels[some], part(training.groups, some), rough=True)[0]
     short = dataclasses.replace(training.shorten(kept, _PILOT_LENGTH), shifts=True)
     pilot, _ = short.run(BodySettings(), task.checkpoints("pilot"))
     images, labels = training.features[held], training.labels[held]
@@ -199,15 +202,13 @@ def _linear_outputs(
         targets = scale.standardise(scale.tame(labels))[:, None]
     else:
         targets = np.equal.outer(labels, np.arange(classes)).astype(np.float32)
-    folds = (np.arange(len(labels)) if groups is None or np.ptp(groups) == 0 else groups) % _FOLDS
     rows, parts = np.empty(0, np.int64), []
-    for fold in np.unique(folds):
-        held = folds == fold
+    for kept, held in cut_folds(labels, groups):
         ridge = Ridge(alpha=_RIDGE * views[0].shape[1])
-        weights = equal_weights(part(groups, np.flatnonzero(~held)))
-        ridge.fit(views[0][~held].astype(np.float32), targets[~held], weights)
+        weights = equal_weights(part(groups, kept))
+        ridge.fit(views[0][kept].astype(np.float32), targets[kept], weights)
         parts.append([ridge.predict(view[held].astype(np.float32)) for view in views])
-        rows = np.append(rows, np.flatnonzero(held))
+        rows = np.append(rows, held)
         if len(rows) >= _ENOUGH_TO_VALIDATE and groups is None:
             break
     found = np.concatenate(parts, axis=1, dtype=float).reshape(len(views), len(rows), -1)
@@ -233,11 +234,11 @@ def _keeps_labels(
 
 def _search(
     training: BodyTraining, task: LearningTask, scale: LabelScale | None
-) -> tuple[int, list[TrialResult]]:
+) -> tuple[int, list[TrialRow]]:
     """Which settings err least on held-out rows, after a short training on the others."""
     if not task.trials or len(training.labels) < _FEWEST_TO_VALIDATE:
         return 0, []
-    kept, held = _hold_out(training, len(training.labels))
+    kept, held = cut_folds(training.labels, training.groups, rough=True)[0]
     short = training.shorten(kept, _TRIAL_LENGTH)
 
     def validate(number: int) -> HeldOut:
@@ -249,10 +250,6 @@ def _search(
         return HeldOut(outputs.astype(float), labels, groups)
 
     return best_settings(task, [each._asdict() for each in _SEARCHED[: task.trials]], validate)
-
-
-def _hold_out(training: BodyTraining, count: int) -> tuple[Indices, Indices]:
-    return hold_out(count, round((1 - _VALIDATION_SHARE) * count), training.groups)
 
 
 def _outputs(model: tf_keras.Model, x: NDArray[np.floating]) -> Features:

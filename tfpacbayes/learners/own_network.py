@@ -14,7 +14,7 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.learners.labels import LabelScale, balancing_shift
 from tfpacbayes.learners.learning_curve import size_without_a_curve
 from tfpacbayes.learners.task import LearnedNetwork, LearningTask
-from tfpacbayes.learners.validation import HeldOut, best_settings, hold_out
+from tfpacbayes.learners.validation import HeldOut, best_settings, cut_folds
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.convert import checked_trace
 from tfpacbayes.training.fit.fixed_layers import cache_features, outputs_of
@@ -23,7 +23,6 @@ from tfpacbayes.training.priors.training_side import TrainingRows, TrainingSide
 
 # Measuring an arbitrary network's learning curve would cost several trainings, so this is fixed.
 _SHARE = 0.6
-_VALIDATION_SHARE = 0.2  # Of the training side, in a search.
 _MAX_EPOCHS = 30
 # Large data sets get fewer epochs and larger batches.
 _EXAMPLES_SEEN = 600_000
@@ -62,10 +61,9 @@ def learn_own_network(side: TrainingSide, task: LearningTask) -> LearnedNetwork 
         )
         return training.fit_fresh_copy(source, task.public_weights, rows, identity, task.seed)
 
-    if not task.trials or count == 1:
+    if not task.trials:
         return LearnedNetwork(train(0, rows, "network", task.verbose))
-    cut = max(1, int((1 - _VALIDATION_SHARE) * count))
-    kept, held = map(rows.select, hold_out(count, cut, rows.groups))
+    kept, held = map(rows.select, cut_folds(rows.y, rows.groups, rough=True)[0])
     best, trials = best_settings(
         task,
         candidates,

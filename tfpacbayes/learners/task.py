@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.bounds.measures.training_goal import OVERALL_ERROR, TrainingGoal
 from tfpacbayes.data.sample import NO_CLASSES
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
     from tfpacbayes.graph.traced.encoder import TracedEncoder
-    from tfpacbayes.tuning.loop import TrialResult
 
 ImageShape = tuple[int, int, int]
 _TINY_IMAGE = 12  # Pixels along the shorter side.
@@ -77,6 +76,19 @@ class LearningTask:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrialRow:
+    """One trial of a learner or a search. It has an `error` unless it failed."""
+
+    id: str
+    values: dict[str, Any]
+    error: float | None = None
+    failure: str | None = None
+    bound: float | None = None
+    kl_over_n: float | None = None
+    tolerance: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class LearnedNetwork:
     """A trained network, and how it was found.
 
@@ -87,7 +99,7 @@ class LearnedNetwork:
     """
 
     network: tf_keras.Model
-    trials: list[TrialResult] = dataclasses.field(default_factory=list)
+    trials: list[TrialRow] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
 

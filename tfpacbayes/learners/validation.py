@@ -1,4 +1,4 @@
-"""How a learner judges itself on the training side: the error that matters, and the likely bound.
+"""How a learner judges itself on the training side: its folds, its trials, and the likely bound.
 
 The forecasts are rough, since they only size the training side and rank trials. No certificate is
 computed here.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +18,83 @@ from sklearn.metrics import roc_auc_score
 
 from tfpacbayes.bounds.measures.training_goal import TrainingGoal
 from tfpacbayes.data.sample import Labels
+from tfpacbayes.errors import DivergedError
 from tfpacbayes.learners.labels import balancing_shift, equal_weights, tolerance_for
-from tfpacbayes.learners.task import LearningTask
+from tfpacbayes.learners.task import LearningTask, TrialRow
 from tfpacbayes.training.priors.training_side import Indices
-from tfpacbayes.tuning.loop import TrialResult, Values, try_in_order
 
 Numbers = NDArray[np.float64]
+
+MOST_VALIDATED = 4500
+_FOLDS = 5
+_FOLDS_WHEN_LARGE = 3
+_LARGE = 3000
+_MANY_GROUPS = 200
 
 _USUAL_RECALL = 0.8
 _NATS_FOR_A_THRESHOLD = 4
 _ABSTENTIONS_FOR_AN_ERROR = 2.5
 _USUAL_CORRELATION = 0.3  # Between the errors of two rows of a group.
 _GROUPS_THAT_IT_IS_WORTH = 3
+
+
+class Fold(NamedTuple):
+    """The rows that one copy of a model trains on, and those that judge it."""
+
+    train: Indices
+    validation: Indices
+
+
+def cut_folds(
+    labels: Labels,
+    groups: Indices | None,
+    *,
+    rough: bool = False,
+    most_validated: int = MOST_VALIDATED,
+) -> list[Fold]:
+    """Cuts shuffled rows into five folds, or many rows into fewer. No fold parts a group.
+
+    Args:
+        labels: Those of the rows.
+        groups: Their groups, if any.
+        rough: Whether one fold of many rows is enough.
+        most_validated: How many rows are enough to judge by, in all folds.
+    """
+    if groups is None or np.ptp(groups) == 0:
+        return _folds_of_rows(len(labels), rough, most_validated)
+    return _folds_of_groups(
+        np.unique(groups, return_inverse=True)[1], labels, rough, most_validated
+    )
+
+
+def _folds_of_rows(rows: int, rough: bool, most_validated: int) -> list[Fold]:
+    if rows == 1:
+        return [Fold(np.arange(1), np.arange(1))]
+    if rows <= _LARGE:
+        count, validated = min(_FOLDS, rows), rows
+    else:
+        count = 1 if rough else _FOLDS_WHEN_LARGE
+        validated = min(count * rows // _FOLDS, most_validated)
+    return [
+        Fold(np.delete(np.arange(rows), validation), validation)
+        for validation in np.array_split(np.arange(validated), count)
+    ]
+
+
+def _folds_of_groups(
+    groups: Indices, labels: Labels, rough: bool, most_validated: int
+) -> list[Fold]:
+    """Groups are dealt by their mean label, or a fold would tend to have what the others lack."""
+    parts = count = min(_FOLDS, int(groups.max()) + 1)
+    if len(groups) > _LARGE and groups.max() >= _MANY_GROUPS:
+        count = 1 if rough else _FOLDS_WHEN_LARGE
+    means = np.bincount(groups, labels) / np.bincount(groups)
+    places = np.argsort(np.argsort(means, kind="stable"))
+    held = [places[groups] % parts == fold for fold in range(count)]
+    return [
+        Fold(np.flatnonzero(~rows), np.flatnonzero(rows)[: most_validated // count])
+        for rows in held
+    ]
 
 
 class HeldOut(NamedTuple):
@@ -46,15 +111,26 @@ class HeldOut(NamedTuple):
     groups: Indices | None = None
 
 
-class Forecast(Protocol):
-    """What one measurement says about the certificate."""
+def best_settings(
+    task: LearningTask, candidates: Sequence[dict[str, float]], validate: Callable[[int], HeldOut]
+) -> tuple[int, list[TrialRow]]:
+    """The number of the candidate that errs least, and all trials. `validate` trains by number.
 
-    @property
-    def error(self) -> float:
-        """A share that falls as the training side grows."""
-
-    def bounds(self, errors: Numbers, left: Indices, delta: float) -> Numbers:
-        """What each error would certify on so many units. Lower is better."""
+    A regression without a tolerance is held to the one that the first candidate reaches.
+    """
+    goal, trials = task.goal, []
+    for number, settings in enumerate(candidates):
+        try:
+            outputs, labels, groups = held_out = validate(number)
+        except DivergedError as error:
+            trials.append(TrialRow(str(number), settings, failure=str(error)))
+            continue
+        if task.regression and goal.tolerance is None:
+            reached = tolerance_for(outputs[:, 0] - labels, goal.miss_share, equal_weights(groups))
+            goal = dataclasses.replace(goal, tolerance=reached)
+        trials.append(TrialRow(str(number), settings, forecast_for(held_out, goal).error))
+    errors = [math.inf if trial.error is None else trial.error for trial in trials]
+    return int(np.argmin(errors)), trials
 
 
 def forecast_for(held_out: HeldOut, goal: TrainingGoal) -> Forecast:
@@ -74,58 +150,32 @@ def forecast_for(held_out: HeldOut, goal: TrainingGoal) -> Forecast:
     if goal.balanced:
         return BalancedForecast.of(wrong, labels)
     error = float(wrong.mean())
-    return AbstentionForecast(error) if goal.abstains else ErrorForecast(error)
-
-
-def hold_out(rows: int, cut: int, groups: Indices | None) -> tuple[Indices, Indices]:
-    """Parts the first rows into `cut` to train on and the rest, or groups in that proportion."""
-    if groups is None or np.ptp(groups[:rows]) == 0:
-        return np.arange(cut), np.arange(cut, rows)
-    present = np.unique(groups[:rows])
-    held = groups[:rows] >= present[np.clip(round(len(present) * cut / rows), 1, len(present) - 1)]
-    return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def best_settings(
-    task: LearningTask, candidates: Sequence[Values], validate: Callable[[int], HeldOut]
-) -> tuple[int, list[TrialResult]]:
-    """The number of the candidate that errs least, and all trials. `validate` trains by number.
-
-    A regression without a tolerance is held to the one that the first candidate reaches.
-    """
-    goal = task.goal
-
-    def error(number: int) -> float:
-        nonlocal goal
-        outputs, labels, groups = held_out = validate(number)
-        if task.regression and goal.tolerance is None:
-            reached = tolerance_for(outputs[:, 0] - labels, goal.miss_share, equal_weights(groups))
-            goal = dataclasses.replace(goal, tolerance=reached)
-        return forecast_for(held_out, goal).error
-
-    trials = try_in_order(candidates, error)
-    return int(np.argmin([trial.get("error", 1.0) for trial in trials])), trials
+    return AbstentionForecast(error) if goal.abstains else Forecast(error)
 
 
 @dataclasses.dataclass(frozen=True)
-class ErrorForecast:
-    """The share of wrong predictions among independent rows."""
+class Forecast:
+    """What one measurement says about the certificate: here, of the error on independent rows.
+
+    Attributes:
+        error: A share that falls as the training side grows.
+    """
 
     error: float
 
     def bounds(self, errors: Numbers, left: Indices, delta: float) -> Numbers:
+        """What each error would certify on so many units. Lower is better."""
         return _upper(errors, left, delta)
 
 
 @dataclasses.dataclass(frozen=True)
-class GroupForecast:
+class GroupForecast(Forecast):
     """The mean error of a group. A betting bound pays a floor, and for how groups differ.
 
     Attributes:
         correlation: The variance of a group's error, as a share of the largest that is possible.
     """
 
-    error: float
     correlation: float
 
     @classmethod
@@ -145,7 +195,7 @@ class GroupForecast:
 
 
 @dataclasses.dataclass(frozen=True)
-class RareClassForecast:
+class RareClassForecast(Forecast):
     """One minus the precision at a usual recall, if the scores of class and rest are normal.
 
     Attributes:
@@ -153,7 +203,6 @@ class RareClassForecast:
         frequency: The class's share of the rows.
     """
 
-    error: float
     frequency: float
 
     @classmethod
@@ -177,10 +226,9 @@ class RareClassForecast:
 
 
 @dataclasses.dataclass(frozen=True)
-class BalancedForecast:
+class BalancedForecast(Forecast):
     """The mean of the classes' errors, each with a bound on its own examples."""
 
-    error: float
     frequencies: Numbers
 
     @classmethod
@@ -195,10 +243,8 @@ class BalancedForecast:
 
 
 @dataclasses.dataclass(frozen=True)
-class AbstentionForecast:
+class AbstentionForecast(Forecast):
     """The error among the answers, at a usual share of them, if the margins are normal."""
-
-    error: float
 
     def bounds(self, errors: Numbers, left: Indices, delta: float) -> Numbers:
         certified = np.clip(1 - _ABSTENTIONS_FOR_AN_ERROR * self.error, 0.3, 0.98)

@@ -13,8 +13,9 @@ from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.planning import breakdown
+from tfpacbayes.learners.task import TrialRow
 from tfpacbayes.report import plots, summary
-from tfpacbayes.report.records import ABSTAINED, ClassTally, Observed, Page, TrialRow
+from tfpacbayes.report.records import ABSTAINED, ClassTally, Observed, Page
 
 _IN_THE_TABLE_OF_CLASSES = ("recall", "precision")
 _MOST_CLASSES_AT_THE_TOP = 2

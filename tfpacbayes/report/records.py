@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.learners.task import TrialRow
 
 ABSTAINED = -1  # In place of a predicted class.
 
@@ -119,19 +120,6 @@ class Observed:
 
 
 # How the model was trained.
-
-
-@dataclasses.dataclass(frozen=True)
-class TrialRow:
-    """One trial of a learner or a search. It has an `error` unless it failed."""
-
-    id: str
-    values: dict[str, Any]
-    failure: str | None = None
-    error: float | None = None
-    bound: float | None = None
-    kl_over_n: float | None = None
-    tolerance: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,7 +20,7 @@ from tfpacbayes.bounds.priors import prior_from_config
 from tfpacbayes.certification.network import Network
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.tuning.loop import Value
+from tfpacbayes.tuning.oracles import Value
 from tfpacbayes.tuning.spaces import SCALES
 
 Result = TypeVar("Result")

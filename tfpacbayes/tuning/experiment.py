@@ -6,12 +6,13 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import keras
 import keras_tuner as kt
 import tensorflow as tf
 import tf_keras
+from keras_tuner.engine.trial import Trial
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
@@ -22,9 +23,24 @@ from tfpacbayes.training.fit.arguments import Callback, as_list
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
-from tfpacbayes.tuning.loop import OBJECTIVE
+from tfpacbayes.tuning.oracles import OBJECTIVE, Value
 
 _DECADES = 40  # Every tolerance lies within so many of 1.
+
+
+class _Scores(TypedDict, total=False):
+    error: float
+    bound: float
+    kl_over_n: float
+    tolerance: float
+
+
+class TrialResult(_Scores):
+    """One trial in plain JSON, with whichever scores it has."""
+
+    id: str
+    values: dict[str, Value]
+    failure: str | None
 
 
 class BuiltModel(NamedTuple):
@@ -82,6 +98,17 @@ def scores_of(certificate: Certificate) -> dict[str, float]:
         # Trials that reach the share rank by their tolerance, ahead of all that do not.
         scores[OBJECTIVE] = (1 - target) * (1 + math.log10(certificate.tolerance) / _DECADES) / 2
     return scores
+
+
+def result_of(trial: Trial) -> TrialResult:
+    """A trial of keras-tuner's as plain data."""
+    names = filter(trial.metrics.exists, [*_Scores.__annotations__, "error_bound"])
+    scores: Any = {name: float(trial.metrics.get_last_value(name)) for name in names}
+    if "error_bound" in scores:  # A regression's objective may only be a rank.
+        scores["bound"] = scores.pop("error_bound")
+    failure = trial.message.strip().splitlines()[-1] if trial.message else None
+    values = dict(trial.hyperparameters.values)
+    return {"id": trial.trial_id, "values": values, "failure": failure, **scores}
 
 
 def _merge_options(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:

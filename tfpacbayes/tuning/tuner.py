@@ -13,6 +13,7 @@ import keras
 import keras_tuner as kt
 import tensorflow as tf
 import tf_keras
+from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes import storage
@@ -27,7 +28,7 @@ from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
-from tfpacbayes.errors import CertificationError
+from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
@@ -35,9 +36,9 @@ from tfpacbayes.training.checkpoints import Options
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
 from tfpacbayes.tuning.accounting import Choices, design_of
-from tfpacbayes.tuning.experiment import Experiment, scores_of
+from tfpacbayes.tuning.experiment import Experiment, TrialResult, result_of, scores_of
 from tfpacbayes.tuning.folder import SearchFolder
-from tfpacbayes.tuning.loop import ORACLES, DurableOracle, TrialLoop, create_oracle, result_of
+from tfpacbayes.tuning.oracles import ORACLES, DurableOracle, create_oracle
 
 _DEFAULT_MAX_TRIALS = 10
 _DRAWS_FOR_A_SCORE = 30_000
@@ -55,7 +56,11 @@ class _SearchData:
     diagnosis: Diagnosis | None
 
 
-class Tuner(TrialLoop):
+class _AbortError(kt.errors.FatalError):
+    """Carries its cause past keras-tuner, which would otherwise record it as a failed trial."""
+
+
+class Tuner(BaseTuner):
     """Searches for the model with the smallest bound, and certifies it with the search paid for.
 
     It is a keras-tuner tuner whose objective is the bound itself, so there is no validation set.
@@ -129,9 +134,8 @@ class Tuner(TrialLoop):
         if overwrite:
             self._folder.discard()
         path, epochs = self._folder.path, {"max_epochs": max_epochs} if max_epochs else {}
-        super().__init__(
-            create_oracle(oracle, path, max_trials=max_trials, seed=self._seed, **epochs), path
-        )
+        proposer = create_oracle(oracle, path, max_trials=max_trials, seed=self._seed, **epochs)
+        super().__init__(proposer, directory=str(path.parent), project_name=path.name)
         self.reload()
 
     @property
@@ -179,7 +183,10 @@ class Tuner(TrialLoop):
             if self._owns_oracle:
                 self.reload()
                 self.oracle.update_space(space)
-            self.run_missing_trials(lambda trial: self._train_and_score(trial, data))
+            try:
+                super().search(data)
+            except _AbortError as abort:
+                raise abort.__cause__ or abort from None
             if not self._owns_oracle:
                 return None
             for trial in self._failed():
@@ -212,6 +219,10 @@ class Tuner(TrialLoop):
         best = self._completed(num_trials)
         return [kind.from_config(trial.hyperparameters.get_config()) for trial in best]
 
+    def results(self) -> list[TrialResult]:
+        """Each trial's `id`, `values`, `failure`, `bound`, `error`, `kl_over_n` and `tolerance`."""
+        return [result_of(trial) for trial in self.oracle.trials.values()]
+
     def results_summary(self, num_trials: int = 10) -> None:
         """Prints the best trials, and every one that failed."""
         path = self._folder.path
@@ -219,7 +230,16 @@ class Tuner(TrialLoop):
         for trial in [*self._completed(num_trials), *self._failed()]:
             print(_in_words(trial))
 
-    # keras-tuner's loop calls these four.
+    # keras-tuner's loop calls these five.
+
+    def run_trial(self, trial: Trial, data: _SearchData) -> dict[str, float]:
+        try:
+            return self._train_and_score(trial, data)
+        except DivergedError:
+            raise  # Like most errors, it fails only its own trial.
+        except (CertificationError, OSError) as error:
+            # No later trial would be sound, or could be stored. A new attempt repeats this one.
+            raise _AbortError from error
 
     def pre_create_trial(self) -> None:
         if not self._owns_oracle:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import sklearn
@@ -28,13 +28,11 @@ _DEEPEST = 10
 _PATIENCE, _PATIENCE_FOR_VALUES = 12, 25
 _ABSENT_SCORE = -10.0
 
-_Model: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
-
 
 class _Booster(NamedTuple):
     """A fitted model, which reads the features at these positions."""
 
-    model: _Model
+    model: HistGradientBoostingClassifier | HistGradientBoostingRegressor
     features: Indices
 
 
@@ -144,13 +142,9 @@ def _output_classes(booster: _Booster, classes: int) -> tuple[Indices, Floats]:
 def _scores(booster: _Booster, raw: Floats, classes: int) -> Floats:
     raised, start = _output_classes(booster, classes)
     scores = np.tile(start, (len(raw), 1))
-    scores[:, raised] += _decisions(booster.model, raw[:, booster.features])
+    decide = getattr(booster.model, "decision_function", booster.model.predict)
+    scores[:, raised] += decide(raw[:, booster.features]).reshape(len(raw), -1)
     return scores
-
-
-def _decisions(model: _Model, x: Floats) -> NDArray[np.float64]:
-    is_regressor = isinstance(model, HistGradientBoostingRegressor)
-    return (model.predict(x) if is_regressor else model.decision_function(x)).reshape(len(x), -1)
 
 
 def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
@@ -161,20 +155,29 @@ def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
     bias = np.zeros(problem.outputs, np.float32)
     for booster in boosters:
         raised, start = _output_classes(booster, problem.outputs)
-        baseline, rounds = _read_private_trees(booster.model, features.raw[:16, booster.features])
-        start[raised] += baseline
+        start[raised] += booster.model._baseline_prediction.ravel()
         bias += start / len(boosters)
-        for trees in rounds:
+        for trees in booster.model._predictors:
             tree_classes.extend(raised)
             for tree in trees:
                 roots.append(size)
-                nodes.append(_node_table(tree, size, features.kept[booster.features]))
-                size += len(tree)
+                nodes.append(_node_table(tree.nodes, size, features.kept[booster.features]))
+                size += len(tree.nodes)
     depths, *variables = np.concatenate(nodes).T
     layer = TfKerasTrees(units=len(roots), nodes=size, depth=int(depths.max()), trainable=False)
     leaves = layer(features.tensors.raw)
     layer.set_weights([np.array(roots), *variables])
     kernel = np.eye(problem.outputs, dtype=np.float32)[tree_classes] / np.float32(len(boosters))
+    # The trees are scikit-learn's private fields, so the copy is tried on a few rows.
+    rows = features.raw[:16]
+    inputs = np.zeros((len(rows), features.tensors.raw.shape[1]), np.float32)
+    inputs[:, features.kept] = rows
+    expected = np.mean([_scores(booster, rows, problem.outputs) for booster in boosters], axis=0)
+    if not np.allclose(layer(inputs).numpy() @ kernel + bias, expected, rtol=1e-3, atol=1e-2):
+        raise RuntimeError(
+            f"scikit-learn {sklearn.__version__} stores its boosted trees in an unknown way. "
+            "Install scikit-learn 1.9."
+        )
     return frozen_dense(leaves, kernel, bias)
 
 
@@ -189,26 +192,3 @@ def _node_table(tree: NDArray[np.void], first: int, positions: Indices) -> Float
     threshold[too_high] = np.nextafter(threshold[too_high], np.float32(-np.inf))
     columns = [tree["depth"], positions[tree["feature_idx"]], threshold, left, right, tree["value"]]
     return np.column_stack(columns).astype(np.float32)
-
-
-def _read_private_trees(
-    model: _Model, x: Floats
-) -> tuple[NDArray[np.float64], list[list[NDArray[np.void]]]]:
-    """The first scores, and each round's trees. They are private, so they are checked on `x`."""
-    baseline = model._baseline_prediction.ravel()
-    rounds = [[tree.nodes for tree in trees] for trees in model._predictors]
-    scores = np.tile(baseline, (len(x), 1))
-    for trees in rounds:
-        for output, tree in enumerate(trees):
-            at = tree[np.zeros(len(x), int)]
-            while not at["is_leaf"].all():
-                goes_left = x[np.arange(len(x)), at["feature_idx"]] <= at["num_threshold"]
-                children = tree[np.where(goes_left, at["left"], at["right"])]
-                at = np.where(at["is_leaf"], at, children)
-            scores[:, output] += at["value"]
-    if not np.allclose(scores, _decisions(model, x)):
-        raise RuntimeError(
-            f"scikit-learn {sklearn.__version__} stores its boosted trees in an unknown way. "
-            "Install scikit-learn 1.9."
-        )
-    return baseline, rounds

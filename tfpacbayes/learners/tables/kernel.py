@@ -18,7 +18,8 @@ from tfpacbayes.data.groups import FEWEST_ROWS
 from tfpacbayes.layers.table_models import SMOOTHING, TfKerasRadialBasis
 from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.kernel_statistics import draw_centres, likeliest_metric
-from tfpacbayes.learners.tables.problem import Fold, Member, Problem
+from tfpacbayes.learners.tables.problem import Member, Problem
+from tfpacbayes.learners.validation import Fold
 from tfpacbayes.training.priors.training_side import Indices
 
 _MOST_CENTRES, _MOST_CENTRES_IN_A_FOLD = 5000, 3500

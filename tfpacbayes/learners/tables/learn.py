@@ -19,10 +19,9 @@ from tfpacbayes.learners.tables.linear import fit_linear
 from tfpacbayes.learners.tables.networks import fit_networks
 from tfpacbayes.learners.tables.ngrams import fit_ngrams
 from tfpacbayes.learners.tables.problem import ClassProblem, Member, Problem, ValueProblem
-from tfpacbayes.learners.task import LearnedNetwork, LearningTask
+from tfpacbayes.learners.task import LearnedNetwork, LearningTask, TrialRow
 from tfpacbayes.learners.validation import HeldOut
 from tfpacbayes.training.priors.training_side import TrainingSide
-from tfpacbayes.tuning.loop import TrialResult, try_in_order
 
 # A new member is a file with one such function, and a line here. Given a generator, it draws its
 # settings for a trial. It returns None where it has nothing to read, or does not suit the rows.
@@ -76,8 +75,7 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
         blend = problem.blend(scores)
         network = _assemble(problem, list(members.values()), blend)
     weights = dict(zip(members, blend.weights.tolist(), strict=True))
-    error = problem.error(blend.outputs(scores))
-    trials.append(TrialResult(id="blend", values=weights, error=error, failure=None))
+    trials.append(TrialRow("blend", weights, problem.error(blend.outputs(scores))))
     if task.inputs:
         network = _with_named_inputs(network, task.inputs)
     return LearnedNetwork(network, trials, history)
@@ -110,29 +108,24 @@ def _fit_members(problem: Problem) -> dict[str, Member]:
     return members
 
 
-def _improve(members: dict[str, Member], problem: Problem, trials: int) -> list[TrialResult]:
+def _improve(members: dict[str, Member], problem: Problem, trials: int) -> list[TrialRow]:
     """Replaces each member by any of its kind that has random settings and a lower loss."""
     kinds, tried = list(members), []
-
-    def validate(number: int) -> float:
+    for number in range(trials):
         kind = kinds[number % len(kinds)]
         member = MEMBERS[kind](problem, np.random.default_rng([problem.seed, number + 1]))
         assert member is not None
         members[kind] = min(members[kind], member, key=lambda each: _loss(problem, each))
         tried.append(_result(problem, f"{kind} {number + 1}", member))
-        return tried[-1]["error"]
-
-    failed = [trial for trial in try_in_order([{}] * trials, validate) if trial["failure"]]
-    return tried + failed
+    return tried
 
 
 def _loss(problem: Problem, member: Member) -> float:
     return problem.loss(member.scores, problem.validated)
 
 
-def _result(problem: Problem, name: str, member: Member) -> TrialResult:
-    error = problem.error(member.scores)
-    return TrialResult(id=name, values=member.settings, error=error, failure=None)
+def _result(problem: Problem, name: str, member: Member) -> TrialRow:
+    return TrialRow(name, member.settings, problem.error(member.scores))
 
 
 def _assemble(problem: Problem, members: list[Member], blend: Blend) -> tf_keras.Model:

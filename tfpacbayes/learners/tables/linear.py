@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from scipy.sparse import csr_matrix
 from scipy.special import log_softmax
 from sklearn.linear_model import Ridge
 
@@ -43,7 +44,7 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         for index, fold in enumerate(problem.folds):
             rows = fold.train[:most_rows]
             given = scaled[rows], problem.targets(rows), problem.weights_of(rows), penalty
-            solved = _ridge(*given) if problem.regression else _logistic(*given, weights[index])
+            solved = ridge(*given) if problem.regression else _logistic(*given, weights[index])
             weights[index] = solved
             parts.append(scaled[fold.validation] @ weights[index, :-1] + weights[index, -1])
         scores = np.concatenate(parts)
@@ -59,10 +60,10 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     )
 
 
-def _ridge(x: Floats, targets: Floats, counts: Floats | None, penalty: float) -> Floats:
+def ridge(x: Floats | csr_matrix, targets: Floats, counts: Floats | None, penalty: float) -> Floats:
     """The kernel, with the bias as its last row."""
-    model = Ridge(penalty).fit(x.astype(float), targets[:, 0], counts)
-    return np.append(model.coef_, model.intercept_)[:, None]
+    model = Ridge(penalty, tol=1e-3).fit(x.astype(float, copy=False), targets[:, 0], counts)
+    return np.append(model.coef_, model.intercept_).astype(np.float32)[:, None]
 
 
 def _logistic(

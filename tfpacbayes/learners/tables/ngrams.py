@@ -18,10 +18,10 @@ import tensorflow as tf
 import tf_keras
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from tfpacbayes.learners.tables.features import Floats, frozen_dense
+from tfpacbayes.learners.tables.linear import ridge
 from tfpacbayes.learners.tables.problem import Member, Problem
 from tfpacbayes.training.priors.training_side import Indices
 
@@ -95,7 +95,7 @@ def _validate(
 
     def fit(rows: Indices, penalty: float) -> Floats:
         if problem.regression:
-            return _ridge(problem, x, rows, penalty)
+            return ridge(x[rows], problem.targets(rows), problem.weights_of(rows), penalty)
         return _machines(problem, x, rows, penalty, ratios)
 
     @functools.cache
@@ -126,12 +126,6 @@ def _descend(loss: Callable[[float], float]) -> float:
         if best != _USUAL_PENALTY:
             break
     return best
-
-
-def _ridge(problem: Problem, x: sparse.csr_matrix, rows: Indices, penalty: float) -> Floats:
-    """The kernel, with the bias as its last row."""
-    model = Ridge(penalty, tol=1e-3).fit(x[rows], problem.labels[rows], problem.weights_of(rows))
-    return np.append(model.coef_, model.intercept_).astype(np.float32)[:, None]
 
 
 def _machines(

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -31,14 +31,9 @@ from tfpacbayes.learners.tables.blend import (
 )
 from tfpacbayes.learners.tables.features import Floats, TableFeatures
 from tfpacbayes.learners.task import LearningTask
-from tfpacbayes.learners.validation import HeldOut
+from tfpacbayes.learners.validation import MOST_VALIDATED, HeldOut, cut_folds
 from tfpacbayes.training.priors.training_side import Indices, part
 
-_FOLDS = 5
-_FOLDS_WHEN_LARGE = 3
-_LARGE = 3000
-_MANY_GROUPS = 200
-_MOST_VALIDATED = 4500
 _ROWS_FOR_RELEVANCE = 3000
 _LEAST_CORRELATION = 0.1  # Between two rows of a group.
 
@@ -50,13 +45,6 @@ _UNSEEN_LOGIT = -1e4
 _ROWS_FOR_THE_PILOT = 10_000
 _SMALLEST_REACH = 1e-3
 _HALF_WEIGHT = 2.5  # In reaches: a row that the pilot misses by this much counts half.
-
-
-class Fold(NamedTuple):
-    """The rows that one copy of a member trains on, and those that judge it."""
-
-    train: Indices
-    validation: Indices
 
 
 class Problem(abc.ABC):
@@ -87,15 +75,12 @@ class Problem(abc.ABC):
         *,
         seed: int,
         rough: bool,
-        most_validated: int = _MOST_VALIDATED,
+        most_validated: int = MOST_VALIDATED,
     ) -> None:
         self.features, self.labels, self.groups = features, labels, groups
         self.rows, self.seed, self.rough = len(labels), seed % 2**32, rough
         self.weights = self.validation_weights = equal_weights(groups)
-        if groups is None or groups.max() == 0:
-            self.folds = _folds_of_rows(self.rows, rough, most_validated)
-        else:
-            self.folds = _folds_of_groups(groups, labels, rough, most_validated)
+        self.folds = cut_folds(labels, groups, rough=rough, most_validated=most_validated)
         self.validated = np.concatenate([fold.validation for fold in self.folds])
         if groups is not None:
             sizes = np.bincount(groups[self.validated], minlength=groups.max() + 1)
@@ -200,7 +185,7 @@ class ClassProblem(Problem):
         labels = np.searchsorted(self.seen_classes, y)
         self._counts = np.bincount(labels, equal_weights(groups), self.outputs)
         stress = self._stress()
-        most = _MOST_VALIDATED
+        most = MOST_VALIDATED
         if stress is not None:
             enough = int(_RARE_ROWS_TO_VALIDATE * len(y) / self._counts[stress.argmax()].clip(1))
             most = min(max(most, enough), _MOST_VALIDATED_FOR_A_RARE_CLASS)
@@ -363,33 +348,3 @@ def _worth_of_a_group(groups: Indices, labels: Labels) -> float:
     means = np.bincount(groups, labels) / np.bincount(groups)
     between = means.var() / (labels.var() or 1)
     return float(1 / np.clip(between, max(_LEAST_CORRELATION, len(means) / len(groups)), 1))
-
-
-def _folds_of_rows(rows: int, rough: bool, most_validated: int) -> list[Fold]:
-    if rows == 1:
-        return [Fold(np.arange(1), np.arange(1))]
-    if rows <= _LARGE:
-        count, validated = min(_FOLDS, rows), rows
-    else:
-        count = 1 if rough else _FOLDS_WHEN_LARGE
-        validated = min(count * rows // _FOLDS, most_validated)
-    return [
-        Fold(np.delete(np.arange(rows), validation), validation)
-        for validation in np.array_split(np.arange(validated), count)
-    ]
-
-
-def _folds_of_groups(
-    groups: Indices, labels: Labels, rough: bool, most_validated: int
-) -> list[Fold]:
-    """Groups are dealt by their mean label, or a fold would tend to have what the others lack."""
-    parts = count = min(_FOLDS, int(groups.max()) + 1)
-    if len(groups) > _LARGE and groups.max() >= _MANY_GROUPS:
-        count = 1 if rough else _FOLDS_WHEN_LARGE
-    means = np.bincount(groups, labels) / np.bincount(groups)
-    places = np.argsort(np.argsort(means, kind="stable"))
-    held = [places[groups] % parts == fold for fold in range(count)]
-    return [
-        Fold(np.flatnonzero(~rows), np.flatnonzero(rows)[: most_validated // count])
-        for rows in held
-    ]

@@ -26,6 +26,7 @@ from tfpacbayes.pipeline.methods.recipe import (
     TrainingLength,
     public_weights_of,
 )
+from tfpacbayes.report.records import LearnerLog
 from tfpacbayes.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -76,8 +77,8 @@ class LearnedRecipe(Recipe):
         )
         side = TrainingSide(sample, len(train.y), derive_seed(job.seed, "split"))
         learned = learn(side, task)
-        found = {"trials": learned.trials, "history": learned.history, "size": side.size}
-        storage.write_record(job.folder / LEARNER, found, version=1)
+        log = LearnerLog(side.size, learned.trials, learned.history)
+        storage.write_record(job.folder / LEARNER, dataclasses.asdict(log), version=1)
         split = side.split(job.natural_duplicates)
         traced = trace(learned.network, regression=task.regression)
         model = make_bayesian(traced, _PRIOR, "local", job.seed, task.public_weights, split)

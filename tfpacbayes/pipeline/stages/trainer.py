@@ -16,6 +16,7 @@ from tfpacbayes.checks import check_count
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.learners.task import TrialRow
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.methods.methods import Method
 from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, describe
@@ -24,7 +25,7 @@ from tfpacbayes.pipeline.runner import Artifact, Runner
 from tfpacbayes.pipeline.stages.checker import Checks
 from tfpacbayes.pipeline.stages.encoder import StoredEncoder
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
-from tfpacbayes.report.records import LearnerLog, TrialRow
+from tfpacbayes.report.records import LearnerLog
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpacbayes.data.groups import Owners
 from tfpacbayes.data.spool import is_large
 from tfpacbayes.seeds import resolve_seed
-from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, FEATURES, Arguments
+from tfpacbayes.training.fit.arguments import DEFAULT_BATCH_SIZE, FEATURES, Arguments, Batch
 from tfpacbayes.training.fit.fixed_layers import FixedLayers
 from tfpacbayes.training.fit.weighting import one_epoch, row_weights
 
@@ -24,12 +24,37 @@ def batches(
     With groups, an epoch repeats rows of the small ones and skips rows of the large ones.
     """
     if is_large(x) or groups is not None:
-        return _streamed(x, y, size, seed, groups)
+        return streamed(lambda rows: (x[rows], y[rows]), len(y), size, seed, groups)
     with tf.device("CPU"):
         inputs, labels = tf.constant(x), tf.constant(y)
     rows = tf.data.Dataset.range(len(y))
     rows = rows if seed is None else rows.shuffle(len(y), seed=seed)
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
+
+
+def streamed(
+    read: Callable[[np.ndarray], Batch],
+    rows: int,
+    size: int,
+    seed: int | None,
+    groups: Owners | None,
+    *,
+    only_full: bool = False,
+) -> tf.data.Dataset:
+    """The same through Python: `read` makes a batch from the positions of its rows."""
+    rng = np.random.default_rng(seed or 0)
+    weights = None if groups is None else row_weights(groups)
+    starts = range(0, rows - size + 1 if only_full else rows, size)
+
+    def epoch() -> Iterator[Batch]:
+        order = np.arange(rows) if weights is None else np.sort(one_epoch(weights, rng))
+        order = order if seed is None else rng.permutation(order)
+        for start in starts:
+            yield read(np.sort(order[start : start + size]))
+
+    specs = tuple(tf.TensorSpec([None, *one.shape[1:]], one.dtype) for one in read(np.arange(1)))
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(starts))).prefetch(2)
 
 
 def for_keras(arguments: Arguments, fixed: FixedLayers | None, groups: Owners | None) -> Arguments:
@@ -61,22 +86,3 @@ def _as_datasets(arguments: Arguments, groups: Owners | None) -> Arguments:
     seed = resolve_seed(None) if arguments.get("shuffle", True) else None
     dataset = batches(x[:end], y[:end], size, seed, groups)
     return {**arguments, "x": dataset.repeat() if arguments.get("steps_per_epoch") else dataset}
-
-
-def _streamed(
-    x: np.ndarray, y: np.ndarray, size: int, seed: int | None, groups: Owners | None
-) -> tf.data.Dataset:
-    rng = np.random.default_rng(seed or 0)
-    weights = None if groups is None else row_weights(groups)
-
-    def read() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        order = np.arange(len(y)) if weights is None else np.sort(one_epoch(weights, rng))
-        order = order if seed is None else rng.permutation(order)
-        for start in range(0, len(y), size):
-            rows = np.sort(order[start : start + size])
-            yield x[rows], y[rows]
-
-    specs = tuple(tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (x, y))
-    dataset = tf.data.Dataset.from_generator(read, output_signature=specs)
-    length = tf.data.experimental.assert_cardinality(math.ceil(len(y) / size))
-    return dataset.apply(length).prefetch(2)

@@ -1,126 +1,23 @@
-"""The one loop of trials, which is keras-tuner's, and the oracles that propose their values."""
+"""keras-tuner's oracles, which propose each trial's values, made to survive an interruption."""
 
 from __future__ import annotations
 
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import keras_tuner as kt
-from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 from sklearn.exceptions import ConvergenceWarning
 
 from tfpacbayes import storage
-from tfpacbayes.errors import CertificationError, DivergedError
 
 Value = str | float | bool  # Of a hyperparameter.
-Values = Mapping[str, Value]
-RunTrial = Callable[[Trial], dict[str, float]]  # It returns the scores, the objective among them.
 
 FORMAT_VERSION = 1
 OBJECTIVE = "bound"
 _NO_LIMIT = 2**31
-
-
-class _Scores(TypedDict, total=False):
-    error: float
-    bound: float
-    kl_over_n: float
-    tolerance: float
-
-
-class TrialResult(_Scores):
-    """One trial in plain JSON, with whichever scores it has."""
-
-    id: str
-    values: Values
-    failure: str | None
-
-
-class _AbortError(kt.errors.FatalError):
-    """Carries its cause past keras-tuner, which would otherwise record it as a failed trial."""
-
-
-class TrialLoop(BaseTuner):
-    """keras-tuner's loop around any function. The stock tuners reject `tf_keras` models."""
-
-    def __init__(self, oracle: kt.Oracle, folder: Path) -> None:
-        oracle.verbose = 0
-        super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
-
-    def run_missing_trials(self, run: RunTrial) -> None:
-        """Runs trials until the oracle stops.
-
-        A refusal or an OSError ends the search, since no later trial would be sound, or could be
-        stored. A new attempt repeats that trial. Any other error fails only its own.
-        """
-        try:
-            BaseTuner.search(self, run)
-        except _AbortError as abort:
-            raise abort.__cause__ or abort from None
-
-    def run_trial(self, trial: Trial, run: RunTrial) -> dict[str, float]:
-        try:
-            return run(trial)
-        except DivergedError:
-            raise
-        except (CertificationError, OSError) as error:
-            raise _AbortError from error
-
-    def results(self) -> list[TrialResult]:
-        """Each one's `id`, `values`, `failure`, `bound`, `error`, `kl_over_n`, any `tolerance`."""
-        return [result_of(trial) for trial in self.oracle.trials.values()]
-
-
-def try_in_order(
-    candidates: Sequence[Values], validate: Callable[[int], float]
-) -> list[TrialResult]:
-    """A search on the training side, where it is free, so nothing of it need be kept.
-
-    Args:
-        candidates: The settings of each trial.
-        validate: Trains the candidate of this number, and returns its error on held-out rows.
-    """
-    if not candidates:
-        return []
-
-    def run(trial: Trial) -> dict[str, float]:
-        try:
-            return {"error": validate(int(trial.trial_id))}
-        except DivergedError as error:  # keras-tuner would print a traceback.
-            trial.message = str(error)
-            return {"error": 1.0}
-
-    with tempfile.TemporaryDirectory() as folder:
-        loop = TrialLoop(_ListOracle(candidates), Path(folder))
-        loop.run_missing_trials(run)
-        return loop.results()
-
-
-def result_of(trial: Trial) -> TrialResult:
-    """A trial of keras-tuner's as plain data."""
-    names = (*_Scores.__annotations__, "error_bound")
-    scores: Any = {
-        n: float(trial.metrics.get_last_value(n)) for n in names if trial.metrics.exists(n)
-    }
-    if "error_bound" in scores:  # A regression's objective may only be a rank.
-        scores["bound"] = scores.pop("error_bound")
-    failure = trial.message.strip().splitlines()[-1] if trial.message else None
-    values = dict(trial.hyperparameters.values)
-    return {"id": trial.trial_id, "values": values, "failure": failure, **scores}
-
-
-class _ListOracle(kt.Oracle):
-    def __init__(self, candidates: Sequence[Values]) -> None:
-        objective = kt.Objective("error", "min")
-        super().__init__(objective, len(candidates), max_consecutive_failed_trials=_NO_LIMIT)
-        self._candidates = candidates
-
-    def populate_space(self, trial_id: str) -> dict[str, Any]:
-        return {"status": TrialStatus.RUNNING, "values": dict(self._candidates[int(trial_id)])}
 
 
 class DurableOracle(kt.Oracle):
@@ -198,7 +95,7 @@ def create_oracle(
         max_consecutive_failed_trials=_NO_LIMIT,
         **options,
     )
-    oracle.max_trials = max_trials
+    oracle.max_trials, oracle.verbose = max_trials, 0
     oracle.state_path = folder / "oracle.json"
     return oracle
 
