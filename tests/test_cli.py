@@ -39,7 +39,7 @@ def test_run_and_verify_on_digits(tmp_path):
     program = [sys.executable, "-X", "importtime", "-m", "tfpacbayes.cli", "run"]
     again = subprocess.run(program, capture_output=True, text=True, cwd=tmp_path, check=True)
     assert again.stdout == result.stdout
-    assert not re.search("Running|tensorflow", again.stderr)
+    assert not re.search("Running|tensorflow|keras_tuner|matplotlib", again.stderr)
 
     refused = command("run", "--max_error=0.01", cwd=tmp_path)
     assert (refused.returncode, refused.stdout.startswith(str(certificate))) == (1, True)

@@ -70,10 +70,10 @@ def identity(value: object, _callers: tuple[object, ...] = ()) -> Json:
         return value.__qualname__
     kind = type(value)
     if dataclasses.is_dataclass(value):
-        return [_name(kind), inner(_stated(kind, vars(value)))]
+        return [_name(kind), inner(_without_defaults(kind, vars(value)))]
     if hasattr(value, "get_config") and _name(kind) != f"{PACKAGE}.":
         with contextlib.suppress(NotImplementedError):
-            return [_name(kind), inner(_unnamed(_stated(kind, value.get_config())))]
+            return [_name(kind), inner(_without_names(_without_defaults(kind, value.get_config())))]
     return _name(kind)
 
 
@@ -92,7 +92,7 @@ def _name(definition: type | FunctionType) -> str:
     return f"{PACKAGE}.{name if is_public else ''}"
 
 
-def _stated(kind: type, members: dict[str, object]) -> dict[str, object]:
+def _without_defaults(kind: type, members: dict[str, object]) -> dict[str, object]:
     """Leaves out our own arguments at their defaults, since a release may add some."""
     ours = next((cls for cls in kind.__mro__ if is_ours(cls)), None)
     if ours is None:
@@ -143,10 +143,10 @@ def _names(code: CodeType) -> set[str]:
     return own.union(*nested)
 
 
-def _unnamed(config: object) -> object:
+def _without_names(config: object) -> object:
     """Keras numbers the names differently each time."""
     if isinstance(config, dict):
         if str(config.get("module")).partition(".")[0] == PACKAGE:  # A layer of ours in a model.
             return f"{PACKAGE}."
-        return {key: _unnamed(item) for key, item in config.items() if key != "name"}
-    return [_unnamed(item) for item in config] if isinstance(config, list) else config
+        return {key: _without_names(item) for key, item in config.items() if key != "name"}
+    return [_without_names(item) for item in config] if isinstance(config, list) else config

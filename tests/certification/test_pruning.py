@@ -160,7 +160,7 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     np.testing.assert_array_equal(*outputs)
 
     fewer, _ = pb.prune(model, x, y, keep=6, epochs=1, verbose=0)
-    assert pruning.kept(audit(fewer).weights) <= 6
+    assert pruning.count_kept(audit(fewer).weights) <= 6
     pruned.layers[1].kernel_mean.assign_add(1 - pruned.layers[1].kernel_mask)
     with pytest.raises(pb.CertificationError, match="fixed at zero has been changed"):
         audit(pruned)

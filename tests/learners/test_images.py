@@ -48,7 +48,8 @@ def tasks(monkeypatch):
 
 @pytest.mark.parametrize("free", [False, True])
 def test_it_learns_labels_that_augmentation_would_spoil(free, tasks, tmp_path):
-    x = bars([3, 10] if free else [6, 7])
+    # Shifted by a pixel, bars at 5 and 7 may meet at 6. Mirrored, each looks like the other class.
+    x = bars([3, 10] if free else [5, 7])
     learned, rest = learn(x, tmp_path, wavelets_are_free=free, trials=2 * free)
     network = learned.network
     assert np.mean(np.argmax(network(x[rest]), axis=1) != Y[rest]) < 0.02

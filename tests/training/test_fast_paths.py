@@ -46,8 +46,8 @@ def test_a_fused_step_has_the_gradients_of_ordinary_operations(estimator, prior,
     monkeypatch.setattr(fusion, "MIN_SIZE", 1)
     # Both sides need the same noise, and only a fused step would hash it.
     monkeypatch.setattr(fusion, "HashedNoise", call_mode.Noise)
-    used, fused = [], fusion.fused
-    monkeypatch.setattr(fusion, "fused", lambda *a, **k: used.append(1) or fused(*a, **k))
+    used, fused = [], fusion.run_fused
+    monkeypatch.setattr(fusion, "run_fused", lambda *a, **k: used.append(1) or fused(*a, **k))
 
     twin = moved(net, prior=prior, estimator=estimator)
     twin.compile("sgd", pb.PacBayesLoss(sample_size=50))

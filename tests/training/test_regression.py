@@ -10,7 +10,7 @@ from helpers import fit, learn_prior, mlp
 from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.sample import fingerprints
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.training.fit.regression import Values, stand_in
+from tfpacbayes.training.fit.regression import ValueTargets, stand_in
 from tfpacbayes.training.priors import preprocessing
 
 RNG = np.random.default_rng(0)
@@ -37,7 +37,7 @@ def test_the_logs_describe_the_misses():
 
     def logs(**options):
         n = tf.constant(5000, tf.float64)
-        found = Values(pb.PacBayesLoss(**options)).observed(labels, outputs, 30.0, n)
+        found = ValueTargets(pb.PacBayesLoss(**options)).observed(labels, outputs, 30.0, n)
         return {name: float(np.mean(values)) for name, values in found.items()}
 
     assert logs(tolerance=750) == {"error": 0.25, "absolute_error": 500.5}

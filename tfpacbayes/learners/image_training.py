@@ -124,7 +124,9 @@ class BodyTraining:
             return x.astype(np.float32), y
 
         seed = derive_seed(self.seed, "batches")
-        return feeding.streamed(read, len(self.labels), size, seed, self.groups, only_full=True)
+        return feeding.stream_batches(
+            read, len(self.labels), size, seed, self.groups, only_full=True
+        )
 
 
 def shift(images: Features, rng: np.random.Generator) -> Features:

@@ -33,6 +33,7 @@ from tfpacbayes.pipeline.stages import (
 from tfpacbayes.report.summary import Result
 
 
+# `tfpacbayes --help` describes its flags with the words of this docstring.
 def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result:
     """Searches, trains and certifies, and pushes the model if its bound is good enough.
 
@@ -43,56 +44,60 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
         print(result)
 
     Args:
-        data: As for `tfpacbayes run --data`, or a DataFrame.
+        data: A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images or text files by
+            class or of IDX files, "tfds:NAME", or "digits" (from scikit-learn). In Python, also a
+            DataFrame or what `read_data` returns.
         recipe: Your own way to make a model, in place of a `method`.
         **options: Any of those below.
 
     Keyword Args:
-        method: "holdout", "learned", "data-free" or "spike-and-slab". "best" runs the first two
-            and "all" all four, with `delta` shared, and exports the one with the tightest bound.
-        label: As for `read_data`.
-        categorical: As for `read_data`. It also declares that their values recur in new data, as
-            regions do, so that they are not taken for groups.
-        text: As for `read_data`. Without a `recipe` or a `model`, free text is also detected.
-        ignore: As for `read_data`.
+        method: "holdout", "learned", "data-free" or "spike-and-slab". "best", the default, runs
+            the first two and "all" all four, with delta shared, and exports the tightest.
+        label: The column or array that holds the labels, unless it has a usual name.
+        categorical: Columns whose numbers or phrases are categories. It also declares that their
+            values recur in new data, as regions do, so that they are not taken for groups.
+        text: Columns of free text. Unless the network is your own, such text is also detected.
+        ignore: Columns or arrays to leave out.
         use: Columns to keep, although they look like identifiers or give the label away.
-        skip_unlabelled: As for `read_data`.
+        skip_unlabelled: Leaves out the rows that have no label.
         group: The column that says which rows belong together, such as a patient's. Whole groups
             are then set aside and counted, and the column is no feature.
         slices: Columns for each value of which the error is certified.
         measures: Others to certify: "recall", "precision" (of each class, or as "recall:fraud"),
             "worst_class" and "balanced_error".
-        min_recall: A class and the recall to certify for it, as in `{"fraud": 0.8}`. It sets the
-            class's threshold, and a model that misses it is not pushed.
-        min_precision: Likewise.
+        min_recall: A class and the recall to certify for it: fraud:0.8 in the shell, and
+            {"fraud": 0.8} in Python. It sets the class's threshold, and a model that misses it
+            is not pushed.
+        min_precision: As `min_recall`, for a precision.
         costs: A table with the columns true, predicted and cost. The mean cost is certified.
-        abstain: Whether the model answers only where it can meet `max_error`.
-        regression: Whether the labels are values, and no classes.
+        abstain: Answers only where `max_error` can be certified.
+        regression: Says that the labels are values, and no classes.
         tolerance: The largest miss of a regression that is no error. By default, the smallest is
             found that meets `max_error`, or else 10%.
         clip: Also certifies a regression's mean absolute error, with no miss counted above this.
-        model: A .keras file whose network takes the place of the method's own.
-        public_weights: Declares that its weights owe nothing to this data; "frozen" declares it of
-            its frozen layers alone. All other layers are trained afresh.
+        model: A .keras file of Keras 3, whose network takes the place of the method's own.
+        public_weights: Declares that the weights in `model` owe nothing to this data, and keeps
+            them. "frozen" declares it of its frozen layers alone; the others are trained afresh.
         encoder: A pretrained model of text or images, by its name on Hugging Face or its folder.
             It must never have seen this data. The method learns a head on its features. It needs
-            the extra `encoders`.
+            the extra "encoders".
         fitted_elsewhere: Declares that an encoder in a folder, or public weights that show signs
             of a fit, were fitted on other data alone. Without it, they are refused.
         trained_model: A .keras file to certify as it is, as `tfpacbayes certify` does. It must
             never have seen `data`. If that has a test split, only that split is counted, and the
             rest is taken for training data.
-        train_data: What `trained_model` was trained on, so that copies and relatives across the
+        train_data: What the trained model was trained on, so that copies and relatives across the
             two are refused.
-        class_names: The labels in the order of its outputs; by default they are sorted.
-        out: The folder; by default runs/NAME, after the data.
-        trials: How many settings to try, or 0 for no search.
-        max_error: The largest error bound that is pushed.
+        class_names: The labels in the order of the trained model's outputs; by default sorted.
+        out: Where to write; by default runs/NAME, after the data.
+        trials: How many settings to try for each method; by default none.
+        max_error: The largest error bound that is pushed, such as 0.05.
         delta: The probability that the bound fails.
-        natural_duplicates: As for `certify`.
-        independent: As for `certify`.
-        seed: Fixes the whole run.
-        overwrite: Whether to replace an export in `out/model` that no run has put there.
+        natural_duplicates: Declares that equal examples arose independently.
+        independent: Declares that the rows are independent, despite signs of groups or near-copies.
+        seed: Fixes the whole run. Another seed on the same rows is another attempt, with a looser
+            bound.
+        overwrite: Replaces an export in the folder's model/ that no run has put there.
 
     Raises:
         CertificationError: The data shows signs of groups or copies, a column gives the label
@@ -160,7 +165,7 @@ def run_with(options: RunOptions) -> Result:
 
 
 @contextlib.contextmanager
-def _open_folder(options: RunOptions, data: example_gen.Data) -> Iterator[Runner]:
+def _open_folder(options: RunOptions, data: example_gen.LocatedData) -> Iterator[Runner]:
     out = Path("runs", data.name) if options.out is None else Path(os.path.expanduser(options.out))
     if not out.exists():  # Nothing is cached, and a refusal should leave no folder behind.
         source = data.read()

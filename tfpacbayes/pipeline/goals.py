@@ -99,6 +99,12 @@ class Goals:
     def _cost_table(self) -> CostTable | None:
         return None if self.costs is None else CostTable.read(self.costs)
 
+    @property
+    def within(self) -> Measure:
+        """What counts as an error, if it is a regression."""
+        share = self.max_error if self.tolerance is None else None
+        return regression.Within(self.tolerance, max_error=share)
+
     def goal_settings(self) -> dict[str, object]:
         """All that changes a certificate and is not at its default, in plain JSON."""
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(Goals)}
@@ -120,8 +126,7 @@ class Goals:
             decides = not (self.abstain or self.min_recall or self.min_precision)
             found.append(cost.Cost(self._cost_table.matrix(source), minimise=decides))
         if self.regression:
-            share = self.max_error if self.tolerance is None else None
-            found.append(regression.Within(self.tolerance, max_error=share))
+            found.append(self.within)
         if self.clip:
             found.append(regression.AbsoluteError(clip=self.clip))
         if source.train.slices:

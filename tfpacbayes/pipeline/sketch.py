@@ -58,7 +58,7 @@ class RowSketch:
             no_labels = np.zeros(len(rows), int)
             ordered = fingerprints(rows, no_labels)
             texts = [fingerprints(rows[:, part], no_labels) for part in slices(named)[plain:]]
-            cells = np.column_stack([_hashed(rows[:, :plain]) if named else ordered, *texts])
+            cells = np.column_stack([_hashes(rows[:, :plain]) if named else ordered, *texts])
             hashes = [ordered, cells.sum(axis=1), *cells.T]
             for counts, hashed in zip([*by_row, *by_column], hashes, strict=False):
                 counts += np.bincount((hashed % len(counts)).astype(int), minlength=len(counts))
@@ -112,7 +112,7 @@ def _order_of(column: Inputs) -> str | None:
     return hashlib.sha256(values.tobytes()).hexdigest()[:16] if is_irregular else None
 
 
-def _hashed(values: Inputs) -> NDArray[np.uint64]:
+def _hashes(values: Inputs) -> NDArray[np.uint64]:
     """Rounds to nearly four digits, as another file format may keep fewer than float32 does."""
     bits: Any = (np.add(values, 0, dtype=np.float32).view(np.uint32).astype(np.uint64) + 1024) >> 11
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # Those of SplitMix64.

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.data.class_order import check_class_names
+from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.schema import MISSING, Schema
 from tfpacbayes.data.source import Source
-from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
+from tfpacbayes.pipeline.methods.own_model import find_model_file
 
 if TYPE_CHECKING:
     from tfpacbayes.data.given import GivenInputs
@@ -40,16 +42,12 @@ class TrainedModel:
     @classmethod
     def of(cls, path: str | os.PathLike[str], class_names: Sequence[str]) -> TrainedModel:
         """Describes a file, without opening the model in it."""
-        file = Path(path).expanduser()
-        if not file.is_file():
-            raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
-        return cls(str(file.resolve()), file_digest(file), tuple(class_names) or None)
+        return cls(*find_model_file(path), tuple(class_names) or None)
 
     def schema(self) -> Schema:
         """What the readers must give it."""
         net = _load(self)
         from tfpacbayes.certification.holdout.model_interface import columns_of, declared_inputs
-        from tfpacbayes.data.class_order import check_class_names
 
         _, inputs = declared_inputs(net)
         fixed = all(None not in item.shape for item in inputs)
@@ -120,8 +118,6 @@ def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenIn
 
 def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
     """Rows as the model takes them."""
-    from tfpacbayes.data.packing import parts_of
-
     return parts_of(x, Schema(inputs=source.inputs)) if source.inputs else x
 
 

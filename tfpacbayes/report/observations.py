@@ -26,8 +26,6 @@ _POINTS_OF_A_SKETCH = 60
 # At the far end of any curve, a handful of predictions are all right by luck.
 _FEWEST_PREDICTIONS = 10
 
-Numbers = NDArray[np.int64]
-
 
 def summarise(
     certificate: Certificate,
@@ -80,12 +78,7 @@ def _sketched_curve(confident: Outcomes, answers: Outcomes, classes: int) -> Cur
         own = scores[scored.y == scored.decision.favoured]
         if own.size:
             thresholds = np.union1d(thresholds, np.quantile(own, np.linspace(0, 1, 41)))
-    # No bound rests on these, so copies count as they do in the confusion matrix.
-    scored, answers = (
-        dataclasses.replace(outcomes, prints=None, is_training_copy=None)
-        for outcomes in (scored, answers)
-    )
-    return _curve(scored, answers, thresholds.tolist(), [])
+    return _curve(_with_copies(scored), _with_copies(answers), thresholds.tolist(), [])
 
 
 def _for_the_rarer_class(confident: Outcomes) -> Outcomes:
@@ -105,15 +98,14 @@ def _curve(
     favoured = scored.decision.favoured
     pair = [AnsweredGuarantee(), ErrorWhenAnsweringGuarantee()]
     if favoured is not None:
-        pair = [RecallGuarantee(setting=favoured), PrecisionGuarantee(setting=favoured)]
+        pair = _of_class(favoured)
     values, reaches_targets = [], False
     for threshold in thresholds:
         outcomes = at_threshold(scored, threshold)
-        values.append([one.with_rates(outcomes).observed for one in pair])
+        values.append(_observed(pair, outcomes))
         reaches_targets = reaches_targets or all(_reaches(one, outcomes) for one in targeted)
-    chosen = [one.with_rates(answers).observed for one in pair]
     measures = [one.measure for one in pair]
-    return Curve(favoured, measures, thresholds, values, chosen, reaches_targets)
+    return Curve(favoured, measures, thresholds, values, _observed(pair, answers), reaches_targets)
 
 
 def _reaches(targeted: Guarantee, outcomes: Outcomes) -> bool:
@@ -127,21 +119,37 @@ def _reaches(targeted: Guarantee, outcomes: Outcomes) -> bool:
 
 
 def _by_class(outcomes: Outcomes, names: Sequence[str]) -> list[ClassTally]:
-    y, guesses, right = outcomes.y, _guesses(outcomes), ~outcomes.mistakes[:, 0]
+    y, right = outcomes.y, ~outcomes.mistakes[:, 0]
     counts, found, abstained = (
         np.bincount(labels, minlength=len(names)).tolist()
         for labels in (y, y[right], y[_abstained(outcomes)])
     )
-    recalls, precisions = (_shares(by, right, outcomes.groups) for by in (y, guesses))
+    every_row = _with_copies(outcomes)
+    shares = (_observed(_of_class(number), every_row) for number in range(len(names)))
     return [
-        ClassTally(name, counts[i], found[i], abstained[i], recalls.get(i), precisions.get(i))
-        for i, name in enumerate(names)
+        ClassTally(names[i], counts[i], found[i], abstained[i], recall, precision)
+        for i, (recall, precision) in enumerate(shares)
     ]
+
+
+def _of_class(number: int) -> list[Guarantee]:
+    return [RecallGuarantee(setting=number), PrecisionGuarantee(setting=number)]
+
+
+def _observed(measured: Sequence[Guarantee], outcomes: Outcomes) -> list[float | None]:
+    return [one.with_rates(outcomes).observed for one in measured]
+
+
+def _with_copies(outcomes: Outcomes) -> Outcomes:
+    """Where no bound rests on a figure, copies count as they do in the confusion matrix."""
+    return dataclasses.replace(outcomes, prints=None, is_training_copy=None)
 
 
 def _confusion(outcomes: Outcomes) -> list[list[int]]:
     """The cells of the confusion matrix that are not empty, the fullest first."""
-    answers = np.where(_abstained(outcomes), ABSTAINED, _guesses(outcomes))
+    answers = np.where(
+        _abstained(outcomes), ABSTAINED, outcomes.predictions["label"][:, 0].astype(int)
+    )
     cells, counts = np.unique(np.stack([outcomes.y, answers], axis=1), axis=0, return_counts=True)
     fullest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
     found: list[list[int]] = np.column_stack([cells, counts])[fullest].tolist()
@@ -170,20 +178,6 @@ def _misses(outcomes: Outcomes) -> Misses:
     )
 
 
-def _guesses(outcomes: Outcomes) -> Numbers:
-    return np.asarray(outcomes.predictions["label"][:, 0], np.int64)
-
-
 def _abstained(outcomes: Outcomes) -> Mask:
     unsure = ~(outcomes.predictions["score"][:, 0] > np.float32(outcomes.decision.threshold))
     return np.asarray(unsure & (outcomes.decision.rule == "abstain"))
-
-
-def _shares(classes: Numbers, right: Mask, groups: Numbers | None) -> dict[int, float]:
-    """For each class that occurs, the mean over its units of the share that is right."""
-    units = np.arange(len(classes)) if groups is None else groups
-    cells = classes.astype(np.int64) * len(classes) + units
-    _, positions, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    weights = 1 / sizes[positions]
-    hits, totals = np.bincount(classes, weights * right), np.bincount(classes, weights)
-    return {int(number): float(hits[number] / totals[number]) for number in np.flatnonzero(totals)}

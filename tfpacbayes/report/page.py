@@ -86,7 +86,7 @@ def render(page: Page) -> str:
         "settings": _settings,
     }
     templates.globals |= {"plots": plots, "statement": statement, "summary": summary}
-    leading = _leading(certificate) if observed else _all_but_slices(certificate)
+    leading = _leading(certificate) if observed else summary.main_guarantees(certificate)
     return templates.get_template("report.html").render(
         vars(page),
         abstains=certificate.decision.rule == "abstain",
@@ -116,18 +116,13 @@ def _figure(guarantee: Guarantee) -> _Figure:
     )
 
 
-def _all_but_slices(certificate: Certificate) -> list[Guarantee]:
-    return [g for g in certificate.guarantees if not (g.is_a_slice or g.is_the_error)]
-
-
 def _leading(certificate: Certificate) -> list[Guarantee]:
     """Those that the page starts with. Slices and many classes have their own tables."""
-    in_the_table = [g for g in certificate.guarantees if g.measure in _IN_THE_TABLE_OF_CLASSES]
-    are_few = len({g.setting for g in in_the_table}) <= _MOST_CLASSES_AT_THE_TOP
+    classes = {g.setting for g in certificate.guarantees if g.measure in _IN_THE_TABLE_OF_CLASSES}
     return [
         g
-        for g in _all_but_slices(certificate)
-        if are_few
+        for g in summary.main_guarantees(certificate)
+        if len(classes) <= _MOST_CLASSES_AT_THE_TOP
         or g.measure not in _IN_THE_TABLE_OF_CLASSES
         or g.target is not None
         or g.setting == certificate.decision.favoured

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.measures.measure import Guarantee
 
 METHOD_HEADINGS = ("Method", "Error bound", "Observed", "Counted", "KL, nats", "Share of delta")
 _MOST_IN_A_HEADLINE = 3
@@ -78,13 +79,17 @@ def summary(result: Result, reason: str) -> str:
     return "\n".join([*lines, f"Report: {result.report}"])
 
 
+def main_guarantees(certificate: Certificate) -> list[Guarantee]:
+    """Those besides the error and its slices."""
+    return [g for g in certificate.guarantees if not (g.is_a_slice or g.is_the_error)]
+
+
 def headline(certificate: Certificate) -> str:
     """What a certificate says, in a few words."""
     found = [f"error at most {statement.percent_up(certificate.error_bound)}"]
     if certificate.tolerance is not None:
         found[0] += f" with a tolerance of {certificate.tolerance:.15g}"
-    asked = [g for g in certificate.guarantees if not (g.is_a_slice or g.is_the_error)]
-    for guarantee in asked[:_MOST_IN_A_HEADLINE]:
+    for guarantee in main_guarantees(certificate)[:_MOST_IN_A_HEADLINE]:
         bound = guarantee.shown(guarantee.bound, rounded_against=True)
         found.append(f"{guarantee.title} {'at least' if guarantee.at_least else 'at most'} {bound}")
     return ", ".join(found)

@@ -200,7 +200,7 @@ def _unconvertible(
             "Only the frozen layers are declared public, but none is frozen. Set trainable = False "
             f"on those that never saw this data, or declare nothing.{how_to_refreeze(net)}"
         )
-    found += _misplaced_front_ends(source)
+    found += _misplaced_backbones(source)
     found += unvouched[:_MOST_LISTED]
     if len(unvouched) > _MOST_LISTED:
         found.append(f"The same holds for {len(unvouched) - _MOST_LISTED} more layers.")
@@ -211,7 +211,7 @@ def _unconvertible(
     return found
 
 
-def _misplaced_front_ends(source: Trace) -> list[str]:
+def _misplaced_backbones(source: Trace) -> list[str]:
     """No gradient passes through one, and its features are computed only once."""
     found, trained = [], set[int]()
     for made, node in enumerate(source.blueprint.nodes, start=1):
@@ -222,8 +222,8 @@ def _misplaced_front_ends(source: Trace) -> list[str]:
             trained.add(made)
         if follows_training and spec.kind == "Frozen":
             found.append(
-                f"The front end {layer.title!r} follows a trainable layer. Put it first, or freeze "
-                "all that precedes it."
+                f"The frozen backbone {layer.title!r} follows a trainable layer. Put it first, or "
+                "freeze all that precedes it."
             )
     return found
 

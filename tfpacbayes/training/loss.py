@@ -136,7 +136,7 @@ class PacBayesLoss(tf_keras.losses.Loss):
             lam = self.lam if isinstance(self.lam, float) else _NAMED_LAMBDAS[self.lam or "n"](n)
             value = objectives.alquier(risk, kl, lam, self.delta)
         else:
-            kl = _eased(kl, n, guessing=error > _NEAR_CHANCE * error_by_chance)
+            kl = _ease_gradient(kl, n, guessing=error > _NEAR_CHANCE * error_by_chance)
             value = _BOUNDS_IN_N[self.objective](risk, kl, n, self.delta)
         return tf.cast(value, tf.float32)
 
@@ -174,7 +174,7 @@ def _mean(values: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor:
     return tf.math.divide_no_nan(tf.reduce_sum(weights * values), tf.reduce_sum(weights))
 
 
-def _eased(kl: tf.Tensor, n: tf.Tensor, *, guessing: tf.Tensor) -> tf.Tensor:
+def _ease_gradient(kl: tf.Tensor, n: tf.Tensor, *, guessing: tf.Tensor) -> tf.Tensor:
     """Returns `kl`, with a weaker gradient while the model is little better than guessing.
 
     These bounds grow like sqrt(KL), so an untrained prior is a local minimum that holds the

@@ -22,7 +22,7 @@ from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.fit import arguments as fit_arguments
 from tfpacbayes.training.fit import feeding, keras_3, weighting, xla
 from tfpacbayes.training.fit.arguments import Arguments
-from tfpacbayes.training.fit.classification import Classes
+from tfpacbayes.training.fit.classification import ClassTargets
 from tfpacbayes.training.fit.data_summary import DataSummary, summarise
 from tfpacbayes.training.fit.fixed_layers import FixedLayers, cache_features
 from tfpacbayes.training.fit.fused_step import FusedStep
@@ -34,8 +34,8 @@ from tfpacbayes.training.fit.keras_patches import (
 )
 from tfpacbayes.training.fit.logs import TRAINING_ONLY, TrainingLogs
 from tfpacbayes.training.fit.principal_axes import turn_to_principal_axes
-from tfpacbayes.training.fit.regression import Values
-from tfpacbayes.training.fit.weighting import ClassWeight, taken_from
+from tfpacbayes.training.fit.regression import ValueTargets
+from tfpacbayes.training.fit.weighting import ClassWeight, separate_groups
 from tfpacbayes.training.fit.xla import check_tokens
 from tfpacbayes.training.loss import PacBayesLoss
 
@@ -57,7 +57,7 @@ class BayesianModel(ConvertedModel):
     """
 
     _logs: TrainingLogs | None = None
-    _targets: Classes | Values
+    _targets: ClassTargets | ValueTargets
     _fixed_layers: FixedLayers
 
     def __call__(self, *args: GivenInputs, **kwargs: bool | None) -> tf.Tensor:
@@ -69,7 +69,7 @@ class BayesianModel(ConvertedModel):
             if isinstance(x, dict) and fit_arguments.FEATURES in x:
                 return self._fixed_layers.finish(x[fit_arguments.FEATURES], kwargs.get("training"))
             if is_frame(x):
-                args = (packing.as_rows(self.encode(x), self.schema), *args[1:])
+                args = (self._as_array(x), *args[1:])
             elif isinstance(x, dict | list | tuple) and self.schema.inputs:
                 args = (packing.join_tensors(x, self.schema.inputs), *args[1:])
             return super().__call__(*args, **kwargs)
@@ -96,7 +96,9 @@ class BayesianModel(ConvertedModel):
         seed_noise_layers(source.layers)
         loss = self.loss if isinstance(self.loss, PacBayesLoss) else PacBayesLoss()
         head = source.blueprint.head
-        self._targets = Values(loss) if self.regression else Classes(loss, head, self._classes)
+        self._targets = (
+            ValueTargets(loss) if self.regression else ClassTargets(loss, head, self._classes)
+        )
         with self.distribute_strategy.scope():
             self._logs = TrainingLogs(loss.delta, self._targets.logs)
         split = self.provenance and self.provenance.split
@@ -115,7 +117,7 @@ class BayesianModel(ConvertedModel):
         """
         arguments = fit_arguments.by_name(tf_keras.Model.fit, args, kwargs)
         self._compiled_logs()
-        arguments["x"], ids = taken_from(arguments.get("x"), groups, self.schema)
+        arguments["x"], ids = separate_groups(arguments.get("x"), groups, self.schema)
         self.learn_class_names(arguments["x"], arguments.get("y"))
         if self.frame_columns is None:
             self.frame_columns = packing.frame_columns_of(arguments["x"], self.schema)
@@ -163,19 +165,17 @@ class BayesianModel(ConvertedModel):
         """As in Keras. It also takes a DataFrame, and a PyDataset of Keras 3."""
         if fit_arguments.is_stream(x):
             x = fit_arguments.prepare_stream(x, self.schema, labelled=False)
-        rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
-        return super().predict(rows, *args, **kwargs)
+        return super().predict(self._as_array(x), *args, **kwargs)
 
     def predict_on_batch(self, x: GivenInputs) -> Any:
         """As in Keras. A DataFrame is read by its columns' names."""
-        rows = packing.as_rows(self.encode(x), self.schema) if is_frame(x) else x
-        return super().predict_on_batch(rows)
+        return super().predict_on_batch(self._as_array(x))
 
     def test_on_batch(
         self, x: GivenInputs, y: GivenLabels = None, *args: object, **kwargs: object
     ) -> Any:
         """As in Keras. A DataFrame is read by its columns' names."""
-        x, y = packing.as_examples(self.encode(x), y, self.schema)
+        x, y = fit_arguments.prepare_arrays(x, y, self.schema)
         return super().test_on_batch(x, y, *args, **kwargs)
 
     def train_on_batch(
@@ -186,7 +186,7 @@ class BayesianModel(ConvertedModel):
         self._require_sample_size(self._compiled_logs().sample_size.numpy())
         self._weigh_classes(self._class_weight_from(arguments), DataSummary())
         self._leave_the_centre()
-        arguments["x"], arguments["y"] = packing.as_examples(self.encode(x), y, self.schema)
+        arguments["x"], arguments["y"] = fit_arguments.prepare_arrays(x, y, self.schema)
         return super().train_on_batch(**arguments)
 
     def compute_loss(
@@ -202,7 +202,7 @@ class BayesianModel(ConvertedModel):
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         if isinstance(self.loss, PacBayesLoss):
             loss = targets.bound(y, y_pred, kl, logs.sample_size, sample_weight)
-            if self.loss.gradient_penalty and isinstance(targets, Classes):
+            if self.loss.gradient_penalty and isinstance(targets, ClassTargets):
                 loss += self.loss.gradient_penalty * targets.mean_squared_gradient_norm(self, x, y)
         else:
             labels = targets.for_keras(y, y_pred)
@@ -216,7 +216,7 @@ class BayesianModel(ConvertedModel):
     ) -> dict[str, tf.Tensor]:
         """As in Keras. A single output may be a logit, and its labels may be one-hot."""
         labels = self._targets.for_keras(y, y_pred)
-        if y_pred.shape[1] > 1 or isinstance(self._targets, Values):
+        if y_pred.shape[1] > 1 or isinstance(self._targets, ValueTargets):
             return super().compute_metrics(x, labels, y_pred, sample_weight)
         if not self.compiled_metrics.built:
             self.compiled_metrics.build(y_pred, labels)
@@ -243,12 +243,18 @@ class BayesianModel(ConvertedModel):
         if isinstance(self.optimizer, tf_keras.optimizers.Optimizer):
             self.optimizer.build(self.trainable_variables)
 
+    def _as_array(self, x: GivenInputs) -> Any:
+        """A DataFrame as the rows that Keras takes. Any other `x` is left as it is."""
+        return fit_arguments.prepare_arrays(x, None, self.schema)[0] if is_frame(x) else x
+
     def _cache_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
-        """Fills the cache of any front end, unless a stream may be readable only once."""
+        """Fills the cache of any frozen backbone, unless a stream may be readable only once."""
         if not self._blueprint.encoders:
             return
         if self._targets.loss.gradient_penalty:
-            raise ValueError("No gradient passes through a front end. Leave out gradient_penalty.")
+            raise ValueError(
+                "No gradient passes through a frozen backbone. Leave out gradient_penalty."
+            )
         source, verbose = trace(self), arguments.get("verbose")
         x, held_out = arguments["x"], arguments.get("validation_data")
         if can_be_read:
@@ -274,10 +280,9 @@ class BayesianModel(ConvertedModel):
         fit_arguments.refuse_sample_weights(arguments.get("sample_weight"))
         x = arguments.get("x")
         is_stream = is_dataset(x) or fit_arguments.is_stream(x)
+        # This spares a pass over a stream that may be long, or readable only once.
         if self._targets.loss.sample_size and is_stream and not needs_labels:
-            return (
-                DataSummary()
-            )  # Spares a pass over a stream that may be long, or readable only once.
+            return DataSummary()
         found = summarise(arguments, self.input_shape[1:], self._classes, groups)
         self._require_sample_size(self._fixed_sample_size or found.units)
         self._compiled_logs().sample_size.assign(self._fixed_sample_size or found.units)
@@ -292,7 +297,7 @@ class BayesianModel(ConvertedModel):
         weights = weighting.weights_of_classes(
             class_weight, self._classes, found.labels, found.groups
         )
-        if isinstance(self._targets, Classes) and weights != self._targets.weights:
+        if isinstance(self._targets, ClassTargets) and weights != self._targets.weights:
             self._targets = dataclasses.replace(self._targets, weights=weights)
             self.train_function = None  # It was traced with the others.
 

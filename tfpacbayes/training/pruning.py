@@ -96,7 +96,7 @@ def prune(
     loss = loss or (own_loss if isinstance(own_loss, PacBayesLoss) else PacBayesLoss())
     blueprint = _under_a_zero_spike(network)
     weights = _first_cut(blueprint, network.weights, keep)
-    tuned = _narrowed(model, network, blueprint, weights)
+    tuned = _narrow_model(model, network, blueprint, weights)
     tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
     # These change the aim from the bound on the error to something that only the loss measures.
     monitor = "loss" if blueprint.regression or class_weight else "bound_estimate"
@@ -105,7 +105,7 @@ def prune(
         x,
         y,
         groups=groups,
-        epochs=epochs * stages_between(kept(weights), keep or 1),
+        epochs=epochs * stages_between(count_kept(weights), keep or 1),
         batch_size=None if y is None else batch_size,
         steps_per_epoch=steps_per_epoch,
         class_weight=class_weight,
@@ -116,16 +116,16 @@ def prune(
         raise DivergedError("Training diverged while pruning. Pass a smaller learning_rate.")
     if not any(values["kernel_mask"].any() for values in stages.best if "kernel_mask" in values):
         warnings.warn(_NOTHING_LEFT, stacklevel=2)
-    pruned = _narrowed(tuned, network, trace(tuned).blueprint, stages.best)
+    pruned = _narrow_model(tuned, network, trace(tuned).blueprint, stages.best)
     pruned.compile("adam", loss)
     return pruned, stages.bounds
 
 
 def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weights:
     """It keeps more where a cut would leave too few weights that are still connected."""
-    worth, every = worth_keeping(weights), kept(weights)
+    worth, every = worth_keeping(weights), count_kept(weights)
     size = max(_ROOM * worth, keep or 0)
-    while kept(cut := cut_to(size, blueprint, weights)) < worth and size < every:
+    while count_kept(cut := cut_to(size, blueprint, weights)) < worth and size < every:
         size *= 2
     return cut
 
@@ -152,7 +152,7 @@ def _under_a_zero_spike(network: Network) -> Blueprint:
     return dataclasses.replace(network.blueprint, layers=tuple(specs))
 
 
-def _narrowed(
+def _narrow_model(
     like: KerasModel, network: Network, blueprint: Blueprint, weights: Weights
 ) -> BayesianModel:
     """A model without the dead units, which knows what `like` does of its data and its origin."""
@@ -187,7 +187,7 @@ def cut_to(size: int, blueprint: Blueprint, weights: Weights) -> Weights:
     return cut
 
 
-def kept(weights: Weights) -> int:
+def count_kept(weights: Weights) -> int:
     """How many weights are not fixed at zero."""
     return int(np.count_nonzero(_sorted_gains(weights)))
 
@@ -230,7 +230,7 @@ class Cuts(tf_keras.callbacks.Callback):
             return
         source = trace(self.model)
         weights = source.weights()
-        size = kept(weights)
+        size = count_kept(weights)
         self.bounds[size] = float(logs["bound_estimate"])
         self._scores.append(float(logs[self._monitor]))
         since_best = int(np.argmin(self._scores[::-1]))  # Of vacuous bounds, the last is best.
@@ -262,12 +262,15 @@ def _sorted_gains(weights: Weights) -> NDArray[np.float64]:
 
 def cut_dead_units(blueprint: Blueprint, masks: Masks) -> None:
     """Removes from the masks the other weights of each unit that has no input, or no output."""
-    links, before = list(_links(blueprint)), -1
-    while before != (before := count(masks)):
+    links, changed = list(_links(blueprint)), True
+    while changed:  # A cut may leave a neighbouring layer's unit without input or output too.
+        changed = False
         for maker, reader in links:
             dead = ~(_has_input(masks[maker]["kernel"]) & _has_output(masks[reader]["kernel"]))
+            changed |= bool(masks[reader]["kernel"][..., dead, :].any())
             masks[reader]["kernel"][..., dead, :] = False
             for mask in masks[maker].values():
+                changed |= bool(mask[..., dead].any())
                 mask[..., dead] = False
 
 
@@ -284,11 +287,6 @@ def without_dead_units(blueprint: Blueprint, weights: Weights) -> tuple[Blueprin
         settings = {**spec.settings, _WIDTHS[allow_list.PLAIN_KINDS[spec.kind]]: len(living)}
         layers[maker] = dataclasses.replace(spec, settings=settings)
     return dataclasses.replace(blueprint, layers=tuple(layers)), values
-
-
-def count(masks: Masks) -> int:
-    """How many weights are kept."""
-    return sum(int(mask.sum()) for layer in masks for mask in layer.values())
 
 
 def _links(blueprint: Blueprint) -> Iterator[tuple[int, int]]:

@@ -51,7 +51,7 @@ def fit_blend(
         weights: How much each row counts.
         tilt: It is added to the logits in the loss, and is no part of the result.
     """
-    factors = np.array([_calibrate(member, labels, weights, tilt)[0] for member in scores])
+    factors = np.array([calibrate(member, labels, weights, tilt)[0] for member in scores])
     counts = np.ones(len(labels)) if weights is None else weights
     calibrated = np.array(scores) * factors[:, None, None]
     members, rows, classes = calibrated.shape
@@ -73,22 +73,16 @@ def fit_blend(
     return Blend(best[:members] * factors, best[members:])
 
 
-def calibrated_loss(
-    scores: Floats, labels: Indices, weights: Floats | None, tilt: Floats | float
-) -> float:
-    """The log loss of the scores at their best temperature: a less noisy guide than the error."""
-    return _calibrate(scores, labels, weights, tilt)[1]
-
-
 def log_loss(logits: Floats, labels: Indices, weights: Floats | None) -> float:
     """The mean negative log-likelihood."""
     each = log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
     return -float(np.average(each, weights=weights))
 
 
-def _calibrate(
+def calibrate(
     scores: Floats, labels: Indices, weights: Floats | None, tilt: Floats | float
 ) -> tuple[float, float]:
+    """The scores' best factor, and their log loss with it: a less noisy guide than the error."""
     rows = len(labels) if weights is None else float(weights.sum())
 
     def loss(factor: float) -> float:

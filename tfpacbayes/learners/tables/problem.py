@@ -24,7 +24,7 @@ from tfpacbayes.data.sample import Labels
 from tfpacbayes.learners.labels import LabelScale, balancing_shift, equal_weights, tolerance_for
 from tfpacbayes.learners.tables.blend import (
     Blend,
-    calibrated_loss,
+    calibrate,
     fit_blend,
     fit_value_blend,
     log_loss,
@@ -201,7 +201,7 @@ class ClassProblem(Problem):
 
     def loss(self, scores: Floats, rows: Indices) -> float:
         weights = part(self.validation_weights, rows)
-        return calibrated_loss(scores, self.labels[rows], weights, self._tilt)
+        return calibrate(scores, self.labels[rows], weights, self._tilt)[1]
 
     def loss_as_fitted(self, scores: Floats) -> float:
         return log_loss(scores + self._tilt, *self._truth())

@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfpacbayes.checks import checked_public_weights
 from tfpacbayes.data.schema import Schema, fits
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
@@ -28,6 +27,14 @@ _TRAINED_ELSEWHERE = (
     "So `run` cannot train this network. Train it yourself, and `tfpacbayes certify` takes it as "
     "it is, with examples that it never saw."
 )
+
+
+def find_model_file(path: str | os.PathLike[str]) -> tuple[str, str]:
+    """Its full path, and the digest of its bytes."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
+    return str(file.resolve()), file_digest(file)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,11 +58,7 @@ class OwnModel:
         cls, path: str | os.PathLike[str], public_weights: PublicWeights, regression: bool = False
     ) -> OwnModel:
         """Describes a file, without opening the network in it."""
-        file = Path(path).expanduser()
-        if not file.is_file():
-            raise ValueError(f"There is no file {file}. Write one with net.save('net.keras').")
-        declared = checked_public_weights(public_weights)
-        return cls(str(file.resolve()), file_digest(file), declared, bool(regression))
+        return cls(*find_model_file(path), public_weights, regression)
 
     def schema(self) -> Schema:
         """What the network takes. It refuses a network that could not be certified."""

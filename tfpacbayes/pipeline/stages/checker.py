@@ -12,7 +12,7 @@ from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_source
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline.options import RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
-from tfpacbayes.pipeline.stages.example_gen import Data, SplitRoles
+from tfpacbayes.pipeline.stages.example_gen import LocatedData, SplitRoles
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,9 @@ class Checks(Artifact):
     diagnosis: Diagnosis
 
 
-def check(runner: Runner, options: RunOptions, data: Data, train_data: Data | None) -> Checks:
+def check(
+    runner: Runner, options: RunOptions, data: LocatedData, train_data: LocatedData | None
+) -> Checks:
     """It reads the source, as no artifact may hold the ignored columns: a model could use them."""
     is_trained = options.trained_model is not None
 

@@ -51,20 +51,20 @@ class _LargeImages:
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class LocatedData:
     """A data set's name, a digest of what each split is read from, and how to read it."""
 
     name: str
     digests: dict[str, str]
     read: Callable[[], Source]
 
-    def without_identifiers(self, use: Sequence[str]) -> Data:
+    def without_identifiers(self, use: Sequence[str]) -> LocatedData:
         """The same data, less the columns that only name its rows and are not among `use`."""
         digests = {
             split: json_digest([digest, list(use)]) for split, digest in self.digests.items()
         }
         read = functools.cache(lambda: without_identifiers(self.read(), use))
-        return Data(self.name, digests, read)
+        return LocatedData(self.name, digests, read)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -156,14 +156,16 @@ class Splits(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def locate_data(options: RunOptions) -> tuple[Data, Data | None]:
+def locate_data(options: RunOptions) -> tuple[LocatedData, LocatedData | None]:
     """A run's `data`, and any `train_data`."""
     model = _LargeImages() if options.encoder_name else options.own_model or options.trained_file
     given = functools.partial(locate, options=options.for_read_data(), model=model)
     return given(options.data), None if options.train_data is None else given(options.train_data)
 
 
-def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None = None) -> Data:
+def locate(
+    data: GivenData, options: Mapping[str, Any], model: HasSchema | None = None
+) -> LocatedData:
     """Reads the data only if its files cannot stand for it, since reading may take long.
 
     Args:
@@ -189,11 +191,15 @@ def locate(data: GivenData, options: Mapping[str, Any], model: HasSchema | None 
         return _by_content(read())
     name, files = found
     digest = json_digest([files, dict(options), model and {**vars(model), "path": None}])
-    return Data(name, dict.fromkeys(_SPLITS, digest), read)
+    return LocatedData(name, dict.fromkeys(_SPLITS, digest), read)
 
 
 def store_splits(
-    runner: Runner, options: RunOptions, data: Data, train_data: Data | None, roles: SplitRoles
+    runner: Runner,
+    options: RunOptions,
+    data: LocatedData,
+    train_data: LocatedData | None,
+    roles: SplitRoles,
 ) -> Splits:
     """They are apart, so that no model depends on the test set, nor on how a file is laid out."""
     kept = data if options.has_own_inputs else data.without_identifiers(options.declared.use)
@@ -209,7 +215,7 @@ def store_splits(
     return Splits(test, None, [train, *seen], files, (*test.warnings, warning))
 
 
-def store_split(runner: Runner, data: Data, split: str) -> StoredSplit:
+def store_split(runner: Runner, data: LocatedData, split: str) -> StoredSplit:
     """The "train" or the "test" split."""
     settings = {"split": split, "content": data.digests[split]}
     return runner.stage(
@@ -217,8 +223,10 @@ def store_split(runner: Runner, data: Data, split: str) -> StoredSplit:
     )
 
 
-def _by_content(source: Source) -> Data:
-    return Data(source.name, {split: _digest(source, split) for split in _SPLITS}, lambda: source)
+def _by_content(source: Source) -> LocatedData:
+    return LocatedData(
+        source.name, {split: _digest(source, split) for split in _SPLITS}, lambda: source
+    )
 
 
 def _is_tfds(data: GivenData) -> bool:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfpacbayes import storage
-from tfpacbayes.bounds.measures.regression import Within
 from tfpacbayes.checks import check_count
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import json_digest
@@ -70,24 +69,27 @@ def train(
     checks: Checks,
 ) -> dict[str, TrainedMethod]:
     """Each method by its name. Those with equal trainers find one training in the cache."""
+    if not methods:
+        return {}
+    source = examples.source()
+    goal = options.training_goal(source)
     has_rivals = any(method.trainer != methods[0].trainer for method in methods)
 
     def job(folder: Path, *, is_trial: bool) -> Job:
         quiet.import_tensorflow()
-        source = examples.source()
         return Job(
-            source=source,
+            source=examples.source(),
             folder=folder,
             is_trial=is_trial,
             natural_duplicates=options.natural_duplicates,
             seed=options.seed,
             verbose=int(sys.stderr.isatty() and not is_trial),
-            aim=options.training_goal(source),
+            aim=goal,
             encoder=encoded.graph if encoded else None,
         )
 
     def run_stages(method: Method) -> TrainedMethod:
-        recipe, source = method.trainer, examples.source()
+        recipe = method.trainer
         # What a built-in recipe pays for is the wavelets, which an encoder replaces.
         candidates = 1 if encoded else recipe.candidates(source)
         check_count("the recipe's candidates", candidates, minimum=1)
@@ -95,16 +97,14 @@ def train(
             "recipe": describe(recipe),
             "natural_duplicates": options.natural_duplicates,
             "seed": options.seed,
-            "aim": dataclasses.asdict(options.training_goal(source)),
+            "aim": dataclasses.asdict(goal),
             "encoder": encoded and encoded.described,
         }
         purpose = method.name if has_rivals else ""
         chosen = runner.stage(
             "Tuner",
             Hyperparameters,
-            lambda to: _tune(
-                method, job(to, is_trial=True), candidates, options.delta, checks.diagnosis
-            ),
+            lambda to: _tune(method, job(to, is_trial=True), candidates, options, checks.diagnosis),
             [examples],
             {**settings, "delta": options.delta, "trials": method.trials, "candidates": candidates},
             resumes=True,
@@ -134,7 +134,7 @@ def weights_digest(trained: Mapping[str, TrainedMethod]) -> str:
 
 
 def _tune(
-    method: Method, job: Job, candidates: int, delta: float, diagnosis: Diagnosis
+    method: Method, job: Job, candidates: int, options: RunOptions, diagnosis: Diagnosis
 ) -> Hyperparameters:
     """Searches the recipe's hyperparameters, or leaves them at their defaults."""
     if not method.trials:
@@ -146,15 +146,13 @@ def _tune(
         training=lambda hp: method.trainer.training(hp, job),
         directory=job.folder / "search",
         max_trials=method.trials,
-        delta=delta,
+        delta=options.delta,
         candidates=candidates,
         natural_duplicates=job.natural_duplicates,
         diagnosis=diagnosis,
         seed=job.seed,
     )
-    examples, aim = job.source.train, job.aim
-    within = Within(aim.tolerance) if aim.tolerance else Within(max_error=aim.miss_share)
-    measures = () if job.source.classes else [within]
+    examples, measures = job.source.train, [options.within] if options.regression else []
     try:
         search.search(examples.x, examples.y, groups=examples.groups, measures=measures)
     except CertificationError:

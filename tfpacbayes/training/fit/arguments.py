@@ -77,8 +77,17 @@ def _prepare_examples(
         return prepare_stream(x, schema), y
     if is_dataset(x):
         return prepare_dataset(x, schema, batch_size), y
+    return prepare_arrays(x, y, schema)
+
+
+def prepare_arrays(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, Any]:
+    """One array of rows, from a DataFrame or several inputs too, and the classes by number."""
     rows, labels = packing.as_examples(frames.encode_inputs(x, schema), y, schema)
-    return in_shape(rows, schema), labels
+    shape = schema.input_shape or ()
+    if isinstance(rows, np.ndarray) and rows.ndim and rows.shape[1:] != shape:
+        # The model may have more or fewer axes of length one, such as a grey channel.
+        rows = rows.reshape(-1, *shape) if fits(rows.shape[1:], shape) else rows
+    return rows, labels
 
 
 def is_stream(x: object) -> bool:
@@ -92,7 +101,7 @@ def prepare_stream(
     """The same batches, as a tf_keras model with one input takes them."""
 
     def prepare_batch(batch: object) -> Batch:
-        return _labelled(batch, schema) if labelled else _unlabelled(batch, schema)
+        return _prepare_pair(batch, schema) if labelled else _prepare_inputs(batch, schema)
 
     if isinstance(source, IndexedBatches | GeneratedBatches):
         return source
@@ -183,14 +192,6 @@ def prepare_dataset(
     return dataset.map(lambda x, y: (tf.reshape(x, [-1, *shape]), y))
 
 
-def in_shape(x: GivenInputs, schema: Schema) -> GivenInputs:
-    """An array with the model's axes of length one, such as a grey channel."""
-    shape = schema.input_shape or ()
-    if isinstance(x, np.ndarray) and x.ndim and x.shape[1:] != shape and fits(x.shape[1:], shape):
-        return x.reshape(-1, *shape)
-    return x
-
-
 def _is_ready(dataset: tf.data.Dataset, shape: tuple[int, ...]) -> bool:
     x, y = dataset.element_spec
     if not (isinstance(x, tf.TensorSpec) and isinstance(y, tf.TensorSpec) and y.shape.rank):
@@ -214,7 +215,7 @@ def _with_stated_shapes(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.map(lambda *element: tf.nest.map_structure(stated, element, first))
 
 
-def _labelled(batch: object, schema: Schema) -> Batch:
+def _prepare_pair(batch: object, schema: Schema) -> Batch:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         size = f" of {len(batch)}" if isinstance(batch, Sequence) else ""
         raise CertificationError(
@@ -223,14 +224,13 @@ def _labelled(batch: object, schema: Schema) -> Batch:
         )
     if len(batch) == 3 and batch[2] is not None:
         raise CertificationError(SAMPLE_WEIGHTS_REFUSED)
-    x, y = packing.as_examples(frames.encode_inputs(batch[0], schema), batch[1], schema)
     # These are copies, because a generator may fill the same array again.
-    inputs, labels = np.array(in_shape(x, schema)), np.array(y)
+    inputs, labels = map(np.array, prepare_arrays(batch[0], batch[1], schema))
     # Keras forgets the labels' width, so only one-hot labels may keep a second axis.
     return inputs, labels[:, 0] if labels.shape[1:] == (1,) else labels
 
 
-def _unlabelled(batch: object, schema: Schema) -> Batch:
+def _prepare_inputs(batch: object, schema: Schema) -> Batch:
     is_several_inputs = isinstance(batch, list) and schema.inputs
     x = batch[0] if isinstance(batch, tuple | list) and not is_several_inputs else batch
-    return (np.array(in_shape(packing.as_rows(frames.encode_inputs(x, schema), schema), schema)),)
+    return (np.array(prepare_arrays(x, None, schema)[0]),)

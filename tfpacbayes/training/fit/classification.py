@@ -35,7 +35,7 @@ _BINARY_CLASSES = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Classes:
+class ClassTargets:
     """Labels that are class numbers or rows of probabilities.
 
     Attributes:
@@ -86,14 +86,22 @@ class Classes:
         return tf.reduce_sum(self._one_hot(y) * self.weights, axis=1)
 
     def for_keras(self, y: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        """The labels as Keras's losses and metrics take them."""
-        return _as_one_column(self._one_hot(y)) if outputs.shape[1] == 1 else self._with_width(y)
+        """The labels as Keras's losses and metrics take them. A single output is about class 1."""
+        return self._one_hot(y)[:, 1:] if outputs.shape[1] == 1 else self._with_width(y)
 
     def metric_arguments(
         self, metric: tf_keras.metrics.Metric, y: tf.Tensor, outputs: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """For a single output, which may be a logit, and whose labels may be one-hot."""
-        return _metric_arguments(metric, self._one_hot(y), outputs, self.head)
+        """What a metric gets of a single output. One that we do not know gets it as it is."""
+        targets, probabilities = self._one_hot(y), readout.probabilities(outputs, self.head)
+        if _is(metric, (metrics.CategoricalAccuracy,), ("categorical_accuracy",)):
+            return targets, probabilities
+        labels = self.for_keras(y, outputs)
+        if _is(metric, (metrics.SparseCategoricalAccuracy,), ("sparse_categorical_accuracy",)):
+            return labels, probabilities
+        if _is(metric, _BINARY_CLASSES, _BINARY_NAMES) and not _is_set_up_for_logits(metric):
+            return labels, probabilities[:, 1:]
+        return labels, outputs
 
     def mean_squared_gradient_norm(
         self, model: tf_keras.Model, x: tf.Tensor, y: tf.Tensor
@@ -121,25 +129,6 @@ class Classes:
         if y.shape.rank == 2 and y.shape[1] == self.count:
             return tf.cast(y, tf.float32)
         return tf.one_hot(tf.cast(tf.reshape(y, [-1]), tf.int32), self.count)
-
-
-def _as_one_column(targets: tf.Tensor) -> tf.Tensor:
-    """One-hot targets of two classes as the single column that the output stands for."""
-    return targets[:, 1:]
-
-
-def _metric_arguments(
-    metric: metrics.Metric, targets: tf.Tensor, outputs: tf.Tensor, head: Head
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The labels and predictions for one metric. One that we do not know gets the raw output."""
-    probabilities = readout.probabilities(outputs, head)
-    if _is(metric, (metrics.CategoricalAccuracy,), ("categorical_accuracy",)):
-        return targets, probabilities
-    if _is(metric, (metrics.SparseCategoricalAccuracy,), ("sparse_categorical_accuracy",)):
-        return _as_one_column(targets), probabilities
-    if _is(metric, _BINARY_CLASSES, _BINARY_NAMES) and not _is_set_up_for_logits(metric):
-        return _as_one_column(targets), probabilities[:, 1:]
-    return _as_one_column(targets), outputs
 
 
 def _is(metric: metrics.Metric, classes: tuple[type, ...], names: tuple[str, ...]) -> bool:

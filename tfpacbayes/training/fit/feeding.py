@@ -24,7 +24,7 @@ def batches(
     With groups, an epoch repeats rows of the small ones and skips rows of the large ones.
     """
     if is_large(x) or groups is not None:
-        return streamed(lambda rows: (x[rows], y[rows]), len(y), size, seed, groups)
+        return stream_batches(lambda rows: (x[rows], y[rows]), len(y), size, seed, groups)
     with tf.device("CPU"):
         inputs, labels = tf.constant(x), tf.constant(y)
     rows = tf.data.Dataset.range(len(y))
@@ -32,7 +32,7 @@ def batches(
     return rows.batch(size).map(lambda taken: (tf.gather(inputs, taken), tf.gather(labels, taken)))
 
 
-def streamed(
+def stream_batches(
     read: Callable[[np.ndarray], Batch],
     rows: int,
     size: int,

@@ -40,7 +40,7 @@ class FusedStep:
             fixed["centre"] = layer.centre_of(part)
         if (numbers := layer.prior_numbers()) is not None:
             (learned if layer.learns_prior else fixed)["numbers"] = numbers
-        run = fusion.fused if part == "kernel" and _is_large(layer) else fusion.plain
+        run = fusion.run_fused if part == "kernel" and _is_large(layer) else fusion.run_plainly
         results = run(_form_and_kl_sums, learned, fixed, form=form, kl_sums=layer.prior.kl_sums)
         # A fused function returns a flat tuple. Only the sums in it are scalars.
         sums = [result for result in results if result.shape.rank == 0]
@@ -57,7 +57,7 @@ class FusedStep:
         noise: tf.Tensor,
     ) -> tf.Tensor:
         """Of the activations, only relu goes into the kernel."""
-        run = fusion.fused if _is_large(layer) else fusion.plain
+        run = fusion.run_fused if _is_large(layer) else fusion.run_plainly
         relu = layer.activation is tf_keras.activations.relu
         learned = {"mean": mean, "spread": spread}
         (outputs,) = run(_noisy_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)

@@ -24,7 +24,6 @@ _FAMILIES = {
     keras.losses.Loss: "losses",
     keras.metrics.Metric: "metrics",
 }
-_OTHER_OPTIMIZERS = "AdamW"  # The nearest to those that only Keras 3 has.
 _IGNORED = ("name", "dtype", "fn")
 # Private, and left out of an optimiser's configuration.
 _DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
@@ -36,12 +35,11 @@ _CALLBACKS = {
     keras.callbacks.SwapEMAWeights: "the optimiser's ema_overwrite_frequency",
 }
 _HOOKS = [name for name in vars(tf_keras.callbacks.Callback) if name.startswith("on_")]
-# For the model's own logs, and for whatever else has no twin in Keras 3.
-_BY_NAME = {
-    "min": "loss|error|entropy|bound|kl_|tolerance",
-    "max": "acc|auc|precision|recall|f1_|fbeta|io_u",
+# The words by which a log is known to be better when lower, or when higher.
+_MODES = {
+    "min": "loss|error|entropy|bound|kl_|tolerance|divergence|hinge|poisson|cosh",
+    "max": "acc|auc|precision|recall|specificity|f1_|fbeta|io_?u$|io_u|similarity|r2",
 }
-_MODES = {"up": "max", "down": "min"}
 
 
 def translate(arguments: Nest) -> Nest:
@@ -92,7 +90,7 @@ def _twin_class(value: Configurable, base: type) -> type:
     if built_in and hasattr(module, name):
         return getattr(module, name)
     if built_in and family == "optimizers":
-        raise _refusal(value, f"tf_keras.optimizers.{_OTHER_OPTIMIZERS}")
+        raise _refusal(value, "tf_keras.optimizers.AdamW")  # It is the nearest.
     raise _refusal(value, f"a subclass of tf_keras.{family}.{base.__name__}")
 
 
@@ -155,27 +153,16 @@ class _Adapter(tf_keras.callbacks.Callback):
 def _mode_for(monitor: str, model: tf_keras.Model) -> str:
     """Whether a log should fall ("min") or rise ("max"), or "auto" if nothing tells.
 
-    Keras 3 asks the private `_direction` of its own metrics, but ours are from tf_keras.
+    Keras 3 asks its own metrics, but ours are from tf_keras. What a metric is tells more than what
+    the user has called it.
     """
+    kinds = []
     for metric in model.metrics:
         if metric.name == monitor.removeprefix("val_"):
-            for source in (metric, _twin(metric)):
-                direction = getattr(source, "_direction", "")
-                if direction in _MODES:
-                    return _MODES[direction]
-    return next((mode for mode, words in _BY_NAME.items() if re.search(words, monitor)), "auto")
-
-
-def _twin(metric: tf_keras.metrics.Metric) -> keras.metrics.Metric | None:
-    """The metric that Keras 3 would have made of the same class, string or function."""
-    stock = next(cls for cls in type(metric).__mro__ if cls.__module__.startswith("tf_keras."))
-    try:
-        if stock is tf_keras.metrics.MeanMetricWrapper:
-            return keras.metrics.get(metric.name)
-        twin = getattr(keras.metrics, stock.__name__)
-        required = [
-            p.name for p in inspect.signature(twin).parameters.values() if p.default is p.empty
-        ]
-        return twin(**{name: metric.get_config()[name] for name in required})
-    except (AttributeError, KeyError, TypeError, ValueError):
-        return None
+            kinds += [cls.__name__ for cls in type(metric).__mro__]
+            kinds.append(getattr(getattr(metric, "_fn", None), "__name__", ""))
+    for name in (*kinds, monitor):
+        for mode, words in _MODES.items():
+            if re.search(words, name, re.IGNORECASE):
+                return mode
+    return "auto"

@@ -17,7 +17,7 @@ _SLOPE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
-class Values:
+class ValueTargets:
     """Labels that are numbers.
 
     Attributes:

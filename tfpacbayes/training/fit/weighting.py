@@ -82,7 +82,7 @@ def _number(key: object, classes: int, class_names: Sequence[str] | None) -> int
     return names.index(name_of(key))
 
 
-def taken_from(
+def separate_groups(
     x: GivenInputs, groups: GivenGroups, schema: Schema
 ) -> tuple[GivenInputs, GroupIds | None]:
     """The features and each example's group. It refuses a model that reads the group's column."""

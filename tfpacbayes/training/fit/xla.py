@@ -135,7 +135,7 @@ class _CheckedBatches:
         batch = next(self._batches)
         x = tf_keras.utils.unpack_x_y_sample_weight(batch)[0]
         if isinstance(x, dict) and FEATURES in x:
-            return batch  # `fit` has checked the array that the stem made these from.
+            return batch  # `fit` has checked the array that the fixed layers made these from.
         several, checks = self._source.blueprint.schema().inputs, []
         for part in self._strategy.experimental_local_results(x):
             rows = (

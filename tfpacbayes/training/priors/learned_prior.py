@@ -23,7 +23,7 @@ from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
-from tfpacbayes.training.fit.weighting import ClassWeight, by_number, taken_from
+from tfpacbayes.training.fit.weighting import ClassWeight, by_number, separate_groups
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import split_off
@@ -124,7 +124,7 @@ def learn_prior(
     names = names or names_among(x, y, source.classes)
     schema = source.blueprint.schema(names)
     class_weight = by_number(class_weight, source.classes, names)
-    x, ids = taken_from(x, groups, schema)
+    x, ids = separate_groups(x, groups, schema)
     sample = packing.as_sample(frames.encode_inputs(x, schema), y, schema, source.classes, ids)
     split, rows = split_off(sample, fraction, seed, declared.natural_duplicates)
     folder = None if checkpoints is None else Path(checkpoints)
