@@ -6,8 +6,6 @@ import numpy as np
 import tf_keras
 from tf_keras import layers
 
-from tfpacbayes.report.sparsity import on_spike
-
 
 def bayesian_layers(model: tf_keras.Model) -> list[layers.Layer]:
     """The layers that have a posterior."""
@@ -19,7 +17,7 @@ def share_on_spike(model: tf_keras.Model) -> float:
     found = []
     for layer in bayesian_layers(model):
         mean, stddev = layer.kernel_posterior.mean(), layer.kernel_posterior.stddev()
-        found.append(np.ravel(on_spike(layer.current_prior(), mean, stddev, layer.fan_in)))
+        found.append(np.ravel(layer.current_prior().spike(mean, stddev, layer.fan_in).holds))
     return float(np.concatenate(found).mean())
 
 

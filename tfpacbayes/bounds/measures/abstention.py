@@ -6,9 +6,17 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfpacbayes.bounds.measures import thresholds
-from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, SampleOutline
+from tfpacbayes.bounds.measures.measure import (
+    ClassNumber,
+    Guarantee,
+    Judge,
+    Rival,
+    SampleOutline,
+    commonest_class,
+)
 from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, Part
 from tfpacbayes.checks import check_share
@@ -23,6 +31,9 @@ class ErrorWhenAnsweringGuarantee(Guarantee):
 
     def parts(self, outcomes: Outcomes) -> list[Part]:
         return [Part(outcomes.mistakes, selected=_answers(outcomes))]
+
+    def rival(self, shares: NDArray[np.float64], decision: Decision, data: str) -> Rival | None:
+        return commonest_class(shares, data)
 
 
 class AnsweredGuarantee(Guarantee):

@@ -6,8 +6,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfpacbayes.bounds.measures import thresholds
-from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, SampleOutline
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Judge, Rival, SampleOutline
 from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.bounds.theorems.evidence import Evidence
@@ -39,29 +42,44 @@ class PrecisionGuarantee(Guarantee):
     def parts(self, outcomes: Outcomes) -> list[Part]:
         return [Part(outcomes.mistakes, selected=outcomes.predictions["label"] == self.setting)]
 
+    def rival(self, shares: NDArray[np.float64], decision: Decision, data: str) -> Rival | None:
+        if self.setting != decision.favoured:
+            return None
+        share = float(shares[self.setting])
+        return Rival(
+            share, f"always predicting {self.of!r}, which is right on {share:.2%} of {data}"
+        )
 
-class WorstClassGuarantee(Guarantee):
-    """The largest of the errors on each class. `setting` is the number of classes."""
+
+class _AllClassesGuarantee(Guarantee):
+    """One part for each class. `setting` is the number of classes."""
+
+    unaffected_by = ("abstain",)
+
+    def parts(self, outcomes: Outcomes) -> list[Part]:
+        mistakes = outcomes.mistakes
+        return [Part(mistakes, rows=outcomes.y == number) for number in range(self.setting)]
+
+    def rival(self, shares: NDArray[np.float64], decision: Decision, data: str) -> Rival | None:
+        chance = 1 - 1 / self.setting
+        words = f"guessing a class at random, which errs on {chance:.2%} of each class"
+        return Rival(chance, words) if decision.rule == "largest" else None
+
+
+class WorstClassGuarantee(_AllClassesGuarantee):
+    """The largest of the errors on each class."""
 
     measure = "worst_class"
     name = "worst class's error"
     sentence = "It errs on at most {bound} of each class"
-    unaffected_by = ("abstain",)
-
-    def parts(self, outcomes: Outcomes) -> list[Part]:
-        return _each_class(outcomes, self.setting)
 
 
-class BalancedErrorGuarantee(Guarantee):
-    """The mean of the errors on each class. `setting` is the number of classes."""
+class BalancedErrorGuarantee(_AllClassesGuarantee):
+    """The mean of the errors on each class."""
 
     measure = "balanced_error"
     name = "balanced error"
     sentence = "The mean of its errors on each class is at most {bound}"
-    unaffected_by = ("abstain",)
-
-    def parts(self, outcomes: Outcomes) -> list[Part]:
-        return _each_class(outcomes, self.setting)
 
     def can_be_tested(self, outcomes: Outcomes) -> bool:
         return False  # One class may be worse than the mean.
@@ -77,11 +95,6 @@ class BalancedErrorGuarantee(Guarantee):
         if grouped or any(rate.training_copies for rate in rates):
             return apart
         return min(apart, evidence.mean_bound(rates, delta / 2))
-
-
-def _each_class(outcomes: Outcomes, classes: int) -> list[Part]:
-    mistakes = outcomes.mistakes
-    return [Part(mistakes, rows=outcomes.y == number) for number in range(classes)]
 
 
 @dataclasses.dataclass(frozen=True)

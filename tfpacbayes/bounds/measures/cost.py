@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, SampleOutline
+from tfpacbayes.bounds.measures.measure import ClassNumber, Guarantee, Rival, SampleOutline
 from tfpacbayes.bounds.measures.training_goal import SteersTraining, TrainingGoal
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part
 from tfpacbayes.errors import CertificationError
@@ -29,6 +29,14 @@ class CostGuarantee(Guarantee):
         costs = np.array(self.setting, np.float64)
         predicted = outcomes.predictions["label"].astype(np.int64)
         return [Part(costs[outcomes.y[:, None], predicted] / costs.max())]
+
+    def rival(self, shares: NDArray[np.float64], decision: Decision, data: str) -> Rival | None:
+        if decision.rule != "least_cost":
+            return None
+        cost = float((shares @ np.array(decision.costs)).min())
+        return Rival(
+            cost, f"always predicting the cheapest class, which costs {cost:.4g} on {data}"
+        )
 
     def can_be_tested(self, outcomes: Outcomes) -> bool:
         return bool((outcomes.y >= 0).all())  # A label that is no class of the model has no cost.

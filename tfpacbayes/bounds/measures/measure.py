@@ -13,7 +13,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Part, Rate, Rule
@@ -30,6 +31,19 @@ ClassNumber = Callable[[object], int]
 Derive = Callable[["Guarantee"], "Guarantee"]
 # Measures a guarantee on some outcomes, and derives its bound.
 Judge = Callable[["Guarantee", Outcomes], "Guarantee"]
+
+
+class Rival(NamedTuple):
+    """A model that ignores its input: its `score` on a measure, and both in `words`."""
+
+    score: float
+    words: str
+
+
+def commonest_class(shares: NDArray[np.float64], data: str) -> Rival:
+    """The rival on the error."""
+    error = max(0.0, 1 - float(shares.max()))
+    return Rival(error, f"always guessing the commonest class, which errs on {error:.2%} of {data}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,6 +149,13 @@ class Guarantee(abc.ABC):
         return self.bound >= wanted if self.at_least else self.bound <= wanted
 
     # In words.
+
+    def rival(self, shares: NDArray[np.float64], decision: Decision, data: str) -> Rival | None:
+        """The constant answer to beat, if the model aims at this measure. No bound rests on it.
+
+        `shares` are those of the classes in the examples, which `data` names.
+        """
+        return None
 
     @property
     def title(self) -> str:

@@ -24,6 +24,14 @@ class PriorVariable(NamedTuple):
     trainable: bool
 
 
+class Spike(NamedTuple):
+    """Which weights of a tensor the spike `holds`, and how wide it and the slab are."""
+
+    holds: NDArray[np.bool_]
+    stddev: float
+    slab_stddev: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Prior:
     """A distribution over one kernel or bias, around a centre.
@@ -124,6 +132,10 @@ class Prior:
         return self
 
     # The rest.
+
+    def spike(self, offset: Array, stddev: Array, fan_in: int) -> Spike | None:
+        """For the report, if it can switch weights off. No certificate needs it."""
+        return None
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         """Offsets from the centre, for the estimates of `complexity`. No certificate needs it."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.divergences import as_positive, gaussian_kl, log_density_ratio
-from tfpacbayes.bounds.priors.prior import Array, Prior, PriorVariable, Tensor
+from tfpacbayes.bounds.priors.prior import Array, Prior, PriorVariable, Spike, Tensor
 
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.001, 0.999999
 
@@ -116,6 +116,18 @@ class SpikeAndSlab(Prior):
             spike_stddev=lattice.nearest(spike),
             slab_stddev=lattice.nearest(slab),
         )
+
+    def spike(self, offset: Array, stddev: Array, fan_in: int) -> Spike:
+        """It holds a weight whose variational probability of the spike, q1, is above a half.
+
+        In MacAulay's section 4.4, q_j is proportional to p_j exp(-KL(posterior || component j)).
+        """
+        weights, scales = self.components(fan_in)
+        spike, slab = (
+            math.log(weight) - gaussian_kl(offset, stddev, 0, scale)
+            for weight, scale in zip(weights, scales, strict=True)
+        )
+        return Spike(spike > slab, *scales)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         if fan_in is None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.bounds.priors import Gaussian
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
@@ -84,9 +85,6 @@ def certify(
 
     def make(folder: Path) -> CertifiedExport:
         quiet.import_tensorflow()
-        from tfpacbayes.certification.audit import audit
-        from tfpacbayes.report.sparsity import sparsity_of
-
         source = splits.counted.source()
         models = {name: _load(one, options) for name, one in trained.items()}
         candidates = {
@@ -114,9 +112,7 @@ def certify(
             }
 
         method = _export_the_tightest(certify_each(options), source, folder)
-        sparsity: dict[str, LayerSparsity] = {}
-        for model in models.values():
-            sparsity |= sparsity_of(audit(model))
+        sparsity = dict(layer for model in models.values() for layer in _sparsity(model))
         remarks = []
         if statistics.copies and not options.natural_duplicates:
             declared = certify_each(dataclasses.replace(options, natural_duplicates=True))
@@ -216,3 +212,21 @@ def _export_the_tightest(
     export(*certified[tightest], folder / "model", source=source)
     verify(folder / "model")
     return tightest
+
+
+def _sparsity(model: KerasModel) -> Iterator[tuple[str, LayerSparsity]]:
+    """Each kernel that is pruned, or whose prior has a spike, with its layer's name."""
+    from tfpacbayes.certification.audit import audit
+    from tfpacbayes.certification.posterior import DiagonalGaussian, PrunedGaussian
+
+    for layer in audit(model).random_layers():
+        kernel = layer.tensors["kernel"]
+        if isinstance(kernel, PrunedGaussian):
+            size, kept = kernel.prior.size_of("kernel"), kernel.slab
+            slab_stddev = Gaussian().scale_for(kept.offset, kept.stddev) if kept.mean.size else 0.0
+            yield layer.name, LayerSparsity(size, size - kept.mean.size, 0.0, slab_stddev)
+        elif isinstance(kernel, DiagonalGaussian) and (
+            spike := kernel.prior.spike(kernel.offset, kernel.stddev, kernel.fan_in)
+        ):
+            size, on_spike = spike.holds.size, int(spike.holds.sum())
+            yield layer.name, LayerSparsity(size, on_spike, spike.stddev, spike.slab_stddev)

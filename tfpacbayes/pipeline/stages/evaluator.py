@@ -12,14 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.abstention import ErrorWhenAnsweringGuarantee
-from tfpacbayes.bounds.measures.classes import (
-    BalancedErrorGuarantee,
-    PrecisionGuarantee,
-    WorstClassGuarantee,
-)
-from tfpacbayes.bounds.measures.cost import CostGuarantee
-from tfpacbayes.bounds.measures.measure import Guarantee, growth_needed
+from tfpacbayes.bounds.measures.measure import Guarantee, Rival, commonest_class, growth_needed
 from tfpacbayes.bounds.statement import percent_up, rounded_up
 from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Labels
@@ -29,6 +22,7 @@ from tfpacbayes.pipeline.stages.certifier import CertifiedExport
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
 from tfpacbayes.pipeline.stages.observer import Observations
 from tfpacbayes.report.records import ClassTally, Curve, Observed, Verdict
+from tfpacbayes.training.fit.weighting import row_weights
 
 _WORTH_ANSWERING = 0.25
 _FEWEST_TO_JUDGE = 5
@@ -111,7 +105,7 @@ def _gate(
     targeted = [guarantee for guarantee in certificate.guarantees if guarantee.target is not None]
     if max_error is None:  # A regression's usual share of misses is no limit of the user's.
         targeted = [guarantee for guarantee in targeted if not guarantee.is_the_error]
-    elif any(g.is_the_error or isinstance(g, ErrorWhenAnsweringGuarantee) for g in targeted):
+    elif targeted and certificate.decision.rule in ("abstain", "tolerance"):
         max_error = None  # It has set the threshold, and is one of those targets.
     limits = [_about_a_target(guarantee) for guarantee in targeted]
     if max_error is not None:
@@ -208,59 +202,37 @@ class _Baseline(NamedTuple):
 
 def _baseline(certificate: Certificate, y: Labels, groups: NDArray[np.str_] | None) -> _Baseline:
     """Compares with the best constant answer for these labels. Groups weigh the same."""
-    decision, weights = certificate.decision, _weights(len(y), groups)
-    here = "these examples" if groups is None else "these examples, as a mean over groups"
-
-    def guarantees(*kinds: type[Guarantee]) -> list[Guarantee]:
-        return [guarantee for guarantee in certificate.guarantees if isinstance(guarantee, kinds)]
-
-    def compare(own: Guarantee | None, score: float, rival: str) -> _Baseline:
-        """`own` is None for the bound on the error."""
-        if own is None:
-            bound = certificate.error_bound
-            beaten, name = bound < score, f"bound of {percent_up(bound)}"
-        else:
-            beaten = own.meets(score) and own.bound != score
-            name = f"certified {own.title}, {own.shown(own.bound, rounded_against=True)},"
-        text = f"The {name} is {'' if beaten else 'no '}better than {rival}."
-        return _Baseline(bool(beaten), text, error)
-
-    if certificate.tolerance is not None:
-        error = _missed_by_a_constant(y, weights, certificate.tolerance)
-        rival = f"the best constant prediction, which misses by as much on {error:.2%} of {here}"
-        return compare(None, error, rival)
-    shares = np.bincount(y, weights, minlength=certificate.classes)
-    error = max(0.0, 1 - float(shares.max()))
-    if decision.rule == "least_cost":
-        cost = (shares @ np.array(decision.costs)).min()
-        rival = f"always predicting the cheapest class, which costs {cost:.4g} on {here}"
-        return compare(guarantees(CostGuarantee)[0], cost, rival)
-    for own in guarantees(PrecisionGuarantee):
-        if own.setting == decision.favoured:
-            share = shares[own.setting]
-            rival = f"always predicting {decision.of!r}, which is right on {share:.2%} of {here}"
-            return compare(own, share, rival)
-    balanced = guarantees(BalancedErrorGuarantee, WorstClassGuarantee)
-    if balanced and decision.rule == "largest":
-        chance = 1 - 1 / certificate.classes
-        rival = f"guessing a class at random, which errs on {chance:.2%} of each class"
-        return compare(min(balanced, key=lambda g: g.bound), chance, rival)
-    rival = f"always guessing the commonest class, which errs on {error:.2%} of {here}"
-    return compare(next(iter(guarantees(ErrorWhenAnsweringGuarantee)), None), error, rival)
+    weights = row_weights(np.arange(len(y)) if groups is None else groups) / len(y)
+    data = "these examples" if groups is None else "these examples, as a mean over groups"
+    rivals = {}
+    if certificate.tolerance is None:
+        shares = np.asarray(np.bincount(y, weights, certificate.classes), np.float64)
+        on_the_error = commonest_class(shares, data)
+        for one in certificate.guarantees:
+            if rival := one.rival(shares, certificate.decision, data):
+                rivals[one] = rival
+    else:
+        on_the_error = _best_constant(y, weights, certificate.tolerance, data)
+    if rivals:
+        own = min(rivals, key=lambda one: one.bound)
+        score, words = rivals[own]
+        beaten = own.meets(score) and own.bound != score
+        name = f"certified {own.title}, {own.shown(own.bound, rounded_against=True)},"
+    else:
+        score, words = on_the_error
+        beaten = certificate.error_bound < score
+        name = f"bound of {percent_up(certificate.error_bound)}"
+    text = f"The {name} is {'' if beaten else 'no '}better than {words}."
+    return _Baseline(bool(beaten), text, on_the_error.score)
 
 
-def _weights(rows: int, groups: NDArray[np.str_] | None) -> NDArray[np.float64]:
-    if groups is None:
-        return np.full(rows, 1 / rows)
-    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return np.asarray(1 / sizes[numbers] / len(sizes), np.float64)
-
-
-def _missed_by_a_constant(y: Labels, weights: NDArray[np.float64], tolerance: float) -> float:
+def _best_constant(y: Labels, weights: NDArray[np.float64], tolerance: float, data: str) -> Rival:
     order = np.argsort(y)
     values, below = y[order].astype(np.float64), np.append(0, np.cumsum(weights[order]))
     ends = np.searchsorted(values, values + 2 * tolerance, "right")
-    return max(0.0, 1 - float((below[ends] - below[:-1]).max()))
+    error = max(0.0, 1 - float((below[ends] - below[:-1]).max()))
+    words = f"the best constant prediction, which misses by as much on {error:.2%} of {data}"
+    return Rival(error, words)
 
 
 def _neglect(certificate: Certificate, classes: Sequence[ClassTally]) -> str | None:

@@ -99,7 +99,7 @@ def separate_groups(
     return features, ids
 
 
-def row_weights(groups: NDArray[np.integer]) -> NDArray[np.float64]:
+def row_weights(groups: NDArray[Any]) -> NDArray[np.float64]:
     """Weights of mean 1 that give every group the same total."""
     _, positions, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     return np.asarray(len(groups) / (len(sizes) * sizes[positions]))
