@@ -13,7 +13,7 @@ import tensorflow as tf
 import tfpacbayes as pb
 from helpers import blobs
 from small_recipe import Small
-from tfpacbayes import storage
+from tfpacbayes import storage, verify
 from tfpacbayes.digests import folder_digests
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import driver, tfx
@@ -107,7 +107,7 @@ def passed_on(monkeypatch):
 
 def test_the_export_is_unchanged_and_certified_on_the_whole_training_split(finished):
     out, served = Path(finished.model_run_dir, "tfpacbayes"), Path(finished.serving_model_dir)
-    assert pb.verify(served, *blobs(600)).delta == 0.1
+    assert verify(served, *blobs(600)).delta == 0.1
     assert folder_digests(served) == folder_digests(out / "model")
     assert list(served.parent.iterdir()) == [served]
     assert json.loads((out / "columns.json").read_text())["columns"] == [

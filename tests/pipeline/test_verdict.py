@@ -50,6 +50,25 @@ def test_only_a_limit_that_a_useful_model_meets_is_a_pass(error, rare_found, max
     assert len(said.concerns) == (error > 0.01)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("measures", "compared", "rival"),
+    [
+        ([pb.Recall(1)], "The bound", "the commonest class, which errs on 20.00%"),
+        ([pb.Precision(1, threshold=0.3)], "precision of 1", "1, which is right on 20.00%"),
+        ([pb.Cost([[0, 1], [3, 0]], minimise=True)], "mean cost", "class, which costs 0.6"),
+        ([pb.WorstClass(), pb.BalancedError()], "balanced error", "errs on 50.00% of each class"),
+        ([pb.Abstain(threshold=0.6)], "error on the answers", "class, which errs on 20.00%"),
+    ],
+)
+def test_the_model_is_compared_with_a_constant_on_what_it_aims_at(measures, compared, rival):
+    y = np.repeat([0, 1], [1600, 400])
+    net = tf_keras.Sequential([tf_keras.Input((1,)), tf_keras.layers.Dense(1)])
+    net.set_weights([np.float32([[4]]), np.float32([-9.4])])
+    certificate = pb.certify_holdout(net, (RISK + 4 * y)[:, None], y, measures=measures)
+    assert re.search(f"{compared}.* is better than .*{rival}", judge(certificate, 1, y).baseline)
+
+
 @pytest.fixture
 def certified(tmp_path):
     net = tf_keras.Sequential([tf_keras.Input((1,)), tf_keras.layers.Dense(1)])

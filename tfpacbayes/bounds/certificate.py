@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds import measures, statement, theorems
-from tfpacbayes.bounds.measures.measure import Guarantee
+from tfpacbayes.bounds.measures.measure import Guarantee, commonest_class
 from tfpacbayes.bounds.outcomes import Decision, from_stored_names
 from tfpacbayes.bounds.theorems import alquier
 from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
@@ -280,17 +280,15 @@ class Certificate(_FlatFields):
 
     def baseline_warnings(self, class_counts: Sequence[int]) -> list[str]:
         """Says if the bound is useless in a way that its statement does not already point out."""
-        if not class_counts:
+        if not class_counts or self.decision.rule != "largest":  # It aims at another measure.
             return []
-        error = 1 - max(class_counts) / sum(class_counts)
-        if self.decision.rule != "largest":  # It aims at something other than the overall error.
-            return []
-        if self.error_bound < error or self.vacuous:
+        rival = commonest_class(np.divide(class_counts, sum(class_counts)), "these examples")
+        if self.error_bound < rival.score or self.vacuous:
             return []
         warning = (
-            f"The bound of {statement.percent_up(self.error_bound)} is no better than always "
-            f"guessing the commonest class, which errs on {error:.2%} of these examples. It takes "
-            "more examples, or more telling features, to show that the model is of use."
+            f"The bound of {statement.percent_up(self.error_bound)} is no better than "
+            f"{rival.words}. It takes more examples, or more telling features, to show that the "
+            "model is of use."
         )
         return [warning]
 

@@ -140,14 +140,17 @@ def _number_of(
 ) -> int:
     """A run keeps the number of its command, also through an upgrade."""
     repeats = [run.number for run in known if run[:3] == this[:3]]  # Rows, choices and weights.
+    if repeats:
+        return max(repeats)
     commands = (this.choices, _choices_digest(old_files.without_recipe_code(choices)))
-    # An upgrade may read the file or train a recipe in another way, but only in one.
-    upgraded = {
+    same_command = {
         run.number
         for run in known
         if run.choices in commands and (run.rows == this.rows or run.file in files)
-    } - {run.number for run in known if run.code == this.code}
-    return max(repeats or upgraded or [_next_number(known)])
+    }
+    # An upgrade may read the file or train a recipe in another way, but only in one.
+    used_by_this_release = {run.number for run in known if run.code == this.code}
+    return max(same_command - used_by_this_release, default=_next_number(known))
 
 
 class _History:
@@ -269,7 +272,9 @@ def _read_ledger(folder: Path) -> dict[str, Any]:
 
 
 def _folders_beside(out: Path, root: Path) -> Iterator[Path]:
-    for parent, inner in {root: _IN_TFX, out.parent: ""}.items():
+    """Those with a ledger or a lineage. Under TFX, also those of the other executions."""
+    places = [(out.parent, "")] if root == out.parent else [(root, _IN_TFX), (out.parent, "")]
+    for parent, inner in places:
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(parent)):
                 folder = os.path.join(parent, name, inner)

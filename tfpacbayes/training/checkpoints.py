@@ -105,10 +105,11 @@ def train_posterior(
         loss = getattr(model, "loss", None) or PacBayesLoss()
         model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
     fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
-    weighing = [code_identity.identity(options.get("class_weight")), None]
     ids = take_groups(x, groups)[1]
-    if ids is not None:
-        weighing[1] = digest(ids)
+    weighing = [
+        code_identity.identity(options.get("class_weight")),
+        None if ids is None else digest(ids),
+    ]
     if any(weighing):  # Checkpoints without either keep the identity that they were stored with.
         identity = json_digest([identity, weighing])
     return resumable_fit(model, folder, identity, x, y, groups=groups, **fitting)

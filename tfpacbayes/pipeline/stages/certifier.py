@@ -125,10 +125,11 @@ def certify(
             method=method, methods=list(candidates), sparsity=sparsity, warnings=remarks
         )
 
+    methods = [one.method for one in trained.values()]
     made = [artifact for one in trained.values() for artifact in (one.chosen, one.network)]
     settings = {
         **options.choices(),
-        "methods": [[name, way.share, describe(way.recipe)] for name, (way, *_) in trained.items()],
+        "methods": [[method.name, method.share, describe(method.recipe)] for method in methods],
         "attempt": attempt.number,
         "delta": options.delta,
         "natural_duplicates": options.natural_duplicates,
