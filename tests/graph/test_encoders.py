@@ -90,6 +90,17 @@ def test_from_a_dataset_to_an_export_with_one_pass(counter, new_process, tmp_pat
         pb.load(tmp_path / "export")
 
 
+def test_a_backbone_with_nested_functions_can_be_stored_after_it_has_run(tmp_path):
+    backbone = tf_keras.Sequential([tf_keras.Input((3, 2)), tf_keras.layers.GRU(2)])
+    net = tf_keras.Sequential([tf_keras.Input((3, 2)), pb.freeze(backbone)])
+    expected = net(tf.ones([1, 3, 2]))
+
+    net.save(tmp_path / "net.keras")
+
+    restored = tf_keras.models.load_model(tmp_path / "net.keras")
+    np.testing.assert_array_equal(restored(tf.ones([1, 3, 2])), expected)
+
+
 @pytest.mark.slow
 def test_a_table_travels_with_a_drawn_network(new_process, tmp_path):
     words = tf.constant(["1", "7", "9"])

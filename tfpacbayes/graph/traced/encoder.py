@@ -156,9 +156,10 @@ def _import_program(program: GraphDef, placeholders: Mapping[str, tf.Tensor]) ->
     copy.versions.CopyFrom(program.versions)
     stored = {f"{name}/{part}" for name in placeholders for part in TABLE_PARTS}
     copy.node.extend(n for n in program.node if n.name not in placeholders and n.name not in stored)
-    # This gives the functions new names, as those from another process may be taken here.
+    # This gives the functions new names, as those from another process may be taken here. It
+    # edits the library that it is given, and the program must stay what its digest says.
     with tf.init_scope():
-        functions = load_function_def_library(program.library)
+        functions = load_function_def_library(GraphDef(library=program.library).library)
     for function in functions.values():
         function.add_to_graph(tf.compat.v1.get_default_graph())
     names = {name: tf.compat.as_str(function.name) for name, function in functions.items()}
