@@ -78,6 +78,24 @@ def test_certify_notices_features_that_the_front_end_does_not_give(folder, new_p
     assert certificate.empirical_error > 0.6
 
 
+def test_a_stale_file_behind_another_is_not_taken_for_a_dependence_on_the_batch(
+    folder, new_process
+):
+    bent = graph()
+    cache_of(bent).open()
+    cache_of(bent).write(cache_files.keys_of(X), 1 - 2 * np.eye(4)[Y])
+    (file,) = folder.glob("*/*.sqlite")
+    shutil.copy(file, file.with_stem("of_a_second_process"))
+    new_process()
+    layers = [tf_keras.Input((4,)), TfKerasFrozen.of(bent), tf_keras.layers.Dense(3)]
+    model = pb.convert(tf_keras.Sequential(layers), public_weights="frozen", seed=0)
+
+    with pytest.warns(UserWarning, match="computed again"):
+        helpers.certify(model, X, Y)
+
+    np.testing.assert_allclose(features(bent, X), np.tanh(X), atol=1e-6)
+
+
 def test_a_folder_that_cannot_be_written_is_named(folder):
     folder.write_text("")
     with pytest.raises(pb.DataError, match=cache_files.FOLDER_VARIABLE):

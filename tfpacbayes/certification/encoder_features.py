@@ -69,8 +69,8 @@ def _fill_and_check(
     def batches() -> Iterable[Inputs]:
         return (rows_of(batch.x) for batch in counted.batches())
 
-    cache = feature_cache.cache_of(encoder)
-    for is_last_try in (False, True):
+    cache, own_was_stale = feature_cache.cache_of(encoder), False
+    while True:  # A discarded file may have hidden another with the same rows.
         feature_cache.fill_cache(encoder, batches(), counted.rows, progress)
         stale = []
         for file, rows in _samples(cache, batches()).items():
@@ -85,10 +85,12 @@ def _fill_and_check(
                 stale.append(file)
         if not stale:
             return
+        own_is_stale = any(map(cache.is_own, stale))
         for file in stale:
             cache.discard(file)
-        if is_last_try:
+        if own_is_stale and own_was_stale:  # Even features that were just computed disagree.
             raise encoder.model.batch_dependence()
+        own_was_stale |= own_is_stale
         warnings.warn(
             f"Some cached features are not those that {encoder.title!r} gives here, so they are "
             "computed again. If the model was trained on them, train it again.",

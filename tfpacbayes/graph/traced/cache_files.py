@@ -124,6 +124,10 @@ class FeatureCache:
                 f"{error}. Free some space, or set {FOLDER_VARIABLE} to a folder."
             ) from error
 
+    def is_own(self, file: CacheFile) -> bool:
+        """Whether this process writes it."""
+        return file in self._own.values()
+
     def discard(self, file: CacheFile) -> None:
         """Forgets a file's rows, and deletes it if that is allowed."""
         with self._lock:
