@@ -96,6 +96,21 @@ def test_a_stale_file_behind_another_is_not_taken_for_a_dependence_on_the_batch(
     np.testing.assert_allclose(features(bent, X), np.tanh(X), atol=1e-6)
 
 
+def test_features_that_disagree_each_time_they_are_computed_are_refused(folder, monkeypatch):
+    write = cache_files.FeatureCache.write
+    monkeypatch.setattr(
+        cache_files.FeatureCache, "write", lambda cache, keys, values: write(cache, keys, -values)
+    )
+    layers = [tf_keras.Input((4,)), TfKerasFrozen.of(graph()), tf_keras.layers.Dense(3)]
+    model = pb.convert(tf_keras.Sequential(layers), public_weights="frozen", seed=0)
+
+    with (
+        pytest.warns(UserWarning, match="computed again"),
+        pytest.raises(pb.CertificationError, match="others in its batch"),
+    ):
+        helpers.certify(model, X, Y)
+
+
 def test_a_folder_that_cannot_be_written_is_named(folder):
     folder.write_text("")
     with pytest.raises(pb.DataError, match=cache_files.FOLDER_VARIABLE):
