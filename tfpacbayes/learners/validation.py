@@ -22,6 +22,7 @@ from tfpacbayes.errors import DivergedError
 from tfpacbayes.learners.labels import balancing_shift, equal_weights, tolerance_for
 from tfpacbayes.learners.task import LearningTask, TrialRow
 from tfpacbayes.training.priors.training_side import Indices
+from tfpacbayes.tuning.loop import run_in_order
 
 Numbers = NDArray[np.float64]
 
@@ -118,17 +119,20 @@ def best_settings(
 
     A regression without a tolerance is held to the one that the first candidate reaches.
     """
-    goal, trials = task.goal, []
-    for number, settings in enumerate(candidates):
+    goal = task.goal
+
+    def run_trial(number: int) -> TrialRow:
+        nonlocal goal
         try:
             outputs, labels, groups = held_out = validate(number)
         except DivergedError as error:
-            trials.append(TrialRow(str(number), settings, failure=str(error)))
-            continue
+            return TrialRow(str(number), candidates[number], failure=str(error))
         if task.regression and goal.tolerance is None:
             reached = tolerance_for(outputs[:, 0] - labels, goal.miss_share, equal_weights(groups))
             goal = dataclasses.replace(goal, tolerance=reached)
-        trials.append(TrialRow(str(number), settings, forecast_for(held_out, goal).error))
+        return TrialRow(str(number), candidates[number], forecast_for(held_out, goal).error)
+
+    trials = run_in_order(len(candidates), run_trial)
     errors = [math.inf if trial.error is None else trial.error for trial in trials]
     return int(np.argmin(errors)), trials
 

@@ -13,7 +13,6 @@ import keras
 import keras_tuner as kt
 import tensorflow as tf
 import tf_keras
-from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes import storage
@@ -28,7 +27,7 @@ from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
-from tfpacbayes.errors import CertificationError, DivergedError
+from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
@@ -38,6 +37,7 @@ from tfpacbayes.tuning import accounting
 from tfpacbayes.tuning.accounting import Choices, design_of
 from tfpacbayes.tuning.experiment import Experiment, TrialResult, result_of, scores_of
 from tfpacbayes.tuning.folder import SearchFolder
+from tfpacbayes.tuning.loop import TrialLoop
 from tfpacbayes.tuning.oracles import ORACLES, DurableOracle, create_oracle
 
 _DEFAULT_MAX_TRIALS = 10
@@ -56,11 +56,7 @@ class _SearchData:
     diagnosis: Diagnosis | None
 
 
-class _AbortError(kt.errors.FatalError):
-    """Carries its cause past keras-tuner, which would otherwise record it as a failed trial."""
-
-
-class Tuner(BaseTuner):
+class Tuner(TrialLoop):
     """Searches for the model with the smallest bound, and certifies it with the search paid for.
 
     It is a keras-tuner tuner whose objective is the bound itself, so there is no validation set.
@@ -183,10 +179,7 @@ class Tuner(BaseTuner):
             if self._owns_oracle:
                 self.reload()
                 self.oracle.update_space(space)
-            try:
-                super().search(data)
-            except _AbortError as abort:
-                raise abort.__cause__ or abort from None
+            self.run_missing_trials(lambda trial: self._train_and_score(trial, data))
             if not self._owns_oracle:
                 return None
             for trial in self._failed():
@@ -230,16 +223,7 @@ class Tuner(BaseTuner):
         for trial in [*self._completed(num_trials), *self._failed()]:
             print(_in_words(trial))
 
-    # keras-tuner's loop calls these five.
-
-    def run_trial(self, trial: Trial, data: _SearchData) -> dict[str, float]:
-        try:
-            return self._train_and_score(trial, data)
-        except DivergedError:
-            raise  # Like most errors, it fails only its own trial.
-        except (CertificationError, OSError) as error:
-            # No later trial would be sound, or could be stored. A new attempt repeats this one.
-            raise _AbortError from error
+    # keras-tuner's loop calls these four.
 
     def pre_create_trial(self) -> None:
         if not self._owns_oracle:

@@ -22,6 +22,7 @@ from tfpacbayes.learners.tables.problem import ClassProblem, Member, Problem, Va
 from tfpacbayes.learners.task import LearnedNetwork, LearningTask, TrialRow
 from tfpacbayes.learners.validation import HeldOut
 from tfpacbayes.training.priors.training_side import TrainingSide
+from tfpacbayes.tuning.loop import run_in_order
 
 # A new member is a file with one such function, and a line here. Given a generator, it draws its
 # settings for a trial. It returns None where it has nothing to read, or does not suit the rows.
@@ -110,14 +111,16 @@ def _fit_members(problem: Problem) -> dict[str, Member]:
 
 def _improve(members: dict[str, Member], problem: Problem, trials: int) -> list[TrialRow]:
     """Replaces each member by any of its kind that has random settings and a lower loss."""
-    kinds, tried = list(members), []
-    for number in range(trials):
+    kinds = list(members)
+
+    def run_trial(number: int) -> TrialRow:
         kind = kinds[number % len(kinds)]
         member = MEMBERS[kind](problem, np.random.default_rng([problem.seed, number + 1]))
         assert member is not None
         members[kind] = min(members[kind], member, key=lambda each: _loss(problem, each))
-        tried.append(_result(problem, f"{kind} {number + 1}", member))
-    return tried
+        return _result(problem, f"{kind} {number + 1}", member)
+
+    return run_in_order(trials, run_trial)
 
 
 def _loss(problem: Problem, member: Member) -> float:
