@@ -246,6 +246,18 @@ def test_the_reference_has_every_public_name_with_its_real_options():
         assert set(re.findall(r"(\w+)=", arguments)) <= set(parameters), name
 
 
+def test_every_public_function_has_an_example_and_describes_each_argument():
+    modules = (pb, pb.bounds, pb.complexity, pb.complexity.architectures, pb.pipeline, pb.tuning)
+    offered = (getattr(module, name) for module in modules for name in module.__all__)
+    functions = list(filter(inspect.isfunction, offered))
+    assert pb.certify in functions
+    for function in functions:
+        text = inspect.getdoc(function)
+        assert "Example:" in text, function
+        described = set(re.findall(r"^    \**(\w+):", text.partition("Args:")[2], re.M))
+        assert set(inspect.signature(function).parameters) <= described, function
+
+
 def test_the_reference_gives_each_command_its_real_flags():
     rows = re.findall(r"^\| `--(\w+)\S* \| (.*?) \|", read("reference"), re.M)
     for command, (_, allowed, _) in COMMANDS.items():

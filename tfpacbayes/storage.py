@@ -98,19 +98,19 @@ def read_record(path: Path, *, newest: int) -> dict[str, Any]:
 def from_json(kind: type[Record], fields: Mapping[str, Any]) -> Record:
     """Undoes `dataclasses.asdict`, by the types of the fields. It skips keys that name no field."""
     hints = typing.get_type_hints(kind)
-    return kind(**{name: _typed(hints[name], fields[name]) for name in hints if name in fields})
+    return kind(**{name: _as_type(hints[name], fields[name]) for name in hints if name in fields})
 
 
-def _typed(kind: Any, value: Any) -> Any:
+def _as_type(kind: Any, value: Any) -> Any:
     """Plain JSON as a dataclass, a list, a tuple or a dict of one type, any of them optional."""
     container, arguments = typing.get_origin(kind), typing.get_args(kind)
     if value is None:
         return None
     if container is types.UnionType:
-        return _typed(arguments[0], value)
+        return _as_type(arguments[0], value)
     if container in (list, tuple):
-        return container(_typed(arguments[0], item) for item in value)
+        return container(_as_type(arguments[0], item) for item in value)
     if container is dict:
-        return {key: _typed(arguments[1], item) for key, item in value.items()}
+        return {key: _as_type(arguments[1], item) for key, item in value.items()}
     is_record = isinstance(kind, type) and dataclasses.is_dataclass(kind)
     return from_json(kind, value) if is_record else value

@@ -37,7 +37,7 @@ def test_the_logs_describe_the_misses():
 
     def logs(**options):
         n = tf.constant(5000, tf.float64)
-        found = ValueTargets(pb.PacBayesLoss(**options)).observed(labels, outputs, 30.0, n)
+        found = ValueTargets(pb.PacBayesLoss(**options)).observe(labels, outputs, 30.0, n)
         return {name: float(np.mean(values)) for name, values in found.items()}
 
     assert logs(tolerance=750) == {"error": 0.25, "absolute_error": 500.5}

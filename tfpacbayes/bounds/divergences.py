@@ -13,9 +13,8 @@ def gaussian_kl(
 ) -> NDArray[np.float64]:
     """Returns KL(N(mean, stddev^2) || N(prior_mean, prior_stddev^2)) for each weight.
 
-    ```python
-    gaussian_kl([0.0, 1.0], 1.0, 0.0, 1.0)  # array([0. , 0.5])
-    ```
+    Example:
+        gaussian_kl([0.0, 1.0], 1.0, 0.0, 1.0)  # array([0. , 0.5])
 
     Args:
         mean: The posterior's means. All four arguments broadcast.

@@ -116,7 +116,7 @@ class Network:
 
     def hashes(self, data: str) -> Hashes:
         """Digests of everything that the bound depends on. Layers' names are left out."""
-        config = self.blueprint.unnamed()
+        config = self.blueprint.config_without_names()
         priors = []
         for layer in config["layers"]:
             priors.append(

@@ -97,7 +97,7 @@ class Randomised(_FromPosterior):
             return max(DEFAULT_DRAWS, min(sampler.cheap_times * rows, _MOST_CHEAP_DRAWS))
 
     def graph(self) -> ExportedGraph:
-        sampler, named = Sampler(self.network), self.network.readout.named
+        sampler, named = Sampler(self.network), self.network.readout.for_signature
         return ExportedGraph(
             predict=lambda x, seed: named(sampler.sample(x, seed)),
             mean=lambda x: named(sampler.mean(x)),
@@ -132,7 +132,7 @@ class Fixed(_FromPosterior):
         return side_by_side([self] * passes)
 
     def graph(self) -> ExportedGraph:
-        sampler, named = Sampler(self.network), self.network.readout.named
+        sampler, named = Sampler(self.network), self.network.readout.for_signature
         means = [{role: tf.Variable(v, False) for role, v in layer.items()} for layer in self.means]
         return ExportedGraph(
             predict=lambda x, seed: named(sampler.mean(x, means)),

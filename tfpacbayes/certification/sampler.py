@@ -222,7 +222,7 @@ class TracedSampler:
 
     def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         finite = tf.reduce_all(tf.math.is_finite(outputs))
-        return self._readout.measured(outputs), finite
+        return self._readout.for_measuring(outputs), finite
 
 
 @contextlib.contextmanager

@@ -62,9 +62,8 @@ def analyze(
 ) -> str:
     """Writes analysis.json, scales.png and lambdas.png under `out`, and returns a summary.
 
-    ```python
-    print(analyze("mnist", pathlib.Path("runs/analysis"), architectures=["linear", "mlp2"]))
-    ```
+    Example:
+        print(analyze("mnist", pathlib.Path("runs/analysis"), architectures=["linear", "mlp2"]))
 
     Args:
         data: A name for `read_data`, or its result.
@@ -151,13 +150,13 @@ def _shaped_for(net: KerasModel, x: np.ndarray, source: Source) -> np.ndarray:
     return x.reshape(len(x), *shape)
 
 
-def _measured(scan: ScaleScan) -> dict[float, PriorDraws]:
+def _draws_by_scale(scan: ScaleScan) -> dict[float, PriorDraws]:
     """The draws at each scale where the network did not overflow."""
     return {stddev: draws for stddev, draws in zip(scan.stddevs, scan.draws, strict=True) if draws}
 
 
 def _estimate(scan: ScaleScan, sample_size: int, parameters: int) -> _Analysis:
-    measured = _measured(scan)
+    measured = _draws_by_scale(scan)
     by_scale = {stddev: draws.direct(math.sqrt(sample_size)) for stddev, draws in measured.items()}
     # Lambda is varied at the measured scale nearest to the middle of the suggested range.
     middle = np.log(scan.suggested_range or scan.stddevs).mean()
@@ -206,7 +205,7 @@ def _plot_scales(found: Mapping[str, _Analysis], data: str) -> Figure:
     figure.suptitle(f"Prior scales on {data}: estimates, not certificates")
     sensitivity, loss, estimate = figure.subplots(1, 3, sharex=True)
     for index, (name, analysis) in enumerate(found.items()):
-        scan, measured, style = analysis.scan, _measured(analysis.scan), f"C{index % 10}"
+        scan, measured, style = analysis.scan, _draws_by_scale(analysis.scan), f"C{index % 10}"
         stddevs = list(measured)
         sensitivity.plot(scan.stddevs, scan.sensitivities, f"{style}.-", label=name)
         loss.plot(stddevs, [draws.mean_losses.mean() for draws in measured.values()], f"{style}.-")

@@ -23,9 +23,8 @@ _FITTED_WIDTHS = {2: 160, 3: 112, 4: 95, 5: 84}
 def linear(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> keras.Model:
     """Multinomial logistic regression.
 
-    ```python
-    net = linear((28, 28), classes=10)
-    ```
+    Example:
+        net = linear((28, 28), classes=10)
 
     Args:
         input_shape: The shape of one example.
@@ -46,9 +45,8 @@ def mlp(
 ) -> keras.Model:
     """A ReLU network of `depth` dense layers, whose hidden layers share one width.
 
-    ```python
-    net = mlp((28, 28), classes=10, depth=3, parameters=50_000)
-    ```
+    Example:
+        net = mlp((28, 28), classes=10, depth=3, parameters=50_000)
 
     Args:
         input_shape: The shape of one example.
@@ -79,9 +77,8 @@ def cnn(
 ) -> keras.Model:
     """`depth` 3x3 ReLU convolutions, each followed by 2x2 max pooling, then one dense layer.
 
-    ```python
-    net = cnn((28, 28), classes=10, depth=3)
-    ```
+    Example:
+        net = cnn((28, 28), classes=10, depth=3)
 
     Args:
         input_shape: The shape of one image, with any channels last.
@@ -115,9 +112,8 @@ def resnet18(
 ) -> keras.Model:
     """ResNet-18 (He et al. 2016) with the 3x3 stem that is usual for CIFAR-10.
 
-    ```python
-    net = resnet18((32, 32, 3), classes=10, batch_norm=False)
-    ```
+    Example:
+        net = resnet18((32, 32, 3), classes=10, batch_norm=False)
 
     Args:
         input_shape: The shape of one image, channels last.
@@ -171,9 +167,8 @@ NAMES = tuple(_BUILDERS)
 def build(name: str, input_shape: Sequence[int], classes: int, *, seed: int = 0) -> keras.Model:
     """The architecture called `name`, at its default size.
 
-    ```python
-    net = build("mlp2", (28, 28), classes=10)
-    ```
+    Example:
+        net = build("mlp2", (28, 28), classes=10)
 
     Args:
         name: One of `NAMES`.

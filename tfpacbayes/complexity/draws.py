@@ -31,10 +31,9 @@ class PriorDraws:
     G is the squared input-gradient norm, and E averages over the examples. Each method
     takes `lam`, the lambda of Alquier's theorem.
 
-    ```python
-    draws = draw_from_prior(net, x, y, prior=Gaussian(0.1))
-    print(draws.direct(lam=100))
-    ```
+    Example:
+        draws = draw_from_prior(net, x, y, prior=Gaussian(0.1))
+        print(draws.direct(lam=100))
 
     Attributes:
         mean_losses: E[loss], for each draw.

@@ -57,10 +57,9 @@ class ComplexityEstimate:
 
     Use it to compare architectures and prior scales. It guarantees nothing about any model.
 
-    ```python
-    estimate = draw_from_prior(net, x, y, prior=Gaussian(0.1)).direct(lam=100)
-    print(estimate.value, estimate.standard_error)
-    ```
+    Example:
+        estimate = draw_from_prior(net, x, y, prior=Gaussian(0.1)).direct(lam=100)
+        print(estimate.value, estimate.standard_error)
 
     Attributes:
         method: "direct", "theorem_2", "theorem_2_repaired", "corollary_1", "corollary_1_exact"
@@ -183,9 +182,8 @@ def corollary_1(
     eq. 17 integrates exactly to -(classes features / 2) log(1 - 4u). Each is infinite once its
     logarithm has no value. Both omit the variation between classes, so the true C can be larger.
 
-    ```python
-    print(corollary_1(100, sample_size=60_000, stddev=0.1, classes=10, features=784))
-    ```
+    Example:
+        print(corollary_1(100, sample_size=60_000, stddev=0.1, classes=10, features=784))
 
     Args:
         lam: The lambda of Alquier's theorem.
@@ -237,10 +235,9 @@ class SubGammaFit:
 def fit_sub_gamma(estimates: Iterable[ComplexityEstimate]) -> SubGammaFit:
     """Of the sub-gamma curves on or above all `estimates`, returns the one with the least slack.
 
-    ```python
-    curve = fit_sub_gamma([draws.direct(lam) for lam in (1, 10, 100)])
-    print(curve.v, curve.c, curve(50))
-    ```
+    Example:
+        curve = fit_sub_gamma([draws.direct(lam) for lam in (1, 10, 100)])
+        print(curve.v, curve.c, curve(50))
 
     Args:
         estimates: One method's finite estimates for one prior, at two or more values of lambda.

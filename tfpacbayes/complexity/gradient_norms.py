@@ -44,10 +44,9 @@ def squared_gradient_norms(
     The network runs in inference mode, so batch normalisation uses its stored statistics and the
     results do not depend on `batch_size`. Each call traces once, so pass many examples at a time.
 
-    ```python
-    norms = squared_gradient_norms(net, x, y)
-    most_sensitive = x[norms.argmax()]
-    ```
+    Example:
+        norms = squared_gradient_norms(net, x, y)
+        most_sensitive = x[norms.argmax()]
 
     Args:
         net: A Keras 3 or tf_keras classifier that ends in logits, a softmax or one sigmoid unit.

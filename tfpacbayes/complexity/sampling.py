@@ -49,10 +49,9 @@ def draw_from_prior(
     layers, and the scale and shift of normalisation layers, are not drawn. Batch normalisation
     takes its statistics from 256 of the examples after each draw.
 
-    ```python
-    draws = draw_from_prior(net, x[:2000], y[:2000], prior=Gaussian(0.1), sample_size=len(x))
-    print(draws.direct(lam=100))
-    ```
+    Example:
+        draws = draw_from_prior(net, x[:2000], y[:2000], prior=Gaussian(0.1), sample_size=len(x))
+        print(draws.direct(lam=100))
 
     Args:
         net: A Keras 3 or tf_keras classifier, as for `squared_gradient_norms`.

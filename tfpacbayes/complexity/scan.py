@@ -99,11 +99,10 @@ def scan_prior_scales(
 
     Each scale is measured as by `draw_from_prior` with `repaired=False`, and with the same noise.
 
-    ```python
-    scan = scan_prior_scales(net, x, y)
-    print(scan)
-    print(scan.suggested_range)
-    ```
+    Example:
+        scan = scan_prior_scales(net, x, y)
+        print(scan)
+        print(scan.suggested_range)
 
     Args:
         net: A Keras 3 or tf_keras classifier.

@@ -203,12 +203,12 @@ def _map_dataset(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
     if schema.class_names is None:
         raise _no_names()
 
-    def numbered(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def number_labels(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         found = tf.equal(tf.strings.strip(y)[..., None], schema.class_names)
         # An unknown name becomes -1, which `Sample` refuses with its row.
         return x, tf.where(tf.reduce_any(found, -1), tf.argmax(found, -1), -1)
 
-    return dataset.map(numbered)
+    return dataset.map(number_labels)
 
 
 def parts_of(rows: Inputs, schema: Schema) -> list[NDArray[Any]]:

@@ -157,7 +157,7 @@ class Blueprint:
             del config["regression"]
         return config
 
-    def unnamed(self) -> dict[str, Any]:
+    def config_without_names(self) -> dict[str, Any]:
         """`to_config` without the names of layers and inputs, which Keras numbers anew."""
         config = self.to_config()
         for layer in config["layers"]:

@@ -110,14 +110,14 @@ def _load_keras_2(path: Path, stored: int) -> tf_keras.Model:
     """Stops before it allocates more weights than the file holds."""
     needed = 0
 
-    def counted(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    def count_bytes(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
         nonlocal needed
         needed += tf.TensorShape(options.get("shape")).num_elements() or 0
         if needed > stored + _SPARE_COUNTERS:
             raise ValueError(f"its layers need more weights than the {stored:,} that it holds")
         return create(**options)
 
-    with tf.variable_creator_scope(counted):
+    with tf.variable_creator_scope(count_bytes):
         return tf_keras.models.load_model(path.resolve(), compile=False, safe_mode=True)
 
 

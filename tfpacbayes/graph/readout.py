@@ -40,7 +40,7 @@ class Readout:
     head: Head
     decision: Decision
 
-    def named(self, outputs: tf.Tensor) -> Outputs:
+    def for_signature(self, outputs: tf.Tensor) -> Outputs:
         """What a signature returns."""
         if self.head == "value":
             return {"value": outputs[:, 0]}
@@ -50,7 +50,7 @@ class Readout:
             found["abstained"] = ~(scores > self.decision.threshold)
         return found
 
-    def measured(self, outputs: tf.Tensor) -> tf.Tensor:
+    def for_measuring(self, outputs: tf.Tensor) -> tf.Tensor:
         """For each row, its class or value, and the score that a threshold applies to."""
         labels, scores = self._labels_and_scores(outputs)
         return tf.stack([tf.cast(labels, tf.float32), scores], axis=1)

@@ -18,10 +18,9 @@ class MixtureDivergence:
     For each weight, `KL(q || sum_j p_j N(0, s_j^2)) <= -log sum_j p_j exp(-KL(q || N(0, s_j^2)))`.
     It fits a stock TensorFlow Probability layer, whose own prior it ignores:
 
-    ```python
-    divergence = MixtureDivergence(weights=[0.99, 0.01], stddevs=[0.01, 0.2])
-    tfp.layers.DenseFlipout(10, kernel_divergence_fn=divergence)
-    ```
+    Example:
+        divergence = MixtureDivergence(weights=[0.99, 0.01], stddevs=[0.01, 0.2])
+        tfp.layers.DenseFlipout(10, kernel_divergence_fn=divergence)
 
     Args:
         weights: The probabilities p_j, which sum to 1.

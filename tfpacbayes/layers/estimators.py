@@ -1,13 +1,4 @@
-"""The Bayesian layers: dense, convolutional or an embedding, by three gradient estimators.
-
-They take the stock layer's shape and activation arguments, and these in place of its functions:
-`prior` (default `Gaussian()`), `use_bias`, and `seed` for the initialisation and the noise.
-
-```python
-hidden = pb.layers.DenseFlipout(32, activation="relu", prior=pb.Gaussian(0.05))
-model = pb.convert(tf_keras.Sequential([tf_keras.Input((4,)), hidden, tf_keras.layers.Dense(3)]))
-```
-"""
+"""The Bayesian layers: dense, convolutional or an embedding, by three gradient estimators."""
 
 from __future__ import annotations
 
@@ -53,11 +44,11 @@ class BayesianConvolution(BayesianLayer):
         return (*self.kernel_size, channels, self.filters)
 
     def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        inputs, padding = self.padded(inputs)
+        inputs, padding = self.pad(inputs)
         strides, rates = list(self.strides), list(self.dilation_rate)
         return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
 
-    def padded(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
+    def pad(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
         """The inputs, and the padding that TensorFlow's operations must still add."""
         if self.padding != "causal":
             return inputs, self.padding.upper()
@@ -107,7 +98,7 @@ class _Flipout(_TwoMaps):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         flipped_inputs = inputs * noise.signs(inputs)
         outputs, change = self._two_maps(inputs, flipped_inputs, _perturbation, noise)
-        return self._noisy_outputs(_flipped, outputs, change, noise.signs(change))
+        return self._noisy_outputs(_flip_signs, outputs, change, noise.signs(change))
 
 
 @_register
@@ -193,7 +184,7 @@ def _moments(mean: tf.Tensor, stddev: tf.Tensor) -> tuple[tf.Tensor, ...]:
     return mean, tf.square(stddev)
 
 
-def _flipped(change: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
+def _flip_signs(change: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
     return change * signs
 
 

@@ -3,9 +3,8 @@
 The weights that feed a unit are `kernel_basis` times independent Gaussian coordinates. So a step
 is the diagonal layer's, on inputs that are turned into that basis. `fit` chooses it.
 
-```python
-head = pb.layers.FullDenseLocalReparameterization(10, prior=pb.Gaussian())
-```
+Example:
+    head = pb.layers.FullDenseLocalReparameterization(10, prior=pb.Gaussian())
 """
 
 from __future__ import annotations

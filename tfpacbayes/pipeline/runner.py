@@ -86,14 +86,14 @@ class Runner:
             try:
                 files = _produce(folder, make, {"type": kind.__name__, **origin}, resumes)
             except OSError as error:
-                raise self.stopped(name, error) from error
+                raise self.stage_error(name, error) from error
         record = storage.read_record(folder / _RECORD, newest=FORMAT_VERSION)
         output = storage.from_json(kind, {**record, "folder": folder, "digest": json_digest(files)})
         seconds = round(time.perf_counter() - started, 3)
         self.log({**origin, "output": self._describe(output), "reused": reused, "seconds": seconds})
         return output
 
-    def stopped(self, name: str, error: OSError) -> OSError:
+    def stage_error(self, name: str, error: OSError) -> OSError:
         """The error for a stage that could not read or write."""
         # A failed copy of a folder lists the source, the destination and the cause for each file.
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error

@@ -102,10 +102,12 @@ def _curve(
     values, reaches_targets = [], False
     for threshold in thresholds:
         outcomes = at_threshold(scored, threshold)
-        values.append(_observed(pair, outcomes))
+        values.append(_observed_values(pair, outcomes))
         reaches_targets = reaches_targets or all(_reaches(one, outcomes) for one in targeted)
     measures = [one.measure for one in pair]
-    return Curve(favoured, measures, thresholds, values, _observed(pair, answers), reaches_targets)
+    return Curve(
+        favoured, measures, thresholds, values, _observed_values(pair, answers), reaches_targets
+    )
 
 
 def _reaches(targeted: Guarantee, outcomes: Outcomes) -> bool:
@@ -122,10 +124,10 @@ def _by_class(outcomes: Outcomes, names: Sequence[str]) -> list[ClassTally]:
     y, right = outcomes.y, ~outcomes.mistakes[:, 0]
     counts, found, abstained = (
         np.bincount(labels, minlength=len(names)).tolist()
-        for labels in (y, y[right], y[_abstained(outcomes)])
+        for labels in (y, y[right], y[_abstentions(outcomes)])
     )
     every_row = _with_copies(outcomes)
-    shares = (_observed(_of_class(number), every_row) for number in range(len(names)))
+    shares = (_observed_values(_of_class(number), every_row) for number in range(len(names)))
     return [
         ClassTally(names[i], counts[i], found[i], abstained[i], recall, precision)
         for i, (recall, precision) in enumerate(shares)
@@ -136,7 +138,7 @@ def _of_class(number: int) -> list[Guarantee]:
     return [RecallGuarantee(setting=number), PrecisionGuarantee(setting=number)]
 
 
-def _observed(measured: Sequence[Guarantee], outcomes: Outcomes) -> list[float | None]:
+def _observed_values(measured: Sequence[Guarantee], outcomes: Outcomes) -> list[float | None]:
     return [one.with_rates(outcomes).observed for one in measured]
 
 
@@ -148,7 +150,7 @@ def _with_copies(outcomes: Outcomes) -> Outcomes:
 def _confusion(outcomes: Outcomes) -> list[list[int]]:
     """The cells of the confusion matrix that are not empty, the fullest first."""
     answers = np.where(
-        _abstained(outcomes), ABSTAINED, outcomes.predictions["label"][:, 0].astype(int)
+        _abstentions(outcomes), ABSTAINED, outcomes.predictions["label"][:, 0].astype(int)
     )
     cells, counts = np.unique(np.stack([outcomes.y, answers], axis=1), axis=0, return_counts=True)
     fullest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
@@ -178,6 +180,6 @@ def _misses(outcomes: Outcomes) -> Misses:
     )
 
 
-def _abstained(outcomes: Outcomes) -> Mask:
+def _abstentions(outcomes: Outcomes) -> Mask:
     unsure = ~(outcomes.predictions["score"][:, 0] > np.float32(outcomes.decision.threshold))
     return np.asarray(unsure & (outcomes.decision.rule == "abstain"))

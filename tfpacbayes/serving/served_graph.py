@@ -163,7 +163,7 @@ def _labels_follow(outputs: Tensors, claim: Claim) -> bool:
         return True
     decision, schema = claim.certificate.decision, claim.network.schema
     probabilities, ids = np.nan_to_num(outputs["probabilities"]), interface.class_ids(outputs)
-    ruled = Readout("softmax", decision).named(tf.constant(outputs["probabilities"]))
+    ruled = Readout("softmax", decision).for_signature(tf.constant(outputs["probabilities"]))
     follows = ids == np.asarray(ruled["label"])
     if decision.rule in ("largest", "abstain"):  # These read the logits, which tell ties apart.
         chosen = np.take_along_axis(probabilities, ids[:, None], axis=1)[:, 0]

@@ -46,9 +46,8 @@ def resumable_fit(
 ) -> History:
     """Like `fit`, going on from the last epoch saved in `folder`. Returns every epoch's logs.
 
-    ```python
-    history = resumable_fit(model, Path("runs/checkpoints"), "first try", x, y, epochs=20)
-    ```
+    Example:
+        history = resumable_fit(model, Path("runs/checkpoints"), "first try", x, y, epochs=20)
 
     Args:
         model: A compiled model.

@@ -22,7 +22,11 @@ from tfpacbayes.graph.provenance import (
     unvouched_variables,
     weights_digest,
 )
-from tfpacbayes.graph.traced.find_encoders import how_to_refreeze, undeclared, with_encoders
+from tfpacbayes.graph.traced.find_encoders import (
+    how_to_refreeze,
+    undeclared_backbone_refusal,
+    with_encoders,
+)
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed
@@ -66,11 +70,10 @@ def convert(
 ) -> BayesianModel:
     """Returns a copy of `net` whose Dense, Conv1D, Conv2D and Embedding weights are Gaussians.
 
-    ```python
-    model = convert(net, prior=SpikeAndSlab())
-    model.compile(optimizer="adam", loss=PacBayesLoss())
-    model.fit(x, y, epochs=20)
-    ```
+    Example:
+        model = convert(net, prior=SpikeAndSlab())
+        model.compile(optimizer="adam", loss=PacBayesLoss())
+        model.fit(x, y, epochs=20)
 
     Args:
         net: A Sequential or functional classifier from Keras 3 or tf_keras. It ends in logits,
@@ -188,7 +191,7 @@ def _unconvertible(
         elif _becomes_random(spec, layer):
             random_layers += 1
         elif spec.kind == "Frozen" and not public_weights:
-            found.append(undeclared(layer.title))
+            found.append(undeclared_backbone_refusal(layer.title))
         elif spec.kind == "Columns" and not (layer.is_fitted or (learns_prior and layer.trainable)):
             found.append(
                 f"{label(layer)}: it is not fitted. Use learn_prior, and do not freeze it."

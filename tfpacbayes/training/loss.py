@@ -32,10 +32,9 @@ class PacBayesLoss(tf_keras.losses.Loss):
     `fit` then logs `error` (of the batches so far), `kl_over_n`, and `bound_estimate`, which
     only `certify` can turn into a guarantee.
 
-    ```python
-    model.compile(optimizer="adam", loss=PacBayesLoss())
-    model.fit(x, y, epochs=20)
-    ```
+    Example:
+        model.compile(optimizer="adam", loss=PacBayesLoss())
+        model.fit(x, y, epochs=20)
 
     Args:
         tolerance: For a regression, the largest miss that is no error, in the label's units. The

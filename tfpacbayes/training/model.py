@@ -48,12 +48,11 @@ class BayesianModel(ConvertedModel):
     for cross-entropy is variational inference. `convert` and `learn_prior` make one; its
     methods take the arguments of Keras's.
 
-    ```python
-    model = convert(net)
-    model.compile(optimizer="adam", loss=PacBayesLoss())
-    model.fit(x, y, epochs=20)
-    print(certify(model, x, y))
-    ```
+    Example:
+        model = convert(net)
+        model.compile(optimizer="adam", loss=PacBayesLoss())
+        model.fit(x, y, epochs=20)
+        print(certify(model, x, y))
     """
 
     _logs: TrainingLogs | None = None
@@ -208,7 +207,7 @@ class BayesianModel(ConvertedModel):
             labels = targets.for_keras(y, y_pred)
             loss = self.compiled_loss(labels, y_pred, sample_weight) * replicas
             loss += kl / tf.cast(logs.sample_size, tf.float32)
-        logs.update(loss, targets.observed(y, y_pred, kl, logs.sample_size), kl)
+        logs.update(loss, targets.observe(y, y_pred, kl, logs.sample_size), kl)
         return loss / replicas
 
     def compute_metrics(

@@ -63,10 +63,9 @@ def prune(
     Each stage cuts the weakest weights and trains the rest on the bound. The prior's spike has
     width zero, and the KL pays for which weights are kept, so every choice here is free.
 
-    ```python
-    pruned, bounds = prune(model, x, y)
-    network, certificate = certify_draw(pruned, x, y)
-    ```
+    Example:
+        pruned, bounds = prune(model, x, y)
+        network, certificate = certify_draw(pruned, x, y)
 
     Args:
         model: From `convert` with `SpikeAndSlab()`, after training. It is left unchanged.

@@ -21,11 +21,10 @@ class SlabSchedule(tf_keras.callbacks.Callback):
     Only the last width defines the certified prior, so the schedule costs the bound nothing.
     `fit` logs the width as `slab_stddev`.
 
-    ```python
-    model = convert(net, prior=SpikeAndSlab())
-    model.compile(optimizer="adam", loss=PacBayesLoss())
-    model.fit(x, y, epochs=20, callbacks=[SlabSchedule()])
-    ```
+    Example:
+        model = convert(net, prior=SpikeAndSlab())
+        model.compile(optimizer="adam", loss=PacBayesLoss())
+        model.fit(x, y, epochs=20, callbacks=[SlabSchedule()])
 
     Args:
         start: The width at first.

@@ -24,10 +24,8 @@ def gaussian(hp: kt.HyperParameters, *, stddev: Range = (0.0025, 0.16)) -> Gauss
     """For `build`: a Gaussian prior with one standard deviation for all weights.
 
     Example:
-        ```python
         def build(hp):
             return pb.convert(make_net(), prior=pb.tuning.gaussian(hp, stddev=(0.01, 0.08)))
-        ```
 
     Args:
         hp: The hyperparameters.
@@ -47,10 +45,9 @@ def spike_and_slab(
     """For `build`: a spike-and-slab prior.
 
     Example:
-        ```python
         def build(hp):
-            return pb.convert(make_net(), prior=pb.tuning.spike_and_slab(hp, slab_stddev=[4, 8]))
-        ```
+            prior = pb.tuning.spike_and_slab(hp, slab_stddev=[4, 8])
+            return pb.convert(make_net(), prior=prior)
 
     Args:
         hp: The hyperparameters.
@@ -78,10 +75,8 @@ def slab_schedule(
     """For `training`: a `SlabSchedule`.
 
     Example:
-        ```python
         def training(hp):
             return {"callbacks": [pb.tuning.slab_schedule(hp, steps=2000)]}
-        ```
 
     Args:
         hp: The hyperparameters.

@@ -62,15 +62,14 @@ class Tuner(TrialLoop):
     It is a keras-tuner tuner whose objective is the bound itself, so there is no validation set.
 
     Example:
-        ```python
         def build(hp):
-            return pb.convert(make_net(hp.Choice("units", [32, 64])), prior=pb.tuning.gaussian(hp))
+            net = make_net(hp.Choice("units", [32, 64]))
+            return pb.convert(net, prior=pb.tuning.gaussian(hp))
 
 
-        tuner = pb.Tuner(build, directory="runs/search", max_trials=10)
-        certificate = tuner.search(x, y, epochs=20, batch_size=128)
-        pb.export(tuner.get_best_models()[0], certificate, "saved_models/mine")
-        ```
+            tuner = pb.Tuner(build, directory="runs/search", max_trials=10)
+            certificate = tuner.search(x, y, epochs=20, batch_size=128)
+            pb.export(tuner.get_best_models()[0], certificate, "saved_models/mine")
 
     Args:
         build: Takes keras-tuner's `hp`, and returns a model from `convert` or `learn_prior`. The
@@ -182,10 +181,10 @@ class Tuner(TrialLoop):
             self.run_missing_trials(lambda trial: self._train_and_score(trial, data))
             if not self._owns_oracle:
                 return None
-            for trial in self._failed():
+            for trial in self._failed_trials():
                 trial.message = self._folder.failure(trial.trial_id).read_text("utf-8")
             self.save()
-            return self._certify_winner(self._completed(1)[0], data)
+            return self._certify_winner(self._best_trials(1)[0], data)
 
     def build(self, hp: kt.HyperParameters) -> BayesianModel:
         """An untrained model for a trial's hyperparameters. It remembers the search's price."""
@@ -200,7 +199,7 @@ class Tuner(TrialLoop):
 
     def get_best_models(self, num_models: int = 1) -> list[BayesianModel]:
         """The trained models with the smallest bounds, best first."""
-        return [self.load_model(trial) for trial in self._completed(num_models)]
+        return [self.load_model(trial) for trial in self._best_trials(num_models)]
 
     def get_best_hyperparameters(self, num_trials: int = 1) -> list[kt.HyperParameters]:
         """The hyperparameters with the smallest bounds, best first.
@@ -209,7 +208,7 @@ class Tuner(TrialLoop):
         function is refused them, because its model would not pay it.
         """
         kind = _SearchedValues if self.candidates > 1 else kt.HyperParameters
-        best = self._completed(num_trials)
+        best = self._best_trials(num_trials)
         return [kind.from_config(trial.hyperparameters.get_config()) for trial in best]
 
     def results(self) -> list[TrialResult]:
@@ -220,7 +219,7 @@ class Tuner(TrialLoop):
         """Prints the best trials, and every one that failed."""
         path = self._folder.path
         print(f"Results in {path}. The scores rank the trials; they are no certificates.")
-        for trial in [*self._completed(num_trials), *self._failed()]:
+        for trial in [*self._best_trials(num_trials), *self._failed_trials()]:
             print(_in_words(trial))
 
     # keras-tuner's loop calls these four.
@@ -351,11 +350,11 @@ class Tuner(TrialLoop):
         model.scales_moved |= any(map(accounting.is_scale, hp.values))
         return model
 
-    def _completed(self, count: int) -> list[Trial]:
+    def _best_trials(self, count: int) -> list[Trial]:
         best = [t for t in self.oracle.get_best_trials(count) if t.status == TrialStatus.COMPLETED]
         if best:
             return best
-        failed = self._failed()
+        failed = self._failed_trials()
         if failed:
             raise CertificationError(
                 f"All {len(failed)} trials failed. Correct the cause and start again; a Tuner "
@@ -365,7 +364,7 @@ class Tuner(TrialLoop):
             f"No trial in {self._folder.path} has finished. Call search first."
         )
 
-    def _failed(self) -> list[Trial]:
+    def _failed_trials(self) -> list[Trial]:
         return [t for t in self.oracle.trials.values() if t.status == TrialStatus.FAILED]
 
 

@@ -21,9 +21,8 @@ _INITIAL_RELATIVE_STDDEV = 0.25
 class Gaussian(Prior):
     """An independent Gaussian for each weight, centred on a seeded initialisation.
 
-    ```python
-    model = convert(net, prior=Gaussian(0.03))
-    ```
+    Example:
+        model = convert(net, prior=Gaussian(0.03))
 
     Args:
         stddev: One standard deviation for all weights, rounded to three significant digits.

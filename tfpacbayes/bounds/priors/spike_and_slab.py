@@ -26,9 +26,8 @@ class SpikeAndSlab(Prior):
     The defaults are the paper's. Both scales, and the slab's weight `1 - spike_weight`, are
     rounded to three significant digits.
 
-    ```python
-    model = convert(net, prior=SpikeAndSlab(spike_stddev=0.05))
-    ```
+    Example:
+        model = convert(net, prior=SpikeAndSlab(spike_stddev=0.05))
 
     Args:
         spike_weight: The probability of the spike, p1.
@@ -163,9 +162,8 @@ def mixture_kl(
     The bound is -log sum_j p_j exp(-KL(q || N(0, s_j^2))): MacAulay's variational bound at its
     optimum, for any number of components.
 
-    ```python
-    mixture_kl([0.0, 0.5], 0.01, [0.99, 0.01], [0.01, 0.2])  # array([ 0.01, 10.23])
-    ```
+    Example:
+        mixture_kl([0.0, 0.5], 0.01, [0.99, 0.01], [0.01, 0.2])  # array([ 0.01, 10.23])
 
     Args:
         mean: The posterior's means.

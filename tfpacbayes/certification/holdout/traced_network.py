@@ -180,18 +180,20 @@ class TracedNetwork:
         text, names = self.schema.text, [item.name for item in self.interface.inputs]
         assert text is not None
 
-        def coded(part: Any) -> Any:
+        def encode_part(part: Any) -> Any:
             if not tf.is_symbolic_tensor(part):
                 return text.encode(part)
             codes = tf.numpy_function(text.encode, [part], tf.float32)
             return tf.ensure_shape(codes, part.shape.concatenate([TEXT_CODE_WIDTH]))
 
         if not self.schema.inputs:
-            return coded(x)
+            return encode_part(x)
         if packing.is_frame(x):
             x = {str(name): x[name] for name in x.columns}
         parts = x if isinstance(x, Mapping) else dict(zip(names, x, strict=False))
-        return {name: coded(part) if name in text.names else part for name, part in parts.items()}
+        return {
+            name: encode_part(part) if name in text.names else part for name, part in parts.items()
+        }
 
     def _batches(self, x: tf.Tensor) -> list[tf.Tensor]:
         inputs = self.schema.inputs
@@ -212,7 +214,7 @@ class TracedPredictor(Predictor):
     @contextlib.contextmanager
     def open(self, passes: int, seed: int) -> Iterator[PredictBatch]:
         def predict_batch(x: Inputs) -> list[Predictions]:
-            found = self.network.readout.measured(tf.constant(self._independent_outputs(x)))
+            found = self.network.readout.for_measuring(tf.constant(self._independent_outputs(x)))
             return [as_predictions(found)[:, None]] * passes
 
         yield predict_batch
@@ -221,7 +223,7 @@ class TracedPredictor(Predictor):
         model = self.network.model
 
         def predict(x: tf.Tensor) -> Outputs:
-            return self.network.readout.named(self.network.outputs(x))
+            return self.network.readout.for_signature(self.network.outputs(x))
 
         return ExportedGraph(
             predict=lambda x, seed: predict(x),

@@ -96,7 +96,7 @@ def with_encoders(net: KerasModel, plain: Trace, *, declared: bool) -> Trace:
             one for one in frozen_parts if any(getattr(op, "weights", ()) for op in one.layers)
         ]
         if trained:
-            raise CertificationError(undeclared(trained[0].title))
+            raise CertificationError(undeclared_backbone_refusal(trained[0].title))
         return plain
     stand_ins: StandIns = {key(one.output): (one.as_layer(), one.sources) for one in frozen_parts}
     return trace(net, regression=plain.blueprint.regression, stand_ins=stand_ins)
@@ -122,7 +122,7 @@ def how_to_refreeze(net: Operation) -> str:
     )
 
 
-def undeclared(title: str) -> str:
+def undeclared_backbone_refusal(title: str) -> str:
     """The refusal of a frozen backbone that nothing vouches for."""
     return (
         f"The frozen layers of {title!r} may have seen the examples that will be certified, which "

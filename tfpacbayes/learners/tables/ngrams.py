@@ -104,15 +104,15 @@ def _validate(
         weights = fit(fold.train, penalty)
         return np.asarray(served[fold.validation] @ weights[:-1] + weights[-1], np.float32)
 
-    def joined(folds: int, penalty: float) -> Floats:
+    def scores_of_folds(folds: int, penalty: float) -> Floats:
         return np.concatenate([scores(index, penalty) for index in range(folds)])
 
     if penalty is None:
         folds = 1 if x.nnz * problem.outputs > _WORK_FOR_A_SEARCH else len(problem.folds)
         judged = np.concatenate([fold.validation for fold in problem.folds[:folds]])
-        penalty = _descend(lambda penalty: problem.loss(joined(folds, penalty), judged))
+        penalty = _descend(lambda penalty: problem.loss(scores_of_folds(folds, penalty), judged))
     final = functools.partial(fit, np.arange(problem.rows), penalty)
-    return _Linear(penalty, joined(len(problem.folds), penalty), final)
+    return _Linear(penalty, scores_of_folds(len(problem.folds), penalty), final)
 
 
 def _descend(loss: Callable[[float], float]) -> float:

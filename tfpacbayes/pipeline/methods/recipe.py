@@ -33,11 +33,10 @@ class Job:
     """What a recipe may use. It never holds the test set.
 
     Example:
-        ```python
         def build(self, hp, job):
             x, y = job.source.train.x, job.source.train.y
-            return pb.learn_prior(make_net(), x, y, checkpoints=job.folder / "prior", seed=job.seed)
-        ```
+            folder = job.folder / "prior"
+            return pb.learn_prior(make_net(), x, y, checkpoints=folder, seed=job.seed)
 
     Args:
         source: `source.train.x` and `source.train.y` are the examples, in `source.classes` classes.
@@ -67,15 +66,13 @@ class Recipe:
     notice a change in any other file of yours.
 
     Example:
-        ```python
         class Linear(pb.pipeline.Recipe):
             def build(self, hp, job):
                 stack = [keras.Input((64,)), keras.layers.Dense(job.source.classes)]
                 return pb.convert(keras.Sequential(stack), seed=job.seed)
 
 
-        result = pb.pipeline.run("digits", Linear(), out="runs/linear")
-        ```
+            result = pb.pipeline.run("digits", Linear(), out="runs/linear")
     """
 
     def build(self, hp: HyperParameters, job: Job) -> BayesianModel:

@@ -41,7 +41,7 @@ def push(runner: Runner, exported: CertifiedExport) -> Path:
                 ) as copy:
                     shutil.copytree(exported.path, copy, dirs_exist_ok=True)
             except OSError as error:
-                raise runner.stopped("Pusher", error) from error
+                raise runner.stage_error("Pusher", error) from error
     runner.log(
         {"stage": "Pusher", "export": exported.digest, "version": version.name, "reused": reused}
     )

@@ -46,12 +46,12 @@ def _measure(exported: CertifiedExport, test: StoredSplit) -> MeasuredError:
     saved_model, examples = tf.saved_model.load(str(exported.path)), test.arrays()
     claim, calls = read_export(exported.path), itertools.count()
 
-    def seeded(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(saved_model.signatures["seeded"](**inputs, seed=tf.constant([0, next(calls)])))
 
     passes = min(_MOST_PASSES, math.ceil(_DRAWS / test.count))
     predict_batch = served_predictor(
-        seeded, claim.network.schema, 1 if claim.certificate.deterministic else passes
+        serve, claim.network.schema, 1 if claim.certificate.deterministic else passes
     )
     batches = claim.network.sample(examples.x, examples.y).batches()
     wrong = mistakes(*predict_all(predict_batch, batches), claim.certificate.decision)

@@ -209,10 +209,10 @@ def _with_stated_shapes(dataset: tf.data.Dataset) -> tf.data.Dataset:
     if first is None:
         return dataset
 
-    def stated(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    def state_shape(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tensor, [None, *like.shape[1:]] if like.shape.rank else [])
 
-    return dataset.map(lambda *element: tf.nest.map_structure(stated, element, first))
+    return dataset.map(lambda *element: tf.nest.map_structure(state_shape, element, first))
 
 
 def _prepare_pair(batch: object, schema: Schema) -> Batch:

@@ -70,7 +70,7 @@ class ClassTargets:
         log_probabilities = readout.log_probabilities(outputs, self.head)
         return self.loss.bound(self._one_hot(y), log_probabilities, kl, n, weights)
 
-    def observed(
+    def observe(
         self, y: tf.Tensor, outputs: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         """Each of `logs`, for each example. Only a regression's depend on `kl` and `n`."""

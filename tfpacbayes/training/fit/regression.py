@@ -61,7 +61,7 @@ class ValueTargets:
         # This has no gradient, but without it the loss would not fall as the misses shrink.
         return value + tf.cast(_SLOPE * tf.math.log(tolerance), tf.float32)
 
-    def observed(
+    def observe(
         self, y: tf.Tensor, outputs: tf.Tensor, kl: tf.Tensor, n: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         """Each of `logs`, for each example."""

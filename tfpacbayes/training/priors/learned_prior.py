@@ -60,12 +60,10 @@ def learn_prior(
     counts only the rest. `Columns` and normalisation layers are fitted on the prior's part alone.
 
     Example:
-        ```python
         model = pb.learn_prior(net, x, y, prior=pb.Gaussian(stddev=0.02))
         model.compile(optimizer="adam", loss=pb.PacBayesLoss())
         model.fit(x, y, epochs=10)
         certificate = pb.certify(model, x, y)
-        ```
 
     Args:
         net: As for `convert`. Its weights are ignored, unless they are declared public.

@@ -186,7 +186,9 @@ class PlainTraining:
         if self.class_weight:
             settings.append(code_identity.identity(self.class_weight))
         start = public_weights and weights_digest(source.weights(), posterior=False)
-        return json_digest([rows_identity, source.blueprint.unnamed(), start, settings])
+        return json_digest(
+            [rows_identity, source.blueprint.config_without_names(), start, settings]
+        )
 
 
 def _plain_loss(source: Trace, y: Labels, class_weights: tuple[float, ...] | None) -> Loss:
