@@ -91,3 +91,17 @@ def test_no_row_is_spent_when_nothing_needs_fitting(public_weights):
     assert audit(model).split is None
     centre = model.get_layer("output").kernel_centre
     assert np.array_equal(centre, net.get_layer("output").kernel) == public_weights
+
+
+def test_the_seed_alone_fixes_both_kernels_of_a_separable_convolution():
+    x = np.random.default_rng(0).normal(size=(100, 4, 4, 1)).astype(np.float32)
+    y = (x[:, 0, 0, 0] > 0).astype(int)
+
+    def kernels(global_seed):
+        tf_keras.utils.set_random_seed(global_seed)
+        separable = layers.SeparableConv2D(2, 3, name="separable")
+        stack = [tf_keras.Input(x.shape[1:]), separable, layers.Flatten(), layers.Dense(2)]
+        model = convert_with_scaling(tf_keras.Sequential(stack), x, y, prior=pb.Gaussian(), seed=0)
+        return model.get_layer("separable").get_weights()
+
+    np.testing.assert_equal(kernels(1), kernels(2))

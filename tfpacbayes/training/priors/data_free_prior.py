@@ -85,7 +85,7 @@ def convert_with_scaling(
         if kind not in _RANDOM_KINDS or name == principal_axes
     ]
     scales_output = preprocessing.needs_output_scaling(source, public_weights)
-    copy = preprocessing.fresh_copy(source, public_weights, seed, "kernel")
+    copy = preprocessing.fresh_copy(source, public_weights, seed, by_role=True)
     if not (to_fit or scales_output):
         return bayesian(copy)
 

@@ -42,16 +42,22 @@ _MEAN_SQUARED_LENGTH = 32
 
 
 def fresh_copy(
-    source: Trace, public_weights: PublicWeights, seed: int, *seed_keys: str
+    source: Trace, public_weights: PublicWeights, seed: int, *, by_role: bool = False
 ) -> tf_keras.Model:
-    """An ordinary copy that owes nothing to any data: its kernels are public, or else seeded."""
+    """An ordinary copy that owes nothing to any data: its kernels are public, or else seeded.
+
+    With `by_role`, a kernel's name enters its seed, and a layer may have several. Without, those of
+    a separable convolution follow Keras's own seed, as they did in stored searches.
+    """
     copy = public_copy(source, public_weights)
     for index, spec in enumerate(source.blueprint.layers):
         layer = copy.get_layer(spec.name)
-        kernel = allow_list.variables_of(layer).get("kernel")
-        if kernel is not None and not is_public(layer, public_weights):
-            kernel_seed = derive_seed(seed, "start", index, *seed_keys)
-            kernel.assign(seeded_initialisation(kernel.shape, kernel_seed))
+        for role, variable in allow_list.variables_of(layer).items():
+            is_seeded = role.endswith("kernel") if by_role else role == "kernel"
+            if is_seeded and not is_public(layer, public_weights):
+                keys = (index, role) if by_role else (index,)
+                start = seeded_initialisation(variable.shape, derive_seed(seed, "start", *keys))
+                variable.assign(start)
     return copy
 
 
