@@ -97,6 +97,7 @@ def _define_flags() -> flags.FlagValues:
             flags.DEFINE_list(name, [], text, ours)
         else:
             flags.DEFINE_string(name, None, text, ours)
+        ours[name].help = text  # absl adds words of its own to some kinds.
     return ours
 
 
