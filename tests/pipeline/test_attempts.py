@@ -14,6 +14,7 @@ from scipy import stats
 import processes
 import tfpacbayes as pb
 from release import inputs
+from small_recipe import SOURCE, Small
 from tfpacbayes.bounds.theorems.binomial import Binomial
 from tfpacbayes.errors import DamagedError
 from tfpacbayes.pipeline import attempts
@@ -357,3 +358,19 @@ def test_counting_needs_no_tensorflow():
     program = "import sys, tfpacbayes.pipeline.attempts; print('tensorflow' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.strip() == "False", done.stderr
+
+
+@pytest.mark.slow
+def test_a_recipes_own_threshold_is_chosen_for_its_share_of_delta(tmp_path):
+    chosen_at = []
+
+    class WithItsOwnTarget(Small):
+        def certify(self, model, x, y, **options):
+            chosen_at.append(options["delta"])
+            wanted = [pb.Recall(0, at_least=0.5)]
+            return model, pb.certify(model, x, y, measures=wanted, draws=1, **options)
+
+    certificate = pb.pipeline.run(SOURCE, WithItsOwnTarget(), out=tmp_path / "out").certificate
+
+    assert (certificate.delta, certificate.delta_share) == (0.05, 0.8)
+    assert chosen_at[-1] == pytest.approx(0.05 * 0.8)

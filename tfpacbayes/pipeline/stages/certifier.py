@@ -167,14 +167,21 @@ def _certify(
     )
     if measures := options.measures_for(source):
         asked["measures"] = measures
-    # A threshold must be chosen for the share that its bound will have. Any other evidence is the
-    # same at every delta, and the certificate derives the bound from it.
+
+    def certify_at(delta: float) -> tuple[KerasModel, Certificate]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UselessBoundWarning)  # The summary will say so.
+            declared = {"natural_duplicates": options.natural_duplicates, "diagnosis": diagnosis}
+            return candidate.certify(delta=delta, **declared, **asked)
+
+    # A threshold must be chosen for the share that its bound will have: a sequence of tests that
+    # passed at a larger delta proves nothing at a smaller. Any other evidence is the same at every
+    # delta, and the certificate derives the bound from it.
     delta = options.delta * (share if measures else 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UselessBoundWarning)  # The summary will say so.
-        served, certificate = candidate.certify(
-            delta=delta, natural_duplicates=options.natural_duplicates, diagnosis=diagnosis, **asked
-        )
+    served, certificate = certify_at(delta)
+    if not measures and certificate.decision.candidates > 1:  # A recipe's own measure chose one.
+        delta = options.delta * share
+        served, certificate = certify_at(delta)
     if (
         ("groups" in asked and not certificate.grouped)
         or (measures and not certificate.guarantees)
