@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import tensorflow as tf
@@ -34,6 +35,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
+    metadata: Mapping[str, object] | None = None,
     estimate: ComplexityEstimate | None = None,
     source: Source | None = None,
 ) -> None:
@@ -49,8 +51,9 @@ def export(
         certificate: What one of the `certify` functions returned for it.
         path: A new or empty folder.
         overwrite: Whether to replace an earlier export. Nothing else is ever replaced.
-        estimate: Metadata for `assets.extra/complexity_estimate.json`. It is no part of the
-            certificate, and `verify` does not check it.
+        metadata: Your own JSON, for `assets.extra/metadata.json`. After `load` it is the model's
+            `metadata`. It is no part of the certificate, and `verify` does not check it.
+        estimate: For `assets.extra/complexity_estimate.json`. That is not checked either.
         source: What `read_data` returned, if the model takes its examples as they are. The export
             then records the range of their values and a table's names, and takes files if they are
             images.
@@ -66,6 +69,7 @@ def export(
         )
     if estimate is not None and not isinstance(estimate, ComplexityEstimate):
         raise TypeError(f"Expected a ComplexityEstimate, received {type(estimate).__name__}.")
+    notes = None if metadata is None else manifest.metadata_as_json(metadata)
     destination = Path(path).expanduser().resolve()
     check_destination(destination, overwrite=overwrite)
     claim = _claim_about(model, certificate)
@@ -87,6 +91,8 @@ def export(
             raise OSError(f"Could not write {destination}: {error.message}") from error
         (folder / manifest.CERTIFICATE).parent.mkdir()
         (folder / manifest.CERTIFICATE).write_bytes(certificate.to_json().encode())
+        if notes is not None:
+            (folder / manifest.METADATA).write_bytes(notes.encode())
         if estimate is not None:
             (folder / manifest.ESTIMATE).write_bytes(estimate.to_json().encode())
         manifest.write_manifest(folder, claim.network, record)

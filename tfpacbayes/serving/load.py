@@ -57,6 +57,8 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     predicts, and should be loaded only if you would run its maker's code. An encoder or a frozen
     backbone is a stored graph too, and is refused if it reads a file, calls Python or has a state.
 
+    The model's `metadata` is what `export` was given, or an empty dict.
+
     Example:
         model, certificate = load("saved_models/mine")
 
@@ -66,8 +68,11 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     Raises:
         CertificationError: The export is missing, damaged or from a newer format.
     """
-    claim = read_export(Path(path).expanduser())
-    return _as_model(claim), claim.certificate
+    folder = Path(path).expanduser()
+    claim = read_export(folder)
+    model = _as_model(claim)
+    vars(model)["metadata"] = manifest.read_metadata(folder)  # Keras would wrap it in a tracker.
+    return model, claim.certificate
 
 
 def _as_model(claim: Claim) -> KerasModel:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tfpacbayes.bounds.certificate import check_format_version
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
@@ -20,13 +23,22 @@ FORMAT_VERSION = 4
 CERTIFICATE = "assets.extra/certificate.json"
 MANIFEST = "assets.extra/model.json"
 ESTIMATE = "assets.extra/complexity_estimate.json"
+METADATA = "assets.extra/metadata.json"
 _DIGESTED = (
     CERTIFICATE,
     "saved_model.pb",
     "variables/variables.index",
     "variables/variables.data-00000-of-00001",
 )
-_OTHER_CONTENTS = {MANIFEST, ESTIMATE, "fingerprint.pb", "variables", "assets", "assets.extra"}
+_OTHER_CONTENTS = {
+    MANIFEST,
+    ESTIMATE,
+    METADATA,
+    "fingerprint.pb",
+    "variables",
+    "assets",
+    "assets.extra",
+}
 
 
 def write_manifest(folder: Path, network: Network | TracedNetwork, record: InputRecord) -> None:
@@ -71,6 +83,41 @@ def read_input_record(folder: Path, network: Network | TracedNetwork) -> InputRe
         return InputRecord.from_config(config, network)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise damage_error(folder, f"{MANIFEST} is unreadable ({error})") from error
+
+
+def metadata_as_json(metadata: Mapping[str, object]) -> str:
+    """The user's own record, as it is stored. NumPy's numbers and arrays become plain ones."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, np.generic | np.ndarray):
+            return plain(value.tolist())
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if not isinstance(value, Mapping):
+            return value
+        if not all(isinstance(key, str) for key in value):  # JSON would rename them, or merge two.
+            raise TypeError(f"the keys {list(value)[:5]} are not all strings")
+        return {key: plain(item) for key, item in value.items()}
+
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"Expected metadata to be a dict, received {type(metadata).__name__}.")
+    try:
+        return json.dumps(plain(metadata), indent=1, allow_nan=False) + "\n"
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(
+            f"The metadata is not JSON: {error}. Use dicts with string keys, lists, strings, "
+            "finite numbers, booleans and None."
+        ) from None
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """What the export was given as `metadata`, or an empty dict."""
+    try:
+        return dict(json.loads((folder / METADATA).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise damage_error(folder, f"{METADATA} is unreadable ({error})") from error
 
 
 def contents(folder: Path) -> set[str]:

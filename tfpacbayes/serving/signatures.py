@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfpacbayes.certification.predictors import ExportedGraph
+from tfpacbayes.certification.predictors import ExportedGraph, Predictor
 from tfpacbayes.data.schema import Schema
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images import Shape
@@ -55,9 +55,9 @@ def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str
     return module, signatures
 
 
-def traced_graph(claim: Claim) -> ExportedGraph:
-    """The certified predictor, traced and stored once however many signatures call it."""
-    graph, schema = claim.predictor().graph(), claim.network.schema
+def traced_graph(claim: Claim, predictor: Predictor | None = None) -> ExportedGraph:
+    """A predictor, by default the certified one, traced once however many signatures call it."""
+    graph, schema = (predictor or claim.predictor()).graph(), claim.network.schema
     rows = tf.TensorSpec([None, *(schema.input_shape or ())])
     taken = interface.input_specs(schema) if schema.text else rows
     return graph._replace(

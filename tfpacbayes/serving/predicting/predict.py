@@ -14,7 +14,9 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
+from tfpacbayes.certification.predictors import ExportedGraph, Randomised
 from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
+from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.packing import join_rows, parts_of
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
@@ -31,10 +33,12 @@ from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
 from tfpacbayes.serving.predicting.comparison import Comparison, compare
 from tfpacbayes.serving.predicting.novelty import Novelty
+from tfpacbayes.serving.predicting.uncertainty import summarise_draws
 from tfpacbayes.serving.signatures import traced_graph
 
 GivenRows: TypeAlias = "GivenInputs | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Source"
 _Path: TypeAlias = "str | os.PathLike[str]"
+_Answer: TypeAlias = Callable[[Inputs], dict[str, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,8 +73,18 @@ class Predictions:
 
     @property
     def probabilities(self) -> np.ndarray | None:
-        """A column for each class. The certificate says nothing of their calibration."""
+        """A column for each class; with `draws`, their mean. Their calibration is not certified."""
         return self.outputs.get("probabilities")
+
+    @property
+    def entropy(self) -> np.ndarray | None:
+        """With `draws`, the entropy of the mean probabilities, in nats: all the uncertainty."""
+        return self.outputs.get("entropy")
+
+    @property
+    def mutual_information(self) -> np.ndarray | None:
+        """With `draws`, the part of the entropy that comes from their disagreement."""
+        return self.outputs.get("mutual_information")
 
     @property
     def abstained(self) -> np.ndarray | None:
@@ -94,6 +108,8 @@ class Predictions:
         lines = [f"Predicted {len(self):,} row(s)."]
         if not self.certificate.deterministic:
             lines.append("The certified predictor is randomised, so another call may differ.")
+        if self.entropy is not None and not self.certificate.deterministic:
+            lines.append("The labels are its own, and the probabilities a mean over other draws.")
         if self.abstained is not None:
             lines.append(f"It abstained on {self.abstained.sum():,} of them.")
         lines += [f"Warning: {warning}" for warning in self.warnings]
@@ -114,6 +130,7 @@ def predict(
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
     seed: int | None = ...,
+    draws: int | None = ...,
     details: Literal[False] = ...,
 ) -> np.ndarray: ...
 
@@ -128,6 +145,7 @@ def predict(
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
     seed: int | None = ...,
+    draws: int | None = ...,
     details: Literal[True],
 ) -> Predictions: ...
 
@@ -141,6 +159,7 @@ def predict(
     groups: GivenGroups = None,
     ignore: Sequence[str] = (),
     seed: int | None = None,
+    draws: int | None = None,
     details: bool = False,
 ) -> np.ndarray | Predictions:
     """Returns the certified predictor's label for each row, or a regression's value.
@@ -158,6 +177,9 @@ def predict(
         groups: Each row's group, or the name of that column or array, to test by groups.
         ignore: Columns or arrays to leave out. Only a model that knows no names needs this.
         seed: Repeats the draws of a randomised predictor. Vary it, or they are not fresh.
+        draws: With `details`, for a classifier: averages the probabilities over so many draws of
+            the weights, and adds `entropy` and `mutual_information`. The labels stay those of the
+            certified predictor, so they need not be the most probable ones.
         details: Whether to return a `Predictions`, which holds the labels, the probabilities and
             all that would have been warned of.
 
@@ -171,17 +193,34 @@ def predict(
     """
     folder = Path(export).expanduser()
     claim = read_export(folder)
+    if draws is not None:
+        _check_draws(draws, claim, details=details)
     record = read_input_record(folder, claim.network)
     options = _options(claim, record, label, groups, ignore)
     network = claim.network
     encode_strings = network.with_codes if isinstance(network, TracedNetwork) else None
     source = given_rows.read_rows(rows, y, groups, options, encode_strings)
-    found = _predictions(claim, record, source, resolve_seed(seed))
+    found = _predictions(claim, record, source, resolve_seed(seed), draws if details else None)
     if details:
         return found
     for warning in _warnings(found):
         warnings.warn(warning, stacklevel=2)
     return found.labels
+
+
+def _check_draws(draws: int, claim: Claim, *, details: bool) -> None:
+    check_count("draws", draws, minimum=1)
+    if claim.network.classes == NO_CLASSES:
+        raise ValueError(
+            "A regression has no probabilities, and so no entropy. Leave out draws=, and for the "
+            "spread of its values, predict with several seeds."
+        )
+    if not details:
+        warnings.warn(
+            "draws= changes no label. Pass details=True for the entropy and the mutual "
+            "information. For a vote of several draws, certify with votes=.",
+            stacklevel=3,
+        )
 
 
 def _options(
@@ -210,9 +249,17 @@ def _options(
 
 
 @true_float32()
-def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -> Predictions:
+def _predictions(
+    claim: Claim, record: InputRecord, source: Source, seed: int, draws: int | None
+) -> Predictions:
     splits = [source.train, source.test] if source.test else [source.train]
-    answer, network = _batch_predictor(claim, seed), claim.network
+    network, graph = claim.network, traced_graph(claim)
+    answer = _batch_predictor(claim, graph, np.random.default_rng(seed))
+    doubts = list(source.warnings)
+    if draws:
+        answer = _with_uncertainty(answer, claim, graph, seed, draws)
+        if claim.certificate.deterministic:
+            doubts.append("The certified network is not random, so its mutual information is 0.")
     novelty = Novelty(network.schema, record.categories, record.usual_ranges(network))
     spools: dict[str, Spool] = {}
     for x in (x for split in splits for x in _batches(split.x, claim, record)):
@@ -227,7 +274,7 @@ def _predictions(claim: Claim, record: InputRecord, source: Source, seed: int) -
         outputs=outputs,
         files=[file for split in splits for file in split.files],
         test_start=start or None,
-        warnings=(*source.warnings, *novelty.warnings(source.category_texts)),
+        warnings=(*doubts, *novelty.warnings(source.category_texts)),
         comparison=compare(claim.certificate, compared, splits[-1]),
     )
 
@@ -246,10 +293,20 @@ def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Input
         yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
 
 
-def _batch_predictor(claim: Claim, seed: int) -> Callable[[Inputs], dict[str, np.ndarray]]:
-    """The predictor that the export's signatures are built from."""
-    schema, seeds = claim.network.schema, np.random.default_rng(seed)
-    graph = traced_graph(claim)
+def _with_uncertainty(
+    answer: _Answer, claim: Claim, graph: ExportedGraph, seed: int, draws: int
+) -> _Answer:
+    """Adds what many draws say. They have their own noise, so that they change no label."""
+    if claim.certificate.votes > 1:  # A vote hides the probabilities of its draws.
+        graph = traced_graph(claim, Randomised(claim.network))
+    draw = _batch_predictor(claim, graph, np.random.default_rng([seed, 1]))
+    times = range(1 if claim.certificate.deterministic else draws)
+    return lambda x: {**answer(x), **summarise_draws(draw(x)["probabilities"] for _ in times)}
+
+
+def _batch_predictor(claim: Claim, graph: ExportedGraph, seeds: np.random.Generator) -> _Answer:
+    """Runs the predictor that the export's signatures are built from."""
+    schema = claim.network.schema
 
     def answer(x: Inputs) -> dict[str, np.ndarray]:
         given = list(map(tf.constant, parts_of(x, schema))) if schema.text else tf.constant(x)
