@@ -16,6 +16,9 @@ from .bounds.measures.regression import Within as Within
 from .bounds.measures.slices import Slices as Slices
 from .bounds.planning import examples_needed as examples_needed
 from .bounds.priors import Gaussian as Gaussian
+from .bounds.priors import Horseshoe as Horseshoe
+from .bounds.priors import Laplace as Laplace
+from .bounds.priors import Mixture as Mixture
 from .bounds.priors import SpikeAndSlab as SpikeAndSlab
 from .certification.certify import certify as certify
 from .certification.certify_draw import certify_draw as certify_draw

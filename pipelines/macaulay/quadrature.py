@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import integrate
 
-from tfpacbayes.bounds.priors.spike_and_slab import check_mixture
+from tfpacbayes.bounds.priors.gaussian_mixture import check_mixture
 
 
 def mixture_kl_by_quadrature(

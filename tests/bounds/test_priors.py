@@ -102,5 +102,5 @@ def test_a_learned_scale_is_the_best_on_the_lattice():
 
 
 def test_the_slab_is_scaled_by_fan_in():
-    _, stddevs = pb.SpikeAndSlab(slab_stddev=4).components(fan_in=400)
+    stddevs = pb.SpikeAndSlab(slab_stddev=4).components(fan_in=400).stddevs
     assert stddevs == [0.01, 0.2]

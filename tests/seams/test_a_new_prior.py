@@ -63,7 +63,7 @@ def test_it_trains_certifies_exports_and_verifies(model, tmp_path):
 
 
 def test_without_its_line_it_is_refused():
-    with pytest.raises(TypeError, match=r"Gaussian\(\) or tfpacbayes.SpikeAndSlab\(\)"):
+    with pytest.raises(TypeError, match=r"one of Gaussian, .*SpikeAndSlab"):
         pb.convert(linear(), prior=ToyLaplace(1.0))
 
 

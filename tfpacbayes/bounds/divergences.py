@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -31,20 +29,16 @@ def gaussian_kl(
         return np.asarray((spread + ((mean - prior_mean) / prior_stddev) ** 2) / 2)
 
 
-def log_density_ratio(
+def gaussian_log_ratio(
     mean: NDArray[np.float64],
     stddev: NDArray[np.float64],
     noise: NDArray[np.float64],
-    prior_weights: Sequence[float],
-    prior_stddevs: Sequence[float],
-) -> float:
-    """Sums log q(w) - log p(w) at w = mean + stddev * noise, with the exact mixture density."""
-    point = mean + stddev * noise
-    terms = [
-        np.log(weight * stddev / scale) + (noise**2 - (point / scale) ** 2) / 2
-        for weight, scale in zip(prior_weights, prior_stddevs, strict=True)
-    ]
-    return -float(np.logaddexp.reduce(terms, axis=0).sum())
+    prior_mean: float,
+    prior_stddev: float,
+) -> NDArray[np.float64]:
+    """Returns log q(w) - log p(w) for each weight, at w = mean + stddev * noise."""
+    distance = (mean + stddev * noise - prior_mean) / prior_stddev
+    return np.asarray(np.log(prior_stddev / stddev) + (distance**2 - noise**2) / 2)
 
 
 def _as_finite(name: str, values: ArrayLike) -> NDArray[np.float64]:

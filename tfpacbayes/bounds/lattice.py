@@ -6,6 +6,7 @@ A union bound over every value they could have chosen makes that sound, however 
 
 from __future__ import annotations
 
+import decimal
 import math
 import numbers
 
@@ -34,6 +35,11 @@ def snap(value: float, name: str = "the scale") -> float:
 def nearest(value: float) -> float:
     """Returns the lattice point nearest to any non-negative value."""
     return snap(min(max(float(value), SMALLEST), LARGEST))
+
+
+def round_down(value: float) -> float:
+    """The largest lattice point that does not exceed a value in the lattice's range."""
+    return snap(float(decimal.Context(3, decimal.ROUND_FLOOR).create_decimal(repr(value))))
 
 
 def points_below_one() -> NDArray[np.float64]:

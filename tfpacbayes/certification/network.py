@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -96,9 +97,9 @@ class Network:
         if prior_fixed:
             if learned:
                 raise CertificationError(
-                    "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
-                    "data, and so does pruning. Leave the declaration out, or use "
-                    "Gaussian(stddev=...)."
+                    "prior_fixed=True cannot hold, because Gaussian() and Laplace() learn their "
+                    "scales from the data, and so does pruning. Leave the declaration out, or "
+                    "give the scale, as in Gaussian(stddev=...)."
                 )
             if self.scales_moved:
                 raise CertificationError(
@@ -111,6 +112,7 @@ class Network:
             # One bit says whether the layers share their scales or each has its own.
             candidates *= 2
             stated = stated[:1] if len(set(stated)) == 1 else stated
+        candidates *= math.prod(prior.forms for prior in stated)
         scales = sum(prior.stated_numbers for prior in stated)
         return lattice.selection_nats(scales=learned + scales, candidates=candidates)
 

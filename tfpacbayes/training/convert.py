@@ -8,7 +8,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfpacbayes.bounds.priors import Gaussian, Prior, check_prior
+from tfpacbayes.bounds.priors import (
+    Gaussian,
+    Prior,
+    Priors,
+    all_priors,
+    check_prior,
+    priors_by_layer,
+)
 from tfpacbayes.certification.certify_draw import is_pruned
 from tfpacbayes.checks import checked_declaration, checked_public_weights
 from tfpacbayes.data.split import PriorSplit
@@ -60,7 +67,7 @@ def convert(
     net: KerasModel,
     *,
     regression: bool = False,
-    prior: Prior | None = None,
+    prior: Priors | None = None,
     covariance: str = "diagonal",
     estimator: str = "local",
     public_weights: PublicWeights = False,
@@ -82,7 +89,8 @@ def convert(
             Nothing here may see the labels, so if they are far from 0 or large, end it in a
             `Rescaling` that you know beforehand, or use `learn_prior`.
         prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
-            With `SpikeAndSlab()` or `zero_mean=True` it starts at the weights of `net`.
+            With any prior around zero it starts at the weights of `net`. A dict gives each layer
+            its own by the layer's name; those that it leaves out get `Gaussian()`.
         covariance: With "full", the weights that feed a Dense unit are correlated, along the
             principal axes of its inputs. That lowers the KL where the inputs are correlated. It
             needs a Gaussian prior. Layers of more than 4,096 inputs stay "diagonal".
@@ -151,16 +159,17 @@ def checked_trace(
     )
 
 
-def check_options(prior: Prior | None, estimator: str, covariance: str) -> Prior:
+def check_options(prior: Priors | None, estimator: str, covariance: str) -> Priors:
     """Checks what `convert` and `learn_prior` share, and returns the prior."""
     if estimator not in _REPLACEMENTS:
         raise ValueError(f"Expected an estimator in {list(_REPLACEMENTS)}, received {estimator!r}.")
     prior = Gaussian() if prior is None else prior
-    check_prior(prior)
     if covariance not in ("diagonal", "full"):
         raise ValueError(f'Expected covariance="diagonal" or "full", received {covariance!r}.')
-    if covariance == "full":
-        check_prior_for_full_covariance(prior)
+    for one in all_priors(prior):
+        check_prior(one)
+        if covariance == "full":
+            check_prior_for_full_covariance(one)
     return prior
 
 
@@ -233,7 +242,7 @@ def _misplaced_backbones(source: Trace) -> list[str]:
 
 def make_bayesian(
     source: Trace,
-    prior: Prior,
+    priors: Priors,
     estimator: str,
     seed: int,
     public_weights: PublicWeights,
@@ -248,7 +257,8 @@ def make_bayesian(
     """
     vouched = public_weights or split is not None
     has_centre = public_weights is True or (split is not None and trained_on_split)
-    centred = has_centre and prior.takes_centre
+    pairs = zip(source.blueprint.layers, source.layers, strict=True)
+    by_layer = priors_by_layer(priors, [s.name for s, layer in pairs if _becomes_random(s, layer)])
     specs, weights = [], []
     for index, (spec, values) in enumerate(
         zip(source.blueprint.layers, source.weights(), strict=True)
@@ -257,6 +267,8 @@ def make_bayesian(
             specs.append(_still_learning(spec, source.layers[index]))
             weights.append(values)
             continue
+        prior = by_layer[spec.name]
+        centred = has_centre and prior.takes_centre
         not_local = estimator == "local" and source.reuses_weights(index)
         method = "reparameterization" if not_local else estimator
         settings = {

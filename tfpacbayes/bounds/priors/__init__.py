@@ -2,27 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfpacbayes.bounds.priors.gaussian import Gaussian
+from tfpacbayes.bounds.priors.horseshoe import Horseshoe
+from tfpacbayes.bounds.priors.laplace import Laplace
+from tfpacbayes.bounds.priors.mixture import Mixture
 from tfpacbayes.bounds.priors.prior import Prior
 from tfpacbayes.bounds.priors.spike_and_slab import SpikeAndSlab
 from tfpacbayes.bounds.priors.zero_spike import ZeroSpike
 
 PRIORS: list[type[Prior]] = [
     Gaussian,
+    Horseshoe,
+    Laplace,
+    Mixture,
     SpikeAndSlab,
     ZeroSpike,
 ]
+# One prior for all layers, or a prior for each by its name.
+Priors = Prior | Mapping[str, Prior]
 
 
 def check_prior(prior: object) -> None:
     """Raises TypeError unless a user may choose it. A subclass is refused: it could lie."""
     offered = [cls for cls in PRIORS if cls is not ZeroSpike]  # Only `prune` makes that.
     if type(prior) not in offered:
-        names = " or ".join(f"tfpacbayes.{cls.__name__}()" for cls in offered)
-        raise TypeError(f"Expected prior={names}, got {prior!r}.")
+        names = ", ".join(cls.__name__ for cls in offered)
+        raise TypeError(
+            f"Expected prior= to be one of {names}, such as tfpacbayes.Gaussian(), got {prior!r}."
+        )
+
+
+def priors_by_layer(priors: Priors, names: Sequence[str]) -> dict[str, Prior]:
+    """The prior of each random layer. One that a mapping leaves out gets `Gaussian()`."""
+    if isinstance(priors, Prior):
+        return dict.fromkeys(names, priors)
+    if unknown := [name for name in priors if name not in names]:
+        raise ValueError(
+            f"prior= names {unknown}, but the layers that become random are {list(names)}."
+        )
+    return {name: priors.get(name, Gaussian()) for name in names}
+
+
+def all_priors(priors: Priors) -> list[Prior]:
+    """Those that are given, whichever layers they are for."""
+    return list(priors.values()) if isinstance(priors, Mapping) else [priors]
 
 
 def prior_from_config(config: Mapping[str, Any]) -> Prior:

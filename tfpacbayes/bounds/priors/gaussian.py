@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.divergences import gaussian_kl, log_density_ratio
+from tfpacbayes.bounds.divergences import gaussian_kl, gaussian_log_ratio
 from tfpacbayes.bounds.priors.prior import Array, Prior, Tensor
 
 # Where a learned scale starts, in units of 1/sqrt(fan-in); the kernel itself starts at 1.41.
@@ -62,7 +62,8 @@ class Gaussian(Prior):
         return float(gaussian_kl(offset, stddev, 0, self.scale_for(offset, stddev)).sum())
 
     def log_ratio(self, offset: Array, stddev: Array, noise: Array, fan_in: int) -> float:
-        return log_density_ratio(offset, stddev, noise, [1.0], [self.scale_for(offset, stddev)])
+        scale = self.scale_for(offset, stddev)
+        return float(gaussian_log_ratio(offset, stddev, noise, 0, scale).sum())
 
     def initial_stddev(self, fan_in: int) -> float:
         return self.stddev or _INITIAL_RELATIVE_STDDEV / math.sqrt(fan_in)

@@ -72,12 +72,17 @@ class Prior:
         return sum(getattr(self, name) is not None for name in self.lattice_fields)
 
     @property
+    def forms(self) -> int:
+        """How many forms its other fields could give it. A certificate pays the log of that."""
+        return 1
+
+    @property
     def fitted_numbers(self) -> int:
         """How many more points of the lattice `kl` chooses for each tensor, to suit it."""
         return 0
 
     def design(self) -> list[object]:
-        """All that defines it and that the lattice does not pay for. A search counts these."""
+        """All that defines it, other than points of the lattice. A search counts these."""
         others = self.to_config()
         for name in ("family", "learn_scales", *self.lattice_fields):
             others.pop(name, None)
@@ -139,7 +144,7 @@ class Prior:
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         """Offsets from the centre, for the estimates of `complexity`. No certificate needs it."""
-        raise ValueError(f"{self!r} cannot be drawn from. Use Gaussian(stddev) or SpikeAndSlab().")
+        raise ValueError(f"{self!r} cannot be drawn from. Use Gaussian(stddev).")
 
     def to_config(self) -> dict[str, Any]:
         """Describes the prior in plain JSON."""
@@ -147,3 +152,10 @@ class Prior:
         if not config.get("learn_scales", True):
             del config["learn_scales"]  # The hash of a certified prior does not cover this key.
         return config
+
+
+def learned_scales(logs: ArrayLike) -> Array:
+    """For `after_training`: the positive numbers whose logarithms a layer has trained."""
+    if np.isnan(logs).any():
+        raise ValueError("its prior's scales are NaN. Train with a smaller learning rate.")
+    return np.asarray(np.exp(np.clip(logs, -50, 50)))

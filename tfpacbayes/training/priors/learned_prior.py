@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfpacbayes.bounds.priors import Prior
+from tfpacbayes.bounds.priors import Priors, all_priors, priors_by_layer
 from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import check_class_names, names_among
@@ -38,7 +38,7 @@ def learn_prior(
     groups: GivenGroups = None,
     regression: bool = False,
     fraction: float = 0.5,
-    prior: Prior | None = None,
+    prior: Priors | None = None,
     covariance: str = "diagonal",
     epochs: int = 30,
     batch_size: int = 32,
@@ -102,7 +102,7 @@ def learn_prior(
         CertificationError: The result could never be certified. It lists every reason.
     """
     prior = check_options(prior, estimator, covariance)
-    if not prior.takes_centre:
+    if not all(one.takes_centre for one in all_priors(prior)):
         raise ValueError("A prior with zero_mean=True has no centre to learn. Use convert.")
     check_count("epochs", epochs, minimum=1)
     check_count("batch_size", batch_size, minimum=1)
@@ -116,6 +116,7 @@ def learn_prior(
     seed = resolve_seed(seed)
     public_weights = checked_public_weights(public_weights)
     source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
+    priors_by_layer(prior, [layer.name for layer in source.layers if layer.weights])  # Fail early.
     if not declared.fitted_elsewhere:
         refuse_fitted(net, source, public_weights)
     names = check_class_names(class_names, source.classes)
