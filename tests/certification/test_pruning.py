@@ -1,6 +1,7 @@
 """A spike of width zero: its KL, the units that are left out, and the bound of one draw."""
 
 import dataclasses
+import itertools
 import math
 
 import numpy as np
@@ -28,7 +29,7 @@ PRIOR = pb.SpikeAndSlab(spike_weight=0.9, spike_stddev=0.05)
 def test_the_kl_and_the_ratio_are_those_of_the_whole_layer():
     mask = np.array([[True, False], [True, True]])
     mean, stddev = np.float32([[2, 0], [-1, 0.5]]), np.float32([[0.1, 1], [0.3, 0.2]])
-    tensor = PrunedGaussian(ZeroSpike((10, 6)), "kernel", mean, np.log(stddev), mask)
+    tensor = PrunedGaussian(ZeroSpike((10, 6)), mean, np.log(stddev), mask)
     slab = stats.norm(0, lattice.nearest(math.sqrt(np.mean((mean**2 + stddev**2)[mask]))))
     places = -3 * math.log(0.05) - 57 * math.log(0.95)
     posteriors = stats.norm(mean[mask], stddev[mask])
@@ -42,8 +43,19 @@ def test_the_kl_and_the_ratio_are_those_of_the_whole_layer():
 
 @pytest.mark.parametrize("kept", [0, 1, 9_999, 10_000])
 def test_every_set_of_places_has_a_finite_price_of_at_least_their_number(kept):
-    nats = ZeroSpike((100, 100)).nats_for_places("kernel", kept)
+    nats = ZeroSpike((100, 100)).nats_for_places((100, 100), kept)
     assert math.log(math.comb(10_000, kept)) <= nats < 30
+
+
+def test_the_places_and_widths_of_a_layer_have_probabilities_that_sum_to_at_most_one():
+    """For one weight of the slab, of which a certificate pays for each."""
+    prior, total = ZeroSpike((6, 5), narrowed=(-2, -1)), 0.0
+    for rows, units in itertools.product(range(1, 7), range(1, 6)):
+        if rows * units % 2 == 0:  # The slab's weight is then a half.
+            size = rows * units
+            total += 2**size * math.exp(-prior.nats_for_places((rows, units), size // 2))
+    assert total == pytest.approx(21 / 30)
+    assert prior.nats_for_places((4,), 2) == pytest.approx(4 * math.log(2))
 
 
 def test_coverage_holds_and_needs_the_price_of_the_places():
@@ -54,7 +66,7 @@ def test_coverage_holds_and_needs_the_price_of_the_places():
         x, y = rng.integers(2, size=(size, width)), rng.integers(2, size=size)
         errors = (x != y[:, None]).mean(axis=0)
         mask = np.arange(width) == errors.argmin()
-        tensor = PrunedGaussian(ZeroSpike((width,)), "kernel", 0 * errors, 0 * errors, mask)
+        tensor = PrunedGaussian(ZeroSpike((width,)), 0 * errors, 0 * errors, mask)
         weights, log_ratio = tensor.draw(np.random.RandomState(rng.integers(2**31)))
         error = errors.min() if weights.sum() > 0 else 1 - errors.min()
         evidence = Rivasplata(
@@ -73,7 +85,7 @@ def test_coverage_holds_and_needs_the_price_of_the_places():
     assert failures["without places"] > 25
 
 
-def test_leaving_out_dead_units_changes_neither_the_function_nor_the_kl():
+def test_leaving_out_dead_units_keeps_the_function_and_lowers_the_kl():
     x = tf_keras.Input((8, 2))
     h = layers.MaxPooling1D()(layers.Conv1D(12, 3, activation="sigmoid")(x))
     h = layers.Dense(14, "softplus")(layers.GlobalAveragePooling1D()(layers.Conv1D(12, 2)(h)))
@@ -100,8 +112,8 @@ def test_leaving_out_dead_units_changes_neither_the_function_nor_the_kl():
     changed = [name for name in widths[0] if widths[0][name] != widths[1][name]]
     assert len(changed) == 3
     assert not {"mixes", "is_read_twice"} & set(changed)
-    assert narrow.kl_by_layer() == pytest.approx(whole.kl_by_layer())
-    assert float(model.kl()) == pytest.approx(sum(whole.kl_by_layer().values()), rel=1e-3)
+    assert sum(narrow.kl_by_layer().values()) < sum(whole.kl_by_layer().values()) - 20
+    assert float(model.kl()) == pytest.approx(sum(narrow.kl_by_layer().values()), rel=1e-3)
     rows = tf.random.stateless_normal([5, 8, 2], [0, 0])
     assert np.ptp(Sampler(whole).mean(rows), axis=0).max() > 1e-5
     np.testing.assert_allclose(Sampler(narrow).mean(rows), Sampler(whole).mean(rows), atol=1e-6)
@@ -146,6 +158,13 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     assert (
         np.mean(pb.predict(tmp_path / "export", new[0]) != new[1]) < certificate.error_bound < 0.3
     )
+
+    stored = tf.train.list_variables(str(tmp_path / "export/variables/variables"))
+    assert sum(math.prod(shape) for name, shape in stored if "VALUE" in name) == 2 * kept
+    assert all(map(np.array_equal, pb.load(tmp_path / "export")[0].weights, drawn.weights))
+    randomised = pb.certify(pruned, x, y, draws=10_000)
+    pb.export(pruned, randomised, tmp_path / "randomised")
+    assert pb.verify(tmp_path / "randomised", x, y) == randomised
 
     assert pruned.loss is model.loss
     with pytest.raises(pb.CertificationError, match="chose this pruned network's widths"):

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision
@@ -78,6 +80,17 @@ class Network:
         for position, spec in enumerate(self.blueprint.layers):
             if allow_list.is_bayesian(spec.kind):
                 yield RandomLayer(position, spec.name, random_tensors(spec, self.weights[position]))
+
+    def kept_places(self) -> list[dict[str, dict[str, list[int]]]]:
+        """For each layer, the shape of each pruned tensor and the flat places of what it keeps."""
+        return [
+            {
+                role: {"shape": list(mask.shape), "places": np.flatnonzero(mask).tolist()}
+                for role, mask in values.items()
+                if role.endswith("_mask")
+            }
+            for values in self.weights
+        ]
 
     def kl_by_layer(self) -> dict[str, float]:
         """Each Bayesian layer's KL, rounded up."""

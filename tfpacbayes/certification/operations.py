@@ -12,6 +12,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.certification.kept_weights import as_variables
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.gpu_guards import checked_tokens
@@ -104,7 +105,7 @@ class Dense:
     def __init__(
         self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], uses: int
     ) -> None:
-        self.variables = {role: tf.Variable(value, False) for role, value in values.items()}
+        self.variables = as_variables(values)
         self._settings, self._uses = spec.settings, uses
         self._activation = tf_keras.activations.get(spec.settings.get("activation", "linear"))
         self._kernel, self._bias = self.variables[self.MEANS], self.variables.get("bias_mean")

@@ -96,10 +96,9 @@ class FullGaussian:
 
 @dataclasses.dataclass(frozen=True)
 class PrunedGaussian:
-    """A "kernel" or a "bias" whose weights are independent, or exactly zero where `mask` is."""
+    """A kernel or a bias whose weights are independent, or exactly zero where `mask` is."""
 
     prior: ZeroSpike
-    part: str
     mean: NDArray[np.float32]
     log_stddev: NDArray[np.float32]
     mask: NDArray[np.bool_]
@@ -124,7 +123,7 @@ class PrunedGaussian:
         return weights, self._for_places() + log_ratio
 
     def _for_places(self) -> float:
-        return self.prior.nats_for_places(self.part, int(self.mask.sum()))
+        return self.prior.nats_for_places(self.mask.shape, int(self.mask.sum()))
 
 
 RandomTensor = DiagonalGaussian | FullGaussian | PrunedGaussian
@@ -146,6 +145,6 @@ def _tensor(prior: Prior, part: str, values: Mapping[str, NDArray[np.float32]]) 
         return FullGaussian(prior, basis, coordinates, log_stddev, centre)
     mean = values[f"{part}_mean"]
     if isinstance(prior, ZeroSpike):
-        return PrunedGaussian(prior, part, mean, log_stddev, values[f"{part}_mask"] > 0)
+        return PrunedGaussian(prior, mean, log_stddev, values[f"{part}_mask"] > 0)
     fan_in = math.prod(values["kernel_log_stddev"].shape[:-1])
     return DiagonalGaussian(prior, mean, log_stddev, centre, fan_in)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
 from tfpacbayes.certification.counted_examples import PredictBatch
+from tfpacbayes.certification.kept_weights import as_variables
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.graph.blueprint import Weights
@@ -133,7 +134,7 @@ class Fixed(_FromPosterior):
 
     def graph(self) -> ExportedGraph:
         sampler, named = Sampler(self.network), self.network.readout.for_signature
-        means = [{role: tf.Variable(v, False) for role, v in layer.items()} for layer in self.means]
+        means = list(map(as_variables, self.means, self.network.weights))
         return ExportedGraph(
             predict=lambda x, seed: named(sampler.mean(x, means)),
             mean=lambda x: named(sampler.mean(x)),

@@ -244,8 +244,9 @@ def _all_but_the_posterior(network: Network) -> str:
     ]
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
     fixed = weights_digest(constants, posterior=False)
-    roles = [sorted(values) for values in network.weights]  # Masks, say, are read if present.
-    return json_digest([architecture, roles, vars(network.decision), fixed, network.reads_cache])
+    roles = [sorted(values) for values in network.weights]
+    held = [architecture, roles, network.kept_places(), vars(network.decision), fixed]
+    return json_digest([*held, network.reads_cache])
 
 
 def _trace(function: Callable[..., object], *specs: object) -> _Graph:

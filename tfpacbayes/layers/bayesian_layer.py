@@ -156,7 +156,8 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         """The differentiable KL of the "kernel" or the "bias"."""
         mean, log_stddev = self.mean_and_log_stddev(part)
         if isinstance(self.prior, ZeroSpike):
-            return self.prior.masked_kl(tf, part, mean, log_stddev, getattr(self, f"{part}_mask"))
+            mask = getattr(self, f"{part}_mask")
+            return self.prior.masked_kl(tf, mean, log_stddev, mask, self.kernel_mask)
         offset = mean - self.centre_of(part) if self.has_centre else mean
         sums = self.prior.kl_sums(tf, offset, tf.exp(log_stddev), log_stddev, self.prior_numbers())
         return self.prior.kl_from_sums(tf, sums, math.prod(mean.shape))

@@ -173,12 +173,9 @@ def _read_traced(
 def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
     blueprint = Blueprint.from_config(description["blueprint"])
     reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+    kept = description.get("kept") or [{}] * len(blueprint.layers)
     weights = [
-        {
-            role: reader.get_tensor(checkpoint_key(index, role))
-            for role in allow_list.roles_of(spec.kind)
-            if reader.has_tensor(checkpoint_key(index, role))
-        }
+        _read_variables(reader, index, spec, kept[index])
         for index, spec in enumerate(blueprint.layers)
     ]
     layers = tuple(
@@ -192,6 +189,22 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
     if description["provenance"]:
         model.provenance = Provenance.from_config(description["provenance"])
     return model
+
+
+def _read_variables(
+    reader: Any, index: int, spec: LayerSpec, kept: Mapping[str, Mapping[str, list[int]]]
+) -> dict[str, np.ndarray]:
+    """One layer's, by role. A pruned tensor is stored without its zeros."""
+    values = {}
+    for role in allow_list.roles_of(spec.kind):
+        mask = kept.get(f"{role.partition('_')[0]}_mask")
+        if reader.has_tensor(key := checkpoint_key(index, role)):
+            values[role] = reader.get_tensor(key)
+        elif mask and (role in kept or reader.has_tensor(checkpoint_key(index, f"{role}/kept"))):
+            stored = 1 if role in kept else reader.get_tensor(checkpoint_key(index, f"{role}/kept"))
+            values[role] = np.zeros(mask["shape"], np.float32)
+            values[role].flat[mask["places"]] = stored
+    return values
 
 
 def _with_encoder(

@@ -154,6 +154,7 @@ def _description(network: Network | TracedNetwork) -> dict[str, object]:
         "provenance": network.provenance and network.provenance.to_config(),
         "scales_moved": network.scales_moved,
         "frame_columns": network.frame_columns,
+        "kept": places if any(places := network.kept_places()) else None,
     }
 
 

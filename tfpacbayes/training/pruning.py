@@ -1,4 +1,4 @@
-"""Prunes a spike-and-slab posterior to a spike of width zero, and tunes what is left.
+"""Prunes a posterior to a spike of width zero, and tunes what is left.
 
 The weakest weights are cut in stages during training. Units that this cuts off are left out.
 """
@@ -14,9 +14,10 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.priors import SpikeAndSlab, ZeroSpike
+from tfpacbayes.bounds.priors.zero_spike import INPUTS, UNITS, ZeroSpike
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
+from tfpacbayes.certification.posterior import DiagonalGaussian
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import DivergedError
@@ -68,7 +69,7 @@ def prune(
         network, certificate = certify_draw(pruned, x, y)
 
     Args:
-        model: From `convert` with `SpikeAndSlab()`, after training. It is left unchanged.
+        model: From `convert` with a prior around zero, after training. It is left unchanged.
         x: As for `fit`.
         y: As for `fit`.
         groups: As for `fit`.
@@ -130,13 +131,15 @@ def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weig
 
 
 def _under_a_zero_spike(network: Network) -> Blueprint:
-    specs = list(network.blueprint.layers)
+    specs, links = list(network.blueprint.layers), list(_links(network.blueprint))
+    makers, readers = ({link[end] for link in links} for end in (0, 1))
     for layer in network.random_layers():
         kernel, spec = layer.tensors["kernel"], specs[layer.position]
-        if not isinstance(kernel.prior, SpikeAndSlab):
+        if not isinstance(kernel, DiagonalGaussian) or kernel.prior.is_seeded:
             raise ValueError(
-                f"The layer {layer.name!r} has a Gaussian prior, or is pruned already. Train a "
-                "model from convert(net, prior=SpikeAndSlab()), and prune that."
+                f"The layer {layer.name!r} has a prior around its initialisation or a full "
+                "covariance, or is pruned already. Train a model whose prior lies around zero, "
+                "such as convert(net, prior=SpikeAndSlab()), and prune that."
             )
         if kernel.centre is not None:
             raise ValueError(
@@ -144,7 +147,9 @@ def _under_a_zero_spike(network: Network) -> Blueprint:
                 "Use convert, with nothing or only the frozen layers declared public. For a "
                 "network with Columns or normalisation, use run's method spike-and-slab."
             )
-        prior = ZeroSpike(kernel.mean.shape).to_config()
+        ends = ((INPUTS, readers), (UNITS, makers))
+        narrowed = tuple(axis for axis, layers in ends if layer.position in layers)
+        prior = ZeroSpike(kernel.mean.shape, narrowed).to_config()
         specs[layer.position] = dataclasses.replace(
             spec, settings={**spec.settings, "prior": prior}
         )
@@ -182,7 +187,8 @@ def cut_to(size: int, blueprint: Blueprint, weights: Weights) -> Weights:
     for values, layer in zip(cut, masks, strict=True):
         for part, mask in layer.items():
             values[f"{part}_mask"] = mask.astype(np.float32)
-            values[f"{part}_mean"] = np.where(mask, values[f"{part}_mean"], np.float32(0))
+            for role in (f"{part}_mean", f"{part}_log_stddev"):  # An export leaves out zeros.
+                values[role] = np.where(mask, values[role], np.float32(0))
     return cut
 
 

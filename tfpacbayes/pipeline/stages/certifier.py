@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -230,7 +231,7 @@ def _sparsity(model: KerasModel) -> Iterator[tuple[str, LayerSparsity]]:
     for layer in audit(model).random_layers():
         kernel = layer.tensors["kernel"]
         if isinstance(kernel, PrunedGaussian):
-            size, kept = kernel.prior.size_of("kernel"), kernel.slab
+            size, kept = math.prod(kernel.prior.shape), kernel.slab
             slab_stddev = Gaussian().scale_for(kept.offset, kept.stddev) if kept.mean.size else 0.0
             yield layer.name, LayerSparsity(size, size - kept.mean.size, 0.0, slab_stddev)
         elif isinstance(kernel, DiagonalGaussian) and (
