@@ -67,8 +67,9 @@ setup(
             for requirement in (
                 "huggingface_hub>=0.30",
                 "keras>=3.15,<3.16",  # keras-hub 0.32 does not import under 3.16.
-                "keras-hub>=0.32,<0.33",  # encoders/ calls the layers inside its DINOv2.
+                "keras-hub>=0.32,<0.33",  # encoders/ calls its converters and inner layers.
                 "safetensors>=0.4",
+                "sentencepiece>=0.2",
             )
         ],
         "dev": [

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tfpacbayes.encoders.preset import EncoderName
+from tfpacbayes.encoders.preset import FOR_TEXT, EncoderName
 from tfpacbayes.errors import EncoderError
 
 
@@ -37,13 +37,16 @@ def test_an_unknown_name_is_told_from_a_failed_download(monkeypatch, status, mes
         ({"config.json": "{}", "pytorch_model.bin": ""}, "other formats can hold code"),
         ({"config.json": "{", "model.safetensors": ""}, "Cannot load the config.json"),
         ({"config.json": '{"model_type": "odd"}', "model.safetensors": ""}, "load the network"),
+        ({"config.json": "{}", "model.safetensors": "", "adapter_config.json": "[1]"}, "adapter"),
     ],
 )
 def test_a_folder_that_holds_no_usable_model(tmp_path, files, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    from tfpacbayes.encoders.backbones import load_backbone
+
     with pytest.raises(EncoderError, match=message):
-        EncoderName.of(tmp_path).fetch().backbone("text")
+        load_backbone(EncoderName.of(tmp_path).fetch(), "text")
 
 
 def test_a_path_that_does_not_exist_is_not_looked_for_on_the_hub(tmp_path):
@@ -56,3 +59,10 @@ def test_a_folder_whose_weights_change_is_another_encoder(tmp_path):
     before = EncoderName.of(tmp_path).identity()
     (tmp_path / "model.safetensors").write_text("b")
     assert EncoderName.of(tmp_path).identity() != before
+
+
+def test_a_suggested_model_is_pinned_unless_a_revision_is_named():
+    assert len(EncoderName.of(FOR_TEXT).revision) == 40
+    newest = EncoderName.of(f"{FOR_TEXT}@main")
+    assert (newest.title, newest.revision) == (FOR_TEXT, "main")
+    assert newest.identity() != EncoderName.of(FOR_TEXT).identity()

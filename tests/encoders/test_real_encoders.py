@@ -11,6 +11,9 @@ import helpers
 import tfpacbayes as pb
 from tests.encoders.make_reference import DINOV2, EVERY, MINILM, REFERENCE, RESNET, TEXTS, picture
 from tfpacbayes.data import text_rows
+
+pytest.importorskip("keras_hub", reason="needs the extra `encoders`")
+
 from tfpacbayes.encoders.images import image_encoder
 from tfpacbayes.encoders.texts import text_encoder
 

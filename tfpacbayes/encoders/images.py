@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable
 
 import keras
+import keras_hub
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.encoders.backbones import load_backbone
 from tfpacbayes.encoders.preset import LARGEST_SIDE, Preset
 from tfpacbayes.errors import EncoderError
 from tfpacbayes.graph.traced.encoder import TracedEncoder
@@ -42,7 +44,7 @@ def image_encoder(
             f"An encoder reads grey or colour images, and these have {image_shape[2]} channels. "
             "Keep three of them, or leave out --encoder."
         )
-    backbone, (scale, offset) = preset.backbone("images"), preset.normalisation()
+    backbone, (scale, offset) = load_backbone(preset, "images"), _normalisation(preset)
     if _is_plain_dinov2(backbone):
         size = _fed_size(*image_shape[:2], backbone.patch_size)
         network = _dinov2_for(backbone, size)
@@ -62,12 +64,32 @@ def image_encoder(
         return _pool(network(tf.clip_by_value(resized, 0, 1) * scale + offset))
 
     rows_per_call = max(1, _PIXELS_AT_ONCE // math.prod(size))
-    encoder = trace_encoder(features, image_shape, title=preset.title, rows_per_call=rows_per_call)
+    encoder = trace_encoder(
+        features, image_shape, title=preset.exact_title, rows_per_call=rows_per_call
+    )
     stretched = (
         "The range of these pixels is unknown, so the encoder takes each image's darkest value for "
         "black and its brightest for white. To avoid that, store them as uint8."
     )
     return encoder, [] if value_range else [stretched]
+
+
+def _normalisation(preset: Preset) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and the offset of each colour, for pixels between 0 and 1."""
+    only = {"do_flip_channel_order": [False], "rescale_offset": [False]}
+    processor = preset.settings("preprocessor_config.json", only)
+    with preset.reading("normalisation"):
+        if processor:  # keras-hub does not read it.
+            rescales = processor.get("do_rescale", True)
+            scale, offset = processor.get("rescale_factor", 1 / 255) if rescales else 1, 0
+            if processor.get("do_normalize", True):
+                mean, stddev = (np.array(processor[key]) for key in ("image_mean", "image_std"))
+                scale, offset = scale / stddev, -mean / stddev
+        elif converter := keras_hub.layers.ImageConverter.from_preset(str(preset.folder)):
+            scale, offset = converter.scale or 1, converter.offset or 0
+        else:
+            raise ValueError("There is no preprocessor_config.json")
+    return np.array(np.multiply(255, scale), np.float32), np.array(offset, np.float32)
 
 
 def _fed_size(height: int, width: int, step: int) -> tuple[int, int]:

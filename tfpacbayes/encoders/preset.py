@@ -1,4 +1,4 @@
-"""A pretrained model's files, from a folder or from Hugging Face, and what keras-hub makes of them.
+"""A pretrained model's files, from a folder or from Hugging Face.
 
 Only safetensors and Keras's own weights are read. No code from the files is run.
 """
@@ -11,31 +11,31 @@ import importlib.util
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
+from typing import Any
 
 from tfpacbayes.digests import file_digest
 from tfpacbayes.errors import EncoderError
-
-if TYPE_CHECKING:
-    import keras
 
 FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 FOR_IMAGES = "facebook/dinov2-small"
 LARGEST_SIDE = 224  # What most encoders of images were trained on.
 SUGGESTED = f"Try {FOR_TEXT} for text, or {FOR_IMAGES} or timm/resnet18.a1_in1k for images."
 _EXTRA = "Install it with: pip install 'tfpacbayes[encoders]'. It needs Python 3.11 or later."
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 _FILES = (
-    "*.json", "model*.safetensors", "model*.weights.h5", "vocab.txt", "merges.txt",
-    "sentencepiece.bpe.model", "assets/tokenizer/*",
+    "*.json", "*/config.json", "model*.safetensors", "*/model.safetensors", "model*.weights.h5",
+    "vocab.txt", "merges.txt", "sentencepiece.bpe.model", "assets/tokenizer/*",
 )  # fmt: skip
-_BERTS = ("BertBackbone", "DistilBertBackbone", "RobertaBackbone", "XLMRobertaBackbone")
+# The suggested models stay at the commits whose features are tested.
+_PINNED = {
+    FOR_TEXT: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    FOR_IMAGES: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 _NOT_FOUND = (401, 403, 404)  # The hub does not tell a private model from an absent one.
+Choices = Mapping[str, Sequence[object]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,12 +43,14 @@ class EncoderName:
     """What `--encoder` names. Making one needs neither the network nor TensorFlow.
 
     Attributes:
-        title: What a certificate calls it.
+        title: Its name on Hugging Face, or that of its folder.
         folder: Where it is, unless it is on Hugging Face.
+        revision: The commit, tag or branch to download, if it is not the main branch.
     """
 
     title: str
     folder: Path | None
+    revision: str | None = None
 
     @classmethod
     def of(cls, name: str | os.PathLike[str]) -> EncoderName:
@@ -60,7 +62,8 @@ class EncoderName:
             return cls(path.resolve().name, path.resolve())
         text = text.removeprefix("hf://")
         if isinstance(name, str) and _HUB_NAME.fullmatch(text) and not path.exists():
-            return cls(text, None)
+            title, _, revision = text.partition("@")
+            return cls(title, None, revision or _PINNED.get(title))
         raise EncoderError(
             f"The encoder {text!r} is neither a folder nor a name on Hugging Face. {SUGGESTED}"
         )
@@ -68,14 +71,13 @@ class EncoderName:
     def identity(self) -> list[object]:
         """Tells it from other encoders, and a folder from its earlier content, in plain JSON."""
         if self.folder is None:
-            return [self.title]
-        patterns = (*_FILES, "*/config.json")
-        paths = sorted({path for pattern in patterns for path in self.folder.glob(pattern)})
+            return [self.title, self.revision]
+        paths = sorted({path for pattern in _FILES for path in self.folder.glob(pattern)})
         return [self.title, [file_digest(path) for path in paths if path.is_file()]]
 
     def fetch(self) -> Preset:
         """Downloads the files that Hugging Face's cache lacks."""
-        folder = self.folder or _download(self.title)
+        folder = self.folder or _download(self.title, self.revision)
         if not (folder / "config.json").is_file():
             raise EncoderError(
                 f"The encoder {self.title!r} has no config.json. Name a model's own folder, as "
@@ -86,106 +88,91 @@ class EncoderName:
                 f"The encoder {self.title!r} has no model.safetensors, and other formats can hold "
                 f"code. Save it with save_pretrained, and name that folder. {SUGGESTED}"
             )
-        return Preset(self.title, folder)
+        # The cache names each download's folder after its commit.
+        preset = Preset(self.title, folder, None if self.folder else folder.name)
+        if preset.settings("adapter_config.json"):
+            raise preset.unsupported("an adapter, not merged into it,", "adapter_config.json")
+        return preset
 
 
 @dataclasses.dataclass(frozen=True)
 class Preset:
-    """A model in a folder, as transformers, timm or keras-hub writes it."""
+    """A model in a folder, as transformers, sentence-transformers, timm or keras-hub writes it.
+
+    Attributes:
+        title: What messages call it.
+        folder: Where its files are.
+        commit: That of a download.
+    """
 
     title: str
     folder: Path
+    commit: str | None = None
 
-    def settings(self, file: str) -> Any:
-        """The content of a JSON file, which is empty if there is none."""
+    @property
+    def exact_title(self) -> str:
+        """What a certificate calls it. Given to `--encoder`, it downloads the same files."""
+        return f"{self.title}@{self.commit}" if self.commit else self.title
+
+    def settings(self, file: str, only: Choices | None = None) -> Any:
+        """The content of a JSON file, which is empty if there is none. See `check` for `only`."""
         path = self.folder / file
-        with self._reading(file):
-            return json.loads(path.read_bytes()) if path.is_file() else {}
+        with self.reading(file):
+            found = json.loads(path.read_bytes()) if path.is_file() else {}
+            self.check(file, found, only or {})
+        return found
 
-    def backbone(self, wanted: Literal["text", "images"]) -> keras.Model:
-        """The network without any head, if it reads that kind of data."""
-        hub = _keras_hub()
-        is_dinov2 = "dinov2" in self.settings("config.json").get("model_type", "")
-        # Its configuration names the largest size that it has seen.
-        options = {"image_shape": (LARGEST_SIDE, LARGEST_SIDE, 3)} if is_dinov2 else {}
-        with self._reading("network"):
-            backbone = hub.models.Backbone.from_preset(str(self.folder), dtype="float32", **options)
-        family = type(backbone).__name__
-        if family in _BERTS:
-            reads = "text"
-        elif _pools_an_image(backbone):
-            reads = "images"
-        else:
-            raise EncoderError(
-                f"The encoder {self.title!r} is a {family.removesuffix('Backbone')} model, "
-                f"which is not of BERT's family, and no plain encoder of images. {SUGGESTED}"
-            )
-        if reads != wanted:
-            raise EncoderError(
-                f"The encoder {self.title!r} reads {reads}, but the data holds {wanted}. Try "
-                f"--encoder={FOR_TEXT if wanted == 'text' else FOR_IMAGES}."
-            )
-        return backbone
+    def check(self, file: str, settings: Mapping[str, Any], only: Choices) -> None:
+        """Refuses a setting that is neither empty, nor one of the values that `only` lists."""
+        for key, followed in only.items():
+            if settings.get(key) not in (None, "", {}, [], *followed):
+                raise self.unsupported(f"{key}={json.dumps(settings[key]):.200}", file)
 
-    def tokenizer(self) -> keras.Layer:
-        """keras-hub's tokeniser."""
-        hub = _keras_hub()
-        with self._reading("tokeniser"):
-            return hub.tokenizers.Tokenizer.from_preset(str(self.folder))
-
-    def normalisation(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scale and the offset of each colour, for pixels between 0 and 1."""
-        processor = self.settings("preprocessor_config.json")
-        if "image_mean" in processor:  # keras-hub does not read these.
-            mean, stddev = (np.float32(processor[key]) for key in ("image_mean", "image_std"))
-            return np.array(1 / stddev), np.array(-mean / stddev)
-        with self._reading("normalisation"):
-            converter = _keras_hub().layers.ImageConverter.from_preset(str(self.folder))
-            if converter is None:
-                raise ValueError("There is no preprocessor_config.json")
-        scale, offset = (
-            np.array(v, np.float32) for v in (converter.scale or 1, converter.offset or 0)
+    def unsupported(self, what: str, file: str) -> EncoderError:
+        """The error for something that a file asks for."""
+        return EncoderError(
+            f"The encoder {self.title!r} asks for {what} in its {file}. That is not supported, "
+            f"and without it the features would not be the model's. {SUGGESTED}"
         )
-        return 255 * scale, offset
 
     @contextlib.contextmanager
-    def _reading(self, part: str) -> Iterator[None]:
+    def reading(self, part: str) -> Iterator[None]:
+        """Turns any failure to read this part into an EncoderError."""
         try:
             yield
-        except Exception as error:  # Its converters raise whatever a missing key or file does.
+        except EncoderError:
+            raise
+        except Exception as error:  # The converters raise whatever a missing key or file does.
             raise EncoderError(
                 f"Cannot load the {part} of the encoder {self.title!r}: {_brief(error)}. "
                 f"{SUGGESTED}"
             ) from error
 
 
-def _pools_an_image(backbone: keras.Model) -> bool:
-    """Whether it takes one colour image, and gives one feature map or sequence of tokens."""
-    takes, gives = ([len(x.shape) for x in side] for side in (backbone.inputs, backbone.outputs))
-    return takes == [4] and backbone.inputs[0].shape[3] == 3 and gives in ([3], [4])
-
-
-def _keras_hub() -> ModuleType:
+def import_keras_hub() -> None:
+    """Says what to install if that fails. It imports TensorFlow."""
     try:
-        import keras_hub
+        importlib.import_module("keras_hub")
     except ImportError as error:
         raise EncoderError(
             f"keras-hub does not work with the packages here ({_brief(error)}). The extra "
             f"`encoders` brings versions that work together. {_EXTRA}"
         ) from error
-    return keras_hub  # type: ignore[no-any-return]
 
 
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None) -> Path:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(_FILES)))
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(_FILES))
+        )
     except Exception as error:  # Each version of its HTTP client has errors of its own.
         responses = (getattr(one, "response", None) for one in (error, error.__cause__))
         if any(getattr(response, "status_code", None) in _NOT_FOUND for response in responses):
+            at = f" at the revision {revision}" if revision else ""
             raise EncoderError(
-                f"There is no folder {name}, and Hugging Face offers no such model. Check the "
+                f"There is no folder {name}, and Hugging Face offers no such model{at}. Check the "
                 f"name; for a private or gated model, set HF_TOKEN. {SUGGESTED}"
             ) from error
         raise EncoderError(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfpacbayes.data.names import quote_all
 from tfpacbayes.data.schema import as_columns, has_text, slices
 from tfpacbayes.data.source import Source
-from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, EncoderName, Preset
+from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, EncoderName, Preset, import_keras_hub
 from tfpacbayes.errors import EncoderError
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.options import RunOptions
@@ -74,6 +74,7 @@ def encode(runner: Runner, options: RunOptions, examples: StoredSplit) -> Stored
         source = examples.source()
         preset = fetch(name, source)
         quiet.import_tensorflow()
+        import_keras_hub()
         from tfpacbayes.encoders.images import image_encoder
         from tfpacbayes.encoders.texts import text_encoder
         from tfpacbayes.graph.traced.freezing import save_encoder

@@ -7,9 +7,11 @@ uncased models were trained without, which makes "café" an unknown word.
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import tensorflow as tf
+
+from tfpacbayes.encoders.tokenisers.tokeniser import split_words, table
 
 _CONTINUED = "##"
 _LONGEST_WORD = 100  # Characters. A longer word is unknown.
@@ -27,33 +29,37 @@ class WordPieces(tf.Module):
     """Splits each word into the longest pieces that the vocabulary has, from the left."""
 
     def __init__(
-        self, vocabulary: Sequence[str], unknown: str, *, lowercase: bool, strip_accents: bool
+        self,
+        ids: Mapping[str, int],
+        unknown: str,
+        *,
+        lowercase: bool,
+        strip_accents: bool,
+        split_chinese: bool,
     ) -> None:
         super().__init__()
-        ids = {piece: number for number, piece in enumerate(vocabulary)}
         self._unknown, self._longest = ids[unknown], max(len(piece.encode()) for piece in ids)
-        self._ids = _table(ids, -1)
-        self._strips_accents = strip_accents
+        self._ids = table(ids, -1)
+        self._strips_accents, self._splits_chinese = strip_accents, split_chinese
         # "a" keeps the table from being empty.
-        self._plain = _table({"a": "a", **_plain_forms(lowercase, strip_accents)}, "")
+        self._plain = table({"a": "a", **_plain_forms(lowercase, strip_accents)}, "")
 
-    def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """The ids of each text's tokens."""
-        words = self._words(texts)
-        distinct, which = tf.unique(words.flat_values)
-        pieces = tf.gather(self._pieces(distinct), which)
-        return words.with_values(pieces).merge_dims(1, 2)
-
-    def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def normalise(self, texts: tf.Tensor) -> tf.Tensor:
+        """The texts without control characters, and with the case and accents that it knows."""
         replace = tf.strings.regex_replace
         texts = replace(replace(texts, _SPACE, " "), _DROPPED, "")
-        characters = tf.strings.unicode_split(replace(texts, _CHINESE, r" \0 "), "UTF-8")
+        if self._splits_chinese:
+            texts = replace(texts, _CHINESE, r" \0 ")
+        characters = tf.strings.unicode_split(texts, "UTF-8")
         plain = self._plain.lookup(characters.flat_values)
         plain = tf.where(plain == "", characters.flat_values, plain)
         texts = tf.strings.reduce_join(characters.with_values(plain), axis=1)
-        if self._strips_accents:
-            texts = replace(texts, r"\p{Mn}", "")
-        return tf.strings.split(replace(texts, _PUNCTUATION, r" \0 "))
+        return replace(texts, r"\p{Mn}", "") if self._strips_accents else texts
+
+    def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """The ids of each text's tokens."""
+        words = tf.strings.split(tf.strings.regex_replace(texts, _PUNCTUATION, r" \0 "))
+        return split_words(words, self._pieces)
 
     def _pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
         """Each step takes one piece from every word that has something left."""
@@ -96,8 +102,3 @@ def _plain_forms(lowercase: bool, strip_accents: bool) -> dict[str, str]:
         if plain != character:
             forms[character] = plain
     return forms
-
-
-def _table(content: Mapping[str, int | str], default: int | str) -> tf.lookup.StaticHashTable:
-    pairs = tf.lookup.KeyValueTensorInitializer(list(content), list(content.values()))
-    return tf.lookup.StaticHashTable(pairs, default)

@@ -1,0 +1,1 @@
+"""Tokenisers as TensorFlow operations, so that an export takes raw text."""
