@@ -93,6 +93,10 @@ def every_layer(k):
     a = a + L.GlobalMaxPooling1D()(s) / 4 + (1 - L.GlobalAveragePooling1D()(s)) * 0.1
     frozen = L.SeparableConv2D(4, 2, depth_multiplier=2)(L.DepthwiseConv2D(2, padding="same")(h))
     b = b * L.GlobalAveragePooling2D()(frozen)
+    v = L.Cropping3D(((1, 0), (0, 1), (1, 1)))(L.ZeroPadding3D(1)(L.Reshape((3, 3, 8, 2))(x)))
+    v = L.SpatialDropout3D(0.5)(L.Conv3D(4, 2, strides=(1, 1, 2), padding="same")(v))
+    b = b + L.GlobalMaxPooling3D()(L.AveragePooling3D(2)(v))
+    b = b - L.GlobalAveragePooling3D()(L.MaxPooling3D(2)(v))
     merged = [getattr(L, name)()([a, b]) for name in allow_list.MERGES]
     activated = [L.Activation(name)(a) for name in activations.NAMES]
     h = L.Concatenate()([*merged, *activated, L.ReLU(0.4, 0.1, 0.05)(b)])

@@ -93,14 +93,14 @@ def test_broken_weights(model, value, message):
 def test_every_violation_is_reported_at_once():
     model = hand_built(
         layers.Lambda(tf.abs),
-        tfp.layers.DenseFlipout(4),
+        tfp.layers.DistributionLambda(tfp.distributions.Deterministic),
         layers.PReLU(),
         layers.BatchNormalization(),
     )
     model.get_layer("last").kernel_mean.assign(np.full((4, 3), np.nan))
     with refused("5 problems") as caught:
         certify(model, X, Y)
-    causes = ("does not know", "stock TensorFlow", "outside the KL", "outside the KL", "NaN")
+    causes = ("does not know", "in a distribution", "outside the KL", "outside the KL", "NaN")
     assert all(map(str.__contains__, caught.value.violations, causes))
 
 

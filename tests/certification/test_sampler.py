@@ -43,6 +43,12 @@ def sequence():
     return [layers.Input((6, 2)), first, second, layers.GlobalAveragePooling1D()]
 
 
+def volume():
+    first = layers.Conv3D(2, (2, 3, 1), strides=(1, 2, 2), padding="same", activation="tanh")
+    second = layers.Conv3D(2, 2, dilation_rate=(2, 1, 1))
+    return [layers.Input((4, 5, 3, 2)), first, second, layers.GlobalAveragePooling3D()]
+
+
 def shared_embedding():
     """The inputs round down to the tokens 0 and 1, which recur within and across the two uses."""
     table, mean = layers.Embedding(9, 2), layers.GlobalAveragePooling1D()
@@ -80,7 +86,7 @@ def literal_draws(net, model, x):
 
 
 @pytest.mark.parametrize(
-    "stack", [dense, convolution, dense_on_rank_three, shared, sequence, shared_embedding]
+    "stack", [dense, convolution, dense_on_rank_three, shared, sequence, volume, shared_embedding]
 )
 def test_rows_follow_the_posterior_and_are_independent(stack):
     tf.random.set_seed(0)

@@ -2,7 +2,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_probability as tfp
 import tf_keras
 
 import tfpacbayes as pb
@@ -203,11 +202,9 @@ def test_models_that_cannot_be_converted(k, make, message):
         pb.convert(net)
 
 
-def test_subclasses_and_stock_tfp_layers_are_unknown():
-    with pytest.raises(
-        pb.CertificationError, match=r"(?s)Subclass.*does not know.*stock TensorFlow"
-    ):
-        pb.convert(mlp(Subclass(2), tfp.layers.DenseFlipout(2)))
+def test_subclasses_are_unknown():
+    with pytest.raises(pb.CertificationError, match=r"Subclass.*does not know"):
+        pb.convert(mlp(Subclass(2)))
 
 
 @both_kerases

@@ -17,7 +17,7 @@ from tfpacbayes.bounds.priors import (
 from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.posterior import random_tensors
 from tfpacbayes.errors import CertificationError, DivergedError
-from tfpacbayes.graph import allow_list
+from tfpacbayes.graph import allow_list, stock_layers
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import Converted, Provenance, unvouched_variables, weights_digest
@@ -37,6 +37,13 @@ def audit(model: KerasModel) -> Network:
         CertificationError: With every violation found, and its remedy.
     """
     source = trace(model)
+    if stock := list(filter(stock_layers.is_stock, source.layers)):
+        raise CertificationError(
+            f"{label(stock[0])}: a stock TensorFlow Probability layer has a prior that cannot be "
+            "checked, and by default a bias outside the KL. Certify and export "
+            "tfpacbayes.convert(model), which keeps the trained posterior and needs no more fit.",
+            *source.violations,
+        )
     if not any(_is_bayesian(layer) for layer in source.layers):
         raise CertificationError(
             "The model has no tfpacbayes layer, so all its variables are outside the KL. "

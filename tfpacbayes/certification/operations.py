@@ -181,7 +181,7 @@ class Dense:
 
 
 class Convolution(Dense):
-    """A kernel that slides over an image or a sequence."""
+    """A kernel that slides over a sequence, an image or a volume."""
 
     def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         inputs, padding = self._pad(inputs)
@@ -192,13 +192,26 @@ class Convolution(Dense):
         inputs, padding = self._pad(inputs)
         size, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
         # Gathering by the patches of the positions' numbers is quicker. 0 stands for the padding.
-        numbers = tf.reshape(tf.range(1.0, math.prod(size) + 1), [1, -1, size[-1], 1])
-        names = ("kernel_size", "strides", "dilation_rate")
-        windows = [[1, 1, *self._settings[name], 1][-4:] for name in names]
-        places = tf.cast(tf.image.extract_patches(numbers, *windows, padding), tf.int32)
+        places, is_inside = tf.constant(0), tf.constant(True)
+        for axis, length in enumerate(size):
+            along = self._places(axis, length, padding)
+            shape = np.ones(2 * len(size), int)  # The positions' axes, and then the kernel's.
+            shape[[axis, len(size) + axis]] = along.shape
+            along = tf.constant(along.reshape(shape), tf.int32)
+            places, is_inside = places * length + along, is_inside & (along >= 0) & (along < length)
         flat = tf.pad(tf.reshape(inputs, [-1, math.prod(size), channels]), [[0, 0], [1, 0], [0, 0]])
-        positions = places.shape[1:3][-len(size) :]  # A sequence is an image of one row.
-        return tf.reshape(tf.gather(flat, places, axis=1), [-1, *positions, self._fan_in])
+        patches = tf.gather(flat, tf.where(is_inside, places + 1, 0), axis=1)
+        return tf.reshape(patches, [-1, *places.shape[: len(size)], self._fan_in])
+
+    def _places(self, axis: int, length: int, padding: str) -> NDArray[np.int64]:
+        """Along one axis, what the kernel covers at each position of the output."""
+        size, stride, rate = (
+            self._settings[name][axis] for name in ("kernel_size", "strides", "dilation_rate")
+        )
+        reach = (size - 1) * rate
+        starts = np.arange(0, length if padding == "SAME" else length - reach, stride)
+        before = max(0, starts[-1] + reach + 1 - length) // 2
+        return np.asarray(starts[:, None] + rate * np.arange(size) - before)
 
     def _pad(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
         """The inputs, and the padding that TensorFlow's operations must still add."""
@@ -241,7 +254,11 @@ class Embedding(Dense):
 
 
 # By the ordinary layer that a Bayesian one stands for.
-OPERATIONS = {"Dense": Dense, "Conv1D": Convolution, "Conv2D": Convolution, "Embedding": Embedding}
+OPERATIONS = {
+    "Dense": Dense,
+    "Embedding": Embedding,
+    **dict.fromkeys(("Conv1D", "Conv2D", "Conv3D"), Convolution),
+}
 
 
 def _normal(shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:

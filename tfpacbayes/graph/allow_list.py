@@ -17,6 +17,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.graph import stock_layers
 from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable
 from tfpacbayes.layers import activations, column_features, ngrams, table_models, wavelets
 from tfpacbayes.layers.fixed_layer import FixedLayer, kind_name
@@ -48,7 +49,8 @@ _KERNELS = {"Embedding": "embeddings", "DepthwiseConv2D": "depthwise_kernel"}
 
 MERGES = ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract")
 TRAINING_NOISE = (
-    "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D"
+    "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D",
+    "SpatialDropout3D",
 )  # fmt: skip
 # These change nothing in inference, and a copy has Identity in their place.
 LEFT_OUT = (
@@ -59,7 +61,7 @@ _STANDARD = {
     **dict.fromkeys((*MERGES, "Flatten", "Identity"), _Entry()),
     "Concatenate": _Entry(("axis",)),
     "Dense": _Entry(_DENSE, ("kernel", "bias")),
-    **dict.fromkeys(("Conv1D", "Conv2D"), _Entry(_CONVOLUTION, ("kernel", "bias"))),
+    **dict.fromkeys(("Conv1D", "Conv2D", "Conv3D"), _Entry(_CONVOLUTION, ("kernel", "bias"))),
     "Embedding": _Entry(("input_dim", "output_dim"), ("kernel",)),
     "DepthwiseConv2D": _Entry(("depth_multiplier", *_CONVOLUTION[1:]), ("kernel", "bias")),
     "SeparableConv2D": _Entry(
@@ -79,7 +81,7 @@ _STANDARD = {
     "Softmax": _Entry(("axis",)),
     **{
         f"{name}{rank}D": entry
-        for rank in (1, 2)
+        for rank in (1, 2, 3)
         for name, entry in {
             "AveragePooling": _POOLING,
             "MaxPooling": _POOLING,
@@ -122,6 +124,8 @@ PLAIN_KINDS = {
     "Convolution1DReparameterization": "Conv1D",
     "Convolution2DFlipout": "Conv2D",
     "Convolution2DReparameterization": "Conv2D",
+    "Convolution3DFlipout": "Conv3D",
+    "Convolution3DReparameterization": "Conv3D",
     "DenseFlipout": "Dense",
     "DenseLocalReparameterization": "Dense",
     "DenseReparameterization": "Dense",
@@ -166,9 +170,7 @@ _REMEDIES = {
     "MultiHeadAttention GroupedQueryAttention Attention AdditiveAttention": _SEQUENCES,
     "Lambda": "Write it with layers, such as Rescaling, Add or Reshape.",
     "TimeDistributed EinsumDense": "Use Dense, which acts on the last axis, or Conv1D.",
-    "Conv3D Conv1DTranspose Conv2DTranspose DepthwiseConv1D SeparableConv1D": (
-        "Use Conv1D or Conv2D."
-    ),
+    "Conv1DTranspose Conv2DTranspose DepthwiseConv1D SeparableConv1D": ("Use Conv1D or Conv2D."),
     "GroupNormalization RMSNormalization UnitNormalization": "Use LayerNormalization.",
     "StringLookup IntegerLookup CategoryEncoding Hashing Discretization FeatureSpace": (
         "Use tfpacbayes.Columns, which learn_prior fits on the prior's split."
@@ -188,7 +190,7 @@ def kind_of(layer: KerasLayer) -> str:
     # Our others go by name. Certification never runs those classes, so it need not import them.
     if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.traced.freezing")):
         return name if name in _ENTRIES else ""
-    return _STANDARD_KINDS.get(cls, "")
+    return _STANDARD_KINDS.get(cls) or stock_layers.kind_and_estimator(layer)[0]
 
 
 def knows(layer: KerasLayer) -> bool:
@@ -246,7 +248,7 @@ def create(
 def fixed_options(kind: str, name: str) -> dict[str, str]:
     """Arguments that keep a rebuilt layer the same, whatever this user's Keras defaults to."""
     options = {"name": name, "dtype": "float32"}
-    if kind == "Flatten" or kind.endswith("2D") or (kind.endswith("1D") and kind not in _LAST_ONLY):
+    if kind == "Flatten" or (kind.endswith(("1D", "2D", "3D")) and kind not in _LAST_ONLY):
         options["data_format"] = "channels_last"
     return options
 
@@ -274,6 +276,8 @@ def roles_of(kind: str) -> tuple[str, ...]:
 
 def variables_of(layer: KerasLayer) -> dict[str, KerasVariable]:
     """The variables that define an allowed layer's function and prior, by role."""
+    if stock_layers.is_stock(layer):
+        return {part: mean for part, (mean, _) in stock_layers.moments_of(layer).items()}
     kind = kind_of(layer)
     found = {role: getattr(layer, role, None) for role in roles_of(kind)}
     if found.get("kernel_basis") is not None:  # Its means follow from that and the coordinates.
@@ -316,6 +320,8 @@ def _entry(kind: str) -> _Entry:
 def _setting(layer: KerasLayer, kind: str, name: str) -> Any:
     if name == "activation":
         return activations.activation_name(layer.activation)
+    if name == "use_bias" and stock_layers.is_stock(layer):
+        return "bias" in stock_layers.moments_of(layer)
     if name == "prior":
         return layer.current_prior().to_config()
     if kind == "Normalization" and name != "axis":
@@ -332,11 +338,11 @@ def _plain(value: object) -> Any:
 
 
 def _unknown_layer(layer: KerasLayer) -> str:
-    module = type(layer).__module__
-    if module.startswith("tensorflow_probability"):
+    if any(cls.__module__.startswith(stock_layers.PACKAGE) for cls in type(layer).__mro__):
         return (
-            "a stock TensorFlow Probability layer has a prior that cannot be checked, and by "
-            "default a bias outside the KL. Use the one in tfpacbayes.layers."
+            "of TensorFlow Probability's layers, only DenseFlipout, DenseReparameterization, "
+            "DenseLocalReparameterization and the convolutions convert, and no subclass. Use "
+            "those, and end the model in logits and not in a distribution."
         )
     if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
         return (

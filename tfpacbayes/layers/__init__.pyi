@@ -2,6 +2,8 @@ from .estimators import Convolution1DFlipout as Convolution1DFlipout
 from .estimators import Convolution1DReparameterization as Convolution1DReparameterization
 from .estimators import Convolution2DFlipout as Convolution2DFlipout
 from .estimators import Convolution2DReparameterization as Convolution2DReparameterization
+from .estimators import Convolution3DFlipout as Convolution3DFlipout
+from .estimators import Convolution3DReparameterization as Convolution3DReparameterization
 from .estimators import DenseFlipout as DenseFlipout
 from .estimators import DenseLocalReparameterization as DenseLocalReparameterization
 from .estimators import DenseReparameterization as DenseReparameterization

@@ -29,7 +29,7 @@ class BayesianDense(BayesianLayer):
 
 
 class BayesianConvolution(BayesianLayer):
-    """A kernel that slides over an image or a sequence."""
+    """A kernel that slides over a sequence, an image or a volume."""
 
     SHAPE_ARGUMENTS = ("filters", "kernel_size", "strides", "padding", "dilation_rate")
 
@@ -170,6 +170,18 @@ class Convolution2DReparameterization(
 @_register
 class Convolution2DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution2DFlipout):
     """A convolution that draws once for each batch, and flips signs for each example."""
+
+
+@_register
+class Convolution3DReparameterization(
+    _Reparameterization, BayesianConvolution, tfp_layers.Convolution3DReparameterization
+):
+    """A convolution over a volume that draws one set of weights for each batch."""
+
+
+@_register
+class Convolution3DFlipout(_Flipout, BayesianConvolution, tfp_layers.Convolution3DFlipout):
+    """A convolution over a volume that draws once for each batch, and flips signs."""
 
 
 def _one_draw(mean: tf.Tensor, stddev: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor]:

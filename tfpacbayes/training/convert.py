@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfpacbayes.bounds.priors import (
-    Gaussian,
     Prior,
     Priors,
     all_priors,
@@ -20,7 +19,7 @@ from tfpacbayes.certification.certify_draw import is_pruned
 from tfpacbayes.checks import checked_declaration, checked_public_weights
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
-from tfpacbayes.graph import allow_list
+from tfpacbayes.graph import allow_list, stock_layers
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
@@ -37,6 +36,7 @@ from tfpacbayes.graph.traced.find_encoders import (
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed
+from tfpacbayes.training import stock_models
 from tfpacbayes.training.model import BayesianModel, build_model
 from tfpacbayes.training.public_weights import declare_fitted_elsewhere, is_public, refuse_fitted
 
@@ -45,21 +45,10 @@ _PRUNED = (
     "The data chose this pruned network's widths, and a new prior would not pay for that. Go on "
     "training the model that prune returned, or convert the original."
 )
-_REPARAMETERIZED = {
-    "Dense": "DenseReparameterization",
-    "Conv1D": "Convolution1DReparameterization",
-    "Conv2D": "Convolution2DReparameterization",
-    "Embedding": "EmbeddingReparameterization",
-}
-_REPLACEMENTS = {
-    "local": {**_REPARAMETERIZED, "Dense": "DenseLocalReparameterization"},
-    "flipout": {
-        **_REPARAMETERIZED,
-        "Dense": "DenseFlipout",
-        "Conv1D": "Convolution1DFlipout",
-        "Conv2D": "Convolution2DFlipout",
-    },
-    "reparameterization": _REPARAMETERIZED,
+_ESTIMATORS = {
+    "local": "LocalReparameterization",
+    "flipout": "Flipout",
+    "reparameterization": "Reparameterization",
 }
 
 
@@ -75,7 +64,10 @@ def convert(
     class_names: Sequence[str] | None = None,
     seed: int | None = None,
 ) -> BayesianModel:
-    """Returns a copy of `net` whose Dense, Conv1D, Conv2D and Embedding weights are Gaussians.
+    """Returns a copy of `net` whose weights are Gaussians.
+
+    A model with TensorFlow Probability's own dense or convolutional layers keeps its posterior,
+    and so its error. It can be certified at once.
 
     Example:
         model = convert(net, prior=SpikeAndSlab())
@@ -90,12 +82,14 @@ def convert(
             `Rescaling` that you know beforehand, or use `learn_prior`.
         prior: With `Gaussian()`, the default, the posterior starts at a fresh initialisation.
             With any prior around zero it starts at the weights of `net`. A dict gives each layer
-            its own by the layer's name; those that it leaves out get `Gaussian()`.
+            its own by the layer's name; those that it leaves out get the default. That of a stock
+            layer is its own prior, and in a model with one every prior is centred on zero.
         covariance: With "full", the weights that feed a Dense unit are correlated, along the
             principal axes of its inputs. That lowers the KL where the inputs are correlated. It
             needs a Gaussian prior. Layers of more than 4,096 inputs stay "diagonal".
         estimator: How training draws noise: "local", "flipout" or "reparameterization".
-            Where "local" would describe another classifier, "reparameterization" is used.
+            Where "local" would describe another classifier, "reparameterization" is used. A
+            stock layer keeps its own.
         public_weights: Declares that the weights of `net` owe nothing to the data that will be
             certified. They become the prior's centre (unless `zero_mean`), and frozen and
             normalisation layers stay as they are. "frozen" declares it of the frozen layers alone,
@@ -160,10 +154,10 @@ def checked_trace(
 
 
 def check_options(prior: Priors | None, estimator: str, covariance: str) -> Priors:
-    """Checks what `convert` and `learn_prior` share, and returns the prior."""
-    if estimator not in _REPLACEMENTS:
-        raise ValueError(f"Expected an estimator in {list(_REPLACEMENTS)}, received {estimator!r}.")
-    prior = Gaussian() if prior is None else prior
+    """Checks what `convert` and `learn_prior` share, and returns the priors that are given."""
+    if estimator not in _ESTIMATORS:
+        raise ValueError(f"Expected an estimator in {list(_ESTIMATORS)}, received {estimator!r}.")
+    prior = {} if prior is None else prior
     if covariance not in ("diagonal", "full"):
         raise ValueError(f'Expected covariance="diagonal" or "full", received {covariance!r}.')
     for one in all_priors(prior):
@@ -217,9 +211,7 @@ def _unconvertible(
     if len(unvouched) > _MOST_LISTED:
         found.append(f"The same holds for {len(unvouched) - _MOST_LISTED} more layers.")
     if not random_layers and not source.violations:
-        found.append(
-            "The model has no trainable Dense, Conv1D, Conv2D or Embedding layer. Add one."
-        )
+        found.append("The model has no trainable Dense, convolutional or Embedding layer. Add one.")
     return found
 
 
@@ -257,38 +249,59 @@ def make_bayesian(
     """
     vouched = public_weights or split is not None
     has_centre = public_weights is True or (split is not None and trained_on_split)
+    is_stock = any(map(stock_layers.is_stock, source.layers))
     pairs = zip(source.blueprint.layers, source.layers, strict=True)
-    by_layer = priors_by_layer(priors, [s.name for s, layer in pairs if _becomes_random(s, layer)])
+    random = {spec.name: layer for spec, layer in pairs if _becomes_random(spec, layer)}
+    kept = {
+        name: layer
+        for name, layer in random.items()
+        if stock_layers.is_stock(layer) and isinstance(priors, Mapping) and name not in priors
+    }
+    by_layer = priors_by_layer(priors, list(random))
+    by_layer |= {name: stock_models.prior_of(layer) for name, layer in kept.items()}
     specs, weights = [], []
     for index, (spec, values) in enumerate(
         zip(source.blueprint.layers, source.weights(), strict=True)
     ):
-        if not _becomes_random(spec, source.layers[index]):
+        if spec.name not in random:
             specs.append(_still_learning(spec, source.layers[index]))
             weights.append(values)
             continue
         prior = by_layer[spec.name]
         centred = has_centre and prior.takes_centre
-        not_local = estimator == "local" and source.reuses_weights(index)
-        method = "reparameterization" if not_local else estimator
+        if is_stock and not centred:
+            prior = stock_models.around_zero(prior)
         settings = {
             **spec.settings,
             "prior": prior.to_config(),
             "seed": derive_seed(seed, "layer", index),
             "given_centre": centred,
         }
-        kind, roles = _REPLACEMENTS[method][spec.kind], _roles_to_copy(prior, centred)
+        kind, roles = _bayesian_kind(source, index, estimator), _roles_to_copy(prior, centred)
         copied = {f"{part}_{role}": values[part] for part in values for role in roles}
+        if is_stock:
+            copied |= stock_models.log_stddevs(random[spec.name], values)
         if covariance == "full" and spec.kind == "Dense" and _is_narrow(spec, values):
             kind = f"Full{kind}"  # Until `fit` chooses a basis, the coordinates are the means.
             copied = {r.replace("kernel_mean", "kernel_coordinates"): v for r, v in copied.items()}
         specs.append(LayerSpec(spec.name, kind, settings))
         weights.append(copied)
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
+    model.scales_moved = any(map(stock_models.prior_can_move, kept.values()))
     if vouched:
         digest = weights_digest(trace(model).weights(), posterior=False)
         model.provenance = Provenance(digest, public_weights, split)
     return model
+
+
+def _bayesian_kind(source: Trace, index: int, estimator: str) -> str:
+    """The class that stands for a layer. Every kind has a plain reparameterisation."""
+    wanted = stock_layers.kind_and_estimator(source.layers[index])[1] or _ESTIMATORS[estimator]
+    name = source.blueprint.layers[index].kind.replace("Conv", "Convolution")
+    is_other_classifier = wanted == _ESTIMATORS["local"] and source.reuses_weights(index)
+    if is_other_classifier or not allow_list.is_bayesian(name + wanted):
+        return f"{name}Reparameterization"
+    return name + wanted
 
 
 def _is_narrow(spec: LayerSpec, values: Mapping[str, np.ndarray]) -> bool:
@@ -319,4 +332,5 @@ def _still_learning(spec: LayerSpec, layer: KerasLayer) -> LayerSpec:
 
 
 def _becomes_random(spec: LayerSpec, layer: KerasLayer) -> bool:
-    return spec.kind in _REPARAMETERIZED and bool(layer.trainable)
+    is_thawed = bool(layer.trainable) or stock_layers.is_stock(layer)  # That is random anyway.
+    return spec.kind in allow_list.PLAIN_KINDS.values() and is_thawed

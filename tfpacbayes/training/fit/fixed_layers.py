@@ -22,7 +22,7 @@ from tfpacbayes.training.fit.arguments import IndexedBatches
 
 Layers = Callable[[Inputs], tf.Tensor]
 
-_COSTLY = ("Frozen", "Conv1D", "Conv2D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
+_COSTLY = ("Frozen", "Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
 # Beyond 2 GiB, features are kept only if they are no larger than the inputs.
 _MAX_FLOATS = 2**29
 _ROWS_PER_CALL = 128

@@ -26,7 +26,6 @@ from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import TrainingRows, split_off
 
 _SHARE_FOR_SCALING = 0.1
-_RANDOM_KINDS = ("Dense", "Conv1D", "Conv2D", "Embedding")
 
 
 def convert_with_scaling(
@@ -82,7 +81,7 @@ def convert_with_scaling(
     to_fit = [
         name
         for name, kind in preprocessing.unfitted_layers(source, public_weights).items()
-        if kind not in _RANDOM_KINDS or name == principal_axes
+        if kind not in allow_list.PLAIN_KINDS.values() or name == principal_axes
     ]
     scales_output = preprocessing.needs_output_scaling(source, public_weights)
     copy = preprocessing.fresh_copy(source, public_weights, seed, by_role=True)
