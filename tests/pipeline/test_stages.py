@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfpacbayes as pb
 from helpers import blobs, with_evidence
 from small_recipe import HOSTILE, SOURCE, Small
+from tfpacbayes import storage
 from tfpacbayes.bounds.planning import breakdown
 from tfpacbayes.data.source import Examples
 from tfpacbayes.digests import folder_digests
@@ -120,12 +121,28 @@ def test_a_failed_push_serves_nothing_half_written_and_is_completed_later(out, m
 
     for name in ("serving/1", "model"):
         shutil.rmtree(out / name)
+    (out / "report.html").unlink()
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "copytree", copy_and_fail)
-        with pytest.raises(OSError, match=r"Pusher stopped: [^(]*No space.*\nCheck the space"):
+        with pytest.raises(OSError, match=r"Not pushed.*stopped: No space.*\nCheck the space"):
             run(out)
     assert not list((out / "serving").iterdir())
+    assert not (out / "report.html").exists()
     assert pb.load(run(out).pushed)
+    assert "Pushed" in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("suffix", [".html", ".json"])
+def test_a_full_disk_between_the_stages_is_explained(out, monkeypatch, suffix):
+    def write(path, content, write_file=storage.write_file):
+        if path.suffix == suffix:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_file(path, content)
+
+    monkeypatch.setattr(storage, "write_file", write)
+    with pytest.raises(OSError, match=r"stopped: No space.*\nCheck the space"):
+        run(out)
+    assert (out / "report.html").exists() == (suffix != ".html")
 
 
 def test_a_model_that_no_run_made_is_not_lost(out):

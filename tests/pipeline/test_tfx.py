@@ -83,7 +83,8 @@ def finished(tmp_path_factory):
         patch.setattr("tfpacbayes.serving.verify.verify", lambda _: None)
         patch.setattr(tester, "_DRAWS", 1)
         patch.setattr(analyzer, "analyze", lambda *_: None)
-        patch.setattr(reporter, "write_report", lambda runner, *_: runner.out / "report.html")
+        patch.setattr(reporter, "render_report", lambda *_: None)
+        patch.setattr(reporter, "publish", lambda runner, _: runner.out / "report.html")
         run_fn(args)
         yield args
 

@@ -146,17 +146,18 @@ def run_with(options: RunOptions) -> Result:
         outputs = reporter.StageOutputs(
             examples, checks, winner, exported, tested, analysis, observations, evaluation
         )
-        report = reporter.write_report(runner, outputs, data.name, warnings)
+        report = reporter.render_report(runner, outputs, data.name, warnings)
+        pushed = pusher.push(runner, exported) if verdict.pushes else None
         return Result(
             certificate=exported.certificate,
             test_error=tested.error if tested else None,
             export=exported.path,
             training=(winner.network if winner else exported).folder,
-            pushed=pusher.push(runner, exported) if verdict.pushes else None,
+            pushed=pushed,
             verdict=verdict.headline,
             reason=verdict.reason,
             concerns=verdict.concerns,
-            report=report,
+            report=reporter.publish(runner, report),
             warnings=warnings,
             doubts=checks.diagnosis.statements,
             method=exported.method,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import errno
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -97,8 +99,9 @@ class Runner:
         """The error for a stage that could not read or write."""
         # A failed copy of a folder lists the source, the destination and the cause for each file.
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error
+        words = re.sub(r"^\[Errno \d+\] ", "", str(cause))
         return OSError(
-            f"{name} stopped: {cause}\nCheck the space and the permissions in {self.out}, "
+            f"{name} stopped: {words}\nCheck the space and the permissions in {self.out}, "
             "then run the same command. It goes on from here."
         )
 
@@ -134,9 +137,14 @@ def open_run(out: Path, *, code: str, announce: Callable[[str], None]) -> Iterat
         held = lock.acquire()
     with held:
         runner = Runner(out, code, announce)
-        shutil.rmtree(runner.scratch, ignore_errors=True)
-        runner.scratch.mkdir(parents=True)
-        yield runner
+        try:
+            shutil.rmtree(runner.scratch, ignore_errors=True)
+            runner.scratch.mkdir(parents=True)
+            yield runner
+        except OSError as error:  # The lineage and the ledger are written between the stages.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise runner.stage_error("The run", error) from error
 
 
 def _produce(

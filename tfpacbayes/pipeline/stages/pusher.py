@@ -41,7 +41,8 @@ def push(runner: Runner, exported: CertifiedExport) -> Path:
                 ) as copy:
                     shutil.copytree(exported.path, copy, dirs_exist_ok=True)
             except OSError as error:
-                raise runner.stage_error("Pusher", error) from error
+                failure = runner.stage_error("Pusher", error)
+                raise OSError(f"Not pushed to {destination}. {failure}") from error
     runner.log(
         {"stage": "Pusher", "export": exported.digest, "version": version.name, "reused": reused}
     )

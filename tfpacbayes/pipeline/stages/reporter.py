@@ -36,8 +36,10 @@ class StageOutputs(NamedTuple):
     evaluation: Evaluation
 
 
-def write_report(runner: Runner, outputs: StageOutputs, name: str, warnings: Sequence[str]) -> Path:
-    """Returns the page's path in the run's folder. `name` is that of the data."""
+def render_report(
+    runner: Runner, outputs: StageOutputs, name: str, warnings: Sequence[str]
+) -> Artifact:
+    """The page, which users do not see yet. `name` is that of the data."""
 
     def make(folder: Path) -> Artifact:
         from tfpacbayes.report.page import render  # Imports Jinja and matplotlib.
@@ -46,9 +48,18 @@ def write_report(runner: Runner, outputs: StageOutputs, name: str, warnings: Seq
         return Artifact()
 
     inputs = [one for one in (*outputs, *(outputs.winner or ())) if isinstance(one, Artifact)]
-    report = runner.stage("Reporter", Artifact, make, inputs, {"name": name, "warnings": warnings})
-    storage.write_file(runner.out / _FILE, (report.folder / _FILE).read_bytes())
-    return runner.out / _FILE
+    return runner.stage("Reporter", Artifact, make, inputs, {"name": name, "warnings": warnings})
+
+
+def publish(runner: Runner, report: Artifact) -> Path:
+    """Puts the page in the run's folder. It may say "Pushed", so this follows the push."""
+    path = runner.out / _FILE
+    try:
+        storage.write_file(path, (report.folder / _FILE).read_bytes())
+    except OSError as error:
+        path.unlink(missing_ok=True)  # An earlier page would describe another model.
+        raise runner.stage_error("Reporter", error) from error
+    return path
 
 
 def _page(outputs: StageOutputs, name: str, warnings: Sequence[str]) -> Page:
