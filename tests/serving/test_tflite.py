@@ -47,3 +47,21 @@ def test_the_labels_survive_conversion(exported, tmp_path):
     outputs = interpreter.get_signature_runner("serving_default")(**inputs)
     np.testing.assert_array_equal(outputs["label"], expected["label"].numpy().tolist())
     np.testing.assert_allclose(outputs["probabilities"], expected["probabilities"], atol=1e-4)
+
+
+def test_a_table_with_categories_converts_by_their_codes(tmp_path, brief_training):
+    colours = np.random.default_rng(0).choice(["red", "blue", "02134", ""], len(X))
+    table = pd.DataFrame({"size": X[:, 0], "colour": colours})
+    labels = np.where((X[:, 0] > 0) ^ (colours == "red"), "a", "b")
+    folder = pb.pipeline.run(table.assign(label=labels), method="holdout", out=tmp_path).pushed
+    signatures = tf.saved_model.load(folder).signatures
+    colours[:3] = "green", " red", "2134"
+    size, cells = tf.constant(X[:, 0]), tf.constant(colours)
+    expected = signatures["serving_default"](size=size, colour=cells)
+    codes = np.where(colours == "", np.nan, signatures["category_codes"](cells=cells)["codes"])
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), ["from_codes"])
+    interpreter = tf.lite.Interpreter(model_content=converter.convert())
+    outputs = interpreter.get_signature_runner()(size=size.numpy(), colour=codes)
+    np.testing.assert_array_equal(outputs["label"], expected["label"].numpy().tolist())
+    np.testing.assert_array_equal(outputs["unknown_category"], expected["unknown_category"])
+    np.testing.assert_allclose(outputs["probabilities"], expected["probabilities"], atol=1e-4)

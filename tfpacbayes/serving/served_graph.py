@@ -24,9 +24,13 @@ from tfpacbayes.serving.interface import Tensors
 from tfpacbayes.serving.probes import probe_files, probes_for
 from tfpacbayes.serving.signatures import (
     ALWAYS,
+    CODES,
+    FROM_CODES,
     IMAGE_FILES,
     Call,
+    codes,
     predicting_functions,
+    schema_of,
     traced_graph,
 )
 
@@ -76,6 +80,12 @@ def graph_mismatches(
         repeatable["seeded_rows"] = {**x, "seed": tf.constant(seeds)}
     if certificate.deterministic:
         repeatable["serving_default"] = x
+    if FROM_CODES in served and FROM_CODES in expected:
+        repeatable[FROM_CODES] = interface.as_arguments(rows, schema_of(FROM_CODES, schema))
+    if CODES in served:
+        cells = tf.constant(["a", " NA ", "7.0"])
+        if not np.array_equal(served[CODES](cells=cells)["codes"], codes(cells)["codes"]):
+            yield f"its signature {CODES!r} computes another function"
     for name, arguments in repeatable.items():
         if not _agree(served[name](**arguments), expected[name](**arguments), claim):
             yield f"its signature {name!r} computes another function"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -9,7 +10,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfpacbayes.certification.predictors import ExportedGraph, Predictor
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.categories import category_codes
+from tfpacbayes.data.schema import Column, Schema, has_text
 from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.readers.images import Shape
 from tfpacbayes.serving import image_graph, interface
@@ -21,7 +23,10 @@ Call: TypeAlias = Callable[..., interface.Tensors]
 # Every export has these. Later ones also have a form of the last two for TensorFlow Serving.
 ALWAYS = ("serving_default", "mean", "seeded", "certificate")
 IMAGE_FILES = "image_files"
+# TFLite cannot hash strings, so these part `serving_default` in two for a table with categories.
+CODES, FROM_CODES = "category_codes", "from_codes"
 _FILES = tf.TensorSpec([None], tf.string, "files")
+_CELLS = tf.TensorSpec([None], tf.string, "cells")
 _SEED = tf.TensorSpec([2], tf.int32, "seed")
 _SEED_FOR_EACH_ROW = tf.TensorSpec([None, 2], tf.int32, "seed")
 _SEEDS = {"seeded": _SEED, "seeded_rows": _SEED_FOR_EACH_ROW}
@@ -43,8 +48,9 @@ def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str
     def certificate_rows(request: tf.Tensor) -> Outputs:
         return {"certificate": tf.fill(tf.shape(request), certificate()["certificate"])}
 
-    specs, signatures = {spec.name: spec for spec in interface.input_specs(schema)}, {}
+    signatures = {}
     for name, function in predicting_functions(graph, claim, record).items():
+        specs = {spec.name: spec for spec in interface.input_specs(schema_of(name, schema))}
         seed = {"seed": _SEEDS[name]} if name in _SEEDS else {}
         signatures[name] = _function(function).get_concrete_function(**specs, **seed)
     signatures["certificate"] = _function(certificate).get_concrete_function()
@@ -52,6 +58,8 @@ def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str
     if record.image_shape:
         default = functools.partial(_with_own_seed, graph, claim)
         signatures[IMAGE_FILES] = _files_signature(schema, record.image_shape, default)
+    if FROM_CODES in signatures:
+        signatures[CODES] = _function(codes).get_concrete_function(_CELLS)
     return module, signatures
 
 
@@ -83,7 +91,23 @@ def predicting_functions(
         "seeded_rows": seeded_rows,
     }
     schema = claim.network.schema
+    has_strings = any(column.categorical for column in schema.columns or ())
+    if has_strings and not has_text(schema.columns) and claim.certificate.deterministic:
+        on_rows[FROM_CODES] = default
     return {name: _for_callers(name, predict, schema, record) for name, predict in on_rows.items()}
+
+
+def codes(cells: tf.Tensor) -> Outputs:
+    """The number that stands for each category, in any column."""
+    return {"codes": category_codes(cells)}
+
+
+def schema_of(signature: str, schema: Schema) -> Schema:
+    """What one of the predicting signatures takes."""
+    if signature != FROM_CODES:
+        return schema
+    columns = tuple(Column(column.name, False) for column in schema.columns or ())
+    return dataclasses.replace(schema, columns=columns)
 
 
 def _with_own_seed(graph: ExportedGraph, claim: Claim, x: tf.Tensor) -> Outputs:
@@ -95,10 +119,10 @@ def _for_callers(
     name: str, predict: Callable[..., Outputs], schema: Schema, record: InputRecord
 ) -> Call:
     """Gives `predict` the inputs and the outputs that callers know."""
-    names = interface.argument_names(schema)
+    names, taken = interface.argument_names(schema), schema_of(name, schema)
 
     def signature(**arguments: tf.Tensor) -> interface.Tensors:
-        rows = interface.as_rows([arguments[argument] for argument in names], schema)
+        rows = interface.as_rows([arguments[argument] for argument in names], taken)
         seeds = [_checked_seed(arguments["seed"], _SEEDS[name], rows)] if name in _SEEDS else []
         outputs = dict(interface.named_outputs(predict(rows, *seeds), schema))
         if record.categories:
