@@ -32,6 +32,7 @@ from .layers.columns import Columns as Columns
 from .layers.divergences import MixtureDivergence as MixtureDivergence
 from .layers.wavelets import Wavelets as Wavelets
 from .readers.sources import read_data as read_data
+from .report.history import plot_history as plot_history
 from .serving.export import export as export
 from .serving.load import load as load
 from .serving.predicting.predict import predict as predict

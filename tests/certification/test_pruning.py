@@ -20,8 +20,9 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.posterior import PrunedGaussian
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
 from tfpacbayes.training import pruning
+from tfpacbayes.training.dead_units import without_dead_units
 from tfpacbayes.training.model import build_model
-from tfpacbayes.training.pruning import _under_a_zero_spike, without_dead_units
+from tfpacbayes.training.pruning import _under_a_zero_spike
 
 PRIOR = pb.SpikeAndSlab(spike_weight=0.9, spike_stddev=0.05)
 

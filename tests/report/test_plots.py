@@ -8,8 +8,12 @@ from tfpacbayes.report import plots
 from tfpacbayes.report.records import GradientScan, Histogram, Misses
 
 AWKWARD = {
-    "one epoch": lambda: plots.by_epoch("loss", {"": [0.0]}),
-    "diverged": lambda: plots.by_epoch("loss", {"": [np.nan, np.inf]}),
+    "one epoch": lambda: plots.by_epoch("loss", [0.0]),
+    "terms of one epoch": lambda: plots.bound_terms({"error": [0.1], "bound_estimate": [0.2]}),
+    "diverged terms": lambda: plots.bound_terms(
+        {"error": [0.1, np.nan], "bound_estimate": [1, np.nan]}
+    ),
+    "diverged": lambda: plots.by_epoch("loss", [np.nan, np.inf]),
     "one value": lambda: plots.predictions(Misses(0, 0, [5.0, 5.0], [5.0, 5.0]), 1.0),
     "wild value": lambda: plots.predictions(Misses(0, 0, [0, 1e12], [1e300, 1e12]), 1e-7),
     "overflow": lambda: plots.gradient_scan(GradientScan([0.1, 1], [0.0, None], (0.01, 10), 1, 1)),
@@ -28,7 +32,7 @@ def test_awkward_values_give_a_chart_with_plain_ticks(case):
 
 def test_text_stays_text_and_the_users_style_has_no_say():
     def chart():
-        return plots.by_epoch("loss", {"<b> costs $1 or $2": [1.0, 0.5]}).svg
+        return plots.kl_by_layer({"error": [1, 1], "kl/<b> costs $1 or $2": [1.0, 0.5]}).svg
 
     plain = chart()
     assert ">&lt;b&gt; costs $1 or $2</text>" in plain

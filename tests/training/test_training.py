@@ -188,7 +188,10 @@ def test_the_logs(capsys):
     assert list(logs) == [
         *("loss", "error", "kl_over_n", "bound_estimate", "accuracy"),
         *("val_loss", "val_error", "val_accuracy"),
+        *("confidence_over_n", "kl/hidden", "kl/output"),
     ]
+    assert logs["kl/hidden"] == pytest.approx(float(model.get_layer("hidden").kl()), rel=1e-4)
+    assert logs["confidence_over_n"] == pytest.approx(np.log(2 * 300**0.5 / 0.05) / 300)
     assert logs["error"] == pytest.approx(1 - logs["accuracy"], abs=1e-6)
     assert logs["val_error"] == pytest.approx(1 - logs["val_accuracy"], abs=1e-6)
     estimate = pb.bounds.maurer(logs["error"], logs["kl_over_n"] * 300, 300, 0.05)

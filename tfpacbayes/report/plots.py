@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
@@ -14,6 +14,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.report import history
 from tfpacbayes.report.records import (
     ABSTAINED,
     ClassTally,
@@ -75,6 +76,9 @@ def _chart(draw: Callable[Concatenate[Axes, Data], str]) -> Callable[Data, Chart
         return Chart(description, svg[svg.index("<svg") :])
 
     return chart
+
+
+bound_terms, kl_by_layer = _chart(history.bound_terms), _chart(history.kl_by_layer)
 
 
 @_chart
@@ -177,11 +181,10 @@ def group_errors(axes: Axes, counts: Sequence[int], bound: float) -> str:
 
 
 @_chart
-def by_epoch(axes: Axes, title: str, lines: Mapping[str, Sequence[float]]) -> str:
-    """One or two lines, by their labels. A single one needs none."""
-    for (label, values), colour in zip(lines.items(), (_OBSERVED, _MISSED), strict=False):
-        marker = "o" if len(values) <= _MOST_EPOCHS_WITH_DOTS else ""
-        axes.plot(range(1, len(values) + 1), values, marker=marker, color=colour, label=label)
+def by_epoch(axes: Axes, title: str, values: Sequence[float]) -> str:
+    """One line."""
+    marker = "o" if len(values) <= _MOST_EPOCHS_WITH_DOTS else ""
+    axes.plot(range(1, len(values) + 1), values, marker=marker, color=_OBSERVED)
     axes.update_datalim([(0, 0)])
     axes.autoscale_view()
     axes.set(xlim=(0, None), xlabel="epoch", ylabel=title)

@@ -104,11 +104,20 @@ class ConvertedModel(ChecksTokens):
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
         return frames.encode_inputs(x, self.schema)
 
-    def kl(self) -> tf.Tensor:
-        """The differentiable KL of all layers, in float32."""
-        total = tf.add_n([layer.kl() for layer in self.layers if isinstance(layer, BayesianLayer)])
+    @property
+    def random_layers(self) -> dict[str, BayesianLayer]:
+        """The layers that have a posterior, by name."""
+        return {layer.name: layer for layer in self.layers if isinstance(layer, BayesianLayer)}
+
+    def kls(self) -> tf.Tensor:
+        """The differentiable KL of each of `random_layers`, in float32."""
+        kls = tf.stack([layer.kl() for layer in self.random_layers.values()])
         # Rounding can take a KL of zero below it.
-        return total + tf.stop_gradient(tf.nn.relu(-total))
+        return kls + tf.stop_gradient(tf.nn.relu(-kls))
+
+    def kl(self) -> tf.Tensor:
+        """The differentiable KL of all layers."""
+        return tf.reduce_sum(self.kls())
 
     def learn_class_names(self, x: GivenInputs, y: GivenLabels) -> None:
         """Takes the classes' names from labels that are text, unless it has names already."""

@@ -38,6 +38,7 @@ from tfpacbayes.training.fit.regression import ValueTargets
 from tfpacbayes.training.fit.weighting import ClassWeight, separate_groups
 from tfpacbayes.training.fit.xla import check_tokens
 from tfpacbayes.training.loss import PacBayesLoss
+from tfpacbayes.training.own_functions import explaining_failures
 
 
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
@@ -99,7 +100,7 @@ class BayesianModel(ConvertedModel):
             ValueTargets(loss) if self.regression else ClassTargets(loss, head, self._classes)
         )
         with self.distribute_strategy.scope():
-            self._logs = TrainingLogs(loss.delta, self._targets.logs)
+            self._logs = TrainingLogs(loss.delta, self._targets.logs, list(self.random_layers))
         split = self.provenance and self.provenance.split
         # A certificate does not count the examples that the prior has seen.
         self._fixed_sample_size = loss.sample_size or (split.rest_units if split else None)
@@ -143,13 +144,22 @@ class BayesianModel(ConvertedModel):
         with reading_cache(self.layers, enabled=not self.jit_compile):
             return self._fit(arguments)
 
+    @explaining_failures()
     def _fit(self, arguments: Arguments) -> tf_keras.callbacks.History:
         build_optimizer(self)
+        callbacks = arguments.get("callbacks") or []
+        if not isinstance(callbacks, tf_keras.callbacks.CallbackList):
+            terms = tf_keras.callbacks.LambdaCallback(on_epoch_end=self._compiled_logs().add_terms)
+            terms._supports_tf_logs = (
+                True  # Otherwise Keras copies the logs to the host each batch.
+            )
+            callbacks = [terms, *fit_arguments.as_list(callbacks)]
         if self._steps_per_call is None:
-            return super().fit(**arguments)
-        with self._steps_per_call.fitting(self, arguments.get("callbacks")) as callbacks:
+            return super().fit(**{**arguments, "callbacks": callbacks})
+        with self._steps_per_call.fitting(self, callbacks) as callbacks:
             return super().fit(**{**arguments, "callbacks": callbacks})
 
+    @explaining_failures()
     def evaluate(self, *args: object, **kwargs: object) -> Any:
         """As in Keras. Before any `fit`, n is the number of examples evaluated."""
         arguments = fit_arguments.by_name(tf_keras.Model.evaluate, args, kwargs)
@@ -177,6 +187,7 @@ class BayesianModel(ConvertedModel):
         x, y = fit_arguments.prepare_arrays(x, y, self.schema)
         return super().test_on_batch(x, y, *args, **kwargs)
 
+    @explaining_failures()
     def train_on_batch(
         self, x: GivenInputs, y: GivenLabels = None, *args: object, **kwargs: object
     ) -> Any:
@@ -196,7 +207,8 @@ class BayesianModel(ConvertedModel):
         sample_weight: tf.Tensor = None,
     ) -> tf.Tensor:
         """The objective. A bound is not linear in the KL, so Keras must not add `self.losses`."""
-        logs, kl, targets = self._compiled_logs(), self.kl(), self._targets
+        logs, kls, targets = self._compiled_logs(), self.kls(), self._targets
+        kl = tf.reduce_sum(kls)
         # Keras adds the replicas' gradients.
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         if isinstance(self.loss, PacBayesLoss):
@@ -207,7 +219,7 @@ class BayesianModel(ConvertedModel):
             labels = targets.for_keras(y, y_pred)
             loss = self.compiled_loss(labels, y_pred, sample_weight) * replicas
             loss += kl / tf.cast(logs.sample_size, tf.float32)
-        logs.update(loss, targets.observe(y, y_pred, kl, logs.sample_size), kl)
+        logs.update(loss, targets.observe(y, y_pred, kl, logs.sample_size), kls)
         return loss / replicas
 
     def compute_metrics(

@@ -26,6 +26,21 @@ def alquier(risk: tf.Tensor, kl: tf.Tensor, lam: tf.Tensor, delta: float) -> tf.
     return risk + (kl - math.log(delta)) / lam
 
 
+def catoni(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, lam: tf.Tensor, delta: float) -> tf.Tensor:
+    """Catoni's bound. Above 1 it goes on as a straight line, so that it keeps a gradient."""
+    rate = tf.cast(lam / n, tf.float64)
+    exponent = rate * risk + (kl - math.log(delta)) / n
+    beyond = tf.nn.relu(exponent - rate)
+    return (tf.math.expm1(beyond - exponent) - beyond * tf.exp(-rate)) / tf.math.expm1(-rate)
+
+
+def pac_bayes_lambda(
+    risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, lam: tf.Tensor, delta: float
+) -> tf.Tensor:
+    """Thiemann et al.'s bound, for a lambda between 0 and 2."""
+    return (risk + _complexity(kl, n, delta) / lam) / (1 - lam / 2)
+
+
 def stretched_maurer(risk: tf.Tensor, kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
     """-log(1 - Maurer's bound). It has the same minimum, and a gradient where the bound is 1."""
     # Clips the value, and keeps the gradient.

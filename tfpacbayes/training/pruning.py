@@ -6,14 +6,17 @@ The weakest weights are cut in stages during training. Units that this cuts off 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
+from tfpacbayes.bounds.priors.gaussian_mixture import GaussianMixture
 from tfpacbayes.bounds.priors.zero_spike import INPUTS, UNITS, ZeroSpike
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
@@ -21,10 +24,10 @@ from tfpacbayes.certification.posterior import DiagonalGaussian
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.errors import DivergedError
-from tfpacbayes.graph import allow_list
-from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights
+from tfpacbayes.graph.blueprint import Blueprint, Weights
 from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.tracing import trace
+from tfpacbayes.training.dead_units import Masks, cut_dead_units, unit_links, without_dead_units
 from tfpacbayes.training.fit.weighting import ClassWeight
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
@@ -37,11 +40,16 @@ _NOTHING_LEFT = (
 _SHARE_LEFT = 0.7  # After each stage.
 _PATIENCE = 2  # So many stages may be worse than the best, before it stops.
 _NATS_FOR_A_VALUE = 1.0  # Roughly, beyond those for a kept weight's place.
-# For each layer, which weights of its "kernel" and its "bias" are kept. Others have none.
-Masks = Sequence[dict[str, NDArray[np.bool_]]]
+Cut = Callable[[Blueprint, Weights], Weights]
 
-_WIDTHS = {"Dense": "units", "Conv1D": "filters", "Conv2D": "filters"}
-_UNIT_BY_UNIT = (*allow_list.TRAINING_NOISE, "Activation", "ELU", "Identity", "LeakyReLU", "ReLU")
+
+class Stage(NamedTuple):
+    """A network on the way. `model` knows its data and its origin, and `score` is best if low."""
+
+    model: KerasModel
+    blueprint: Blueprint
+    weights: Weights
+    score: float
 
 
 def prune(
@@ -95,30 +103,49 @@ def prune(
     network, own_loss = audit(model), getattr(model, "loss", None)
     loss = loss or (own_loss if isinstance(own_loss, PacBayesLoss) else PacBayesLoss())
     blueprint = _under_a_zero_spike(network)
-    weights = _first_cut(blueprint, network.weights, keep)
-    tuned = _narrow_model(model, network, blueprint, weights)
-    tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
     # These change the aim from the bound on the error to something that only the loss measures.
     monitor = "loss" if blueprint.regression or class_weight else "bound_estimate"
-    stages = Cuts(epochs, learning_rate, keep, monitor)
-    tuned.fit(
-        x,
-        y,
-        groups=groups,
-        epochs=epochs * stages_between(count_kept(weights), keep or 1),
-        batch_size=None if y is None else batch_size,
-        steps_per_epoch=steps_per_epoch,
-        class_weight=class_weight,
-        callbacks=[stages],
-        verbose=verbose,
-    )
-    if not stages.best:
-        raise DivergedError("Training diverged while pruning. Pass a smaller learning_rate.")
-    if not any(values["kernel_mask"].any() for values in stages.best if "kernel_mask" in values):
+    bounds: dict[int, float] = {}
+
+    def train_in_stages(start: Stage, cut: Cut, end: int | None) -> Stage:
+        tuned = _narrow_model(start)
+        tuned.compile(tf_keras.optimizers.Adam(learning_rate), loss)
+        stages = Cuts(cut, epochs, learning_rate, end, monitor)
+        tuned.fit(
+            x,
+            y,
+            groups=groups,
+            epochs=epochs * stages_between(count_kept(start.weights), end or 1),
+            batch_size=None if y is None else batch_size,
+            steps_per_epoch=steps_per_epoch,
+            class_weight=class_weight,
+            callbacks=[stages],
+            verbose=verbose,
+        )
+        if stages.best is None:
+            raise DivergedError("Training diverged while pruning. Pass a smaller learning_rate.")
+        bounds.update(stages.bounds)
+        return stages.best
+
+    start = best = Stage(model, blueprint, network.weights, math.inf)
+    if _is_spread_over_units(network) and any(unit_links(blueprint)):
+        weights = cut_units(blueprint, network.weights)
+        start = best = train_in_stages(start._replace(weights=weights), cut_units, None)
+    weights = _first_cut(start.blueprint, start.weights, keep)
+    cut = functools.partial(cut_weights, keep=keep or 1)
+    sparse = train_in_stages(start._replace(weights=weights), cut, keep)
+    best = sparse if keep or sparse.score <= best.score else best
+    if not any(values["kernel_mask"].any() for values in best.weights if "kernel_mask" in values):
         warnings.warn(_NOTHING_LEFT, stacklevel=2)
-    pruned = _narrow_model(tuned, network, trace(tuned).blueprint, stages.best)
+    pruned = _narrow_model(best)
     pruned.compile("adam", loss)
-    return pruned, stages.bounds
+    return pruned, bounds
+
+
+def _is_spread_over_units(network: Network) -> bool:
+    """Unless single weights may take a spike, training leaves a little in each of them."""
+    priors = (layer.tensors["kernel"].prior for layer in network.random_layers())
+    return not all(isinstance(prior, GaussianMixture) and not prior.shared_by for prior in priors)
 
 
 def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weights:
@@ -131,7 +158,7 @@ def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weig
 
 
 def _under_a_zero_spike(network: Network) -> Blueprint:
-    specs, links = list(network.blueprint.layers), list(_links(network.blueprint))
+    specs, links = list(network.blueprint.layers), list(unit_links(network.blueprint))
     makers, readers = ({link[end] for link in links} for end in (0, 1))
     for layer in network.random_layers():
         kernel, spec = layer.tensors["kernel"], specs[layer.position]
@@ -156,15 +183,12 @@ def _under_a_zero_spike(network: Network) -> Blueprint:
     return dataclasses.replace(network.blueprint, layers=tuple(specs))
 
 
-def _narrow_model(
-    like: KerasModel, network: Network, blueprint: Blueprint, weights: Weights
-) -> BayesianModel:
-    """A model without the dead units, which knows what `like` does of its data and its origin."""
-    model = build_model(*without_dead_units(blueprint, weights))
-    model.provenance, model.class_names = network.provenance, network.class_names
-    model.frame_columns = network.frame_columns
-    if isinstance(like, BayesianModel):
-        model.candidates, model.fitted_on = like.candidates, like.fitted_on
+def _narrow_model(stage: Stage) -> BayesianModel:
+    """A model without the dead units."""
+    model = build_model(*without_dead_units(stage.blueprint, stage.weights))
+    if isinstance(stage.model, BayesianModel):
+        for name in ("provenance", "class_names", "frame_columns", "candidates", "fitted_on"):
+            setattr(model, name, getattr(stage.model, name))
     return model
 
 
@@ -182,6 +206,27 @@ def cut_to(size: int, blueprint: Blueprint, weights: Weights) -> Weights:
     masks = [
         {part: gain > strongest_cut for part, gain in _gains(values).items()} for values in weights
     ]
+    return _with_masks(masks, blueprint, weights)
+
+
+def cut_weights(blueprint: Blueprint, weights: Weights, keep: int) -> Weights:
+    """Cuts the weakest weights, but leaves room for `keep`."""
+    return cut_to(max(int(_SHARE_LEFT * count_kept(weights)), keep), blueprint, weights)
+
+
+def cut_units(blueprint: Blueprint, weights: Weights) -> Weights:
+    """Cuts the weaker half of each hidden layer's units."""
+    gains = list(map(_gains, weights))
+    masks = [{part: gain > 0 for part, gain in layer.items()} for layer in gains]
+    for maker, _ in unit_links(blueprint):
+        kernel = gains[maker]["kernel"]
+        by_unit = kernel.reshape(-1, kernel.shape[-1]).sum(axis=0)
+        left = math.ceil(np.count_nonzero(by_unit) / 2)
+        masks[maker]["kernel"][..., np.argsort(-by_unit)[left:]] = False
+    return _with_masks(masks, blueprint, weights)
+
+
+def _with_masks(masks: Masks, blueprint: Blueprint, weights: Weights) -> Weights:
     cut_dead_units(blueprint, masks)
     cut = [dict(values) for values in weights]
     for values, layer in zip(cut, masks, strict=True):
@@ -206,6 +251,7 @@ class Cuts(tf_keras.callbacks.Callback):
     """After each stage of `epochs`, notes the bound and cuts again.
 
     Args:
+        cut: Makes the next stage's weights.
         epochs: In each stage. The rate decays along a cosine within it.
         learning_rate: That of a stage's first epoch.
         keep: Where to end. Without it, the stage with the lowest `monitor` is the best.
@@ -213,15 +259,18 @@ class Cuts(tf_keras.callbacks.Callback):
 
     Attributes:
         bounds: The estimated bound after each stage, by its number of weights.
-        best: The variables after the stage that is chosen.
+        best: The stage that is chosen.
     """
 
-    def __init__(self, epochs: int, learning_rate: float, keep: int | None, monitor: str) -> None:
+    def __init__(
+        self, cut: Cut, epochs: int, learning_rate: float, keep: int | None, monitor: str
+    ) -> None:
         super().__init__()
+        self._cut = cut
         self._epochs, self._rate, self._keep, self._monitor = epochs, learning_rate, keep, monitor
         self._scores: list[float] = []
         self.bounds: dict[int, float] = {}
-        self.best: Weights = ()
+        self.best: Stage | None = None
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         progress = epoch % self._epochs / self._epochs
@@ -241,11 +290,13 @@ class Cuts(tf_keras.callbacks.Callback):
         since_best = int(np.argmin(self._scores[::-1]))  # Of vacuous bounds, the last is best.
         if self._keep or not since_best:
             # Adam's momentum goes on moving the means of weights that were just cut.
-            self.best = cut_to(size, source.blueprint, weights)
-        if size <= (self._keep or 1) or (not self._keep and since_best >= _PATIENCE):
+            kept = cut_to(size, source.blueprint, weights)
+            self.best = Stage(self.model, source.blueprint, kept, self._scores[-1])
+        fewer = self._cut(source.blueprint, weights)
+        is_last = size <= (self._keep or 1) or count_kept(fewer) == size
+        if is_last or (not self._keep and since_best >= _PATIENCE):
             self.model.stop_training = True
             return
-        fewer = cut_to(max(int(_SHARE_LEFT * size), self._keep or 1), source.blueprint, weights)
         for variables, values in zip(source.variables(), fewer, strict=True):
             for role in variables if "kernel_mask" in variables else ():
                 variables[role].assign(values[role])
@@ -263,71 +314,3 @@ def _gains(values: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.fl
 def _sorted_gains(weights: Weights) -> NDArray[np.float64]:
     each = [gain.ravel() for values in weights for gain in _gains(values).values()]
     return np.sort(np.concatenate(each))[::-1]
-
-
-def cut_dead_units(blueprint: Blueprint, masks: Masks) -> None:
-    """Removes from the masks the other weights of each unit that has no input, or no output."""
-    links, changed = list(_links(blueprint)), True
-    while changed:  # A cut may leave a neighbouring layer's unit without input or output too.
-        changed = False
-        for maker, reader in links:
-            dead = ~(_has_input(masks[maker]["kernel"]) & _has_output(masks[reader]["kernel"]))
-            changed |= bool(masks[reader]["kernel"][..., dead, :].any())
-            masks[reader]["kernel"][..., dead, :] = False
-            for mask in masks[maker].values():
-                changed |= bool(mask[..., dead].any())
-                mask[..., dead] = False
-
-
-def without_dead_units(blueprint: Blueprint, weights: Weights) -> tuple[Blueprint, Weights]:
-    """The same function in narrower layers: it leaves out the units that nothing reads."""
-    layers, values = list(blueprint.layers), [dict(layer) for layer in weights]
-    for maker, reader in _links(blueprint):
-        living = np.flatnonzero(_has_output(values[reader]["kernel_mask"] > 0))
-        living = living if living.size else np.array([0])  # Keras has no empty layers.
-        values[maker] = {role: value[..., living] for role, value in values[maker].items()}
-        for role in (role for role in values[reader] if role.startswith("kernel")):
-            values[reader][role] = values[reader][role][..., living, :]
-        spec = layers[maker]
-        settings = {**spec.settings, _WIDTHS[allow_list.PLAIN_KINDS[spec.kind]]: len(living)}
-        layers[maker] = dataclasses.replace(spec, settings=settings)
-    return dataclasses.replace(blueprint, layers=tuple(layers)), values
-
-
-def _links(blueprint: Blueprint) -> Iterator[tuple[int, int]]:
-    """The pairs of Bayesian layers in which the second alone reads each unit of the first."""
-
-    def has_units(index: int) -> bool:
-        kind = allow_list.PLAIN_KINDS.get(blueprint.layers[index].kind)
-        return kind in _WIDTHS and blueprint.uses(index) == 1
-
-    def only_reader(tensor: int) -> int | None:
-        made = [n for n, node in enumerate(blueprint.nodes, 1) if tensor in node.inputs]
-        if len(made) != 1:
-            return None
-        index = blueprint.nodes[made[0] - 1].layer
-        if _keeps_units_apart(blueprint.layers[index]):
-            return only_reader(made[0])
-        return index if has_units(index) else None
-
-    for tensor, node in enumerate(blueprint.nodes, 1):
-        if has_units(node.layer) and not _has_softmax(blueprint.layers[node.layer]):
-            reader = only_reader(tensor)
-            if reader is not None:
-                yield node.layer, reader
-
-
-def _keeps_units_apart(spec: LayerSpec) -> bool:
-    return (spec.kind in _UNIT_BY_UNIT or "Pooling" in spec.kind) and not _has_softmax(spec)
-
-
-def _has_softmax(spec: LayerSpec) -> bool:
-    return "softmax" in spec.settings.get("activation", "")
-
-
-def _has_input(kernel_mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.asarray(kernel_mask.reshape(-1, kernel_mask.shape[-1]).any(axis=0))
-
-
-def _has_output(readers_mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return _has_input(np.swapaxes(readers_mask, -1, -2))

@@ -27,7 +27,8 @@ class ValueTargets:
     loss: PacBayesLoss
 
     def __post_init__(self) -> None:
-        if self.loss.surrogate != "bounded" or self.loss.gradient_penalty:
+        is_own = callable(self.loss.surrogate)
+        if not (is_own or self.loss.surrogate == "bounded") or self.loss.gradient_penalty:
             raise ValueError(
                 "A regression has no cross-entropy. Leave out surrogate and gradient_penalty."
             )
@@ -49,14 +50,18 @@ class ValueTargets:
         labels, misses = _flat(y), _misses(y, outputs)
         tolerance = self._tolerance(misses, kl, n)
         by_a_constant = tf.abs(labels - tf.reduce_mean(labels))
+        if is_own := callable(self.loss.surrogate):
+            risk = self.loss.own_risk(tf.cast(labels, tf.float32), tf.reshape(outputs, [-1]))
+        else:
+            risk = tf.reduce_mean(stand_in(misses / tolerance))
         value = self.loss.bound_on_risk(
-            tf.reduce_mean(stand_in(misses / tolerance)),
+            risk,
             kl,
             n,
             error=tf.reduce_mean(tf.cast(misses > tolerance, tf.float32)),
             error_by_chance=tf.reduce_mean(tf.cast(by_a_constant > tolerance, tf.float32)),
         )
-        if self.loss.tolerance:
+        if self.loss.tolerance or is_own:
             return value
         # This has no gradient, but without it the loss would not fall as the misses shrink.
         return value + tf.cast(_SLOPE * tf.math.log(tolerance), tf.float32)

@@ -17,7 +17,7 @@ from tfpacbayes.training.fit.arguments import FEATURES
 
 _LIBRARIES = ("builtins", "keras", "tf_keras", "tfpacbayes")
 # Where a loss or a metric keeps the function that it wraps, and an optimiser its schedule.
-_WRAPPED = ("fn", "_fn", "_learning_rate")
+_WRAPPED = ("fn", "_fn", "objective", "surrogate", "_learning_rate")
 StepFunction = Callable[..., object]
 _EMBEDDINGS = ("Embedding", "EmbeddingReparameterization")
 _VALUES_PER_CALL = 2**22
