@@ -15,7 +15,7 @@ import tfpacbayes as pb
 from helpers import blobs, fit, mlp
 from tfpacbayes.bounds import lattice
 from tfpacbayes.bounds.priors import ZeroSpike
-from tfpacbayes.bounds.theorems.rivasplata import Rivasplata
+from tfpacbayes.bounds.theorems.rivasplata import Rivasplata, rivasplata
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.posterior import PrunedGaussian
 from tfpacbayes.certification.sampler import Sampler, traced_sampler
@@ -84,6 +84,19 @@ def test_coverage_holds_and_needs_the_price_of_the_places():
         )
     assert failures["whole"] <= 5
     assert failures["without places"] > 25
+
+
+def test_coverage_holds_and_needs_the_price_of_a_width():
+    """Each of 20,000 widths predicts like a coin of its own, and keeps all its weights for free."""
+    rng, size, prior = np.random.default_rng(0), 40, ZeroSpike((1, 20_000), narrowed=(-1,))
+    failures = {"paid": 0, "unpaid": 0}
+    for _ in range(100):
+        errors = rng.binomial(size, 0.5, 20_000) / size
+        width = 1 + errors.argmin()
+        for name, nats in {"paid": prior.nats_for_places((1, width), width), "unpaid": 0}.items():
+            failures[name] += rivasplata(errors.min(), nats, size, 0.05) < 0.5
+    assert failures["paid"] <= 5
+    assert failures["unpaid"] > 50
 
 
 def test_leaving_out_dead_units_keeps_the_function_and_lowers_the_kl():
@@ -184,3 +197,15 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     pruned.layers[1].kernel_mean.assign_add(1 - pruned.layers[1].kernel_mask)
     with pytest.raises(pb.CertificationError, match="fixed at zero has been changed"):
         audit(pruned)
+
+
+@pytest.mark.slow
+def test_a_prior_over_units_prunes_whole_units():
+    x, y = blobs(2000)
+    net = tf_keras.Sequential([tf_keras.Input((4,)), layers.Dense(64, "relu"), layers.Dense(3)])
+    model = pb.convert(net, prior=pb.Mixture([0.9, 0.1], [0.05, 0.5], group="unit"), seed=0)
+    fit(model, x, y, epochs=10, rate=0.02, batch_size=100)
+    pruned, bounds = pb.prune(model, x, y, epochs=3, batch_size=50, verbose=0)
+    assert max(bounds) == 32 * (4 + 1 + 3) + 3  # The first stage has half of the units, whole.
+    assert pruned.layers[1].units <= 8
+    assert pb.certify(pruned, x, y).error_bound < pb.certify(model, x, y).error_bound
