@@ -33,6 +33,7 @@ from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
 
 _ROOM = 3  # The first stage keeps this many times the weights that seem worth it.
+_SHARE_OF_WHOLE_UNITS = 0.2  # Where no single weight stands out yet, it keeps at least this.
 _NOTHING_LEFT = (
     "Pruning has left a model that ignores its input. It takes more examples, a smaller network, "
     "more training beforehand, or a larger `keep`."
@@ -127,13 +128,14 @@ def prune(
         bounds.update(stages.bounds)
         return stages.best
 
-    start = best = Stage(model, blueprint, network.weights, math.inf)
+    best, least = Stage(model, blueprint, network.weights, math.inf), keep or 0
     if _is_spread_over_units(network) and any(unit_links(blueprint)):
         weights = cut_units(blueprint, network.weights)
-        start = best = train_in_stages(start._replace(weights=weights), cut_units, None)
-    weights = _first_cut(start.blueprint, start.weights, keep)
+        best = train_in_stages(best._replace(weights=weights), cut_units, None)
+        least = max(least, int(_SHARE_OF_WHOLE_UNITS * count_kept(best.weights)))
+    weights = _first_cut(best.blueprint, best.weights, least)
     cut = functools.partial(cut_weights, keep=keep or 1)
-    sparse = train_in_stages(start._replace(weights=weights), cut, keep)
+    sparse = train_in_stages(best._replace(weights=weights), cut, keep)
     best = sparse if keep or sparse.score <= best.score else best
     if not any(values["kernel_mask"].any() for values in best.weights if "kernel_mask" in values):
         warnings.warn(_NOTHING_LEFT, stacklevel=2)
@@ -148,10 +150,10 @@ def _is_spread_over_units(network: Network) -> bool:
     return not all(isinstance(prior, GaussianMixture) and not prior.shared_by for prior in priors)
 
 
-def _first_cut(blueprint: Blueprint, weights: Weights, keep: int | None) -> Weights:
+def _first_cut(blueprint: Blueprint, weights: Weights, least: int) -> Weights:
     """It keeps more where a cut would leave too few weights that are still connected."""
     worth, every = worth_keeping(weights), count_kept(weights)
-    size = max(_ROOM * worth, keep or 0)
+    size = max(_ROOM * worth, least)
     while count_kept(cut := cut_to(size, blueprint, weights)) < worth and size < every:
         size *= 2
     return cut
