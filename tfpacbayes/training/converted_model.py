@@ -104,14 +104,13 @@ class ConvertedModel(ChecksTokens):
         """A DataFrame as the rows that a model of a table takes. Any other `x` is left as it is."""
         return frames.encode_inputs(x, self.schema)
 
-    @property
     def random_layers(self) -> dict[str, BayesianLayer]:
-        """The layers that have a posterior, by name."""
+        """Those that have a posterior, by name. A property would move them in a `.keras` file."""
         return {layer.name: layer for layer in self.layers if isinstance(layer, BayesianLayer)}
 
     def kls(self) -> tf.Tensor:
         """The differentiable KL of each of `random_layers`, in float32."""
-        kls = tf.stack([layer.kl() for layer in self.random_layers.values()])
+        kls = tf.stack([layer.kl() for layer in self.random_layers().values()])
         # Rounding can take a KL of zero below it.
         return kls + tf.stop_gradient(tf.nn.relu(-kls))
 

@@ -100,7 +100,7 @@ class BayesianModel(ConvertedModel):
             ValueTargets(loss) if self.regression else ClassTargets(loss, head, self._classes)
         )
         with self.distribute_strategy.scope():
-            self._logs = TrainingLogs(loss.delta, self._targets.logs, list(self.random_layers))
+            self._logs = TrainingLogs(loss.delta, self._targets.logs, list(self.random_layers()))
         split = self.provenance and self.provenance.split
         # A certificate does not count the examples that the prior has seen.
         self._fixed_sample_size = loss.sample_size or (split.rest_units if split else None)
