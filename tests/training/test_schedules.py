@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tf_keras
@@ -49,6 +50,30 @@ def test_the_smooth_shape():
     width, _ = widths(still_model(), schedule, epochs=2)
     assert [width[0], width[3], *width[6:]] == pytest.approx([1, 3, 9, 9])
     assert (np.diff(width[:7]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda step: 1 + step,
+        keras.optimizers.schedules.PolynomialDecay(1.0, 8, 9.0),
+        tf_keras.optimizers.schedules.PolynomialDecay(1.0, 8, 9.0),
+    ],
+    ids=["function", "keras", "tf_keras"],
+)
+def test_any_schedule_sets_the_width_and_its_last_is_certified(schedule):
+    model = still_model()
+    assert widths(model, pb.SlabSchedule(schedule), epochs=2)[0] == list(range(1, 9))
+    assert model.get_layer("hidden").current_prior().slab_stddev == 8
+
+
+def test_a_schedule_that_gives_no_width_is_refused():
+    with pytest.raises(ValueError, match="width at step 2 between"):
+        widths(still_model(), pb.SlabSchedule(lambda step: 2 - step), epochs=1)
+    with pytest.raises(ValueError, match="Keep one"):
+        pb.SlabSchedule(lambda step: 1, end=4)
+    with pytest.raises(TypeError, match="pass start="):
+        pb.SlabSchedule(0.5)
 
 
 def test_a_model_without_a_slab_is_refused():

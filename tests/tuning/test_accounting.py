@@ -35,6 +35,8 @@ def test_a_size_covers_every_value_that_an_oracle_can_draw(
     (entry,) = hp.space
     drawn = {entry.default, *(entry.prob_to_value(p / 400) for p in range(401))}
     assert len(drawn) <= accounting.count_values(entry) <= len(drawn) + 2
+    for value in drawn:  # None is refused as lying outside its range.
+        count(lambda view: view.merge([entry]), {"a": value})
 
 
 def test_the_space_is_paid_for_but_not_the_scales_again():
@@ -66,11 +68,35 @@ def test_spaces_that_cannot_be_counted():
         count(lambda hp: hp.Float("rate", 0.1, 0.5))
     with pytest.raises(pb.CertificationError, match="range of 'b' differs"):
         count(lambda hp: hp.Int("b", 1, hp.Choice("a", [2, 50])), {"a": 2}, {"a": 50})
+    with pytest.raises(pb.CertificationError, match="got 40, outside its own"):
+        count(lambda hp: hp.Int("b", 1, 2), {"b": 40})  # From a wider range, which `fit` asked for.
+
+
+@pytest.mark.parametrize("sampling", ["linear", "log", "reverse_log"])
+def test_a_rounded_range_has_no_more_values_than_are_paid_for(sampling):
+    def build(hp):
+        return hp.Float("rate", 1e-4, 0.7, sampling=sampling, default=0.0123456)
+
+    (entry,) = accounting.ask_build(build, kt.HyperParameters())[1].space
+    rules, seen = accounting.SpaceRules(rounds_continuous=True), set()
+    for drawn in [entry.default, *entry.values, *(entry.random_sample(i) for i in range(1, 4000))]:
+        hp = accounting.hyperparameters({"rate": drawn})
+        value, asked = accounting.ask_build(build, hp, rules)
+        assert accounting.count_priors([(accounting.Choices.of(asked), None)]) == 1024
+        assert hp["rate"] == value == accounting.ask_build(build, hp, rules)[0]
+        assert abs(entry.value_to_prob(value) - entry.value_to_prob(drawn)) < 6e-4
+        seen.add(value)
+    assert 900 < len(seen) <= 1024
 
 
 def test_build_cannot_see_what_is_free():
     hp = accounting.hyperparameters({"training/rate": 0.3, "tuner/epochs": 2, "units": 4})
-    assert accounting.ask_build(lambda view: dict(view.values), hp)[0] == {"units": 4}
+    hp.values["shuffle"] = True
+
+    def build(view):
+        return dict(view.values), view.Int("units", 1, 9), dict(view.values)
+
+    assert accounting.ask_build(build, hp)[0] == ({}, 4, {"units": 4})
     assert accounting.ask_training(lambda view: view.Float("rate", 0, 1), hp) == 0.3
 
 

@@ -5,7 +5,8 @@ import pytest
 import tf_keras
 
 import tfpacbayes as pb
-from tfpacbayes.tuning.experiment import scores_of
+from tfpacbayes.bounds.measures.classes import PrecisionGuarantee, RecallGuarantee
+from tfpacbayes.tuning.ranking import scores_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1200, 1)).astype(np.float32)
@@ -35,7 +36,7 @@ def test_a_regression_on_groups_is_searched_and_its_folder_knows_both(tmp_path):
         search(groups=GROUPS // 2)
     with pytest.raises(pb.CertificationError, match="declarations"):
         search(measures=[pb.Within(0.5)])
-    with pytest.raises(ValueError, match="ranks classifiers by their error bound"):
+    with pytest.raises(pb.CertificationError, match="are for a regression"):
         search(measures=[pb.WorstClass()])
 
 
@@ -49,3 +50,18 @@ def test_a_small_tolerance_wins_only_if_it_reaches_the_share():
 
     best_first = [(0.099, 1e-9), (0.09, 2), (0.095, 1e12), (0.11, 5), (1, 1e-12)]
     assert all(np.diff([rank(trial) for trial in best_first]) > 0)
+
+
+def test_a_missed_target_comes_last_and_then_the_open_measure_decides():
+    def rank(recall, *precisions):
+        rates = (types.SimpleNamespace(count=9),)
+        guarantees = [
+            RecallGuarantee(bound=recall, target=0.8, rates=rates),
+            *(PrecisionGuarantee(bound=bound, rates=rates) for bound in precisions),
+        ]
+        terms = {"empirical_error": 0, "kl": 1, "sample_size": 100, "tolerance": None}
+        scored = types.SimpleNamespace(error_bound=0.1, guarantees=guarantees, **terms)
+        return scores_of(scored, aimed_at=1)["bound"]
+
+    best_first = [(0.8, 0.6, 0.6), (0.99, 0.9, 0.5), (0.79, 1, 1), (0.5, 1, 1)]
+    assert all(np.diff([rank(*trial) for trial in best_first]) > 0)

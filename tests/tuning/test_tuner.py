@@ -107,7 +107,7 @@ def test_searched_scales_cannot_be_declared_fixed(finished):
 def test_a_finished_search_neither_trains_nor_measures_again(finished, monkeypatch):
     folder, certificate = finished
     monkeypatch.setattr("tfpacbayes.training.checkpoints.train_posterior", pytest.fail)
-    monkeypatch.setattr("tfpacbayes.tuning.tuner.certify", pytest.fail)
+    monkeypatch.setattr("tfpacbayes.tuning.search_data.certify", pytest.fail)
     again = tuner(folder, max_trials=3, candidates=5).search(X[::-1], Y[::-1], epochs=2)
     assert again == certificate
 

@@ -16,6 +16,7 @@ from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.data.groups import take_groups
 from tfpacbayes.data.sample import digest
 from tfpacbayes.digests import json_digest
+from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.traced.freezing import encoders_stored_in, load_encoders
 from tfpacbayes.training.fit.arguments import Callback, as_list
 from tfpacbayes.training.loss import PacBayesLoss
@@ -88,6 +89,20 @@ def check_training_options(options: object) -> None:
         )
 
 
+def compile_arguments(model: KerasModel) -> dict[str, Any]:
+    """The optimiser, the loss and the metrics that a model of either Keras was compiled with."""
+    given = getattr(getattr(model, "_compile_config", None), "config", {})
+    return {name: given[name] for name in ("optimizer", "loss", "metrics") if given.get(name)}
+
+
+def compile_with(model: BayesianModel, options: Options) -> None:
+    """A compiled model keeps what `options` leaves open. Otherwise it gets Adam and the bound."""
+    compiling = {name: options[name] for name in _COMPILE if name in options}
+    if compiling or model.optimizer is None:
+        defaults = {"optimizer": "adam", "loss": PacBayesLoss()}
+        model.compile(**{**defaults, **compile_arguments(model), **compiling})
+
+
 def train_posterior(
     model: BayesianModel,
     x: GivenInputs,
@@ -97,12 +112,9 @@ def train_posterior(
     identity: str,
     groups: GivenGroups = None,
 ) -> History:
-    """`compile` and `resumable_fit`. A compiled model keeps what `options` leaves open."""
+    """`compile_with` and `resumable_fit`."""
     check_training_options(options)
-    compiling = {name: options[name] for name in _COMPILE if name in options}
-    if compiling or model.optimizer is None:
-        loss = getattr(model, "loss", None) or PacBayesLoss()
-        model.compile(**{"optimizer": model.optimizer or "adam", "loss": loss, **compiling})
+    compile_with(model, options)
     fitting = {"epochs": 1, **{name: options[name] for name in _FIT if name in options}}
     ids = take_groups(x, groups)[1]
     weighing = [

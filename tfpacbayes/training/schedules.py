@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import SupportsFloat
 
 import tf_keras
 
@@ -25,8 +27,11 @@ class SlabSchedule(tf_keras.callbacks.Callback):
         model = convert(net, prior=SpikeAndSlab())
         model.compile(optimizer="adam", loss=PacBayesLoss())
         model.fit(x, y, epochs=20, callbacks=[SlabSchedule()])
+        model.fit(x, y, epochs=20, callbacks=[SlabSchedule(lambda step: min(0.5 + step / 500, 4))])
 
     Args:
+        schedule: In place of the other arguments: any function from the optimiser's step to the
+            width, such as a schedule of either Keras. It may end at any width.
         start: The width at first.
         end: The final width; by default that of the model's prior.
         switch_step: The optimiser's step at which `end` is reached; by default, half-way
@@ -36,6 +41,7 @@ class SlabSchedule(tf_keras.callbacks.Callback):
 
     def __init__(
         self,
+        schedule: Callable[[int], SupportsFloat] | None = None,
         *,
         start: float = 0.5,
         end: float | None = None,
@@ -43,10 +49,18 @@ class SlabSchedule(tf_keras.callbacks.Callback):
         shape: str = "step",
     ) -> None:
         super().__init__()
+        if schedule is not None and not callable(schedule):
+            raise TypeError(
+                f"Expected a function of the step or a Keras schedule, received {schedule!r}. "
+                "For a first width, pass start=."
+            )
+        if schedule is not None and (start, end, switch_step, shape) != (0.5, None, None, "step"):
+            raise ValueError("Expected a schedule, or start, end, switch_step and shape. Keep one.")
         if shape not in _SHAPES:
             raise ValueError(f"Expected a shape in {list(_SHAPES)}, received {shape!r}.")
         if switch_step is not None:
             check_count("switch_step", switch_step, minimum=1)
+        self.schedule = schedule
         self.start = lattice.snap(start, "start")
         self.end = None if end is None else lattice.snap(end, "end")
         self.switch_step = switch_step
@@ -55,6 +69,8 @@ class SlabSchedule(tf_keras.callbacks.Callback):
 
     def get_config(self) -> dict[str, object]:
         """Returns the arguments."""
+        if self.schedule is not None:
+            return {"schedule": self.schedule}
         return {name: getattr(self, name) for name in ("start", "end", "switch_step", "shape")}
 
     def on_train_begin(self, logs: object = None) -> None:
@@ -82,6 +98,12 @@ class SlabSchedule(tf_keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         """Sets the width for the coming step."""
+        if self.schedule is not None:
+            step = self._first_step + batch
+            width = lattice.snap(float(self.schedule(step)), f"the slab's width at step {step}")
+            for layer in self._layers:
+                layer.slab_stddev.assign(width)
+            return
         if self.switch_step is not None:
             progress = (self._first_step + batch) / self.switch_step
         else:

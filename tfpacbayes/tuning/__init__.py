@@ -1,5 +1,6 @@
-"""Ready search spaces for `Tuner`."""
+"""Searches under keras-tuner's own names, and ready search spaces. Names load on first use."""
 
-from tfpacbayes.tuning.spaces import gaussian, slab_schedule, spike_and_slab
+import lazy_loader
 
-__all__ = ["gaussian", "slab_schedule", "spike_and_slab"]
+# The names are listed in __init__.pyi.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,6 +3,8 @@
 `build` alone makes the prior, so only its hyperparameters count. The product of the sizes of those
 that one build asks for is a valid price even in a space that branches: over all branches, the
 reciprocals sum to at most 1. Paying for every hyperparameter that any build asked for is no less.
+That needs two things, which this file enforces: `build` sees no value that it has not asked for,
+and each answer lies in the range that is paid for.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import keras_tuner as kt
 from keras_tuner.engine.hyperparameters import HyperParameter
@@ -26,6 +28,10 @@ from tfpacbayes.tuning.spaces import SCALES
 Result = TypeVar("Result")
 _TRAINING = "training"
 _HYPERBAND = "tuner"
+# A continuous range is rounded to so many steps. Its default, and the 10 values that a grid search
+# takes from it, stay as they are.
+_ROUNDED_STEPS, _ROUNDED_VALUES = 1000, 1024
+_ONE_RANGE = "Give each range its own name, or use hp.conditional_scope."
 
 
 def design_of(network: Network) -> str:
@@ -55,29 +61,104 @@ class Choices:
     domains: dict[str, tuple[str, int]]
 
     @classmethod
-    def of(cls, asked: kt.HyperParameters) -> Choices:
+    def of(cls, asked: BuildView) -> Choices:
         """From what `ask_build` returns. It refuses a hyperparameter that cannot be counted."""
-        paid = [entry for entry in asked.space if not is_scale(entry.name)]
-        return cls(
-            {entry.name: asked.values.get(entry.name) for entry in paid},
-            {_identity(entry): (_definition(entry), count_values(entry)) for entry in paid},
-        )
+        values, domains = {}, {}
+        for entry in asked.space:
+            if is_scale(entry.name) or not asked.rules.tunes(entry.name):
+                continue
+            is_rounded = asked.rules.rounds(entry)
+            count = _ROUNDED_VALUES if is_rounded else count_values(entry)
+            values[entry.name] = value = asked.values.get(entry.name)
+            domains[_identity(entry)] = (_definition(entry), count)
+            if asked.is_active(entry) and not _is_counted(value, entry, is_rounded):
+                raise CertificationError(
+                    f"The search space cannot be counted, because the range of {_identity(entry)} "
+                    f"differs between its uses: `build` got {value!r}, outside its own. "
+                    f"{_ONE_RANGE}"
+                )
+        return cls(values, domains)
+
+
+@dataclasses.dataclass(frozen=True)
+class SpaceRules:
+    """What keras-tuner's stock arguments say about the space.
+
+    Attributes:
+        declared: Hyperparameters that are given beforehand. Their ranges overrule those in `build`,
+            which can read them without asking, so all are paid for.
+        tunes_new: Whether the others are searched too, or keep their defaults.
+        rounds_continuous: Whether a continuous range is rounded and paid for, or refused.
+    """
+
+    declared: tuple[HyperParameter, ...] = ()
+    tunes_new: bool = True
+    rounds_continuous: bool = False
+
+    def tunes(self, name: str) -> bool:
+        """Whether `build` can get another value than the default."""
+        return self.tunes_new or any(entry.name == name for entry in self.declared)
+
+    def rounds(self, entry: HyperParameter) -> bool:
+        """Whether `build` gets this hyperparameter rounded."""
+        return self.rounds_continuous and type(entry).__name__ == "Float" and entry.step is None
+
+
+class BuildView(kt.HyperParameters):
+    """What `build` is given. It holds a trial's value only once that has been asked for."""
+
+    def __init__(self, values: Mapping[str, Value], rules: SpaceRules) -> None:
+        super().__init__()
+        self._hidden, self.rules = dict(values), rules
+        self.merge([entry for entry in rules.declared if not _is_reserved(entry.name)])
+
+    def _register(self, entry: HyperParameter, overwrite: bool = False) -> Value | None:
+        name = entry.name
+        is_new = name in self._hidden and name not in self.values
+        if is_new and self.rules.tunes(name) and self.is_active(entry):
+            value = self._hidden[name]
+            self.values[name] = _rounded(value, entry) if self.rules.rounds(entry) else value
+        answer: Value | None = super()._register(entry)
+        return answer
 
 
 def ask_build(
-    build: Callable[[kt.HyperParameters], Result], hp: kt.HyperParameters
-) -> tuple[Result, kt.HyperParameters]:
+    build: Callable[[kt.HyperParameters], Result],
+    hp: kt.HyperParameters,
+    rules: SpaceRules = SpaceRules(),
+) -> tuple[Result, BuildView]:
     """Calls `build` without the values that only training may see. Adds its space to `hp`.
 
     Returns its result, and the hyperparameters that it asked for.
     """
-    view = hyperparameters({k: v for k, v in hp.values.items() if not _is_reserved(k)})
+    view = BuildView(hp.values, rules)
     result = build(view)
     taken = [entry.name for entry in view.space if _is_reserved(entry.name)]
     if taken:
         raise CertificationError(f"`build` uses the reserved names {taken}. Use another scope.")
     hp.merge(view, overwrite=False)
+    hp.values.update(view.values)  # As they were rounded.
     return result, view
+
+
+def _rounded(value: Value, entry: HyperParameter) -> Value:
+    """The nearest of at most `_ROUNDED_VALUES` values."""
+    if value == entry.default or value in entry.values:
+        return value
+    share = entry.value_to_prob(min(max(value, entry.min_value), entry.max_value))
+    return float(entry.prob_to_value(round(share * _ROUNDED_STEPS) / _ROUNDED_STEPS))
+
+
+def _is_counted(value: Any, entry: HyperParameter, is_rounded: bool) -> bool:
+    """Whether a value is one of those that are paid for."""
+    if is_rounded:
+        return bool(value == _rounded(value, entry))
+    if value == entry.default:
+        return True
+    if type(entry).__name__ == "Int" and (entry.step is None or entry.sampling == "linear"):
+        last = entry.max_value + (entry.step is None)
+        return isinstance(value, int) and value in range(entry.min_value, last + 1, entry.step or 1)
+    return value in entry.values
 
 
 def is_scale(name: str) -> bool:
@@ -142,7 +223,7 @@ def count_priors(trials: Iterable[tuple[Choices, str | None]]) -> int:
             if tuple(domains.setdefault(identity, domain)) != tuple(domain):
                 raise CertificationError(
                     f"The search space cannot be counted, because the range of {identity} differs "
-                    "between trials. Give each range its own name, or use hp.conditional_scope."
+                    f"between trials. {_ONE_RANGE}"
                 )
         point = json.dumps(choices.values, sort_keys=True)
         if design and designs.setdefault(point, design) != design:

@@ -1,53 +1,59 @@
-"""How the user's two functions make a trial's model and options, and how its bound is ranked."""
+"""How the user's two functions make a trial's model and options."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import keras
 import keras_tuner as kt
 import tensorflow as tf
 import tf_keras
-from keras_tuner.engine.trial import Trial
 
-from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.measures.regression import Within
+from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.errors import CertificationError
+from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.training.checkpoints import Options, check_training_options
 from tfpacbayes.training.fit.arguments import Callback, as_list
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting
-from tfpacbayes.tuning.oracles import OBJECTIVE, Value
 
-_DECADES = 40  # Every tolerance lies within so many of 1.
-
-
-class _Scores(TypedDict, total=False):
-    error: float
-    bound: float
-    kl_over_n: float
-    tolerance: float
+_POSITIONAL: tuple[str, ...] = ("x", "y", "batch_size", "epochs")
 
 
-class TrialResult(_Scores):
-    """One trial in plain JSON, with whichever scores it has."""
+class FitCall(NamedTuple):
+    """The arguments of `fit` by name, and the names of those that were given by position."""
 
-    id: str
-    values: dict[str, Value]
-    failure: str | None
+    x: GivenInputs
+    y: GivenLabels
+    options: Options
+    by_position: tuple[str, ...]
+
+    @classmethod
+    def of(cls, args: Sequence[object], kwargs: Options) -> FitCall:
+        """From the arguments as they were written."""
+        by_position = _POSITIONAL[: len(args)]
+        if len(args) > len(_POSITIONAL) or not set(kwargs).isdisjoint(by_position):
+            raise TypeError(f"Expected {', '.join(_POSITIONAL)}, once each, and the rest by name.")
+        options = {**dict(zip(by_position, args, strict=True)), **kwargs}
+        if "x" not in options:
+            raise TypeError(
+                "A certificate needs the training examples. Call search(x, y, ...), or pass a "
+                "finite tf.data.Dataset."
+            )
+        return cls(options.pop("x"), options.pop("y", None), options, by_position)
 
 
 class BuiltModel(NamedTuple):
     """An untrained model, what `build` asked for, and its options for `compile` and `fit`."""
 
     model: BayesianModel
-    asked: kt.HyperParameters
+    asked: accounting.BuildView
     options: Options
 
 
@@ -59,6 +65,7 @@ class Experiment:
     training: Callable[[kt.HyperParameters], Options] | None
     seed: int
     strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
+    rules: accounting.SpaceRules = dataclasses.field(default_factory=accounting.SpaceRules)
 
     def build_model(
         self, hp: kt.HyperParameters, shared_options: Options, measures: Sequence[Measure] = ()
@@ -68,7 +75,7 @@ class Experiment:
         keras.utils.set_random_seed(self.seed)
         tf_keras.utils.set_random_seed(self.seed)
         with self.strategy.scope():
-            model, asked = accounting.ask_build(self.build, hp)
+            model, asked = accounting.ask_build(self.build, hp, self.rules)
             chosen = accounting.ask_training(self.training, hp) if self.training else {}
             options = _merge_options(shared_options, chosen, hp)
         if not isinstance(model, BayesianModel):
@@ -83,32 +90,13 @@ class Experiment:
         return BuiltModel(model, asked, options)
 
 
-def scores_of(certificate: Certificate) -> dict[str, float]:
-    """What a trial reports to the oracle, which minimises `OBJECTIVE`."""
-    scores = {
-        OBJECTIVE: certificate.error_bound,
-        "error": certificate.empirical_error,
-        "kl_over_n": certificate.kl / certificate.sample_size,
-    }
-    if certificate.tolerance is None:
-        return scores
-    scores |= {"error_bound": certificate.error_bound, "tolerance": certificate.tolerance}
-    target = next(one.target for one in certificate.guarantees if one.is_the_error)
-    if target is not None and certificate.error_bound <= 1 - target:
-        # Trials that reach the share rank by their tolerance, ahead of all that do not.
-        scores[OBJECTIVE] = (1 - target) * (1 + math.log10(certificate.tolerance) / _DECADES) / 2
-    return scores
-
-
-def result_of(trial: Trial) -> TrialResult:
-    """A trial of keras-tuner's as plain data."""
-    names = filter(trial.metrics.exists, [*_Scores.__annotations__, "error_bound"])
-    scores: Any = {name: float(trial.metrics.get_last_value(name)) for name in names}
-    if "error_bound" in scores:  # A regression's objective may only be a rank.
-        scores["bound"] = scores.pop("error_bound")
-    failure = trial.message.strip().splitlines()[-1] if trial.message else None
-    values = dict(trial.hyperparameters.values)
-    return {"id": trial.trial_id, "values": values, "failure": failure, **scores}
+def vary_training(model: BayesianModel, seed: int) -> None:
+    """Gives a built model other batches and other noise. Its prior stays as it is."""
+    keras.utils.set_random_seed(seed)
+    tf_keras.utils.set_random_seed(seed)
+    for layer in model.layers:
+        if isinstance(layer, BayesianLayer):
+            layer.noise_counter.assign(seed // 2)
 
 
 def _merge_options(shared: Options, chosen: Options, hp: kt.HyperParameters) -> Options:
@@ -121,11 +109,16 @@ def _merge_options(shared: Options, chosen: Options, hp: kt.HyperParameters) -> 
     merged = {**shared, **chosen, "callbacks": callbacks}
     if "tuner/epochs" in hp.values:
         merged["epochs"] = hp.values["tuner/epochs"]
-    optimizer = shared.get("optimizer", "")
-    if "optimizer" not in chosen and hasattr(optimizer, "get_config"):
-        # An optimiser has a state, so each trial needs its own.
-        merged["optimizer"] = type(optimizer).from_config(optimizer.get_config())
+    if "optimizer" in shared and "optimizer" not in chosen:
+        merged["optimizer"] = own_optimizer(shared["optimizer"])
     return merged
+
+
+def own_optimizer(optimizer: Any) -> Any:
+    """An optimiser has a state, so each trial needs its own. A name is left as it is."""
+    return (
+        optimizer if isinstance(optimizer, str) else optimizer.from_config(optimizer.get_config())
+    )
 
 
 def _own_copy(callback: Callback) -> Callback:

@@ -111,12 +111,13 @@ class SearchFolder:
         records = (storage.read_record(path, newest=_CHOICES_VERSION) for path in paths)
         return [(Choices(r["values"], r["domains"]), r["design"]) for r in records]
 
-    def checkpoints(self, trial_id: str, parent_id: str | None = None) -> Path:
+    def checkpoints(self, trial_id: str, parent_id: str | None = None, execution: int = 0) -> Path:
         """Where a trial trains. Until it has checkpoints of its own, it gets any parent's."""
-        folder = self.trial(trial_id) / "checkpoints"
+        folder = self.trial(trial_id) / f"checkpoints{execution or ''}"
         if parent_id is not None and not folder.exists():
             with storage.staged_folder(folder, replace=False) as copy:
-                shutil.copytree(self.checkpoints(parent_id), copy, dirs_exist_ok=True)
+                shutil.copytree(self.trial(parent_id) / folder.name, copy, dirs_exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def failure(self, trial_id: str) -> Path:

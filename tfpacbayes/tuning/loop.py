@@ -14,7 +14,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from tfpacbayes.errors import CertificationError, DivergedError
 
 Result = TypeVar("Result")
-RunTrial = Callable[[Trial], dict[str, float]]  # It returns the scores, the objective among them.
+RunTrial = Callable[..., dict[str, float]]  # From a trial and the arguments of `fit` to its scores.
 
 
 class _AbortError(kt.errors.FatalError):
@@ -24,16 +24,18 @@ class _AbortError(kt.errors.FatalError):
 class TrialLoop(BaseTuner):
     """keras-tuner's loop around any function. The stock tuners reject `tf_keras` models."""
 
-    def run_missing_trials(self, run: RunTrial) -> None:
-        """Runs trials until the oracle stops."""
+    def run_missing_trials(self, run: RunTrial, /, *args: object, **kwargs: object) -> None:
+        """Runs trials until the oracle stops. Each gets the arguments, by way of `run_trial`."""
+        self._run = run
         try:
-            BaseTuner.search(self, run)
+            BaseTuner.search(self, *args, **kwargs)
         except _AbortError as abort:
             raise abort.__cause__ or abort from None
 
-    def run_trial(self, trial: Trial, run: RunTrial) -> dict[str, float]:
+    def run_trial(self, trial: Trial, *args: object, **kwargs: object) -> dict[str, float]:
+        """As in keras-tuner, a subclass may change the arguments before it calls this."""
         try:
-            return run(trial)
+            return self._run(trial, *args, **kwargs)
         except Exception as error:
             if self._ends_the_search(error):
                 raise _AbortError from error

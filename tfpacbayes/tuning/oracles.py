@@ -89,12 +89,9 @@ def create_oracle(
     if name == "bayesian":
         # The stock oracle draws three random points for each dimension, often the whole budget.
         options.setdefault("num_initial_points", max(3, (max_trials or 0) // 3))
-    oracle = ORACLES[name](
-        objective=kt.Objective(OBJECTIVE, "min"),
-        seed=seed + 1,  # keras-tuner takes 0 for no seed.
-        max_consecutive_failed_trials=_NO_LIMIT,
-        **options,
-    )
+    options.setdefault("objective", kt.Objective(OBJECTIVE, "min"))
+    options.setdefault("max_consecutive_failed_trials", _NO_LIMIT)
+    oracle = ORACLES[name](seed=seed + 1, **options)  # keras-tuner takes 0 for no seed.
     oracle.max_trials, oracle.verbose = max_trials, 0
     oracle.state_path = folder / "oracle.json"
     return oracle

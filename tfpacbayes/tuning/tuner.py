@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import os
+import statistics
 import time
+import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import NoReturn
+from pathlib import Path
 
 import keras
 import keras_tuner as kt
@@ -17,12 +20,9 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
-from tfpacbayes.bounds.measures.assessment import checked_measures
 from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.audit import audit
-from tfpacbayes.certification.certify import certify
-from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
@@ -32,44 +32,36 @@ from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training import checkpoints
 from tfpacbayes.training.checkpoints import Options
+from tfpacbayes.training.fit.arguments import as_list
+from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
-from tfpacbayes.tuning import accounting
-from tfpacbayes.tuning.accounting import Choices, design_of
-from tfpacbayes.tuning.experiment import Experiment, TrialResult, result_of, scores_of
+from tfpacbayes.tuning import accounting, board, ranking
+from tfpacbayes.tuning.accounting import Choices, SpaceRules, design_of
+from tfpacbayes.tuning.experiment import Experiment, FitCall, vary_training
 from tfpacbayes.tuning.folder import SearchFolder
 from tfpacbayes.tuning.loop import TrialLoop
 from tfpacbayes.tuning.oracles import ORACLES, DurableOracle, create_oracle
+from tfpacbayes.tuning.ranking import Scores
+from tfpacbayes.tuning.search_data import SearchData, described
+from tfpacbayes.tuning.searched_values import SearchedValues
 
 _DEFAULT_MAX_TRIALS = 10
 _DRAWS_FOR_A_SCORE = 30_000
 
 
-@dataclasses.dataclass(frozen=True)
-class _SearchData:
-    """What one call of `search` was given, and what the checks of the data found."""
-
-    x: GivenInputs
-    y: GivenLabels
-    groups: GivenGroups
-    measures: tuple[Measure, ...]
-    options: Options
-    diagnosis: Diagnosis | None
-
-
 class Tuner(TrialLoop):
     """Searches for the model with the smallest bound, and certifies it with the search paid for.
 
-    It is a keras-tuner tuner whose objective is the bound itself, so there is no validation set.
+    It is a keras-tuner tuner. By default its objective is the bound, so it needs no validation set.
 
     Example:
         def build(hp):
             net = make_net(hp.Choice("units", [32, 64]))
             return pb.convert(net, prior=pb.tuning.gaussian(hp))
 
-
-            tuner = pb.Tuner(build, directory="runs/search", max_trials=10)
-            certificate = tuner.search(x, y, epochs=20, batch_size=128)
-            pb.export(tuner.get_best_models()[0], certificate, "saved_models/mine")
+        tuner = pb.Tuner(build, directory="runs/search", max_trials=10)
+        certificate = tuner.search(x, y, epochs=20, batch_size=128)
+        pb.export(tuner.get_best_models()[0], certificate, "saved_models/mine")
 
     Args:
         build: Takes keras-tuner's `hp`, and returns a model from `convert` or `learn_prior`. The
@@ -79,9 +71,14 @@ class Tuner(TrialLoop):
         training: Takes `hp`, and returns a dict of arguments for `compile` and `fit`. They
             concern only the posterior, so these hyperparameters are free and may be continuous.
             By default a model that is not compiled gets Adam and `PacBayesLoss()`.
+        objective: A measure to certify and aim at, such as `Recall("fraud")`; "bound", for the
+            error; or as in keras-tuner a log of `fit`, such as "val_accuracy". By default it is
+            the first of a classifier's `measures`, or else the bound.
         oracle: "bayesian", "random", "grid" or "hyperband".
         max_trials: By default 10, or as many as a grid or Hyperband has. Raise it to go on.
         max_epochs: For "hyperband", the most epochs of one model.
+        executions_per_trial: How often each prior is trained, with other noise. The scores are
+            averaged, and the best model is kept. That costs the bound nothing.
         delta: The probability that the certificate fails.
         candidates: The number of designs that the data helped to choose from outside this search.
         natural_duplicates: As for `certify`.
@@ -93,15 +90,21 @@ class Tuner(TrialLoop):
         overwrite: Whether to discard an earlier search in `directory`.
     """
 
+    # What the classes with keras-tuner's own names add.
+    _rules = SpaceRules()
+    _oracle_options: Options = types.MappingProxyType({})
+
     def __init__(
         self,
         build: Callable[[kt.HyperParameters], BayesianModel],
         *,
         directory: str | os.PathLike[str],
         training: Callable[[kt.HyperParameters], Options] | None = None,
+        objective: ranking.Aim = None,
         oracle: str = "bayesian",
         max_trials: int | None = None,
         max_epochs: int | None = None,
+        executions_per_trial: int = 1,
         delta: float = 0.05,
         candidates: int = 1,
         natural_duplicates: bool = False,
@@ -116,21 +119,30 @@ class Tuner(TrialLoop):
         check_delta(delta)
         check_count("candidates", candidates, minimum=1)
         check_count("seed", seed, minimum=0)
+        check_count("executions_per_trial", executions_per_trial, minimum=1)
+        self._aim, self._executions = objective, executions_per_trial
         if max_trials is None and oracle in ("random", "bayesian"):
             max_trials = _DEFAULT_MAX_TRIALS
         self._seed, self._delta, self._outside_candidates = int(seed), float(delta), int(candidates)
         strategy = distribution_strategy or tf.distribute.get_strategy()
-        self._experiment = Experiment(build, training, self._seed, strategy)
+        self._experiment = Experiment(build, training, self._seed, strategy, self._rules)
         self._declared = Declarations(
             natural_duplicates=natural_duplicates, independent=independent, use=use
         )
-        self._diagnosis, self._oracle_settings, self._verbose = diagnosis, [oracle, max_epochs], 1
+        self._diagnosis, self._verbose = diagnosis, 1
+        self._oracle_settings: list[object] = [oracle, max_epochs]
         self._folder = SearchFolder(directory)
-        if overwrite:
-            self._folder.discard()
         path, epochs = self._folder.path, {"max_epochs": max_epochs} if max_epochs else {}
-        proposer = create_oracle(oracle, path, max_trials=max_trials, seed=self._seed, **epochs)
+        options = {"objective": ranking.objective_for(objective), **epochs, **self._oracle_options}
+        proposer = create_oracle(oracle, path, max_trials=max_trials, seed=self._seed, **options)
+        if objective is not None or executions_per_trial > 1:  # Stored searches have neither.
+            aims = getattr(proposer.objective, "objectives", [proposer.objective])
+            self._oracle_settings += [executions_per_trial, objective, *map(vars, aims)]
+        if overwrite:  # Only now that all arguments have passed.
+            self._folder.discard()
         super().__init__(proposer, directory=str(path.parent), project_name=path.name)
+        self.hypermodel = kt.HyperModel()
+        self.hypermodel.build = self.build
         self.reload()
 
     @property
@@ -156,8 +168,9 @@ class Tuner(TrialLoop):
             y: Their labels, unless `x` is a dataset.
             groups: As for `certify`. Trials train on the groups, and are scored by their bound.
                 If `build` calls `learn_prior`, give that the same.
-            measures: For a regression: `[Within(tolerance)]` seeks the smallest bound for it, and
-                `[Within(max_error=0.1)]` the smallest tolerance. The default loss follows it.
+            measures: What else to certify. A regression needs `[Within(tolerance)]`, to seek the
+                smallest bound for it, or `[Within(max_error=0.1)]`, to seek the smallest tolerance.
+                Its default loss follows that.
             verbose: 1 prints a line for each trial; 2 and 3 add the output of `fit`.
             **options: Arguments of `compile` and `fit` for all trials, such as `epochs`. Each
                 trial gets its own copies of the optimiser and the callbacks.
@@ -170,15 +183,36 @@ class Tuner(TrialLoop):
                 certified, the data is doubted, or the directory holds another search.
         """
         checkpoints.check_training_options(options)
-        self._verbose = verbose
-        data = _SearchData(x, y, groups, _regression_measures(measures), options, self._diagnosis)
+        return self._search((x, y), {**options, "groups": groups}, measures, verbose)
+
+    def _search(
+        self,
+        args: Sequence[object],
+        kwargs: Options,
+        measures: Measure | Iterable[Measure],
+        verbose: int,
+    ) -> Certificate | None:
+        """`search`, given the arguments of `fit` as they were written."""
+        self._verbose, call = verbose, FitCall.of(args, kwargs)
+        options = dict(call.options)
+        groups, measures = options.pop("groups", None), ranking.measures_for(self._aim, measures)
+        data = SearchData(
+            call.x, call.y, groups, measures, self._delta, self._declared, self._diagnosis
+        )
         lock = self._folder.lock() if self._owns_oracle else contextlib.nullcontext()
         with lock, kept_in(self._folder.features):
-            data, space = self._claim_folder(data)
+            data, space = self._claim_folder(data, options)
             if self._owns_oracle:
                 self.reload()
                 self.oracle.update_space(space)
-            self.run_missing_trials(lambda trial: self._train_and_score(trial, data))
+
+            def run(trial: Trial, /, *args: object, **kwargs: object) -> Scores:
+                return self._run_trial(trial, data, FitCall.of(args, kwargs))
+
+            try:
+                self.run_missing_trials(run, *args, **kwargs)
+            finally:
+                self._guard(self.oracle.trials.values() if self._owns_oracle else ())
             if not self._owns_oracle:
                 return None
             for trial in self._failed_trials():
@@ -198,43 +232,56 @@ class Tuner(TrialLoop):
         return self._charge(model, trial.hyperparameters)
 
     def get_best_models(self, num_models: int = 1) -> list[BayesianModel]:
-        """The trained models with the smallest bounds, best first."""
+        """The trained models, best first."""
         return [self.load_model(trial) for trial in self._best_trials(num_models)]
 
     def get_best_hyperparameters(self, num_trials: int = 1) -> list[kt.HyperParameters]:
-        """The hyperparameters with the smallest bounds, best first.
+        """The trials' hyperparameters, best first.
 
         Read them, or pass them to this tuner's `build`. If the search has a price, your own
         function is refused them, because its model would not pay it.
         """
-        kind = _SearchedValues if self.candidates > 1 else kt.HyperParameters
-        best = self._best_trials(num_trials)
-        return [kind.from_config(trial.hyperparameters.get_config()) for trial in best]
+        return [copy.deepcopy(trial.hyperparameters) for trial in self._best_trials(num_trials)]
 
-    def results(self) -> list[TrialResult]:
-        """Each trial's `id`, `values`, `failure`, `bound`, `error`, `kl_over_n` and `tolerance`."""
-        return [result_of(trial) for trial in self.oracle.trials.values()]
+    def results(self) -> list[ranking.TrialResult]:
+        """Each trial's `id`, `values`, `failure`, `bound`, `error`, `kl_over_n` and `metrics`."""
+        return [ranking.result_of(trial) for trial in self.oracle.trials.values()]
 
     def results_summary(self, num_trials: int = 10) -> None:
         """Prints the best trials, and every one that failed."""
         path = self._folder.path
         print(f"Results in {path}. The scores rank the trials; they are no certificates.")
         for trial in [*self._best_trials(num_trials), *self._failed_trials()]:
-            print(_in_words(trial))
+            print(ranking.in_words(trial, self.oracle.objective))
 
-    # keras-tuner's loop calls these four.
+    def search_space_summary(self, extended: bool = False) -> None:
+        """Prints the hyperparameters that are known so far: at first, those of the defaults."""
+        if not self._folder.read_choices():
+            _, asked = accounting.ask_build(self._users_build, kt.HyperParameters(), self._rules)
+            self.oracle.update_space(asked)
+        super().search_space_summary(extended)
+
+    # keras-tuner's loop calls these five.
 
     def pre_create_trial(self) -> None:
         if not self._owns_oracle:
             time.sleep(0.1)  # Its idle workers would ask the chief without a pause.
 
+    def on_trial_begin(self, trial: Trial) -> None:
+        trial.message = None  # It may be a failed one's second try.
+
     def on_trial_end(self, trial: Trial) -> None:
         if trial.message:
             storage.write_file(self._folder.failure(trial.trial_id), trial.message.encode())
+        elif not (self._folder.trial(trial.trial_id) / "model.keras").exists():
+            raise CertificationError(
+                "Your run_trial does not call super().run_trial, so its models cannot be counted "
+                "or certified. Call that, or move the training to a HyperModel's fit."
+            )
         scored = trial if trial.message else self.oracle.get_trial(trial.trial_id)
         super().on_trial_end(trial)
         if self._verbose:
-            print(_in_words(scored), flush=True)
+            print(ranking.in_words(scored, self.oracle.objective), flush=True)
 
     def save(self) -> None:
         if self._owns_oracle:
@@ -243,21 +290,44 @@ class Tuner(TrialLoop):
     def reload(self) -> None:
         if self._owns_oracle:
             self.oracle.reload()
+            self._guard(self.oracle.trials.values())
+
+    def _guard(self, trials: Iterable[Trial]) -> None:
+        """Keeps finished trials' values from the user's own `build`, if they have a price."""
+        builds = [choices for choices, _ in self._folder.read_choices()]
+        sizes = [size for choices in builds for _, size in choices.domains.values()]
+        if max(self._outside_candidates, self._folder.declared_candidates(), *sizes) > 1:
+            paid = {name for choices in builds for name in choices.values}
+            for trial in trials:
+                if trial.status == TrialStatus.COMPLETED:
+                    hp = trial.hyperparameters
+                    trial.hyperparameters = SearchedValues.of(hp, paid, self._users_build)
+
+    @property
+    def _users_build(self) -> Callable[[kt.HyperParameters], object]:
+        return self._experiment.build
+
+    @property
+    def _users_code(self) -> list[object]:
+        """What must not change before the search is resumed."""
+        return [self._experiment.build, self._experiment.training]
 
     @property
     def _owns_oracle(self) -> bool:
         """A worker has only a client of the chief's."""
         return isinstance(self.oracle, DurableOracle)
 
-    def _claim_folder(self, data: _SearchData) -> tuple[_SearchData, kt.HyperParameters]:
+    def _claim_folder(
+        self, data: SearchData, options: Options
+    ) -> tuple[SearchData, kt.HyperParameters]:
         """Builds the default model, so that mistakes and doubts show before any trial.
 
         Returns the data with its diagnosis, and the space that this build asked for.
         """
         hp = kt.HyperParameters()
-        model, asked, options = self._experiment.build_model(hp, data.options, data.measures)
+        model, asked, options = self._experiment.build_model(hp, options, data.measures)
         choices = Choices.of(asked)
-        inputs = self._audit(model, data, candidates=1)
+        inputs = data.audit(model)
         split = inputs.network.split
         # The digest of the data covers its groups. What overrides a check changes no score.
         declarations = [self._delta, self._outside_candidates, self._declared.natural_duplicates]
@@ -265,30 +335,55 @@ class Tuner(TrialLoop):
             "data": [inputs.counted.digest, split and split.to_config()],
             "network and prior": design_of(inputs.network),
             "search space": hp.get_config()["space"],
-            "code": [self._experiment.build, self._experiment.training],
+            "code": self._users_code,
             "training": [model.optimizer, getattr(model, "loss", None), options],
             "oracle": self._oracle_settings,
             "seed": self._seed,
-            "declarations": [*declarations, *data.measures],
+            "declarations": [*declarations, *map(described, data.measures)],
         }
         self._folder.claim(settings, candidates=self._outside_candidates)
         self._folder.write_choices("defaults", choices)  # The oracle draws from these ranges.
         return dataclasses.replace(data, diagnosis=inputs.diagnosis), hp
 
-    def _train_and_score(self, trial: Trial, data: _SearchData) -> dict[str, float]:
-        """Builds and trains one model, and scores it by its bound, from few draws."""
-        hp, name = trial.hyperparameters, trial.trial_id
-        model, asked, options = self._experiment.build_model(hp, data.options, data.measures)
+    def _run_trial(self, trial: Trial, data: SearchData, call: FitCall) -> Scores:
+        """Trains a trial's prior one or more times. Keeps the best model, and the mean scores."""
+        objective, folder = self.oracle.objective, self._folder.trial(trial.trial_id)
+        runs: list[Scores] = []
+        for execution in range(self._executions):
+            model, scores = self._train_and_score(trial, data, call, execution)
+            value = scores[objective.name]
+            if all(objective.better_than(value, run[objective.name]) for run in runs):
+                model.compile("adam", PacBayesLoss())  # Its file then holds no user's code.
+                checkpoints.save_model(model, folder, encoders=self._folder.encoders)
+            runs.append(scores)
+        means = {name: statistics.fmean(run[name] for run in runs) for name in runs[0]}
+        users_folders = board.folders_of(as_list(call.options.get("callbacks")), trial.trial_id)
+        for shown_in in (folder, *users_folders):
+            board.write_trial(shown_in, trial, means)
+        return means
+
+    def _train_and_score(
+        self, trial: Trial, data: SearchData, call: FitCall, execution: int
+    ) -> tuple[BayesianModel, Scores]:
+        """Builds and trains one model, and scores it by its bounds, from few draws."""
+        hp, name, objective = trial.hyperparameters, trial.trial_id, self.oracle.objective
+        model, asked, options = self._experiment.build_model(hp, call.options, data.measures)
         choices = Choices.of(asked)
         self._folder.write_choices(name, choices)  # Its ranges count even if the audit fails.
         design = design_of(audit(model))
         self._folder.write_choices(name, choices, design)
-        candidates = self.candidates
+        own_candidates = model.candidates
+        self._charge(model, hp)  # Now, since a callback may save it.
+        if execution:
+            vary_training(model, derive_seed(self._seed, "execution", execution))
         # Hyperband goes on from an earlier trial.
-        folder = self._folder.checkpoints(name, parent_id=hp.values.get("tuner/trial_id"))
-        options = {"verbose": max(0, self._verbose - 1), **options}
-        checkpoints.train_posterior(model, data.x, data.y, options, folder, design, data.groups)
-        inputs = self._audit(model, data, candidates)
+        folder = self._folder.checkpoints(name, hp.values.get("tuner/trial_id"), execution)
+        best_epoch = ranking.BestEpoch(objective, folder)
+        callbacks = [board.for_execution(one, name, execution) for one in options["callbacks"]]
+        call = call._replace(options={**options, "callbacks": [*callbacks, best_epoch]})
+        returned = self._fit(model, hp, call, folder, design)
+        logs = best_epoch.restore(model)
+        inputs = data.audit(model)
         if design_of(inputs.network) != design:
             raise CertificationError(
                 "Training changed the prior's design, so the priors cannot be counted. Make the "
@@ -296,54 +391,27 @@ class Tuner(TrialLoop):
             )
         seed = derive_seed(self._seed, "score", name)
         scored = inputs.certify_by(Maurer, draws=_DRAWS_FOR_A_SCORE, seed=seed)
-        checkpoints.save_model(model, self._folder.trial(name), encoders=self._folder.encoders)
-        return scores_of(scored)
+        model.candidates = own_candidates  # `load_model` charges the price of the whole search.
+        scores = ranking.scores_of(scored, ranking.guarantees_aimed_at(self._aim, inputs))
+        return model, ranking.with_objective(scores, objective, logs, returned)
 
-    def _audit(
-        self, model: BayesianModel, data: _SearchData, candidates: int
-    ) -> CertificationInputs:
-        """Checks a model and its data, as `certify` would."""
-        model.learn_class_names(data.x, data.y)
-        return CertificationInputs(
-            model,
-            data.x,
-            data.y,
-            self._declared,
-            delta=self._delta,
-            candidates=candidates,
-            diagnosis=data.diagnosis,
-            groups=data.groups,
-            measures=data.measures,
-        )
+    def _fit(
+        self, model: BayesianModel, hp: kt.HyperParameters, call: FitCall, folder: Path, design: str
+    ) -> object:
+        """Trains one model, from any checkpoint. Returns what a `HyperModel.fit` might."""
+        options = {"verbose": max(0, self._verbose - 1), **call.options}
+        groups = options.pop("groups", None)
+        logs = checkpoints.train_posterior(model, call.x, call.y, options, folder, design, groups)
+        history = tf_keras.callbacks.History()
+        history.history = logs
+        return history
 
-    def _certify_winner(self, winner: Trial, data: _SearchData) -> Certificate | None:
+    def _certify_winner(self, winner: Trial, data: SearchData) -> Certificate | None:
         """Measures the winner with noise that took no part in choosing it, and only once."""
-        model = self.load_model(winner)
+        model = Tuner.load_model(self, winner)  # A subclass may build it again, to compile it.
         stored = self._folder.trial(winner.trial_id) / "certificate.json"
-        assert data.diagnosis is not None
-        if stored.exists():
-            certificate = Certificate.from_json(stored.read_bytes())
-            # More trials may widen the space. A new declaration is stated with the same draws.
-            if (
-                certificate.candidates == model.candidates
-                and certificate.independent == data.diagnosis.independent
-                and set(data.diagnosis.statements) <= set(certificate.assumptions)
-            ):
-                return certificate
-        certificate = certify(
-            model,
-            data.x,
-            data.y,
-            groups=data.groups,
-            measures=data.measures,
-            delta=self._delta,
-            natural_duplicates=self._declared.natural_duplicates,
-            diagnosis=data.diagnosis,
-            seed=derive_seed(self._seed, "winner", winner.trial_id),
-            progress=None if self._verbose else False,
-        )
-        storage.write_file(stored, certificate.to_json().encode())
-        return certificate
+        seed = derive_seed(self._seed, "winner", winner.trial_id)
+        return data.certify_once(model, stored, seed, progress=None if self._verbose else False)
 
     def _charge(self, model: BayesianModel, hp: kt.HyperParameters) -> BayesianModel:
         model.candidates *= self.candidates
@@ -353,6 +421,7 @@ class Tuner(TrialLoop):
     def _best_trials(self, count: int) -> list[Trial]:
         best = [t for t in self.oracle.get_best_trials(count) if t.status == TrialStatus.COMPLETED]
         if best:
+            self._guard(best)  # A worker has them from the chief.
             return best
         failed = self._failed_trials()
         if failed:
@@ -371,45 +440,8 @@ class Tuner(TrialLoop):
 class SettingsTuner(Tuner):
     """For a pipeline, which trains the winning settings in full before it certifies anything."""
 
-    def _certify_winner(self, winner: Trial, data: _SearchData) -> None:
+    def _certify_winner(self, winner: Trial, data: SearchData) -> None:
         return None
-
-
-class _SearchedValues(kt.HyperParameters):
-    """Values that the data chose. They can be read, but answer no `hp.Choice` or the like."""
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise CertificationError(
-            "A search chose these hyperparameters, and a model from your own function would not "
-            "pay for it. Call tuner.build(hp). Or pass hp.copy(), and certify that model with "
-            "candidates=tuner.candidates."
-        )
-
-    Boolean = Choice = Fixed = Float = Int = _refuse
-
-
-def _in_words(trial: Trial) -> str:
-    result = result_of(trial)
-    values = ", ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in result["values"].items()
-    )
-    if result["failure"]:
-        return f"Trial {result['id']} failed ({values}): {result['failure']}"
-    score = f" scores {result['bound']:.4f}" if "bound" in result else ""
-    if "tolerance" in result:
-        score += f" at a tolerance of {result['tolerance']:.4g}"
-    return f"Trial {result['id']}{score} ({values})"
-
-
-def _regression_measures(measures: Measure | Iterable[Measure]) -> tuple[Measure, ...]:
-    found = tuple(checked_measures(measures))
-    if not all(measure.for_regression for measure in found):
-        raise ValueError(
-            "A search ranks classifiers by their error bound. Leave out measures, and pass them to "
-            "certify with get_best_models()[0], which remembers the price of the search."
-        )
-    return found
 
 
 def _check_arguments(

@@ -1,0 +1,10 @@
+from .spaces import gaussian as gaussian
+from .spaces import slab_schedule as slab_schedule
+from .spaces import spike_and_slab as spike_and_slab
+from .stock import BayesianOptimization as BayesianOptimization
+from .stock import GridSearch as GridSearch
+from .stock import Hyperband as Hyperband
+from .stock import HyperModel as HyperModel
+from .stock import HyperParameters as HyperParameters
+from .stock import Objective as Objective
+from .stock import RandomSearch as RandomSearch
