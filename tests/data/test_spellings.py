@@ -77,12 +77,12 @@ def test_rows_that_are_only_read_decide_nothing():
 
 
 def test_the_spellings_travel_with_the_columns_and_nowhere_else():
-    source = pb.read_data(frame(["0451"] * 6).assign(label=list("ababab")))
+    source = pb.read_data(frame(["000451"] * 6).assign(label=list("ababab")))
     for columns, expected in (source.columns, 1), ([("place", True)], 0):
         layer = pb.Columns(columns, categories=1)
         layer.build((None, 1))
         layer.adapt(source.train.x)
-        assert features(layer, ["0451", "451"]).tolist() == [[1], [expected]]
+        assert features(layer, ["000451", "451"]).tolist() == [[1], [expected]]
 
 
 @pytest.mark.slow
@@ -103,3 +103,12 @@ def test_the_spellings_never_change_without_a_variable():
     layer = fitted(["007", "007"], categories=1)
     layer.adapt(layer.encode(frame(["007", "007", "7"] * 5)))
     assert features(layer, ["7"]).tolist() == [[1]]
+
+
+@pytest.mark.parametrize(("code", "is_read_apart"), [("02134", True), ("0002134", False)])
+def test_a_layer_of_bare_names_joins_spellings(code, is_read_apart):
+    layer, cells = pb.Columns([("place", True)], categories=1), frame([code] * 6)
+    layer.build((None, 1))
+    source = pb.read_data(cells.assign(label=list("ababab")))
+    layer.adapt(source.train.x if is_read_apart else layer.encode(cells))
+    assert features(layer, [code, "2134", "2135"]).tolist() == [[1], [1], [0]]

@@ -109,7 +109,8 @@ class Certificate(_FlatFields):
     independent: bool = False
     delta_share: float = 1.0
     holdout_bound: float | None = None
-    interface: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
+    # The hashes cover all of it but how the examples were written.
+    interface: dict[str, Any] | None = dataclasses.field(default=None, compare=False)
     grouped: bool = False
     guarantees: tuple[Guarantee, ...] = ()
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)

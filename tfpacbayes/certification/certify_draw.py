@@ -19,6 +19,7 @@ from tfpacbayes.certification.inputs import CertificationInputs, refusing_bad_op
 from tfpacbayes.certification.network import KL_MARGIN, Network
 from tfpacbayes.certification.predictors import Fixed, side_by_side
 from tfpacbayes.checks import check_count
+from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
@@ -111,7 +112,9 @@ def certify_draw(
     seeds = [derive_seed(seed, "draw", index) for index in range(tries)]
     best = min(_certify_each(inputs, seeds, progress), key=Certificate.shortfall)
     inputs.warn_if_useless(best)
-    return drawn_model(inputs.network, best.draw_seed or 0), inputs.with_holdout_bound(best)
+    drawn = drawn_model(inputs.network, best.draw_seed or 0)
+    drawn.conventions = conventions_of(model)
+    return drawn, inputs.with_holdout_bound(best)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,7 +34,7 @@ Usage:
                  [--group=COLUMN]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes predict EXPORT --data=DATA [--out=FILE.csv] [--label=COLUMN] [--group=COLUMN]
-                 [--ignore=A,B] [--seed=N] [--overwrite]
+                 [--id=A,B] [--ignore=A,B] [--seed=N] [--overwrite]
       Writes the certified prediction for each row or image as CSV, by default to standard
       output. If the data has labels, tests whether they contradict the certificate.
       --overwrite replaces FILE.csv.
@@ -76,6 +76,7 @@ def _define_flags() -> flags.FlagValues:
     ours = flags.FlagValues()
     text = "Networks to compare; by default linear,mlp2,mlp4."
     flags.DEFINE_list("architectures", [], text, ours)
+    flags.DEFINE_list("id", [], "Columns that predict copies into its output.", ours)
     flags.DEFINE_boolean("raw", False, "Does not scale the inputs to [0, 1].", ours)
     flags.DEFINE_boolean("centered", False, "Centres the prior on the weights, not on zero.", ours)
     described = _described_options()
@@ -135,7 +136,7 @@ COMMANDS = {
     ),
     "verify": Usage(_EXPORT, {*_READING, "skip_unlabelled"}),
     "predict": Usage(
-        _EXPORT, {*_READING, "out", "seed", "overwrite"}, "the rows or images to predict"
+        _EXPORT, {*_READING, "id", "out", "seed", "overwrite"}, "the rows or images to predict"
     ),
     "analyze": Usage(None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import os
 import sys
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TextIO
 
 from absl import app, flags
 
-from tfpacbayes.cli.arguments import FLAGS, parse, run_options
+from tfpacbayes.cli.arguments import COMMANDS, FLAGS, parse, run_options
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import driver, quiet
 from tfpacbayes.readers.sources import read_data
@@ -67,28 +66,17 @@ def _run(trained_model: str | None = None) -> _Outcome:
 
 def _verify(path: str) -> _Outcome:
     quiet.import_tensorflow()
+    from tfpacbayes.serving.export_data import read_certified
     from tfpacbayes.serving.load import read_export
+    from tfpacbayes.serving.manifest import read_input_record
     from tfpacbayes.serving.verify import verdict, verify
 
     data: dict[str, Any] = {}
     if FLAGS.data:
-        claim = read_export(Path(path).expanduser())
-        network = claim.network
-        names = network.class_names or tuple(map(str, range(network.classes)))
-        schema = dataclasses.replace(network.schema, class_names=names or None)
-        source = read_data(
-            FLAGS.data,
-            label=FLAGS.label,
-            ignore=FLAGS.ignore,
-            skip_unlabelled=FLAGS.skip_unlabelled,
-            group=FLAGS.group,
-            slices=claim.certificate.slice_names,
-            regression=claim.certificate.tolerance is not None,
-            schema=schema,
-        )
-        # As in `certify`, a model that was trained elsewhere has seen the training split.
-        examples = source.test if source.test and claim.certificate.interface else source.train
-        data = {name: getattr(examples, name) for name in ("x", "y", "groups", "slices")}
+        folder = Path(path).expanduser()
+        claim = read_export(folder)
+        given = {name: FLAGS[name].value for name in COMMANDS["verify"].flags - {"data"}}
+        data = read_certified(claim, read_input_record(folder, claim.network), FLAGS.data, **given)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         certificate = verify(path, **data)
@@ -100,7 +88,8 @@ def _predict(path: str, *, stdout: TextIO) -> _Outcome:
     quiet.import_tensorflow()
     from tfpacbayes.serving.predicting.csv_output import predict_to_csv
 
-    options = {name: FLAGS[name].value for name in ("label", "group", "ignore", "overwrite")}
+    options = {name: FLAGS[name].value for name in ("label", "ignore", "overwrite")}
+    options |= {"groups": FLAGS.group, "ids": FLAGS.id}
     seed = FLAGS.seed if FLAGS["seed"].present else None
     said = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, seed=seed, **options)
     if FLAGS.out:

@@ -42,6 +42,7 @@ _SYNONYMS = (
     ("", "None", "NONE", "none", "NaT", "#NA", "\\N"),
 )
 _WIDEST_NUMBER = 12  # Leading zeros are added up to this many digits.
+_WIDEST_GUESS = 5  # A word's hash is that of such a number once in 1,500 times.
 _NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<whole>[0-9]+)(?:\.(?P<decimals>[0-9]*?)0*)?")
 
 
@@ -77,6 +78,13 @@ def other_spellings(texts: Iterable[str]) -> Codes:
     if not found:
         return np.zeros((0, 2), np.float32)
     return np.stack([codes_of(side) for side in zip(*found, strict=True)], axis=1)
+
+
+@functools.cache
+def spellings_of_short_codes() -> Codes:
+    """`other_spellings` of 00 to 09999, for a column whose texts nobody has seen."""
+    widths = range(2, _WIDEST_GUESS + 1)
+    return other_spellings(f"{n:0{width}}" for width in widths for n in range(10 ** (width - 1)))
 
 
 def similar_names(names: Iterable[str]) -> list[str]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfpacbayes.data.conventions import LabelType
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.names import as_number, name_of, quote_all
-from tfpacbayes.data.packing import has_text_labels, is_text
+from tfpacbayes.data.packing import has_text_labels, is_text, only_one
 from tfpacbayes.data.sample import NO_CLASSES, is_dataset
 from tfpacbayes.errors import CertificationError
 
@@ -20,9 +22,10 @@ def names_among(x: GivenInputs, y: GivenLabels, classes: int) -> tuple[str, ...]
         if x.cardinality() == -1:
             raise CertificationError("An endless dataset hides its classes. Pass class_names=.")
         labels: set[bytes] = set()
-        for batch in x.map(lambda *pair: pair[1]).as_numpy_iterator():
+        for batch in x.map(lambda *pair: only_one(pair[1])).as_numpy_iterator():
             labels.update(np.ravel(batch))
         return check_class_names(class_names_of(labels), classes)
+    y = only_one(y)
     return check_class_names(class_names_of(np.asarray(y)), classes) if is_text(y) else None
 
 
@@ -37,6 +40,30 @@ def in_order(class_names: Iterable[str]) -> tuple[str, ...]:
     if None in numbers.values():
         return tuple(sorted(numbers))
     return tuple(sorted(numbers, key=lambda name: (numbers[name], name)))
+
+
+def label_type_of(class_names: Sequence[str]) -> LabelType:
+    """The type of the labels in a file that stores none. 007 and 1e5 are text."""
+    if sorted(name.lower() for name in class_names) == ["false", "true"]:
+        return "bool"
+    if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in class_names):
+        return "int"
+    numbers = [as_number(name) for name in class_names]
+    is_plain = all(re.fullmatch("-?(0|[1-9][0-9]*)([.,][0-9]+)?", name) for name in class_names)
+    are_distinct = len(set(numbers) - {None}) == len(numbers)
+    return "float" if is_plain and are_distinct and max(map(len, class_names)) < 16 else "text"
+
+
+def typed_labels(class_names: Sequence[str], label_type: LabelType | None) -> np.ndarray:
+    """Each class as the training data had it."""
+    found = label_type_of(class_names)
+    if label_type in (None, "text") or found == "text":
+        return np.array(class_names)
+    if found == "bool":
+        return np.array([name.lower() == "true" for name in class_names])
+    if found == "float":
+        return np.array([as_number(name) for name in class_names])
+    return np.array([int(name) for name in class_names], bool if label_type == "bool" else np.int64)
 
 
 def as_list(values: Iterable[object]) -> list[Any]:

@@ -18,7 +18,7 @@ from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.names import match_names, name_of, quote_all
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
 from tfpacbayes.data.schema import MISSING, NamedShapes, Schema, fits
-from tfpacbayes.data.spool import Spool, row_batches
+from tfpacbayes.data.spool import Spool, chunks, row_batches
 from tfpacbayes.errors import CertificationError
 
 if TYPE_CHECKING:
@@ -26,13 +26,24 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _Several = Mapping[str, Any] | Sequence[Any]
+_DENSE_VALUES = 2**22
 
 
 def as_examples(x: GivenInputs, y: GivenLabels, schema: Schema) -> tuple[Any, Any]:
     """Returns `x` and `y` as `Sample` takes them. What is already so is returned as it is."""
     if is_dataset(x):
         return _map_dataset(x, schema), y
-    return as_rows(x, schema), _as_numbers(y, schema.class_names)
+    return as_rows(x, schema), _as_numbers(only_one(y), schema.class_names)
+
+
+def only_one(part: Any) -> Any:
+    """Keras takes a model's one input, or the labels of its one output, under a name too."""
+    return next(iter(part.values())) if isinstance(part, Mapping) and len(part) == 1 else part
+
+
+def is_sparse(x: object) -> bool:
+    """Whether it is a sparse matrix of SciPy."""
+    return hasattr(type(x), "tocsr")
 
 
 def as_sample(
@@ -50,17 +61,20 @@ def as_rows(x: GivenInputs, schema: Schema) -> Any:
     """`as_examples` for the inputs alone."""
     if is_dataset(x):
         return _map_dataset(x, schema)
+    if is_sparse(x):
+        return _dense(x)
     if is_frame(x):
         if not schema.inputs:
-            return _numeric(_by_name(x, schema.column_names))
+            return _numeric(by_name(x, schema.column_names))
         x = {str(name): x[name] for name in x.columns}
     if not isinstance(x, Mapping | list | tuple):
         return x
     if not schema.inputs:
         # Keras takes one input in a dict or a list too.
         only: Any = next(iter(x.values() if isinstance(x, Mapping) else x), None)
-        return only if len(x) == 1 and np.ndim(only) > 1 else x
-    parts = [np.asarray(part) for part in _in_order(x, schema.inputs)]
+        return as_rows(only, schema) if len(x) == 1 and np.ndim(only) > 1 else x
+    given = _in_order(x, schema.inputs)
+    parts = [_dense(part) if is_sparse(part) else np.asarray(part) for part in given]
     for part, (name, shape) in zip(parts, schema.inputs, strict=True):
         if part.dtype.kind not in "biuf" or not part.ndim or not fits(part.shape[1:], shape):
             raise _wrong_input(name, shape, f"{part.dtype} of shape {part.shape}")
@@ -68,6 +82,14 @@ def as_rows(x: GivenInputs, schema: Schema) -> Any:
     if len(lengths) > 1:
         raise CertificationError(f"Expected inputs of one length, received {sorted(lengths)} rows.")
     return join_rows(parts)
+
+
+def _dense(matrix: Any) -> NDArray[np.float32]:
+    """A few rows at a time, and on disk if they are many."""
+    rows, spool = matrix.tocsr(), Spool(matrix.shape[1:], np.float32)
+    for some in chunks(matrix.shape[0], 1 + _DENSE_VALUES // matrix.shape[1]):
+        spool.append(rows[some].astype(np.float32).toarray())
+    return spool.array()
 
 
 def join_rows(parts: Sequence[np.ndarray], *, mark_gaps: bool = False) -> NDArray[np.float32]:
@@ -125,7 +147,8 @@ def frame_columns_of(x: GivenInputs, schema: Schema) -> tuple[str, ...] | None:
     return tuple(map(str, x.columns))
 
 
-def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.DataFrame:
+def by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.DataFrame:
+    """These columns of a DataFrame, in this order. Without names, all of it."""
     if not names:
         return frame
     given = [str(name) for name in frame.columns]
@@ -146,6 +169,8 @@ def _by_name(frame: pandas.DataFrame, names: Sequence[str] | None) -> pandas.Dat
 
 def _numeric(frame: pandas.DataFrame) -> Any:
     try:
+        if any(dtype.kind in "mM" for dtype in frame.dtypes):  # pandas would count nanoseconds.
+            raise TypeError("it holds dates or durations")
         return frame.to_numpy(np.float32)
     except (ValueError, TypeError) as error:
         raise CertificationError(
@@ -188,16 +213,26 @@ def _no_names() -> CertificationError:
 def has_text_labels(dataset: tf.data.Dataset) -> bool:
     """Whether a dataset's labels are names."""
     spec = dataset.element_spec
-    return isinstance(spec, tuple) and len(spec) == 2 and getattr(spec[1], "dtype", "") == "string"
+    is_pair = isinstance(spec, tuple) and len(spec) == 2
+    return is_pair and getattr(only_one(spec[1]), "dtype", "") == "string"
 
 
 def _map_dataset(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
     import tensorflow as tf
 
-    spec, inputs = dataset.element_spec, schema.inputs
+    def plain(part: Any) -> Any:
+        part = part[0] if isinstance(part, tuple) and len(part) == 1 else only_one(part)
+        return tf.sparse.to_dense(part) if isinstance(part, tf.SparseTensor) else part
+
+    def as_pair(x: Any, y: Any) -> tuple[Any, Any]:
+        if schema.inputs and isinstance(x, Mapping | tuple):
+            return join_tensors(tf.nest.map_structure(plain, x), schema.inputs), plain(y)
+        return plain(x), plain(y)
+
+    spec = dataset.element_spec
     is_pair = isinstance(spec, tuple) and len(spec) == 2
-    if inputs and is_pair and isinstance(spec[0], Mapping | tuple):
-        dataset = dataset.map(lambda x, y: (join_tensors(x, inputs), y))
+    if is_pair and not all(isinstance(part, tf.TensorSpec) for part in spec):
+        dataset = dataset.map(as_pair)
     if not has_text_labels(dataset):
         return dataset
     if schema.class_names is None:
@@ -224,3 +259,11 @@ def parts_of(rows: Inputs, schema: Schema) -> list[NDArray[Any]]:
     if schema.text:
         parts |= {name: schema.text.decode(parts[name]) for name in schema.text.names}
     return list(parts.values())
+
+
+def with_texts(rows: Inputs, schema: Schema) -> Any:
+    """A reader's rows as a user would pass them: for a model of strings, with those."""
+    if not schema.text:
+        return rows
+    parts = parts_of(rows, schema)
+    return parts if schema.inputs else parts[0]

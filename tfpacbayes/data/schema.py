@@ -9,12 +9,14 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tfpacbayes.data.conventions import Conventions, Notation
 from tfpacbayes.errors import CertificationError
 
 # Finite, so that it passes the checks that every other input does.
@@ -45,14 +47,23 @@ class Column(_StoredColumn):
         categorical: False for numbers, True for categories, and `TEXT` for free text.
         spellings: For categories that a reader has seen, rows of a text's code and the code of
             another spelling of it. They tell of single rows, so no model stores them.
+        notation: How it was written, if a reader has seen it.
     """
 
     spellings: NDArray[np.float32] = np.zeros((0, 2), np.float32)
+    notation: Notation | None = None
 
-    def __new__(cls, name: str, categorical: Kind, spellings: ArrayLike = ()) -> Column:
+    def __new__(
+        cls,
+        name: str,
+        categorical: Kind,
+        spellings: ArrayLike = (),
+        notation: Notation | None = None,
+    ) -> Column:
         """Only the first two arguments are items of the tuple."""
         column = super().__new__(cls, name, categorical)
         column.spellings = np.array(spellings, np.float32).reshape(-1, 2)
+        column.notation = notation
         return column
 
     @property
@@ -108,9 +119,16 @@ class TextCodes:
         names: The inputs that hold text.
     """
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], texts: Iterable[bytes] = ()) -> None:
         self.names = frozenset(names)
         self._texts: dict[tuple[int, ...], bytes] = {}
+        for text in texts:
+            self._code(text)
+
+    @property
+    def texts(self) -> list[bytes]:
+        """All that it has given a code, sorted."""
+        return sorted(self._texts.values())
 
     def encode(self, texts: ArrayLike) -> NDArray[np.float32]:
         """The codes of an array of texts, along one more axis."""
@@ -150,6 +168,7 @@ class Schema:
         frame_columns: For one plain input, the columns of the DataFrame that it was fitted on.
         text: If some inputs hold text, what stands for it in a row.
         image_side: Without an `input_shape`, the longest side that image files may keep.
+        conventions: How its training data was laid out and written.
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -159,11 +178,30 @@ class Schema:
     frame_columns: tuple[str, ...] | None = None
     text: TextCodes | None = None
     image_side: int | None = None
+    conventions: Conventions = dataclasses.field(default_factory=Conventions, repr=False)
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
         """The names by which a table's columns are found, if the model knows any."""
         return tuple(name for name, _ in self.columns) if self.columns else self.frame_columns
+
+    @property
+    def table_columns(self) -> tuple[Column, ...] | None:
+        """The columns that the model takes from a table, in any way, if it knows their names."""
+        if self.columns or not (self.inputs or self.frame_columns):
+            return self.columns
+        texts = self.text.names if self.text else ()
+        if self.inputs is None:
+            return tuple(Column(name, bool(texts)) for name in self.frame_columns or ())
+        sizes = (math.prod(shape[:-1] if name in texts else shape) for name, shape in self.inputs)
+        if any(size != 1 for size in sizes):
+            return None
+        return tuple(Column(name, name in texts) for name, _ in self.inputs)
+
+    @property
+    def plain_width(self) -> int:
+        """How many numbers or strings its one input takes for each example."""
+        return math.prod(self.input_shape or ()) // (TEXT_CODE_WIDTH if self.text else 1)
 
 
 def fits(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> bool:

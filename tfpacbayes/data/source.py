@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tfpacbayes.data.schema import Column, NamedShapes
+from tfpacbayes.data.conventions import Conventions
+from tfpacbayes.data.schema import Column, NamedShapes, TextCodes
 
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 
@@ -25,6 +26,7 @@ class Examples:
         ignored: For columns that were left out, each row's value, as a number or NaN, or as text
             or `MISSING_SLICE`. They serve only to notice groups.
         files: For images that are to be predicted, the file of each.
+        ids: For the columns that identify rows to predict, each row's cell as it was written.
     """
 
     x: np.ndarray
@@ -33,6 +35,7 @@ class Examples:
     slices: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     ignored: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     files: Sequence[str] = ()
+    ids: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Source:
         descriptive: The columns whose cells are dates, times, quantities or prose, and so are no
             identifiers, whatever `x` makes of them.
         long_integers: For each column of integers that float32 has rounded, the first ones.
+        conventions: How it is laid out and written. An export reads later data by them.
+        text: For a model that takes strings, the text behind their codes in `x`.
     """
 
     name: str
@@ -86,6 +91,8 @@ class Source:
     value_names: tuple[str, ...] | None = None
     descriptive: tuple[str, ...] = ()
     long_integers: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    text: TextCodes | None = None
 
     def map_splits(self, change: Callable[[Examples], Examples]) -> Source:
         """The same source, with that change to the training examples and to any test examples."""

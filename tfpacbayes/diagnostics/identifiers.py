@@ -53,6 +53,9 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
         moved = {name: np.where(x[:, i] == MISSING, np.nan, x[:, i]) for i, name in found.items()}
         return dataclasses.replace(examples, x=spool.array(), ignored={**examples.ignored, **moved})
 
+    known = source.conventions
+    notations = {name: one for name, one in known.notations.items() if name not in names}
+    ignored = (*known.ignored, *found.values())
     warning = (
         f"Left out {quote_all(found.values(), 8)}, as nearly every row has a value of its own "
         "there, like an identifier. To give the model such a column, pass "
@@ -62,6 +65,7 @@ def without_identifiers(source: Source, use: Sequence[str]) -> Source:
         source.map_splits(without),
         columns=tuple(column for i, column in enumerate(columns) if i not in found),
         warnings=(*source.warnings, warning),
+        conventions=dataclasses.replace(source.conventions, notations=notations, ignored=ignored),
     )
 
 

@@ -137,7 +137,12 @@ def of_source(
     source: Source, examples: Examples, trained_on: Sequence[Examples] = ()
 ) -> tuple[Rows, Rows | None]:
     """The rows of one split, and if there is training data, those of both together."""
-    schema = Schema(columns=source.columns, inputs=source.inputs, frame_columns=source.value_names)
+    schema = Schema(
+        columns=source.columns,
+        inputs=source.inputs,
+        frame_columns=source.value_names,
+        text=source.text,
+    )
     shape = examples.x.shape[1:]
     layout = _ColumnLayout(schema, shape, source.image_shape or _image_shape(schema, shape))
     parts = []

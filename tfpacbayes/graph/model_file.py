@@ -56,8 +56,11 @@ _KERAS_HUB = re.compile(
 )
 # These run a program, or read a file that the configuration names.
 _ACTIVE = re.compile(
-    r".*Lambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|ClassMethod|TFSM.*|Torch.*|Jax.*|Flax.*|.*Lookup|TextVectorization|FeatureSpace|Pipeline"
+    r".*Lambda|TensorFlowOpLayer|InstanceMethod|InstanceProperty|ClassMethod|TFSM.*|Torch.*|Jax.*|Flax.*|FeatureSpace|Pipeline"
 )
+# So do these, if their vocabulary is a path. One from `adapt` is in the archive.
+_LOOKUPS = re.compile(r".*Lookup|TextVectorization")
+_VOCABULARY = re.compile(r"assets/([\w-]+/)*vocabulary\.txt")
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, RuntimeError, TypeError)
 
 
@@ -71,13 +74,16 @@ class Archive(NamedTuple):
     has_fitted_part: bool  # Whether a nested model does.
 
 
-def load_network(path: Path, *, also_keras_2: bool = False) -> KerasModel:
-    """Returns the Keras 3 model in a file, or with `also_keras_2` a tf_keras one, uncompiled.
+def load_network(path: Path, *, as_trained: bool = False) -> KerasModel:
+    """Returns the Keras 3 model in a file, uncompiled.
+
+    One that is certified `as_trained` may be from tf_keras, and may hold vocabularies. In any other
+    they would be fitted data that nothing pays for.
 
     Raises:
         ValueError: With the cause and the remedy.
     """
-    archive = check_archive(path, also_keras_2=also_keras_2)
+    archive = check_archive(path, as_trained=as_trained)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About optimisers, which are not needed.
@@ -132,8 +138,8 @@ def _count_weights(config: dict[str, Any]) -> int:
         global_state.set_global_attribute("uninitialized_variables", [])
 
 
-def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
-    """Reads a file of Keras 3, or with `also_keras_2` one of tf_keras too.
+def check_archive(path: Path, *, as_trained: bool = False) -> Archive:
+    """Reads a file that `load_network` may open.
 
     Raises:
         ValueError: With the cause and the remedy.
@@ -156,7 +162,8 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
                     file["layers"].visititems(_counts_steps)
                 )
         # Keras compiles nested models even when told not to, so their settings are checked too.
-        foreign = sorted(set(_foreign_objects({**json.loads(text), "compile_config": None})))
+        objects = list(_objects({**json.loads(text), "compile_config": None}))
+        foreign = sorted({_title(item) for item in objects if not _is_passive(item)})
     except _RefusalError:
         raise
     except (*_UNREADABLE, ValueError, OverflowError) as error:
@@ -164,7 +171,7 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
             f"{path} is truncated or damaged ({str(error)[:200]}). Copy it again. {_SAVE}"
         ) from error
     is_keras_2 = version.startswith("2.")
-    if is_keras_2 and not also_keras_2:
+    if is_keras_2 and not as_trained:
         raise ValueError(
             f"{path} is from Keras 2. Load it with tf_keras, and convert it in Python."
         )
@@ -172,7 +179,15 @@ def check_archive(path: Path, *, also_keras_2: bool = False) -> Archive:
         raise ValueError(
             f"{path} holds {', '.join(foreign)[:500]}, which would run code or read other files. "
             "Use Keras's standard layers, such as Rescaling in place of a Lambda, and give "
-            "activations by name. Or load the model yourself, and use the Python API."
+            "activations by name and vocabularies as lists. Or load the model yourself, and use "
+            "the Python API."
+        )
+    lookups = [_title(item) for item in objects if _LOOKUPS.fullmatch(item["class_name"])]
+    if lookups and not as_trained:
+        raise ValueError(
+            f"{path} holds {', '.join(lookups)[:500]}, whose vocabulary may have been fitted on "
+            "this data. Use tfpacbayes.Columns in its place. Or train the model yourself, and "
+            "pass it to `tfpacbayes certify` with examples that it never saw."
         )
     if b'"keras_hub>' in text and not importlib.util.find_spec("keras_hub"):
         raise ValueError(
@@ -205,7 +220,11 @@ def _check_sizes(path: Path, archive: zipfile.ZipFile) -> None:
                 f"{member.filename[:100]} in {path} claims {member.file_size:,} bytes, above the "
                 f"limit of {limit:,}. If the model really is that large, convert it in Python."
             )
-    others = set(archive.namelist()) - {_WEIGHTS, "config.json", "metadata.json"}
+    lists = [member for member in archive.infolist() if _VOCABULARY.fullmatch(member.filename)]
+    if sum(member.file_size for member in lists) > allowed:
+        raise _RefusalError(f"The vocabularies in {path} claim over {allowed:,} bytes. {_SAVE}")
+    usual = {_WEIGHTS, "config.json", "metadata.json", *(member.filename for member in lists)}
+    others = set(archive.namelist()) - usual
     if others:
         raise _RefusalError(
             f"{path} holds {min(others)[:100]}, which standard layers do not need. {_SAVE}"
@@ -231,20 +250,24 @@ def _count_values(path: Path, file: h5py.File, capacity: int) -> int:
     return int(values)
 
 
-def _foreign_objects(config: Any) -> Iterator[str]:
-    """Names each serialised object that is not one of Keras's passive ones, or ours."""
+def _objects(config: Any) -> Iterator[dict[str, Any]]:
+    """Each serialised object, but none inside one that is not passive."""
     pending = [config]
     while pending:
         item = pending.pop()
         if isinstance(item, list):
             pending += item
         elif isinstance(item, dict):
-            if "class_name" in item and not _is_passive(item):
-                settings = item.get("config")
-                name = settings.get("name") if isinstance(settings, dict) else settings
-                yield f"{str(name)[:60]!r} ({item['class_name']})"
-            else:
+            if "class_name" in item:
+                yield item
+            if "class_name" not in item or _is_passive(item):
                 pending += item.values()
+
+
+def _title(item: dict[str, Any]) -> str:
+    settings = item.get("config")
+    name = settings.get("name") if isinstance(settings, dict) else settings
+    return f"{str(name)[:60]!r} ({item['class_name']})"
 
 
 def _is_passive(item: dict[str, Any]) -> bool:
@@ -264,6 +287,8 @@ def _is_passive(item: dict[str, Any]) -> bool:
         return bool(_KERAS_HUB.fullmatch(name)) and module.startswith("keras_hub.")
     if name in ("TFOpLambda", "SlicingOpLambda"):  # These can call any function of TensorFlow.
         is_harmless = isinstance(settings, dict) and settings.get("function") in _OPERATORS
+    elif _LOOKUPS.fullmatch(name):
+        is_harmless = isinstance(settings, dict) and not isinstance(settings.get("vocabulary"), str)
     else:
         is_harmless = name.isidentifier() and not _ACTIVE.fullmatch(name)
     return is_harmless and registered in (None, name) and bool(_MODULES.fullmatch(module))

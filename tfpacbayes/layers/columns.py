@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -13,10 +13,19 @@ from numpy.typing import NDArray
 
 from tfpacbayes.checks import check_count
 from tfpacbayes.data.anonymity import owners_of, pool_values
-from tfpacbayes.data.categories import Codes, respellings
+from tfpacbayes.data.categories import Codes, respellings, spellings_of_short_codes
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import GivenInputs, is_frame
 from tfpacbayes.data.groups import Owners, commonest
-from tfpacbayes.data.schema import MISSING, Kind, as_columns, row_width, without_text
+from tfpacbayes.data.schema import (
+    MISSING,
+    Column,
+    Kind,
+    Schema,
+    as_columns,
+    row_width,
+    without_text,
+)
 from tfpacbayes.layers import column_features
 from tfpacbayes.layers.column_features import NO_CATEGORY, VARIABLES
 from tfpacbayes.layers.tf_keras_only import TfKerasOnly
@@ -40,6 +49,7 @@ class _Columns:
         standardise: bool = True,
         flag_missing: bool = True,
         spellings: str = "",
+        conventions: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -51,16 +61,22 @@ class _Columns:
                 "Expected a DataFrame of the features, or a pair (name, is_categorical) for each "
                 f"column, received {columns!r}."
             )
+        are_bare = not all(isinstance(column, Column) for column in columns)
         columns = as_columns(columns)
         self.columns = columns
         # Only `adapt` needs these. They tell of single rows, so they are no part of the config,
         # and a layer that is rebuilt from its config must be given them again.
-        self.other_spellings: Sequence[Codes] = [column.spellings for column in columns]
+        self.other_spellings: Sequence[Codes] = () if are_bare else [c.spellings for c in columns]
         if not without_text(self.columns):
             raise ValueError("Columns reads numbers and categories, but every column is text.")
         self.categories = int(categories)
         self.standardise, self.flag_missing = bool(standardise), bool(flag_missing)
         self.spellings = spellings
+        # These rows may be only a few, so their gaps say nothing.
+        notations = {c.name: c.notation._replace(gaps=None) for c in columns if c.notation}
+        self.conventions = Conventions.from_config(conventions).updated(
+            Conventions(notations=notations)
+        )
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the variables, which change nothing until they are fitted."""
@@ -94,7 +110,14 @@ class _Columns:
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as the rows that this layer takes. Any other `x` is left as it is."""
-        return frames.encode_frame(x, self.columns) if is_frame(x) else x
+        if not is_frame(x):
+            return x
+        # Rows that it has yet to be fitted on may fill a column that was empty so far.
+        schema = Schema(columns=self.columns, conventions=self.conventions.without_empty_columns())
+        if not (self.other_spellings or self.is_fitted):  # It was made from bare names.
+            self.other_spellings = frames.spellings_in(x, schema) or ()
+            self.conventions = frames.learn_conventions(schema, x).without_empty_columns()
+        return frames.encode_frame(x, schema)
 
     @property
     def is_fitted(self) -> bool:
@@ -104,6 +127,8 @@ class _Columns:
 
     def adapt(self: Any, rows: NDArray[np.float32], groups: Owners | None = None) -> None:
         """Fits the variables to encoded rows, of which those of one group count as one person's."""
+        schema = Schema(columns=self.columns, conventions=self.conventions)
+        self.conventions = frames.learn_conventions(schema, rows)
         owners = owners_of(rows, groups)
         numeric, categorical = self._positions(False), self._positions(True)
         if numeric:
@@ -121,6 +146,7 @@ class _Columns:
             **super().get_config(),  # type: ignore[misc]
             "columns": [list(column) for column in self.columns],
             **{name: getattr(self, name) for name in _OPTIONS},
+            "conventions": self.conventions.to_config(),
         }
 
     def _positions(self, categorical: bool) -> list[int]:
@@ -138,9 +164,10 @@ class _Columns:
         if np.array_equal(vocabulary, self.vocabulary.numpy()):
             return
         self.vocabulary.assign(vocabulary)
+        others = self.other_spellings or [spellings_of_short_codes()] * len(self.columns)
         self.spellings = column_features.pack_spellings(
             [
-                respellings(self.other_spellings[i], codes, codes[: self.categories])
+                respellings(others[i], codes, codes[: self.categories])
                 for i, codes in zip(positions, seen, strict=True)
             ]
         )
@@ -163,6 +190,7 @@ class Columns(_Columns, keras.layers.Layer):
         standardise: Whether numbers get mean 0 and standard deviation 1, clipped to ±10.
         flag_missing: Whether each numeric column gets a second feature, for being missing.
         spellings: Which new spellings stand for which categories. Fitting sets it.
+        conventions: How the columns are written, as `get_config` stores it.
 
     Example:
         net = keras.Sequential([keras.Input((frame.shape[1],)), pb.Columns(frame), Dense(2)])

@@ -13,8 +13,9 @@ import numpy as np
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data.class_order import check_class_names
+from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.packing import parts_of
-from tfpacbayes.data.schema import MISSING, Schema
+from tfpacbayes.data.schema import MISSING, Schema, TextCodes
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
@@ -46,18 +47,25 @@ class TrainedModel:
 
     def schema(self) -> Schema:
         """What the readers must give it."""
-        net = _load(self)
-        from tfpacbayes.certification.holdout.model_interface import columns_of, declared_inputs
+        return _schema(self)
 
-        _, inputs = declared_inputs(net)
-        fixed = all(None not in item.shape for item in inputs)
-        return Schema(
-            input_shape=inputs[0].shape if fixed and len(inputs) == 1 else None,
-            inputs=tuple(item[:2] for item in inputs) if fixed and len(inputs) > 1 else None,
-            columns=columns_of(net),
-            frame_columns=getattr(net, "frame_columns", None),
-            class_names=check_class_names(self.class_names, _classes(net)),
-        )
+    def refuse_unclear_order(self, source: Source) -> None:
+        """Numbers that are written as text, such as folders' names, have two usual orders."""
+        names = source.class_names or ()
+        if self.class_names or source.conventions.label_type != "text":
+            return
+        if not all(name.isdecimal() for name in names):
+            return
+        classes = _classes(_load(self))
+        every = list(names if len(names) == classes else map(str, range(classes)))
+        if set(names) <= set(every) and names and sorted(every) != every:
+            raise DataError(
+                "The classes are named by numbers, and the model does not say in which order it "
+                "gives them. If it was trained with Keras's image_dataset_from_directory or "
+                "text_dataset_from_directory, which sort the names as text, pass "
+                f"--class_names={','.join(sorted(every))}\nIf its outputs are in the order of the "
+                f"numbers, pass --class_names={','.join(every)}"
+            )
 
     def certify(
         self, held_out: Source, trained_on: Sequence[Source], **options: Any
@@ -88,13 +96,34 @@ def _load(model: TrainedModel) -> KerasModel:
     quiet.import_tensorflow()
     from tfpacbayes.graph.model_file import load_network
 
-    net = load_network(Path(model.path), also_keras_2=True)
+    net = load_network(Path(model.path), as_trained=True)
     if len(getattr(net, "outputs", None) or ()) != 1:
         raise ValueError(
             f"Expected a built model with one output in {model.path}. Keep the output for the "
             "classes, and save the model after training it."
         )
     return net
+
+
+@functools.lru_cache(maxsize=1)  # So --data and --train_data know the strings of both.
+def _schema(model: TrainedModel) -> Schema:
+    net = _load(model)
+    from tfpacbayes.certification.holdout import model_interface
+
+    structure, inputs = model_interface.declared_inputs(net)
+    fixed = all(None not in item.shape for item in inputs)
+    shapes = model_interface.row_shapes(inputs)
+    strings = [item.name for item in inputs if item.dtype == "string"]
+    several = len(inputs) > 1 or (structure == "dict" and bool(strings))
+    return Schema(
+        input_shape=shapes[0][1] if fixed and len(inputs) == 1 and not several else None,
+        inputs=shapes if fixed and several else None,
+        columns=model_interface.columns_of(net),
+        frame_columns=getattr(net, "frame_columns", None),
+        class_names=check_class_names(model.class_names, _classes(net)),
+        text=TextCodes(strings) if strings else None,
+        conventions=conventions_of(net),
+    )
 
 
 def _classes(net: KerasModel) -> int:
@@ -113,12 +142,21 @@ def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenIn
             )
     arrays = [source.train.x for source in sources]
     x = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    if held_out.text:
+        texts = (text for source in sources if source.text for text in source.text.texts)
+        held_out = dataclasses.replace(held_out, text=TextCodes(held_out.text.names, texts))
     return _inputs(x, held_out), np.zeros(len(x), np.int64)
 
 
 def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
     """Rows as the model takes them."""
-    return parts_of(x, Schema(inputs=source.inputs)) if source.inputs else x
+    parts = parts_of(x, Schema(inputs=source.inputs, text=source.text))
+    names = [name for name in source.conventions.notations if name != source.conventions.label]
+    if source.text and names and not source.inputs:  # The export then knows the columns.
+        import pandas  # Slow to import.
+
+        return pandas.DataFrame(parts[0].reshape(len(x), -1), columns=names)
+    return parts if source.inputs else parts[0]
 
 
 def _labels(source: Source, classes: int) -> tuple[np.ndarray, tuple[str, ...] | None]:

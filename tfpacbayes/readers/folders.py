@@ -123,8 +123,8 @@ def is_one_text(path: Path, options: ReadOptions) -> bool:
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         cells = file.readline(2**12).replace('"', "").translate(str.maketrans("\t;|", ",,,"))
-    (column,) = options.schema.columns or ()
-    return fold(column.name) not in map(fold, cells.split(","))
+    names = {fold(column.name) for column in options.schema.table_columns or ()}
+    return names.isdisjoint(map(fold, cells.split(",")))
 
 
 def loose_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
@@ -176,8 +176,11 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     count = sum(map(len, layout.paths))
     limits.require_disk(4 * text_rows.WIDTH * count, root or "The texts")
     cut: list[str] = []
-    xs = [texts.read_text_files(paths, cut) for paths in layout.paths]
-    ys, classes, _, doubts = layout.labels
+    if schema.text:
+        xs = [texts.read_string_files(paths, schema.text) for paths in layout.paths]
+    else:
+        xs = [texts.read_text_files(paths, cut) for paths in layout.paths]
+    ys, classes, _, doubts, _ = layout.labels
     untested = () if options.to_predict else np.setdiff1d(ys[0], ys[-1])
     if len(untested):
         names = quote_all((classes[number] for number in untested), 8)
@@ -188,6 +191,8 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     places = [f"the file {name}" for name in _relative(root, cut)]
     warnings += [*doubts, *texts.cut_warnings(root or "The data", count, places)]
     source = _as_source(root, layout, xs, warnings, options)
+    if schema.text:
+        return dataclasses.replace(source, text=schema.text)
     return dataclasses.replace(source, columns=schema.columns or (Column("text", TEXT),))
 
 
@@ -265,7 +270,9 @@ def _layout_by_class(root: Path, files: list[Entry], schema: Schema, kind: str) 
     unused = [file.path for file in files if file.path not in used]
     outside = f"{kind}s outside the class folders of the training and test splits"
     warnings = [*skipped_warnings(root, unused, outside), *labels.class_warnings(classes, ys[0])]
-    found_labels = labels.SplitLabels(ys, classes, are_names=True, warnings=warnings)
+    found_labels = labels.SplitLabels(
+        ys, classes, are_names=True, warnings=warnings, stored_as="text"
+    )
     return _Layout(paths, found_labels, "validation" in by_name)
 
 

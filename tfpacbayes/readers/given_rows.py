@@ -47,7 +47,7 @@ def read_rows(
         raise DataError("The data has two splits, so its labels and groups must be inside it.")
     examples, count = source.train, len(source.train.x)
     if y is not None:
-        values = np.asarray(y)
+        values = np.asarray(packing.only_one(y))
         if values.shape[:1] != (count,):
             raise DataError(
                 f"y has the shape {values.shape}. Expected one label for each of the {count:,} "
@@ -68,26 +68,30 @@ def read_rows(
 def _read(data: Any, options: ReadOptions, encode_strings: Callable[[Any], Any] | None) -> Source:
     schema = options.schema
     if isinstance(data, Source):
+        if options.id:
+            raise DataError("A Source has lost its identifiers. Pass the file or the DataFrame.")
         given, wanted = [column.name for column in data.columns or ()], schema.column_names
         if given and wanted and list(map(fold, given)) != list(map(fold, wanted)):
             raise DataError(
                 f"The source has the columns {quote_all(given, 20)}, but the model takes "
                 f"{quote_all(wanted, 20)}. Pass the file or the DataFrame, with the model's names."
             )
+        if schema.text and data.text:  # It has codes of its own.
+            schema.text.encode(data.text.texts)
         return labels.renumber_classes(data, schema)
     if is_dataset(data):
         raise DataError(
             "predict keeps the order of its inputs, and takes no tf.data.Dataset. Call it on each "
             "batch, or pass an array, which may be an np.memmap."
         )
-    if (schema.columns or schema.frame_columns) and _are_records(data):
+    if schema.table_columns and _are_records(data):
         import pandas  # Slow to import, and needed only here.
 
         data = pandas.DataFrame(data)
     takes_one_text = texts.takes_one_text(schema)
     if takes_one_text and isinstance(data, str) and not os.path.exists(os.path.expanduser(data)):
         raise DataError(f"There is no file {quote(data)}. To predict one text, put it in a list.")
-    if isinstance(data, str | os.PathLike) or (is_frame(data) and not schema.text):
+    if isinstance(data, str | os.PathLike) or is_frame(data):
         return sources.read_source(data, options)
     if takes_one_text and _are_all(data, (os.PathLike,)):
         return folders.read_texts(None, folders.loose_files(data), options)
@@ -113,7 +117,7 @@ def _are_all(data: object, types: tuple[type, ...]) -> bool:
 
 def _read_arrays(data: Any, options: ReadOptions) -> Source:
     schema = options.schema
-    if options.label is not None or options.group is not None or options.ignore:
+    if options.label is not None or options.group is not None or options.ignore or options.id:
         raise DataError("These inputs have no columns to name. Pass y= and groups= as arrays.")
     rows = packing.as_rows(data, schema)
     try:

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.categories import similar_names
-from tfpacbayes.data.class_order import as_list, in_order
+from tfpacbayes.data.class_order import as_list, in_order, label_type_of
+from tfpacbayes.data.conventions import Conventions, LabelType
 from tfpacbayes.data.groups import MISSING_SLICE
 from tfpacbayes.data.names import as_number, name_of, quote, quote_all
 from tfpacbayes.data.schema import MISSING_MARKERS, Schema
@@ -44,15 +45,20 @@ class SplitLabels(NamedTuple):
         classes: In the order of their numbers. A regression has none.
         are_names: Whether the labels were given as names, and not as those numbers.
         warnings: What is doubtful about them.
+        stored_as: Their type, if the source says it. A CSV file does not.
     """
 
     ys: list[np.ndarray]
     classes: tuple[str, ...] = ()
     are_names: bool = False
     warnings: Sequence[str] = ()
+    stored_as: LabelType | None = None
 
-    def as_source(self, name: str, splits: Sequence[Examples]) -> Source:
+    def as_source(
+        self, name: str, splits: Sequence[Examples], conventions: Conventions | None = None
+    ) -> Source:
         """The source whose examples have these labels."""
+        label_type = self.stored_as or (label_type_of(self.classes) if self.classes else None)
         return Source(
             name,
             train=splits[0],
@@ -60,6 +66,7 @@ class SplitLabels(NamedTuple):
             classes=len(self.classes),
             class_names=self.classes if self.are_names else None,
             labels_are_names=self.are_names,
+            conventions=dataclasses.replace(conventions or Conventions(), label_type=label_type),
         )
 
 
@@ -224,8 +231,14 @@ def labelled_rows(column: NamedColumn, options: ReadOptions) -> NDArray[np.bool_
 def annotate(
     x: np.ndarray, y: np.ndarray, roles: Roles, column_at: Callable[[int], NamedColumn]
 ) -> Examples:
-    """The examples, with the groups, the slices and the ignored columns that `column_at` reads."""
-    groups = None if roles.group is None else _read_groups(column_at(roles.group))
+    """The examples, with the columns of every other role, which `column_at` reads."""
+    groups = None
+    with contextlib.suppress(DataError) if roles.group_is_optional else contextlib.nullcontext():
+        groups = None if roles.group is None else _read_groups(column_at(roles.group))
+    ids = {
+        column.name: [cell for _, part in column.batches for cell in cells.as_text(part)]
+        for column in map(column_at, roles.ids)
+    }
     slices = {column.name: _read_slices(column) for column in map(column_at, roles.slices)}
     ignored = {}
     # A column that the model does not take may still name the person behind each row.
@@ -233,7 +246,7 @@ def annotate(
         with contextlib.suppress(DataError):  # It may be left out because it cannot be read.
             column = column_at(position)
             ignored[column.name] = _read_slices(column)
-    return Examples(x, y, groups, slices, ignored)
+    return Examples(x, y, groups, slices, ignored, ids=ids)
 
 
 def skipped_rows_warnings(count: int) -> list[str]:
@@ -324,28 +337,32 @@ def _look_continuous(found: tuple[str, ...], rows: int) -> bool:
 
 def _class_numbers(names: _Names, classes: Sequence[str]) -> NDArray[np.int64]:
     """The class of each row, which must have one."""
-    known = {name: number for number, name in enumerate(classes)}
-    _refuse_missing(names, known)
-    for name, row in names.first_rows.items():
-        if name not in known:
-            raise unknown_label(name, f"{names.what} row {row},", classes)
-    return names.each(known.get, np.int64)
+    _refuse_missing(names, set(classes))
+    y = _match_classes(names, classes)
+    if y.min(initial=0) < 0:
+        name, row = list(names.first_rows.items())[names.positions[np.argmax(y < 0)]]
+        raise unknown_label(name, f"{names.what} row {row},", classes)
+    return y
 
 
 def _match_classes(names: _Names, classes: Sequence[str]) -> NDArray[np.int64]:
-    """The class of each row to predict, or else `NO_LABEL` or `OTHER_CLASS`."""
+    """The class of each row, or else `NO_LABEL` or `OTHER_CLASS`."""
     known = {name: number for number, name in enumerate(classes)}
-    # A spreadsheet writes True as TRUE, and a model may know it as 1.
-    booleans = {_BOOLEANS.get(name.lower(), name): number for name, number in known.items()}
+    respelled = {_plain_spelling(name): number for name, number in known.items()}
 
     def number(name: str) -> int:
         if name in known:
             return known[name]
         if name.lower() in MISSING_MARKERS:
             return NO_LABEL
-        return booleans.get(_BOOLEANS.get(name.lower(), name), OTHER_CLASS)
+        return respelled.get(_plain_spelling(name), OTHER_CLASS)
 
     return names.each(number, np.int64)
+
+
+def _plain_spelling(name: str) -> str:
+    """A spreadsheet may write True as TRUE and 1.5 as 1,5, and a model may know True as 1."""
+    return name.replace(",", ".") if as_number(name) else _BOOLEANS.get(name.lower(), name)
 
 
 def _read_values(column: NamedColumn, options: ReadOptions) -> NDArray[np.float64]:

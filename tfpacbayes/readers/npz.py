@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.conventions import LabelType
 from tfpacbayes.data.names import fold, quote, quote_all, tidy
 from tfpacbayes.data.packing import join_rows
 from tfpacbayes.data.schema import Column, fits
@@ -27,6 +28,7 @@ from tfpacbayes.readers.roles import NameFinder, ReadOptions, Roles, assign_role
 
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class")
 _INPUT_NAMES = ("x", "image", "images", "features", "data", "inputs", "arr_0")
+_LABEL_TYPES: dict[str, LabelType] = {"S": "text", "U": "text", "b": "bool"}
 _EXPECTED = "from numpy.savez"
 _MAX_HEADER_BYTES = 2**14
 
@@ -131,7 +133,9 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
     notes = [*labels.skipped_rows_warnings(sum(skipped)), *found.warnings]
     notes += _shared_group_warnings(examples)
     used = {split[key].name for split in splits for key in split.keys() & {*input_keys, label_key}}
-    named = {keys[i] for i in (*roles.ignored, *roles.slices, roles.group) if i is not None}
+    named = {
+        keys[i] for i in (*roles.ignored, *roles.slices, *roles.ids, roles.group) if i is not None
+    }
     unused = [a.name for a in arrays if a.name not in used and _key(a.name) not in named]
     if unused:
         notes.append(f"These arrays are not used: {quote_all(unused, 10)}.")
@@ -143,9 +147,11 @@ def _read_arrays(path: Path, arrays: list[_Array], options: ReadOptions) -> Sour
                 f"The arrays {quote_all(array.name for array in inputs[0])} are all inputs. "
                 "To leave one out, pass --ignore=NAME."
             )
+    conventions = roles.conventions([array.title for array in known.values()], skipped[0])
     return dataclasses.replace(
-        found.as_source(files.file_title(path), examples),
-        image_shape=image_shape_of(xs[0].shape[1:]),
+        found.as_source(files.file_title(path), examples, conventions),
+        image_shape=None if options.schema.text else image_shape_of(xs[0].shape[1:]),
+        text=options.schema.text,
         value_range=value_range_of(xs[0].dtype),
         columns=columns,
         inputs=named_shapes,
@@ -211,6 +217,7 @@ def _assign_roles(path: Path, known: _Split, options: ReadOptions) -> Roles:
         group=options.group and _key(options.group),
         ignore=tuple(map(_key, options.ignore)),
         slices=tuple(map(_key, options.slices)),
+        id=tuple(map(_key, options.id)),
     )
     is_unnamed_pair = keys == ["arr_0", "arr_1"] or options.to_predict
     roles = assign_roles(
@@ -224,11 +231,10 @@ def _assign_roles(path: Path, known: _Split, options: ReadOptions) -> Roles:
     if schema.inputs:
         return roles
     shapes = ", ".join(f"{quote(array.name)} {array.shape}" for array in arrays[:10])
-    numeric = [i for i in roles.inputs if arrays[i].dtype.kind not in "SU"]
+    usable = [i for i in roles.inputs if (arrays[i].dtype.kind in "SU") == bool(schema.text)]
     if options.to_predict:
-        size = math.prod(schema.input_shape or ())
-        found = [i for i in numeric if keys[i] in _INPUT_NAMES]
-        fitting = [i for i in numeric if math.prod(arrays[i].shape[1:]) == size]
+        found = [i for i in usable if keys[i] in _INPUT_NAMES]
+        fitting = [i for i in usable if math.prod(arrays[i].shape[1:]) == schema.plain_width]
         found = found or [i for i in fitting if keys[i] not in _LABEL_NAMES]
         found = found or list(roles.inputs)
         if len(found) != 1:
@@ -244,7 +250,7 @@ def _assign_roles(path: Path, known: _Split, options: ReadOptions) -> Roles:
         i
         for i in roles.inputs
         if (arrays[i].shape[:1] == arrays[roles.label].shape[:1] or keys[i] in _INPUT_NAMES)
-        and not (i in roles.slices and (takes_one or i not in numeric))
+        and not (i in roles.slices and (takes_one or i not in usable))
     ]
     if not found:
         raise DataError(
@@ -301,7 +307,8 @@ def _read_labels(
         one_hot_width=math.prod(arrays[0].shape[1:]) if arrays[0] else 1,
         of_images=len(inputs[0].shape) > 2,
     )
-    return found, kept
+    kind = arrays[0].dtype.kind if arrays[0] else ""
+    return found._replace(stored_as=_LABEL_TYPES.get(kind)), kept
 
 
 def _column_beside(
@@ -317,8 +324,8 @@ def _column_beside(
     array = split[key]
     if array.shape[:1] != kept.shape or math.prod(array.shape[1:]) != 1:
         raise DataError(
-            f"{array.what} has the shape {array.shape}, but --group and --slices need one number "
-            f"or name for each of the {len(kept):,} examples."
+            f"{array.what} has the shape {array.shape}, but --group, --slices and --id need one "
+            f"number or name for each of the {len(kept):,} examples."
         )
     return _column(array, array.read().reshape(-1), kept)
 
@@ -341,7 +348,9 @@ def _read_inputs(
 ) -> tuple[list[np.ndarray], tuple[Column, ...] | None]:
     """The `kept` rows of each split's `x`, and its columns if it is a table with gaps."""
     first, schema = splits[0][0], options.schema
-    for array, (name, shape) in zip(splits[0], schema.inputs or (), strict=False):
+    strings = schema.text.names if schema.text else ()
+    for array, (name, taken) in zip(splits[0], schema.inputs or (), strict=False):
+        shape = taken[:-1] if name in strings else taken
         if not fits(array.shape[1:], shape):
             raise DataError(
                 f"{array.what} has rows of shape {array.shape[1:]}, but the model's input "
@@ -351,7 +360,13 @@ def _read_inputs(
     may_be_table = not are_several and len(first.shape) == 2
     if options.to_predict and not schema.columns:  # Only a model of a table fills gaps.
         may_be_table = False
-    found = [[_read_numbers(array, gaps=may_be_table) for array in split] for split in splits]
+
+    def read(array: _Array, position: int) -> tuple[np.ndarray, bool]:
+        if schema.text and (not schema.inputs or schema.inputs[position][0] in strings):
+            return schema.text.encode(array.read()), False
+        return _read_numbers(array, gaps=may_be_table)
+
+    found = [[read(array, i) for i, array in enumerate(split)] for split in splits]
     xs = [
         [x if rows.all() else _only_rows(x, rows) for x, _ in split]
         for split, rows in zip(found, kept, strict=True)

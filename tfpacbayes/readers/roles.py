@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.names import fold, match_names, quote, quote_all
 from tfpacbayes.data.schema import TEXT, Column, Kind, Schema
 from tfpacbayes.errors import DataError
@@ -42,6 +44,7 @@ class ReadOptions:
     to_predict: bool = False
     text: tuple[str, ...] = ()
     detect_text: bool = False
+    id: tuple[str, ...] = ()  # What identifies each row to predict.
 
 
 class Roles(NamedTuple):
@@ -54,6 +57,8 @@ class Roles(NamedTuple):
         slices: Those within whose values the error is certified. They may be inputs too.
         ignored: Those that the user leaves out.
         spare: Those that the model does not take, and that are neither the label nor the group.
+        ids: Those that are carried to the predictions.
+        group_is_optional: Whether rows to predict may do without their groups.
     """
 
     label: int | None
@@ -62,6 +67,17 @@ class Roles(NamedTuple):
     slices: list[int]
     ignored: list[int]
     spare: list[int]
+    ids: Sequence[int] = ()
+    group_is_optional: bool = False
+
+    def conventions(self, names: Sequence[str], skipped: int) -> Conventions:
+        """The roles by the file's `names`, after so many rows without a label were `skipped`."""
+        return Conventions(
+            label=None if self.label is None else names[self.label],
+            group=None if self.group is None else names[self.group],
+            ignored=tuple(names[position] for position in self.ignored),
+            skip_unlabelled=skipped > 0,
+        )
 
 
 class NameFinder(NamedTuple):
@@ -137,7 +153,11 @@ def assign_roles(
         model_inputs: What the model takes, if it knows the names.
         input_count: How many columns it takes otherwise. It matters only for rows to predict.
     """
+    inputs = finder.find_inputs(model_inputs or ())
+    group_is_optional = options.to_predict and options.group is None
+    options = _with_remembered_roles(options, finder, inputs)
     ignored = set(finder.find(options.ignore, "--ignore"))
+    ids = finder.find(options.id, "--id")
     categorical = set(finder.find(options.categorical, "--categorical"))
     text = set(finder.find(options.text, "--text"))
     group = None if options.group is None else finder.find([options.group], "--group")[0]
@@ -145,8 +165,7 @@ def assign_roles(
     known = set(map(fold, finder.names))
     wanted = [name for name in options.slices if fold(name) in known or not options.to_predict]
     slices = finder.find(wanted, "--slices")
-    inputs = finder.find_inputs(model_inputs or ())
-    left = [i for i in positions if i not in ignored and i not in inputs]
+    left = [i for i in positions if i not in ignored and i not in inputs and i not in ids]
     usual = [i for i in left if fold(finder.names[i]) in label_names]
     unnamed = [i for i in left if i not in (group, *slices)]
 
@@ -190,7 +209,30 @@ def assign_roles(
     if not inputs:
         inputs = {i: TEXT if i in text else True if i in categorical else None for i in left}
         left = []
-    return Roles(label, inputs, group, slices, sorted(ignored - {group}), left)
+    return Roles(
+        label, inputs, group, slices, sorted(ignored - {group}), left, ids, group_is_optional
+    )
+
+
+def _with_remembered_roles(
+    options: ReadOptions, finder: NameFinder, inputs: Iterable[int]
+) -> ReadOptions:
+    """Adds the roles that the file's columns had in training, unless the user gives them others."""
+    named = [name for name in (options.label, options.group, *options.ignore) if name is not None]
+    taken = {*inputs, *itertools.chain(*match_names(named, finder.names))}
+
+    def usable(*names: str | None) -> list[str]:
+        given = [name for name in names if name]
+        pairs = zip(given, match_names(given, finder.names), strict=True)
+        return [name for name, found in pairs if len(found) == 1 and found[0] not in taken]
+
+    known = options.schema.conventions
+    return dataclasses.replace(
+        options,
+        label=options.label or min(usable(known.label), default=options.label),
+        group=options.group or min(usable(known.group), default=options.group),
+        ignore=(*options.ignore, *usable(*known.ignored)),
+    )
 
 
 def split_of(name: str) -> tuple[str | None, str]:

@@ -38,7 +38,7 @@ _ACCEPTED = (
     "'tfds:NAME' (such as tfds:mnist), or a folder of IDX files named like "
     "train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
 )
-_FOR_TABLES = ("label", "categorical", "text", "ignore")
+_FOR_TABLES = ("label", "categorical", "text", "ignore", "id")
 _SAVE_ARRAYS = "numpy.savez('data.npz', x=x, y=y)"
 _REMEDIES = {
     ".xls .xlsb .ods .numbers": "Save the sheet as CSV or .xlsx.",
@@ -120,7 +120,12 @@ def read_data(
         text=as_names(text),
         detect_text=bool(detect_text),
     )
-    source = read_source(name, options)
+    return read_labelled(name, options)
+
+
+def read_labelled(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:
+    """`read_data` with its options in one record."""
+    source, schema = read_source(name, options), options.schema
     if schema.columns is not None and source.columns != tuple(schema.columns):
         raise DataError(
             f"The model takes a table with the columns "
@@ -131,7 +136,7 @@ def read_data(
 
 
 def read_source(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:
-    """`read_data` with its options in one record, which may ask for rows to predict."""
+    """Reads any data set, also as rows to predict."""
     try:
         return _reshape(_read(name, options), options.schema.input_shape)
     except OSError as error:
@@ -181,7 +186,7 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
     if suffix == ".zip":
         return _read_archive(path, options)
     if suffix == ".npz":
-        _refuse_options(options, "an .npz file", "label", "ignore", "inputs")
+        _refuse_options(options, "an .npz file", "label", "ignore", "id", "inputs")
         return npz.read_npz(path, options)
     if options.to_predict and folders.is_image(path.name):
         _refuse_options(options, "an image")
@@ -264,7 +269,7 @@ def _refuse_options(options: ReadOptions, what: str, *allowed: str) -> None:
                 "Leave it out, or save the examples with one for that: texts as a CSV file, and "
                 "images with numpy.savez('data.npz', x=x, y=y, patient=patient)."
             )
-    by_columns = options.to_predict and "categorical" in allowed
+    by_columns = options.schema.table_columns and "categorical" in allowed
     if "inputs" not in allowed and options.schema.inputs is not None and not by_columns:
         raise DataError(
             f"The model takes the inputs {quote_all(name for name, _ in options.schema.inputs)}"

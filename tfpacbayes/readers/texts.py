@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.schema import Schema
+from tfpacbayes.data.schema import Schema, TextCodes
 from tfpacbayes.data.spool import Spool, chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
@@ -45,13 +45,15 @@ def cut_warnings(what: object, count: int, cut: Sequence[str]) -> list[str]:
 
 
 def takes_one_text(schema: Schema) -> bool:
-    """Whether a model's only column is text."""
+    """Whether a model's only column is text, or its only input is one string."""
+    if schema.text:
+        return not schema.inputs and schema.plain_width == 1
     return [column.is_text for column in schema.columns or ()] == [True]
 
 
 def as_texts(x: Any, schema: Schema) -> list[str | bytes] | None:
     """The texts of a list, an array or a Series. None if `x` or the model is of another kind."""
-    if not takes_one_text(schema):
+    if schema.text or not takes_one_text(schema):
         return None
     if not isinstance(x, list | tuple):
         shape = tuple(getattr(x, "shape", ()))
@@ -80,6 +82,11 @@ def read_text_files(paths: Sequence[str], cut: list[str]) -> NDArray[np.float32]
             cut.append(path)
         spool.append(text_rows.encode([text]))
     return spool.array()
+
+
+def read_string_files(paths: Sequence[str], codes: TextCodes) -> NDArray[np.float32]:
+    """The same for a model that takes strings, which are never cut."""
+    return codes.encode([_read_text(path) for path in paths])
 
 
 def _read_text(path: str) -> str:

@@ -1,4 +1,4 @@
-"""What an export records about its inputs, beside the network. It changes no prediction."""
+"""What an export records about its inputs, beside the network. It changes no graph."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
 from tfpacbayes.data.anonymity import owners_of, pool_values
+from tfpacbayes.data.conventions import Conventions, conventions_of
 from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, Schema, fits, without_text
@@ -73,11 +74,13 @@ class InputRecord:
         categories: For a table with categorical columns.
         ranges: Of the data that was certified.
         image_shape: If the network takes pixels from 0 to 255: (height, width, channels).
+        conventions: How its data was laid out and written.
     """
 
     categories: Categories | None = None
     ranges: Ranges | None = None
     image_shape: Shape | None = None
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     @classmethod
     def of(
@@ -87,10 +90,14 @@ class InputRecord:
         schema = network.schema
         if source is not None:
             _check_source(source, schema)
+        of_source = source.conventions if source else Conventions()
+        if isinstance(network, TracedNetwork):  # It was trained on other data.
+            of_source = of_source.without_empty_columns()
         return cls(
             _of_network(network) if isinstance(network, Network) else _of_layers(model),
             None if source is None or schema.text else _ranges(source, schema),
             _image_shape(model, schema, source),
+            conventions_of(model).updated(schema.conventions).updated(of_source),
         )
 
     def usual_ranges(self, network: Network | TracedNetwork) -> np.ndarray | None:
@@ -119,6 +126,7 @@ class InputRecord:
             "categories": categories and categories._asdict(),
             "ranges": self.ranges and self.ranges._asdict(),
             "image_shape": self.image_shape,
+            "conventions": self.conventions.to_config(),
         }
 
     @classmethod
@@ -132,6 +140,7 @@ class InputRecord:
             _of_network(network) if isinstance(network, Network) else categories,
             Ranges(**ranges) if ranges else None,
             (shape[0], shape[1], shape[2]) if shape else None,
+            Conventions.from_config(config.get("conventions")),
         )
 
 

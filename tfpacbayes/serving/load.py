@@ -19,8 +19,9 @@ from tfpacbayes.certification.certify_draw import drawn_model
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.data import packing
+from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.given import GivenInputs, is_frame
-from tfpacbayes.data.schema import MISSING
+from tfpacbayes.data.schema import CODES, MISSING
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
@@ -38,6 +39,7 @@ from tfpacbayes.training.fit.data_summary import FittedOn, Sketch
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
 
+_ROUNDED = f"An export takes float32, which would round integers of {CODES:,} or more."
 _SIGNS_OF_DAMAGE = (
     ValueError,
     TypeError,
@@ -71,6 +73,7 @@ def load(path: str | os.PathLike[str]) -> tuple[KerasModel, Certificate]:
     folder = Path(path).expanduser()
     claim = read_export(folder)
     model = _as_model(claim)
+    model.conventions = manifest.read_input_record(folder, claim.network).conventions
     vars(model)["metadata"] = manifest.read_metadata(folder)  # Keras would wrap it in a tracker.
     return model, claim.certificate
 
@@ -108,13 +111,15 @@ class StoredModel(keras.Model):
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> np.ndarray:
         """As in Keras. It also takes a DataFrame, as `certify_holdout` does."""
-        schema = self.network().schema
+        schema = dataclasses.replace(self.network().schema, conventions=conventions_of(self))
         if is_frame(x) and schema.columns:
-            x = frames.encode_frame(x, schema.columns)
+            x = frames.encode_frame(x, schema)
             x = np.where(x == MISSING, np.nan, x)
         elif is_frame(x) and schema.inputs:
             x = {name: tf.constant(x[name].tolist()) for name, _ in schema.inputs}
-        elif is_frame(x) and schema.frame_columns:
+        elif is_frame(x) and schema.text:
+            x = tf.constant(packing.by_name(x, schema.frame_columns).to_numpy().tolist())
+        elif packing.is_sparse(x) or (is_frame(x) and schema.frame_columns):
             x = packing.as_rows(x, schema)
         return np.asarray(super().predict(x, *args, **kwargs))
 
@@ -125,6 +130,8 @@ class StoredModel(keras.Model):
         batches = []
         for item, batch in zip(wanted, tf.nest.flatten(given), strict=True):
             typed = batch if item.dtype == "string" else tf.cast(batch, tf.float32)
+            if "int" in item.dtype:
+                tf.debugging.assert_less(tf.abs(typed), float(CODES), _ROUNDED)
             batches.append(tf.reshape(typed, [tf.shape(batch)[0], *item.shape]))
         return network.outputs(batches)
 

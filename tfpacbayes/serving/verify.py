@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
@@ -21,12 +24,15 @@ from tfpacbayes.certification.counted_examples import (
     sample_with,
 )
 from tfpacbayes.certification.predictors import DEFAULT_DRAWS
-from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.conventions import Conventions
+from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.gpu_guards import true_float32
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving.claim import Claim
+from tfpacbayes.serving.export_data import read_certified
+from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.interface import served_predictor
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import damage_error, read_input_record
@@ -39,7 +45,7 @@ _EXAMPLES_AS_PROBES = 32
 @true_float32()
 def verify(
     path: str | os.PathLike[str],
-    x: GivenInputs | None = None,
+    x: GivenInputs | str | os.PathLike[str] | None = None,
     y: GivenLabels = None,
     *,
     groups: GivenGroups = None,
@@ -59,9 +65,10 @@ def verify(
 
     Args:
         path: The export's folder.
-        x: The inputs that were certified, in any order, or a `tf.data.Dataset` of them.
-        y: Their labels, unless `x` is a dataset.
-        groups: Their groups, if the certificate counts groups.
+        x: The inputs that were certified, in any order, or a `tf.data.Dataset` of them. Or
+            the file, the folder or the DataFrame that holds their labels too.
+        y: Their labels, unless `x` holds them.
+        groups: Their groups, if the certificate counts groups and `x` does not hold them.
         slices: By name, each example's value of any certified slice that is no column of `x`.
         progress: As for `certify`.
 
@@ -72,9 +79,9 @@ def verify(
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
     claim = read_export(folder)
-    counted = None if x is None else certified_examples(claim, x, y, groups, slices or {})
-    examples = next(counted.batches()).x[:_EXAMPLES_AS_PROBES] if counted else None
     record = read_input_record(folder, claim.network)
+    counted = None if x is None else _read_examples(claim, record, x, y, groups, slices or {})
+    examples = next(counted.batches()).x[:_EXAMPLES_AS_PROBES] if counted else None
     try:
         saved_model = tf.saved_model.load(str(folder))
         found = list(graph_mismatches(saved_model.signatures, claim, record, examples))
@@ -90,6 +97,29 @@ def verify(
     if counted:
         _measure_again(claim, counted, saved_model.signatures["serving_default"], progress)
     return claim.certificate
+
+
+def _read_examples(
+    claim: Claim,
+    record: InputRecord,
+    x: Any,
+    y: GivenLabels,
+    groups: GivenGroups,
+    slices: Mapping[str, ArrayLike],
+) -> CountedExamples:
+    """Finds the label and the groups in `x` by their names in training, unless they are given."""
+    known, names = record.conventions, claim.network.class_names
+    if y is None and (is_frame(x) or isinstance(x, str | os.PathLike)):
+        is_column = groups is None or isinstance(groups, str)
+        found = read_certified(claim, record, x, group=groups if is_column else None)
+        groups = found["groups"] if is_column else groups
+        return certified_examples(claim, found["x"], found["y"], groups, found["slices"])
+    if groups is None and claim.certificate.grouped and is_frame(x) and known.group in x.columns:
+        groups = known.group
+    if names and known.label_type in ("int", "float") and np.ndim(y) == 1:  # type: ignore[arg-type]
+        are_positions = np.isin(np.asarray(y), range(len(names))).all()
+        y = y if are_positions else np.asarray(y).astype(str)
+    return certified_examples(claim, x, y, groups, slices, known)
 
 
 def _measure_again(
@@ -125,6 +155,7 @@ def certified_examples(
     y: GivenLabels,
     groups: GivenGroups,
     slices: Mapping[str, ArrayLike],
+    conventions: Conventions | None = None,
 ) -> CountedExamples:
     """The examples that a claim counts. Any others are refused."""
     network, certificate = claim.network, claim.certificate
@@ -138,7 +169,8 @@ def certified_examples(
     measures = [Slices(*names, **{n: slices[n] for n in names if n in slices})] if names else []
 
     def as_sample(x: GivenInputs) -> Sample:
-        return network.sample(frames.encode_inputs(x, network.schema), y)
+        schema = dataclasses.replace(network.schema, conventions=conventions or Conventions())
+        return network.sample(frames.encode_inputs(x, schema), y)
 
     sample = sample_with(as_sample, network.schema, x, groups, measures, already_certified=True)
     counted = count_examples(

@@ -17,6 +17,7 @@ from tfpacbayes.bounds.priors import (
 )
 from tfpacbayes.certification.certify_draw import is_pruned
 from tfpacbayes.checks import checked_declaration, checked_public_weights
+from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.split import PriorSplit
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, stock_layers
@@ -119,7 +120,7 @@ def convert(
     )
     if fitted_elsewhere:
         declare_fitted_elsewhere(model)
-    model.class_names = class_names
+    model.class_names, model.conventions = class_names, conventions_of(net)
     return model
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import tf_keras
 
 from tfpacbayes.bounds.certificate import Certificate, check_format_version
 from tfpacbayes.data.class_order import check_class_names, names_among
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Fingerprints
 from tfpacbayes.data.schema import Schema
@@ -42,6 +44,8 @@ class ConvertedModel(ChecksTokens):
     regression: bool = False
     # What `certify` compares its examples with.
     fitted_on: FittedOn = FittedOn()
+    # How its training data was laid out and written.
+    conventions: Conventions = Conventions()
     # In JSON, as Keras would wrap a tuple in a tracker of its own.
     _class_names = "null"
     _frame_columns = "null"
@@ -85,7 +89,8 @@ class ConvertedModel(ChecksTokens):
     @property
     def schema(self) -> Schema:
         """What the model takes and returns."""
-        return self._blueprint.schema(self.class_names, self.frame_columns)
+        schema = self._blueprint.schema(self.class_names, self.frame_columns)
+        return dataclasses.replace(schema, conventions=self.conventions)
 
     @property
     def _classes(self) -> int:
@@ -133,6 +138,7 @@ class ConvertedModel(ChecksTokens):
             "candidates": self.candidates,
             "class_names": self.class_names,
             "frame_columns": self.frame_columns,
+            "conventions": self.conventions.to_config(),
             "scales_moved": self.scales_moved,
             "predicts_at_centre": self.predicts_at_centre,
             "fitted_on": self.fitted_on.to_config(),
@@ -148,6 +154,7 @@ class ConvertedModel(ChecksTokens):
         model.regression = config.get("regression", False)
         model.class_names = config.get("class_names")
         model.frame_columns = config.get("frame_columns")
+        model.conventions = Conventions.from_config(config.get("conventions"))
         model.scales_moved = config.get("scales_moved", False)
         model.predicts_at_centre = config.get("predicts_at_centre", False)
         model.fitted_on = FittedOn.from_config(config.get("fitted_on", ()))

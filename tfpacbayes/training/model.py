@@ -18,6 +18,7 @@ from tfpacbayes.graph.traced.feature_cache import reading_cache
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.call_mode import calling_with
 from tfpacbayes.layers.tf_keras_only import refuse_keras_3_tensors
+from tfpacbayes.readers.tables import frames
 from tfpacbayes.training.converted_model import ConvertedModel
 from tfpacbayes.training.fit import arguments as fit_arguments
 from tfpacbayes.training.fit import feeding, keras_3, weighting, xla
@@ -121,6 +122,8 @@ class BayesianModel(ConvertedModel):
         self.learn_class_names(arguments["x"], arguments.get("y"))
         if self.frame_columns is None:
             self.frame_columns = packing.frame_columns_of(arguments["x"], self.schema)
+        given = arguments["x"], arguments.get("y"), groups
+        self.conventions = frames.learn_conventions(self.schema, *given)
         class_weight = self._class_weight_from(arguments)
         arguments = fit_arguments.prepare(arguments, self.schema)
         found = self._summarise(arguments, ids, needs_labels=class_weight == "balanced")

@@ -189,7 +189,8 @@ def _narrow_model(stage: Stage) -> BayesianModel:
     """A model without the dead units."""
     model = build_model(*without_dead_units(stage.blueprint, stage.weights))
     if isinstance(stage.model, BayesianModel):
-        for name in ("provenance", "class_names", "frame_columns", "candidates", "fitted_on"):
+        about_data = ("class_names", "frame_columns", "conventions", "fitted_on")
+        for name in ("provenance", "candidates", *about_data):
             setattr(model, name, getattr(stage.model, name))
     return model
 

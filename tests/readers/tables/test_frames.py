@@ -4,7 +4,7 @@ import pytest
 
 from tfpacbayes.data.categories import category_codes
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.schema import MISSING, Column
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.readers.tables import frames
@@ -25,12 +25,12 @@ NUMERIC = {
     "time": DAYS + pd.to_timedelta([0, 0, 1500, 1000], unit="ms"),
     "zoned": DAYS.tz_localize("UTC"),
     "span": DAYS - DAYS[2],
+    "uneven span": pd.to_timedelta([0, 1, None, 30], unit="h"),
 }
 CATEGORICAL = {
     "text": ["a", None, " b, c", "?"],
     "string": pd.array(["a", pd.NA, "é", "a"], "string"),
     "mixed": [1, "x", 2.0, pd.NA],
-    "uneven span": pd.to_timedelta([0, 1, None, 30], unit="h"),
     "declared": pd.Series([1, np.nan, 3, 1]).astype("category"),
 }
 
@@ -47,19 +47,27 @@ def test_a_frame_and_its_csv_file_agree(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="a model or an export takes them"):
         assert frame_columns(features) == source.columns == saved.columns == columns
     np.testing.assert_array_equal(source.train.x, saved.train.x, strict=True)
-    np.testing.assert_array_equal(encode_frame(features, columns), saved.train.x, strict=True)
+    np.testing.assert_array_equal(
+        encode_frame(features, Schema(columns=columns)), saved.train.x, strict=True
+    )
     assert source.train.y.tolist() == saved.train.y.tolist() == [1, 0, 1, 1]
     np.testing.assert_array_equal(source.train.x[:, 1], np.float32([0.1, MISSING, 1.234, -1e-30]))
 
 
 def test_integer_categories_are_the_same_when_pandas_holds_them_as_floats():
-    x = encode_frame(pd.DataFrame({"b": [0, 0], "a": [7, np.nan]}), [Column("a", True)])
+    x = encode_frame(
+        pd.DataFrame({"b": [0, 0], "a": [7, np.nan]}), Schema(columns=(Column("a", True),))
+    )
     np.testing.assert_array_equal(x[:, 0], category_codes(["7", ""]))
 
 
 def test_features_keep_their_empty_rows_so_that_labels_stay_aligned():
     frame = pd.DataFrame({0: [1, None, 3], "y": [0, None, 1]})
-    assert encode_frame(frame, [Column("0", False)]).tolist() == [[1], [MISSING], [3]]
+    assert encode_frame(frame, Schema(columns=(Column("0", False),))).tolist() == [
+        [1],
+        [MISSING],
+        [3],
+    ]
     source = read_data(frame)
     assert (source.train.x.tolist(), source.labels_are_names) == ([[1], [3]], False)
 

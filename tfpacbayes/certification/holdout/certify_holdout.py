@@ -37,12 +37,13 @@ from tfpacbayes.certification.inputs import CertificationInputs, Certifier, refu
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.class_order import check_class_names, names_among
+from tfpacbayes.data.conventions import Conventions, Notation, conventions_of, is_small
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import take_groups
 from tfpacbayes.data.names import as_number
-from tfpacbayes.data.packing import has_text_labels, is_text
+from tfpacbayes.data.packing import has_text_labels, is_text, only_one
 from tfpacbayes.data.sample import Sample, is_dataset
-from tfpacbayes.data.schema import Column, Kind
+from tfpacbayes.data.schema import MISSING, Column, Kind, Schema, without_text
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.diagnostics.diagnosis import Diagnosis, diagnose_sample
 from tfpacbayes.errors import CertificationError
@@ -123,7 +124,7 @@ def certify_holdout(
         )
     measures = checked_measures(measures)
     regression = any(measure.for_regression for measure in measures)
-    inputs = take_groups(x, groups)[0]
+    inputs, y = take_groups(x, groups)[0], only_one(y)
     network = _trace(net, inputs, y, class_names, columns, regression)
     sample = sample_with(lambda x: _sample(net, network, x, y), network.schema, x, groups, measures)
     counted = count_examples(sample, None, natural_duplicates=declared.natural_duplicates)
@@ -156,7 +157,9 @@ def certify_holdout(
     if missing and not declared.fitted_elsewhere:
         refuse_flattered(certificate, getattr(net, "exported_with", None), missing)
     certifier.warn_if_useless(certificate)
-    return dataclasses.replace(certificate, interface=network.interface.to_config())
+    conventions = _conventions(net, network.schema, sample).updated(Conventions.of(y, groups))
+    interface = dataclasses.replace(network.interface, conventions=conventions)
+    return dataclasses.replace(certificate, interface=interface.to_config())
 
 
 def certify_centre(
@@ -221,9 +224,31 @@ def _trace(
         return network
     if class_names is None:
         class_names = getattr(net, "class_names", None)
+    if class_names is None and (folders := _numbered_folders(x, network.classes)):
+        interface = dataclasses.replace(interface, class_names=folders)
+        return dataclasses.replace(network, interface=interface)
     names = check_class_names(class_names, network.classes) or names_among(x, y, network.classes)
     _refuse_ambiguous_labels(names, x, y)
     return dataclasses.replace(network, interface=dataclasses.replace(interface, class_names=names))
+
+
+def _numbered_folders(x: GivenInputs, classes: int) -> tuple[str, ...] | None:
+    """Keras's folder loaders order 0, 1, 10, 2, so that there an output's position misleads."""
+    names = tuple(map(str, getattr(x, "class_names", None) or ())) if is_dataset(x) else ()
+    are_numbers = len(names) == classes and all(name.isdecimal() for name in names)
+    return names if are_numbers and names != tuple(map(str, range(classes))) else None
+
+
+def _conventions(net: KerasModel, schema: Schema, sample: Sample) -> Conventions:
+    """What the model knows of its columns, and what the first held-out rows add."""
+    known, rows, found = conventions_of(net), next(sample.batches()).x, {}
+    columns = () if schema.text else without_text(schema.table_columns)
+    for column, cells in zip(columns, rows.reshape(len(rows), -1).T, strict=False):
+        if len(values := cells[cells != MISSING]):
+            gaps = known.notations.get(column.name, Notation()).gaps
+            small = None if column.categorical else is_small(values)
+            found[column.name] = Notation(is_small=small, gaps=gaps and "none")
+    return known.updated(Conventions(notations=found))
 
 
 def _refuse_ambiguous_labels(names: Sequence[str] | None, x: GivenInputs, y: GivenLabels) -> None:
@@ -259,6 +284,7 @@ def _numeric_columns(
 
 
 def _sample(net: KerasModel, network: TracedNetwork, x: GivenInputs, y: GivenLabels) -> Sample:
+    x = net.encode(x) if isinstance(net, Converted) else x
     for layer in net.layers:
         if allow_list.kind_of(layer) in allow_list.TABLE_READERS:
             x = layer.encode(x)
@@ -316,6 +342,8 @@ def _assumptions(
         for layer in layers_within(net)
         if allow_list.kind_of(layer) == "Frozen"
     ]
+    if network.model.tables:
+        found.append("No vocabulary in the model was adapted on these examples.")
     if any(item.dtype == "float64" for item in network.interface.inputs):
         found.append("Inputs are rounded to float32, as the export takes them.")
     if network.model.function.outputs[0].shape[1] == 1 and decision == Decision():

@@ -10,10 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import GivenInputs, is_frame
-from tfpacbayes.data.packing import frame_columns_of
+from tfpacbayes.data.packing import frame_columns_of, is_sparse
 from tfpacbayes.data.sample import is_dataset
-from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.schema import TEXT_CODE_WIDTH, Column, NamedShapes, Schema
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.either_keras import KerasModel
@@ -38,7 +39,8 @@ class ModelInterface:
         structure: Whether it takes one tensor, or a list or a dict of them.
         columns: If its one input is a table's rows, what they hold.
         class_names: The labels in the order of the outputs, if they are names.
-        frame_columns: If its one input is a DataFrame's numbers, the names of their columns.
+        frame_columns: If its one input is a DataFrame's cells, the names of their columns.
+        conventions: How the examples were written. They change nothing in the model.
     """
 
     inputs: tuple[ModelInput, ...]
@@ -46,13 +48,15 @@ class ModelInterface:
     columns: tuple[Column, ...] | None = None
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     def to_config(self) -> dict[str, Any]:
         """Describes it in plain JSON."""
-        config = dict(json.loads(json.dumps(dataclasses.asdict(self))))
-        if self.frame_columns is None:  # As in the stored certificates whose hashes cover it.
-            del config["frame_columns"]
-        return config
+        config = {**vars(self), "conventions": self.conventions.to_config()}
+        for name in ("frame_columns", "conventions"):
+            if not config[name]:  # As in the stored certificates, whose hashes cover it.
+                del config[name]
+        return dict(json.loads(json.dumps(config)))
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelInterface:
@@ -64,13 +68,14 @@ class ModelInterface:
             columns and tuple(Column(*column) for column in columns),
             names and tuple(names),
             tuple(config.get("frame_columns", ())) or None,
+            Conventions.from_config(config.get("conventions")),
         )
 
 
 def find_interface(model: KerasModel, x: GivenInputs) -> ModelInterface:
     """The model's inputs. The examples settle what it leaves open, such as a sequence's length."""
     interface = _find_inputs(model, x)
-    if interface.structure != "one" or interface.columns or interface.inputs[0].dtype == "string":
+    if interface.structure != "one" or interface.columns:
         return interface
     names = getattr(model, "frame_columns", None) or frame_columns_of(x, Schema())
     if not names or list(names) == list(map(str, range(len(names)))):  # Those of an array.
@@ -100,10 +105,26 @@ def declared_inputs(model: KerasModel) -> tuple[Structure, tuple[ModelInput, ...
     tensors = list(getattr(model, "inputs", None) or ())
     nested = getattr(model, "input", None) if tensors else None
     if isinstance(nested, Mapping):
-        return "dict", tuple(_describe(name, tensor) for name, tensor in nested.items())
+        # In the order of `inputs`, which is the one in which Keras takes a list.
+        return "dict", tuple(
+            _describe(name, nested[name]) for name in _keys_in_order(nested, tensors)
+        )
     if len(tensors) == 1:
         return "one", (_describe("x", tensors[0]),)
     return "list", tuple(_describe(tensor.name.partition(":")[0], tensor) for tensor in tensors)
+
+
+def _keys_in_order(nested: Mapping[str, Any], tensors: Sequence[Any]) -> list[str]:
+    places = {id(tensor): place for place, tensor in enumerate(tensors)}
+    return sorted(nested, key=lambda name: places.get(id(nested[name]), 0))
+
+
+def row_shapes(inputs: Sequence[ModelInput]) -> NamedShapes:
+    """The shape that each input has in a row, where a string is a few numbers."""
+    return tuple(
+        (name, (*shape, TEXT_CODE_WIDTH) if dtype == "string" else shape)
+        for name, shape, dtype in inputs
+    )
 
 
 def columns_of(model: KerasModel) -> tuple[Column, ...] | None:
@@ -152,9 +173,9 @@ def _are_batches(parts: Sequence[object]) -> bool:
     return all(np.ndim(part) > 0 and hasattr(part, "shape") for part in parts)  # type: ignore[arg-type]
 
 
-def _first_row(part: object) -> tf.Tensor:
+def _first_row(part: Any) -> tf.Tensor:
     try:
-        row = np.asarray(part)[:1]
+        row = part.tocsr()[:1].toarray() if is_sparse(part) else np.asarray(part)[:1]
         return tf.constant(row.astype(np.float32) if row.dtype.kind == "f" else row)
     except (ValueError, IndexError, TypeError) as error:
         raise CertificationError(

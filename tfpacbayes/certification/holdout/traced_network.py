@@ -15,10 +15,11 @@ import tensorflow as tf
 from tfpacbayes.bounds.certificate import Hashes
 from tfpacbayes.bounds.outcomes import Decision, Predictions, as_predictions
 from tfpacbayes.certification.counted_examples import PredictBatch
-from tfpacbayes.certification.holdout.model_interface import ModelInterface
+from tfpacbayes.certification.holdout.model_interface import ModelInterface, row_shapes
 from tfpacbayes.certification.predictors import ExportedGraph, Predictor
 from tfpacbayes.certification.sampler import split_rows
 from tfpacbayes.data import packing
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
 from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, Schema, TextCodes
@@ -130,11 +131,7 @@ class TracedNetwork:
     @functools.cached_property
     def schema(self) -> Schema:
         """The rows that stand for its inputs."""
-        shapes = tuple(
-            (name, (*shape, TEXT_CODE_WIDTH) if dtype == "string" else shape)
-            for name, shape, dtype in self.interface.inputs
-        )
-        columns = self.interface.columns
+        shapes, columns = row_shapes(self.interface.inputs), self.interface.columns
         several = self.interface.structure != "one" and not columns
         packed_size = sum(math.prod(shape) for _, shape in shapes)
         return Schema(
@@ -144,11 +141,13 @@ class TracedNetwork:
             class_names=self.class_names,
             frame_columns=None if columns else self.interface.frame_columns,
             text=self.texts,
+            conventions=self.interface.conventions,
         )
 
     def hashes(self, data: str) -> Hashes:
         """Digests of the graph with its interface, and of the weights. There is no prior."""
-        architecture = [self.digest, self.head, self.interface.to_config()]
+        interface = dataclasses.replace(self.interface, conventions=Conventions())
+        architecture = [self.digest, self.head, interface.to_config()]
         weights = [*map(tensor_digest, self.model.weights.values())]
         return Hashes(json_digest(architecture), json_digest(None), json_digest(weights), data)
 
@@ -167,13 +166,17 @@ class TracedNetwork:
     def compute(self, x: Inputs) -> Values:
         """The model's checked outputs for one batch of rows."""
         parts = packing.parts_of(x, self.schema)
+        self.refuse_rounded(parts)
+        return self.model.compute(*(parts if self.schema.text else self._batches(tf.constant(x))))
+
+    def refuse_rounded(self, parts: Sequence[Any]) -> None:
+        """Refuses integer inputs that float32 cannot hold, given a batch of each input."""
         for item, part in zip(self.interface.inputs, parts, strict=True):
             if "int" in item.dtype and np.abs(part).max() >= _EXACT_INTEGERS:
                 raise CertificationError(
                     f"The input {item.name!r} holds integers of {_EXACT_INTEGERS:,} or more, which "
                     "an export's float32 would round. Number them from 0, or pass them as text."
                 )
-        return self.model.compute(*(parts if self.schema.text else self._batches(tf.constant(x))))
 
     def with_codes(self, x: Any) -> Any:
         """The same inputs, with codes in place of the texts."""
@@ -187,7 +190,8 @@ class TracedNetwork:
             return tf.ensure_shape(codes, part.shape.concatenate([TEXT_CODE_WIDTH]))
 
         if not self.schema.inputs:
-            return encode_part(x)
+            by_name = packing.by_name(x, self.schema.frame_columns) if packing.is_frame(x) else x
+            return encode_part(packing.only_one(by_name))
         if packing.is_frame(x):
             x = {str(name): x[name] for name in x.columns}
         parts = x if isinstance(x, Mapping) else dict(zip(names, x, strict=False))

@@ -15,6 +15,7 @@ from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.priors import Gaussian
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
+from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError, UselessBoundWarning
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.attempts import Attempt
@@ -86,7 +87,7 @@ def certify(
 
     def make(folder: Path) -> CertifiedExport:
         quiet.import_tensorflow()
-        source = splits.counted.source()
+        source = dataclasses.replace(splits.counted.source(), conventions=splits.conventions)
         models = {name: _load(one, options) for name, one in trained.items()}
         candidates = {
             name: _Candidate(
@@ -135,6 +136,7 @@ def certify(
         "delta": options.delta,
         "natural_duplicates": options.natural_duplicates,
         "fitted_elsewhere": options.fitted_elsewhere,
+        "conventions": json_digest(splits.conventions.to_config()),
     }
     inputs = [splits.counted, checks, *made, *splits.seen]
     return runner.stage("Certifier", CertifiedExport, make, inputs, settings)

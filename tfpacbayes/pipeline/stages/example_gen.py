@@ -15,8 +15,10 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.data import spool
+from tfpacbayes.data.conventions import Conventions
+from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.sample import NO_CLASSES
-from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.schema import Column, Schema, TextCodes
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
@@ -24,11 +26,13 @@ from tfpacbayes.encoders.preset import LARGEST_SIDE
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.options import GivenData, RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
+from tfpacbayes.pipeline.trained_model import TrainedModel
 from tfpacbayes.readers import folders, idx
 from tfpacbayes.readers.files import file_title, folder_name
 from tfpacbayes.readers.sources import read_data
 
 _SPELLINGS = "spellings.json"
+_STRINGS = "strings.json"
 _SPLITS = ("train", "test")
 _FOR_ANY_DATA = ("regression", "detect_text", "categorical")  # The last is a declaration too.
 
@@ -84,6 +88,7 @@ class StoredSplit(Artifact):
     group_column: str | None
     slices: tuple[str, ...]
     warnings: tuple[str, ...]
+    conventions: Mapping[str, Any] | None = None
 
     def arrays(self) -> Examples:
         """The inputs, the labels, and any groups and slices."""
@@ -109,6 +114,10 @@ class StoredSplit(Artifact):
         path = self.folder / _SPELLINGS
         spellings = storage.read_record(path, newest=1)["pairs"] if path.exists() else {}
         columns = [Column(name, kind, spellings.get(name, ())) for name, kind in self.columns or ()]
+        text = None
+        if (self.folder / _STRINGS).exists():
+            stored = storage.read_record(self.folder / _STRINGS, newest=1)
+            text = TextCodes(stored["inputs"], (one.encode("latin-1") for one in stored["bytes"]))
         return Source(
             "data",
             self.arrays(),
@@ -122,6 +131,7 @@ class StoredSplit(Artifact):
             tuple((name, tuple(shape)) for name, shape in self.inputs or ()) or None,
             skipped_unlabelled=self.skipped_unlabelled,
             group_column=self.group_column,
+            text=text,
         )
 
 
@@ -147,6 +157,7 @@ class Splits(NamedTuple):
         seen: Those that a trained model is known to have seen.
         files: Digests of what `counted` was read from: as stored, and with any identifiers.
         warnings: What the user should know of how they were read.
+        conventions: How they were laid out and written.
     """
 
     counted: StoredSplit
@@ -154,6 +165,7 @@ class Splits(NamedTuple):
     seen: list[StoredSplit]
     files: tuple[str, ...]
     warnings: tuple[str, ...]
+    conventions: Conventions
 
 
 def locate_data(options: RunOptions) -> tuple[LocatedData, LocatedData | None]:
@@ -184,7 +196,10 @@ def locate(
     def read() -> Source:
         if _is_tfds(data):
             quiet.import_tensorflow()
-        return read_data(data, **options, schema=model.schema() if model else Schema())
+        source = read_data(data, **options, schema=model.schema() if model else Schema())
+        if isinstance(model, TrainedModel):
+            model.refuse_unclear_order(source)
+        return source
 
     found = _tfds_files(str(data), read) if _is_tfds(data) else _files(data)
     if found is None:
@@ -206,13 +221,14 @@ def store_splits(
     train, test = (store_split(runner, kept, split) for split in _SPLITS)
     seen = [store_split(runner, train_data, split) for split in roles.seen if train_data]
     files = (kept.digests[roles.counted], data.digests[roles.counted])
+    conventions = Conventions.from_config(test.conventions)
     if roles.counted == "train":
-        return Splits(train, test if test.count else None, seen, files, test.warnings)
+        return Splits(train, test if test.count else None, seen, files, test.warnings, conventions)
     warning = (
         f"The data has a test split, so only its {test.count:,} examples are counted: the model "
         "may have been trained on the others."
     )
-    return Splits(test, None, [train, *seen], files, (*test.warnings, warning))
+    return Splits(test, None, [train, *seen], files, (*test.warnings, warning), conventions)
 
 
 def store_split(runner: Runner, data: LocatedData, split: str) -> StoredSplit:
@@ -299,6 +315,7 @@ def _arrays(source: Source, split: str) -> dict[str, np.ndarray]:
 
 def _digest(source: Source, split: str) -> str:
     digest = hashlib.sha256(repr([_description(source, split), source.warnings]).encode())
+    digest.update(repr(source.conventions).encode())
     examples = getattr(source, split)
     ignored = examples.ignored if examples else {}
     digest.update(repr(list(ignored)).encode())
@@ -313,9 +330,21 @@ def _write(source: Source, split: str, folder: Path) -> StoredSplit:
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
     if split == "train" and source.columns:
         storage.write_record(folder / _SPELLINGS, {"pairs": _spellings(source)}, version=1)
+    if source.text and (examples := getattr(source, split)):
+        storage.write_record(
+            folder / _STRINGS, _strings(source, source.text, examples.x), version=1
+        )
     # No model depends on the test split's record, so a new warning trains nothing again.
-    warnings = source.warnings if split == "test" else ()
-    return storage.from_json(StoredSplit, {**_description(source, split), "warnings": warnings})
+    reading = {"warnings": source.warnings, "conventions": source.conventions.to_config()}
+    reading = reading if split == "test" else {"warnings": ()}
+    return storage.from_json(StoredSplit, {**_description(source, split), **reading})
+
+
+def _strings(source: Source, text: TextCodes, x: np.ndarray) -> dict[str, list[str]]:
+    """The texts behind a split's codes, with a character for each of their bytes."""
+    parts = parts_of(x, Schema(inputs=source.inputs, text=text))
+    found = {one for part in parts if part.dtype == object for one in part.flat}
+    return {"inputs": sorted(text.names), "bytes": sorted(one.decode("latin-1") for one in found)}
 
 
 def _spellings(source: Source) -> dict[str, list[list[float]]]:

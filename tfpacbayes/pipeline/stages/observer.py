@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
+from tfpacbayes.data.packing import with_texts
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.runner import Artifact, Runner
@@ -36,11 +38,12 @@ def _observe(exported: CertifiedExport, examples: StoredSplit) -> Observations:
     from tfpacbayes.serving.load import read_export
     from tfpacbayes.serving.verify import certified_examples
 
-    claim, arrays = read_export(exported.path), examples.arrays()
-    certificate = claim.certificate
+    claim, source = read_export(exported.path), examples.source()
+    certificate, arrays = claim.certificate, source.train
+    x = with_texts(arrays.x, Schema(inputs=source.inputs, text=source.text))
     y, names = examples.labels_for(certificate.classes)
     try:
-        counted = certified_examples(claim, arrays.x, y, arrays.groups, arrays.slices)
+        counted = certified_examples(claim, x, y, arrays.groups, arrays.slices)
     except CertificationError:
         return Observations(observed=None)
     if isinstance(claim.network, Network):

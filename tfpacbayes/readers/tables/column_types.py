@@ -144,14 +144,24 @@ class ColumnSurvey:
                 f"as {self._first[',']}. Write all its numbers in one way."
             )
 
-    def decimal_mark(self, elsewhere: set[str], separator: str) -> tuple[str, list[str]]:
-        """The column's mark and any warning, given the marks that the other columns prove."""
+    def decimal_mark(
+        self, elsewhere: set[str], separator: str, known: str | None
+    ) -> tuple[str | None, list[str]]:
+        """The column's mark, if anything shows it, and any warning.
+
+        Args:
+            elsewhere: The marks that the other columns prove.
+            separator: The table's.
+            known: The mark that holds unless the column's own cells prove the other.
+        """
         unclear = self._first.get("unclear,") or self._first.get("unclear.")
-        if self.marks or not unclear:
-            return min(self.marks, default="."), []
+        if self.marks or known:
+            return min(self.marks, default=known), []
+        if not unclear:
+            return min(elsewhere) if len(elsewhere) == 1 else None, []
         shown = "," if "unclear," in self._first else "."
         # Where commas part the cells, a bare 1.234 is itself evidence of decimal points.
-        marks = elsewhere | ({"."} if separator == "," and shown == "." else set())
+        marks = elsewhere | ({"."} if separator in ("", ",") and shown == "." else set())
         if len(marks) == 1:
             return min(marks), []
         # A fixed format such as %.3f gives every number the mark. Grouping spares those below 1000.

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import datetime
 import re
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.conventions import DateOrder
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells
 from tfpacbayes.readers.cells import Cells, NamedColumn, PlacedCell
 
-Order = Literal["day first", "month first"]
-
-_ORDERS: tuple[Order, ...] = ("day first", "month first")
+_ORDERS: tuple[DateOrder, ...] = ("day first", "month first")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -63,20 +61,20 @@ class DateSurvey:
         self.example: PlacedCell | None = None
         self.misfit: PlacedCell | None = None
         self._ambiguous: PlacedCell | None = None
-        self._proofs: dict[Order, PlacedCell] = {}  # Dates that exist in one order alone.
+        self._proofs: dict[DateOrder, PlacedCell] = {}  # Dates that exist in one order alone.
         for rows, batch in column.batches:
             for cell, count in cells.distinct_values(batch, rows):
                 self._add(cell, count)
 
-    def settle(self) -> tuple[Order, str]:
-        """The order of day and month, and what to tell the user."""
-        order = self._order()
+    def settle(self, known: DateOrder | None) -> tuple[DateOrder | None, str]:
+        """The order that the dates prove, or else the `known` one, and what to tell the user."""
+        order = self._order(known)
         assert self.example
         text = self.example.text
         notice = (
             f"{self._what} is read as dates, and a model or an export takes them as days since "
-            f"1970-01-01: {self.example} is {readings(text)[order].date()}, and becomes "
-            f"{read_dates([text], order)[0]:.8g}."
+            f"1970-01-01: {self.example} is {readings(text)[order or _ORDERS[0]].date()}, and "
+            f"becomes {read_dates([text], order)[0]:.8g}."
         )
         return order, notice
 
@@ -92,32 +90,32 @@ class DateSurvey:
         elif len(set(found.values())) > 1:
             self._ambiguous = self._ambiguous or cell
 
-    def _order(self) -> Order:
+    def _order(self, known: DateOrder | None) -> DateOrder | None:
         advice = f"Write the dates as year-month-day, such as 2024-03-01. {self._remedy}"
         if len(self._proofs) == 2:
             raise DataError(
                 f"{self._what} mixes dates that have the day first, as {self._proofs['day first']}"
                 f", with ones that have the month first, as {self._proofs['month first']}. {advice}"
             )
-        if self._ambiguous and not self._proofs:
+        if self._ambiguous and not (self._proofs or known):
             raise DataError(
                 f"{self._what} has the date {self._ambiguous}, which is ambiguous: nothing in the "
                 f"column shows whether the day or the month comes first. {advice}"
             )
-        return next(iter(self._proofs), "day first")
+        return next(iter(self._proofs), known)
 
 
-def read_dates(batch: Cells, order: Order) -> NDArray[np.float64]:
+def read_dates(batch: Cells, order: DateOrder | None) -> NDArray[np.float64]:
     """The days since 1970 of each cell, or NaN for one that is missing."""
 
     def days(cell: str) -> float | None:
-        moment = readings(cell).get(order)
+        moment = readings(cell).get(order or _ORDERS[0])
         return None if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
 
     return cells.read_each(batch, days)
 
 
-def readings(cell: str) -> dict[Order, datetime.datetime]:
+def readings(cell: str) -> dict[DateOrder, datetime.datetime]:
     """The moment that a cell names in each order in which it names one. Zones become UTC."""
     cell = " ".join(cell.lower().split())
     matches = (spelling.fullmatch(cell) for spelling in _SPELLINGS)

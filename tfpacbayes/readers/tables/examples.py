@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -11,15 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.categories import codes_of
-from tfpacbayes.data.names import quote, quote_all
+from tfpacbayes.data.conventions import Notation
+from tfpacbayes.data.names import fold, quote, quote_all
 from tfpacbayes.data.schema import CODES, MISSING, Column
 from tfpacbayes.data.source import Source, are_compact_dates
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells, labels
 from tfpacbayes.readers.roles import ReadOptions, Roles, assign_roles
-from tfpacbayes.readers.tables.formats import ColumnFormat, add_spellings, encode_rows, find_formats
-from tfpacbayes.readers.tables.table import LABEL_NAMES, Table, model_columns
+from tfpacbayes.readers.tables.formats import (
+    ColumnFormat,
+    encode_rows,
+    find_formats,
+    notations_of,
+    spellings_at,
+)
+from tfpacbayes.readers.tables.table import LABEL_NAMES, Table
 
 _INTEGER = re.compile(r"([0-9]{1,40})(?:\.0*)?")
 _EXACT_ROWS = 2000
@@ -29,7 +35,12 @@ _MOST_WARNINGS = 20
 
 def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     """Reads the features, and the labels, which only rows to predict may lack."""
-    schema, required = options.schema, model_columns(options.schema)
+    schema, required = options.schema, options.schema.table_columns
+    if options.to_predict and schema.columns:
+        empty = schema.conventions.empty_columns
+        table = table.with_empty_columns(empty)
+        ignore = tuple(name for name in options.ignore if fold(name) not in map(fold, empty))
+        options = dataclasses.replace(options, ignore=ignore)
     roles = _assign_roles(table, options)
     rows_given = table.row_count
     if not rows_given:
@@ -40,14 +51,14 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
 
     numeric_label = roles.label if options.regression else None
     formats = find_formats(
-        table, roles.inputs, numeric_label=numeric_label, detect_text=options.detect_text
+        table, roles.inputs, schema, numeric_label=numeric_label, detect_text=options.detect_text
     )
     label_format = None if numeric_label is None else formats.pop(numeric_label)
     found = _read_labels(table, roles, label_format, options)
     formats = dict(sorted(formats.items(), key=lambda item: item[1].column.is_text))
     x = encode_rows(table, formats)
     if (required or options.to_predict) and not schema.columns:
-        _refuse_gaps(table, list(formats), x)
+        _refuse_gaps(table, formats, x)
     if options.to_predict:
         roles = roles._replace(ignored=[], spare=[])  # Only the checks before training read those.
     examples = labels.annotate(x, found.ys[0], roles, table.column)
@@ -56,17 +67,25 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     warnings = [*labels.skipped_rows_warnings(skipped), *table.warnings]
     warnings += [warning for each in formats.values() for warning in each.warnings]
     warnings += found.warnings
-    if roles.group in roles.inputs and not options.to_predict:
+    if roles.group is not None and roles.group in roles.inputs and not options.to_predict:
         warnings.append(
-            f"The model takes the group column, {quote(str(options.group))}, as an input. What it "
-            "has learned from that cannot help with a new group."
+            f"The model takes the group column, {quote(table.header[roles.group])}, as an input. "
+            "What it has learned from that cannot help with a new group."
         )
-    long_integers = _long_integers(table, formats, x)
+    long_integers = {} if schema.text else _long_integers(table, formats, x)
     if not (required or options.to_predict):
         warnings += _layout_warnings(table, long_integers)
+    columns = _columns(table, formats, x, options)
+    notations = {column.name: column.notation or Notation() for column in columns}
+    conventions = roles.conventions(table.header, skipped)
+    if label_format:
+        notations[label_format.column.name] = notations_of([label_format], found.ys[0][:, None])[0]
+    conventions = dataclasses.replace(conventions, notations=notations)
     return dataclasses.replace(
-        found.as_source(name, [examples]),
-        columns=None if options.to_predict else _columns(table, formats, required),
+        found.as_source(name, [examples], conventions),
+        columns=None if options.to_predict or schema.inputs or schema.text else columns,
+        inputs=schema.inputs,
+        text=schema.text,
         warnings=first_warnings(warnings, _MOST_WARNINGS),
         skipped_unlabelled=skipped,
         group_column=None if roles.group is None else table.header[roles.group],
@@ -85,8 +104,11 @@ def first_warnings(warnings: Sequence[str], most: int) -> tuple[str, ...]:
 
 
 def _assign_roles(table: Table, options: ReadOptions) -> Roles:
-    schema, required = options.schema, model_columns(options.schema)
-    width = math.prod(schema.input_shape or ())
+    schema, required, width = (
+        options.schema,
+        options.schema.table_columns,
+        options.schema.plain_width,
+    )
     roles = assign_roles(
         table.finder(),
         table.data_positions(),
@@ -95,18 +117,21 @@ def _assign_roles(table: Table, options: ReadOptions) -> Roles:
         model_inputs=required,
         input_count=width,
     )
-    if required or not options.to_predict:
+    if required or not (options.to_predict or schema.text):
         return roles
     # The model was fitted on arrays.
-    if len(roles.inputs) != width or schema.inputs or schema.text:
+    if len(roles.inputs) != width:
         raise DataError(
             f"{table.title} has the {len(roles.inputs):,} features "
-            f"{quote_all(table.header[i] for i in roles.inputs)}, but the model takes arrays of "
-            f"shape {schema.inputs or schema.input_shape}. Give such arrays, or name the other "
-            "columns with --label and --ignore."
+            f"{quote_all(table.header[i] for i in roles.inputs)}, but the model takes {width:,} "
+            f"{'string' if schema.text else 'number'}(s) for each example. Name the other columns "
+            "with --label and --ignore, or give arrays."
         )
-    table.warnings.append("The model knows no names of columns, so they are taken in their order.")
-    return roles._replace(inputs=dict.fromkeys(roles.inputs, False))
+    if width > 1 or not schema.text:
+        table.warnings.append(
+            "The model knows no names of columns, so they are taken in their order."
+        )
+    return roles._replace(inputs=dict.fromkeys(roles.inputs, bool(schema.text)))
 
 
 def _read_labels(
@@ -117,7 +142,8 @@ def _read_labels(
         return _guess_labels(table, roles.spare, options)
     column = table.column(roles.label)
     if label_format is None:
-        return labels.read_labels([column], options)
+        found = labels.read_labels([column], options)
+        return found._replace(stored_as="text" if roles.label in table.declared_text else None)
     numbers = ((rows, label_format.numbers(part)) for rows, part in column.batches)
     found = labels.read_labels([column._replace(batches=numbers)], options)
     notices = [] if options.to_predict else label_format.warnings
@@ -138,7 +164,8 @@ def _guess_labels(table: Table, spare: list[int], options: ReadOptions) -> label
     return labels.SplitLabels([y], warnings=[warning] if spare else [])
 
 
-def _refuse_gaps(table: Table, positions: list[int], x: np.ndarray) -> None:
+def _refuse_gaps(table: Table, formats: Mapping[int, ColumnFormat], x: np.ndarray) -> None:
+    positions = [position for position, found in formats.items() for _ in range(found.width)]
     for rows in row_batches(x):
         for row, column in np.argwhere(x[rows] == MISSING)[:1]:
             raise DataError(
@@ -148,11 +175,17 @@ def _refuse_gaps(table: Table, positions: list[int], x: np.ndarray) -> None:
 
 
 def _columns(
-    table: Table, formats: Mapping[int, ColumnFormat], required: Sequence[Column] | None
+    table: Table, formats: Mapping[int, ColumnFormat], x: np.ndarray, options: ReadOptions
 ) -> tuple[Column, ...]:
     """The features, whose names are spelled as the model spells them, if there is one."""
-    columns = required or [found.column for found in formats.values()]
-    return tuple(add_spellings(table, *pair) for pair in zip(formats, columns, strict=True))
+    columns = options.schema.table_columns or [found.column for found in formats.values()]
+    needs_spellings = not (options.to_predict or options.schema.text)
+    return tuple(
+        Column(*column, spellings_at(table, at, column) if needs_spellings else (), notation)
+        for at, column, notation in zip(
+            formats, columns, notations_of(formats.values(), x), strict=True
+        )
+    )
 
 
 def _long_integers(
@@ -177,7 +210,7 @@ def _category_texts(
     """For the place of each categorical column in a row, the first texts behind its codes."""
     found: dict[int, dict[float, str]] = {}
     for place, (position, each) in enumerate(formats.items()):
-        if each.column.categorical is not True:
+        if each.column.categorical is not True or each.codes:
             continue
         by_code = found[place] = {}
         for _, (part,) in table.batches([position]):

@@ -9,20 +9,27 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import is_frame
 from tfpacbayes.data.names import quote_all, tidy
-from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.schema import Column, Schema, row_width
 from tfpacbayes.data.spool import chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits, texts
 from tfpacbayes.readers.cells import Cells
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.tables.formats import add_spellings, encode_rows, find_formats
+from tfpacbayes.readers.tables.formats import (
+    ColumnFormat,
+    encode_rows,
+    find_formats,
+    notations_of,
+    spellings_at,
+)
 from tfpacbayes.readers.tables.table import Batch, Table, check_header
 
 if TYPE_CHECKING:
@@ -31,6 +38,7 @@ if TYPE_CHECKING:
 _Inputs = TypeVar("_Inputs")
 
 _PARQUET = "a Parquet file"
+_NUMBER_TYPES = ("floating", "decimal", "mixed-integer-float", "mixed")  # As pandas calls them.
 _BATCH_CELLS = 2**20
 _FEWEST_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
 _MOST_BATCH_ROWS = 2**16
@@ -45,11 +53,35 @@ def frame_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
         DataError: If a column's type is ambiguous, or a number is infinite.
     """
     table = _as_table(frame)
-    formats = find_formats(table, dict.fromkeys(table.data_positions()))
+    formats = find_formats(table, dict.fromkeys(table.data_positions()), Schema())
     for found in formats.values():
-        if found.date_order or found.unit:
+        if found.notation.unit:
             warnings.warn(" ".join(found.warnings), stacklevel=2)
-    return tuple(add_spellings(table, at, found.column) for at, found in formats.items())
+    return tuple(
+        Column(*found.column, spellings_at(table, at, found.column), found.notation)
+        for at, found in formats.items()
+    )
+
+
+def learn_conventions(
+    schema: Schema, x: object, y: object = None, groups: object = None
+) -> Conventions:
+    """The schema's conventions, with what these examples show. Encoding them finds any fault."""
+    known = schema.conventions.updated(Conventions.of(y, groups))
+    columns = schema.table_columns or ()
+    if columns and is_frame(x):
+        try:  # Only a model with `Columns` takes gaps, so for any other the first rows will do.
+            table = _as_table(x if schema.columns else x.iloc[:_FEWEST_BATCH_ROWS])
+            formats = find_formats(table, table.finder().find_inputs(columns), schema)
+            found = notations_of(formats.values(), encode_rows(table, formats))
+        except DataError:
+            return known.without_empty_columns()
+    elif schema.columns and isinstance(x, np.ndarray) and x.shape[1:] == (row_width(columns),):
+        found = notations_of([ColumnFormat(column) for column in columns], x)
+    else:
+        return known.without_empty_columns()
+    names = [column.name for column in columns]
+    return known.updated(Conventions(notations=dict(zip(names, found, strict=True))))
 
 
 def spellings_in(x: object, schema: Schema) -> list[NDArray[np.float32]] | None:
@@ -58,23 +90,24 @@ def spellings_in(x: object, schema: Schema) -> list[NDArray[np.float32]] | None:
         return None
     table = _as_table(x)
     found = zip(table.finder().find_inputs(schema.columns), schema.columns, strict=True)
-    return [add_spellings(table, position, column).spellings for position, column in found]
+    return [spellings_at(table, position, column) for position, column in found]
 
 
-def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float32]:
-    """Takes `columns` from a DataFrame by name, and encodes every row as float32.
+def encode_frame(frame: pd.DataFrame, schema: Schema) -> NDArray[np.float32]:
+    """Takes a model's columns from a DataFrame by name, and encodes every row as float32.
 
     Raises:
         DataError: If a column is absent, or a cell does not suit its column's type.
     """
-    table = _as_table(frame)
-    return encode_rows(table, find_formats(table, table.finder().find_inputs(columns)))
+    table = _as_table(frame).with_empty_columns(schema.conventions.empty_columns)
+    kinds = table.finder().find_inputs(schema.columns or ())
+    return encode_rows(table, find_formats(table, kinds, schema))
 
 
 def encode_inputs(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
     """The rows of a DataFrame or of strings, for a model of a table. Any other `x` is left."""
     if is_frame(x) and schema.columns:
-        return encode_frame(x, schema.columns)
+        return encode_frame(x, schema)
     strings = texts.as_texts(x, schema)
     return x if strings is None else texts.encode(strings)
 
@@ -177,6 +210,7 @@ def _as_table(frame: pd.DataFrame) -> Table:
         for rows in chunks(len(frame), _batch_rows(len(positions))):
             yield range(len(frame))[rows], [_cells(column.iloc[rows]) for column in columns]
 
+    types = [_type_of_cells(frame, position, dtype) for position, dtype in enumerate(frame.dtypes)]
     return Table(
         title,
         header,
@@ -185,8 +219,18 @@ def _as_table(frame: pd.DataFrame) -> Table:
         declared_categorical=frozenset(
             i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"
         ),
+        declared_numbers=frozenset(i for i, found in enumerate(types) if found in _NUMBER_TYPES),
+        declared_text=frozenset(i for i, found in enumerate(types) if found in ("string", "bytes")),
         categorical_remedy='If the column holds categories, convert it with .astype("category").',
     )
+
+
+def _type_of_cells(frame: pd.DataFrame, position: int, dtype: Any) -> str:
+    from pandas.api.types import infer_dtype
+
+    if dtype.kind in "biuf":
+        return "floating" if dtype.kind == "f" else "integer"
+    return str(infer_dtype(getattr(dtype, "categories", frame.iloc[:, position])))
 
 
 def _cells(series: pd.Series) -> Cells:

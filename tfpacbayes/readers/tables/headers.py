@@ -16,7 +16,7 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.tables.table import LABEL_NAMES, Batch, Table, check_header, model_columns
+from tfpacbayes.readers.tables.table import LABEL_NAMES, Batch, Table, check_header
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -76,7 +76,7 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
 
 def wanted_names(options: ReadOptions) -> set[str]:
     """The names, folded, that a header is expected to have some of."""
-    wanted = [column.name for column in model_columns(options.schema) or ()]
+    wanted = [column.name for column in options.schema.table_columns or ()]
     wanted += LABEL_NAMES if options.label is None else [options.label]
     return {fold(name) for name in wanted}
 

@@ -1,4 +1,4 @@
-"""Reads a column of numbers that all have one currency, percent sign or unit."""
+"""Reads a column of numbers that all have one currency, percent sign or unit, or of durations."""
 
 from __future__ import annotations
 
@@ -32,7 +32,14 @@ _QUANTITY = re.compile(
     r"(?P<number>[-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)"
     r"(?P<gap_after> ?)(?P<after>[^-+\d (),.][^-+\d (),]{0,19}[23]?)?"
 )
-_WHOLE_DAYS = re.compile(r"days \+?00:00:00$")  # pandas writes "5 days" so beside other spans.
+# A duration as pandas, Python or a spreadsheet writes it, and as ISO 8601 does.
+_SECONDS = r"\d{1,9}(?:[.,]\d+)?"
+_DURATIONS = [
+    re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)"),
+    re.compile(rf"P(?:(-?\d{{1,9}})D)?T(?=\d)(?:(\d{{1,9}})H)?(?:(\d{{1,9}})M)?(?:({_SECONDS})S)?"),
+]
+_IN_A_DAY = (1, 24, 24 * 60, 24 * 60 * 60)
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _IN_BRACKETS = re.compile(r"([^\d(]*)\(([^-+()]+)\)([^\d)]*)")
 
 
@@ -73,17 +80,19 @@ class QuantitySurvey:
         # Beside $5, a 7 is dollars. Beside 5% or 5 k, it could be a hundred times more or less.
         return self._foreign or (None if _is_currency(self.unit) else self._bare)
 
-    def settle(self, marks: set[str], separator: str) -> tuple[str, list[str]]:
-        """The decimal mark and what to tell the user, given the table's marks and separator."""
+    def settle(
+        self, marks: set[str], separator: str, known: str | None
+    ) -> tuple[str | None, list[str]]:
+        """As `ColumnSurvey.decimal_mark`. The first warning says how the column is read."""
         self._numbers.check_numbers()
         if not marks and self.unit in _POINT_CURRENCIES and separator != ";":
             marks = {"."}
-        mark, warnings = self._numbers.decimal_mark(marks, separator)
+        mark, warnings = self._numbers.decimal_mark(marks, separator, known)
         assert self.example
         notice = (
             f"{self._what} is read as numbers, and a model or an export takes them without the "
             f"unit {self.unit!r}: {self.example} becomes "
-            f"{read_quantities([self.example.text], mark)[0]:.7g}."
+            f"{read_quantities([self.example.text], mark or '.')[0]:.7g}."
         )
         return mark, [notice, *warnings]
 
@@ -111,7 +120,11 @@ def read_quantities(batch: Cells, mark: str) -> NDArray[np.float64]:
 def split(cell: str) -> Quantity | None:
     """The number and the unit in a cell such as -$5, ($5), USD 5, 5% or 5 kg, or just 5."""
     cell = " ".join(cell.replace("−", "-").split())
-    cell = _WHOLE_DAYS.sub("days", cell)
+    duration = next(filter(None, (spelling.fullmatch(cell) for spelling in _DURATIONS)), None)
+    if duration:
+        parts = zip(duration.groups(default="0"), _IN_A_DAY, strict=True)
+        days = sum(float(part.replace(",", ".")) / in_a_day for part, in_a_day in parts)
+        return Quantity(f"{days:.16e}", "day")  # So many decimals prove the decimal point.
     bracketed = _IN_BRACKETS.fullmatch(cell)
     match = _QUANTITY.fullmatch("-" + "".join(bracketed.groups()) if bracketed else cell)
     if match is None:
@@ -127,6 +140,11 @@ def split(cell: str) -> Quantity | None:
     if not cells.is_number(number) or (bracketed and not (_is_currency(unit) or unit == "%")):
         return None
     return Quantity(number, unit)
+
+
+def are_one_unit(first: str, second: str) -> bool:
+    """Whether two units are the same, as USD and $ are."""
+    return _SIGNS.get(first, first) == _SIGNS.get(second, second)
 
 
 def _number_in(cell: str) -> str:

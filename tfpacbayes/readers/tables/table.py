@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.names import quote
-from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.names import match_names, quote
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
 from tfpacbayes.readers.cells import Cells, NamedColumn, as_text
@@ -34,8 +32,11 @@ class Table:
         header: The name of each column, or "" for one that has none and is never read.
         row_count: How many rows it has.
         batches: Reads the columns at the given positions, from the first row to the last.
-        separator: What parts the cells in a file. It hints at the decimal mark.
+        separator: What parts the cells, if it is a file of text. It hints at the decimal mark.
         declared_categorical: The positions of the columns that the table itself calls categorical.
+        declared_numbers: Those that it stores as numbers, so that a point is a decimal point.
+        declared_shares: Those that it stores as 0.12 and shows as 12%.
+        declared_text: Those that it stores as text, even if they look like numbers.
         categorical_remedy: How to make the column whose name fills the braces categorical.
         warnings: What was noticed so far. Reading may add to it.
     """
@@ -44,8 +45,11 @@ class Table:
     header: Sequence[str]
     row_count: int
     batches: Callable[[Sequence[int]], Iterator[Batch]]
-    separator: str = ","
+    separator: str = ""
     declared_categorical: frozenset[int] = frozenset()
+    declared_numbers: frozenset[int] = frozenset()
+    declared_shares: frozenset[int] = frozenset()
+    declared_text: frozenset[int] = frozenset()
     categorical_remedy: str = "If the column holds categories, pass --categorical={}."
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -86,6 +90,22 @@ class Table:
 
         return dataclasses.replace(self, row_count=int(kept.sum()), batches=batches)
 
+    def with_empty_columns(self, names: Sequence[str]) -> Table:
+        """The same table, in which each of these columns is empty, or is added so."""
+        if not names:
+            return self
+        found = match_names(names, self.header)
+        header = [*self.header, *(name for name, at in zip(names, found, strict=True) if not at)]
+        emptied = {at[0] for at in found if at} | set(range(len(self.header), len(header)))
+
+        def batches(positions: Sequence[int]) -> Iterator[Batch]:
+            kept = [position for position in positions if position not in emptied]
+            for rows, columns in self.batches(kept or [0]):
+                by_position = dict(zip(kept, columns, strict=False))
+                yield rows, [by_position.get(position, [""] * len(rows)) for position in positions]
+
+        return dataclasses.replace(self, header=header, batches=batches)
+
     def saved_indexes(self) -> list[str]:
         """The names of the columns that hold an index which pandas saved."""
         return [name for name in self.header if _SAVED_INDEX.fullmatch(name)]
@@ -112,12 +132,3 @@ def _chosen_cells(cells: Cells, chosen: NDArray[np.bool_]) -> Cells:
     if isinstance(cells, np.ndarray):
         return cells[chosen]
     return list(itertools.compress(as_text(cells), chosen))
-
-
-def model_columns(schema: Schema) -> tuple[Column, ...] | None:
-    """The columns that a model takes from a table, if it knows their names."""
-    if schema.inputs and all(math.prod(shape) == 1 for _, shape in schema.inputs):
-        return tuple(Column(name, False) for name, _ in schema.inputs)
-    if schema.frame_columns:
-        return tuple(Column(name, False) for name in schema.frame_columns)
-    return schema.columns

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfpacbayes.data.conventions import Notation
 from tfpacbayes.data.names import quote, quote_all
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.data.schema import MISSING, Schema, without_text
+from tfpacbayes.data.schema import MISSING, Schema, slices, without_text
 from tfpacbayes.readers.tables.examples import first_warnings
 from tfpacbayes.serving.input_record import Categories
 
 _MOST_COLUMNS, _MOST_VALUES = 10, 5
+_MANY_ROWS = 20  # So many gaps and no value are no chance, in a column that sometimes has one.
 _NO_GUARANTEE = "The certificate speaks only of data like the certified."
 
 
@@ -32,10 +34,15 @@ class Novelty:
         self._far: collections.Counter[int] = collections.Counter()
         self._first_far: dict[int, float] = {}
         self._largest = 0.0
+        self._rows, self._gaps = 0, np.zeros(len(schema.columns or ()), np.int64)
 
     def add(self, x: Inputs) -> dict[str, NDArray[np.bool_]]:
         """Whether each row has an `unknown_category`, and whether it is `out_of_range`."""
         flags = {}
+        self._rows += len(x)
+        if columns := self._schema.columns:
+            firsts = x.reshape(len(x), -1)[:, [place.start for place in slices(columns)]]
+            self._gaps += (firsts == [0 if c.is_text else MISSING for c in columns]).sum(axis=0)
         x = x.reshape(len(x), -1)[:, : len(self._columns)] if self._columns else x
         if self._categories:
             flags["unknown_category"] = self._add_categories(x)
@@ -58,7 +65,19 @@ class Novelty:
             for position, count in self._far.most_common()
         ]
         shown = [*first_warnings(unknown, _MOST_COLUMNS), *first_warnings(far, _MOST_COLUMNS)]
-        return [*shown, *self._scaling_warnings()]
+        gaps = first_warnings(list(self._gap_warnings()), _MOST_COLUMNS)
+        return [*shown, *gaps, *self._scaling_warnings()]
+
+    def _gap_warnings(self) -> Iterator[str]:
+        for column, count in zip(self._schema.columns or (), self._gaps.tolist(), strict=True):
+            usual = self._schema.conventions.notations.get(column.name, Notation()).gaps
+            is_lost = count == self._rows >= _MANY_ROWS and usual != "all"
+            if is_lost or (count and usual == "none"):
+                yield (
+                    f"The column {quote(column.name)} has no value in {count:,} of {self._rows:,} "
+                    f"row(s){', but never lacked one in training' if usual == 'none' else ''}. "
+                    f"Check how the data was saved. {_NO_GUARANTEE}"
+                )
 
     def _add_categories(self, x: Inputs) -> NDArray[np.bool_]:
         assert self._categories is not None

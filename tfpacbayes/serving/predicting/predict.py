@@ -14,20 +14,22 @@ import tensorflow as tf
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
+from tfpacbayes.certification.network import Network
 from tfpacbayes.certification.predictors import ExportedGraph, Randomised
 from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.checks import check_count
-from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
+from tfpacbayes.data.class_order import typed_labels
+from tfpacbayes.data.conventions import LabelType
+from tfpacbayes.data.given import GivenGroups, GivenLabels
 from tfpacbayes.data.packing import join_rows, parts_of
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
 from tfpacbayes.data.source import Source
 from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
-from tfpacbayes.readers import given_rows
-from tfpacbayes.readers.roles import ReadOptions, as_names
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claim import Claim
+from tfpacbayes.serving.export_data import GivenRows, read_for_export
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
@@ -36,7 +38,6 @@ from tfpacbayes.serving.predicting.novelty import Novelty
 from tfpacbayes.serving.predicting.uncertainty import summarise_draws
 from tfpacbayes.serving.signatures import traced_graph
 
-GivenRows: TypeAlias = "GivenInputs | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Source"
 _Path: TypeAlias = "str | os.PathLike[str]"
 _Answer: TypeAlias = Callable[[Inputs], dict[str, np.ndarray]]
 
@@ -48,8 +49,10 @@ class Predictions:
     Attributes:
         certificate: That of the export.
         class_names: The labels in the order of the probabilities, if they are names.
+        label_type: What the labels of the training data were, if that is known.
         outputs: The arrays behind the properties below, with each label as its number.
         files: For images, the file of each.
+        ids: For each column that was named as an identifier, its cells as they were written.
         test_start: Where the test split begins, if the data has two. Only that one is compared.
         warnings: What is doubtful about the inputs.
         comparison: What the labels say of the certificate, if there are any.
@@ -57,19 +60,23 @@ class Predictions:
 
     certificate: Certificate = dataclasses.field(repr=False)
     class_names: tuple[str, ...] | None
+    label_type: LabelType | None
     outputs: Mapping[str, np.ndarray]
     files: Sequence[str] = dataclasses.field(repr=False)
+    ids: Mapping[str, Sequence[str]] = dataclasses.field(repr=False)
     test_start: int | None
     warnings: tuple[str, ...]
     comparison: Comparison | None
 
     @property
     def labels(self) -> np.ndarray:
-        """The names of the predicted classes or else their numbers, or a regression's values."""
+        """The predicted classes, of the training labels' type, or a regression's values."""
         if "value" in self.outputs:
             return self.outputs["value"]
         numbers = self.outputs["label"]
-        return np.array(self.class_names)[numbers] if self.class_names else numbers
+        if self.class_names:
+            return np.asarray(typed_labels(self.class_names, self.label_type)[numbers])
+        return numbers.astype(bool) if self.label_type == "bool" else numbers
 
     @property
     def probabilities(self) -> np.ndarray | None:
@@ -129,6 +136,7 @@ def predict(
     label: str | None = ...,
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
+    ids: Sequence[str] = ...,
     seed: int | None = ...,
     draws: int | None = ...,
     details: Literal[False] = ...,
@@ -144,6 +152,7 @@ def predict(
     label: str | None = ...,
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
+    ids: Sequence[str] = ...,
     seed: int | None = ...,
     draws: int | None = ...,
     details: Literal[True],
@@ -158,6 +167,7 @@ def predict(
     label: str | None = None,
     groups: GivenGroups = None,
     ignore: Sequence[str] = (),
+    ids: Sequence[str] = (),
     seed: int | None = None,
     draws: int | None = None,
     details: bool = False,
@@ -173,9 +183,11 @@ def predict(
             them; or arrays, as the model took them. A model of one text also takes a list of
             strings, or of the `Path`s of text files.
         y: Their labels, if they are known and `rows` does not hold them.
-        label: The column or array that holds the labels, unless it has a usual name.
+        label: The column or array that holds the labels, unless it is called as in training or
+            has a usual name.
         groups: Each row's group, or the name of that column or array, to test by groups.
         ignore: Columns or arrays to leave out. Only a model that knows no names needs this.
+        ids: Columns or arrays that identify the rows. `Predictions.ids` then holds their cells.
         seed: Repeats the draws of a randomised predictor. Vary it, or they are not fresh.
         draws: With `details`, for a classifier: averages the probabilities over so many draws of
             the weights, and adds `entropy` and `mutual_information`. The labels stay those of the
@@ -196,10 +208,8 @@ def predict(
     if draws is not None:
         _check_draws(draws, claim, details=details)
     record = read_input_record(folder, claim.network)
-    options = _options(claim, record, label, groups, ignore)
-    network = claim.network
-    encode_strings = network.with_codes if isinstance(network, TracedNetwork) else None
-    source = given_rows.read_rows(rows, y, groups, options, encode_strings)
+    flags = {"label": label, "ignore": ignore, "ids": ids}
+    source = read_for_export(claim, record, rows, y, groups=groups, **flags)
     found = _predictions(claim, record, source, resolve_seed(seed), draws if details else None)
     if details:
         return found
@@ -223,31 +233,6 @@ def _check_draws(draws: int, claim: Claim, *, details: bool) -> None:
         )
 
 
-def _options(
-    claim: Claim,
-    record: InputRecord,
-    label: str | None,
-    groups: GivenGroups,
-    ignore: Sequence[str],
-) -> ReadOptions:
-    network = claim.network
-    schema, is_regression = network.schema, network.classes == NO_CLASSES
-    names = schema.class_names or tuple(map(str, range(network.classes)))
-    return ReadOptions(
-        label=None if label is None else str(label),
-        ignore=as_names(ignore),
-        schema=dataclasses.replace(
-            schema,
-            class_names=None if is_regression else names,
-            input_shape=record.image_shape or schema.input_shape,
-        ),
-        group=groups if isinstance(groups, str) else None,
-        slices=tuple(claim.certificate.slice_names),
-        regression=is_regression,
-        to_predict=True,
-    )
-
-
 @true_float32()
 def _predictions(
     claim: Claim, record: InputRecord, source: Source, seed: int, draws: int | None
@@ -260,7 +245,8 @@ def _predictions(
         answer = _with_uncertainty(answer, claim, graph, seed, draws)
         if claim.certificate.deterministic:
             doubts.append("The certified network is not random, so its mutual information is 0.")
-    novelty = Novelty(network.schema, record.categories, record.usual_ranges(network))
+    schema = dataclasses.replace(network.schema, conventions=record.conventions)
+    novelty = Novelty(schema, record.categories, record.usual_ranges(network))
     spools: dict[str, Spool] = {}
     for x in (x for split in splits for x in _batches(split.x, claim, record)):
         for name, values in {**answer(x), **novelty.add(x)}.items():
@@ -271,8 +257,10 @@ def _predictions(
     return Predictions(
         certificate=claim.certificate,
         class_names=network.class_names,
+        label_type=record.conventions.label_type,
         outputs=outputs,
         files=[file for split in splits for file in split.files],
+        ids={name: [cell for s in splits for cell in s.ids[name]] for name in source.train.ids},
         test_start=start or None,
         warnings=(*doubts, *novelty.warnings(source.category_texts)),
         comparison=compare(claim.certificate, compared, splits[-1]),
@@ -290,6 +278,8 @@ def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Input
         x = join_rows([x], mark_gaps=True)
     sample = Sample(x, np.zeros(len(x), bool), input_shape=shape, classes=2, columns=schema.columns)
     for batch in sample.batches():
+        if isinstance(claim.network, TracedNetwork):
+            claim.network.refuse_rounded(parts_of(batch.x, schema))
         yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
 
 
@@ -297,7 +287,8 @@ def _with_uncertainty(
     answer: _Answer, claim: Claim, graph: ExportedGraph, seed: int, draws: int
 ) -> _Answer:
     """Adds what many draws say. They have their own noise, so that they change no label."""
-    if claim.certificate.votes > 1:  # A vote hides the probabilities of its draws.
+    # A vote hides the probabilities of its draws.
+    if isinstance(claim.network, Network) and claim.certificate.votes > 1:
         graph = traced_graph(claim, Randomised(claim.network))
     draw = _batch_predictor(claim, graph, np.random.default_rng([seed, 1]))
     times = range(1 if claim.certificate.deterministic else draws)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 import os
@@ -14,6 +15,7 @@ from tfpacbayes.bounds.priors import Priors, all_priors, priors_by_layer
 from tfpacbayes.checks import check_count, checked_public_weights
 from tfpacbayes.data import packing
 from tfpacbayes.data.class_order import check_class_names, names_among
+from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.graph.either_keras import KerasModel
@@ -121,9 +123,10 @@ def learn_prior(
         refuse_fitted(net, source, public_weights)
     names = check_class_names(class_names, source.classes)
     names = names or names_among(x, y, source.classes)
-    schema = source.blueprint.schema(names)
+    schema = dataclasses.replace(source.blueprint.schema(names), conventions=conventions_of(net))
     class_weight = by_number(class_weight, source.classes, names)
     x, ids = separate_groups(x, groups, schema)
+    schema = dataclasses.replace(schema, conventions=frames.learn_conventions(schema, x, y, groups))
     sample = packing.as_sample(frames.encode_inputs(x, schema), y, schema, source.classes, ids)
     split, rows = split_off(sample, fraction, seed, declared.natural_duplicates)
     folder = None if checkpoints is None else Path(checkpoints)
@@ -146,6 +149,6 @@ def learn_prior(
     )
     if declared.fitted_elsewhere:
         declare_fitted_elsewhere(model)
-    model.class_names = names
+    model.class_names, model.conventions = names, schema.conventions
     model.frame_columns = packing.frame_columns_of(x, schema)
     return model
