@@ -18,7 +18,15 @@ from tfpacbayes.checks import check_count
 from tfpacbayes.complexity.architectures import build
 from tfpacbayes.complexity.draws import DominantDrawWarning, PriorDraws
 from tfpacbayes.complexity.estimate import ComplexityEstimate, SubGammaFit, fit_sub_gamma
-from tfpacbayes.complexity.scan import EXPLODING, VANISHING, ScaleScan, scan_prior_scales
+from tfpacbayes.complexity.sampling import PriorSampler
+from tfpacbayes.complexity.scan import (
+    EXPLODING,
+    VANISHING,
+    ScaleScan,
+    feature_variance,
+    scan_prior_scales,
+)
+from tfpacbayes.complexity.weights import OWN_DISTRIBUTIONS, DrawnNetwork
 from tfpacbayes.data.source import Source
 from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.model_file import load_network
@@ -38,6 +46,7 @@ class _Analysis(NamedTuple):
         stddev: The scale at which lambda is varied.
         by_lambda: The estimates there.
         fit: The curve above them.
+        own: For a Bayesian model, the means under its "prior" and its "posterior".
     """
 
     parameters: int
@@ -46,6 +55,7 @@ class _Analysis(NamedTuple):
     stddev: float
     by_lambda: list[ComplexityEstimate]
     fit: SubGammaFit
+    own: dict[str, dict[str, float]]
 
 
 def analyze(
@@ -54,7 +64,7 @@ def analyze(
     *,
     seed: int = 0,
     architectures: Sequence[str] = (),
-    model: pathlib.Path | None = None,
+    model: pathlib.Path | KerasModel | None = None,
     centered: bool = False,
     raw: bool = False,
     draws: int = 20,
@@ -71,7 +81,8 @@ def analyze(
         seed: Fixes the sample of examples, the initial weights and the draws.
         architectures: Names from `complexity.architectures.NAMES`. With neither these nor a model,
             linear, mlp2 and mlp4 are compared.
-        model: A Keras 3 `.keras` file, which is loaded in safe mode.
+        model: A Keras 3 `.keras` file, which is loaded in safe mode, or a model. A Bayesian one is
+            scanned around its prior's centre, and also measured under its prior and its posterior.
         centered: Centre the Gaussian prior on each network's own weights instead of zero.
         raw: Leave the inputs unscaled. By default they are divided by their format's range.
         draws: Prior draws at each scale.
@@ -95,20 +106,25 @@ def analyze(
         architectures = [architectures]
     names = architectures or (_DEFAULT_ARCHITECTURES if model is None else ())
     nets = {name: build(name, x.shape[1:], source.classes, seed=seed) for name in names}
-    if model is not None:
-        nets[pathlib.Path(model).name] = load_network(pathlib.Path(model))
+    if isinstance(model, str | pathlib.Path):
+        nets[pathlib.Path(model).name] = load_network(pathlib.Path(model), also_keras_2=True)
+    elif model is not None:
+        nets["model"] = model
     inputs = {name: _shaped_for(net, x, source) for name, net in nets.items()}
     out = pathlib.Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
     found = {}
     for name, net in nets.items():
-        scan = scan_prior_scales(
-            net, inputs[name], y, draws=draws, sample_size=sample_size, centered=centered, seed=seed
-        )
+        options: dict[str, Any] = {"draws": draws, "sample_size": sample_size, "seed": seed}
+        scan = scan_prior_scales(net, inputs[name], y, centered=centered, **options)
+        weights, own = DrawnNetwork(net), {}
+        if weights.is_bayesian:
+            sampler = PriorSampler(net, inputs[name], y, **options)
+            own = {under: _means(sampler.run(under), x) for under in OWN_DISTRIBUTIONS}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DominantDrawWarning)  # The JSON and the plots mark it.
-            found[name] = _estimate(scan, sample_size, int(net.count_params()))
+            found[name] = _estimate(scan, sample_size, int(weights.net.count_params()), own)
     report = {
         "format_version": FORMAT_VERSION,
         "data": source.name,
@@ -118,7 +134,7 @@ def analyze(
         "draws": int(draws),
         "centered": centered,
         "seed": seed,
-        "networks": {name: _as_json(analysis) for name, analysis in found.items()},
+        "networks": {name: _as_json(analysis, x) for name, analysis in found.items()},
     }
     text = json.dumps(report, indent=1, allow_nan=False)
     (out / "analysis.json").write_text(text + "\n", encoding="utf-8")
@@ -126,11 +142,19 @@ def analyze(
     _plot_lambdas(found, source.name, sample_size).savefig(out / "lambdas.png", dpi=80)
 
     centre = "each network's weights" if centered else "zero"
+    if not centered and any(analysis.own for analysis in found.values()):
+        centre += ", or a Bayesian model's own centre,"
     scaling = "unscaled" if divisor == 1 else f"divided by {divisor:g}"
     setting = f"{draws} draws a scale, {len(x):,} examples, inputs {scaling}"
     width = max(map(len, found))
     lines = [f"Gaussian priors around {centre} on {source.name}: {setting}."]
-    lines += [f"  {name:{width}}  {_advice(analysis.scan)}" for name, analysis in found.items()]
+    for name, analysis in found.items():
+        lines.append(f"  {name:{width}}  {_advice(analysis.scan)}")
+        lines += [
+            f"  {'':{width}}  under its {under}: sensitivity {own['sensitivity']:.3g}, mean loss "
+            f"{own['mean_loss']:.3g}"
+            for under, own in analysis.own.items()
+        ]
     lines.append("These are estimates and a rule of thumb, not a certificate.")
     lines.append(f"Wrote analysis.json, scales.png and lambdas.png to {out}")
     return "\n".join(lines)
@@ -155,32 +179,38 @@ def _draws_by_scale(scan: ScaleScan) -> dict[float, PriorDraws]:
     return {stddev: draws for stddev, draws in zip(scan.stddevs, scan.draws, strict=True) if draws}
 
 
-def _estimate(scan: ScaleScan, sample_size: int, parameters: int) -> _Analysis:
+def _estimate(
+    scan: ScaleScan, sample_size: int, parameters: int, own: dict[str, dict[str, float]]
+) -> _Analysis:
     measured = _draws_by_scale(scan)
     by_scale = {stddev: draws.direct(math.sqrt(sample_size)) for stddev, draws in measured.items()}
     # Lambda is varied at the measured scale nearest to the middle of the suggested range.
     middle = np.log(scan.suggested_range or scan.stddevs).mean()
     stddev = min(measured, key=lambda stddev: abs(math.log(stddev) - middle))
     by_lambda = [measured[stddev].direct(lam) for lam in np.geomspace(1, sample_size, 20)]
-    return _Analysis(parameters, scan, by_scale, stddev, by_lambda, fit_sub_gamma(by_lambda))
+    return _Analysis(parameters, scan, by_scale, stddev, by_lambda, fit_sub_gamma(by_lambda), own)
 
 
-def _as_json(analysis: _Analysis) -> dict[str, Any]:
+def _means(draws: PriorDraws, x: np.ndarray) -> dict[str, float]:
+    norm = float(draws.mean_squared_gradient_norms.mean())
+    return {
+        "sensitivity": feature_variance(x) * norm,
+        "mean_loss": float(draws.mean_losses.mean()),
+        "mean_squared_gradient_norm": norm,
+    }
+
+
+def _as_json(analysis: _Analysis, x: np.ndarray) -> dict[str, Any]:
     scan, scales = analysis.scan, []
-    for stddev, draws, sensitivity, regime in zip(
-        scan.stddevs, scan.draws, scan.sensitivities, scan.regimes, strict=True
-    ):
+    for stddev, draws, regime in zip(scan.stddevs, scan.draws, scan.regimes, strict=True):
         scales.append({"stddev": stddev, "regime": regime, "overflow": draws is None})
         if draws is not None:
-            scales[-1] |= {
-                "sensitivity": sensitivity,
-                "mean_loss": float(draws.mean_losses.mean()),
-                "mean_squared_gradient_norm": float(draws.mean_squared_gradient_norms.mean()),
-                "estimate": json.loads(analysis.by_scale[stddev].to_json()),
-            }
+            estimate = json.loads(analysis.by_scale[stddev].to_json())
+            scales[-1] |= {**_means(draws, x), "estimate": estimate}
     return {
         "parameters": analysis.parameters,
         "suggested_range": scan.suggested_range,
+        **analysis.own,
         "scales": scales,
         "lambdas": {
             "stddev": analysis.stddev,
@@ -210,13 +240,16 @@ def _plot_scales(found: Mapping[str, _Analysis], data: str) -> Figure:
         sensitivity.plot(scan.stddevs, scan.sensitivities, f"{style}.-", label=name)
         loss.plot(stddevs, [draws.mean_losses.mean() for draws in measured.values()], f"{style}.-")
         _plot_estimates(estimate, stddevs, list(analysis.by_scale.values()), style)
+        for (under, own), dashes in zip(analysis.own.items(), (":", "--"), strict=False):
+            sensitivity.axhline(own["sensitivity"], color=style, ls=dashes, label=f"its {under}")
+            loss.axhline(own["mean_loss"], color=style, ls=dashes)
     sensitivity.axhspan(VANISHING, EXPLODING, color="grey", alpha=0.2, label="usable")
     sensitivity.set_title("Sensitivity to the input")
     edge = sensitivity.get_yaxis_transform()
     sensitivity.text(0.98, VANISHING / 2, "vanishing", transform=edge, ha="right", va="top")
     sensitivity.text(0.02, EXPLODING * 2, "exploding", transform=edge, ha="left", va="bottom")
     sensitivity.legend()
-    loss.set_title("Mean loss under the prior")
+    loss.set_title("Mean loss")
     estimate.set_title("Direct C at λ = √m (hollow: dominated)")
     for axes in figure.axes:
         _finish(axes, "prior standard deviation")

@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfpacbayes.checks import check_count
+from tfpacbayes.complexity.weights import OWN_DISTRIBUTIONS, DrawnNetwork
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.spool import chunks
 from tfpacbayes.graph.either_keras import KerasModel, KerasVariable
@@ -37,7 +38,15 @@ class Measurement(NamedTuple):
 
 
 def squared_gradient_norms(
-    net: KerasModel, x: ArrayLike, y: ArrayLike, *, loss: str = "nll", batch_size: int = 256
+    net: KerasModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    loss: str = "nll",
+    batch_size: int = 256,
+    under: str | None = None,
+    draws: int = 20,
+    seed: int = 0,
 ) -> np.ndarray:
     """Returns ||d loss(net(x_i), y_i) / d x_i||^2 for each example, in float64.
 
@@ -50,21 +59,37 @@ def squared_gradient_norms(
 
     Args:
         net: A Keras 3 or tf_keras classifier that ends in logits, a softmax or one sigmoid unit.
+            For a Bayesian one, of ours or of TFP's layers, the result is a mean over its weights.
         x: An array with one example a row.
         y: Integer or one-hot labels.
         loss: "nll", or "hinge" for max_j(z_j - z_y + [j != y]).
         batch_size: How many examples are in memory at once.
+        under: For a Bayesian model: "posterior", the default, or "prior".
+        draws: How many draws of its weights. All examples share each.
+        seed: Fixes those.
 
     Raises:
         ValueError: If the network is not differentiable, is random, mixes the examples of a batch,
             or gives NaN or infinity.
     """
-    x = check_inputs(x)
-    probe = Probe(net, x, loss=loss, batch_size=batch_size)
-    y = class_numbers(y, len(x), probe.classes)
-    with restoring(net.non_trainable_variables):
+    x, weights = check_inputs(x), DrawnNetwork(net)
+    if under is not None and not (weights.is_bayesian and under in OWN_DISTRIBUTIONS):
+        raise ValueError(
+            f'Expected under="prior" or "posterior", and a Bayesian model; received {under!r}. For '
+            "a plain network under a prior, use complexity.draw_from_prior."
+        )
+    check_count("draws", draws, minimum=1)
+    check_count("seed", seed, minimum=0)
+    probe = Probe(weights.net, x, loss=loss, batch_size=batch_size)
+    y, total = class_numbers(y, len(x), probe.classes), np.zeros(len(x))
+    times = draws if weights.is_bayesian else 1
+    with restoring(weights.net.non_trainable_variables):
         probe.check(x)
-        return probe.measure(x, y).squared_norms
+        for index in range(times):
+            if weights.is_bayesian:
+                weights.draw(under or "posterior", np.random.default_rng([seed, index, 1]))
+            total += probe.measure(x, y).squared_norms
+    return total / times
 
 
 def check_inputs(x: ArrayLike) -> np.ndarray:
@@ -221,8 +246,6 @@ class _TracingError(ValueError):
 
 def _input_spec(net: KerasModel, x: np.ndarray) -> tf.TensorSpec:
     """Builds `net` if it is not built, and returns the description of a batch of its inputs."""
-    if not hasattr(type(net), "trainable_weights"):
-        raise TypeError(f"Expected a Keras 3 or tf_keras model, received {type(net).__name__}.")
     if isinstance(net, keras.Layer) and keras.backend.backend() != "tensorflow":
         raise ValueError(
             f"Keras runs on {keras.backend.backend()}, and gradients are taken with "
@@ -288,9 +311,8 @@ def _check_logits(first: np.ndarray, second: np.ndarray) -> None:
         raise ValueError(f"The network returns probabilities. {_REMOVE_ACTIVATION}")
     if np.abs(first[0] - second[0]).max() > 1e-4 * np.abs(first[0]).max():
         raise ValueError(
-            "The logits of an example are random, or depend on the rest of its batch. Pass the "
-            "plain network rather than the result of convert, and do not force training=True on "
-            "batch normalisation or dropout."
+            "The logits of an example are random, or depend on the rest of its batch. Do not "
+            "force training=True on batch normalisation or dropout."
         )
 
 

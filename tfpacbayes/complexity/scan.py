@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfpacbayes.bounds import lattice
-from tfpacbayes.bounds.priors import Gaussian, Prior, SpikeAndSlab
+from tfpacbayes.bounds.priors import Gaussian, Horseshoe, Laplace, Prior, SpikeAndSlab
 from tfpacbayes.complexity.draws import PriorDraws
 from tfpacbayes.complexity.gradient_norms import NonFiniteError
 from tfpacbayes.complexity.sampling import PriorSampler
@@ -19,7 +19,12 @@ from tfpacbayes.graph.either_keras import KerasModel
 # A rule of thumb: two decades either side of 0.1, about what the usual initialisers give.
 VANISHING, EXPLODING = 1e-3, 10.0
 # The field of each prior that is varied, and its usual size beside a weight's.
-_SCANNED = {Gaussian: ("stddev", 1), SpikeAndSlab: ("slab_stddev", 100)}
+_SCANNED = {
+    Gaussian: ("stddev", 1),
+    SpikeAndSlab: ("slab_stddev", 100),
+    Laplace: ("scale", 1),
+    Horseshoe: ("scale", 1),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +32,7 @@ class ScaleScan:
     """The result of `scan_prior_scales`, with one entry per scale, in rising order.
 
     Attributes:
-        stddevs: The scales: a Gaussian's `stddev`, or a spike-and-slab's `slab_stddev`.
+        stddevs: The scales: the values of the prior's field that was varied.
         draws: What was measured, ready for any estimate. None where the network overflowed.
         sensitivities: The mean squared gradient norm times the mean variance of a feature. To
             first order, it is the squared change of the loss under noise as large as the data's
@@ -105,22 +110,25 @@ def scan_prior_scales(
         print(scan.suggested_range)
 
     Args:
-        net: A Keras 3 or tf_keras classifier.
+        net: A Keras 3 or tf_keras classifier, which may be Bayesian.
         x: An array with one example a row.
         y: Integer or one-hot labels.
-        prior: The family. A Gaussian, the default, has its `stddev` varied, and a spike-and-slab
-            its `slab_stddev`.
+        prior: The family. A Gaussian, the default, has its `stddev` varied, a spike-and-slab its
+            `slab_stddev`, and a Laplace or a horseshoe its `scale`.
         stddevs: By default four a decade, from 0.001 to 3.16, or from 0.1 to 316 for a slab.
         draws: The number of draws at each scale.
         sample_size: The size m of the training set, if `x` is only a sample of it.
         loss: "nll" or "hinge".
-        centered: Centre the prior on the weights of `net`. By default its mean is zero.
+        centered: As for `draw_from_prior`.
         batch_size: How many examples are in memory at once.
         seed: Fixes the draws.
     """
     family = Gaussian() if prior is None else prior
     if type(family) not in _SCANNED:
-        raise TypeError(f"Expected prior=Gaussian() or SpikeAndSlab(), got {prior!r}.")
+        raise TypeError(
+            f"Expected prior=Gaussian() or SpikeAndSlab(), Laplace() or Horseshoe(), got "
+            f"{prior!r}. For any other, call draw_from_prior at each scale."
+        )
     field, unit = _SCANNED[type(family)]
     if stddevs is None:
         stddevs = np.logspace(-3, 0.5, 15) * unit
@@ -135,11 +143,10 @@ def scan_prior_scales(
         sample_size=sample_size,
         loss=loss,
         centered=centered,
-        repaired=False,
         batch_size=batch_size,
         seed=seed,
     )
-    variance = float(sampler.x.var(axis=0, dtype=np.float64).mean())
+    variance = feature_variance(sampler.x)
     if variance == 0:
         raise ValueError("All examples in x are equal. Pass a random sample of the data.")
     results: list[PriorDraws | None] = []
@@ -155,6 +162,11 @@ def scan_prior_scales(
         for r in results
     )
     return ScaleScan(stddevs=scales, draws=tuple(results), sensitivities=sensitivities)
+
+
+def feature_variance(x: np.ndarray) -> float:
+    """What turns a mean squared gradient norm into a sensitivity."""
+    return float(x.var(axis=0, dtype=np.float64).mean())
 
 
 def _regime(sensitivity: float) -> str:

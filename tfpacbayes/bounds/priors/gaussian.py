@@ -80,6 +80,9 @@ class Gaussian(Prior):
             return tf.math.log(squares / size) * (size / 2) - logs
         return squares * (0.5 / self.stddev**2) + size * (math.log(self.stddev) - 0.5) - logs
 
+    def fitted_to(self, offset: Array, stddev: Array) -> Gaussian:
+        return dataclasses.replace(self, stddev=self.scale_for(offset, stddev))
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         if self.stddev is None:
             raise ValueError(

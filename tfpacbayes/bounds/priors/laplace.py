@@ -72,6 +72,9 @@ class Laplace(Prior):
         scale = self.scale or distances / size
         return distances / scale + size * (tf.math.log(2 * scale) - _UNIT_ENTROPY) - logs
 
+    def fitted_to(self, offset: Array, stddev: Array) -> Laplace:
+        return dataclasses.replace(self, scale=self._distances_and_scale(offset, stddev)[1])
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         if self.scale is None:
             raise ValueError(

@@ -142,6 +142,10 @@ class Prior:
         """For the report, if it can switch weights off. No certificate needs it."""
         return None
 
+    def fitted_to(self, offset: Array, stddev: Array) -> Prior:
+        """For `draw`: with its `fitted_numbers` as `kl` would choose them."""
+        return self
+
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         """Offsets from the centre, for the estimates of `complexity`. No certificate needs it."""
         raise ValueError(f"{self!r} cannot be drawn from. Use Gaussian(stddev).")
