@@ -185,6 +185,24 @@ def test_a_search_aims_at_a_certified_measure(tmp_path):
     assert recall.bound > plain["metrics"]["recall_bound"]
 
 
+def test_a_plain_regression_ranks_by_what_its_fit_returns_and_builds_when_reopened(tmp_path):
+    class Returning(kt.HyperModel):
+        def build(self, hp):
+            return keras.Sequential([keras.layers.Dense(1)])
+
+        def fit(self, hp, model, x, y, callbacks):
+            assert model.loss.tolerance == 2
+            return hp.Choice("merit", [1.0, 3.0, 2.0])
+
+    def tuner():
+        return kt.GridSearch(Returning(), kt.Objective("own", "max"), directory=tmp_path)
+
+    assert tuner().search(X, X[:, 0], measures=[pb.Within(2)]).tolerance == 2
+    (hp,) = tuner().get_best_hyperparameters()
+    assert hp["merit"] == 3
+    assert tuner().hypermodel.build(hp).regression
+
+
 class Alone(kt.RandomSearch):
     def run_trial(self, trial, *args, **kwargs):
         return 0.5

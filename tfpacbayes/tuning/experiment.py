@@ -83,11 +83,17 @@ class Experiment:
                 "Expected `build` to return a model from tfpacbayes.convert or learn_prior, "
                 f"received {type(model).__name__}."
             )
-        for within in measures:
-            if isinstance(within, Within) and not getattr(model, "loss", None):
-                loss = PacBayesLoss(tolerance=within.tolerance, miss_share=within.max_error)
-                options = {"loss": loss, **options}
+        if model.regression and not getattr(model, "loss", None):
+            options = {**loss_for(measures), **options}
         return BuiltModel(model, asked, options)
+
+
+def loss_for(measures: Sequence[Measure]) -> Options:
+    """The argument of `compile` that suits a regression's tolerance, if there is one."""
+    for within in measures:
+        if isinstance(within, Within):
+            return {"loss": PacBayesLoss(tolerance=within.tolerance, miss_share=within.max_error)}
+    return {}
 
 
 def vary_training(model: BayesianModel, seed: int) -> None:

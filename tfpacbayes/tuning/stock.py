@@ -27,8 +27,9 @@ from tfpacbayes.training import checkpoints
 from tfpacbayes.training.convert import convert
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning.accounting import SpaceRules
-from tfpacbayes.tuning.experiment import FitCall, own_optimizer
-from tfpacbayes.tuning.ranking import Aim
+from tfpacbayes.tuning.experiment import FitCall, loss_for, own_optimizer
+from tfpacbayes.tuning.oracles import OBJECTIVE
+from tfpacbayes.tuning.ranking import Aim, measures_for
 from tfpacbayes.tuning.tuner import Tuner
 
 GivenHyperModel: TypeAlias = "HyperModel | Callable[[HyperParameters], KerasModel] | None"
@@ -71,7 +72,10 @@ class _StockTuner(Tuner):
         given_arguments = {"optimizer": optimizer, "loss": loss, "metrics": metrics}
         self._overrides = {name: value for name, value in given_arguments.items() if value}
         self._max_model_size = max_model_size
+        # What converting and compiling need to know of the data. `search` finds it.
         self._input_shape: Sequence[int] | None = None
+        self._regression = False
+        self._default_loss: checkpoints.Options = {}
         self._given_verbose: dict[str, object] = {}
         declared = hyperparameters.copy() if hyperparameters else HyperParameters()
         given.declare_hyperparameters(declared)
@@ -118,16 +122,25 @@ class _StockTuner(Tuner):
         call = FitCall.of(args, kwargs)
         if not self._has_own_fit:
             checkpoints.check_training_options({k: 0 for k in call.options if k != "groups"})
+        measures = measures_for(self._aim, measures)
+        self._regression = any(measure.for_regression for measure in measures)
+        self._default_loss = loss_for(measures)
         if is_dataset(call.x):
             self._input_shape = getattr(call.x.element_spec[0], "shape", [None])[1:]
         elif hasattr(call.x, "shape"):
             self._input_shape = np.shape(call.x)[1:]
         return self._search(args, kwargs, measures, verbose if isinstance(verbose, int) else 1)
 
+    def build(self, hp: HyperParameters) -> BayesianModel:
+        """An untrained, compiled model for these values. It remembers the search's price."""
+        if self._input_shape is None and self._has_finished_trials:
+            stored = super().load_model(self._best_trials(1)[0])  # The search was only reopened.
+            self._input_shape, self._regression = stored.input_shape[1:], stored.regression
+        return super().build(hp)
+
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model, compiled as it was built. It remembers the search's price."""
         model = super().load_model(trial)
-        self._input_shape = model.input_shape[1:]
         model.compile(**checkpoints.compile_arguments(self.build(trial.hyperparameters)))
         return model
 
@@ -141,6 +154,10 @@ class _StockTuner(Tuner):
         return self._code
 
     @property
+    def _has_finished_trials(self) -> bool:
+        return any(trial.score is not None for trial in self.oracle.get_best_trials(1))
+
+    @property
     def _has_own_fit(self) -> bool:
         return type(self._given).fit is not HyperModel.fit
 
@@ -149,14 +166,15 @@ class _StockTuner(Tuner):
         model = net = self._given.build(hp)
         if not isinstance(net, _MODELS):
             raise TypeError(f"Expected `build` to return a model, received {type(net).__name__}.")
-        options = dict(self._overrides)
-        if "optimizer" in options:
+        options = {**self._default_loss, **checkpoints.compile_arguments(net), **self._overrides}
+        if "optimizer" in self._overrides:
             options["optimizer"] = own_optimizer(options["optimizer"])
         if not isinstance(net, BayesianModel):
             if not net.built and self._input_shape:
                 net.build((None, *self._input_shape))
-            model, options = convert(net), {**checkpoints.compile_arguments(net), **options}
-        checkpoints.compile_with(model, options)
+            model = convert(net, regression=self._regression)
+        if self._overrides or model.optimizer is None:
+            checkpoints.compile_with(model, options)
         return model
 
     def _fit(
@@ -187,7 +205,7 @@ class _StockTuner(Tuner):
             callback.set_model(model)
         returned = self._given.fit(hp, model, *map(given.pop, call.by_position), **given)
         # keras-tuner minimises a number only where no other objective is named.
-        is_certified = self._aim == "bound" or isinstance(self._aim, Measure)
+        is_certified = self._aim is not None and self.oracle.objective.name == OBJECTIVE
         return None if is_certified and isinstance(returned, numbers.Real) else returned
 
 
