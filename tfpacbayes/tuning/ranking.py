@@ -6,6 +6,7 @@ import io
 import json
 import math
 import numbers
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
@@ -146,6 +147,13 @@ def with_objective(
     if math.isnan(found[objective.name]):
         raise DivergedError(f"The objective {objective.name!r} is NaN.")
     return found
+
+
+def mean_scores(runs: Sequence[Scores], objective: kt.Objective) -> Scores:
+    """Over a trial's executions. Logs of single layers are left out, as Keras renames layers."""
+    shared = (name for name in runs[0] if all(name in run for run in runs))
+    names = [name for name in shared if not name.startswith("kl/") or name == objective.name]
+    return {name: statistics.fmean(run[name] for run in runs) for name in names}
 
 
 def _numbers(logs: Mapping[str, Any]) -> Scores:

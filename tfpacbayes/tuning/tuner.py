@@ -6,7 +6,6 @@ import contextlib
 import copy
 import dataclasses
 import os
-import statistics
 import time
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -356,7 +355,7 @@ class Tuner(TrialLoop):
                 model.compile("adam", PacBayesLoss())  # Its file then holds no user's code.
                 checkpoints.save_model(model, folder, encoders=self._folder.encoders)
             runs.append(scores)
-        means = {name: statistics.fmean(run[name] for run in runs) for name in runs[0]}
+        means = ranking.mean_scores(runs, objective)
         users_folders = board.folders_of(as_list(call.options.get("callbacks")), trial.trial_id)
         for shown_in in (folder, *users_folders):
             board.write_trial(shown_in, trial, means)
