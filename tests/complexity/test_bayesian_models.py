@@ -9,7 +9,7 @@ import tf_keras
 from scipy.special import expit
 
 import tfpacbayes as pb
-from helpers import blobs, fit, mlp
+from helpers import blobs, certify, fit, main, mlp
 from tfpacbayes.complexity.analyze import analyze
 
 pytestmark = pytest.mark.slow
@@ -75,6 +75,17 @@ def test_analyze_scans_around_the_centre_and_measures_prior_and_posterior(tmp_pa
     assert found["posterior"]["mean_loss"] == pytest.approx(np.log(3), 0.01)
     assert found["posterior"]["sensitivity"] < 1e-3 < found["prior"]["sensitivity"]
     assert "under its posterior: sensitivity" in summary
+
+
+def test_the_command_takes_an_export_with_the_inputs_that_it_records(tmp_path):
+    x, y = blobs()
+    np.savez(data := tmp_path / "pixels.npz", x=(x * 20 + 100).astype(np.uint8), y=y)
+    source, model = pb.read_data(data), pb.convert(mlp(), prior=pb.Gaussian(0.01), seed=0)
+    certificate = certify(model, source.train.x, y, independent=True)
+    pb.export(model, certificate, tmp_path / "export", source=source)
+    said = main("analyze", f"--data={data}", f"--model={tmp_path / 'export'}", f"--out={tmp_path}")
+    assert "inputs unscaled" in said
+    assert "under its prior: sensitivity" in said
 
 
 def test_a_plain_network_has_no_distribution_of_its_own():

@@ -41,7 +41,8 @@ Usage:
   tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
                      [--model=FILE] [--raw] [--centered]
       Scans prior scales for vanishing and exploding gradients, with plots in DIR/analysis.
-      Its figures are estimates, not certificates. A network in --model must give logits.
+      Its figures are estimates, not certificates. --model may be an export, whose Bayesian
+      model is also measured under its prior and its posterior.
 
 READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelled]
            [--use=A,B] [--natural_duplicates] [--independent]

@@ -105,13 +105,21 @@ def _analyze() -> _Outcome:
     from tfpacbayes.complexity.analyze import analyze
 
     out = Path(os.path.expanduser(FLAGS.out)) if FLAGS.out else Path("runs", source.name)
+    model, raw = Path(os.path.expanduser(FLAGS.model)) if FLAGS.model else None, FLAGS.raw
+    if model and model.is_dir():
+        from tfpacbayes.serving.load import load, read_export
+        from tfpacbayes.serving.manifest import read_input_record
+
+        # An export that records its data takes the examples as they are read.
+        record = read_input_record(model, read_export(model).network)
+        model, raw = load(model)[0], raw or bool(record.ranges or record.image_shape)
     found = analyze(
         source,
         out / "analysis",
         seed=FLAGS.seed,
         architectures=FLAGS.architectures,
-        model=Path(os.path.expanduser(FLAGS.model)) if FLAGS.model else None,
-        raw=FLAGS.raw,
+        model=model,
+        raw=raw,
         centered=FLAGS.centered,
     )
     return _Outcome(found)
