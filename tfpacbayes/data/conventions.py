@@ -23,6 +23,7 @@ class Notation(NamedTuple):
         date_order: Which of the day and the month came first.
         unit: A currency or a unit, `DATE` or `SHARE`. It is None for bare numbers.
         is_small: Whether most numbers but zero lay within ±1, as shares do.
+        dates_end: For dates, a round number of days since 1970 that few lay beyond.
         gaps: How many of its cells were missing.
     """
 
@@ -31,6 +32,7 @@ class Notation(NamedTuple):
     date_order: DateOrder | None = None
     unit: str | None = None
     is_small: bool | None = None
+    dates_end: int | None = None
     gaps: Literal["none", "some", "all"] | None = None
 
     def updated(self, later: Notation) -> Notation:

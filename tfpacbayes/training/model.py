@@ -258,8 +258,9 @@ class BayesianModel(ConvertedModel):
             self.optimizer.build(self.trainable_variables)
 
     def _as_array(self, x: GivenInputs) -> Any:
-        """A DataFrame as the rows that Keras takes. Any other `x` is left as it is."""
-        return fit_arguments.prepare_arrays(x, None, self.schema)[0] if is_frame(x) else x
+        """A DataFrame or a sparse matrix as the rows that the layers take. Any other is left."""
+        is_table = is_frame(x) or packing.is_sparse(x)
+        return fit_arguments.prepare_arrays(x, None, self.schema)[0] if is_table else x
 
     def _cache_features(self, arguments: Arguments, *, can_be_read: bool) -> None:
         """Fills the cache of any frozen backbone, unless a stream may be readable only once."""

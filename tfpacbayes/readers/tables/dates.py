@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import re
 
 import numpy as np
@@ -20,6 +21,8 @@ _MONTHS = (
     *("july", "august", "september", "october", "november", "december"),
 )
 _FIRST_SHORT_YEAR = 1969  # As in POSIX, 69 is 1969 and 68 is 2068.
+_SERIAL_OF_1970, _LAST_SERIAL = 25_569, 2_958_465  # In a spreadsheet, the last is 9999-12-31.
+_DECADE = 3650
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
@@ -113,6 +116,25 @@ def read_dates(batch: Cells, order: DateOrder | None) -> NDArray[np.float64]:
         return None if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
 
     return cells.read_each(batch, days)
+
+
+def end_of(days: np.ndarray) -> int | None:
+    """See `Notation.dates_end`. It is too coarse to tell of any one row."""
+    return _DECADE * math.ceil(np.quantile(days, 0.9) / _DECADE) if len(days) else None
+
+
+def days_before(numbers: NDArray[np.float64], end: int, what: str) -> int:
+    """How long before 1970 the count begins, where bare numbers stand for dates up to `end`.
+
+    An export takes days since 1970. A spreadsheet's own count is seventy years ahead of that.
+    """
+    usual = np.median(numbers) if len(numbers) else end
+    if usual > _LAST_SERIAL:
+        raise DataError(
+            f"{what} held dates in training, but has numbers such as {usual:.0f}. Write the dates "
+            "as year-month-day, such as 2024-03-01."
+        )
+    return _SERIAL_OF_1970 if usual > end + 2 * _DECADE else 0
 
 
 def readings(cell: str) -> dict[DateOrder, datetime.datetime]:

@@ -48,6 +48,7 @@ class ColumnFormat:
         column: Its name and type.
         notation: Its decimal mark, order of dates and unit.
         scale: What turns its numbers into the unit that the model takes.
+        offset: What is then taken off them.
         codes: For a model that takes the cells as strings, what stands for them in a row.
         is_descriptive: Whether its cells are dates, times, quantities or prose.
         warnings: What the user should know about all that.
@@ -56,6 +57,7 @@ class ColumnFormat:
     column: Column
     notation: Notation = Notation()  # noqa: RUF009 (It is frozen.)
     scale: float = 1.0
+    offset: float = 0.0
     codes: TextCodes | None = None
     is_descriptive: bool = False
     warnings: Sequence[str] = ()
@@ -71,7 +73,7 @@ class ColumnFormat:
             return dates.read_dates(part, self.notation.date_order)
         is_bare = self.notation.unit in (None, SHARE)
         read = cells.read_numbers if is_bare else quantities.read_quantities
-        return read(part, self.notation.decimal_mark or ".") * self.scale
+        return read(part, self.notation.decimal_mark or ".") * self.scale - self.offset
 
     def encode(self, part: Cells) -> NDArray[np.float32]:
         """The value that a row holds for each cell, or for a text the values."""
@@ -193,6 +195,8 @@ def notations_of(formats: Collection[ColumnFormat], x: np.ndarray) -> list[Notat
             )
         if not (found.column.categorical or notation.unit):
             notation = notation._replace(is_small=is_small(values[values != MISSING]))
+        if notation.unit == DATE:
+            notation = notation._replace(dates_end=dates.end_of(values[values != MISSING]))
         notations.append(notation)
     return notations
 
@@ -264,12 +268,15 @@ def _in_known_unit(
                 f"{known.unit!r}. Convert it."
             )
         return dataclasses.replace(found, warnings=found.warnings[1:])  # That is no news.
+    if units == (DATE, None) and known.dates_end is not None:
+        offset = dates.days_before(_first_numbers(table, position, found), known.dates_end, what)
+        notice = f"{what} is read as a spreadsheet's numbers for dates: 45292 is 2024-01-01."
+        return dataclasses.replace(found, offset=offset, warnings=[notice]) if offset else found
     # A bare number may be a percentage or a share. Only those beyond 1 are hardly shares.
     was_bare = (*units, known.is_small) in ((None, "%", True), (None, SHARE, False))
     if not (was_bare or units == ("%", None)):
         return found
-    _, (part,) = next(table.batches([position]))
-    if is_small(found.numbers(part[:_FIRST_ROWS])):
+    if is_small(_first_numbers(table, position, found)):
         remedy = "with a percent sign" if known.unit else "as bare numbers on the scale of training"
         raise DataError(
             f"{what} was written {'with' if known.unit else 'without'} a percent sign in training, "
@@ -279,6 +286,13 @@ def _in_known_unit(
         return found
     notice = f"{what} is read as shares, 0.12 for 12%, like the numbers that it had in training."
     return dataclasses.replace(found, scale=0.01, warnings=[notice])
+
+
+def _first_numbers(table: Table, position: int, found: ColumnFormat) -> NDArray[np.float64]:
+    """The first values that the column has."""
+    batches = (found.numbers(part) for _, (part,) in table.batches([position]))
+    filled = (values[~np.isnan(values)] for values in batches)
+    return next(filter(len, filled), np.zeros(0))
 
 
 def encode_rows(table: Table, formats: Mapping[int, ColumnFormat]) -> NDArray[np.float32]:
