@@ -134,6 +134,16 @@ def test_a_prepared_data_set_needs_no_download_and_no_code(monkeypatch):
 def test_validation_stands_in_for_a_test_split_without_labels():
     source = read(define({"train": ROWS[:8], "test": UNLABELLED, "validation": ROWS[8:]}))
     assert_holds(source.test, ROWS[8:])
+    assert "test split is not used" in source.warnings[0]
+
+
+def test_unlabelled_examples_are_skipped_and_counted():
+    builder = define({"train": ROWS[:8] + UNLABELLED, "test": ROWS[8:] + UNLABELLED[:1]})
+    source = read_data(f"tfds:{builder.name}", skip_unlabelled=True)
+    assert_holds(source.train, ROWS[:8])
+    assert_holds(source.test, ROWS[8:])
+    assert (source.skipped_unlabelled, source.skipped_in_test) == (2, 1)
+    assert "Skipped 3 row(s)" in source.warnings[0]
 
 
 def test_vectors_with_a_configuration_and_a_version():
@@ -185,7 +195,9 @@ def test_an_unsuitable_data_set_is_refused_before_its_download(options, message)
     ("splits", "message"),
     [
         ({"test": ROWS}, "no train split. Its splits are: test"),
-        ({"train": ROWS + UNLABELLED}, "examples without a label"),
+        ({"train": ROWS + UNLABELLED}, "train split .* has 2 examples without a label"),
+        ({"train": ROWS, "test": ROWS + UNLABELLED}, "test split .* --skip_unlabelled"),
+        ({"train": UNLABELLED}, "has no labels"),
     ],
 )
 def test_labelled_training_examples_are_required(splits, message):

@@ -31,10 +31,10 @@ Usage:
                  [READING] [GOALS] [PUSHING]
       The same for a model that is trained already, from examples that it never saw.
   tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B] [--skip_unlabelled]
-                 [--group=COLUMN]
+                 [--group=COLUMN] [--sheet=NAME]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes predict EXPORT --data=DATA [--out=FILE.csv] [--label=COLUMN] [--group=COLUMN]
-                 [--id=A,B] [--ignore=A,B] [--seed=N] [--overwrite]
+                 [--id=A,B] [--ignore=A,B] [--sheet=NAME] [--seed=N] [--overwrite]
       Writes the certified prediction for each row or image as CSV, by default to standard
       output. If the data has labels, tests whether they contradict the certificate.
       --overwrite replaces FILE.csv.
@@ -45,7 +45,7 @@ Usage:
       model is also measured under its prior and its posterior.
 
 READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelled]
-           [--use=A,B] [--natural_duplicates] [--independent]
+           [--sheet=NAME] [--use=A,B] [--natural_duplicates] [--independent]
 GOALS are  [--group=COLUMN] [--slices=A,B] [--measures=A,B] [--costs=TABLE] [--abstain]
            [--min_recall=CLASS:R] [--min_precision=CLASS:P]
            [--regression] [--tolerance=T] [--clip=C]
@@ -129,7 +129,7 @@ class Usage(NamedTuple):
     data: str | None = None
 
 
-_EXPORT, _READING = "the folder of one export", {"data", "label", "group", "ignore"}
+_EXPORT, _READING = "the folder of one export", {"data", "label", "group", "ignore", "sheet"}
 COMMANDS = {
     "run": Usage(None, _OPTIONS.keys() - set(FOR_A_TRAINED_MODEL)),
     "certify": Usage(
@@ -165,8 +165,8 @@ def parse(argv: list[str]) -> list[str]:
             raise app.UsageError(f"--{name} is empty.")
     if usage.data and not FLAGS.data:
         raise app.UsageError(f"{command} needs --data: {usage.data}.")
-    if command == "verify" and (FLAGS.label or FLAGS.ignore) and not FLAGS.data:
-        raise app.UsageError("--label and --ignore are about --data, which is absent.")
+    if command == "verify" and (FLAGS.label or FLAGS.ignore or FLAGS.sheet) and not FLAGS.data:
+        raise app.UsageError("--sheet, --label and --ignore are about --data, which is absent.")
     if command in ("run", "certify"):
         try:
             run_options(*arguments)

@@ -88,7 +88,7 @@ def _predict(path: str, *, stdout: TextIO) -> _Outcome:
     quiet.import_tensorflow()
     from tfpacbayes.serving.predicting.csv_output import predict_to_csv
 
-    options = {name: FLAGS[name].value for name in ("label", "ignore", "overwrite")}
+    options = {name: FLAGS[name].value for name in ("label", "ignore", "sheet", "overwrite")}
     options |= {"groups": FLAGS.group, "ids": FLAGS.id}
     seed = FLAGS.seed if FLAGS["seed"].present else None
     said = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, seed=seed, **options)

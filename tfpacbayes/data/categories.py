@@ -41,6 +41,7 @@ _SYNONYMS = (
     ("False", "FALSE", "false"),
     ("", "None", "NONE", "none", "NaT", "#NA", "\\N"),
 )
+_TYPOGRAPHY = str.maketrans("‘’“”–—", "''\"\"--")
 _WIDEST_NUMBER = 12  # Leading zeros are added up to this many digits.
 _WIDEST_GUESS = 5  # A word's hash is that of such a number once in 1,500 times.
 _NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<whole>[0-9]+)(?:\.(?P<decimals>[0-9]*?)0*)?")
@@ -87,11 +88,16 @@ def spellings_of_short_codes() -> Codes:
     return other_spellings(f"{n:0{width}}" for width in widths for n in range(10 ** (width - 1)))
 
 
+def plain_typography(text: str) -> str:
+    """Undoes what word processors and web pages do: curly quotes, dashes, wide letters, spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).split())
+
+
 def similar_names(names: Iterable[str]) -> list[str]:
-    """Those of some distinct names that differ from another only in case or in Unicode form."""
+    """Those of some distinct names that differ from another only in case or in typography."""
     spellings: dict[str, list[str]] = {}
     for name in names:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
+        spellings.setdefault(plain_typography(name).casefold(), []).append(name)
     return [name for group in spellings.values() if len(group) > 1 for name in group]
 
 
@@ -142,7 +148,8 @@ def _with_leading_zeros(pairs: Codes) -> Codes:
 
 def _other_spellings(text: str) -> set[str]:
     if not text.isascii():
-        return {unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)} - {text}
+        forms = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+        return {*forms, plain_typography(text)} - {text}
     number = _NUMBER.fullmatch(text) if len(text) < 40 else None
     if not number:
         return set()

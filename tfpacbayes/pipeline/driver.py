@@ -45,8 +45,8 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
 
     Args:
         data: A CSV, TSV, .xlsx, .parquet, .npz or .zip file, a folder of images or text files by
-            class or of IDX files, "tfds:NAME", or "digits" (from scikit-learn). In Python, also a
-            DataFrame or what `read_data` returns.
+            class or of IDX files or Parquet parts, "tfds:NAME", or "digits" (from scikit-learn). In
+            Python, also a DataFrame or what `read_data` returns.
         recipe: Your own way to make a model, in place of a `method`.
         **options: Any of those below.
 
@@ -54,6 +54,7 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
         method: "holdout", "learned", "data-free" or "spike-and-slab". "best", the default, runs
             the first two and "all" all four, with delta shared, and exports the tightest.
         label: The column or array that holds the labels, unless it has a usual name.
+        sheet: The name of the sheet to read, if several in a workbook could be the table.
         categorical: Columns whose numbers or phrases are categories. It also declares that their
             values recur in new data, as regions do, so that they are not taken for groups.
         text: Columns of free text. Unless the network is your own, such text is also detected.

@@ -41,6 +41,7 @@ class RunOptions(Goals):
     _: dataclasses.KW_ONLY
     # How the data is read, and what is declared of it.
     label: str | None = None
+    sheet: str | None = None
     categorical: Sequence[str] = ()
     text: Sequence[str] = ()
     ignore: Sequence[str] = ()
@@ -143,12 +144,12 @@ class RunOptions(Goals):
 
     def for_read_data(self) -> dict[str, Any]:
         """The arguments of `read_data`. Stored runs are recognised by a digest of these."""
-        goals = {"group": self.group, "slices": self.slices, "regression": self.regression}
+        optional = ("group", "slices", "regression", "sheet")
         found = {
             "label": self.label,
             "ignore": self.ignore,
             "skip_unlabelled": self.skip_unlabelled,
-            **{name: value for name, value in goals.items() if value},
+            **{name: getattr(self, name) for name in optional if getattr(self, name)},
         }
         if self.trained_model is not None:
             return found

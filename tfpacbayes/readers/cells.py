@@ -32,6 +32,8 @@ _GRAMMARS = {
     )
     for mark, other in (".,", ",.")
 }
+# (71.34) and 71.34-. Without a mark, (5) may be a footnote, and 2019- an open range.
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((\d.*[.,]\d+)\)|(\d.*[.,]\d+)-")
 # The usual spellings of a missing cell. Any other takes the slow path.
 _USUAL_MISSING = ["NaN", "Null", *MISSING_MARKERS, *map(str.upper, MISSING_MARKERS)]
 _ADORNMENTS = "$€£¥₹%()-− \u00a0\u202f"
@@ -102,6 +104,8 @@ def number(cell: str, mark: str) -> float | None:
     """The number in a cell, if it holds one with `mark` as the decimal mark."""
     grammar, to_python = _GRAMMARS[mark]
     cell = cell.strip().replace("−", "-").replace("．", ".")
+    if cell.endswith((")", "-")) and (negative := _ACCOUNTANTS_NEGATIVE.fullmatch(cell)):
+        cell = f"-{negative[1] or negative[2]}"
     return float(cell.translate(to_python)) if grammar.fullmatch(cell) else None
 
 

@@ -119,6 +119,8 @@ def _read_arrays(data: Any, options: ReadOptions) -> Source:
     schema = options.schema
     if options.label is not None or options.group is not None or options.ignore or options.id:
         raise DataError("These inputs have no columns to name. Pass y= and groups= as arrays.")
+    if options.sheet is not None:
+        raise DataError("sheet= is about a workbook, and these inputs are arrays. Leave it out.")
     rows = packing.as_rows(data, schema)
     try:
         x = np.asarray(rows)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.categories import similar_names
+from tfpacbayes.data.categories import plain_typography, similar_names
 from tfpacbayes.data.class_order import as_list, in_order, label_type_of
 from tfpacbayes.data.conventions import Conventions, LabelType
 from tfpacbayes.data.groups import MISSING_SLICE
@@ -88,6 +88,7 @@ def read_labels(
     *,
     one_hot_width: int = 1,
     of_images: bool = False,
+    are_typed: bool = False,
 ) -> SplitLabels:
     """Numbers the classes, or checks a regression's values.
 
@@ -97,6 +98,7 @@ def read_labels(
         options: Their schema gives the classes, if there is a model.
         one_hot_width: If they were one-hot rows, every position is a class, even an unused one.
         of_images: Images are often numbered 0 to 99 by class, and the rows of a table seldom.
+        are_typed: Whether people may have typed them, so that one class has several spellings.
     """
     ys: list[np.ndarray]
     given = options.schema.class_names
@@ -111,6 +113,9 @@ def read_labels(
     if given is None and one_hot_width > 1:
         given = tuple(map(str, range(one_hot_width)))
     names = [_gather(split, most=limits.MAX_CLASSES) for split in splits]
+    notices: list[str] = []
+    if are_typed and given is None:
+        names[0], notices = _join_spellings(names[0])
     classes = _find_classes(names[0]) if given is None else tuple(given)
     ys, are_names = [_class_numbers(split, classes) for split in names], _are_names(classes)
     warnings = class_warnings(classes, ys[0])
@@ -122,7 +127,7 @@ def read_labels(
             "If they are amounts, pass --regression."
         )
         warnings = [hint]
-    return SplitLabels(ys, classes, are_names, warnings)
+    return SplitLabels(ys, classes, are_names, [*notices, *warnings])
 
 
 def class_warnings(classes: Sequence[str], y: NDArray[np.int64]) -> list[str]:
@@ -362,7 +367,41 @@ def _match_classes(names: _Names, classes: Sequence[str]) -> NDArray[np.int64]:
 
 def _plain_spelling(name: str) -> str:
     """A spreadsheet may write True as TRUE and 1.5 as 1,5, and a model may know True as 1."""
-    return name.replace(",", ".") if as_number(name) else _BOOLEANS.get(name.lower(), name)
+    if as_number(name) is not None:
+        return name.replace(",", ".")
+    return _BOOLEANS.get(name.lower()) or _as_a_word(name)
+
+
+def _as_a_word(name: str) -> str:
+    """What Yes, YES and "yes." have in common. In a code, such as b, Co or AaBb, case counts."""
+    word = plain_typography(name)
+    bare = word.removesuffix(".")
+    is_long = sum(map(str.isalpha, bare)) > 2 or bare.lower() in ("no", "ok")
+    has_usual_case = bare in (bare.lower(), bare.upper(), bare.title(), bare.capitalize())
+    return bare.casefold() if is_long and has_usual_case else word
+
+
+def _join_spellings(names: _Names) -> tuple[_Names, list[str]]:
+    """Gives each word its commonest spelling, unless some codes show that case counts."""
+    twins = similar_names(names.first_rows)
+    if len({plain_typography(name).casefold() for name in twins}) < len({*map(_as_a_word, twins)}):
+        return names, []
+    counts = dict(zip(names.first_rows, np.bincount(names.positions).tolist(), strict=True))
+    usual: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        usual.setdefault(_as_a_word(name), name)
+    changed = [name for name in counts if usual[_as_a_word(name)] != name]
+    if not changed:
+        return names, []
+    places = {word: place for place, word in enumerate(usual)}
+    first_rows = {name: names.first_rows[name] for name in usual.values()}
+    positions = names.each(lambda name: places[_as_a_word(name)], np.int32)
+    notice = (
+        f"Read the labels {quote_all(changed, 8)} as "
+        f"{quote_all((usual[_as_a_word(name)] for name in changed), 8)}, which are spelled nearly "
+        "alike. If they are other classes, give them other names."
+    )
+    return _Names(names.what, first_rows, positions), [notice]
 
 
 def _read_values(column: NamedColumn, options: ReadOptions) -> NDArray[np.float64]:

@@ -44,6 +44,7 @@ class ReadOptions:
     to_predict: bool = False
     text: tuple[str, ...] = ()
     detect_text: bool = False
+    sheet: str | None = None
     id: tuple[str, ...] = ()  # What identifies each row to predict.
 
 

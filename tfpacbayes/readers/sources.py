@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,18 +19,19 @@ from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, folders, idx, labels, npz
 from tfpacbayes.readers.roles import ReadOptions, as_names
-from tfpacbayes.readers.tables import csv_files, frames, workbooks
+from tfpacbayes.readers.tables import csv_files, frames, parquet, workbooks
 from tfpacbayes.readers.tables.examples import read_table
+from tfpacbayes.readers.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TFDS = "tfds:"
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
-_TABLE_READERS = {
+_TABLE_READERS: dict[tuple[str, ...], Callable[[Path, ReadOptions], Table]] = {
     (*_TEXT_TABLES, *(f"{suffix}.gz" for suffix in _TEXT_TABLES)): csv_files.read_csv,
-    (".xlsx", ".xlsm"): workbooks.read_workbook,
-    (".parquet", ".pq"): frames.read_parquet,
+    workbooks.SUFFIXES: workbooks.read_workbook,
+    parquet.SUFFIXES: parquet.read_parquet,
 }
 _ACCEPTED = (
     "Give a .csv, .tsv, .xlsx, .parquet or .npz file, a folder with a folder of images or "
@@ -60,6 +61,7 @@ def read_data(
     name: str | os.PathLike[str] | pd.DataFrame,
     *,
     label: str | None = None,
+    sheet: str | None = None,
     categorical: Iterable[str] = (),
     text: Iterable[str] = (),
     detect_text: bool = False,
@@ -74,16 +76,17 @@ def read_data(
 
     Args:
         name: A CSV, TSV, .xlsx, .parquet or .npz file, a folder of images or text files by
-            class or of IDX files, a .zip of one table or one such folder, a pandas DataFrame,
-            "digits" for scikit-learn's bundled digits, or "tfds:NAME" for a data set of
+            class or of IDX files or Parquet parts, a .zip of one table or one such folder, a pandas
+            DataFrame, "digits" for scikit-learn's bundled digits, or "tfds:NAME" for a data set of
             tensorflow-datasets. A path object is always a file or a folder.
         label: The column or array that holds the labels, unless it has a usual name.
+        sheet: The name of the sheet to read, if several in a workbook could be the table.
         categorical: Columns that hold categories, even if they look like numbers or free text.
         text: Columns that hold free text. They come last, and each takes 1,024 values of a row.
         detect_text: Whether any other column that looks like free text is read so, as in `run`.
         ignore: Columns or arrays to leave out.
-        skip_unlabelled: Whether to leave out the rows of a table or of arrays that have no label.
-            Otherwise such a row is refused.
+        skip_unlabelled: Whether to leave out the rows that have no label. Otherwise such a row is
+            refused.
         group: The column or array that says which rows belong together, such as those of one
             patient. It is not a feature, unless the model of `schema` takes it.
         slices: Columns or arrays within whose values the error is to be certified. They stay
@@ -110,6 +113,7 @@ def read_data(
         )
     options = ReadOptions(
         label=None if label is None else str(label),
+        sheet=sheet,
         categorical=as_names(categorical),
         ignore=as_names(ignore),
         schema=schema,
@@ -162,7 +166,9 @@ def _read(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> 
         _refuse_options(options, name)
         from tfpacbayes.readers import tfds  # Imports TensorFlow, which takes seconds.
 
-        return labels.renumber_classes(tfds.read_tfds(name.removeprefix(_TFDS)), options.schema)
+        skips = options.skip_unlabelled
+        source = tfds.read_tfds(name.removeprefix(_TFDS), skip_unlabelled=skips)
+        return labels.renumber_classes(source, options.schema)
     if not os.fspath(name):
         raise DataError(f"The name of the data set is empty. {_ACCEPTED}")
     # Shells leave the tilde in --data=~/mnist alone. Unlike Path's method, this one never raises.
@@ -180,7 +186,8 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
         return folders.read_texts(None, folders.loose_files([path]), options)
     for suffixes, read in _TABLE_READERS.items():
         if path.name.lower().endswith(suffixes):
-            _refuse_options(options, "a table", *_FOR_TABLES)
+            sheet = ["sheet"] if suffixes == workbooks.SUFFIXES else []
+            _refuse_options(options, path.name, *_FOR_TABLES, *sheet)
             return read_table(read(path, options), files.file_title(path), options)
     suffix = path.suffix.lower()
     if suffix == ".zip":
@@ -203,6 +210,10 @@ def _read_folder(path: Path, options: ReadOptions) -> Source:
         source = idx.read_idx_folder(path, to_predict=options.to_predict)
         return labels.renumber_classes(source, options.schema)
     listing = folders.list_folder(path)
+    if parts := parquet.parts_among(path, listing):
+        _refuse_options(options, "Parquet files", *_FOR_TABLES)
+        table = parquet.read_parquet(path, options, parts)
+        return read_table(table, files.file_title(path.resolve()), options)
     if folders.holds_texts(listing, options):
         _refuse_options(options, "text files")
         return folders.read_texts(path, listing, options)
@@ -233,7 +244,8 @@ def _read_unpacked(folder: Path, options: ReadOptions) -> Source:
     tables = [file for file in _data_files(listing) if not file.lower().endswith(".npz")]
     # One .txt file may be a table.
     has_texts = len(listing.texts) > 1 and folders.holds_texts(listing, options)
-    if not tables or has_texts or len({image.folders for image in listing.images}) > 1:
+    are_parts = 1 < len(tables) == len(parquet.parts_among(folder, listing))
+    if not tables or has_texts or are_parts or len({image.folders for image in listing.images}) > 1:
         return _read_folder(folder, options)
     # Beside a table of another type, a .txt file is a description.
     tables = [file for file in tables if not file.lower().endswith(".txt")] or tables
@@ -258,7 +270,7 @@ def _data_files(listing: folders.Listing) -> list[str]:
 
 def _refuse_options(options: ReadOptions, what: str, *allowed: str) -> None:
     """Refuses the options that name columns, apart from those `allowed`, and such a model."""
-    for option in _FOR_TABLES:
+    for option in (*_FOR_TABLES, "sheet"):
         if option not in allowed and getattr(options, option) not in (None, ()):
             raise DataError(f"--{option} does not apply to {what}. Leave it out.")
     # When predicting, the last two come from the certificate and not from the user.

@@ -14,13 +14,14 @@ from tfpacbayes.data.source import Examples, Source, image_shape_of, value_range
 from tfpacbayes.data.spool import Spool
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits
+from tfpacbayes.readers.labels import skipped_rows_warnings
 
 _BATCH_BYTES = 1 << 22
 _NAME_FORM = "Write tfds:NAME, tfds:NAME/CONFIG or tfds:NAME:VERSION, such as tfds:mnist."
 _REMEDY = "Choose another data set, or prepare this one yourself and use the Python interface."
 
 
-def read_tfds(name: str) -> Source:
+def read_tfds(name: str, *, skip_unlabelled: bool) -> Source:
     """Reads a data set, after downloading and preparing it unless that was done before.
 
     Prepared data sets are kept in $TFDS_DATA_DIR, or else in ~/tensorflow_datasets.
@@ -34,26 +35,41 @@ def read_tfds(name: str) -> Source:
 
     splits = {key for key, split in builder.info.splits.items() if split.num_examples}
     if "train" not in splits:
-        found = ", ".join(sorted(splits)) or "none"
-        raise DataError(f"{title} has no train split. Its splits are: {found}. {_REMEDY}")
-    train = _read_split(builder, "train", inputs, title)
-    if train is None:
-        raise DataError(f"The train split of {title} has examples without a label. {_REMEDY}")
-    test = _read_split(builder, "test", inputs, title) if "test" in splits else None
-    validation = None
-    if test is None and "validation" in splits:
-        validation = _read_split(builder, "validation", inputs, title)
+        listed = ", ".join(sorted(splits)) or "none"
+        raise DataError(f"{title} has no train split. Its splits are: {listed}. {_REMEDY}")
+    found: dict[str, Examples] = {}
+    skipped, warnings = [], []
+    for split in (name for name in ("train", "test", "validation") if name in splits):
+        if "test" in found:
+            break
+        examples = _read_split(builder, split, inputs, title)
+        unlabelled = builder.info.splits[split].num_examples - len(examples.y)
+        if not len(examples.y):
+            if split == "train":
+                raise DataError(f"The train split of {title} has no labels. {_REMEDY}")
+            warnings.append(f"The {split} split is not used, since its labels are withheld.")
+            continue
+        if unlabelled and not skip_unlabelled:
+            raise DataError(
+                f"The {split} split of {title} has {unlabelled:,} examples without a label. Pass "
+                "--skip_unlabelled to leave them out."
+            )
+        found[split] = examples
+        skipped.append(unlabelled)
 
-    config = builder.builder_config
+    train, config = found["train"], builder.builder_config
     return Source(
         name=files.folder_name(f"{builder.name}-{config.name}" if config else builder.name),
         train=train,
-        test=test or validation,
+        test=found.get("test") or found.get("validation"),
         classes=labels.num_classes,
         image_shape=image_shape_of(train.x.shape[1:]),
         value_range=value_range_of(train.x.dtype),
         class_names=tuple(labels.names),
-        test_is_validation=validation is not None,
+        test_is_validation="validation" in found,
+        warnings=(*skipped_rows_warnings(sum(skipped)), *warnings),
+        skipped_unlabelled=skipped[0],
+        skipped_in_test=sum(skipped[1:]),
     )
 
 
@@ -143,8 +159,8 @@ def _prepare(builder: tfds.core.DatasetBuilder, title: str) -> None:
 
 def _read_split(
     builder: tfds.core.DatasetBuilder, split: str, inputs: tfds.features.TensorInfo, title: str
-) -> Examples | None:
-    """Returns the examples of a split, or None if labels are withheld, which tfds marks by -1."""
+) -> Examples:
+    """Returns the examples of a split that have a label. tfds gives the others -1."""
     count = builder.info.splits[split].num_examples
     shape = tuple(inputs.shape) or (1,)
     row_bytes = math.prod(shape) * np.dtype(inputs.np_dtype).itemsize + 8
@@ -161,10 +177,9 @@ def _read_split(
             read_config=tfds.ReadConfig(try_autocache=False),  # A cache would be a second copy.
         )
         for rows, labels in dataset.batch(1 + _BATCH_BYTES // row_bytes).as_numpy_iterator():
-            if labels.min() < 0:
-                return None
-            x.append(rows)
-            y.append(labels)
+            if (labels >= 0).any():
+                x.append(rows[labels >= 0])
+                y.append(labels[labels >= 0])
             filled += len(labels)
     except DataError:  # The disk is full, and the data set is not to blame.
         raise

@@ -50,6 +50,7 @@ def verify(
     *,
     groups: GivenGroups = None,
     slices: Mapping[str, ArrayLike] | None = None,
+    sheet: str | None = None,
     progress: bool | None = None,
 ) -> Certificate:
     """Checks an export, and returns its certificate.
@@ -70,6 +71,7 @@ def verify(
         y: Their labels, unless `x` holds them.
         groups: Their groups, if the certificate counts groups and `x` does not hold them.
         slices: By name, each example's value of any certified slice that is no column of `x`.
+        sheet: The name of the sheet that was certified, if `x` is a workbook with several.
         progress: As for `certify`.
 
     Raises:
@@ -80,7 +82,9 @@ def verify(
     folder = Path(path).expanduser()
     claim = read_export(folder)
     record = read_input_record(folder, claim.network)
-    counted = None if x is None else _read_examples(claim, record, x, y, groups, slices or {})
+    counted = None
+    if x is not None:
+        counted = _read_examples(claim, record, x, y, groups, slices or {}, sheet)
     examples = next(counted.batches()).x[:_EXAMPLES_AS_PROBES] if counted else None
     try:
         saved_model = tf.saved_model.load(str(folder))
@@ -106,12 +110,13 @@ def _read_examples(
     y: GivenLabels,
     groups: GivenGroups,
     slices: Mapping[str, ArrayLike],
+    sheet: str | None,
 ) -> CountedExamples:
     """Finds the label and the groups in `x` by their names in training, unless they are given."""
     known, names = record.conventions, claim.network.class_names
     if y is None and (is_frame(x) or isinstance(x, str | os.PathLike)):
         is_column = groups is None or isinstance(groups, str)
-        found = read_certified(claim, record, x, group=groups if is_column else None)
+        found = read_certified(claim, record, x, group=groups if is_column else None, sheet=sheet)
         groups = found["groups"] if is_column else groups
         return certified_examples(claim, found["x"], found["y"], groups, found["slices"])
     if groups is None and claim.certificate.grouped and is_frame(x) and known.group in x.columns:

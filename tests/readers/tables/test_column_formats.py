@@ -73,7 +73,7 @@ def test_times_are_fractions_of_a_day_in_utc():
 
 
 def test_the_order_of_day_and_month_may_show_in_a_later_batch(monkeypatch):
-    monkeypatch.setattr(frames, "_batch_rows", lambda width: 1)
+    monkeypatch.setattr(frames, "batch_rows", lambda width: 1)
     assert read(["02/01/1970", "13/01/1970"]).train.x[:, 0].tolist() == [1, 12]
     assert read(["02/01/1970", "01/13/1970"]).train.x[:, 0].tolist() == [31, 12]
 

@@ -298,6 +298,8 @@ def test_text_is_the_same_wherever_a_block_ends(read, monkeypatch, encoding, lab
 
 def test_a_file_in_two_encodings_is_never_misread_in_silence(read):
     start, end = "x,y\n1,thé\n".encode(), "2,café\n".encode("cp1252")
-    assert "If names look wrong" in read(start + end).warnings[0]
+    for content in (start + end, b"x,y\n" + end + b"1,eau\n" * 19000 + start[4:]):
+        with pytest.raises(DataError, match=r"mixes two encodings: line (2|19003) is UTF-8"):
+            read(content)
     with pytest.raises(DataError, match="begins as UTF-8, but is truncated or in another"):
         read(start + b"1,eau\n" * 19000 + end)

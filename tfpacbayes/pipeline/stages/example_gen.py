@@ -30,6 +30,7 @@ from tfpacbayes.pipeline.trained_model import TrainedModel
 from tfpacbayes.readers import folders, idx
 from tfpacbayes.readers.files import file_title, folder_name
 from tfpacbayes.readers.sources import read_data
+from tfpacbayes.readers.tables import parquet, workbooks
 
 _SPELLINGS = "spellings.json"
 _STRINGS = "strings.json"
@@ -171,8 +172,18 @@ class Splits(NamedTuple):
 def locate_data(options: RunOptions) -> tuple[LocatedData, LocatedData | None]:
     """A run's `data`, and any `train_data`."""
     model = _LargeImages() if options.encoder_name else options.own_model or options.trained_file
-    given = functools.partial(locate, options=options.for_read_data(), model=model)
-    return given(options.data), None if options.train_data is None else given(options.train_data)
+    reading = options.for_read_data()
+    if options.train_data is None:
+        return locate(options.data, reading, model), None
+    both = (options.data, options.train_data)
+    # If only one of the two is a workbook, `sheet` is about that one.
+    is_workbook = [str(data).lower().endswith(workbooks.SUFFIXES) for data in both]
+    no_sheet = {name: value for name, value in reading.items() if name != "sheet"}
+    data, train_data = (
+        locate(data, reading if has_sheets or not any(is_workbook) else no_sheet, model)
+        for data, has_sheets in zip(both, is_workbook, strict=True)
+    )
+    return data, train_data
 
 
 def locate(
@@ -260,6 +271,8 @@ def _files(data: GivenData) -> tuple[str, Any] | None:
         # IDX files are as quick to read as to digest, and their folder may hold anything else.
         if path.is_dir() and not idx.has_idx_files(path):
             listing = folders.list_folder(path)
+            if parts := parquet.parts_among(path, listing):
+                return file_title(path.resolve()), [(str(p), file_digest(p)) for p in parts]
             entries = [*listing.images, *listing.texts]
             files = [(entry.path, file_digest(Path(entry.path))) for entry in entries]
             return (folder_name(path.resolve().name), files) if files else None

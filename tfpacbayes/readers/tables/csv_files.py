@@ -27,8 +27,10 @@ _SEPARATORS = "\t;,|"  # Ties go to the first, as commas also occur in numbers a
 _ANY_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 _SEPARATOR_LINE = re.compile(r'sep=([^\w\s"]|\t) *', re.IGNORECASE)  # Excel's convention.
 _LINE_BREAK = re.compile("\r\n?|\n")
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\r\n]*")  # From there to the end of the line.
 _BLOCK_CHARACTERS = 2**16
 _ROWS_FOR_A_CATEGORY = 10  # A column that repeats its values so often seldom has a new one.
+_CODE_FENCE = "```"  # Around a table that was copied from Markdown.
 _SAVE_AGAIN = "Save the table as CSV in UTF-8."
 
 
@@ -125,6 +127,14 @@ class _TextFile:
                 f"{self.path}, {place}, holds a NUL character, so the file is truncated, damaged, "
                 f"or UTF-16 without a byte-order mark. {_SAVE_AGAIN}"
             )
+        if self.encoding == "windows-1252":  # Any bytes pass for that, so each line is tried.
+            for line in _BEYOND_ASCII.finditer(block):
+                if texts.find_encoding(line[0].encode(self.encoding), self.path) == "utf-8":
+                    raise DataError(
+                        f"{self.path} mixes two encodings: {line_at(line.start())} is UTF-8, and "
+                        f"other lines are Windows-1252. {_SAVE_AGAIN} If it was joined from "
+                        "several files, convert each of them first."
+                    )
         is_wide = block.count(separator, _BLOCK_CHARACTERS) >= limits.MAX_COLUMNS
         if is_wide or characters - _BLOCK_CHARACTERS > limits.MAX_ROW_CHARACTERS:
             raise self._too_long(line_at(_BLOCK_CHARACTERS))
@@ -152,7 +162,10 @@ def read_csv(path: Path, options: ReadOptions) -> Table:
         empty_width=min(2, len(head[-1][1])) if options.to_predict else None,
         check_quotes=functools.partial(_check_quotes, path, separator, head, doubts),
     )
-    from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], rows)  # Without "sep=;".
+    from_head: Iterator[Row]  # Without "sep=;".
+    from_head = itertools.dropwhile(lambda row: row[0] < head[0][0], rows)
+    if head[0][1][0].startswith(_CODE_FENCE):
+        from_head = (row for row in from_head if row[1] != [_CODE_FENCE])
     table = headers.table_under_header(path, from_head, separator, options)
     if file.encoding == "windows-1252":
         doubts.append(

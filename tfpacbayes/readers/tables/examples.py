@@ -142,7 +142,7 @@ def _read_labels(
         return _guess_labels(table, roles.spare, options)
     column = table.column(roles.label)
     if label_format is None:
-        found = labels.read_labels([column], options)
+        found = labels.read_labels([column], options, are_typed=True)
         return found._replace(stored_as="text" if roles.label in table.declared_text else None)
     numbers = ((rows, label_format.numbers(part)) for rows, part in column.batches)
     found = labels.read_labels([column._replace(batches=numbers)], options)

@@ -1,14 +1,9 @@
-"""Reads a DataFrame, or a Parquet file that holds one, as the CSV file that it would write.
-
-It imports neither pandas nor pyarrow until it meets such a file.
-"""
+"""Reads a DataFrame as the CSV file that it would write. It imports pandas only if it meets one."""
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -16,11 +11,11 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import is_frame
-from tfpacbayes.data.names import quote_all, tidy
+from tfpacbayes.data.names import tidy
 from tfpacbayes.data.schema import Column, Schema, row_width
 from tfpacbayes.data.spool import chunks
 from tfpacbayes.errors import DataError
-from tfpacbayes.readers import files, limits, texts
+from tfpacbayes.readers import texts
 from tfpacbayes.readers.cells import Cells
 from tfpacbayes.readers.roles import ReadOptions
 from tfpacbayes.readers.tables.formats import (
@@ -31,13 +26,13 @@ from tfpacbayes.readers.tables.formats import (
     spellings_at,
 )
 from tfpacbayes.readers.tables.table import Batch, Table, check_header
+from tfpacbayes.readers.tables.totals import without_totals
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _Inputs = TypeVar("_Inputs")
 
-_PARQUET = "a Parquet file"
 _NUMBER_TYPES = ("floating", "decimal", "mixed-integer-float", "mixed")  # As pandas calls them.
 _BATCH_CELLS = 2**20
 _FEWEST_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
@@ -115,78 +110,13 @@ def encode_inputs(x: _Inputs, schema: Schema) -> _Inputs | NDArray[np.float32]:
 def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Table:
     """A DataFrame that may hold the label too."""
     table = _as_table(frame)
-    parts = (frame.iloc[rows] for rows in chunks(len(frame), _batch_rows(frame.shape[1])))
-    return table if options.to_predict else table.only_rows(_filled_rows(parts))
-
-
-def read_parquet(path: Path, options: ReadOptions) -> Table:
-    """Reads the columns of a Parquet file in batches. A pandas index in it is left out."""
-    import pyarrow as pa  # Slow to import, and needed only here.
-    import pyarrow.parquet as pq
-
-    size = path.stat().st_size
-    with files.reporting_damage(path, _PARQUET):
-        stream = pa.OSFile(os.fsencode(path))
-        stored = pq.ParquetFile(stream)
-        groups = [stored.metadata.row_group(i) for i in range(stored.metadata.num_row_groups)]
-        row_count = sum(group.num_rows for group in groups)
-        unpacked = sum(group.total_byte_size for group in groups)
-        limits.check_ratio(max(unpacked, 4 * row_count * stored.metadata.num_columns), size, path)
-        schema = stored.schema_arrow
-        # As a dictionary, a text that many rows share is held once.
-        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
-        file = pq.ParquetFile(stream, metadata=stored.metadata, read_dictionary=flat)
-        from_pandas = schema.pandas_metadata or {}
-        indexes = [name for name in from_pandas.get("index_columns", ()) if isinstance(name, str)]
-        categories = {
-            column["field_name"]
-            for column in from_pandas.get("columns", ())
-            if column["pandas_type"] == "categorical"
-        }
-    fields = [field for field in schema if field.name not in indexes]
-
-    def parts(positions: Sequence[int]) -> Iterator[pd.DataFrame]:
-        names = [fields[position].name for position in positions]
-        with files.reporting_damage(path, _PARQUET):
-            for batch in file.iter_batches(_batch_rows(len(names)), columns=names):
-                # Beside a missing value, integers would otherwise be rounded to floats.
-                yield batch.select(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        for position in positions:
-            if pa.types.is_nested(fields[position].type):
-                raise DataError(
-                    f"{table.describe_column(position)} holds lists or records. Give each of "
-                    "their values a column of its own, or leave it out with --ignore."
-                )
-        start = characters = 0
-        for part in parts(positions):
-            columns = [_cells(series) for _, series in part.items()]
-            for position, cells in zip(positions, columns, strict=True):
-                if not isinstance(cells, np.ndarray):
-                    longest = max(map(len, cells), default=0)
-                    limits.check_cell(longest, table.describe_column(position))
-                    characters += sum(map(len, cells))
-            limits.check_ratio(characters, size, path)
-            if len(part):
-                yield range(start, start + len(part)), columns
-            start += len(part)
-        if start != row_count:
-            raise DataError(f"{path} has {start:,} of its {row_count:,} rows. {files.COPY_AGAIN}")
-
-    header = [tidy(field.name) for field in fields]
-    check_header(str(path), header)
-    declared = frozenset(i for i, field in enumerate(fields) if field.name in categories)
-    table = Table(str(path), header, row_count, batches, declared_categorical=declared)
-    named = [name for name in indexes if not name.startswith("__index_level_")]
-    if named:
-        table.warnings.append(f"Left out {quote_all(named)}, an index that pandas saved.")
     if options.to_predict:
         return table
-    return table.only_rows(_filled_rows(parts(range(len(fields)))))
+    parts = (frame.iloc[rows] for rows in chunks(len(frame), batch_rows(frame.shape[1])))
+    return without_totals(table.only_rows(_filled_rows(parts)), to_predict=False)
 
 
-def _batch_rows(width: int) -> int:
+def batch_rows(width: int) -> int:
     """How many rows of so many columns to take at once."""
     return min(_MOST_BATCH_ROWS, max(_FEWEST_BATCH_ROWS, _BATCH_CELLS // max(1, width)))
 
@@ -207,8 +137,8 @@ def _as_table(frame: pd.DataFrame) -> Table:
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         columns = [frame.iloc[:, at] for at in positions]
-        for rows in chunks(len(frame), _batch_rows(len(positions))):
-            yield range(len(frame))[rows], [_cells(column.iloc[rows]) for column in columns]
+        for rows in chunks(len(frame), batch_rows(len(positions))):
+            yield range(len(frame))[rows], [cells_of(column.iloc[rows]) for column in columns]
 
     types = [_type_of_cells(frame, position, dtype) for position, dtype in enumerate(frame.dtypes)]
     return Table(
@@ -233,7 +163,8 @@ def _type_of_cells(frame: pd.DataFrame, position: int, dtype: Any) -> str:
     return str(infer_dtype(getattr(dtype, "categories", frame.iloc[:, position])))
 
 
-def _cells(series: pd.Series) -> Cells:
+def cells_of(series: pd.Series) -> Cells:
+    """Its numbers, or else the text of each value."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         values = series.to_numpy()
         # A float16 is written with too few digits to give the same float32 again.

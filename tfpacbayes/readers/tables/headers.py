@@ -17,6 +17,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells
 from tfpacbayes.readers.roles import ReadOptions
 from tfpacbayes.readers.tables.table import LABEL_NAMES, Batch, Table, check_header
+from tfpacbayes.readers.tables.totals import without_totals
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +27,7 @@ Row = tuple[int, list[str]]
 _Cells: TypeAlias = "tuple[Sequence[int], pa.StringArray]"  # The same of many rows.
 
 _HEAD_ROWS = 200
+_FEWEST_ROWS_UNDER_UNITS = 5
 _HEAD_BYTES = 2**22
 _BATCH_BYTES = 2**25
 _PARTS_OF_A_BATCH = 64  # Few strings at a time stay in the processor's cache.
@@ -37,7 +39,7 @@ def table_under_header(
 ) -> Table:
     """The table in the rows of a file."""
     head = head_of(rows)
-    position = _find_header(path, head, wanted_names(options))
+    position = find_header(path, head, wanted_names(options))
     header_row, header = head[position]
     names = [tidy(name) for name in header]
     while not names[-1]:
@@ -51,6 +53,13 @@ def table_under_header(
     if not names[0]:
         warnings.append("Left out the first column, which has no name, as an index of the rows.")
     check_header(str(path), names)
+    if _starts_with_units(head[position + 1 :], to_predict=options.to_predict):
+        position += 1
+        number, units = head[position]
+        warnings.append(
+            f"Skipped row {number}, which describes the columns: "
+            f"{quote_all(filter(None, map(str.strip, units)), 5)}."
+        )
     below = itertools.chain(head[position + 1 :], rows)
     step = 1 + _BATCH_BYTES // _PARTS_OF_A_BATCH // max(_size(row) for _, row in head)
     stored = _store(_batches(path, below, header, names, step), len(names))
@@ -60,7 +69,8 @@ def table_under_header(
             yield numbers, [by_column.slice(at * len(numbers), len(numbers)) for at in positions]
 
     row_count = sum(len(numbers) for numbers, _ in stored)
-    return Table(str(path), names, row_count, batches, separator, warnings=warnings)
+    table = Table(str(path), names, row_count, batches, separator, warnings=warnings)
+    return without_totals(table, to_predict=options.to_predict)
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
@@ -90,23 +100,37 @@ def _size(row: list[str]) -> int:
     return _CELL_BYTES * (2 + len(row)) + len("".join(row))
 
 
-def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
-    """The position of the first row that has a name for every column in use."""
+def top_row(head: list[Row]) -> list[str]:
+    """The cells of the first row that is as wide as the table."""
+    return head[_first_full_row(head)[0]][1]
+
+
+def _first_full_row(head: list[Row]) -> tuple[int, int]:
+    """The position of the first row that fills every column in use, and how many those are."""
     filled = [{i for i, cell in enumerate(row) if cell.strip()} for _, row in head]
     counts = collections.Counter(itertools.chain.from_iterable(filled))
     # The first column may be an index without a name.
     used = {column for column, count in counts.items() if column and 2 * count > len(head)}
-    first = next((i for i, row in enumerate(filled) if row >= used and row - {0}), 0)
+    return next((i for i, row in enumerate(filled) if row >= used and row - {0}), 0), len(used) + 1
+
+
+def _count_filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row[1])
+
+
+def find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
+    """The position of the first row that has a name for every column in use."""
+    first, width = _first_full_row(head)
     # A row that names the label outranks it: the header may have a gap, or lie under a long title.
     for position in [first, *range(len(head))]:
-        if 2 * len(filled[position]) > len(used) + 1 and _has_name(head, position, wanted):
+        if 2 * _count_filled(head[position]) > width and _has_name(head, position, wanted):
             if position <= first or not any(map(_has_numbers, head[first : position + 1])):
                 return position
             break
     if _has_numbers(head[first]):
         number, row = head[first]
         column = next(i for i, cell in enumerate(row) if cells.is_number(cell))
-        if first and len(filled[first - 1]) > 1 and not _has_numbers(head[first - 1]):
+        if first and _count_filled(head[first - 1]) > 1 and not _has_numbers(head[first - 1]):
             return first - 1
         raise DataError(
             f"{path} seems to have no header: row {number} has the number "
@@ -114,6 +138,22 @@ def _find_header(path: Path, head: list[Row], wanted: set[str]) -> int:
             "columns. If that row does, name the label's column with --label."
         )
     return first
+
+
+def _starts_with_units(rows: list[Row], *, to_predict: bool) -> bool:
+    """Whether the first row has only words of its own, and some of them over columns of numbers."""
+    if len(rows) <= _FEWEST_ROWS_UNDER_UNITS or _has_numbers(rows[0]):
+        return False
+    columns = itertools.zip_longest(*(row for _, row in rows), fillvalue="")
+    over_numbers = 0
+    for first, *others in ([cell.strip() for cell in column] for column in columns):
+        values = [cell for cell in others if not cells.is_missing(cell)]
+        if first in values:
+            return False
+        # A row to predict is an input even if all its values are missing.
+        if not cells.is_missing(first) or (first and not to_predict):
+            over_numbers += bool(values) and all(map(cells.is_number, values))
+    return over_numbers >= 2
 
 
 def _has_numbers(row: Row) -> bool:

@@ -136,6 +136,7 @@ def predict(
     label: str | None = ...,
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
+    sheet: str | None = ...,
     ids: Sequence[str] = ...,
     seed: int | None = ...,
     draws: int | None = ...,
@@ -152,6 +153,7 @@ def predict(
     label: str | None = ...,
     groups: GivenGroups = ...,
     ignore: Sequence[str] = ...,
+    sheet: str | None = ...,
     ids: Sequence[str] = ...,
     seed: int | None = ...,
     draws: int | None = ...,
@@ -167,6 +169,7 @@ def predict(
     label: str | None = None,
     groups: GivenGroups = None,
     ignore: Sequence[str] = (),
+    sheet: str | None = None,
     ids: Sequence[str] = (),
     seed: int | None = None,
     draws: int | None = None,
@@ -187,6 +190,7 @@ def predict(
             has a usual name.
         groups: Each row's group, or the name of that column or array, to test by groups.
         ignore: Columns or arrays to leave out. Only a model that knows no names needs this.
+        sheet: The name of the sheet to read, if several in a workbook could be the table.
         ids: Columns or arrays that identify the rows. `Predictions.ids` then holds their cells.
         seed: Repeats the draws of a randomised predictor. Vary it, or they are not fresh.
         draws: With `details`, for a classifier: averages the probabilities over so many draws of
@@ -208,7 +212,7 @@ def predict(
     if draws is not None:
         _check_draws(draws, claim, details=details)
     record = read_input_record(folder, claim.network)
-    flags = {"label": label, "ignore": ignore, "ids": ids}
+    flags = {"label": label, "ignore": ignore, "ids": ids, "sheet": sheet}
     source = read_for_export(claim, record, rows, y, groups=groups, **flags)
     found = _predictions(claim, record, source, resolve_seed(seed), draws if details else None)
     if details:
