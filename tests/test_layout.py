@@ -11,6 +11,7 @@ from tfpacbayes.bounds.priors import PRIORS, Gaussian
 from tfpacbayes.bounds.theorems import THEOREMS
 from tfpacbayes.bounds.theorems.maurer import Maurer
 from tfpacbayes.certification.encoder_features import EncoderOperation
+from tfpacbayes.certification.traced_layers import TracedOperation
 from tfpacbayes.graph import allow_list
 
 PACKAGE = Path(tfpacbayes.__file__).parent
@@ -52,7 +53,7 @@ def test_every_audit_reads_fewer(graph):
     It still reads one theorem and one prior.
     """
     fixed_layers = filter(None, map(allow_list.function_of, [*allow_list.FIXED_LAYERS, "Columns"]))
-    kinds = {*THEOREMS, *PRIORS, *GUARANTEES, *fixed_layers, EncoderOperation}
+    kinds = {*THEOREMS, *PRIORS, *GUARANTEES, *fixed_layers, EncoderOperation, TracedOperation}
     for module in {kind.__module__ for kind in kinds - {Maurer, Gaussian}}:
         graph.remove_module(module)
     assert 1000 < lines_behind_certify(graph) < MOST_FOR_EVERY_AUDIT

@@ -33,8 +33,12 @@ def seeded_initialisation(shape: tuple[int, ...], seed: int) -> NDArray[np.float
     return ((2 * uniform - 1) * math.sqrt(6 / math.prod(shape[:-1]))).astype(np.float32)
 
 
-def seeded_centre(seed: int, part: str, kernel_shape: tuple[int, ...]) -> NDArray[np.float32]:
+def seeded_centre(
+    seed: int, part: str, kernel_shape: tuple[int, ...], fill: int | None = None
+) -> NDArray[np.float32]:
     """Where a Bayesian layer with this seed starts, and centres a prior that saw no data."""
+    if fill is not None:  # Any other number would be a choice to pay for.
+        return np.full(kernel_shape, fill == 1, np.float32)
     if part == "bias":
         return np.zeros(kernel_shape[-1], np.float32)
     return seeded_initialisation(kernel_shape, derive_seed(seed, "centre"))

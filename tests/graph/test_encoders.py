@@ -22,7 +22,7 @@ from tfpacbayes.graph.traced.feature_cache import features
 from tfpacbayes.graph.traced.freezing import TfKerasFrozen, from_parts
 from tfpacbayes.graph.traced.tracer import trace_encoder
 from tfpacbayes.graph.tracing import trace
-from tfpacbayes.training.convert import checked_trace
+from tfpacbayes.training.convertible import checked_trace
 
 X, Y = sequences()
 
@@ -197,22 +197,12 @@ def test_the_digest_follows_the_weights_and_not_the_names():
 
 
 @pytest.mark.parametrize("k", [keras, tf_keras])
-def test_an_undeclared_or_thawed_backbone_gets_one_short_refusal(k):
-    backbone = attention(k)
-    net = with_head(backbone, k)
-
-    def refusal(**options):
-        with pytest.raises(pb.CertificationError) as caught:
-            pb.convert(net, **options)
-        (text,) = caught.value.violations
-        assert len(text) < 400
-        assert "'encoder'" in text
-        assert 'public_weights="frozen"' in text
-        return text
-
-    assert "may have seen" in refusal()
-    backbone.trainable = True
-    assert "trainable = False" in refusal(public_weights=True)
+def test_an_undeclared_backbone_gets_one_short_refusal(k):
+    with pytest.raises(pb.CertificationError, match="'encoder' may have seen") as caught:
+        pb.convert(with_head(attention(k), k))
+    (text,) = caught.value.violations
+    assert len(text) < 400
+    assert 'public_weights="frozen"' in text
 
 
 def test_a_thawed_layer_inside_a_frozen_backbone_is_no_part_of_the_front_end():
@@ -238,7 +228,7 @@ def test_an_adapted_layer_is_noticed_inside_another():
     bins = keras.layers.Discretization(num_bins=4, output_mode="count")
     bins.adapt(X)
     layers = [keras.Input((LENGTH,)), keras.layers.Pipeline([bins]), keras.layers.Dense(2)]
-    with pytest.raises(pb.CertificationError, match="Pipeline"):
+    with pytest.raises(pb.CertificationError, match=r"Discretization.*adapted"):
         pb.convert(keras.Sequential(layers), public_weights=True)
 
 

@@ -37,10 +37,9 @@ class TfKerasClip(_Clip, tf_keras.layers.Layer):
 @pytest.mark.slow
 def test_a_listed_layer_is_converted_certified_exported_and_verified(monkeypatch, tmp_path):
     net = keras.Sequential([keras.Input((4,)), Clip(limit=1.5), keras.layers.Dense(3)])
-    with pytest.raises(pb.CertificationError, match="does not know this layer"):
-        pb.convert(net)
     monkeypatch.setitem(allow_list.FIXED_LAYERS, "Clip", (Clip, TfKerasClip))
     model = pb.convert(net, seed=0)
+    assert isinstance(model.layers[1], TfKerasClip)  # It would otherwise have been traced.
     helpers.fit(model, X, Y)
     certificate = helpers.certify(model, X, Y)
     pb.export(model, certificate, tmp_path / "export")

@@ -110,31 +110,29 @@ class Subclass(tf_keras.layers.Dense):
     pass
 
 
-@both_kerases
-def test_all_problems_are_reported_at_once(k):
-    net = mlp(
-        k.layers.BatchNormalization(name="a"),
-        k.layers.Lambda(lambda x: x, name="b"),
-        k.layers.Activation(relu, name="c"),
-        k.layers.Softmax(axis=0, name="d"),
-        k.layers.Dense(2, trainable=False, name="e"),
-        k.layers.Dense(2, dtype="mixed_bfloat16", name="f"),
-        keras=k,
-        activation="sigmoid",
-    )
+def refusals(net):
     with pytest.raises(pb.CertificationError) as caught:
         pb.convert(net)
+    return caught.value.violations
+
+
+@both_kerases
+def test_all_problems_are_reported_at_once(k):
+    untraceable = mlp(
+        k.layers.Activation(relu, name="c"),
+        k.layers.Softmax(axis=0, name="d"),
+        k.layers.Dense(2, dtype="mixed_bfloat16", name="f"),
+        keras=k,
+    )
+    unsound = mlp(k.layers.Dense(2, trainable=False, name="e"), keras=k, activation="sigmoid")
     expected = [
-        "'b' (Lambda): the audit does not know",
-        "'c' (Activation): its activation 'relu' is unknown",
-        "'d' (Softmax): it can mix the examples",
+        "'c' gives for an example depends on the others",
+        "'d' gives for an example depends on the others",
         "'f' (Dense): its dtype policy is mixed_bfloat16",
         "A sigmoid over 3 output(s)",
-        "'a' (BatchNormalization): its weights or statistics are deterministic",
-        "'e' (Dense): its weights or statistics are deterministic",
+        "'e' (Dense): its weights or statistics are deterministic (e.kernel, e.bias)",
     ]
-    assert len(caught.value.violations) == len(expected)
-    for violation, text in zip(caught.value.violations, expected, strict=True):
+    for violation, text in zip(refusals(untraceable) + refusals(unsound), expected, strict=True):
         assert text in violation
 
 
@@ -176,22 +174,11 @@ def through(*layers):
         (lambda k: "model.keras", "Sequential or functional"),
         (lambda k: k.Sequential([k.layers.Dense(2)]), "no input shape"),
         (lambda k: functional(k, lambda x: two_outputs(x, k)), "Expected one output, received 2"),
-        (through(lambda L: L.Embedding(5, 2, mask_zero=True)), "mask_zero=True"),  # noqa: N803
-        (through(lambda L: L.Reshape((2, 2)), lambda L: L.GRU(2)), r"\(GRU\).*Use Conv1D"),  # noqa: N803
-        (lambda k: functional(k, lambda x: k.layers.Dense(4)(x) / x), "bare tensor operation"),
-        (lambda k: functional(k, lambda x: 2 / k.layers.Dense(4)(x)), "bare tensor operation"),
         (lambda k: functional(k, k.layers.Dense(2), (None, 4)), "fixed shape"),
         (lambda k: functional(k, k.layers.Dense(2), (3, 4)), "one output for each class"),
-        (lambda k: functional(k, lambda x: k.layers.Dense(2)(x) ** 2), "bare tensor operation"),
-        (lambda k: functional(k, k.layers.Softmax()), "no trainable Dense"),
-        (
-            lambda k: functional(k, lambda x: k.layers.Dropout(0.5)(x, training=True)),
-            "extra argument",
-        ),
-        (lambda k: functional(k, k.layers.Conv2D(2, 2, groups=2), (4, 4, 2)), "groups=2"),
+        (lambda k: functional(k, k.layers.Softmax()), "no trainable weights"),
         (lambda k: mlp(keras=k, units=1, activation="softmax"), "softmax over 1"),
         (lambda k: mlp(keras=k, units=1, activation="relu"), "logit or a probability"),
-        (nested_by_name, "rearranges or reshapes"),
         (lambda k: pb.convert(mlp(keras=k)), "already converted"),
     ],
 )
@@ -202,9 +189,27 @@ def test_models_that_cannot_be_converted(k, make, message):
         pb.convert(net)
 
 
-def test_subclasses_are_unknown():
-    with pytest.raises(pb.CertificationError, match=r"Subclass.*does not know"):
-        pb.convert(mlp(Subclass(2)))
+@both_kerases
+@pytest.mark.parametrize(
+    "make",
+    [
+        nested_by_name,
+        lambda k: functional(k, lambda x: 2 / k.layers.Dense(4)(x) ** 2),
+        through(lambda L: L.Reshape((1, 2, 2)), lambda L: L.Conv2D(2, 1, groups=2)),  # noqa: N803
+        through(lambda L: L.Lambda(lambda x: x[:, :2]), lambda L: L.Dense(2, tf.sin)),  # noqa: N803
+    ],
+)
+def test_what_the_allow_list_lacks_is_traced(k, make):
+    net, x = make(k), blobs(5)[0]
+    model = pb.convert(net, prior=pb.Gaussian(zero_mean=True))
+    np.testing.assert_allclose(mean_outputs(model, x), net(x), rtol=1e-4, atol=1e-6)
+
+
+def test_a_subclass_is_traced_and_noise_in_predictions_is_refused():
+    assert "Traced" in [spec.kind for spec in trace(pb.convert(mlp(Subclass(2)))).blueprint.layers]
+    noise = tf_keras.layers.Dropout(0.5, name="noise")
+    with pytest.raises(pb.CertificationError, match=r"'noise'.*depend on chance"):
+        pb.convert(functional(tf_keras, lambda x: mlp()(noise(x, training=True))))
 
 
 @both_kerases

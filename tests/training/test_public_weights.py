@@ -131,8 +131,9 @@ def test_frozen_vouches_for_nothing_else():
         pb.convert(mlp(), public_weights="frozen")
     net = mlp(tf_keras.layers.BatchNormalization(name="thawed"))
     net.get_layer("hidden").trainable = False
+    assert pb.convert(net, public_weights="frozen").get_layer("thawed.gamma").trainable
     with pytest.raises(pb.CertificationError, match=r"'thawed'.*deterministic"):
-        pb.convert(net, public_weights="frozen")
+        pb.convert(net, public_weights="frozen", random_layers=["output"])
     with pytest.raises(ValueError, match='True, False or "frozen"'):
         pb.convert(net, public_weights="freeze")
 

@@ -70,6 +70,11 @@ def about_the_network(network: Network, theorem: type[Evidence], setup: Setup) -
         for spec in network.blueprint.layers
         if spec.kind == "Normalization" and spec.settings["mean"] is not None
     ]
+    if traced := [spec.name for spec in network.blueprint.layers if spec.kind == "Traced"]:
+        found.append(
+            f"No constant in the code of the layers {', '.join(traced)} was computed from these "
+            "examples."
+        )
     if network.provenance and network.provenance.public_weights:
         found += [
             about_an_encoder(spec.settings["title"], spec.settings["digest"])

@@ -147,11 +147,10 @@ def _layer_violations(
     elif layer.trainable_weights:
         yield (
             f"{label(layer)}: its variables are trainable and outside the KL, which makes the KL "
-            "infinite. Let convert make a Dense or Conv2D layer Bayesian; let learn_prior fit a "
-            "normalisation layer, and leave it frozen."
+            "infinite. Let convert make it random, or let learn_prior fit it and leave it frozen."
         )
     elif provenance is None:
-        yield unvouched_variables(label(layer))
+        yield unvouched_variables(label(layer), list(values))
 
 
 def _misfit(prior: Prior, values: Mapping[str, NDArray[np.float32]]) -> str | None:
@@ -203,7 +202,12 @@ def _bayesian_violations(
     elif has_centre and not all(
         np.array_equal(
             values[f"{name}_centre"],
-            seeded_centre(spec.settings["seed"], name, values["kernel_log_stddev"].shape),
+            seeded_centre(
+                spec.settings["seed"],
+                name,
+                values["kernel_log_stddev"].shape,
+                spec.settings.get("fill"),
+            ),
         )
         for name in tensors
     ):

@@ -32,7 +32,7 @@ class EncoderOperation(FixedOperation):
         super().__init__(spec, values)
         self._encoder, self._cached = encoder_of(spec), cached
         self.variables = {
-            "identity": tf.Variable(values["identity"], False),
+            **{role: tf.Variable(value, False) for role, value in values.items()},
             **{f"variable_{i}": one for i, one in enumerate(self._encoder.weights.values())},
             **{f"table_{i}": one for i, one in enumerate(self._encoder.tables.values())},
         }
@@ -78,7 +78,7 @@ def _fill_and_check(
             if file.checked.issuperset(keys):
                 continue
             again = encoder.model.compute(rows)
-            feature_cache.check_alone(encoder, rows, again)
+            feature_cache.check_alone(encoder.model, rows, again)
             if encoder.model.agree(cache.read(keys)[0], again, np.arange(len(rows))):
                 file.checked.update(keys)
             else:

@@ -163,20 +163,20 @@ class Dense:
         mean, stddev = (
             LayerOutputs(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance))
         )
-        return mean + stddev * _normal(tf.shape(mean), seed)
+        return mean + stddev * normal(tf.shape(mean), seed)
 
     def _draw_weights(self, inputs: tf.Tensor, scales: Tensors, seeds: tf.Tensor) -> tf.Tensor:
         """Draws a kernel and a bias for each row, and applies them at all of its positions."""
         inputs = self._patches(inputs)
         rows, positions = tf.shape(inputs)[0], tuple(inputs.shape[1:-1])
         units = self._kernel.shape[-1]
-        kernels = self._kernel + scales["kernel"] * _normal([rows, *self._kernel.shape], seeds[0])
+        kernels = self._kernel + scales["kernel"] * normal([rows, *self._kernel.shape], seeds[0])
         outputs = tf.matmul(
             tf.reshape(inputs, [rows, math.prod(positions), self._fan_in]),
             tf.reshape(kernels, [rows, self._fan_in, units]),
         )
         if self._bias is not None:
-            outputs += self._bias + scales["bias"] * _normal([rows, 1, units], seeds[1])
+            outputs += self._bias + scales["bias"] * normal([rows, 1, units], seeds[1])
         return tf.reshape(outputs, [rows, *positions, units])
 
 
@@ -239,7 +239,7 @@ class Embedding(Dense):
             # Keys stay in the order of their first appearance, so known ones keep their places.
             keys, places = tf.unique(tf.concat([keys, tf.reshape(wanted, [-1])], 0))
             seed = tf.random.experimental.stateless_fold_in(seeds[0], use, alg="philox")
-            noise = tf.concat([noise, _normal([tf.size(keys) - known, width], seed)], 0)
+            noise = tf.concat([noise, normal([tf.size(keys) - known, width], seed)], 0)
             mean = self._linear(inputs, self._kernel)
             drawn = tf.reshape(tf.gather(noise, places[known:]), tf.shape(mean))
             return LayerOutputs(mean + self._linear(inputs, scales["kernel"]) * drawn)
@@ -261,7 +261,8 @@ OPERATIONS = {
 }
 
 
-def _normal(shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:
+def normal(shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:
+    """Standard Gaussian values, which the seed fixes."""
     return tf.random.stateless_normal(shape, seed, alg="philox")
 
 

@@ -27,6 +27,11 @@ from tfpacbayes.certification.operations import (
     LayerOutputs,
     Tensors,
 )
+from tfpacbayes.certification.traced_layers import (
+    RandomWeights,
+    TracedOperation,
+    check_each_row_alone,
+)
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
@@ -75,7 +80,8 @@ class Sampler:
         # The draws for one row share the fixed layers, and the products of the layer after them.
         shared_work = _FLOATS_PER_CHUNK if blueprint.encoders else floats_in_all - floats_per_draw
         unshared = sum(value.size for i in later[1:] for value in network.weights[i].values())
-        self.cheap_times = shared_work // (8 * floats_per_draw + unshared)
+        is_traced = any(blueprint.layers[index].kind == "Traced" for index in later)
+        self.cheap_times = 0 if is_traced else shared_work // (8 * floats_per_draw + unshared)
 
     def assign(self, weights: Weights) -> None:
         """Takes other values for the posterior, without tracing anything again."""
@@ -145,6 +151,10 @@ def operation_of(network: Network, index: int, cached: bool) -> LayerOperation:
     spec, values = network.blueprint.layers[index], network.weights[index]
     if spec.kind == "Frozen":
         return EncoderOperation(spec, values, cached=cached)
+    if spec.kind == "Traced":
+        return TracedOperation(spec, values)
+    if allow_list.PLAIN_KINDS.get(spec.kind) == "Weights":
+        return RandomWeights(spec, values, network.blueprint.uses(index))
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
     cls = FullDense if "kernel_basis" in values else OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
@@ -154,12 +164,16 @@ def operation_of(network: Network, index: int, cached: bool) -> LayerOperation:
 def with_features(
     network: Network, counted: CountedExamples, progress: bool | None = None
 ) -> Network:
-    """The same network. Any encoder reads from a checked cache of these examples' features."""
-    if not network.blueprint.encoders:
+    """The same network, once its traced parts are checked. Any encoder then reads its cache."""
+    blueprint = network.blueprint
+    if not blueprint.programs:
         return network
     operations = [operation_of(network, i, cached=True) for i in range(len(network.weights))]
-    fill_and_check(network.blueprint, operations, counted, progress)
-    return dataclasses.replace(network, reads_cache=True)
+    fill_and_check(blueprint, operations, counted, progress)
+    if blueprint.programs != blueprint.encoders:
+        with refusing_unknown_tokens():
+            check_each_row_alone(blueprint, operations, next(counted.batches()).x)
+    return dataclasses.replace(network, reads_cache=bool(blueprint.encoders))
 
 
 class TracedSampler:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from tfpacbayes.graph import stock_layers
 from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable
-from tfpacbayes.layers import activations, column_features, ngrams, table_models, wavelets
+from tfpacbayes.layers import activations, column_features, ngrams, table_models, wavelets, weights
 from tfpacbayes.layers.fixed_layer import FixedLayer, kind_name
 from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.old_files.blueprints import later_settings, without_unused_settings
@@ -40,6 +40,7 @@ _POSTERIOR = (
     "kernel_mean", "kernel_log_stddev", "bias_mean", "bias_log_stddev", "kernel_mask", "bias_mask",
     "kernel_coordinates", "kernel_basis",
 )  # fmt: skip
+_PROGRAM = ("digest", "title", "rows_per_call", "takes", "gives")
 _MAX_TOKENS = 2**24
 _CENTRES = ("kernel_centre", "bias_centre")
 
@@ -105,6 +106,7 @@ FIXED_LAYERS: dict[str, tuple[type[FixedLayer] | None, type[FixedLayer]]] = {
     "RobustScaling": (table_models.RobustScaling, table_models.TfKerasRobustScaling),
     "Trees": (table_models.Trees, table_models.TfKerasTrees),
     "Wavelets": (wavelets.Wavelets, wavelets.TfKerasWavelets),
+    "Weights": (weights.Weights, weights.TfKerasWeights),
 }
 # The classes of these also read DataFrames or trace models, which certification has no need of.
 # Only `building` imports them.
@@ -115,8 +117,10 @@ _OURS_BY_NAME = {
         column_features.compute,
     ),
     "TextColumn": _Entry(("columns", "index"), (), column_features.text_column),
-    "Frozen": _Entry(("digest", "title", "rows_per_call", "takes", "gives", "part"), ("identity",)),
+    "Frozen": _Entry((*_PROGRAM, "part"), ("identity",)),
+    "Traced": _Entry((*_PROGRAM, "activation", "holds_weights"), ("identity",)),
 }
+PROGRAMS = ("Frozen", "Traced")  # These hold a traced function.
 TABLE_READERS = ("Columns", "TextColumn")  # These say what the input means.
 # The Bayesian layers, and the ordinary layer that each stands for.
 PLAIN_KINDS = {
@@ -133,15 +137,9 @@ PLAIN_KINDS = {
     "FullDenseFlipout": "Dense",
     "FullDenseLocalReparameterization": "Dense",
     "FullDenseReparameterization": "Dense",
+    "WeightsReparameterization": "Weights",
 }
-_ENTRIES = {
-    **_STANDARD,
-    **_OURS_BY_NAME,
-    **{
-        name: _Entry((*_STANDARD[plain].settings, *_BAYESIAN), _POSTERIOR + _CENTRES)
-        for name, plain in PLAIN_KINDS.items()
-    },
-}
+_ENTRIES = {**_STANDARD, **_OURS_BY_NAME}
 _STANDARD_KINDS = {
     getattr(library.layers, name): "Identity" if name in LEFT_OUT else name
     for library in (keras, tf_keras)
@@ -154,30 +152,12 @@ _REQUIRED = {
     "data_format": "channels_last",
     "groups": 1,
     "invert": False,
+    "lora_enabled": False,
     "mask_zero": False,
     "pad_to_aspect_ratio": False,
     "renorm": False,
     "rms_scaling": False,
     "virtual_batch_size": None,
-}
-_BEFOREHAND = "Do this step before the model, by a rule that does not look at the examples"
-_SEQUENCES = (
-    "Use Conv1D and pooling instead. If it was trained on other data, freeze it and all that "
-    'precedes it, and pass public_weights="frozen".'
-)
-_REMEDIES = {
-    "LSTM GRU SimpleRNN RNN Bidirectional ConvLSTM1D ConvLSTM2D": _SEQUENCES,
-    "MultiHeadAttention GroupedQueryAttention Attention AdditiveAttention": _SEQUENCES,
-    "Lambda": "Write it with layers, such as Rescaling, Add or Reshape.",
-    "TimeDistributed EinsumDense": "Use Dense, which acts on the last axis, or Conv1D.",
-    "Conv1DTranspose Conv2DTranspose DepthwiseConv1D SeparableConv1D": ("Use Conv1D or Conv2D."),
-    "GroupNormalization RMSNormalization UnitNormalization": "Use LayerNormalization.",
-    "StringLookup IntegerLookup CategoryEncoding Hashing Discretization FeatureSpace": (
-        "Use tfpacbayes.Columns, which learn_prior fits on the prior's split."
-    ),
-    "TextVectorization": f"{_BEFOREHAND}, and give an Embedding layer the tokens' numbers.",
-    "CenterCrop RandomCrop": "Use Cropping2D or Resizing.",
-    "Masking": "Remove it, and pad with a value that the network can learn to ignore.",
 }
 
 
@@ -189,7 +169,7 @@ def kind_of(layer: KerasLayer) -> str:
         return name
     # Our others go by name. Certification never runs those classes, so it need not import them.
     if cls.__module__.startswith(("tfpacbayes.layers.", "tfpacbayes.graph.traced.freezing")):
-        return name if name in _ENTRIES else ""
+        return name if name in _ENTRIES or name in PLAIN_KINDS else ""
     return _STANDARD_KINDS.get(cls) or stock_layers.kind_and_estimator(layer)[0]
 
 
@@ -204,13 +184,12 @@ def describe(layer: KerasLayer, input_rank: int) -> tuple[str, dict[str, Any]]:
     Raises:
         ValueError: The layer cannot be certified. The message gives the cause and the remedy.
     """
-    if not knows(layer):
-        raise ValueError(_unknown_layer(layer))
+    check_type_and_posterior(layer)
     kind = kind_of(layer)
-    if layer.dtype_policy.name != "float32":
+    if not kind:
         raise ValueError(
-            f"its dtype policy is {layer.dtype_policy.name}. Build the model in float32, "
-            "without mixed precision or quantisation."
+            "the audit does not know this layer or operation, so it may hide fitted values or mix "
+            "examples. Pass the model through tfpacbayes.convert, which traces it."
         )
     for name, required in _REQUIRED.items():
         if getattr(layer, name, required) != required:
@@ -229,6 +208,23 @@ def describe(layer: KerasLayer, input_rank: int) -> tuple[str, dict[str, Any]]:
     return kind, json.loads(json.dumps(settings, default=_plain))
 
 
+def check_type_and_posterior(layer: KerasLayer) -> None:
+    """Raises ValueError for what tracing would not mend either."""
+    if stock_layers.is_stock(layer):
+        stock_layers.moments_of(layer)
+    elif stock_layers.is_from_tfp(layer) and not knows(layer):
+        raise ValueError(
+            "of TensorFlow Probability's layers, only DenseFlipout, DenseReparameterization, "
+            "DenseLocalReparameterization and the convolutions convert, and no subclass. Use "
+            "those, and end the model in logits and not in a distribution."
+        )
+    if (policy := getattr(layer, "dtype_policy", None)) and policy.name != "float32":
+        raise ValueError(
+            f"its dtype policy is {policy.name}. Build the model in float32, without mixed "
+            "precision or quantisation."
+        )
+
+
 def create(
     kind: str, settings: Mapping[str, Any], name: str, cls: type[KerasLayer] | None = None
 ) -> tf_keras.layers.Layer:
@@ -236,7 +232,7 @@ def create(
 
     Stored settings can name no other class, argument or function.
     """
-    is_known = kind in _ENTRIES or kind in FIXED_LAYERS
+    is_known = kind in _ENTRIES or kind in FIXED_LAYERS or kind in PLAIN_KINDS
     if not is_known or {*settings, *later_settings(kind)} != {*settings_of(kind)}:
         raise ValueError(f"Unknown layer {kind!r} with settings {sorted(settings)}.")
     if settings.get("activation", "linear") not in activations.NAMES:
@@ -311,6 +307,8 @@ def is_posterior(role: str) -> bool:
 
 
 def _entry(kind: str) -> _Entry:
+    if kind in PLAIN_KINDS:
+        return _Entry((*settings_of(PLAIN_KINDS[kind]), *_BAYESIAN), _POSTERIOR + _CENTRES)
     if kind not in FIXED_LAYERS:
         return _ENTRIES[kind]
     cls = FIXED_LAYERS[kind][1]
@@ -318,7 +316,7 @@ def _entry(kind: str) -> _Entry:
 
 
 def _setting(layer: KerasLayer, kind: str, name: str) -> Any:
-    if name == "activation":
+    if name == "activation" and kind != "Traced":
         return activations.activation_name(layer.activation)
     if name == "use_bias" and stock_layers.is_stock(layer):
         return "bias" in stock_layers.moments_of(layer)
@@ -335,24 +333,3 @@ def _plain(value: object) -> Any:
     if hasattr(value, "assign"):
         raise ValueError("one of its settings is a variable, outside the KL. Use a constant.")
     return np.asarray(value).tolist()
-
-
-def _unknown_layer(layer: KerasLayer) -> str:
-    if any(cls.__module__.startswith(stock_layers.PACKAGE) for cls in type(layer).__mro__):
-        return (
-            "of TensorFlow Probability's layers, only DenseFlipout, DenseReparameterization, "
-            "DenseLocalReparameterization and the convolutions convert, and no subclass. Use "
-            "those, and end the model in logits and not in a distribution."
-        )
-    if not isinstance(layer, keras.Layer | tf_keras.layers.Layer) or "OpLambda" in str(type(layer)):
-        return (
-            "a bare tensor operation can be audited only if it is +, -, *, division by a number, "
-            "concatenate or relu, on float32 tensors of one rank. Use a layer, such as Add or "
-            "Rescaling."
-        )
-    remedy = next(
-        (text for names, text in _REMEDIES.items() if type(layer).__name__ in names.split()),
-        f"Replace it with any of: {', '.join(sorted([*_STANDARD, 'Columns', 'Wavelets']))}.",
-    )
-    cause = "the audit does not know this layer, so it may hide fitted values or mix examples."
-    return f"{cause} {remedy}"

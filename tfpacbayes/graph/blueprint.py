@@ -23,7 +23,7 @@ _PASS_THROUGH = (*allow_list.TRAINING_NOISE, "Flatten", "Identity", "Reshape")
 
 @dataclasses.dataclass(frozen=True)
 class LayerSpec:
-    """One layer of the allow-list. One of the kind "Frozen" holds the encoder that it names."""
+    """One layer of the allow-list. One of its `PROGRAMS` holds the encoder that it names."""
 
     name: str
     kind: str
@@ -62,8 +62,13 @@ class Blueprint:
 
     @property
     def encoders(self) -> list[LayerSpec]:
-        """The layers that each hold a whole traced model."""
+        """The frozen first parts, whose features can be kept."""
         return [spec for spec in self.layers if spec.kind == "Frozen"]
+
+    @property
+    def programs(self) -> list[LayerSpec]:
+        """The layers that hold a traced function: those, and any that take weights as inputs."""
+        return [spec for spec in self.layers if spec.kind in allow_list.PROGRAMS]
 
     @property
     def head(self) -> Head:

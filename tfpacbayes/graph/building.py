@@ -7,12 +7,11 @@ from typing import Any
 import keras
 import tf_keras
 
-from tfpacbayes import layers as our_layers
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec, Weights, unused_name
-from tfpacbayes.graph.traced.encoder import encoder_of
-from tfpacbayes.graph.traced.freezing import Frozen, TfKerasFrozen
+from tfpacbayes.graph.traced.freezing import layer_of
+from tfpacbayes.layers import estimators, full_covariance
 from tfpacbayes.layers.columns import Columns, TfKerasColumns
 from tfpacbayes.layers.text_column import TextColumn, TfKerasTextColumn
 
@@ -20,7 +19,10 @@ from tfpacbayes.layers.text_column import TextColumn, TfKerasTextColumn
 _CLASSES: dict[str, tuple[Any, Any]] = {
     "Columns": (Columns, TfKerasColumns),
     "TextColumn": (TextColumn, TfKerasTextColumn),
-    **{kind: (None, getattr(our_layers, kind)) for kind in allow_list.PLAIN_KINDS},
+    **{
+        kind: (None, getattr(full_covariance if kind.startswith("Full") else estimators, kind))
+        for kind in allow_list.PLAIN_KINDS
+    },
 }
 
 
@@ -67,14 +69,14 @@ def plain_network(blueprint: Blueprint, weights: Weights) -> keras.Model:
 
 
 def _tf_keras_layer(spec: LayerSpec) -> tf_keras.layers.Layer:
-    if spec.kind == "Frozen":
-        return TfKerasFrozen.of(encoder_of(spec), name=spec.name)
+    if spec.kind in allow_list.PROGRAMS:
+        return layer_of(spec, for_tf_keras=True)
     return allow_list.create(spec.kind, spec.settings, spec.name, _our_classes(spec.kind)[1])
 
 
 def _keras_3_layer(spec: LayerSpec) -> keras.Layer:
-    if spec.kind == "Frozen":
-        return Frozen.of(encoder_of(spec), name=spec.name)
+    if spec.kind in allow_list.PROGRAMS:
+        return layer_of(spec, for_tf_keras=False)
     kind = allow_list.PLAIN_KINDS.get(spec.kind, spec.kind)
     settings = {
         k: _tuples(v) for k, v in spec.settings.items() if k in allow_list.settings_of(kind)

@@ -43,14 +43,26 @@ def call_of(tensor: KerasTensor) -> tuple[Operation, tuple[Any, ...], dict[str, 
         raise CertificationError(unreadable_internals("Keras", error)) from error
 
 
-def layers_within(operation: Operation) -> list[Operation]:
+def layers_within(operation: Operation, *, recursive: bool = True) -> list[Operation]:
     """A layer, and then all that it holds at any depth. A bare operation gives none."""
     if not isinstance(operation, keras.Layer | tf_keras.layers.Layer):
         return []
     try:
-        return list(operation._flatten_layers())
+        return list(operation._flatten_layers(recursive=recursive))
     except AttributeError as error:
         raise CertificationError(unreadable_internals("Keras", error)) from error
+
+
+def own_weights(layer: KerasLayer) -> list[KerasVariable]:
+    """Those that belong to none of the layers that it holds."""
+    inner = {id(w) for one in layers_within(layer, recursive=False)[1:] for w in one.weights}
+    return [weight for weight in layer.weights if id(weight) not in inner]
+
+
+def tf_variables(variable: KerasVariable) -> list[tf.Variable]:
+    """What holds its value: TensorFlow's variable, or a strategy's copy on each device."""
+    held = variable if isinstance(variable, tf.Variable) else variable.value
+    return list(getattr(held, "values", [held]))
 
 
 def has_updated(optimizer: Any, variable: Any) -> bool:

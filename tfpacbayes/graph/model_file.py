@@ -25,7 +25,7 @@ from keras.src.backend.common import global_state
 
 from tfpacbayes.graph import allow_list, building  # noqa: F401 (It registers our layers.)
 from tfpacbayes.graph.either_keras import KerasModel, layers_within
-from tfpacbayes.graph.traced.find_encoders import only_seems_frozen
+from tfpacbayes.graph.traced.find_parts import only_seems_frozen
 
 MAX_WEIGHT_BYTES = 2**33
 MAX_CONFIG_BYTES = 2**25

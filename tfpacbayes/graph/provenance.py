@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tfpacbayes.data.given import GivenInputs
@@ -15,6 +15,7 @@ from tfpacbayes.graph.blueprint import Weights
 
 # Which of a network's weights are declared to be from other data: none, all, or the frozen ones.
 PublicWeights = bool | Literal["frozen"]
+_MOST_NAMED = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +58,16 @@ def weights_digest(weights: Weights, *, posterior: bool) -> str:
     return digest.hexdigest()
 
 
-def unvouched_variables(layer_label: str) -> str:
-    """The refusal of a deterministic layer that may have been fitted to the sample."""
+def unvouched_variables(layer_label: str, names: Sequence[str]) -> str:
+    """The refusal of deterministic variables, which may have been fitted to the sample."""
+    listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
     return (
-        f"{layer_label}: its weights or statistics are deterministic and may have seen the "
-        "certification data, which makes the KL infinite. Remove it, or fit it on a split of its "
-        'own with learn_prior. If the frozen layers never saw this data, public_weights="frozen" '
-        "(in the shell, --public_weights=frozen) keeps them and starts the others afresh. Pass "
-        "public_weights=True only if no weight at all has seen it, not even of the head."
+        f"{layer_label}: its weights or statistics are deterministic ({listed}) and may have seen "
+        "the certification data, which makes the KL infinite. Let convert make them random, or "
+        "fit them on a split of their own with learn_prior. If the frozen layers never saw this "
+        'data, public_weights="frozen" (in the shell, --public_weights=frozen) keeps them and '
+        "starts the others afresh. Pass public_weights=True only if no weight at all has seen it, "
+        "not even of the head."
     )
 
 

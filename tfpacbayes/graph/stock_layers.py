@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfpacbayes.graph.either_keras import KerasLayer
 
-PACKAGE = "tensorflow_probability."
+_PACKAGE = "tensorflow_probability."
 _NAMES = re.compile(r"(Dense|Conv[123]D)(Flipout|Reparameterization|LocalReparameterization)")
 # A point is the limit of a Gaussian.
 _GAUSSIANS = ("Normal", "MultivariateNormalDiag", "Deterministic")
@@ -19,13 +19,18 @@ _GAUSSIANS = ("Normal", "MultivariateNormalDiag", "Deterministic")
 
 def kind_and_estimator(layer: KerasLayer) -> tuple[str, str]:
     """Such as ("Conv2D", "Flipout"). Both are empty for any other layer, and for a subclass."""
-    found = type(layer).__module__.startswith(PACKAGE) and _NAMES.fullmatch(type(layer).__name__)
+    found = type(layer).__module__.startswith(_PACKAGE) and _NAMES.fullmatch(type(layer).__name__)
     return (found[1], found[2]) if found else ("", "")
 
 
 def is_stock(layer: KerasLayer) -> bool:
     """Whether it is one of the dense or convolutional layers."""
     return bool(kind_and_estimator(layer)[0])
+
+
+def is_from_tfp(layer: KerasLayer) -> bool:
+    """Whether it is any layer of that library, or a subclass."""
+    return any(cls.__module__.startswith(_PACKAGE) for cls in type(layer).__mro__)
 
 
 def family_of(distribution: object) -> str:

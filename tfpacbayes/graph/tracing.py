@@ -26,7 +26,7 @@ from tfpacbayes.graph.provenance import Converted
 from tfpacbayes.layers.input_part import InputPart
 
 _UNKNOWN = "unknown"
-_TAKING_SEVERAL = (*allow_list.MERGES, "Frozen")
+_TAKING_SEVERAL = (*allow_list.MERGES, *allow_list.PROGRAMS)
 # The classes of Keras 3's operations, and the symbols of TensorFlow's that tf_keras wraps.
 _OPERATIONS = {
     "Add": "Add", "__operators__.add": "Add", "math.add": "Add",
@@ -52,6 +52,7 @@ class Trace:
     input_ranks: list[int]
     classes: int
     violations: list[str]
+    chosen: frozenset[str] | None = None  # The names of the layers that the user wants random.
 
     def reuses_weights(self, layer: int) -> bool:
         """Whether one of a layer's weights meets an example more than once."""
@@ -98,7 +99,7 @@ def trace(
             )
         return Trace(blueprint, tracer.layers, tracer.input_ranks, NO_CLASSES, violations)
     last = blueprint.last_layer
-    is_dense = last and allow_list.PLAIN_KINDS.get(last.kind, last.kind) == "Dense"
+    is_dense = last and allow_list.PLAIN_KINDS.get(last.kind, last.kind) in ("Dense", "Traced")
     is_linear = last and is_dense and last.settings["activation"] == "linear"
     if not units:
         violations.append(
@@ -125,6 +126,13 @@ def is_refused(tensor: KerasTensor) -> bool:
     return bool(tracer.violations)
 
 
+def is_flattened(tensor: KerasTensor) -> bool:
+    """Whether a nested model makes this tensor, in a call that a trace can follow."""
+    tracer = _Tracer({})
+    layer, sources = tracer.call_that_made(tensor)
+    return has_graph(layer) and len(sources) == len(layer.inputs) and not tracer.violations
+
+
 def label(layer: Operation) -> str:
     """How messages refer to a layer."""
     return f"Layer {layer.name!r} ({type(layer).__name__})"
@@ -146,7 +154,7 @@ class _Tracer:
         while pending:
             tensor = pending[-1]
             if key(tensor) not in known:
-                layer, sources = self._call_that_made(tensor)
+                layer, sources = self.call_that_made(tensor)
                 unknown = [source for source in sources if key(source) not in known]
                 if unknown:
                     pending += reversed(unknown)
@@ -169,7 +177,7 @@ class _Tracer:
         self.nodes.append(Node(self._index_of(layer, rank), tuple(inputs)))
         return len(self.nodes)
 
-    def _call_that_made(self, tensor: KerasTensor) -> tuple[Operation, _Tensors]:
+    def call_that_made(self, tensor: KerasTensor) -> tuple[Operation, _Tensors]:
         if key(tensor) in self._stand_ins:
             return self._stand_ins[key(tensor)]
         layer, args, kwargs = either_keras.call_of(tensor)
@@ -210,7 +218,7 @@ class _Tracer:
         name = unused_name(name, {spec.name for spec in self.specs})
         self.layers.append(layer)
         self.specs.append(
-            LayerSpec(name, kind, settings, layer.encoder if kind == "Frozen" else None)
+            LayerSpec(name, kind, settings, layer.encoder if kind in allow_list.PROGRAMS else None)
         )
         self.input_ranks.append(input_rank)
         return len(self.layers) - 1
@@ -275,7 +283,7 @@ def _check_graph(model: Operation) -> None:
     if not _is_graph_class(model):
         raise CertificationError(
             f"Expected a Sequential or functional Keras model, received {type(model).__name__}. "
-            "A `call` of your own cannot be audited: build the model as Model(inputs, outputs)."
+            "Put a model with a `call` of your own into one: Sequential([Input(shape), model])."
         )
     if not has_graph(model):
         raise CertificationError(

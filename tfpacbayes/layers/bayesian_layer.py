@@ -35,6 +35,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
     """
 
     SHAPE_ARGUMENTS: tuple[str, ...]
+    fill: int | None = None  # As for `Weights`.
 
     def __init__(
         self,
@@ -110,7 +111,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
         if channels is None:
             raise ValueError(f"Expected a known last dimension, received shape {input_shape}.")
         kernel_shape = self._kernel_shape(channels)
-        stddev = self.prior.initial_stddev(math.prod(kernel_shape[:-1]))
+        stddev = self._initial_stddev(kernel_shape)
         for part in self.parts:
             start = self.seeded_centre(part, kernel_shape)
             self._add_variable(self._name_of_means(part), start, trainable=True)
@@ -136,7 +137,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
 
     def seeded_centre(self, part: str, kernel_shape: tuple[int, ...]) -> NDArray[np.float32]:
         """The initial means. The audit derives them again to show that a centre is data-free."""
-        return seeded_centre(self.seed, part, kernel_shape)
+        return seeded_centre(self.seed, part, kernel_shape, self.fill)
 
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -181,7 +182,7 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
 
     def return_to_prior(self) -> None:
         """Undoes all training of a layer whose prior has a centre."""
-        stddev = self.prior.initial_stddev(self.fan_in)
+        stddev = self._initial_stddev(tuple(self.kernel_log_stddev.shape))
         for part in self.parts:
             mean, log_stddev = self.mean_and_log_stddev(part)
             mean.assign(self.centre_of(part))
@@ -213,6 +214,9 @@ class BayesianLayer(TfKerasOnly, tf_keras.layers.Layer):
 
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         raise NotImplementedError
+
+    def _initial_stddev(self, kernel_shape: tuple[int, ...]) -> float:
+        return self.prior.initial_stddev(math.prod(kernel_shape[:-1]))
 
     def _name_of_means(self, part: str) -> str:
         return f"{part}_mean"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +16,7 @@ from tfpacbayes.layers.call_mode import Form, Noise, Scatter, call_mode
 _register = tf_keras.saving.register_keras_serializable("tfpacbayes")
 # Without it the square root has no gradient on an all-zero row.
 _VARIANCE_FLOOR = 1e-16
+_LEAST_FAN_IN = 64
 
 
 class BayesianDense(BayesianLayer):
@@ -56,21 +59,25 @@ class BayesianConvolution(BayesianLayer):
         return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
 
 
-class _Table(tf_keras.layers.Layer):
-    """Stands where the other layers have a stock one, as TensorFlow Probability has none."""
-
-    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
-        self.activation = tf_keras.activations.linear
-
-
 class _Reparameterization(BayesianLayer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         outputs = self.apply_kernel(inputs, *self._weights_as("kernel", _one_draw, noise))
         if self.use_bias:
             outputs = tf.nn.bias_add(outputs, *self._weights_as("bias", _one_draw, noise))
         return self.activation(outputs)
+
+
+class _KernelAlone(_Reparameterization):
+    """It has no bias and no activation, and TensorFlow Probability has no such layer."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs, use_bias=False)
+        self.activation = tf_keras.activations.linear
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["activation"], config["use_bias"]
+        return config
 
 
 class _TwoMaps(BayesianLayer):
@@ -128,24 +135,42 @@ class DenseLocalReparameterization(
 
 
 @_register
-class EmbeddingReparameterization(_Reparameterization, _Table):
+class EmbeddingReparameterization(_KernelAlone):
     """An embedding that draws one table for each batch. It has no bias and no activation."""
 
     SHAPE_ARGUMENTS = ("input_dim", "output_dim")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs, use_bias=False)
+    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
 
     def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.gather(kernel, tf.cast(inputs, tf.int32))
 
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        del config["activation"], config["use_bias"]
-        return config
-
     def _kernel_shape(self, channels: int) -> tuple[int, ...]:
         return (self.input_dim, self.output_dim)
+
+
+@_register
+class WeightsReparameterization(_KernelAlone):
+    """`Weights` that are drawn once for each batch."""
+
+    SHAPE_ARGUMENTS = ("shape", "fill")
+
+    def __init__(self, *, shape: Sequence[int], fill: int | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shape, self.fill = tuple(shape), fill
+
+    def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.expand_dims(kernel, 0)
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return self.shape
+
+    def _initial_stddev(self, kernel_shape: tuple[int, ...]) -> float:
+        """A scale or an adapter's B has hardly any fan-in, and would start far too noisy."""
+        fan_in = max(math.prod(kernel_shape[:-1]), kernel_shape[-1], _LEAST_FAN_IN)
+        return self.prior.initial_stddev(fan_in)
 
 
 @_register

@@ -16,7 +16,7 @@ from tfpacbayes.learners.learning_curve import size_without_a_curve
 from tfpacbayes.learners.task import LearnedNetwork, LearningTask
 from tfpacbayes.learners.validation import HeldOut, best_settings, cut_folds
 from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training.convert import checked_trace
+from tfpacbayes.training.convertible import checked_trace
 from tfpacbayes.training.fit.fixed_layers import cache_features, outputs_of
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import TrainingRows, TrainingSide

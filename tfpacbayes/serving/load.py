@@ -186,7 +186,9 @@ def _read_model(folder: Path, description: Mapping[str, Any]) -> BayesianModel:
         for index, spec in enumerate(blueprint.layers)
     ]
     layers = tuple(
-        _with_encoder(spec, folder, index, reader.get_tensor) if spec.kind == "Frozen" else spec
+        _with_encoder(spec, folder, index, reader.get_tensor)
+        if spec.kind in allow_list.PROGRAMS
+        else spec
         for index, spec in enumerate(blueprint.layers)
     )
     model = build_model(dataclasses.replace(blueprint, layers=layers), weights)

@@ -44,7 +44,7 @@ _OTHER_CONTENTS = {
 def write_manifest(folder: Path, network: Network | TracedNetwork, record: InputRecord) -> None:
     """Describes the model, and the files that are already in `folder`."""
     assets = sorted(f"assets/{path.name}" for path in (folder / "assets").glob("*"))
-    for spec in network.blueprint.encoders if isinstance(network, Network) else ():
+    for spec in network.blueprint.programs if isinstance(network, Network) else ():
         assets.append(program_file(spec.settings["digest"]))
         (folder / assets[-1]).write_bytes(encoder_of(spec).program.SerializeToString())
     manifest = {

@@ -47,7 +47,7 @@ def _posterior_probes(network: Network, rng: np.random.Generator) -> Inputs:
     """Noise at several scales, that every Embedding can look up and that suits a table."""
     blueprint = network.blueprint
     tokens = min(spec.settings.get("input_dim", math.inf) for spec in blueprint.layers)
-    shape = (2 if blueprint.encoders else _PROBES_PER_SCALE, *blueprint.input_shape)
+    shape = (2 if blueprint.programs else _PROBES_PER_SCALE, *blueprint.input_shape)
     scales = (min(scale, tokens - 0.5) for scale in _PROBE_SCALES)
     probes = np.concatenate([scale * rng.random(shape, np.float32) for scale in scales])
     columns = network.schema.columns or ()
@@ -56,7 +56,7 @@ def _posterior_probes(network: Network, rng: np.random.Generator) -> Inputs:
             probes[:, place] = text_rows.encode(_sentences(len(probes), rng))
     if without_text(columns):
         _fill_cells(probes[:, : len(without_text(columns))], network, rng)
-    return _keep_valid(network, probes) if blueprint.encoders else probes
+    return _keep_valid(network, probes) if blueprint.programs else probes
 
 
 def _keep_valid(network: Network, probes: Inputs) -> Inputs:

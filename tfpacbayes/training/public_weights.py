@@ -14,6 +14,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, has_updated, layers_within
 from tfpacbayes.graph.provenance import Converted, PublicWeights
+from tfpacbayes.graph.traced.open_weights import has_adapter
 from tfpacbayes.graph.tracing import Trace
 
 # The largest weight that Keras draws, in standard deviations.
@@ -49,7 +50,9 @@ def refuse_fitted(
         public_weights: What was declared.
         was_fitted: Whether its file shows a fit of those weights, which the network does not.
     """
-    frozen = [layer for layer in source.layers if layer.weights and not layer.trainable]
+    frozen = [
+        layer for layer in source.layers if getattr(layer, "weights", ()) and not layer.trainable
+    ]
     fitted, head = list(_fitted_parts(net)), trained_head(source)
     keep_frozen = (
         'public_weights="frozen" (in the shell, --public_weights=frozen) to keep only the frozen '
@@ -61,6 +64,12 @@ def refuse_fitted(
     elif public_weights is True and (was_fitted or fitted):
         sign = "The network has been fitted"
         remedy = f"Declare nothing, or freeze the layers that are public and pass {keep_frozen}"
+    elif public_weights and (was_fitted or fitted) and any(map(has_adapter, layers_within(net))):
+        # Keras trains the bias beside an adapter, and a saved file has the adapter in the kernel.
+        sign = (
+            "The network has been fitted, and its adapters may have changed the layers under them"
+        )
+        remedy = "Build it again from the published weights, and convert it before any fit"
     elif public_weights and ((late := _frozen_after_a_fit(fitted)) or was_fitted):
         part = f"The frozen part {late!r}" if late else "A frozen part"
         sign = f"{part} may have been fitted before it was frozen"

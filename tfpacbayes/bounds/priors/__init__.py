@@ -36,14 +36,18 @@ def check_prior(prior: object) -> None:
 
 
 def priors_by_layer(priors: Priors, names: Sequence[str]) -> dict[str, Prior]:
-    """The prior of each random layer. One that a mapping leaves out gets `Gaussian()`."""
+    """The prior of each random layer. One that a mapping leaves out gets `Gaussian()`.
+
+    A variable such as "attention.query.kernel" goes by any run of those names, the longest first.
+    """
     if isinstance(priors, Prior):
         return dict.fromkeys(names, priors)
-    if unknown := [name for name in priors if name not in names]:
+    keys = {name: [key for key in priors if f".{key}." in f".{name}."] for name in names}
+    if unknown := [key for key in priors if not any(key in found for found in keys.values())]:
         raise ValueError(
             f"prior= names {unknown}, but the layers that become random are {list(names)}."
         )
-    return {name: priors.get(name, Gaussian()) for name in names}
+    return {name: priors[max(k, key=len)] if k else Gaussian() for name, k in keys.items()}
 
 
 def all_priors(priors: Priors) -> list[Prior]:

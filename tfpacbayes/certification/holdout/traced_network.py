@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -29,12 +29,10 @@ from tfpacbayes.graph.blueprint import Head
 from tfpacbayes.graph.either_keras import KerasModel
 from tfpacbayes.graph.readout import Outputs, Readout
 from tfpacbayes.graph.traced.graph_defs import (
-    Library,
-    NodeDef,
     graph_digest,
-    library_of,
     tensor_digest,
 )
+from tfpacbayes.graph.traced.meaning import meaning_of
 from tfpacbayes.graph.traced.model import Function, TracedModel, Values
 from tfpacbayes.graph.traced.tracer import trace_model
 from tfpacbayes.layers.input_part import InputPart
@@ -43,19 +41,6 @@ _EXACT_INTEGERS = 2**24
 # Nothing says how much memory an example needs, so the batches are small.
 _FIRST_BATCHES, _SECOND_BATCHES = 128, 37
 _ALONE = 8
-
-_Meaning = Literal["probability", "score", "constant", "unclear"]
-_MEANINGS: dict[str, _Meaning] = {
-    **dict.fromkeys(("Sigmoid", "Softmax"), "probability"),
-    **dict.fromkeys(("MatMul", "BatchMatMulV2", "Einsum", "Conv2D"), "score"),
-    **dict.fromkeys(("Const", "ReadVariableOp"), "constant"),
-}
-# These keep the meaning of their first input.
-_REARRANGING = (
-    "Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "EnsureShape", "StridedSlice", "Mean",
-)  # fmt: skip
-# A blend of probabilities is one, and so is a blend of scores.
-_BLENDING = ("AddV2", "AddN", "BiasAdd", "Mul", "RealDiv", "Pack")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -280,9 +265,7 @@ def _head_of(function: Function, units: int) -> Head:
 
     It is read from the graph, because a threshold must not depend on the examples.
     """
-    graph = function.graph.as_graph_def()
-    library = library_of(graph)
-    meaning = _meaning(function.outputs[0].name, graph.node, library)
+    meaning = meaning_of(function.outputs[0].name, function.graph.as_graph_def())
     if meaning == "probability":
         return "softmax" if units > 1 else "sigmoid"
     if meaning == "score" or units > 1:
@@ -291,29 +274,3 @@ def _head_of(function: Function, units: int) -> Head:
         "It is unclear whether the single output is a logit or a probability. End the model with "
         "Dense(1) or Dense(1, activation='sigmoid'), or give it one output for each class."
     )
-
-
-def _meaning(output: str, nodes: Sequence[NodeDef], library: Library) -> _Meaning:
-    by_name = {node.name: node for node in nodes}
-    found: set[_Meaning] = set()
-    pending, seen = [output], set()
-    while pending:
-        name, _, place = pending.pop().partition(":")
-        if name.startswith("^") or (name, place) in seen:  # A control input carries no value.
-            continue
-        seen.add((name, place))
-        node = by_name.get(name)
-        if node is None:  # An argument of the function.
-            found.add("unclear")
-        elif node.op in _REARRANGING:
-            pending.append(node.input[0])
-        elif node.op in _BLENDING:
-            pending += node.input
-        elif node.op.endswith("PartitionedCall"):
-            body = library[node.attr["f"].func.name]
-            result = body.signature.output_arg[int(place.rpartition(":")[2] or 0)]
-            found.add(_meaning(body.ret[result.name], body.node_def, library))
-        else:
-            found.add(_MEANINGS.get(node.op, "unclear"))
-    found.discard("constant")
-    return found.pop() if len(found) == 1 else "unclear"

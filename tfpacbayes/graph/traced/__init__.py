@@ -1,6 +1,6 @@
 """Any Keras model as one TensorFlow function, without a list of known layers.
 
-`tracer` makes a traced `model`. With its own copy of the weights that is an `encoder`, which a
-blueprint holds as one fixed layer of the kind "Frozen": a pretrained model that `--encoder` names,
-or a user's own frozen backbone.
+`tracer` makes a traced `model`. With a copy of the fixed weights that is an `encoder`, which a
+blueprint holds as one layer. A "Frozen" one is a pretrained model that `--encoder` names, or a
+user's frozen backbone. A "Traced" one is any other layer, and takes its random weights as inputs.
 """

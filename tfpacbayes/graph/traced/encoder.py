@@ -1,15 +1,17 @@
-"""A traced model with its own copy of the weights, as the fixed first part of a network.
+"""A traced model with its own copy of the fixed weights, as a part of a network.
 
 It is plain data, and needs no Python class of its maker's. Its *program* is a GraphDef, whose first
-placeholder is the input and whose last node is the output. Each other placeholder is a weight, or a
-table if the constants NAME/keys and NAME/values follow. Its kind in a blueprint is "Frozen".
+placeholder is the input and whose last node is the output. Any other float32 placeholder is a
+weight that it is given. The rest are its own weights, or tables if the constants NAME/keys and
+NAME/values follow.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
@@ -20,9 +22,12 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.traced import graph_defs
 from tfpacbayes.graph.traced.graph_defs import GraphDef
+from tfpacbayes.graph.traced.meaning import meaning_of
 from tfpacbayes.graph.traced.model import TracedModel
 
+Input = TypeVar("Input")
 FORMAT_VERSION = 1
+_FLOAT32 = tf.float32.as_datatype_enum
 TABLE_PARTS = ("keys", "values")
 WEIGHT_TYPE = "_variable_type"  # The attribute that marks the placeholder of a weight.
 MISSING = (
@@ -37,6 +42,7 @@ class TracedEncoder:
     Attributes:
         program: Its operations, constants and tables.
         weights: By the names of their placeholders, in the program's order.
+        given: The shapes of the weights that it takes as inputs.
         digest: Of both, whatever the operations are called.
         title: What a certificate calls it.
         rows_per_call: The most rows that go through the program at once.
@@ -59,7 +65,10 @@ class TracedEncoder:
             }
             digests = [*map(graph_defs.tensor_digest, self.weights.values())]
         self.digest = json_digest([FORMAT_VERSION, [graph_defs.graph_digest(program), *digests]])
-        self._input, *self._resources = (node for node in program.node if node.op == "Placeholder")
+        self._input, *others = (node for node in program.node if node.op == "Placeholder")
+        self._given = [node for node in others if node.attr["dtype"].type == _FLOAT32]
+        self._resources = [node for node in others if node.attr["dtype"].type != _FLOAT32]
+        self.given = [tf.TensorShape(node.attr["shape"].shape) for node in self._given]
         self.input_shape, self.output_shape = (
             tuple(size.size for size in node.attr["shape"].shape.dim[1:])
             for node in (self._input, program.node[-1])
@@ -75,11 +84,35 @@ class TracedEncoder:
     @functools.cached_property
     def model(self) -> TracedModel:
         """The program on its own weights and tables."""
-        spec = tf.TensorSpec([None, *self.input_shape])
-        with tf.init_scope():
-            function = tf.function(self._in_blocks, [spec], autograph=False).get_concrete_function()
-        subject, tables = f"the frozen backbone {self.title!r}", list(self.tables.values())
-        return TracedModel(function, self.weights, tables, subject, gives_features=True)
+        return self._as_model(self._in_blocks, f"the frozen backbone {self.title!r}")
+
+    @functools.cached_property
+    def direct(self) -> TracedModel:
+        """The same for all rows at once and for the given weights, so that gradients pass."""
+
+        def outputs(rows: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
+            return self.apply(rows, self.weights, given)
+
+        return self._as_model(outputs, f"the layer {self.title!r}")
+
+    @property
+    def activation(self) -> str:
+        """What a Dense layer with such outputs would end in."""
+        weights = [node.name for node in self._given]
+        meaning = meaning_of(self.program.node[-1].name, self.program, weights)
+        if meaning == "probability":
+            return "sigmoid" if self.output_shape == (1,) else "softmax"
+        return "linear" if meaning == "score" else "unclear"
+
+    def split(self, inputs: Sequence[Input]) -> tuple[Sequence[Input], Sequence[Input]]:
+        """A layer's inputs: those that make the rows, and then the given weights."""
+        count = len(inputs) - len(self.given)
+        return inputs[:count], inputs[count:]
+
+    def arguments(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Those of `direct`, from a layer's inputs. Each weight comes as a batch of one."""
+        sources, given = self.split(inputs)
+        return [encoder_rows(sources, self.input_shape), *(weights[0] for weights in given)]
 
     @functools.cached_property
     def tables(self) -> dict[str, tf.lookup.StaticHashTable]:
@@ -94,7 +127,9 @@ class TracedEncoder:
                 tables[name] = tf.lookup.StaticHashTable(content, tf.zeros([], values.dtype))
         return tables
 
-    def apply(self, rows: tf.Tensor, weights: Mapping[str, tf.Variable]) -> tf.Tensor:
+    def apply(
+        self, rows: tf.Tensor, weights: Mapping[str, tf.Variable], given: Sequence[tf.Tensor] = ()
+    ) -> tf.Tensor:
         """Adds the program, on these rows and weights, to the function that is being traced."""
         graph = tf.compat.v1.get_default_graph()
         handles = {name: table.resource_handle for name, table in self.tables.items()}
@@ -102,10 +137,18 @@ class TracedEncoder:
             graph.watch_variable(variable)
             handles[name] = variable.handle
         captured = {name: graph.capture(handle) for name, handle in handles.items()}
+        captured |= {node.name: one for node, one in zip(self._given, given, strict=True)}
         features = _import_program(self.program, {self._input.name: rows, **captured})
         is_aligned = tf.shape(features)[0] == tf.shape(rows)[0]
         with tf.control_dependencies([tf.Assert(is_aligned, ["Expected features for each row."])]):
             return tf.ensure_shape(tf.identity(features), [None, *self.output_shape])
+
+    def _as_model(self, outputs: Callable[..., tf.Tensor], subject: str) -> TracedModel:
+        specs = [tf.TensorSpec(shape) for shape in ([None, *self.input_shape], *self.given)]
+        with tf.init_scope():
+            function = tf.function(outputs, specs, autograph=False).get_concrete_function()
+        tables = list(self.tables.values())
+        return TracedModel(function, self.weights, tables, subject, gives_features=True)
 
     def _in_blocks(self, rows: tf.Tensor) -> tf.Tensor:
         differs = tf.reduce_any(rows[1:] != rows[:-1], list(range(1, rows.shape.rank)))
@@ -127,7 +170,7 @@ class TracedEncoder:
 
 
 def encoder_of(spec: LayerSpec) -> TracedEncoder:
-    """The encoder of a layer of the kind "Frozen"."""
+    """The encoder of a layer of the kind "Frozen" or "Traced"."""
     if not isinstance(spec.encoder, TracedEncoder):
         raise CertificationError(MISSING.format(spec.settings["title"]))
     return spec.encoder
@@ -170,4 +213,13 @@ def _import_program(program: GraphDef, placeholders: Mapping[str, tf.Tensor]) ->
                 called.name = names[called.name]
     read = {source.partition(":")[0] for node in copy.node for source in node.input}
     inputs = {f"{name}:0": tensor for name, tensor in placeholders.items() if name in read}
-    return tf.graph_util.import_graph_def(copy, inputs, [f"{copy.node[-1].name}:0"])[0]
+    calls = [node.name for node in copy.node if node.op.endswith("PartitionedCall")]
+    output, *operations = tf.graph_util.import_graph_def(
+        copy, inputs, [f"{copy.node[-1].name}:0", *calls]
+    )
+    by_name = {names[name]: function for name, function in functions.items()}
+    for operation in operations:  # As SavedModel does, so that gradients pass.
+        operation._gradient_function = by_name[
+            operation.get_attr("f").name
+        ]._get_gradient_function()
+    return output

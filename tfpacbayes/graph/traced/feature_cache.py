@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from tfpacbayes.data.spool import Spool
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.traced.cache_files import FeatureCache, Features, keys_of
 from tfpacbayes.graph.traced.encoder import TracedEncoder, encoder_of, encoder_rows
+from tfpacbayes.graph.traced.model import TracedModel
 
 _VALUES_AT_ONCE = 2**22
-_ALONE = 4
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ def fill_cache(
         rows = np.stack(list(pending.values()))
         found = encoder.model.compute(rows)
         if not cache.seems_independent:  # So that nobody waits for a whole pass to be refused.
-            check_alone(encoder, rows, found)
+            check_alone(encoder.model, rows, found)
             cache.seems_independent = True
         cache.write(list(pending), found)
         bar.update(len(pending))
@@ -98,11 +98,13 @@ def fill_cache(
             compute()
 
 
-def check_alone(encoder: TracedEncoder, rows: Inputs, together: Features) -> None:
+def check_alone(
+    model: TracedModel, rows: Inputs, together: Features, given: Sequence[Any] = (), count: int = 4
+) -> None:
     """Raises CertificationError unless a few of a batch's rows have the same features alone."""
-    some = np.unique(np.linspace(0, len(rows) - 1, _ALONE).astype(int))
-    alone = np.concatenate([encoder.model.compute(rows[[i]]) for i in some])
-    encoder.model.check_independence(alone, together, some)
+    some = np.unique(np.linspace(0, len(rows) - 1, count).astype(int))
+    alone = np.concatenate([model.compute(rows[[i]], *given) for i in some])
+    model.check_independence(alone, together, some)
 
 
 def inputs_of_encoders(

@@ -16,11 +16,13 @@ import tf_keras
 from numpy.typing import NDArray
 
 from tfpacbayes.errors import CertificationError, DamagedError
+from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.either_keras import KerasLayer
 from tfpacbayes.graph.traced.encoder import (
     FORMAT_VERSION,
     MISSING,
     TracedEncoder,
+    encoder_of,
     encoder_rows,
     weight_types,
 )
@@ -91,6 +93,7 @@ class _Frozen:
         takes: Sequence[int],
         gives: Sequence[int],
         part: None = None,  # Stored configurations and hashes have this key.
+        holds_weights: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32", "trainable": False})
@@ -98,16 +101,20 @@ class _Frozen:
         self.takes, self.gives, self.part = tuple(takes), tuple(gives), None
         self.encoder: TracedEncoder | None = None
         self.is_stored_apart = self.supports_jit = False
-        values = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.float32)
-        self.identity = self.add_weight(  # type: ignore[attr-defined]
-            name="identity",
-            shape=values.shape,
-            initializer=lambda *_, **__: values,
-            trainable=False,
-        )
+        self.holds_weights = holds_weights
+        if holds_weights:
+            values = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.float32)
+            self.identity = self.add_weight(  # type: ignore[attr-defined]
+                name="identity",
+                shape=values.shape,
+                initializer=lambda *_, **__: values,
+                trainable=False,
+            )
 
     @classmethod
-    def of(cls: type[Self], encoder: TracedEncoder, *, name: str | None = None) -> Self:
+    def of(
+        cls: type[Self], encoder: TracedEncoder, *, name: str | None = None, **settings: Any
+    ) -> Self:
         """The layer of an encoder."""
         layer = cls(
             digest=encoder.digest,
@@ -116,13 +123,15 @@ class _Frozen:
             takes=encoder.input_shape,
             gives=encoder.output_shape,
             name=name,
+            **settings,
         )
         layer.attach(encoder)
         return layer
 
     def attach(self, encoder: TracedEncoder) -> None:
         """Supplies the encoder that the configuration describes, and refuses any other."""
-        if encoder.digest != self.digest:
+        is_hidden = bool(encoder.weights or encoder.tables) and not self.holds_weights
+        if encoder.digest != self.digest or is_hidden:
             raise CertificationError(MISSING.format(self.title))
         self.encoder = self.encoder or encoder
 
@@ -150,13 +159,11 @@ class _Frozen:
     @tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying is slow.
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
         """The features of each example."""
-        rows = encoder_rows(inputs, self.takes)
         if self.encoder or tf.executing_eagerly():
-            encoder = self._attached_encoder()
-            return look_up(encoder, rows) if encoder.reads_cache else encoder(rows)
+            return self._outputs(self._attached_encoder(), tf.nest.flatten(inputs))
         # tf_keras calls a layer to learn its shape, before a file has supplied the encoder.
         with tf.control_dependencies([tf.Assert(False, [MISSING.format(self.title)])]):
-            return tf.zeros([tf.shape(rows)[0], *self.gives])
+            return tf.zeros([tf.shape(tf.nest.flatten(inputs)[0])[0], *self.gives])
 
     def get_config(self) -> dict[str, Any]:
         """Returns the arguments."""
@@ -177,6 +184,10 @@ class _Frozen:
             parts = (np.asarray(store[str(number)]) for number in range(count))
             self.attach(from_parts(parts, self.title, self.rows_per_call))
 
+    def _outputs(self, encoder: TracedEncoder, inputs: list[tf.Tensor]) -> tf.Tensor:
+        rows = encoder_rows(inputs, self.takes)
+        return look_up(encoder, rows) if encoder.reads_cache else encoder(rows)
+
     def _attached_encoder(self) -> TracedEncoder:
         if self.encoder is None:
             raise CertificationError(MISSING.format(self.title))
@@ -191,6 +202,45 @@ class Frozen(_Frozen, keras.layers.Layer):
 @tf_keras.saving.register_keras_serializable("tfpacbayes")
 class TfKerasFrozen(_Frozen, TfKerasOnly, tf_keras.layers.Layer):
     """`Frozen` for a `tf_keras` model."""
+
+
+class _Traced(_Frozen):
+    """Any layer, anywhere in a network. Its last inputs come from `Weights` layers.
+
+    Attributes:
+        activation: As for `TracedEncoder`.
+        holds_weights: Whether it has public weights of its own too, and so shows Keras its digest.
+    """
+
+    def __init__(self, *, activation: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activation
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the arguments."""
+        own = {"activation": self.activation, "holds_weights": self.holds_weights}
+        return {**super().get_config(), **own}
+
+    def _outputs(self, encoder: TracedEncoder, inputs: list[tf.Tensor]) -> tf.Tensor:
+        return encoder.direct(*encoder.arguments(inputs))
+
+
+@keras.saving.register_keras_serializable("tfpacbayes")
+class Traced(_Traced, keras.layers.Layer):
+    """A traced layer in a Keras 3 model."""
+
+
+@tf_keras.saving.register_keras_serializable("tfpacbayes")
+class TfKerasTraced(_Traced, TfKerasOnly, tf_keras.layers.Layer):
+    """A traced layer in a `tf_keras` model."""
+
+
+def layer_of(spec: LayerSpec, *, for_tf_keras: bool) -> KerasLayer:
+    """The "Frozen" or "Traced" layer that a blueprint describes."""
+    classes = (Frozen, TfKerasFrozen) if spec.kind == "Frozen" else (Traced, TfKerasTraced)
+    layer = classes[for_tf_keras](**spec.settings, name=spec.name)
+    layer.attach(encoder_of(spec))
+    return layer
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfpacbayes.checks import check_count
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import unused_name
-from tfpacbayes.graph.either_keras import KerasLayer
+from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable, tf_variables
 from tfpacbayes.graph.traced.encoder import TABLE_PARTS, WEIGHT_TYPE, TracedEncoder
 from tfpacbayes.graph.traced.graph_defs import (
     GraphDef,
@@ -74,6 +74,8 @@ def trace_encoder(
     title: str,
     holding: Sequence[object] = (),
     rows_per_call: int = ROWS_PER_CALL,
+    given: Sequence[Sequence[int]] | None = None,
+    may_read: Iterable[KerasVariable] | None = None,
 ) -> TracedEncoder:
     """Traces a function of float32 rows. It runs nothing, and copies all that the function reads.
 
@@ -83,6 +85,8 @@ def trace_encoder(
         title: What a certificate calls it.
         holding: The layers or modules that own its lookup tables, unless it does so itself.
         rows_per_call: The most rows that it gets at once.
+        given: Unless it is a frozen backbone, the shapes of the weights that follow the rows.
+        may_read: The variables that are accounted for, if not all are.
 
     Raises:
         CertificationError: It is not one fixed function of each example.
@@ -90,18 +94,26 @@ def trace_encoder(
     check_count("rows_per_call", rows_per_call, minimum=1)
     options = {"training": False} if isinstance(function, KerasLayer) else {}
     model = trace_model(
-        lambda rows: function(rows, **options),
-        [tf.TensorSpec([None, *input_shape])],
+        lambda *inputs: function(*inputs, **options),
+        [tf.TensorSpec(shape) for shape in ([None, *input_shape], *(given or ()))],
         holding=[function, *holding],
-        subject=f"the frozen backbone {title!r}",
+        subject=f"the {'frozen backbone' if given is None else 'layer'} {title!r}",
     )
     shapes = [output.shape for output in model.function.outputs]
     if len(shapes) != 1 or (shapes[0].rank or 0) < 2 or not shapes[0][1:].is_fully_defined():
         raise CertificationError(
-            f"Expected the frozen backbone {title!r} to give one array of a fixed shape for each "
+            f"Expected {model.subject} to give one array of a fixed shape for each "
             f"example, received the shapes {shapes}. Keep one output, and pool or reshape it."
         )
     program, variables = _program_of(model)
+    if may_read is not None:
+        known = {id(copy.handle) for variable in may_read for copy in tf_variables(variable)}
+        if others := [one.name for one in variables if id(one.handle) not in known]:
+            raise CertificationError(
+                f"The variables {', '.join(others)} reach the output of {model.subject}, but are "
+                "neither random nor public. Make each a weight of the layer that uses it, with "
+                "add_weight, and read it in `call` itself and not in a tf.function."
+            )
     values = (variable.read_value() for variable in variables)
     return TracedEncoder(program, values, str(title), int(rows_per_call))
 
@@ -182,7 +194,8 @@ def _program_of(model: TracedModel) -> tuple[GraphDef, list[tf.Variable]]:
     graph, whole = traced.graph, traced.graph.as_graph_def()
     checks = [operation for operation in graph.get_operations() if operation.type == "Assert"]
     needed = _operations_behind([*traced.outputs, *(t for check in checks for t in check.inputs)])
-    names = {operation.name for operation in (*needed, *checks, traced.inputs[0].op)}
+    arguments = traced.inputs[: len(traced.inputs) - len(traced.captured_inputs)]
+    names = {operation.name for operation in (*needed, *checks, *(one.op for one in arguments))}
     captured = {inner.op.name: outer for outer, inner in graph.captures}
     owners = {id(variable.handle): variable for variable in traced.variables}
     owners |= {id(table.resource_handle): table for table in model.tables}
@@ -242,7 +255,7 @@ def _constant(name: str, value: object, dtype: tf.DType) -> NodeDef:
 
 
 def _add_called_functions(program: GraphDef, whole: GraphDef) -> None:
-    """No gradient is taken, nor another implementation chosen, so their hints are dropped."""
+    """Hints of other gradients and implementations are dropped: a file would not hold those."""
     left = library_of(whole)
     while True:
         called = set()

@@ -113,7 +113,7 @@ class OwnModel:
     def _load(self) -> tuple[keras.Model, Blueprint]:
         quiet.import_tensorflow()
         from tfpacbayes.graph.model_file import load_network, refreeze_backbones
-        from tfpacbayes.training.convert import checked_trace
+        from tfpacbayes.training.convertible import checked_trace
         from tfpacbayes.training.public_weights import trained_head
 
         net = load_network(Path(self.path))

@@ -74,7 +74,7 @@ def _scan(network: Network, examples: StoredSplit) -> GradientScan | None:
 
     blueprint = network.blueprint
     kinds = {spec.kind for spec in blueprint.layers}
-    if blueprint.regression or blueprint.encoders or kinds & _NOT_CONTINUOUS:
+    if blueprint.regression or blueprint.programs or kinds & _NOT_CONTINUOUS:
         return None
     arrays = examples.arrays()
     rows = np.random.default_rng(0).permutation(len(arrays.y))[:_SCAN_EXAMPLES]

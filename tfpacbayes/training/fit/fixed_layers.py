@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from tfpacbayes.data import tf_data
 from tfpacbayes.data.sample import Inputs, is_dataset
 from tfpacbayes.data.spool import Spool
-from tfpacbayes.graph.allow_list import TRAINING_NOISE
+from tfpacbayes.graph.allow_list import PROGRAMS, TRAINING_NOISE
 from tfpacbayes.graph.traced import feature_cache
 from tfpacbayes.graph.tracing import Trace
 from tfpacbayes.layers.fixed_layer import FixedLayer
@@ -22,7 +22,7 @@ from tfpacbayes.training.fit.arguments import IndexedBatches
 
 Layers = Callable[[Inputs], tf.Tensor]
 
-_COSTLY = ("Frozen", "Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
+_COSTLY = (*PROGRAMS, "Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2D", "SeparableConv2D", "Dense")
 # Beyond 2 GiB, features are kept only if they are no larger than the inputs.
 _MAX_FLOATS = 2**29
 _ROWS_PER_CALL = 128

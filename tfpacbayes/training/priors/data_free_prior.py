@@ -19,7 +19,8 @@ from tfpacbayes.graph.provenance import PublicWeights, weights_digest
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.seeds import derive_seed
-from tfpacbayes.training.convert import checked_trace, make_bayesian
+from tfpacbayes.training.convert import make_bayesian
+from tfpacbayes.training.convertible import checked_trace
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors import preprocessing
 from tfpacbayes.training.priors.plain_training import PlainTraining

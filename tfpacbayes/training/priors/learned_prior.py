@@ -24,7 +24,8 @@ from tfpacbayes.graph.traced.cache_files import kept_in
 from tfpacbayes.graph.tracing import trace
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.seeds import resolve_seed
-from tfpacbayes.training.convert import check_options, checked_trace, make_bayesian
+from tfpacbayes.training.convert import check_options, make_bayesian
+from tfpacbayes.training.convertible import RandomLayers, checked_trace, trace_with_parts
 from tfpacbayes.training.fit.weighting import ClassWeight, by_number, separate_groups
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.training.priors.plain_training import PlainTraining
@@ -41,6 +42,7 @@ def learn_prior(
     regression: bool = False,
     fraction: float = 0.5,
     prior: Priors | None = None,
+    random_layers: RandomLayers = None,
     covariance: str = "diagonal",
     epochs: int = 30,
     batch_size: int = 32,
@@ -78,6 +80,8 @@ def learn_prior(
             last layer with the mean and the spread of those in the prior's part.
         fraction: The prior's share of the examples or groups, chosen by a seeded shuffle.
         prior: The distribution around the learned weights; by default `Gaussian()`.
+        random_layers: As for `convert`. The other trainable layers keep what they learn on the
+            prior's part, as normalisation layers do by default.
         covariance: As for `convert`.
         epochs: Passes of Adam over the prior's part, on cross-entropy or else Huber's loss.
         batch_size: Examples in each step.
@@ -117,7 +121,13 @@ def learn_prior(
     )
     seed = resolve_seed(seed)
     public_weights = checked_public_weights(public_weights)
-    source = checked_trace(net, public_weights, learns_prior=True, regression=bool(regression))
+    source = checked_trace(
+        net,
+        public_weights,
+        learns_prior=True,
+        regression=bool(regression),
+        random_layers=random_layers,
+    )
     priors_by_layer(prior, [layer.name for layer in source.layers if layer.weights])  # Fail early.
     if not declared.fitted_elsewhere:
         refuse_fitted(net, source, public_weights)
@@ -143,7 +153,13 @@ def learn_prior(
         copy = training.fit_fresh_copy(
             source, public_weights, rows, split.to_config(), seed, frames.spellings_in(x, schema)
         )
-    trained = trace(copy, regression=source.blueprint.regression)
+    chosen = source.chosen
+    if chosen is None:
+        trained = trace(copy, regression=bool(regression))
+    else:  # A chosen normalisation layer is traced only now, so that it has trained as one.
+        trained = trace_with_parts(
+            copy, public_weights, False, bool(regression), lambda layer: layer.name in chosen
+        )
     model = make_bayesian(
         trained, prior, estimator, seed, public_weights, split, covariance=covariance
     )

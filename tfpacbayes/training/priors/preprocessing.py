@@ -54,6 +54,7 @@ def fresh_copy(
         layer = copy.get_layer(spec.name)
         for role, variable in allow_list.variables_of(layer).items():
             is_seeded = role.endswith("kernel") if by_role else role == "kernel"
+            is_seeded &= spec.settings.get("fill") is None
             if is_seeded and not is_public(layer, public_weights):
                 keys = (index, role) if by_role else (index,)
                 start = seeded_initialisation(variable.shape, derive_seed(seed, "start", *keys))
@@ -113,10 +114,10 @@ def needs_output_scaling(source: Trace, public_weights: PublicWeights) -> bool:
     last = source.blueprint.last_layer
     if not source.blueprint.regression or last is None or last.kind == "Rescaling":
         return False
-    is_frozen = not source.layers[source.blueprint.layers.index(last)].trainable
-    has_weights = bool(allow_list.roles_of(last.kind))
+    layer = source.layers[source.blueprint.layers.index(last)]
+    is_frozen = not layer.trainable and bool(allow_list.variables_of(layer))
     is_published = public_weights is True and trained_head(source) is not None
-    return not ((is_frozen and has_weights) or is_published)
+    return not (is_frozen or is_published)
 
 
 def with_output_scaling(
