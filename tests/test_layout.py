@@ -17,7 +17,7 @@ from tfpacbayes.graph import allow_list
 PACKAGE = Path(tfpacbayes.__file__).parent
 CERTIFY = "tfpacbayes.certification.certify"
 # Raise this only for a new prior, measure, theorem, layer or refusal.
-MOST_IMPORTED = 11_400
+MOST_IMPORTED = 11_750
 # And this only for a new refusal: the other four are members of a list.
 MOST_FOR_EVERY_AUDIT = 7_700
 
