@@ -17,7 +17,7 @@ from pipelines.two_classes import two_classes
 from tfpacbayes.data.source import Source
 from tfpacbayes.storage import write_record
 
-_STEPS_FOR_AN_EPOCH_OF_PRUNING = 5000  # So a short trial run is short throughout.
+_STEPS_FOR_AN_EPOCH_OF_PRUNING = 2500  # So a short trial run is short throughout.
 
 
 def run(source: Source, out: Path, method: recipe.MacAulay, *, trials: int, seed: int) -> str:
@@ -64,8 +64,8 @@ def _pruned(
     test_error = np.mean(pb.predict(out / "pruned", source.test.x) != source.test.y)
     widths = "-".join(str(layer.units) for layer in bayesian_layers(pruned)[:-1])
     about = (
-        f"The pruned network, FC-{widths}, is in {out / 'pruned'}. It serves "
-        f"{network.count_params():,} of the {whole:,} weights and biases; {kept:,} are not zero."
+        f"The pruned network, FC-{widths}, is in {out / 'pruned'}. Of the "
+        f"{whole:,} weights and biases, {kept:,} are not zero, and it stores only those."
     )
     return _row(certificate, float(test_error), 1 - kept / whole), about
 

@@ -1,0 +1,1 @@
+"""A worked study of priors and objectives."""
