@@ -80,6 +80,11 @@ def test_the_users_own_build_cannot_escape_the_price(finished):
     assert build(best.copy()).count_params() == tuner(finished[0]).build(best).count_params()
 
 
+def test_a_tuner_without_the_trials_still_charges_for_its_space(finished, tmp_path):
+    (best,) = tuner(finished[0]).get_best_hyperparameters()
+    assert tuner(tmp_path).hypermodel.build(best).candidates == 3
+
+
 def test_doubted_data_stops_a_search_before_it_trains_and_is_checked_once(tmp_path, monkeypatch):
     rng = np.random.RandomState(0)
     x = np.repeat(rng.normal(size=(100, 4)), 6, axis=0) + rng.normal(0, 1e-3, (600, 4))

@@ -147,8 +147,7 @@ class Tuner(TrialLoop):
     @property
     def candidates(self) -> int:
         """The number of priors that the winner was chosen from, beside the choice of scales."""
-        outside = max(self._outside_candidates, self._folder.declared_candidates())
-        return outside * accounting.count_priors(self._folder.read_choices())
+        return self._price()
 
     def search(
         self,
@@ -222,7 +221,8 @@ class Tuner(TrialLoop):
     def build(self, hp: kt.HyperParameters) -> BayesianModel:
         """An untrained model for a trial's hyperparameters. It remembers the search's price."""
         hp = hp.copy()
-        return self._charge(self._experiment.build_model(hp, {}).model, hp)
+        model, asked, _ = self._experiment.build_model(hp, {})
+        return self._charge(model, hp, Choices.of(asked))  # Even if the trials were discarded.
 
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model. It remembers the search's price."""
@@ -412,8 +412,15 @@ class Tuner(TrialLoop):
         seed = derive_seed(self._seed, "winner", winner.trial_id)
         return data.certify_once(model, stored, seed, progress=None if self._verbose else False)
 
-    def _charge(self, model: BayesianModel, hp: kt.HyperParameters) -> BayesianModel:
-        model.candidates *= self.candidates
+    def _price(self, *unstored: Choices) -> int:
+        builds = [*self._folder.read_choices(), *((choices, None) for choices in unstored)]
+        outside = max(self._outside_candidates, self._folder.declared_candidates())
+        return outside * accounting.count_priors(builds)
+
+    def _charge(
+        self, model: BayesianModel, hp: kt.HyperParameters, *unstored: Choices
+    ) -> BayesianModel:
+        model.candidates *= self._price(*unstored)
         model.scales_moved |= any(map(accounting.is_scale, hp.values))
         return model
 
