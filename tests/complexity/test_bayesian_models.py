@@ -11,6 +11,7 @@ from scipy.special import expit
 import tfpacbayes as pb
 from helpers import blobs, certify, fit, main, mlp
 from tfpacbayes.complexity.analyze import analyze
+from tfpacbayes.graph.model_file import load_network
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +70,10 @@ def test_analyze_scans_around_the_centre_and_measures_prior_and_posterior(tmp_pa
     model = pb.convert(mlp(), prior=pb.Gaussian(0.001), seed=0)
     fit(model, x, y, loss=tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True), rate=0)
     model.get_layer("output").kernel_mean.assign(np.zeros((8, 3)))
-    summary = analyze(str(tmp_path / "blobs.npz"), tmp_path, model=model, raw=True, draws=3)
+    model.save(path := tmp_path / "model.keras")
+    with pytest.raises(ValueError, match="holds a Bayesian model"):  # For `run` and `certify`.
+        load_network(path, as_trained=True)
+    summary = analyze(str(tmp_path / "blobs.npz"), tmp_path, model=path, raw=True, draws=3)
     (found,) = json.loads((tmp_path / "analysis.json").read_text())["networks"].values()
     assert found["prior"]["sensitivity"] == pytest.approx(found["scales"][0]["sensitivity"], 0.01)
     assert found["posterior"]["mean_loss"] == pytest.approx(np.log(3), 0.01)

@@ -107,7 +107,8 @@ def analyze(
     names = architectures or (_DEFAULT_ARCHITECTURES if model is None else ())
     nets = {name: build(name, x.shape[1:], source.classes, seed=seed) for name in names}
     if isinstance(model, str | pathlib.Path):
-        nets[pathlib.Path(model).name] = load_network(pathlib.Path(model), as_trained=True)
+        path = pathlib.Path(model)
+        nets[path.name] = load_network(path, as_trained=True, also_bayesian=True)
     elif model is not None:
         nets["model"] = model
     inputs = {name: _shaped_for(net, x, source) for name, net in nets.items()}

@@ -74,16 +74,18 @@ class Archive(NamedTuple):
     has_fitted_part: bool  # Whether a nested model does.
 
 
-def load_network(path: Path, *, as_trained: bool = False) -> KerasModel:
+def load_network(
+    path: Path, *, as_trained: bool = False, also_bayesian: bool = False
+) -> KerasModel:
     """Returns the Keras 3 model in a file, uncompiled.
 
     One that is certified `as_trained` may be from tf_keras, and may hold vocabularies. In any other
-    they would be fitted data that nothing pays for.
+    they would be fitted data that nothing pays for. With `also_bayesian`, it may be converted.
 
     Raises:
         ValueError: With the cause and the remedy.
     """
-    archive = check_archive(path, as_trained=as_trained)
+    archive = check_archive(path, as_trained=as_trained, also_bayesian=also_bayesian)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About optimisers, which are not needed.
@@ -138,7 +140,7 @@ def _count_weights(config: dict[str, Any]) -> int:
         global_state.set_global_attribute("uninitialized_variables", [])
 
 
-def check_archive(path: Path, *, as_trained: bool = False) -> Archive:
+def check_archive(path: Path, *, as_trained: bool = False, also_bayesian: bool = False) -> Archive:
     """Reads a file that `load_network` may open.
 
     Raises:
@@ -171,6 +173,8 @@ def check_archive(path: Path, *, as_trained: bool = False) -> Archive:
             f"{path} is truncated or damaged ({str(error)[:200]}). Copy it again. {_SAVE}"
         ) from error
     is_keras_2 = version.startswith("2.")
+    if not also_bayesian and any(_is_bayesian(item["class_name"]) for item in objects):
+        raise ValueError(f"{path} holds a Bayesian model. Pass the network that it was made from.")
     if is_keras_2 and not as_trained:
         raise ValueError(
             f"{path} is from Keras 2. Load it with tf_keras, and convert it in Python."
@@ -270,6 +274,10 @@ def _title(item: dict[str, Any]) -> str:
     return f"{str(name)[:60]!r} ({item['class_name']})"
 
 
+def _is_bayesian(name: object) -> bool:
+    return name == "BayesianModel" or allow_list.is_bayesian(str(name))
+
+
 def _is_passive(item: dict[str, Any]) -> bool:
     name, module, registered = (item.get(k) for k in ("class_name", "module", "registered_name"))
     settings, module = item.get("config"), str(module)
@@ -282,7 +290,7 @@ def _is_passive(item: dict[str, Any]) -> bool:
         return is_activation and bool(_MODULES_OF_ACTIVATIONS.fullmatch(module))
     if registered == f"tfpacbayes>{name}":
         is_a_layer = allow_list.is_fixed_layer_of_ours(name.removeprefix("TfKeras"))
-        return is_a_layer and module.startswith("tfpacbayes.")
+        return (is_a_layer or _is_bayesian(name)) and module.startswith("tfpacbayes.")
     if registered == f"keras_hub>{name}":
         return bool(_KERAS_HUB.fullmatch(name)) and module.startswith("keras_hub.")
     if name in ("TFOpLambda", "SlicingOpLambda"):  # These can call any function of TensorFlow.

@@ -170,7 +170,11 @@ class _Saver(tf_keras.callbacks.Callback):
                 f"The checkpoints in {self._folder} are of other data, another network, seed or "
                 "settings. Choose another folder, or delete this one."
             )
-        self.epoch, self.stopped, self.history = state["epoch"], state["stopped"], state["history"]
+        self.epoch, self.stopped = state["epoch"], state["stopped"]
+        # Keras numbers its layers anew in each build, and each one's KL is logged by its name.
+        pairs = zip(state.get("layers", ()), self.model.layers, strict=False)
+        renamed = {f"kl/{name}": f"kl/{layer.name}" for name, layer in pairs}
+        self.history = {renamed.get(name, name): logs for name, logs in state["history"].items()}
         if hasattr(self.model.optimizer, "build"):
             with self.model.distribute_strategy.scope():
                 self.model.optimizer.build(self.model.trainable_variables)
@@ -201,6 +205,7 @@ class _Saver(tf_keras.callbacks.Callback):
             "stopped": self.stopped,
             "variables": current.name,
             "history": self.history,
+            "layers": [layer.name for layer in self.model.layers],
         }
         storage.write_record(self._folder / _STATE, state, version=FORMAT_VERSION)
         for earlier in set(self._folder.glob("epoch_*")) - {current}:
