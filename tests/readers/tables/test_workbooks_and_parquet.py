@@ -307,3 +307,9 @@ def test_the_names_of_folders_are_columns(tmp_path):
 def test_files_that_are_no_parts_of_one_table_are_refused(tmp_path, files, message):
     with pytest.raises(DataError, match=message):
         read_data(parts(tmp_path, **files))
+
+
+def test_a_parquet_file_is_not_preferred_to_another_table_beside_it(tmp_path):
+    FRAME.to_csv(tmp_path / "b.csv")
+    with pytest.raises(DataError, match="Give one file"):
+        read_data(parts(tmp_path, a=FRAME))

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".parquet", ".pq")
 _EXPECTED = "a Parquet file"
+_OTHER_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".npz")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 # Only their logs say which of the files are still part of the table.
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
@@ -89,8 +90,9 @@ def parts_among(root: Path, listing: Listing) -> list[Path]:
         return [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", str(path))]
 
     parts = sorted(filter(is_part, map(Path, listing.others)), key=by_numbers)
-    others = [entry for entry in (*listing.images, *listing.texts) if entry.folders]
-    return parts if len(parts) >= len(others) else []
+    has_other_tables = any(path.lower().endswith(_OTHER_TABLES) for path in listing.others)
+    texts = [entry for entry in listing.texts if not Path(entry.path).name.startswith("_")]
+    return [] if has_other_tables or len(listing.images) + len(texts) > len(parts) else parts
 
 
 def read_parquet(path: Path, options: ReadOptions, paths: Sequence[Path] = ()) -> Table:
