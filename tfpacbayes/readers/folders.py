@@ -30,7 +30,7 @@ _SUFFIXES = (
 _UNREADABLE = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".eps", ".psd", ".svg")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".eml", "")
-_TABLES = (".csv", ".tsv", ".tab", ".gz", ".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
+TABLES = (".csv", ".tsv", ".tab", ".gz", ".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 _FEW_FILES = 10  # Beside a table, so many are its documentation.
 _LAYOUT = "Arrange them as FOLDER/CLASS/FILE, or as FOLDER/train/CLASS/FILE and FOLDER/test/..."
 
@@ -105,7 +105,7 @@ def is_text(name: str) -> bool:
 
 def holds_texts(listing: Listing, options: ReadOptions) -> bool:
     """Whether a folder is one of texts, and not one of images or a table with some notes."""
-    has_table = any(path.lower().endswith(_TABLES) for path in listing.others)
+    has_table = any(path.lower().endswith(TABLES) for path in listing.others)
     if len(listing.texts) <= (_FEW_FILES if has_table else 0):
         return False
     if options.to_predict:

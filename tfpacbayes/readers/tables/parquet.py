@@ -22,7 +22,7 @@ from tfpacbayes.data.names import fold, quote_all, tidy
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import files, limits
 from tfpacbayes.readers.cells import Cells
-from tfpacbayes.readers.folders import Listing
+from tfpacbayes.readers.folders import TABLES, Listing
 from tfpacbayes.readers.roles import ReadOptions, split_of
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.readers.tables.table import Batch, Table, check_header
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".parquet", ".pq")
 _EXPECTED = "a Parquet file"
-_OTHER_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".npz")
+_OTHER_TABLES = tuple(suffix for suffix in TABLES if suffix not in SUFFIXES)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 # Only their logs say which of the files are still part of the table.
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
