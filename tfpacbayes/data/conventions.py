@@ -54,6 +54,7 @@ class Conventions:
         group: The column or array that held the groups.
         ignored: Those that the user left out.
         skip_unlabelled: Whether rows without a label were left out.
+        sheet: That of a workbook, if the user named it.
     """
 
     notations: Mapping[str, Notation] = dataclasses.field(default_factory=dict)
@@ -62,6 +63,7 @@ class Conventions:
     group: str | None = None
     ignored: tuple[str, ...] = ()
     skip_unlabelled: bool = False
+    sheet: str | None = None
 
     @classmethod
     def of(cls, y: object, groups: object) -> Conventions:

@@ -43,9 +43,9 @@ def save(tmp_path):
     return save
 
 
-def schema_of(data):
+def schema_of(data, **options):
     """What an export would store, by way of JSON."""
-    source = pb.read_data(data)
+    source = pb.read_data(data, **options)
     conventions = Conventions.from_config(source.conventions.to_config())
     return Schema(columns=source.columns, class_names=("0", "1"), conventions=conventions)
 
@@ -126,6 +126,17 @@ def test_a_column_that_was_empty_may_be_absent_or_ignored(save):
     schema = schema_of(save([1, 2], b=None))
     assert read(save([3]), schema).train.x.tolist() == [[3, MISSING]]
     assert read(save([3], b="x"), schema, ignore=("B",)).train.x.tolist() == [[3, MISSING]]
+
+
+def test_the_sheet_and_a_label_in_the_index_are_remembered(tmp_path):
+    frame = pd.DataFrame({"a": [1, 2], "kind": [0, 1]})
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        frame.assign(a=9).to_excel(book, sheet_name="old", index=False)
+        frame.to_excel(book, sheet_name="new", index=False)
+    frame.set_index(pd.Index([1, 1], name="kind"))[["a"]].to_parquet(tmp_path / "t.parquet")
+    schema = schema_of(tmp_path / "t.xlsx", sheet="new", label="kind")
+    assert read(tmp_path / "t.xlsx", schema).train.x.tolist() == [[1], [2]]
+    assert read(tmp_path / "t.parquet", schema).train.y.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("way", ["frame", ",", "parquet", "xlsx"])

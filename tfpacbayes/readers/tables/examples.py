@@ -80,7 +80,7 @@ def read_table(table: Table, name: str, options: ReadOptions) -> Source:
     conventions = roles.conventions(table.header, skipped)
     if label_format:
         notations[label_format.column.name] = notations_of([label_format], found.ys[0][:, None])[0]
-    conventions = dataclasses.replace(conventions, notations=notations)
+    conventions = dataclasses.replace(conventions, notations=notations, sheet=options.sheet)
     return dataclasses.replace(
         found.as_source(name, [examples], conventions),
         columns=None if options.to_predict or schema.inputs or schema.text else columns,

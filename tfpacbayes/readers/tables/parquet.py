@@ -103,7 +103,9 @@ def read_parquet(path: Path, options: ReadOptions, paths: Sequence[Path] = ()) -
     importlib.import_module("pandas.core.arrays.arrow.extension_types")
     parts = _parts_of_one_table(path, paths) if paths else [_Part.of(path, ())]
     from_pandas = parts[0].schema.pandas_metadata or {}
-    asked_for = {fold(name) for name in (*options.id, options.group or "", options.label or "")}
+    known = options.schema.conventions
+    roles = (*options.id, options.group or known.group, options.label or known.label)
+    asked_for = {fold(name) for name in roles if name}
     indexes = [name for name in from_pandas.get("index_columns", ()) if isinstance(name, str)]
     indexes = [name for name in indexes if fold(name) not in asked_for]
     categories = {

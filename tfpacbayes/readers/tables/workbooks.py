@@ -105,6 +105,7 @@ def _choose_sheet(
         lambda sheet: not any(_lists(heads[sheet], tops[one]) for one in tops if one is not sheet),
         lambda sheet: headers.names_a_column(heads[sheet], wanted),
         lambda sheet: tops[sheet] & wanted,
+        lambda sheet: fold(sheet.title) == fold(options.schema.conventions.sheet or ""),
     ]
     for test in tests:
         found = list(filter(test, found)) or found
