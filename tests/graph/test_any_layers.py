@@ -183,8 +183,23 @@ def test_what_lies_under_an_adapter_must_be_public_and_unfitted():
         pb.learn_prior(net, X, Y)
     net.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     net.train_on_batch(X, Y)  # It moves the bias.
-    with pytest.raises(pb.CertificationError, match="adapters may have changed"):
+    with pytest.raises(pb.CertificationError, match="adapters have been fitted"):
         pb.convert(net, public_weights="frozen")
+    copy = adapted()
+    copy.set_weights(net.get_weights())
+    with pytest.raises(pb.CertificationError, match="adapters have been fitted"):
+        pb.convert(copy, public_weights="frozen")
+    stacked = keras.Sequential(
+        [keras.Input((LENGTH,)), adapted(), keras.layers.Dense(2, name="top")]
+    )
+    with pytest.raises(pb.CertificationError, match=r"head\.lora_kernel_a"):
+        pb.convert(stacked, public_weights="frozen", random_layers=["top"])
+
+
+def test_pruning_refuses_the_weights_of_a_traced_layer():
+    model = pb.convert(helpers.mlp(tf_keras.layers.PReLU(name="slope")), prior=pb.SpikeAndSlab())
+    with pytest.raises(ValueError, match=r"'slope\.alpha' is random"):
+        pb.prune(model, *helpers.blobs())
 
 
 def test_layers_that_are_not_chosen_must_be_public():

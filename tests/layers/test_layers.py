@@ -19,9 +19,8 @@ tfd = tfp.distributions
 def arguments(name):
     if "Dense" in name:
         return {"units": 3}, (5,)
-    return {"filters": 3, "kernel_size": 2, "strides": 2, "padding": "same"}, (3, 3, 2)[
-        "1D" in name :
-    ]
+    rank = int(name.removeprefix("Convolution")[0])
+    return {"filters": 3, "kernel_size": 2, "strides": 2, "padding": "same"}, (*[3] * rank, 2)
 
 
 def model_of(name, **options):

@@ -59,6 +59,14 @@ class BayesianConvolution(BayesianLayer):
         return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
 
 
+class _Table(tf_keras.layers.Layer):
+    """Stands where the other layers have a stock one, and so takes the same arguments."""
+
+    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
+
+
 class _Reparameterization(BayesianLayer):
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
         outputs = self.apply_kernel(inputs, *self._weights_as("kernel", _one_draw, noise))
@@ -70,8 +78,8 @@ class _Reparameterization(BayesianLayer):
 class _KernelAlone(_Reparameterization):
     """It has no bias and no activation, and TensorFlow Probability has no such layer."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs, use_bias=False)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs, use_bias=False)
         self.activation = tf_keras.activations.linear
 
     def get_config(self) -> dict[str, Any]:
@@ -135,14 +143,10 @@ class DenseLocalReparameterization(
 
 
 @_register
-class EmbeddingReparameterization(_KernelAlone):
+class EmbeddingReparameterization(_KernelAlone, _Table):
     """An embedding that draws one table for each batch. It has no bias and no activation."""
 
     SHAPE_ARGUMENTS = ("input_dim", "output_dim")
-
-    def __init__(self, input_dim: int, output_dim: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.input_dim, self.output_dim = int(input_dim), int(output_dim)
 
     def apply_kernel(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.gather(kernel, tf.cast(inputs, tf.int32))

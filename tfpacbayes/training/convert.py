@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -27,6 +26,7 @@ from tfpacbayes.graph.provenance import (
     PublicWeights,
     weights_digest,
 )
+from tfpacbayes.graph.traced.open_weights import ADAPTERS_B
 from tfpacbayes.graph.tracing import Trace, trace
 from tfpacbayes.layers.full_covariance import MOST_INPUTS, check_prior_for_full_covariance
 from tfpacbayes.seeds import derive_seed, resolve_seed
@@ -35,7 +35,6 @@ from tfpacbayes.training.convertible import RandomLayers, becomes_random, checke
 from tfpacbayes.training.model import BayesianModel, build_model
 from tfpacbayes.training.public_weights import declare_fitted_elsewhere, refuse_fitted
 
-_ADAPTERS_B = re.compile(r"\.lora_\w+_b$")
 _ESTIMATORS = {
     "local": "LocalReparameterization",
     "flipout": "Flipout",
@@ -188,7 +187,7 @@ def make_bayesian(
         }
         kind, roles = _bayesian_kind(source, index, estimator), _roles_to_copy(prior, centred)
         copied = {f"{part}_{role}": values[part] for part in values for role in roles}
-        if centred and split is None and _ADAPTERS_B.search(spec.name):
+        if centred and split is None and ADAPTERS_B.search(spec.name):
             copied["kernel_centre"] = np.zeros_like(
                 values["kernel"]
             )  # So it is the public network.

@@ -164,6 +164,11 @@ def _under_a_zero_spike(network: Network) -> Blueprint:
     makers, readers = ({link[end] for link in links} for end in (0, 1))
     for layer in network.random_layers():
         kernel, spec = layer.tensors["kernel"], specs[layer.position]
+        if spec.kind == "WeightsReparameterization":
+            raise ValueError(
+                f"{layer.name!r} is random, but only Dense, convolutional and Embedding layers can "
+                "be pruned. Leave that layer out of the network, or certify the model as it is."
+            )
         if not isinstance(kernel, DiagonalGaussian) or kernel.prior.is_seeded:
             raise ValueError(
                 f"The layer {layer.name!r} has a prior around its initialisation or a full "

@@ -14,7 +14,7 @@ from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, building
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, has_updated, layers_within
 from tfpacbayes.graph.provenance import Converted, PublicWeights
-from tfpacbayes.graph.traced.open_weights import has_adapter
+from tfpacbayes.graph.traced import open_weights
 from tfpacbayes.graph.tracing import Trace
 
 # The largest weight that Keras draws, in standard deviations.
@@ -54,6 +54,7 @@ def refuse_fitted(
         layer for layer in source.layers if getattr(layer, "weights", ()) and not layer.trainable
     ]
     fitted, head = list(_fitted_parts(net)), trained_head(source)
+    adapted = [one for one in layers_within(net) if open_weights.has_adapter(one) and one.trainable]
     keep_frozen = (
         'public_weights="frozen" (in the shell, --public_weights=frozen) to keep only the frozen '
         "layers and start the others afresh"
@@ -64,12 +65,10 @@ def refuse_fitted(
     elif public_weights is True and (was_fitted or fitted):
         sign = "The network has been fitted"
         remedy = f"Declare nothing, or freeze the layers that are public and pass {keep_frozen}"
-    elif public_weights and (was_fitted or fitted) and any(map(has_adapter, layers_within(net))):
+    elif public_weights and adapted and (was_fitted or fitted or any(map(_has_moved, adapted))):
         # Keras trains the bias beside an adapter, and a saved file has the adapter in the kernel.
-        sign = (
-            "The network has been fitted, and its adapters may have changed the layers under them"
-        )
-        remedy = "Build it again from the published weights, and convert it before any fit"
+        sign = "The adapters have been fitted, which may have changed the layers under them"
+        remedy = "Build the network again from the published weights, and convert it before any fit"
     elif public_weights and ((late := _frozen_after_a_fit(fitted)) or was_fitted):
         part = f"The frozen part {late!r}" if late else "A frozen part"
         sign = f"{part} may have been fitted before it was frozen"
@@ -113,6 +112,11 @@ def _could_make(initialiser: object, values: NDArray[np.float32]) -> bool:
     settings = vars(initialiser)
     fan = {"fan_in": fan_in, "fan_out": fan_out}.get(settings["mode"], (fan_in + fan_out) / 2)
     return bool(np.abs(values).max() <= _ROUNDING * reach * math.sqrt(settings["scale"] / fan))
+
+
+def _has_moved(layer: KerasLayer) -> bool:
+    """Whether its adapter has left the start, where B is zero."""
+    return any(open_weights.ADAPTERS_B.search(one.name) and np.any(one) for one in layer.weights)
 
 
 def _steps(net: KerasModel) -> int:

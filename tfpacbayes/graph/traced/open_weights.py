@@ -18,6 +18,7 @@ from tfpacbayes.graph import allow_list
 from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable, own_weights, tf_variables
 
 _ADAPTER = re.compile(r"lora_\w+_[ab]")
+ADAPTERS_B = re.compile(r"\blora_\w+_b$")
 _SCALES, _OFFSETS = re.compile("gamma|scale"), re.compile(r".*bias|beta|alpha|lora_\w+_b")
 
 

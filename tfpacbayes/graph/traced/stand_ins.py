@@ -87,9 +87,11 @@ class PartTracer:
             _check_layer(layer, has_open_weights=bool(opened))
             for one in opened:
                 weights.setdefault(id(one.variable), (f"{path}.{one.name}", one))
-            is_frozen = not layer.trainable or open_weights.has_adapter(layer)
-            if left and not (self._public_weights is True or (self._public_weights and is_frozen)):
-                refused += [f"{path}.{open_weights.short_name(variable)}" for variable in left]
+            refused += [
+                f"{path}.{open_weights.short_name(variable)}"
+                for variable in left
+                if not self._is_public(layer, variable)
+            ]
             is_holding |= bool(left) or hasattr(layer, "adapt")
         if refused:
             raise CertificationError(unvouched_variables(f"Layer {part.title!r}", refused))
@@ -97,6 +99,13 @@ class PartTracer:
         for name, weight in weights.values():
             named[unused_name(name, named)] = weight
         return named, is_holding
+
+    def _is_public(self, layer: KerasLayer, variable: KerasVariable) -> bool:
+        is_under_an_adapter = open_weights.has_adapter(layer) and not open_weights.is_adapter(
+            variable
+        )
+        is_frozen = is_under_an_adapter or not layer.trainable
+        return is_frozen if self._public_weights == "frozen" else bool(self._public_weights)
 
     def _trace(self, part: Part, weights: Sequence[OpenWeight] | None) -> TracedEncoder:
         if any(source.dtype == "string" for source in part.sources):

@@ -97,12 +97,16 @@ class OwnModel:
         if not self.public_weights:
             return
         net, _ = self._load()
+        from tfpacbayes.graph.either_keras import layers_within
+        from tfpacbayes.graph.traced.open_weights import has_adapter
         from tfpacbayes.graph.tracing import trace
         from tfpacbayes.training.public_weights import refuse_fitted
 
-        # A frozen part is untouched by a fit of the whole, but not by one of its own.
+        # A frozen part is untouched by a fit of the whole, but not by one of its own. A file has
+        # an adapter merged into the frozen kernel.
         archive = self._archive()
-        was_fitted = archive.was_fitted if self.public_weights is True else archive.has_fitted_part
+        is_whole = self.public_weights is True or any(map(has_adapter, layers_within(net)))
+        was_fitted = archive.was_fitted if is_whole else archive.has_fitted_part
         refuse_fitted(net, trace(net), self.public_weights, was_fitted=was_fitted)
 
     def _archive(self) -> Archive:
@@ -163,8 +167,10 @@ class OwnModel:
 
 def _takes_raw_values(blueprint: Blueprint) -> bool:
     for node in blueprint.nodes:
-        kind = blueprint.layers[node.layer].kind
+        name, kind = blueprint.layers[node.layer].name, blueprint.layers[node.layer].kind
         if kind in _SCALES_ITS_INPUTS or kind.endswith("Normalization"):
+            return True
+        if kind == "Weights" and "embeddings" in name:  # Those of a traced Embedding.
             return True
         if "Conv" in kind or kind == "Dense":
             break
