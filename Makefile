@@ -11,7 +11,7 @@ export TFPACBAYES_SHARED
 .PHONY: run test quick lint install
 
 run: install
-	$(BIN)/tfpacbayes run --data=digits --method=all --overwrite
+	$(BIN)/tfpacbayes run --data=digits --method=all --overwrite --evidence
 
 test: install
 	$(BIN)/python -m pytest $(WORKERS) $(PYTEST_ARGS)

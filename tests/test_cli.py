@@ -34,15 +34,20 @@ def test_run_and_verify_on_digits(tmp_path):
     export = tmp_path / "runs" / "digits" / "model"
     certificate = pb.verify(export, *load_digits(return_X_y=True))
     assert certificate.error_bound <= 0.04
-    assert result.stdout.startswith(str(certificate))
+    assert result.stdout.startswith("Pushed without a gate.")
+    assert certificate.claim() in " ".join(result.stdout.split())
+    assert len(result.stdout.splitlines()) <= 12
 
     program = [sys.executable, "-X", "importtime", "-m", "tfpacbayes.cli", "run"]
     again = subprocess.run(program, capture_output=True, text=True, cwd=tmp_path, check=True)
     assert again.stdout == result.stdout
     assert not re.search("Running|tensorflow|keras_tuner|matplotlib", again.stderr)
 
-    refused = command("run", "--max_error=0.01", cwd=tmp_path)
-    assert (refused.returncode, refused.stdout.startswith(str(certificate))) == (1, True)
+    refused = command("run", "--max_error=0.01", "--evidence", cwd=tmp_path)
+    assert (refused.returncode, refused.stdout.startswith(f"Not pushed.\n\n{certificate}")) == (
+        1,
+        True,
+    )
     assert re.search(r"Not pushed. The error bound of .*% is above the limit of 1%", refused.stderr)
 
     verified = command("verify", export)
@@ -98,6 +103,8 @@ def test_analyze(tmp_path):
         (["certify"], 2, "one .keras file"),
         (["certify", "net.keras"], 2, "needs --data"),
         (["certify", "net.keras", "--data=digits"], 1, "no file net.keras"),
+        (["certify", "net.keras", "--data=a.csv", "--prediction=p"], 2, "only flags"),
+        (["certify", "--data=a.csv", "--prediction=p"], 1, "no table 'a.csv'"),
         (["verify"], 2, "folder of one export"),
         (["verify", "model", "--out=x"], 2, "does not take --out"),
         (["run", "--data=absent"], 1, "no data set, file or folder called 'absent'"),

@@ -6,6 +6,7 @@ import grimp
 import pytest
 
 import tfpacbayes
+from tfpacbayes.bounds.balance import AtBalance
 from tfpacbayes.bounds.measures import GUARANTEES
 from tfpacbayes.bounds.priors import PRIORS, Gaussian
 from tfpacbayes.bounds.theorems import THEOREMS
@@ -17,9 +18,9 @@ from tfpacbayes.graph import allow_list
 PACKAGE = Path(tfpacbayes.__file__).parent
 CERTIFY = "tfpacbayes.certification.certify"
 # Raise this only for a new prior, measure, theorem, layer or refusal.
-MOST_IMPORTED = 11_750
+MOST_IMPORTED = 11_880
 # And this only for a new refusal: the other four are members of a list.
-MOST_FOR_EVERY_AUDIT = 7_700
+MOST_FOR_EVERY_AUDIT = 7_730
 
 
 @pytest.fixture
@@ -54,6 +55,7 @@ def test_every_audit_reads_fewer(graph):
     """
     fixed_layers = filter(None, map(allow_list.function_of, [*allow_list.FIXED_LAYERS, "Columns"]))
     kinds = {*THEOREMS, *PRIORS, *GUARANTEES, *fixed_layers, EncoderOperation, TracedOperation}
+    kinds.add(AtBalance)
     for module in {kind.__module__ for kind in kinds - {Maurer, Gaussian}}:
         graph.remove_module(module)
     assert 1000 < lines_behind_certify(graph) < MOST_FOR_EVERY_AUDIT

@@ -23,6 +23,7 @@ from .bounds.priors import SpikeAndSlab as SpikeAndSlab
 from .certification.certify import certify as certify
 from .certification.certify_draw import certify_draw as certify_draw
 from .certification.certify_linear_nll import certify_linear_nll as certify_linear_nll
+from .certification.certify_predictions import certify_predictions as certify_predictions
 from .certification.holdout.certify_holdout import certify_holdout as certify_holdout
 from .complexity.gradient_norms import squared_gradient_norms as squared_gradient_norms
 from .errors import CertificationError as CertificationError

@@ -18,6 +18,7 @@ from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.pipeline.methods.learned import LearnedRecipe
 from tfpacbayes.pipeline.methods.recipe import Job
 from tfpacbayes.pipeline.stages.evaluator import judge
+from tfpacbayes.report.summary import summary
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,7 @@ def test_the_default_shares_delta_and_exports_the_tighter(best):
     assert holdout.error_bound < learned.error_bound == pytest.approx(alone.error_bound)
     assert (holdout.delta, holdout.selection_nats, learned.selection_nats) == (0.05, 0, 0)
     assert holdout.hashes.prior == learned.hashes.prior
-    for text in (str(best), best.report.read_text("utf-8")):
+    for text in (summary(best, best.reason, evidence=True), best.report.read_text("utf-8")):
         assert "hold together" in text
         assert percent_up(learned.error_bound) in text
         assert "3 without one were skipped" in " ".join(text.split())

@@ -209,7 +209,8 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(first):
     assert not {"script", "b", "link", "a"} & {tag for tag, _ in page.tags}
     assert not any("src" in attributes or "href" in attributes for _, attributes in page.tags)
     plots = [attributes["aria-label"] for _, attributes in page.tags if "aria-label" in attributes]
-    assert {"The error after each epoch", "Error against the share answered"} < {*plots}
+    of_training = {"The terms of the estimated bound", "The KL of each layer"}
+    assert {*of_training, "Error against the share answered"} < {*plots}
 
 
 @pytest.mark.parametrize("predictor", [{}, {"votes": 3}])

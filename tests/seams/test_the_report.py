@@ -12,6 +12,7 @@ from tfpacbayes.bounds import measures, theorems
 from tfpacbayes.certification.inputs import CertificationInputs
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.pipeline.goals import Goals
+from tfpacbayes.report.summary import summary
 
 
 class ByMcAllester(Small):
@@ -29,7 +30,8 @@ def test_both_go_through_a_run(monkeypatch, tmp_path):
     result = pb.pipeline.run(SOURCE, ByMcAllester(), out=tmp_path)
 
     page = html.unescape(result.report.read_text("utf-8"))
-    for text in (" ".join(str(result).split()), page):
+    for text in (" ".join(summary(result, "", evidence=True).split()), page):
         assert "of the other classes' examples for 2." in text
         assert "McAllester's" in text
     assert "False alarms for 2" in page
+    assert "of the other classes' examples for 2." in " ".join(str(result).split())

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds import measures, statement, theorems
+from tfpacbayes.bounds import balance, measures, statement, theorems
 from tfpacbayes.bounds.measures.measure import Guarantee, commonest_class
 from tfpacbayes.bounds.outcomes import Decision, from_stored_names
 from tfpacbayes.bounds.theorems import alquier
@@ -92,7 +92,7 @@ class Certificate(_FlatFields):
             and other attempts.
         holdout_bound: With a learned prior, and for comparison only: the binomial bound on the
             network at the prior's centre, from the same examples.
-        interface: From `certify_holdout`: how the model was called, and its classes' names.
+        interface: For a model from elsewhere: its classes' names, and how it was called or read.
         grouped: Whether `sample_size` counts groups, and each figure is a mean over groups.
         guarantees: The bounds on other measures. All hold together with `error_bound`.
         decision: How the predictor answers: its threshold, if it has one.
@@ -192,6 +192,30 @@ class Certificate(_FlatFields):
         return self.evidence.predictor == "deterministic"
 
     @property
+    def is_of_predictions(self) -> bool:
+        """Whether it was made from a model's predictions alone, so that no model has a hash."""
+        return not self.hashes.architecture
+
+    def at_balance(self, shares: Mapping[Any, float]) -> balance.AtBalance:
+        """The `error_bound` and the `guarantees` if only the shares of the classes change.
+
+        It needs a bound on each class: from `Recall()`, or less tightly from `WorstClass()` or
+        `BalancedError()`. They hold at all balances at once, so try as many as you like.
+
+        Example:
+            print(certificate.at_balance({"fraud": 0.01, "fine": 0.99}))
+
+        Args:
+            shares: Each class's share of new data. One that is left out does not occur.
+        """
+        if not self.classes:
+            raise CertificationError("A regression has no classes, and so no balance of them.")
+        names = {g.of: g.setting for g in self.guarantees if g.is_about_a_class}
+        names |= {n: i for i, n in enumerate((self.interface or {}).get("class_names") or ())}
+        found = balance.bounds_at(shares, self.guarantees, names, self.classes)
+        return balance.AtBalance(dict(shares), *found, self.delta, self.grouped)
+
+    @property
     def sampling_delta(self) -> float:
         """The part of `delta` spent on the Monte Carlo term."""
         return self.spent_delta * self.evidence.sampling_share
@@ -229,10 +253,11 @@ class Certificate(_FlatFields):
                 f"this model misses by more than {self.tolerance:.15g} on at most "
                 f"{statement.percent_up(self.error_bound)} of new examples"
             )
+        given = self.is_of_predictions and "for the model that made these predictions"
         sentences = [
             f"With probability at least {statement.confidence(self.delta)}, {claimed}.",
             _OVER_GROUPS if self.grouped else "",
-            f"That holds {self.evidence.scope()}.",
+            f"That holds {given or self.evidence.scope()}.",
             str(self.decision),
         ]
         return " ".join(filter(None, sentences))

@@ -47,6 +47,8 @@ class Decision:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "costs", tuple(map(tuple, self.costs)))
+        # NumPy compares Python's float in the scores' own precision, as whoever serves them will.
+        object.__setattr__(self, "threshold", float(self.threshold))
         check_count("candidates", self.candidates, minimum=1)
         if self.rule not in _SENTENCES:
             raise ValueError(f"Expected a rule among {list(_SENTENCES)}, got {self.rule!r}.")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.evidence import Evidence, Setup
-from tfpacbayes.certification.network import Network
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
+
+if TYPE_CHECKING:
+    from tfpacbayes.certification.network import Network
 
 _ABOUT_THE_EXAMPLES = (
     (
@@ -98,6 +102,13 @@ def about_the_choice(what: str, candidates: int) -> str:
     if candidates == 1:
         return f"{what} were chosen without these examples."
     return f"{what} were chosen among {candidates:,} candidates, listed without these examples."
+
+
+def about_the_models(candidates: int) -> str:
+    """The sentence on how many models a hold-out has compared."""
+    if candidates == 1:
+        return ONLY_MODEL
+    return f"At most {candidates:,} models were tried on these examples."
 
 
 def about_an_encoder(title: str, digest: str) -> str:

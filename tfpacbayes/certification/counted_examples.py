@@ -19,7 +19,6 @@ from tfpacbayes.bounds.measures.measure import Measure, SampleOutline, SliceValu
 from tfpacbayes.bounds.outcomes import Decision, Outcomes, Predictions
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
 from tfpacbayes.checks import checked_declaration
-from tfpacbayes.data import tf_data
 from tfpacbayes.data.given import GivenGroups, GivenInputs, is_frame
 from tfpacbayes.data.groups import (
     FEWEST_ROWS,
@@ -263,6 +262,8 @@ def _read_fingerprints(sample: Sample, natural_duplicates: bool) -> tuple[Finger
     """Each example's fingerprint and label."""
     may_be_endless = False
     if sample.dataset is not None:
+        from tfpacbayes.data import tf_data  # Imports TensorFlow, which arrays do not need.
+
         violations = tf_data.violations(sample.dataset)
         if violations:
             raise CertificationError(*violations)

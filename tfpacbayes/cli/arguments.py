@@ -30,8 +30,12 @@ Usage:
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]
                  [READING] [GOALS] [PUSHING]
       The same for a model that is trained already, from examples that it never saw.
+  tfpacbayes certify --data=TABLE [--prediction=COLUMN] [--scores=A,B] [--class_names=A,B]
+                 [READING] [GOALS] [--out=DIR] [--max_error=E] [--evidence]
+      Certifies any model from its answers for rows that it never saw, and writes
+      DIR/certificate.json and DIR/report.html. verify takes that DIR as its EXPORT.
   tfpacbayes verify EXPORT [--data=DATA] [--label=COLUMN] [--ignore=A,B] [--skip_unlabelled]
-                 [--group=COLUMN] [--sheet=NAME]
+                 [--group=COLUMN] [--sheet=NAME] [--prediction=COLUMN] [--scores=A,B]
       Checks an export against its certificate; with --data, measures its error again.
   tfpacbayes predict EXPORT --data=DATA [--out=FILE.csv] [--label=COLUMN] [--group=COLUMN]
                  [--id=A,B] [--ignore=A,B] [--sheet=NAME] [--seed=N] [--overwrite]
@@ -49,7 +53,7 @@ READING is [--label=COLUMN] [--categorical=A,B] [--ignore=A,B] [--skip_unlabelle
 GOALS are  [--group=COLUMN] [--slices=A,B] [--measures=A,B] [--costs=TABLE] [--abstain]
            [--min_recall=CLASS:R] [--min_precision=CLASS:P]
            [--regression] [--tolerance=T] [--clip=C]
-PUSHING is [--out=DIR] [--max_error=E] [--overwrite]
+PUSHING is [--out=DIR] [--max_error=E] [--overwrite] [--evidence]
 
 For run and analyze, DATA is digits by default.
 {textwrap.fill(f"For --encoder: {SUGGESTED}", 88, break_on_hyphens=False)}
@@ -80,6 +84,10 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_list("id", [], "Columns that predict copies into its output.", ours)
     flags.DEFINE_boolean("raw", False, "Does not scale the inputs to [0, 1].", ours)
     flags.DEFINE_boolean("centered", False, "Centres the prior on the weights, not on zero.", ours)
+    flags.DEFINE_string("prediction", None, "The column of a model's predictions.", ours)
+    text = "The columns of a model's probability of each class, or of the second of two."
+    flags.DEFINE_list("scores", [], text, ours)
+    flags.DEFINE_boolean("evidence", False, "Prints the whole certificate, and all warnings.", ours)
     described = _described_options()
     for name, kind in _OPTIONS.items():
         text = described.get(name, "")
@@ -130,12 +138,15 @@ class Usage(NamedTuple):
 
 
 _EXPORT, _READING = "the folder of one export", {"data", "label", "group", "ignore", "sheet"}
+_ANSWERS = {"prediction", "scores"}  # With these, certify takes no model.
 COMMANDS = {
-    "run": Usage(None, _OPTIONS.keys() - set(FOR_A_TRAINED_MODEL)),
+    "run": Usage(None, {*_OPTIONS, "evidence"} - set(FOR_A_TRAINED_MODEL)),
     "certify": Usage(
-        "one .keras file", _OPTIONS.keys() - set(FOR_TRAINING), "examples that the model never saw"
+        "one .keras file, or else --prediction=COLUMN",
+        {*_OPTIONS, *_ANSWERS, "evidence"} - set(FOR_TRAINING),
+        "examples that the model never saw",
     ),
-    "verify": Usage(_EXPORT, {*_READING, "skip_unlabelled"}),
+    "verify": Usage(_EXPORT, {*_READING, *_ANSWERS, "skip_unlabelled"}),
     "predict": Usage(
         _EXPORT, {*_READING, "id", "out", "seed", "overwrite"}, "the rows or images to predict"
     ),
@@ -155,6 +166,8 @@ def parse(argv: list[str]) -> list[str]:
         raise app.UsageError(f"Expected one of the commands {', '.join(COMMANDS)}{received}.")
     command, *arguments = words
     usage = COMMANDS[command]
+    if command == "certify" and (FLAGS.prediction or FLAGS.scores):
+        usage = Usage(None, usage.flags - {"train_data", "use"}, "the labels and the predictions")
     if len(arguments) != bool(usage.argument):
         wanted = usage.argument or "only flags"
         raise app.UsageError(f"{command} takes {wanted}, received {arguments or 'nothing'}.")

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple, NoReturn, TextIO
 
 from absl import app, flags
 
+from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.certification.certify_predictions import is_of_predictions, verify_predictions
 from tfpacbayes.cli.arguments import COMMANDS, FLAGS, parse, run_options
 from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import driver, quiet
 from tfpacbayes.readers.sources import read_data
-from tfpacbayes.report.summary import summary
+from tfpacbayes.report.summary import summary, verified
 
 
 class _Outcome(NamedTuple):
@@ -58,30 +60,44 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(trained_model: str | None = None) -> _Outcome:
-    result = driver.run_with(run_options(trained_model))
-    if result.pushed is None:
-        return _Outcome(summary(result, reason=""), f"Not pushed. {result.reason}")
-    return _Outcome(str(result))
+    if FLAGS.prediction or FLAGS.scores:
+        from tfpacbayes.pipeline.predictions import certify_table  # Imports matplotlib.
+
+        result = certify_table(run_options(), FLAGS.prediction, FLAGS.scores)
+    else:
+        result = driver.run_with(run_options(trained_model))
+    said = summary(result, result.reason if result.pushed else "", evidence=FLAGS.evidence)
+    return _Outcome(said, "" if result.pushed else f"{result.verdict} {result.reason}")
 
 
 def _verify(path: str) -> _Outcome:
+    given = {name: FLAGS[name].value for name in COMMANDS["verify"].flags - {"data"}}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        if is_of_predictions(path):
+            certificate = verify_predictions(
+                path, FLAGS.data, **{k: v for k, v in given.items() if v}
+            )
+        elif any([given.pop("prediction"), given.pop("scores")]):
+            raise ValueError("An export makes its own predictions. Leave out the columns of those.")
+        else:
+            certificate = _verify_export(Path(path).expanduser(), given)
+    doubts = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    return _Outcome(f"{certificate}\n\n{verified(certificate, doubts, with_data=bool(FLAGS.data))}")
+
+
+def _verify_export(folder: Path, given: dict[str, Any]) -> Certificate:
     quiet.import_tensorflow()
     from tfpacbayes.serving.export_data import read_certified
     from tfpacbayes.serving.load import read_export
     from tfpacbayes.serving.manifest import read_input_record
-    from tfpacbayes.serving.verify import verdict, verify
+    from tfpacbayes.serving.verify import verify
 
-    data: dict[str, Any] = {}
-    if FLAGS.data:
-        folder = Path(path).expanduser()
-        claim = read_export(folder)
-        given = {name: FLAGS[name].value for name in COMMANDS["verify"].flags - {"data"}}
-        data = read_certified(claim, read_input_record(folder, claim.network), FLAGS.data, **given)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        certificate = verify(path, **data)
-    doubts = [str(warning.message) for warning in caught if warning.category is UserWarning]
-    return _Outcome(f"{certificate}\n\n{verdict(certificate, doubts, with_data=bool(data))}")
+    if not FLAGS.data:
+        return verify(folder)
+    claim = read_export(folder)
+    record = read_input_record(folder, claim.network)
+    return verify(folder, **read_certified(claim, record, FLAGS.data, **given))
 
 
 def _predict(path: str, *, stdout: TextIO) -> _Outcome:

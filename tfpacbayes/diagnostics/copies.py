@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data.names import quote, quote_all
-from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, dense_ranks
+from tfpacbayes.diagnostics.rows import ColumnKinds, Rows, dense_ranks, kinds_of
 from tfpacbayes.diagnostics.signs import Sign
 
 _MANY_COPIES = 0.05  # As for the copies that nothing hides.
 _FEWEST_ORIGINALS = 10
 _FEWEST_HIDDEN = 3
 _TRIALS = 7
+_TELLING_COLUMNS = 4
 
 _Hashes = NDArray[np.uint64]
 
@@ -72,6 +73,20 @@ def find_across(both: Rows, kinds: ColumnKinds) -> Copies:
     )
     cause = f"{hidden / len(is_copy):.0%} of the rows are in the training data, apart from {apart}"
     return Copies(originals, Sign("copies", cause))
+
+
+def find_repeated(rows: Rows) -> list[Sign]:
+    """For rows that may lack the inputs: equal ones that share a name, or several measurements."""
+    whole_rows = _hashes(rows, np.ones(len(rows.features), bool))
+    _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
+    # Copies within one group add no evidence.
+    counted = len(rows) if rows.groups is None else _count_distinct(whole_rows, rows)
+    copied = (counted - len(firsts)) / len(rows)
+    kinds = kinds_of(rows.only(firsts))
+    are_telling = (kinds.unique & kinds.whole)[:-1].any() or kinds.unique.sum() >= _TELLING_COLUMNS
+    if copied < _MANY_COPIES or (counts > 1).sum() < _FEWEST_ORIGINALS or not are_telling:
+        return []
+    return [Sign("copies", f"{copied:.0%} of the rows are copies of others")]
 
 
 def _count_distinct(hashes: _Hashes, rows: Rows) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Sample
 from tfpacbayes.data.schema import Schema
@@ -72,6 +74,26 @@ def diagnose_sample(
     return _diagnose(rows, both, list(dict.fromkeys(found)), declared, shell=False)
 
 
+def diagnose_predictions(
+    source: Source, examples: Examples, declared: Declarations, *, shell: bool
+) -> Diagnosis:
+    """The same for a table whose last column is a model's prediction.
+
+    The other columns need not be its inputs, so only what ties its mistakes together counts.
+    """
+    rows, _ = reading.of_source(source, examples)
+    if len(rows) < _FEWEST_ROWS:
+        return _weigh([], None, rows, declared, shell=shell)
+    values = rows.values.copy()
+    misses = np.abs(values[-1] - rows.y) if rows.regression else (values[-1] != rows.y).astype(int)
+    values[-1] = 0  # Or each predicted class would pass for a group.
+    mistakes = dataclasses.replace(rows, values=values, y=misses)
+    kinds, recurring = kinds_of(mistakes), _named(rows, declared, shell)[1]
+    signs = [] if declared.natural_duplicates else copies.find_repeated(rows)
+    signs = signs or _signs_among_originals(mistakes, kinds, recurring)[0]
+    return _weigh(signs, drift.find(rows, kinds_of(rows)), rows, declared, shell=shell)
+
+
 def _diagnose(
     rows: Rows,
     both: Rows | None,
@@ -80,17 +102,28 @@ def _diagnose(
     *,
     shell: bool,
 ) -> Diagnosis:
-    names = [feature.name for feature in rows.features if feature.is_named]
-    used = named_among(names, declared.use, "--use" if shell else "use=")
-    recurring = named_among([*names, *rows.ignored], declared.recurring)
-    signs, changes = _find_dependence(rows, both, recurring)
-    refusals, statements, overridden = [], [], []
+    signs, changes = _find_dependence(rows, both, _named(rows, declared, shell)[1])
     signs += leaks.find(rows)
     signs += [
         Sign("identifier", f"the column {quote(feature.name)} looks like an identifier", (feature,))
         for feature in rows.features
         if feature.name in identifiers and len(rows.features) > 1
     ]
+    return _weigh(signs, changes, rows, declared, shell=shell)
+
+
+def _named(rows: Rows, declared: Declarations, shell: bool) -> tuple[set[str], set[str]]:
+    """The columns that are declared to be of use, and those whose values recur."""
+    names = [feature.name for feature in rows.features if feature.is_named]
+    used = named_among(names, declared.use, "--use" if shell else "use=")
+    return used, named_among([*names, *rows.ignored], declared.recurring)
+
+
+def _weigh(
+    signs: Sequence[Sign], changes: str | None, rows: Rows, declared: Declarations, *, shell: bool
+) -> Diagnosis:
+    used, recurring = _named(rows, declared, shell)
+    refusals, statements, overridden = [], [], []
     for sign in signs:
         name = sign.columns[0].name if sign.columns else ""
         if sign.kind == "leak" and name in used:
@@ -150,10 +183,17 @@ def _signs_in(
     in_training = 0 if rows.in_training is None else rows.in_training.sum()
     if len(rows) < _FEWEST_ROWS or (rows.in_training is not None and in_training < _FEWEST_TRAINED):
         return signs, None
+    more, units = _signs_among_originals(rows, kinds, recurring)
+    return signs + more, units
+
+
+def _signs_among_originals(
+    rows: Rows, kinds: ColumnKinds, recurring: Collection[str]
+) -> tuple[list[Sign], tuple[Rows, ColumnKinds] | None]:
     columns = groups.find(rows, kinds, recurring)
     declared = [found.sign for found in columns if found.sign.columns[0].name in recurring]
     undeclared = [found.sign for found in columns if found.sign not in declared]
     clumped = near_copies.find(rows, kinds, columns[-1] if columns else None, not undeclared)
-    signs += [*filter(None, [clumped]), *declared, *undeclared[-1:]]
+    signs = [*filter(None, [clumped]), *declared, *undeclared[-1:]]
     # Copies are often added at the end of a file, which would pass for drift.
     return signs, None if clumped else (columns[-1].rows if columns else rows, kinds)

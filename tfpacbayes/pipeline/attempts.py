@@ -169,7 +169,9 @@ class _History:
             if rows not in self._is_alike:
                 theirs = RowSketch.from_config(data_set["sketch"])
                 self._is_alike[rows] = self.sketch.shares_rows_with(theirs)
-            self._numbered += _runs_of(data_set) if self._is_alike[rows] else []
+            runs = _runs_of(data_set)
+            if self._is_alike[rows] or any(run.file in self._files for run in runs):
+                self._numbered += runs
         found: dict[_Run, str] = {}
         for old in old_files.unnumbered_runs(folder):
             cached = _cached_source(old)

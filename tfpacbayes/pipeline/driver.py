@@ -132,7 +132,7 @@ def run_with(options: RunOptions) -> Result:
         exported = certifier.certify(runner, options, splits, checks, statistics, trained, attempt)
         tested = tester.measure_test_error(runner, exported, splits.test)
         analysis = analyzer.analyze(runner, exported, examples)
-        observations = observer.observe(runner, exported, examples)
+        observations = observer.observe(runner, exported, splits)
         evaluation = evaluator.evaluate(runner, options, exported, examples, observations)
 
         verdict, winner = evaluation.verdict, trained.get(exported.method)

@@ -18,11 +18,13 @@ from tfpacbayes.bounds.measures.measure import Measure
 from tfpacbayes.bounds.measures.training_goal import TrainingGoal, training_goal
 from tfpacbayes.checks import check_share
 from tfpacbayes.data.names import class_number, name_of
-from tfpacbayes.data.schema import Column, Schema
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.source import Source
 from tfpacbayes.errors import DataError
+from tfpacbayes.readers.cells import as_text
 from tfpacbayes.readers.roles import ReadOptions
-from tfpacbayes.readers.sources import read_source
+from tfpacbayes.readers.sources import open_table
+from tfpacbayes.readers.tables.formats import find_formats
 
 if TYPE_CHECKING:
     import pandas
@@ -117,13 +119,13 @@ class Goals:
         """What a learner should train for."""
         return training_goal(self.measures_for(source), functools.partial(_number, source=source))
 
-    def measures_for(self, source: Source) -> list[Measure]:
+    def measures_for(self, source: Source, *, has_scores: bool = True) -> list[Measure]:
         """What a `certify` function is asked for, besides the error."""
         found = self._measures_of_classes(source)
         if self.abstain:
             found.append(abstention.Abstain(max_error=self.max_error))
         if self._cost_table:
-            decides = not (self.abstain or self.min_recall or self.min_precision)
+            decides = has_scores and not (self.abstain or self.min_recall or self.min_precision)
             found.append(cost.Cost(self._cost_table.matrix(source), minimise=decides))
         if self.regression:
             found.append(self.within)
@@ -159,25 +161,22 @@ class CostTable:
     @classmethod
     def read(cls, table: str | os.PathLike[str] | pandas.DataFrame) -> CostTable:
         """From a table with the columns true, predicted and cost."""
-        pair = ("true", "predicted")
-        schema = Schema(input_shape=(2,), columns=tuple(Column(name, True) for name in pair))
-        # Read as for predicting, since such a table may have one row, and nothing to learn from.
-        options = ReadOptions(
-            label="cost", schema=schema, slices=pair, regression=True, to_predict=True
-        )
-        try:
-            rows = read_source(table, options).train
+        try:  # As for predicting, since such a table may have one row, and nothing to learn from.
+            _, found = open_table(table, ReadOptions(label="cost", to_predict=True))
+            at = found.finder().find(("true", "predicted", "cost"), "the costs")
+            (form,) = find_formats(found, {at[2]: False}, Schema()).values()
         except DataError as error:
             raise DataError(
                 "Expected the costs as a table with the columns true, predicted and cost, and a "
                 f"row for each kind of mistake. {error}"
             ) from None
-        if np.isnan(rows.y).any():
+        entries: list[tuple[str, str, float]] = []
+        for _, (*pair, prices) in found.batches(at):
+            true, predicted = (map(name_of, as_text(part)) for part in pair)
+            entries += zip(true, predicted, form.numbers(prices).tolist(), strict=True)
+        if not entries or any(math.isnan(price) for *_, price in entries):
             raise DataError("A row of the costs has no cost. Fill it in, or remove the row.")
-        # Through text, so that float32's 0.1 is 0.1 again.
-        costs = map(float, rows.y.astype(str))
-        true, predicted = (names.tolist() for names in rows.slices.values())
-        return cls(tuple(zip(true, predicted, costs, strict=True)))
+        return cls(tuple(entries))
 
     def matrix(self, source: Source) -> NDArray[np.float64]:
         """As `Cost` takes it. A mistake that is not listed costs 1, and a right answer 0."""

@@ -29,7 +29,7 @@ from tfpacbayes.readers.roles import ReadOptions, Roles
 # regression has NaN for the first.
 NO_LABEL, OTHER_CLASS = -1, -2
 NOT_A_NUMBER = "With --regression, the label must be a number. For classes, leave out that flag."
-_NOT_CLASSES = "To predict a number, pass --regression. Otherwise choose another --label."
+NOT_CLASSES = "To predict a number, pass --regression. Otherwise choose another --label."
 _FEW_CLASSES = 20  # Up to this many distinct numbers are believed to be classes.
 _COMMON = 10  # Beside a class of this many examples, a class of one stands out.
 _MOST_IGNORED = 16  # So many of the columns that are left out are still looked at for groups.
@@ -287,7 +287,7 @@ def _gather(
             if len(positions) > most:
                 raise DataError(
                     f"{column.what} passes the limit of {most:,} classes in row {rows[first]}, "
-                    f"so it looks continuous or like an identifier. {_NOT_CLASSES}"
+                    f"so it looks continuous or like an identifier. {NOT_CLASSES}"
                 )
         parts.append(np.array(found, np.int32)[order])
     return _Names(column.what, first_rows, np.concatenate(parts))
@@ -324,7 +324,7 @@ def _find_classes(names: _Names) -> tuple[str, ...]:
     if _look_continuous(found, rows):
         raise DataError(
             f"{names.what} has {len(found):,} distinct labels in {rows:,} rows, such as "
-            f"{quote_all(found[:3])}, so it looks continuous or like an identifier. {_NOT_CLASSES}"
+            f"{quote_all(found[:3])}, so it looks continuous or like an identifier. {NOT_CLASSES}"
         )
     return found
 

@@ -150,6 +150,21 @@ def read_source(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOption
         ) from error
 
 
+def open_table(
+    name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions
+) -> tuple[str, Table]:
+    """The name and the cells of a DataFrame, or of one file that holds a table."""
+    if is_frame(name):
+        return "table", frames.read_frame(name, options)
+    path = Path(os.path.expanduser(name))
+    for suffixes, read in _TABLE_READERS.items():
+        if path.name.lower().endswith(suffixes) and path.is_file():
+            sheet = ["sheet"] if suffixes == workbooks.SUFFIXES else []
+            _refuse_options(options, path.name, *_FOR_TABLES, *sheet)
+            return files.file_title(path), read(path, options)
+    raise DataError(f"There is no table '{path}'. Give one .csv, .tsv, .xlsx or .parquet file.")
+
+
 def _read(name: str | os.PathLike[str] | pd.DataFrame, options: ReadOptions) -> Source:
     if is_frame(name):
         _refuse_options(options, "a DataFrame", *_FOR_TABLES)
@@ -184,11 +199,9 @@ def _read_file(path: Path, options: ReadOptions) -> Source:
     if folders.is_one_text(path, options):
         _refuse_options(options, "text files")
         return folders.read_texts(None, folders.loose_files([path]), options)
-    for suffixes, read in _TABLE_READERS.items():
-        if path.name.lower().endswith(suffixes):
-            sheet = ["sheet"] if suffixes == workbooks.SUFFIXES else []
-            _refuse_options(options, path.name, *_FOR_TABLES, *sheet)
-            return read_table(read(path, options), files.file_title(path), options)
+    if any(path.name.lower().endswith(suffixes) for suffixes in _TABLE_READERS):
+        title, table = open_table(path, options)
+        return read_table(table, title, options)
     suffix = path.suffix.lower()
     if suffix == ".zip":
         return _read_archive(path, options)

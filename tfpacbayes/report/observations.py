@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,15 @@ from tfpacbayes.bounds.measures.classes import PrecisionGuarantee, RecallGuarant
 from tfpacbayes.bounds.measures.measure import Guarantee
 from tfpacbayes.bounds.measures.thresholds import NEVER, PROBABILITIES, at_threshold
 from tfpacbayes.bounds.outcomes import Decision, Mask, Outcomes, misses
-from tfpacbayes.report.records import ABSTAINED, ClassTally, Curve, GroupErrors, Misses, Observed
+from tfpacbayes.report.records import (
+    ABSTAINED,
+    ClassTally,
+    Curve,
+    GroupErrors,
+    Misses,
+    Observed,
+    Reliance,
+)
 
 # It gives the likeliest class together with its probability, and never abstains.
 _CONFIDENT = Decision(rule="abstain", threshold=-1.0)
@@ -23,6 +31,7 @@ _WORST_GROUPS = 20
 _GROUP_BINS = 20
 _MOST_POINTS = 1000
 _POINTS_OF_A_SKETCH = 60
+_ROWS_FOR_A_FULL_CURVE = 25_000
 # At the far end of any curve, a handful of predictions are all right by luck.
 _FEWEST_PREDICTIONS = 10
 
@@ -32,6 +41,8 @@ def summarise(
     predict: Callable[[Decision], Outcomes],
     class_names: Sequence[str],
     groups: NDArray[np.str_] | None,
+    *,
+    has_scores: bool = True,
 ) -> Observed:
     """What the page shows of the certified predictor.
 
@@ -40,15 +51,18 @@ def summarise(
         predict: Gives the model's answers on the counted examples, under any rule.
         class_names: In the order of their numbers.
         groups: The name of each counted example's group.
+        has_scores: Whether there are probabilities, and so other thresholds.
     """
     decision, curve = certificate.decision, None
     if decision.rule in ("threshold", "abstain"):
         scored = predict(dataclasses.replace(decision, threshold=NEVER))
         answers = at_threshold(scored, decision.threshold)
         targeted = [g for g in certificate.guarantees if g.target is not None]
-        curve = _curve(scored, answers, PROBABILITIES.tolist(), targeted)
+        step = 1 + len(scored.y) // _ROWS_FOR_A_FULL_CURVE
+        curve = _curve(scored, answers, PROBABILITIES[::step].tolist(), targeted)
     elif (
         decision.rule == "tolerance"
+        or not has_scores
         or certificate.votes > 1
         or (decision.costs and len(class_names) > 2)
     ):
@@ -69,6 +83,35 @@ def summarise(
     )
 
 
+def reliance(
+    answer: Callable[[NDArray[np.float32]], np.ndarray],
+    x: NDArray[np.float32],
+    columns: Mapping[str, slice],
+    *,
+    regression: bool,
+) -> Reliance:
+    """The share of the answers that change, or how far they move, as each column is shuffled.
+
+    It reads no label, so rows that the model has learned from serve as well as any.
+
+    Args:
+        answer: Gives the class or the value for each row.
+        x: Rows in random order.
+        columns: By name, where each lies in a row.
+        regression: Whether the answers are values.
+    """
+    usual = answer(x).astype(np.float64)
+
+    def change(part: slice) -> float:
+        shuffled = x.copy()
+        shuffled[:, part] = np.roll(x[:, part], 1, axis=0)
+        moves = np.abs(answer(shuffled) - usual)
+        return float(np.mean(moves if regression else moves > 0))
+
+    noise = change(slice(0))  # A posterior changes some answers anyway.
+    return Reliance(len(x), {name: max(0.0, change(at) - noise) for name, at in columns.items()})
+
+
 def _sketched_curve(confident: Outcomes, answers: Outcomes, classes: int) -> Curve:
     """Without a threshold: one for the rarer of two classes, or else what abstaining would give."""
     scored = _for_the_rarer_class(confident) if classes == 2 else confident
@@ -78,7 +121,7 @@ def _sketched_curve(confident: Outcomes, answers: Outcomes, classes: int) -> Cur
         own = scores[scored.y == scored.decision.favoured]
         if own.size:
             thresholds = np.union1d(thresholds, np.quantile(own, np.linspace(0, 1, 41)))
-    return _curve(_with_copies(scored), _with_copies(answers), thresholds.tolist(), [])
+    return _curve(scored, answers, thresholds.tolist(), [])
 
 
 def _for_the_rarer_class(confident: Outcomes) -> Outcomes:
@@ -126,8 +169,7 @@ def _by_class(outcomes: Outcomes, names: Sequence[str]) -> list[ClassTally]:
         np.bincount(labels, minlength=len(names)).tolist()
         for labels in (y, y[right], y[_abstentions(outcomes)])
     )
-    every_row = _with_copies(outcomes)
-    shares = (_observed_values(_of_class(number), every_row) for number in range(len(names)))
+    shares = (_observed_values(_of_class(number), outcomes) for number in range(len(names)))
     return [
         ClassTally(names[i], counts[i], found[i], abstained[i], recall, precision)
         for i, (recall, precision) in enumerate(shares)
@@ -139,7 +181,7 @@ def _of_class(number: int) -> list[Guarantee]:
 
 
 def _observed_values(measured: Sequence[Guarantee], outcomes: Outcomes) -> list[float | None]:
-    return [one.with_rates(outcomes).observed for one in measured]
+    return [one.with_rates(_with_copies(outcomes)).observed for one in measured]
 
 
 def _with_copies(outcomes: Outcomes) -> Outcomes:
@@ -181,5 +223,5 @@ def _misses(outcomes: Outcomes) -> Misses:
 
 
 def _abstentions(outcomes: Outcomes) -> Mask:
-    unsure = ~(outcomes.predictions["score"][:, 0] > np.float32(outcomes.decision.threshold))
+    unsure = ~(outcomes.predictions["score"][:, 0] > outcomes.decision.threshold)
     return np.asarray(unsure & (outcomes.decision.rule == "abstain"))

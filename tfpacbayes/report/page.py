@@ -21,7 +21,7 @@ _IN_THE_TABLE_OF_CLASSES = ("recall", "precision")
 _MOST_CLASSES_AT_THE_TOP = 2
 _CLASSES_IN_VIEW = 20
 _MOST_UNCERTIFIED_CLASSES = 200
-_COMMONEST_MISTAKES = 12
+_COMMONEST_MISTAKES = _COLUMNS_IN_VIEW = 12
 # A cell's shade is the number of these that its share of the true class reaches.
 _SHADES = (0.0, 0.05, 0.2, 0.5, 0.8)
 
@@ -97,6 +97,7 @@ def render(page: Page) -> str:
         else None,
         confusion_cells=_confusion_cells,
         mistakes=_commonest_mistakes(observed) if observed else [],
+        reliance=_reliance(observed) if observed else [],
         terms=_terms(certificate),
         comparison=_comparison(page),
         group_bars=[
@@ -209,6 +210,13 @@ def _commonest_mistakes(observed: Observed) -> list[tuple[ClassTally, ClassTally
         (observed.classes[true], observed.classes[answer], rows)
         for true, answer, rows in wrong[:_COMMONEST_MISTAKES]
     ]
+
+
+def _reliance(observed: Observed) -> list[_Bar]:
+    """The columns that the model relies on most."""
+    changes = observed.reliance.changes if observed.reliance else {}
+    first = sorted(changes.items(), key=lambda item: -item[1])[:_COLUMNS_IN_VIEW]
+    return [_Bar(name, format(by, ".3g" if observed.misses else ".1%"), by) for name, by in first]
 
 
 def _terms(certificate: Certificate) -> list[_Bar]:

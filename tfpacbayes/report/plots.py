@@ -10,20 +10,11 @@ from typing import Concatenate, NamedTuple, ParamSpec
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.report import history
-from tfpacbayes.report.records import (
-    ABSTAINED,
-    ClassTally,
-    Curve,
-    GradientScan,
-    Histogram,
-    Misses,
-    Observed,
-)
+from tfpacbayes.report.records import ClassTally, Curve, GradientScan, Histogram, Misses
 
 # The first three are those of report.css.
 _GUARANTEED, _OBSERVED, _MISSED, _FILL, _INK = "#1a5fb4", "#5b6573", "#c05621", "#98a1ad", "#445060"
@@ -79,25 +70,6 @@ def _chart(draw: Callable[Concatenate[Axes, Data], str]) -> Callable[Data, Chart
 
 
 bound_terms, kl_by_layer = _chart(history.bound_terms), _chart(history.kl_by_layer)
-
-
-@_chart
-def confusion_map(axes: Axes, observed: Observed, abstains: bool) -> str:
-    """A square for each cell, which is darker the more it holds of its true class."""
-    classes = len(observed.classes)
-    true, answer, rows = np.array(observed.confusion).T
-    centres = np.column_stack([np.where(answer == ABSTAINED, classes, answer), true])
-    corners = [(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)]
-    shares = rows / np.array([one.count for one in observed.classes])[true]
-    colours = np.where((answer == true) | (answer == ABSTAINED), _OBSERVED, _MISSED)
-    squares = PolyCollection(centres[:, None] + corners, facecolors=colours, linewidths=0)
-    squares.set_alpha(0.15 + 0.85 * np.sqrt(shares))
-    axes.add_collection(squares)
-    axes.set(xlim=(-0.5, classes + abstains - 0.5), ylim=(classes - 0.5, -0.5))
-    axes.set_xlabel("answer, by number" + ("; the last is none" if abstains else ""))
-    axes.set_ylabel("true class, by number")
-    axes.locator_params(integer=True)
-    return "The confusion matrix as a map"
 
 
 @_chart

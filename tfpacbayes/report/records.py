@@ -104,6 +104,14 @@ class Misses:
     predicted: list[float]
 
 
+@dataclasses.dataclass(frozen=True)
+class Reliance:
+    """How far the answers on so many uncounted `rows` change if a column is shuffled, by name."""
+
+    rows: int
+    changes: dict[str, float]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Observed:
     """Each part is there only where it applies.
@@ -117,6 +125,7 @@ class Observed:
     curve: Curve | None = None
     groups: GroupErrors | None = None
     misses: Misses | None = None
+    reliance: Reliance | None = None
 
 
 # How the model was trained.

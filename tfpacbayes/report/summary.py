@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Guarantee
 
-METHOD_HEADINGS = ("Method", "Error bound", "Observed", "Counted", "KL, nats", "Share of delta")
+_MOST_GUARANTEES = _MOST_WARNINGS = 4
 _MOST_IN_A_HEADLINE = 3
 
 
@@ -60,23 +60,71 @@ class Result:
         return summary(self, self.reason)
 
 
-def summary(result: Result, reason: str) -> str:
-    """What `print` gives. The command leaves out a reason that it reports as an error."""
-    lines = [str(result.certificate), ""]
-    if len(result.certificates) > 1:
-        lines += [_methods_as_text(result.certificates, result.method), ""]
-    remarks = [f"Warning: {text}" for text in result.warnings if text not in result.concerns]
-    if result.test_error is not None:
-        remarks.append(f"For comparison, the error on the test set is {result.test_error:.2%}.")
-    lines += [*remarks, ""] if remarks else []
-    above = "It rests on what you declared, above." if result.certificate.declarations else ""
-    lines.append(" ".join(filter(None, [result.verdict, reason, above if result.pushed else ""])))
+def summary(result: Result, reason: str, *, evidence: bool = False) -> str:
+    """What `print` gives: the verdict, the guarantee, what it rests on, and where the rest is.
+
+    The command leaves out a reason that it reports as an error. With `evidence`, nothing is cut.
+    """
+    certificate = result.certificate
+    lines = [statement.wrap(f"{result.verdict} {reason}")]
     lines += [f"Warning: {text}" for text in result.concerns]
-    if result.pushed:
+    lines += ["", str(certificate) if evidence else _in_brief(certificate, result.doubts)]
+    if evidence and len(result.certificates) > 1:
+        lines += ["", statement.wrap(methods_caption(result.certificates, result.method))]
+        lines += [f"  - {name}: {headline(one)}" for name, one in result.certificates.items()]
+    if result.test_error is not None:
+        lines.append(f"For comparison, the error on the test set is {result.test_error:.2%}.")
+    warnings = [text for text in result.warnings if text not in result.concerns]
+    if len(warnings) > _MOST_WARNINGS and not evidence:  # Those on how columns were read are first.
+        kept = warnings[1 - _MOST_WARNINGS :]
+        warnings = [*kept, f"The report has {len(warnings) - len(kept)} more warnings."]
+    lines += ["", *(f"Warning: {text}" for text in warnings)]
+    if certificate.is_of_predictions:
+        lines.append(f"Certificate: {result.export}")
+    elif result.pushed:
         lines.append(f"Pushed to {result.report.with_name('model')} and {result.pushed}")
     else:
         lines.append(f"The export is in {result.export}")
-    return "\n".join([*lines, f"Report: {result.report}"])
+    more = "" if evidence else "The evidence and all assumptions are there; --evidence prints them."
+    return "\n".join([*lines, f"Report: {result.report}", more]).rstrip()
+
+
+def _in_brief(certificate: Certificate, doubts: Sequence[str]) -> str:
+    """The claim, the guarantees that matter most, and every doubt and declaration."""
+    listed = [guarantee for guarantee in certificate.guarantees if not guarantee.is_the_error]
+    if len(listed) > _MOST_GUARANTEES:  # Targets first, and then the weakest.
+        listed.sort(
+            key=lambda g: (g.target is None, g.is_a_slice, g.bound if g.at_least else -g.bound)
+        )
+    shown = [str(guarantee) for guarantee in listed[:_MOST_GUARANTEES]]
+    if left := len(listed) - len(shown):
+        shown.append(f"The report has {left:,} more bounds.")
+    units = "groups" if certificate.grouped else "examples"
+    unseen = " that the model never saw" if certificate.evidence.is_held_out else ""
+    further = caveats(certificate, doubts)
+    basis = (
+        f"It erred on {certificate.empirical_error:.2%} of {certificate.sample_size:,} counted "
+        f"{units}. The bound assumes independent {units}{unseen}, and new data from the same "
+        f"source.{' It also rests on this:' if further else ''}"
+    )
+    return "\n".join(
+        [
+            statement.wrap(certificate.claim() + (" These hold with it:" if shown else "")),
+            *(statement.wrap(text, "  - ") for text in shown),
+            *([statement.wrap(certificate.vacuous_warning())] if certificate.vacuous else []),
+            statement.wrap(basis),
+            *(statement.wrap(text, "  - ") for text in further),
+        ]
+    )
+
+
+def caveats(certificate: Certificate, doubts: Sequence[str]) -> list[str]:
+    """The assumptions that no reader may miss. An encoder may well have seen public data."""
+    return [
+        text
+        for text in certificate.assumptions
+        if text in (*doubts, *certificate.declarations) or text.startswith("The front end")
+    ]
 
 
 def main_guarantees(certificate: Certificate) -> list[Guarantee]:
@@ -95,21 +143,6 @@ def headline(certificate: Certificate) -> str:
     return ", ".join(found)
 
 
-def method_rows(certificates: Mapping[str, Certificate]) -> list[tuple[str, ...]]:
-    """A row for each method, under `METHOD_HEADINGS`."""
-    return [
-        (
-            name,
-            statement.percent_up(certificate.error_bound),
-            f"{certificate.empirical_error:.2%}",
-            f"{certificate.sample_size:,}",
-            f"{certificate.kl:,.1f}" if certificate.kl_by_layer else "-",
-            f"{certificate.delta_share:.3g}",
-        )
-        for name, certificate in certificates.items()
-    ]
-
-
 def methods_caption(certificates: Mapping[str, Certificate], exported: str) -> str:
     """Why the tightest may be kept."""
     confidence = statement.confidence(certificates[exported].delta)
@@ -119,15 +152,29 @@ def methods_caption(certificates: Mapping[str, Certificate], exported: str) -> s
     )
 
 
-def _methods_as_text(certificates: Mapping[str, Certificate], exported: str) -> str:
-    """The caption and the table, aligned for a terminal."""
-    table = [METHOD_HEADINGS, *method_rows(certificates)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [statement.wrap(methods_caption(certificates, exported))]
-    for name, *figures in table:
-        cells = [cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=True)]
-        lines.append("  ".join(["", name.ljust(widths[0]), *cells]))
-    if certificates[exported].guarantees:
-        for name, certificate in certificates.items():
-            lines.append(statement.wrap(f"{name}: {headline(certificate)}", "  - "))
-    return "\n".join(lines)
+def verified(certificate: Certificate, warnings: Sequence[str], *, with_data: bool) -> str:
+    """For a certificate that has passed `verify` with these warnings, with its data or without."""
+    units = "groups" if certificate.grouped else "examples"
+    observed = certificate.evidence.bounded
+    others = ", like the other measures" if certificate.guarantees else ""
+    done = ["The bound follows from its evidence, which is about the model that is stored."]
+    if certificate.is_of_predictions:
+        done = ["The bound follows from its evidence. No model is stored."]
+    trusted = list(warnings)
+    if certificate.kl_by_layer or certificate.kl:
+        done.append("The KL and the price of the prior's choices follow from its weights.")
+    if with_data:
+        done.append(f"The {units} are those certified, and were counted again.")
+        done.append(f"The {observed} was measured again{others}.")
+    else:
+        trusted.append(
+            f"The observed {observed} and the count of {units} were not checked: pass --data."
+        )
+    learner = "model" if certificate.evidence.is_held_out else "prior"
+    trusted += [
+        f"Every assumption above, such as independent {units} that the {learner} never saw.",
+        *certificate.declarations,
+    ]
+    heading = "Verified:" if with_data else "Verified, without the data:"
+    sections = {heading: done, "Taken on trust:": trusted}
+    return "\n".join("\n  - ".join([title, *lines]) for title, lines in sections.items())

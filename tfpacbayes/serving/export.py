@@ -100,6 +100,8 @@ def export(
 
 def _claim_about(model: KerasModel, certificate: Certificate) -> Claim:
     """The model's network, in the form that was certified."""
+    if certificate.is_of_predictions:
+        raise CertificationError("This certificate is about no stored model. Use certify_holdout.")
     if certificate.interface:
         interface = ModelInterface.from_config(certificate.interface)
         if isinstance(model, StoredModel) and model.network().interface == interface:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.slices import Slices
 from tfpacbayes.bounds.remeasuring import check_losses, check_rates
+from tfpacbayes.certification.certify_predictions import is_of_predictions, verify_predictions
 from tfpacbayes.certification.counted_examples import (
     CountedExamples,
     count_examples,
@@ -48,6 +49,7 @@ def verify(
     x: GivenInputs | str | os.PathLike[str] | None = None,
     y: GivenLabels = None,
     *,
+    scores: ArrayLike | None = None,
     groups: GivenGroups = None,
     slices: Mapping[str, ArrayLike] | None = None,
     sheet: str | None = None,
@@ -65,10 +67,12 @@ def verify(
         print(verify("saved_models/mine", x, y))
 
     Args:
-        path: The export's folder.
+        path: The export's folder. Or the file or folder of a certificate of predictions, for
+            which `x` is the predictions, or their table.
         x: The inputs that were certified, in any order, or a `tf.data.Dataset` of them. Or
             the file, the folder or the DataFrame that holds their labels too.
         y: Their labels, unless `x` holds them.
+        scores: For a certificate of predictions, any scores that it was given.
         groups: Their groups, if the certificate counts groups and `x` does not hold them.
         slices: By name, each example's value of any certified slice that is no column of `x`.
         sheet: The name of the sheet that was certified, if `x` is a workbook with several.
@@ -77,6 +81,9 @@ def verify(
     Raises:
         CertificationError: A check failed.
     """
+    if is_of_predictions(path):
+        given: dict[str, Any] = {"scores": scores, "groups": groups, "slices": slices}
+        return verify_predictions(path, x, y, sheet=sheet, **given)
     if x is None and y is not None:
         raise CertificationError("Expected inputs `x` with the labels `y`.")
     folder = Path(path).expanduser()
@@ -188,29 +195,3 @@ def certified_examples(
         )
     counted.check_counts(certificate)
     return counted
-
-
-def verdict(certificate: Certificate, warnings: Sequence[str], *, with_data: bool) -> str:
-    """For an export that has passed `verify` with these warnings, with its data or without."""
-    units = "groups" if certificate.grouped else "examples"
-    observed = certificate.evidence.bounded
-    others = ", like the other measures" if certificate.guarantees else ""
-    done = ["The bound follows from its evidence, which is about the model that is stored."]
-    trusted = list(warnings)
-    if certificate.kl_by_layer or certificate.kl:
-        done.append("The KL and the price of the prior's choices follow from its weights.")
-    if with_data:
-        done.append(f"The {units} are those certified, and were counted again.")
-        done.append(f"The {observed} was measured again{others}.")
-    else:
-        trusted.append(
-            f"The observed {observed} and the count of {units} were not checked: pass --data."
-        )
-    learner = "model" if certificate.evidence.is_held_out else "prior"
-    trusted += [
-        f"Every assumption above, such as independent {units} that the {learner} never saw.",
-        *certificate.declarations,
-    ]
-    heading = "Verified:" if with_data else "Verified, without the data:"
-    sections = {heading: done, "Taken on trust:": trusted}
-    return "\n".join("\n  - ".join([title, *lines]) for title, lines in sections.items())

@@ -49,7 +49,7 @@ class AnsweredGuarantee(Guarantee):
 
 
 def _answers(outcomes: Outcomes) -> Mask:
-    return np.asarray(outcomes.predictions["score"] > np.float32(outcomes.decision.threshold))
+    return np.asarray(outcomes.predictions["score"] > outcomes.decision.threshold)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

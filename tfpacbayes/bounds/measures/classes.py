@@ -29,6 +29,9 @@ class RecallGuarantee(Guarantee):
     def parts(self, outcomes: Outcomes) -> list[Part]:
         return [Part(outcomes.mistakes, rows=outcomes.y == self.setting)]
 
+    def class_error(self, number: int | None) -> float | None:
+        return 1 - self.bound if number == self.setting else None
+
 
 class PrecisionGuarantee(Guarantee):
     """The mistakes among the predictions of a class."""
@@ -73,6 +76,9 @@ class WorstClassGuarantee(_AllClassesGuarantee):
     name = "worst class's error"
     sentence = "It errs on at most {bound} of each class"
 
+    def class_error(self, number: int | None) -> float | None:
+        return self.bound
+
 
 class BalancedErrorGuarantee(_AllClassesGuarantee):
     """The mean of the errors on each class."""
@@ -83,6 +89,9 @@ class BalancedErrorGuarantee(_AllClassesGuarantee):
 
     def can_be_tested(self, outcomes: Outcomes) -> bool:
         return False  # One class may be worse than the mean.
+
+    def class_error(self, number: int | None) -> float | None:
+        return float(self.setting * self.bound)
 
     def _observed_loss(self, means: Sequence[float]) -> float:
         return sum(means) / len(means)

@@ -111,7 +111,7 @@ class Guarantee(abc.ABC):
     @property
     def count(self) -> int:
         """How many examples or groups it rests on; for several classes, those of the smallest."""
-        return round(min(rate.count for rate in self.rates))
+        return round(min((rate.count for rate in self.rates), default=0))
 
     # The bound.
 
@@ -147,6 +147,10 @@ class Guarantee(abc.ABC):
     def meets(self, wanted: float) -> bool:
         """Whether the bound is as good as that."""
         return self.bound >= wanted if self.at_least else self.bound <= wanted
+
+    def class_error(self, number: int | None) -> float | None:
+        """Any bound that it implies on the error within a class. None may be any class."""
+        return None
 
     # In words.
 

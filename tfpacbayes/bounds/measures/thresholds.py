@@ -27,7 +27,7 @@ def at_threshold(outcomes: Outcomes, threshold: float) -> Outcomes:
     predictions = outcomes.predictions
     if decision.favoured is not None:
         predictions = predictions.copy()
-        predictions["label"][predictions["score"] > np.float32(threshold)] = decision.favoured
+        predictions["label"][predictions["score"] > decision.threshold] = decision.favoured
     return dataclasses.replace(outcomes, predictions=predictions, decision=decision)
 
 

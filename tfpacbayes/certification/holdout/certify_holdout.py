@@ -330,13 +330,11 @@ def _training_sample(
 def _assumptions(
     net: KerasModel, network: TracedNetwork, setup: Setup, decision: Decision
 ) -> list[str]:
-    candidates, units = setup.candidates, "groups" if setup.grouped else "examples"
+    units = "groups" if setup.grouped else "examples"
     found = [
         f"The model never saw these {units}: not in training, early stopping or tuning.",
-        assumptions.ONLY_MODEL,
+        assumptions.about_the_models(setup.candidates),
     ]
-    if candidates > 1:
-        found[-1] = f"At most {candidates:,} models were tried on these examples."
     found += [
         assumptions.about_an_encoder(layer.title, layer.digest)
         for layer in layers_within(net)

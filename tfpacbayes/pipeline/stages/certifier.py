@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfpacbayes import storage
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.priors import Gaussian
+from tfpacbayes.certification.assumptions import NOT_PICKED, ONLY_MODEL
 from tfpacbayes.data.source import Source
 from tfpacbayes.diagnostics.diagnosis import Diagnosis
 from tfpacbayes.digests import json_digest
@@ -162,8 +163,6 @@ def _certify(
     attempt: Attempt,
 ) -> tuple[KerasModel, Certificate]:
     """All attempts, and the methods of each, share delta. This is where that is applied."""
-    from tfpacbayes.certification.assumptions import NOT_PICKED, ONLY_MODEL
-
     share = attempt.share_for(candidate.share)
     asked: dict[str, object] = (
         {} if source.train.groups is None else {"groups": source.train.groups}
@@ -195,6 +194,14 @@ def _certify(
             "The recipe's `certify` left out the groups or the measures, their delta, or what the "
             "checks of the data found. Pass its options on."
         )
+    whole = options.delta if certificate.delta == delta else certificate.delta  # A recipe's own.
+    return served, as_attempt(certificate, attempt, share, whole, source)
+
+
+def as_attempt(
+    certificate: Certificate, attempt: Attempt, share: float, delta: float, source: Source
+) -> Certificate:
+    """The certificate with its `share` of the whole `delta`, and with what a run assumes."""
     among = (
         f"This run is attempt {attempt.number} on these examples, and none went uncounted. All "
         "attempts, and the methods of each, share delta."
@@ -204,9 +211,8 @@ def _certify(
         assumed.append(
             f"New data is like the rows with a label; {skipped:,} without one were skipped."
         )
-    whole = options.delta if certificate.delta == delta else certificate.delta  # A recipe's own.
-    return served, dataclasses.replace(
-        certificate, delta=whole, delta_share=share, assumptions=tuple(assumed)
+    return dataclasses.replace(
+        certificate, delta=delta, delta_share=share, assumptions=tuple(assumed)
     )
 
 
