@@ -4,9 +4,11 @@ import dataclasses
 import itertools
 import math
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_probability as tfp
 import tf_keras
 from scipy import stats
 from tf_keras import layers
@@ -181,8 +183,9 @@ def test_a_pruned_network_is_small_certified_and_served(tmp_path):
     assert pb.verify(tmp_path / "randomised", x, y) == randomised
 
     assert pruned.loss is model.loss
-    with pytest.raises(pb.CertificationError, match="chose this pruned network's widths"):
-        pb.convert(drawn)
+    for plain in (drawn, keras.Sequential([keras.Input((40,)), drawn, keras.layers.Softmax()])):
+        with pytest.raises(pb.CertificationError, match="chose this pruned network's widths"):
+            pb.convert(plain)
 
     fit(pruned, x, y, epochs=1, rate=1e-3)
     pruned.save(tmp_path / "pruned.keras")
@@ -209,3 +212,27 @@ def test_a_prior_over_units_prunes_whole_units():
     assert max(bounds) == 32 * (4 + 1 + 3) + 3  # The first stage has half of the units, whole.
     assert pruned.layers[1].units <= 8
     assert pb.certify(pruned, x, y).error_bound < pb.certify(model, x, y).error_bound
+
+
+@pytest.mark.slow
+def test_stock_and_traced_layers_are_pruned_and_their_zeros_have_no_noise(tmp_path):
+    x, y = blobs(1000)
+    hidden = [tfp.layers.DenseFlipout(12), layers.LayerNormalization(name="norm"), layers.ReLU()]
+    model = pb.convert(tf_keras.Sequential([tf_keras.Input((4,)), *hidden, layers.Dense(3)]))
+    fit(model, x, y, epochs=15, rate=0.05, batch_size=100)
+    pruned, _ = pb.prune(model, x, y, keep=40, epochs=2, batch_size=50, verbose=0)
+    certificate = pb.certify(pruned, x, y, draws=10_000)
+    assert certificate.empirical_error < 0.3
+    pb.export(pruned, certificate, tmp_path / "export")
+    assert pb.verify(tmp_path / "export", x, y) == certificate
+
+    before = Sampler(audit(pruned)).sample(x, tf.constant([0, 1]))
+    assert not pruned.get_layer("norm.beta").kernel_mask.numpy().all()
+    for layer in pruned.random_layers().values():
+        layer.kernel_log_stddev.assign_add(3 * (1 - layer.kernel_mask))
+    np.testing.assert_array_equal(before, Sampler(audit(pruned)).sample(x, tf.constant([0, 1])))
+
+    # The scales of the normalisation are the strongest weights, and they alone connect nothing.
+    model.get_layer("norm.gamma").kernel_log_stddev.assign(np.full(12, -15.0))
+    with pytest.warns(UserWarning, match="ignores its input"):
+        pb.prune(model, x, y, keep=2, epochs=1, batch_size=1000, verbose=0)

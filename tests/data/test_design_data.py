@@ -45,7 +45,9 @@ def test_python_pays_for_the_wavelets_once_on_design_data(shared_folder):
         tf_keras.layers.Dense(10),
     ]
     model = pb.convert(tf_keras.Sequential(stack))
-    for images, declared, paid in ((x, 3, 3 * 2**69), (x, 2**69, 2**69), (255 - x, 3, 3)):
+    searched = 1012**7  # Seven continuous ranges, which are more than the designs.
+    cases = [(x, 3, 3 * 2**69), (x, 2**69, 2**69), (255 - x, 3, 3), (x, searched, searched * 2**69)]
+    for images, declared, paid in cases:
         assert pb.certify(model, images, y, draws=1, candidates=declared).candidates == paid
 
 

@@ -80,6 +80,19 @@ def test_the_users_own_build_cannot_escape_the_price(finished):
     assert build(best.copy()).count_params() == tuner(finished[0]).build(best).count_params()
 
 
+def test_a_model_that_is_made_of_the_winner_pays_too(finished):
+    first, second = tuner(finished[0]).get_best_models(2)
+    nested = tf_keras.Sequential([layers.Input((4,)), first, layers.Softmax()])
+    rewired = tf_keras.Model(first.input, layers.Softmax()(first.output))
+    for model in (nested, rewired, pb.convert(nested)):
+        assert pb.certify(model, X, Y, draws=1).candidates == 15
+        with pytest.raises(pb.CertificationError, match="a search chose them"):
+            pb.certify(model, X, Y, draws=1, prior_fixed=True)
+    x = layers.Input((4,))
+    both = tf_keras.Model(x, layers.Average()([first(x), second(x)]))
+    assert pb.certify(both, X, Y, draws=1).candidates == 15 * 15
+
+
 def test_a_tuner_without_the_trials_still_charges_for_its_space(finished, tmp_path):
     (best,) = tuner(finished[0]).get_best_hyperparameters()
     assert tuner(tmp_path).hypermodel.build(best).candidates == 3

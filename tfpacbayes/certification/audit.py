@@ -20,7 +20,13 @@ from tfpacbayes.errors import CertificationError, DivergedError
 from tfpacbayes.graph import allow_list, stock_layers
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
-from tfpacbayes.graph.provenance import Converted, Provenance, unvouched_variables, weights_digest
+from tfpacbayes.graph.provenance import (
+    Converted,
+    Provenance,
+    selection_behind,
+    unvouched_variables,
+    weights_digest,
+)
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.seeds import seeded_centre
 
@@ -69,18 +75,18 @@ def audit(model: KerasModel) -> Network:
         )
     if violations:
         raise (DivergedError if _has_diverged(model) else CertificationError)(*violations)
-    scales_moved = any(
+    candidates, scales_moved = selection_behind([model, *source.layers])
+    scales_moved |= any(
         _is_bayesian(layer) and spec.settings["prior"] != layer.prior.to_config()
         for layer, spec in zip(source.layers, specs, strict=True)
     )
-    network = Network(source.blueprint, weights, provenance, source.classes, scales_moved)
+    network = Network(
+        source.blueprint, weights, provenance, source.classes, scales_moved, candidates
+    )
     if not isinstance(model, Converted):
         return network
     return dataclasses.replace(
-        network,
-        scales_moved=scales_moved or model.scales_moved,
-        class_names=model.class_names,
-        frame_columns=model.frame_columns,
+        network, class_names=model.class_names, frame_columns=model.frame_columns
     )
 
 

@@ -143,8 +143,8 @@ class CertificationInputs(Certifier):
         with refusing_bad_options():
             check_delta(delta)
             check_count("candidates", candidates, minimum=1)
-        candidates = int(candidates) * getattr(model, "candidates", 1)
         network = audit(model)
+        candidates = int(candidates) * network.candidates
         # A false declaration is refused before the data is read.
         network.price_of_the_prior(candidates, declared.prior_fixed)
         self.measures = checked_measures(measures)
@@ -161,8 +161,8 @@ class CertificationInputs(Certifier):
             model.provenance = network.provenance
         assessment = Assessment(self.measures, outline(sample, network.class_names))
         for layer in network.blueprint.fixed_layer_classes():
-            # With as many candidates as designs, those are paid for already.
-            if candidates < layer.DESIGNS and layer.was_designed_on(next(sample.batches()).x):
+            # A multiple of the designs holds them already. A large search alone does not.
+            if candidates % layer.DESIGNS and layer.was_designed_on(next(sample.batches()).x):
                 candidates *= layer.DESIGNS
         about_a_subset = _about_a_subset(model, network.split, counted, declared)
         count = counted.rows + len(counted.left_out)

@@ -46,6 +46,7 @@ class Network:
     provenance: Provenance | None
     classes: int
     scales_moved: bool  # Whether the prior's scales were learned, searched for or rescheduled.
+    candidates: int = 1  # How many designs it is known to be chosen from.
     class_names: tuple[str, ...] | None = None
     frame_columns: tuple[str, ...] | None = None
     decision: Decision = Decision()  # noqa: RUF009 (it is frozen)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tfpacbayes.data.given import GivenInputs
@@ -87,3 +88,12 @@ class Converted(Protocol):
 
     def encode(self, x: GivenInputs) -> GivenInputs:
         """A DataFrame as rows of numbers, if the model takes a table."""
+
+
+def selection_behind(layers: Iterable[Any]) -> tuple[int, bool]:
+    """The `candidates` and `scales_moved` of all the converted models that these layers are from.
+
+    A model that nests or rewires a search's winner has the winner's prior, and so its price.
+    """
+    models = {layer.converted_model() for layer in layers if hasattr(layer, "converted_model")}
+    return math.prod(one.candidates for one in models), any(one.scales_moved for one in models)

@@ -24,6 +24,7 @@ from tfpacbayes.graph.either_keras import KerasLayer, KerasModel
 from tfpacbayes.graph.provenance import (
     Provenance,
     PublicWeights,
+    selection_behind,
     weights_digest,
 )
 from tfpacbayes.graph.traced.open_weights import ADAPTERS_B
@@ -199,7 +200,8 @@ def make_bayesian(
         specs.append(LayerSpec(spec.name, kind, settings))
         weights.append(copied)
     model = build_model(dataclasses.replace(source.blueprint, layers=tuple(specs)), weights)
-    model.scales_moved = any(map(stock_models.prior_can_move, kept.values()))
+    model.candidates, model.scales_moved = selection_behind(source.layers)
+    model.scales_moved |= any(map(stock_models.prior_can_move, kept.values()))
     if vouched:
         digest = weights_digest(trace(model).weights(), posterior=False)
         model.provenance = Provenance(digest, public_weights, split)

@@ -113,6 +113,15 @@ class ConvertedModel(ChecksTokens):
         """Those that have a posterior, by name. A property would move them in a `.keras` file."""
         return {layer.name: layer for layer in self.layers if isinstance(layer, BayesianLayer)}
 
+    def converted_model(self) -> ConvertedModel:
+        """Itself. A layer holds this method, as Keras would take a model for a sublayer."""
+        return self
+
+    def claim_layers(self) -> None:
+        """So that any other model that is made of them pays for how this one was chosen."""
+        for layer in self.random_layers().values():
+            layer.converted_model = self.converted_model
+
     def kls(self) -> tf.Tensor:
         """The differentiable KL of each of `random_layers`, in float32."""
         kls = tf.stack([layer.kl() for layer in self.random_layers().values()])
@@ -149,6 +158,7 @@ class ConvertedModel(ChecksTokens):
         """Undoes `get_config`."""
         check_format_version(config, "model", _CONFIG_VERSION)
         model: ConvertedModel = super().from_config(config, custom_objects)
+        model.claim_layers()
         model.provenance = config["provenance"] and Provenance.from_config(config["provenance"])
         model.candidates = config["candidates"]
         model.regression = config.get("regression", False)

@@ -47,7 +47,7 @@ def checked_trace(
         raise CertificationError(
             "The model is already converted. Train it as it is, or convert the original."
         )
-    if is_pruned(net):
+    if any(map(is_pruned, layers_within(net))):
         raise CertificationError(_PRUNED)
     source = trace_with_parts(net, public_weights, learns_prior, regression, random_layers)
     violations = source.violations + _unconvertible(net, source, public_weights, learns_prior)

@@ -137,9 +137,12 @@ def prune(
     cut = functools.partial(cut_weights, keep=keep or 1)
     sparse = train_in_stages(best._replace(weights=weights), cut, keep)
     best = sparse if keep or sparse.score <= best.score else best
-    if not any(values["kernel_mask"].any() for values in best.weights if "kernel_mask" in values):
+    # A vector, such as a normalisation's scales, connects nothing.
+    kernels = [w["kernel_mask"] for w in best.weights if np.ndim(w.get("kernel_mask", 0)) > 1]
+    if kernels and not any(map(np.any, kernels)):
         warnings.warn(_NOTHING_LEFT, stacklevel=2)
     pruned = _narrow_model(best)
+    pruned.candidates = network.candidates
     pruned.compile("adam", loss)
     return pruned, bounds
 
@@ -194,8 +197,7 @@ def _narrow_model(stage: Stage) -> BayesianModel:
     """A model without the dead units."""
     model = build_model(*without_dead_units(stage.blueprint, stage.weights))
     if isinstance(stage.model, BayesianModel):
-        about_data = ("class_names", "frame_columns", "conventions", "fitted_on")
-        for name in ("provenance", "candidates", *about_data):
+        for name in ("provenance", "class_names", "frame_columns", "conventions", "fitted_on"):
             setattr(model, name, getattr(stage.model, name))
     return model
 
