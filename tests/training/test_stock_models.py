@@ -119,6 +119,17 @@ def test_a_trained_scale_is_kept_and_paid_for():
         certify(model, X, Y, prior_fixed=True)
 
 
+def test_a_variable_in_the_divergence_is_paid_for_or_replaced():
+    slab = tf.Variable(0.51234)
+    net = one_layer(kernel_divergence_fn=pb.MixtureDivergence(weights=[1], stddevs=[slab]))
+    model = pb.convert(net)
+    assert (model.get_layer("only").prior.stddevs, model.scales_moved) == ((0.512,), True)
+    slab.assign(-0.1)
+    with pytest.raises(pb.CertificationError, match=r"'only'.*positive.*prior=tfpacbayes"):
+        pb.convert(net)
+    assert not pb.convert(net, prior=pb.Gaussian(0.5)).scales_moved
+
+
 def test_laplaces_prior_is_kept():
     laplace = distribution(lambda shape, _: tfd.Laplace(tf.zeros(shape), 0.25))
     net = one_layer(kernel_prior_fn=laplace, kernel_divergence_fn=None)

@@ -48,6 +48,17 @@ def prior_of(layer: KerasLayer) -> Prior:
     Raises:
         CertificationError: It cannot be paid for.
     """
+    try:
+        return _read_prior(layer)
+    except ValueError as error:
+        raise CertificationError(
+            f"{label(layer)}: {error} Give convert a prior in its place, such as "
+            "prior=tfpacbayes.Gaussian(). The posterior is kept."
+        ) from None
+
+
+def _read_prior(layer: KerasLayer) -> Prior:
+    """Raises ValueError with the cause, also where training has taken a scale off the lattice."""
     if type(layer.kernel_divergence_fn) is MixtureDivergence:
         return layer.kernel_divergence_fn.prior
     prior, family = layer.kernel_prior, stock_layers.family_of(layer.kernel_prior)
@@ -63,10 +74,7 @@ def prior_of(layer: KerasLayer) -> Prior:
         return Laplace(float(stddevs[0]) / np.sqrt(2))
     else:
         return Gaussian(float(stddevs[0]), zero_mean=True)
-    raise CertificationError(
-        f"{label(layer)}: {cause}. Give convert a prior in its place, such as "
-        "prior=tfpacbayes.Gaussian(). The posterior is kept."
-    )
+    raise ValueError(f"{cause}.")
 
 
 def prior_can_move(layer: KerasLayer) -> bool:
