@@ -37,3 +37,11 @@ def test_an_oracle_resumes_goes_on_and_never_repeats_itself(name, tmp_path):
     assert everything[:2] == first
     assert everything[2][0] == killed.hyperparameters["a"]
     assert sorted(everything, key=str) == [(1, None), (2, None), (3, 1), (3, 2), (3, 3)]
+
+
+def test_a_name_keeps_its_value_in_each_of_two_scopes(tmp_path):
+    oracle = start("grid", tmp_path, 20)
+    hp = oracle.get_space()
+    hp.Choice("b", [7, 8], parent_name="a", parent_values=[1])
+    oracle.update_space(hp)
+    assert run(oracle) == [(1, 7), (1, 8), (2, None), (3, 1), (3, 2), (3, 3)]

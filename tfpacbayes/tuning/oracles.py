@@ -41,6 +41,14 @@ class DurableOracle(kt.Oracle):
             self.trials[name].metrics = Trial(None).metrics
         self.set_state({**state, "ongoing_trials": {}, "retry_queue": unfinished[::-1]})
 
+    def _record_values(self, trial: Trial) -> None:
+        """keras-tuner drops or redraws a name that has a range in each of two scopes."""
+        hp = trial.hyperparameters
+        active = {entry.name for entry in hp.space if hp.is_active(entry)}
+        values = {name: value for name, value in hp.values.items() if name in active}
+        super()._record_values(trial)
+        hp.values.update(values)
+
 
 class _RandomOracle(DurableOracle, kt.oracles.RandomSearchOracle):
     pass
