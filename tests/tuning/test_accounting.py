@@ -82,11 +82,11 @@ def test_a_rounded_range_has_no_more_values_than_are_paid_for(sampling):
     for drawn in [entry.default, *entry.values, *(entry.random_sample(i) for i in range(1, 4000))]:
         hp = accounting.hyperparameters({"rate": drawn})
         value, asked = accounting.ask_build(build, hp, rules)
-        assert accounting.count_priors([(accounting.Choices.of(asked), None)]) == 1024
+        assert accounting.count_priors([(accounting.Choices.of(asked), None)]) == 1012
         assert hp["rate"] == value == accounting.ask_build(build, hp, rules)[0]
         assert abs(entry.value_to_prob(value) - entry.value_to_prob(drawn)) < 6e-4
         seen.add(value)
-    assert 900 < len(seen) <= 1024
+    assert 900 < len(seen) <= 1012
 
 
 def test_build_cannot_see_what_is_free():

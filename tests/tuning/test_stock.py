@@ -1,12 +1,14 @@
 """Scripts that were written for keras-tuner, with only their import changed."""
 
 import inspect
+import itertools
 import math
 
 import keras
 import keras_tuner
 import numpy as np
 import pytest
+import tensorflow_probability as tfp
 import tf_keras
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
@@ -57,13 +59,14 @@ def test_the_guides_script_ends_in_a_certificate_that_pays(tmp_path, capsys):
     assert "units (Int)" in capsys.readouterr().out
     callbacks = [keras.callbacks.TensorBoard(tmp_path / "board")]
     certificate = tuner.search(X, Y, epochs=2, validation_data=HELD_OUT, callbacks=callbacks)
-    assert certificate.candidates == 3 * 1024
+    assert certificate.candidates == 3 * 1012
     first, second = tuner.oracle.get_best_trials(2)
     assert first.score == first.metrics.get_best_value("val_accuracy") >= second.score
     assert first.score > 0.8
 
     best = tuner.get_best_models(num_models=2)[0]
-    assert best.evaluate(*HELD_OUT, return_dict=True, verbose=0)["accuracy"] > 0.8
+    _, accuracy = best.evaluate(*HELD_OUT, verbose=0)
+    assert accuracy > 0.8
     pb.export(best, certificate, tmp_path / "model")
     tuner.results_summary()
     assert "val_accuracy 0." in capsys.readouterr().out
@@ -75,9 +78,11 @@ def test_the_guides_script_ends_in_a_certificate_that_pays(tmp_path, capsys):
         (trial / name / "checkpoint.json").read_text() for name in ("checkpoints", "checkpoints1")
     )
     assert once != again
+    assert tf_keras.models.load_model(trial / "model.keras").candidates == 3 * 1012
 
     (hp,) = tuner.get_best_hyperparameters()
     rebuilt = tuner.hypermodel.build(hp)
+    assert len(rebuilt.evaluate(*HELD_OUT, verbose=0)) == 2
     assert rebuilt.optimizer.learning_rate.numpy() == pytest.approx(hp.get("rate"))
     assert pb.certify(rebuilt, X, Y, draws=1).selection_nats == certificate.selection_nats
     for chosen in (hp, first.hyperparameters):
@@ -201,6 +206,27 @@ def test_a_plain_regression_ranks_by_what_its_fit_returns_and_builds_when_reopen
     (hp,) = tuner().get_best_hyperparameters()
     assert hp["merit"] == 3
     assert tuner().hypermodel.build(hp).regression
+
+
+def test_each_execution_must_have_the_same_prior(tmp_path):
+    """Or the best of them would be a choice that nothing pays for."""
+    seeds = itertools.count()
+    tuner = kt.GridSearch(
+        lambda hp: pb.convert(mlp(), seed=next(seeds)), executions_per_trial=2, directory=tmp_path
+    )
+    with pytest.raises(pb.CertificationError, match="two different priors"):
+        tuner.search(X, Y, verbose=0)
+
+
+def test_stock_layers_convert_to_one_prior_in_every_execution(tmp_path):
+    def build(hp):
+        if hp.Boolean("hopeless"):
+            raise keras_tuner.errors.FailedTrialError("Too large.")
+        return tf_keras.Sequential([tf_keras.layers.Dense(4), tfp.layers.DenseFlipout(3)])
+
+    tuner = kt.GridSearch(build, executions_per_trial=2, directory=tmp_path)
+    assert tuner.search(X, Y, verbose=0).candidates == 2
+    assert "Too large" in tuner.results()[1]["failure"]
 
 
 class Alone(kt.RandomSearch):

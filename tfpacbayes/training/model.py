@@ -57,6 +57,7 @@ class BayesianModel(ConvertedModel):
         print(certify(model, x, y))
     """
 
+    evaluates_error = True  # Whether the list from `evaluate` has that after the loss.
     _logs: TrainingLogs | None = None
     _targets: ClassTargets | ValueTargets
     _fixed_layers: FixedLayers
@@ -171,7 +172,12 @@ class BayesianModel(ConvertedModel):
         if not self._compiled_logs().sample_size.numpy():
             self._summarise(arguments)
         with reading_cache(self.layers, enabled=not self.jit_compile):
-            return super().evaluate(**arguments)
+            if self.evaluates_error or arguments.get("return_dict"):
+                return super().evaluate(**arguments)
+            logs = super().evaluate(**{**arguments, "return_dict": True})
+        ours = {metric.name for metric in self._compiled_logs().metrics} - {"loss"}
+        values = [value for name, value in logs.items() if name not in ours]
+        return values if len(values) > 1 else values[0]
 
     def predict(self, x: GivenInputs, *args: object, **kwargs: object) -> Any:
         """As in Keras. It also takes a DataFrame, and a PyDataset of Keras 3."""
@@ -335,6 +341,7 @@ def build_model(blueprint: Blueprint, weights: Weights) -> BayesianModel:
     model: BayesianModel = building.build(blueprint, BayesianModel)
     building.assign(blueprint, model, weights)
     model.regression = blueprint.regression
+    model.claim_layers()
     for spec, values in zip(blueprint.layers, weights, strict=True):
         if values and not allow_list.is_bayesian(spec.kind):
             model.get_layer(spec.name).trainable = False

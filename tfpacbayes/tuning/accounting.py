@@ -30,7 +30,7 @@ _TRAINING = "training"
 _HYPERBAND = "tuner"
 # A continuous range is rounded to so many steps. Its default, and the 10 values that a grid search
 # takes from it, stay as they are.
-_ROUNDED_STEPS, _ROUNDED_VALUES = 1000, 1024
+_ROUNDED_STEPS, _ROUNDED_VALUES = 1000, 1012
 _ONE_RANGE = "Give each range its own name, or use hp.conditional_scope."
 
 
@@ -78,6 +78,9 @@ class Choices:
                     f"{_ONE_RANGE}"
                 )
         return cls(values, domains)
+
+
+Build = tuple[Choices, str | None]  # With the design that it gave, if that is known.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,7 +213,7 @@ def count_values(entry: HyperParameter) -> int:
     return int(count if on_grid else count + 1)
 
 
-def count_priors(trials: Iterable[tuple[Choices, str | None]]) -> int:
+def count_priors(trials: Iterable[Build]) -> int:
     """The size of the space, from each build's choices and the design that it gave.
 
     Raises:

@@ -16,7 +16,7 @@ from tfpacbayes.code_identity import identity
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.old_files import searches
-from tfpacbayes.tuning.accounting import Choices
+from tfpacbayes.tuning.accounting import Build, Choices
 
 _SETTINGS, _SETTINGS_VERSION = "search.json", 2
 _CHOICES, _CHOICES_VERSION = "choices.json", 1
@@ -100,12 +100,19 @@ class SearchFolder:
         """The folder of one trial, under keras-tuner's name for it."""
         return self.path / f"trial_{trial_id}"
 
-    def write_choices(self, trial_id: str, choices: Choices, design: str | None = None) -> None:
-        """Records what a build chose, and the design that it gave."""
-        record = {**dataclasses.asdict(choices), "design": design}
+    def write_choices(
+        self, trial_id: str, choices: Choices, design: str | None = None, candidates: int = 1
+    ) -> None:
+        """Records what a build chose, and the design and the `candidates` of its model."""
+        record = {**dataclasses.asdict(choices), "design": design, "candidates": candidates}
         storage.write_record(self.trial(trial_id) / _CHOICES, record, version=_CHOICES_VERSION)
 
-    def read_choices(self) -> list[tuple[Choices, str | None]]:
+    def candidates_of_build(self, trial_id: str) -> int | None:
+        """Those of a trial's model before the search's price. None if its file holds just these."""
+        path = self.trial(trial_id) / _CHOICES
+        return storage.read_record(path, newest=_CHOICES_VERSION).get("candidates")
+
+    def read_choices(self) -> list[Build]:
         """Those records of all builds, by any worker."""
         paths = sorted(self.path.glob(f"trial_*/{_CHOICES}"))
         records = (storage.read_record(path, newest=_CHOICES_VERSION) for path in paths)

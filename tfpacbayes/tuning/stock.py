@@ -16,8 +16,8 @@ import tf_keras
 from keras_tuner import HyperModel as HyperModel
 from keras_tuner import HyperParameters as HyperParameters
 from keras_tuner import Objective as Objective
+from keras_tuner import errors as errors
 from keras_tuner.engine.trial import Trial
-from keras_tuner.errors import FailedTrialError
 
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Measure
@@ -133,29 +133,23 @@ class _StockTuner(Tuner):
 
     def build(self, hp: HyperParameters) -> BayesianModel:
         """An untrained, compiled model for these values. It remembers the search's price."""
-        if self._input_shape is None and self._has_finished_trials:
-            stored = super().load_model(self._best_trials(1)[0])  # The search was only reopened.
+        best = self.oracle.get_best_trials(1) if self._input_shape is None else []
+        if best and best[0].score is not None:
+            stored = self._stored_model(best[0].trial_id)  # The search was only reopened.
             self._input_shape, self._regression = stored.input_shape[1:], stored.regression
         return super().build(hp)
 
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model, compiled as it was built. It remembers the search's price."""
-        model = super().load_model(trial)
-        model.compile(**checkpoints.compile_arguments(self.build(trial.hyperparameters)))
+        model, built = super().load_model(trial), self.build(trial.hyperparameters)
+        model.compile(**checkpoints.compile_arguments(built))
+        model.evaluates_error = built.evaluates_error
         return model
 
     @property
     def _users_build(self) -> Callable[[HyperParameters], KerasModel]:
         build: Callable[[HyperParameters], KerasModel] = self._given.build
         return build
-
-    @property
-    def _users_code(self) -> list[object]:
-        return self._code
-
-    @property
-    def _has_finished_trials(self) -> bool:
-        return any(trial.score is not None for trial in self.oracle.get_best_trials(1))
 
     @property
     def _has_own_fit(self) -> bool:
@@ -173,6 +167,7 @@ class _StockTuner(Tuner):
             if not net.built and self._input_shape:
                 net.build((None, *self._input_shape))
             model = convert(net, regression=self._regression)
+            model.evaluates_error = False  # The script expects its own metrics alone.
         if self._overrides or model.optimizer is None:
             checkpoints.compile_with(model, options)
         return model
@@ -183,7 +178,7 @@ class _StockTuner(Tuner):
         means = (v for v in model.trainable_weights if "log_stddev" not in v.name)
         size = sum(math.prod(variable.shape) for variable in means)
         if self._max_model_size and size > self._max_model_size:
-            raise FailedTrialError(f"Oversized model: {size} parameters. Skip model.")
+            raise errors.FailedTrialError(f"Oversized model: {size} parameters. Skip model.")
         if not self._has_own_fit:
             return super()._fit(model, hp, call, folder, design)
         # It may call `fit` several times or never, so an interrupted trial starts again.
@@ -193,12 +188,7 @@ class _StockTuner(Tuner):
         if "tuner/epochs" in hp.values:
             given["initial_epoch"] = hp.values["tuner/initial_epoch"]
         if "tuner/trial_id" in hp.values:
-            parent, encoders = (
-                self._folder.trial(hp.values["tuner/trial_id"]),
-                self._folder.encoders,
-            )
-            trained = checkpoints.load_model(parent, delta=self._delta, encoders=encoders)
-            model.set_weights(trained.get_weights())
+            model.set_weights(self._stored_model(hp.values["tuner/trial_id"]).get_weights())
         curves = tf_keras.callbacks.TensorBoard(str(folder / "logs"), write_graph=False)
         given["callbacks"] = [*given["callbacks"], curves]
         for callback in given["callbacks"][-2:]:  # Ours, which a custom loop may not prepare.
@@ -246,7 +236,7 @@ class RandomSearch(_StockTuner):
         hypermodel: A function `build(hp)`, or a `HyperModel`, which may have its own `fit`. A model
             that is not yet Bayesian goes through `convert`, and keeps its optimiser, loss and
             metrics. The winner pays for all that `build` asks for, and for nothing that only `fit`
-            does. A continuous range in `build` is rounded to 1,024 values, which costs 6.9 nats.
+            does. A continuous range in `build` is rounded to 1,012 values, which costs 6.9 nats.
         objective: As for `Tuner`: the bound, a certified measure, or a log of `fit`.
         max_trials: Raise it to go on with a search.
         seed: Fixes the search, the priors and the draws. None is 0, so that a search can resume.

@@ -35,7 +35,7 @@ from tfpacbayes.training.fit.arguments import as_list
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel
 from tfpacbayes.tuning import accounting, board, ranking
-from tfpacbayes.tuning.accounting import Choices, SpaceRules, design_of
+from tfpacbayes.tuning.accounting import Build, Choices, SpaceRules, design_of
 from tfpacbayes.tuning.experiment import Experiment, FitCall, vary_training
 from tfpacbayes.tuning.folder import SearchFolder
 from tfpacbayes.tuning.loop import TrialLoop
@@ -129,6 +129,8 @@ class Tuner(TrialLoop):
             natural_duplicates=natural_duplicates, independent=independent, use=use
         )
         self._diagnosis, self._verbose = diagnosis, 1
+        # These two must not change before the search is resumed.
+        self._code: list[object] = [build, training]
         self._oracle_settings: list[object] = [oracle, max_epochs]
         self._folder = SearchFolder(directory)
         path, epochs = self._folder.path, {"max_epochs": max_epochs} if max_epochs else {}
@@ -222,12 +224,13 @@ class Tuner(TrialLoop):
         """An untrained model for a trial's hyperparameters. It remembers the search's price."""
         hp = hp.copy()
         model, asked, _ = self._experiment.build_model(hp, {})
-        return self._charge(model, hp, Choices.of(asked))  # Even if the trials were discarded.
+        return self._charge(model, hp, (Choices.of(asked), None))  # Even if no trial is stored.
 
     def load_model(self, trial: Trial) -> BayesianModel:
         """The trial's trained model. It remembers the search's price."""
-        folder = self._folder.trial(trial.trial_id)
-        model = checkpoints.load_model(folder, delta=self._delta, encoders=self._folder.encoders)
+        model = self._stored_model(trial.trial_id)
+        # Its file has the price as it stood then, and later trials may have widened the space.
+        model.candidates = self._folder.candidates_of_build(trial.trial_id) or model.candidates
         return self._charge(model, trial.hyperparameters)
 
     def get_best_models(self, num_models: int = 1) -> list[BayesianModel]:
@@ -307,11 +310,6 @@ class Tuner(TrialLoop):
         return self._experiment.build
 
     @property
-    def _users_code(self) -> list[object]:
-        """What must not change before the search is resumed."""
-        return [self._experiment.build, self._experiment.training]
-
-    @property
     def _owns_oracle(self) -> bool:
         """A worker has only a client of the chief's."""
         return isinstance(self.oracle, DurableOracle)
@@ -334,7 +332,7 @@ class Tuner(TrialLoop):
             "data": [inputs.counted.digest, split and split.to_config()],
             "network and prior": design_of(inputs.network),
             "search space": hp.get_config()["space"],
-            "code": self._users_code,
+            "code": self._code,
             "training": [model.optimizer, getattr(model, "loss", None), options],
             "oracle": self._oracle_settings,
             "seed": self._seed,
@@ -367,14 +365,13 @@ class Tuner(TrialLoop):
         """Builds and trains one model, and scores it by its bounds, from few draws."""
         hp, name, objective = trial.hyperparameters, trial.trial_id, self.oracle.objective
         model, asked, options = self._experiment.build_model(hp, call.options, data.measures)
-        choices = Choices.of(asked)
-        self._folder.write_choices(name, choices)  # Its ranges count even if the audit fails.
-        design = design_of(audit(model))
-        self._folder.write_choices(name, choices, design)
-        own_candidates = model.candidates
-        self._charge(model, hp)  # Now, since a callback may save it.
+        choices, design = Choices.of(asked), design_of(audit(model))
         if execution:
             vary_training(model, derive_seed(self._seed, "execution", execution))
+        else:
+            self._folder.write_choices(name, choices, design, model.candidates)
+        # Now, so that every file of it pays. This also compares its prior with the first run's.
+        self._charge(model, hp, (choices, design))
         # Hyperband goes on from an earlier trial.
         folder = self._folder.checkpoints(name, hp.values.get("tuner/trial_id"), execution)
         best_epoch = ranking.BestEpoch(objective, folder)
@@ -390,7 +387,6 @@ class Tuner(TrialLoop):
             )
         seed = derive_seed(self._seed, "score", name)
         scored = inputs.certify_by(Maurer, draws=_DRAWS_FOR_A_SCORE, seed=seed)
-        model.candidates = own_candidates  # `load_model` charges the price of the whole search.
         scores = ranking.scores_of(scored, ranking.guarantees_aimed_at(self._aim, inputs))
         return model, ranking.with_objective(scores, objective, logs, returned)
 
@@ -412,13 +408,16 @@ class Tuner(TrialLoop):
         seed = derive_seed(self._seed, "winner", winner.trial_id)
         return data.certify_once(model, stored, seed, progress=None if self._verbose else False)
 
-    def _price(self, *unstored: Choices) -> int:
-        builds = [*self._folder.read_choices(), *((choices, None) for choices in unstored)]
+    def _stored_model(self, trial_id: str) -> BayesianModel:
+        folder = self._folder.trial(trial_id)
+        return checkpoints.load_model(folder, delta=self._delta, encoders=self._folder.encoders)
+
+    def _price(self, *unstored: Build) -> int:
         outside = max(self._outside_candidates, self._folder.declared_candidates())
-        return outside * accounting.count_priors(builds)
+        return outside * accounting.count_priors([*self._folder.read_choices(), *unstored])
 
     def _charge(
-        self, model: BayesianModel, hp: kt.HyperParameters, *unstored: Choices
+        self, model: BayesianModel, hp: kt.HyperParameters, *unstored: Build
     ) -> BayesianModel:
         model.candidates *= self._price(*unstored)
         model.scales_moved |= any(map(accounting.is_scale, hp.values))
