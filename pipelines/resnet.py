@@ -14,8 +14,8 @@ import tfpacbayes as pb
 
 _WIDTHS = (16, 32)
 _BATCH_SIZE = 200
-# What was open to choice while the data was in view: the widths, the depth, the pooling and the
-# kind of prior, each one of two.
+# It leaves room to choose on the data: each of the widths, the depth, the pooling and the kind of
+# prior, between two values.
 _CANDIDATES = 2**4
 
 

@@ -18,8 +18,8 @@ import tfpacbayes as pb
 
 _LENGTH, _TOKENS, _WIDTH = 32, 1024, 8
 _BATCH_SIZE = 64
-# What was open to choice while the data was in view: the three sizes above, the prior's scale, the
-# length of its training and its share of the data, each one of two.
+# It leaves room to choose on the data: each of the three sizes above, the kind of prior, the length
+# of its training and its share of the data, between two values.
 _CANDIDATES = 2**6
 
 

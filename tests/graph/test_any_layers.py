@@ -236,6 +236,22 @@ def test_a_learned_prior_fits_the_layers_that_are_not_random(chosen, count):
     assert certificate.empirical_error < 0.1
 
 
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_a_backbone_of_any_length_is_cut_where_its_frozen_layers_end(k):
+    stack = [k.layers.Conv1D(3, 2, activation=tf.sin), k.layers.Conv1D(3, 2, activation=tf.cos)]
+    backbone = k.Sequential([k.Input((None, 1)), *stack, k.layers.GlobalMaxPooling1D()])
+    stack[0].trainable = False
+    net = k.Sequential([k.Input((LENGTH, 1)), backbone])
+    model = pb.convert(net, public_weights=True, fitted_elsewhere=True)
+    programs = audit(model).blueprint.programs
+    assert [(spec.kind, len(spec.encoder.weights)) for spec in programs] == [
+        ("Frozen", 2),
+        ("Traced", 0),
+    ]
+    x = X[:9, :, None]
+    np.testing.assert_allclose(helpers.mean_outputs(model, x), net(x), atol=1e-5)
+
+
 def around(k, layer):
     return helpers.mlp(layer, keras=k)
 

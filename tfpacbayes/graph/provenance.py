@@ -64,11 +64,11 @@ def unvouched_variables(layer_label: str, names: Sequence[str]) -> str:
     listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
     return (
         f"{layer_label}: its weights or statistics are deterministic ({listed}) and may have seen "
-        "the certification data, which makes the KL infinite. Let convert make them random, or "
-        "fit them on a split of their own with learn_prior. If the frozen layers never saw this "
-        'data, public_weights="frozen" (in the shell, --public_weights=frozen) keeps them and '
-        "starts the others afresh. Pass public_weights=True only if no weight at all has seen it, "
-        "not even of the head."
+        "the certification data, which makes the KL infinite. If they are trainable, convert "
+        "makes those of its random_layers random, and learn_prior fits the others on a split of "
+        'their own. If the frozen layers never saw this data, public_weights="frozen" (in the '
+        "shell, --public_weights=frozen) keeps them and starts the others afresh. Pass "
+        "public_weights=True only if no weight at all has seen it, not even of the head."
     )
 
 

@@ -10,7 +10,8 @@ with a row for each example and no mask. So a part takes in the layers up to the
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from types import ModuleType
 
 import keras
 import tensorflow as tf
@@ -45,19 +46,10 @@ class Part:
 
     def as_model(self) -> KerasModel:
         """Its layers, on inputs of their own. Keras's own copy fails on several outputs."""
-        library = keras if isinstance(self.output, keras.KerasTensor) else tf_keras
-        pairs = zip(self.sources, self.shapes, strict=True)
-        copies = {key(source): library.Input(shape, dtype=source.dtype) for source, shape in pairs}
-        inputs, calls = list(copies.values()), {}
-        for tensor in _in_order([self.output], set(copies)):
-            operation, *arguments = either_keras.call_of(tensor)
-            if key(tensor)[:2] not in calls:
-                args, kwargs = tf.nest.map_structure(
-                    lambda value: copies[key(value)] if is_symbolic(value) else value, arguments
-                )
-                calls[key(tensor)[:2]] = tf.nest.flatten(operation(*args, **kwargs))
-            copies[key(tensor)] = calls[key(tensor)[:2]][key(tensor)[2]]
-        return library.Model(inputs if len(inputs) > 1 else inputs[0], copies[key(self.output)])
+        copies = _called_again([self.output], self.sources, self.shapes)
+        inputs = [copies[key(source)] for source in self.sources]
+        model_class = _library_of(self.output).Model
+        return model_class(inputs if len(inputs) > 1 else inputs[0], copies[key(self.output)])
 
 
 def find_parts(net: KerasModel, opens: Callable[[Operation], bool], declared: bool) -> list[Part]:
@@ -97,8 +89,11 @@ class _Level:
         self._fixed, self._plain = set(fixed), set(shapes)
         self._masked, self._unknown = set[Key](), set[Key]()
         self._to_freeze = set[Key]()  # The fixed tensors that an unknown layer leads to.
-        for tensor in _in_order(list(model.outputs), shapes):
-            self._add(tensor)
+        outputs, sized = list(model.outputs), {}
+        if any(None in tensor.shape[1:] for tensor in model.inputs):  # As in most backbones.
+            sized = _called_again(outputs, model.inputs, shapes.values())
+        for tensor in _in_order(outputs, shapes):
+            self._add(tensor, tuple(sized.get(key(tensor), tensor).shape or ()))
 
     def parts(self, output: KerasTensor) -> Iterator[Part]:
         """Those that lead to one of the model's outputs."""
@@ -118,8 +113,8 @@ class _Level:
                 yield part
             pending += part.sources if part else sources
 
-    def _add(self, tensor: KerasTensor) -> None:
-        layer, name, shape = origin(tensor)[0], key(tensor), tuple(tensor.shape or ())
+    def _add(self, tensor: KerasTensor, shape: tuple[int, ...]) -> None:
+        layer, name = origin(tensor)[0], key(tensor)
         sources, within = set(map(key, _sources(tensor))), either_keras.layers_within(layer)
         # Keras 3 does not show a mask that comes out of a nested layer until that is run.
         may_be_masked = len(shape) > 2 and (sources & self._masked or any(map(_masks, within)))
@@ -168,6 +163,31 @@ def _part_up_to(output: KerasTensor, starts: _Shapes, *, is_frozen: bool) -> Par
     read = {key(s): s for tensor in tensors for s in _sources(tensor) if key(s) in starts}
     layers = [origin(tensor)[0] for tensor in tensors]
     return Part(output, list(read.values()), [starts[name] for name in read], layers, is_frozen)
+
+
+def _called_again(
+    outputs: list[KerasTensor], sources: list[KerasTensor], shapes: Iterable[tuple[int, ...]]
+) -> dict[Key, KerasTensor]:
+    """A copy of each tensor from the sources to the outputs, on new inputs of these shapes."""
+    copies = {
+        key(source): _library_of(source).Input(shape, dtype=source.dtype)
+        for source, shape in zip(sources, shapes, strict=True)
+    }
+    calls = {}
+    for tensor in _in_order(outputs, set(copies)):
+        operation, *arguments = either_keras.call_of(tensor)
+        call, index = key(tensor)[:2], key(tensor)[2]
+        if call not in calls:
+            args, kwargs = tf.nest.map_structure(
+                lambda value: copies[key(value)] if is_symbolic(value) else value, arguments
+            )
+            calls[call] = tf.nest.flatten(operation(*args, **kwargs))
+        copies[key(tensor)] = calls[call][index]
+    return copies
+
+
+def _library_of(tensor: KerasTensor) -> ModuleType:
+    return keras if isinstance(tensor, keras.KerasTensor) else tf_keras  # type: ignore[no-any-return]
 
 
 def _in_order(outputs: list[KerasTensor], known: Container[Key]) -> Iterator[KerasTensor]:
