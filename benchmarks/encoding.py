@@ -26,9 +26,9 @@ _BATCH = 32
 def ours() -> Encode:
     """From strings to features, as a run computes those that its cache lacks."""
     quiet.import_tensorflow()
-    from tfpacbayes.encoders.texts import text_encoder
+    from tfpacbayes.encoders.texts import TextNetwork
 
-    graph, _ = text_encoder(EncoderName.of(FOR_TEXT).fetch(), {})
+    graph = TextNetwork(EncoderName.of(FOR_TEXT).fetch()).traced()
     return lambda texts: graph.model.compute(text_rows.encode(texts))
 
 

@@ -14,8 +14,8 @@ from tfpacbayes.data import text_rows
 
 pytest.importorskip("keras_hub", reason="needs the extra `encoders`")
 
-from tfpacbayes.encoders.images import image_encoder
-from tfpacbayes.encoders.texts import text_encoder
+from tfpacbayes.encoders.images import ImageNetwork
+from tfpacbayes.encoders.texts import TextNetwork
 
 pytestmark = pytest.mark.slow
 EXPECTED = json.loads(REFERENCE.read_text())
@@ -23,18 +23,21 @@ EXPECTED = json.loads(REFERENCE.read_text())
 
 def test_minilm(preset):
     rows = text_rows.encode(TEXTS)
-    graph, (warning,) = text_encoder(preset(MINILM), {"note": rows})
+    network = TextNetwork(preset(MINILM))
+    table = pb.read_data(pd.DataFrame({"note": TEXTS, "label": [0, 1, 0, 1]}), text=["note"])
+    graph, (warning,) = network.traced(), network.warnings(table)
     np.testing.assert_allclose(graph.model.compute(rows)[:, ::EVERY], EXPECTED[MINILM], atol=3e-5)
     assert warning.startswith("1 of the 4 texts in 'note' are cut")
 
 
 @pytest.mark.parametrize("name", [DINOV2, RESNET])
 def test_encoders_of_images(preset, name):
-    graph, warnings = image_encoder(preset(name), (224, 224, 3), 255)
+    network = ImageNetwork(preset(name), (224, 224, 3), 255)
+    graph = network.traced()
     np.testing.assert_allclose(
         graph.model.compute(picture())[:, ::EVERY], EXPECTED[name], atol=2e-4
     )
-    assert not warnings
+    assert not network.warnings(pb.read_data("digits"))
 
 
 def test_a_run_exports_an_encoder_that_knows_words_which_the_data_lacks(preset, tmp_path):

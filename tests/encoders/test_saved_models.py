@@ -18,9 +18,9 @@ hub = pytest.importorskip("keras_hub", reason="needs the extra `encoders`")
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # noqa: E402
 
-from tfpacbayes.encoders.images import image_encoder  # noqa: E402
+from tfpacbayes.encoders.images import ImageNetwork  # noqa: E402
 from tfpacbayes.encoders.sentence_modules import SentenceModules  # noqa: E402
-from tfpacbayes.encoders.texts import text_encoder  # noqa: E402
+from tfpacbayes.encoders.texts import TextNetwork  # noqa: E402
 from tfpacbayes.encoders.tokenisers.files import load_tokeniser  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -45,13 +45,13 @@ def ids(preset, texts=TEXTS, lowercase=False):
     "name", ["masked_bert", "distilbert", "roberta", "xlm_roberta", "sentences"]
 )
 def test_the_features_of_texts(name):
-    graph, _ = text_encoder(Preset(name, SAVED / name), {})
+    graph = TextNetwork(Preset(name, SAVED / name)).traced()
     found = graph.model.compute(text_rows.encode(TEXTS))
     np.testing.assert_allclose(found, EXPECTED[name], atol=3e-5)
 
 
 def test_the_features_of_an_image():
-    graph, _ = image_encoder(Preset("vit", SAVED / "vit"), (8, 8, 3), 255)
+    graph = ImageNetwork(Preset("vit", SAVED / "vit"), (8, 8, 3), 255).traced()
     np.testing.assert_allclose(graph.model.compute(picture()), EXPECTED["vit"], atol=3e-5)
 
 
@@ -84,7 +84,7 @@ def test_a_preset_of_keras_hub(tmp_path):
     hub.models.BertTokenizer(vocabulary=words, lowercase=True).save_to_preset(str(tmp_path))
     backbone = hub.models.BertBackbone(len(words), 1, 2, 8, 8)
     backbone.save_to_preset(str(tmp_path))
-    graph, _ = text_encoder(Preset("tiny", tmp_path), {})
+    graph = TextNetwork(Preset("tiny", tmp_path)).traced()
     tokens = np.array([[2, 5, 6, 7, 3]])
     inputs = {"token_ids": tokens, "segment_ids": 0 * tokens, "padding_mask": tokens > 0}
     expected = np.mean(backbone(inputs)["sequence_output"], 1)
@@ -135,7 +135,7 @@ def modules(*kinds):
 )
 def test_what_is_not_followed_is_refused_by_name(file, change, named, tmp_path):
     with pytest.raises(EncoderError, match=f"asks for .*{named}.* in its {file}"):
-        text_encoder(copy("sentences", tmp_path, file, change), {})
+        TextNetwork(copy("sentences", tmp_path, file, change))
 
 
 def test_a_certificate_records_the_commit_of_a_download(tmp_path, monkeypatch, brief_training):
@@ -150,6 +150,9 @@ def test_a_certificate_records_the_commit_of_a_download(tmp_path, monkeypatch, b
     labels = rng.choice(["good", "bad"], 48)
     texts = [" ".join([*rng.choice(TEXTS[0].split(), 6), label]) for label in labels]
     table, out = pd.DataFrame({"review": texts, "label": labels}), tmp_path / "run"
-    pb.pipeline.run(table, encoder="some/model@v2", method="holdout", out=out)
-    assert set(asked) == {("some/model", "v2")}
-    assert f"'some/model@{commit}'" in str(pb.verify(out / "model", table[["review"]], labels))
+    options = {"fine_tune": True, "class_names": ["good", "unsure", "bad"]}
+    pb.pipeline.run(table, encoder="some/model@v2", method="holdout", out=out, **options)
+    assert asked[0] == ("some/model", "v2")
+    assert asked[-1] == ("some/model", commit)  # Fine-tuning loads the same files again.
+    assert pb.load(out / "model")[0].class_names == ("good", "unsure", "bad")
+    assert f"'some/model@{commit}" in str(pb.verify(out / "model", table[["review"]], labels))

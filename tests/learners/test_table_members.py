@@ -74,7 +74,7 @@ def test_logistic_regression_agrees_with_scikit_learn():
     y = rng.integers(3, size=200)
     x = rng.normal(y[:, None], size=(200, 4)).astype(np.float32)
     counts, start = rng.uniform(0, 2, 200).astype(np.float32), np.zeros((5, 3), np.float32)
-    weights = linear._logistic(x, np.eye(3, dtype=np.float32)[y], counts, 4.0, start)
+    weights = linear.logistic(x, np.eye(3, dtype=np.float32)[y], counts, 4.0, start)
     expected = LogisticRegression(C=1 / 4).fit(x, y, counts).predict_proba(x)
     np.testing.assert_allclose(softmax(x @ weights[:-1] + weights[-1], 1), expected, atol=0.02)
 

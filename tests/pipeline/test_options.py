@@ -29,6 +29,8 @@ def test_a_switch_takes_only_true_or_false(name, word, tmp_path):
         ({"trained_model": "net.keras", "recipe": pb.pipeline.Recipe()}, "Leave out recipe"),
         ({"trained_model": "net.keras", "regression": True, "class_names": ["a"]}, "no classes"),
         ({"train_data": "digits"}, "about a trained_model"),
+        ({"class_names": ["a", "b"]}, "or for --encoder"),
+        ({"fine_tune": True}, "Name one with --encoder"),
         ({"public_weights": np.True_}, "--model, which is absent"),
         ({"fitted_elsewhere": True}, "about --public_weights or --encoder"),
         ({"encoder": "a/b", "model": "net.keras"}, "own head"),

@@ -23,8 +23,8 @@ Trains models with a certified bound on their error, and checks such certificate
 
 Usage:
   tfpacbayes run [--data=DATA] [--method=NAME] [--model=FILE] [--public_weights[=frozen]]
-                 [--encoder=NAME] [--fitted_elsewhere] [--trials=N] [--seed=N] [--text=A,B]
-                 [READING] [GOALS] [PUSHING]
+                 [--encoder=NAME] [--fine_tune] [--fitted_elsewhere] [--trials=N] [--seed=N]
+                 [--text=A,B] [--class_names=A,B] [READING] [GOALS] [PUSHING]
       Trains and certifies, and writes DIR/report.html. If the bound is good enough, pushes the
       SavedModel to DIR/model and DIR/serving/VERSION. Run it again to resume.
   tfpacbayes certify MODEL.keras --data=DATA [--train_data=DATA] [--class_names=A,B]

@@ -12,11 +12,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfpacbayes.data.sample import Inputs
+from tfpacbayes.data.source import Source
 from tfpacbayes.encoders.backbones import load_backbone
+from tfpacbayes.encoders.cut import MOST_TOKENS, Cut, thinned
+from tfpacbayes.encoders.network import EncoderNetwork
 from tfpacbayes.encoders.preset import LARGEST_SIDE, Preset
 from tfpacbayes.errors import EncoderError
-from tfpacbayes.graph.traced.encoder import TracedEncoder
-from tfpacbayes.graph.traced.tracer import trace_encoder
 
 _MOST_CHANNELS = 4
 # Enlarging adds no detail, but a pretrained network looks for things of some size. The factor was
@@ -25,53 +27,73 @@ _ENLARGEMENT = 4
 _SMALLEST_SIDE = 96
 _STRIDE = 32  # Of a convolutional network.
 _PIXELS_AT_ONCE = 65_536  # Larger batches overflow a processor's cache, and are slower.
+_PIXELS_IN_A_TOKEN = 196  # A convolutional network does about as much for each of its weights.
 _USUAL_ROWS = 16  # Of patches, in an image of 224 pixels.
 _CUBIC = -0.75  # PyTorch's parameter of Keys's kernel. TensorFlow's is -0.5.
 
 
-def image_encoder(
-    preset: Preset, image_shape: tuple[int, int, int], value_range: float | None
-) -> tuple[TracedEncoder, list[str]]:
-    """The encoder, which resizes without cropping and normalises as its files say, and warnings.
+class ImageNetwork(EncoderNetwork):
+    """Resizes without cropping, normalises as the model's files say, encodes and pools.
 
     Args:
         preset: The model's files.
         image_shape: That of the data. Grey is repeated, and transparency is ignored.
         value_range: The value of white. If it is unknown, each image's own range is used.
     """
-    if image_shape[2] > _MOST_CHANNELS:
-        raise EncoderError(
-            f"An encoder reads grey or colour images, and these have {image_shape[2]} channels. "
-            "Keep three of them, or leave out --encoder."
-        )
-    backbone, (scale, offset) = load_backbone(preset, "images"), _normalisation(preset)
-    if _is_plain_dinov2(backbone):
-        size = _fed_size(*image_shape[:2], backbone.patch_size)
-        network = _dinov2_for(backbone, size)
-    else:
-        fixed = tuple(backbone.inputs[0].shape[1:3])
-        size = _fed_size(*image_shape[:2], _STRIDE) if None in fixed else fixed
-        network = functools.partial(_call, backbone)
 
-    def features(images: tf.Tensor) -> tf.Tensor:
-        images = tf.gather(images, [0, 1, 2] if image_shape[2] >= 3 else [0, 0, 0], axis=3)
-        if value_range:
-            images /= value_range
+    def __init__(
+        self, preset: Preset, image_shape: tuple[int, int, int], value_range: float | None
+    ) -> None:
+        if image_shape[2] > _MOST_CHANNELS:
+            raise EncoderError(
+                f"An encoder reads grey or colour images, and these have {image_shape[2]} "
+                "channels. Keep three of them, or leave out --encoder."
+            )
+        self.preset, self.input_shape, self._value_range = preset, image_shape, value_range
+        self.backbone = backbone = load_backbone(preset, "images")
+        self._scale, self._offset = _normalisation(preset)
+        if _is_plain_dinov2(backbone):
+            self._size = _fed_size(*image_shape[:2], backbone.patch_size)
+            self._network = _dinov2_for(backbone, self._size)
+        else:
+            fixed = tuple(backbone.inputs[0].shape[1:3])
+            self._size = _fed_size(*image_shape[:2], _STRIDE) if None in fixed else fixed
+            self._network = functools.partial(_call, backbone)
+        self.rows_per_call = max(1, _PIXELS_AT_ONCE // math.prod(self._size))
+
+    def features(self, rows: tf.Tensor) -> tf.Tensor:
+        images = tf.gather(rows, [0, 1, 2] if self.input_shape[2] >= 3 else [0, 0, 0], axis=3)
+        if self._value_range:
+            images /= self._value_range
         else:
             images -= tf.reduce_min(images, [1, 2, 3], keepdims=True)
             images = tf.math.divide_no_nan(images, tf.reduce_max(images, [1, 2, 3], keepdims=True))
-        resized = tf.image.resize(images, size, "bicubic", antialias=True)
-        return _pool(network(tf.clip_by_value(resized, 0, 1) * scale + offset))
+        resized = tf.image.resize(images, self._size, "bicubic", antialias=True)
+        return _pool(self._network(tf.clip_by_value(resized, 0, 1) * self._scale + self._offset))
 
-    rows_per_call = max(1, _PIXELS_AT_ONCE // math.prod(size))
-    encoder = trace_encoder(
-        features, image_shape, title=preset.exact_title, rows_per_call=rows_per_call
-    )
-    stretched = (
-        "The range of these pixels is unknown, so the encoder takes each image's darkest value for "
-        "black and its brightest for white. To avoid that, store them as uint8."
-    )
-    return encoder, [] if value_range else [stretched]
+    def count_tokens(self, rows: Inputs) -> NDArray[np.int64]:
+        return np.full(len(rows), math.ceil(math.prod(self._size) / _PIXELS_IN_A_TOKEN))
+
+    def made_up_rows(self) -> Inputs:
+        coarse = np.random.default_rng(0).random((4, 4, 4, self.input_shape[2]))
+        return np.asarray(tf.image.resize(coarse, self.input_shape[:2])) * (self._value_range or 1)
+
+    def before(self, cut: Cut, rows: tf.Tensor) -> tf.Tensor:
+        states = cut.read(lambda: self.features(rows))
+        if not cut.is_at_input or states.shape[1] <= MOST_TOKENS:
+            return states
+        return thinned(states, tf.fill(tf.shape(rows)[:1], states.shape[1]), MOST_TOKENS)
+
+    def after(self, cut: Cut, states: tf.Tensor) -> tf.Tensor:
+        blank = tf.zeros([tf.shape(states)[0], *self._size, 3])
+        return _pool(cut.resume(lambda: self._network(blank), states))
+
+    def warnings(self, source: Source) -> list[str]:
+        stretched = (
+            "The range of these pixels is unknown, so the encoder takes each image's darkest value "
+            "for black and its brightest for white. To avoid that, store them as uint8."
+        )
+        return [] if self._value_range else [stretched]
 
 
 def _normalisation(preset: Preset) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from tfpacbayes.data.schema import Column, NamedShapes
 if TYPE_CHECKING:
     import tf_keras
 
+    from tfpacbayes.encoders.network import EncoderNetwork
     from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
     from tfpacbayes.graph.traced.encoder import TracedEncoder
@@ -29,11 +30,14 @@ class LearningTask:
     Attributes:
         input_shape: The shape of one example as it is stored.
         classes: The number of classes, or `NO_CLASSES` if the labels are values.
+        class_names: What the labels call each class, if they are names.
+        has_fixed_classes: Declares that those were listed without a look at the examples.
         columns: A table's columns.
         inputs: The names and shapes of several inputs, which are joined in each row.
         image_shape: An image's height, width and channels.
         value_range: The largest value that the images' format allows, if that is known.
         encoder: A pretrained encoder for the images or the texts.
+        load_encoder: Loads the same model anew, if it is to be fine-tuned.
         network: The user's own network, of allowed layers.
         public_weights: Declares that its weights owe nothing to this data.
         goal: What will be certified.
@@ -46,11 +50,14 @@ class LearningTask:
 
     input_shape: tuple[int, ...]
     classes: int
+    class_names: Sequence[str] | None = None
+    has_fixed_classes: bool = False
     columns: Sequence[Column] | None = None
     inputs: NamedShapes | None = None
     image_shape: ImageShape | None = None
     value_range: float | None = None
     encoder: TracedEncoder | None = None
+    load_encoder: Callable[[], EncoderNetwork] | None = None
     network: KerasModel | None = None
     public_weights: PublicWeights = False
     goal: TrainingGoal = OVERALL_ERROR
@@ -96,11 +103,13 @@ class LearnedNetwork:
         network: An ordinary model. Its trainable layers can become Bayesian; the rest is frozen.
         trials: Every candidate that was tried, with its validated error.
         history: What was measured on the way, as lists by name.
+        remarks: What the user should know about the learner's choices.
     """
 
     network: tf_keras.Model
     trials: list[TrialRow] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    remarks: Sequence[str] = ()
 
 
 def suits_wavelets(image_shape: ImageShape | None) -> bool:

@@ -82,6 +82,7 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
         encoder: A pretrained model of text or images, by its name on Hugging Face or its folder.
             It must never have seen this data. The method learns a head on its features. It needs
             the extra "encoders".
+        fine_tune: Also trains low-rank adapters in `encoder`, which takes some minutes.
         fitted_elsewhere: Declares that an encoder in a folder, or public weights that show signs
             of a fit, were fitted on other data alone. Without it, they are refused.
         trained_model: A .keras file to certify as it is, as `tfpacbayes certify` does. It must
@@ -90,6 +91,7 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
         train_data: What the trained model was trained on, so that copies and relatives across the
             two are refused.
         class_names: The labels in the order of the trained model's outputs; by default sorted.
+            With `encoder`, declares that these are all the classes, listed without the examples.
         out: Where to write; by default runs/NAME, after the data.
         trials: How many settings to try for each method; by default none.
         max_error: The largest error bound that is pushed, such as 0.05.
@@ -136,9 +138,11 @@ def run_with(options: RunOptions) -> Result:
         evaluation = evaluator.evaluate(runner, options, exported, examples, observations)
 
         verdict, winner = evaluation.verdict, trained.get(exported.method)
+        learner = winner.network.learner if winner else None
         warnings = (
             *splits.warnings,
             *encoder.remarks(options, encoded, examples),
+            *(learner.remarks if learner else ()),
             *attempt.remarks,
             *statistics.warnings,
             *exported.warnings,

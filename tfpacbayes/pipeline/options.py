@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tfpacbayes.checks import check_count, check_delta, checked_declaration, checked_public_weights
+from tfpacbayes.data.names import name_of
 from tfpacbayes.data.source import Source
 from tfpacbayes.declarations import Declarations
 from tfpacbayes.encoders.preset import EncoderName
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 GivenData: TypeAlias = "str | os.PathLike[str] | Source | pandas.DataFrame"
 # Each is about one way to get a model, and is refused with the other.
 FOR_TRAINING = (
-    "method", "trials", "seed", "text", "model", "public_weights", "encoder", "fitted_elsewhere",
+    "method", "trials", "seed", "text", "model", "public_weights", "encoder", "fine_tune",
+    "fitted_elsewhere",
 )  # fmt: skip
-FOR_A_TRAINED_MODEL = ("train_data", "class_names")
+FOR_A_TRAINED_MODEL = ("train_data",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,7 @@ class RunOptions(Goals):
     model: str | os.PathLike[str] | None = None
     public_weights: bool | Literal["frozen"] = False
     encoder: str | os.PathLike[str] | None = None
+    fine_tune: bool = False
     fitted_elsewhere: bool = False
     # A model that is trained already.
     trained_model: str | os.PathLike[str] | None = None
@@ -80,8 +83,10 @@ class RunOptions(Goals):
 
     def _check_the_model(self) -> None:
         if self.trained_model is None:
-            if self.train_data is not None or len(self.class_names):
-                raise ValueError("train_data and class_names are about a trained_model.")
+            if self.train_data is not None:
+                raise ValueError("train_data is about a trained_model.")
+            if len(self.class_names) and self.encoder is None:
+                raise ValueError("--class_names is about a trained_model, or for --encoder.")
         elif given := [
             name
             for name in ("recipe", *FOR_TRAINING)
@@ -90,10 +95,14 @@ class RunOptions(Goals):
             raise ValueError(f"A trained_model is certified as it is. Leave out {given[0]}.")
         if self.regression and len(self.class_names):
             raise ValueError("A regression has no classes. Leave out --class_names.")
+        if isinstance(self.data, Source) and self.encoder is not None and len(self.class_names):
+            raise ValueError("A Source has its classes already. Pass class_names with its file.")
         if self.public_weights and self.model is None:
             raise ValueError("--public_weights is about the weights in --model, which is absent.")
         if self.encoder is not None and (self.model is not None or self.recipe is not None):
             raise ValueError("--encoder gets the method's own head: leave out --model or a recipe.")
+        if self.fine_tune and self.encoder is None:
+            raise ValueError("--fine_tune trains adapters in an encoder. Name one with --encoder.")
         if self.fitted_elsewhere and self.encoder is None and not self.public_weights:
             raise ValueError("--fitted_elsewhere is about --public_weights or --encoder.")
         if self.recipe is None:
@@ -179,6 +188,8 @@ class RunOptions(Goals):
             "model": own and own.digest,
             "public_weights": own and own.public_weights,
             "encoder": self.encoder_name and self.encoder_name.identity(),
+            "fine_tune": self.fine_tune,
+            "class_names": list(map(name_of, self.class_names)),
             "recipe": self.recipe and describe(self.recipe),
             **self.goal_settings(),
         }

@@ -138,6 +138,7 @@ class LearnerLog:
     size: int
     trials: list[TrialRow]
     history: dict[str, list[float]]
+    remarks: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)

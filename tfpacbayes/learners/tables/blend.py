@@ -22,7 +22,7 @@ _SMALLEST_TOLERANCE = 1e-4
 _SOFTNESS = 0.12  # Of the step at the tolerance, in tolerances.
 # In units of the summed loss, so they matter only for few rows.
 _PULL_TO_EQUAL_WEIGHTS, _PULL_TO_EQUAL_WEIGHTS_OF_VALUES = 4.0, 3.0
-_PULL_TO_NO_BIAS = 2.0
+_PULL_TO_NO_BIAS, _PULL_TO_NO_BIAS_OF_SMALL_CLASSES = 2.0, 20.0
 _PULL_TO_THE_SMOOTH_FIT = 20.0
 
 
@@ -42,6 +42,8 @@ def fit_blend(
     labels: Indices,
     weights: Floats | None = None,
     tilt: Floats | float = 0.0,
+    *,
+    has_small_classes: bool = False,
 ) -> Blend:
     """Minimises the log loss over weights that are not negative.
 
@@ -50,13 +52,15 @@ def fit_blend(
         labels: The rows' classes.
         weights: How much each row counts.
         tilt: It is added to the logits in the loss, and is no part of the result.
+        has_small_classes: Whether a fold lacks much of a class, so that its bias there misleads.
     """
     factors = np.array([calibrate(member, labels, weights, tilt)[0] for member in scores])
     counts = np.ones(len(labels)) if weights is None else weights
     calibrated = np.array(scores) * factors[:, None, None]
     members, rows, classes = calibrated.shape
     start = np.concatenate([np.full(members, 1 / members), np.zeros(classes)])
-    pull = np.repeat([_PULL_TO_EQUAL_WEIGHTS, _PULL_TO_NO_BIAS], [members, classes])
+    on_biases = _PULL_TO_NO_BIAS_OF_SMALL_CLASSES if has_small_classes else _PULL_TO_NO_BIAS
+    pull = np.repeat([_PULL_TO_EQUAL_WEIGHTS, on_biases], [members, classes])
 
     def loss_and_gradient(point: Numbers) -> tuple[float, Numbers]:
         logits = np.tensordot(point[:members], calibrated, 1) + point[members:]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
+from tfpacbayes.data import text_rows
 from tfpacbayes.data.anonymity import owners_of, pool_values
 from tfpacbayes.data.groups import FEWEST_ROWS, Owners, commonest
 from tfpacbayes.data.schema import Column, has_text, slices, without_text
+from tfpacbayes.encoders.adapters import AdaptedEncoder
 from tfpacbayes.graph.traced import feature_cache
 from tfpacbayes.graph.traced.encoder import TracedEncoder
 from tfpacbayes.graph.traced.freezing import TfKerasFrozen
@@ -30,6 +33,7 @@ from tfpacbayes.training.fit.fixed_layers import outputs_of
 from tfpacbayes.training.priors.training_side import Indices, TrainingSide
 
 Floats = NDArray[np.float32]
+Rows = TypeVar("Rows", Floats, tf.Tensor)
 
 _MOST_CATEGORIES = 512
 _WIDEST_ONE_HOT = 4096
@@ -49,6 +53,7 @@ _MOST_TEXTS, _FEWEST_TEXTS = 100_000, 5000
 _MOST_ENTRIES = 3e7  # Of the sparse matrix. A fit takes about 60 bytes for each.
 _MOST_WORK = 8e8  # Entries × outputs: about half a minute for one fit.
 _TEXTS_FOR_THE_LENGTH = 200
+_BETWEEN_WORDS = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")  # As in card_arrival and cardArrival.
 
 
 class FeatureTensors(NamedTuple):
@@ -80,6 +85,8 @@ class TableFeatures:
         text: The n-grams of any columns of text. If there are no others, `raw` has no feature.
         suits_trees: Whether single features mean enough for boosted trees to be worth their time.
         is_encoded: Whether some come from an encoder.
+        encoded: If so, its features of each row. `encoded_tensor` computes them.
+        names: With an encoder of text, its features of each class's name, if there are names.
     """
 
     def __init__(
@@ -103,8 +110,12 @@ class TableFeatures:
         self.is_table, self.is_encoded = bool(without_text(columns)), encoder is not None
         if self.suits_trees:
             self._fit(x, columns, straight=task.regression)
+        self.names = None
         if encoder:
-            self._append(encoded, encoder.attach(self.inputs))
+            self.encoded, self.encoded_tensor = encoded, encoder.attach(self.inputs)
+            self._append(self.encoded, self.encoded_tensor)
+            if columns and task.class_names:
+                self.names = encoder.of_names(task.class_names)
 
     def _fit(self, x: Floats, columns: Sequence[Column] | None, straight: bool) -> None:
         width = len(without_text(columns)) or math.prod(x.shape[1:])
@@ -236,20 +247,33 @@ class EncoderFeatures:
         """How many features a row has."""
         return self.encoder.output_shape[0] * max(1, len(self._texts()))
 
+    def parts(self, x: Rows) -> list[Rows]:
+        """What the encoder reads of these rows: the images, or each column of text."""
+        if self.columns is None:
+            return [x]
+        places = slices(self.columns)
+        return [x[:, places[index]] for index in self._texts()]
+
+    def features(self, x: Floats) -> Floats:
+        """Those of all parts, side by side."""
+        return np.hstack([feature_cache.features(self.encoder, part) for part in self.parts(x)])
+
     def extend(self, x: Floats) -> Floats:
         """A table's rows with their features appended; for images, the features alone."""
-        if self.columns is None:
-            return feature_cache.features(self.encoder, x)
-        places = slices(self.columns)
-        texts = (x[:, places[index]] for index in self._texts())
-        return np.hstack([x, *(feature_cache.features(self.encoder, text) for text in texts)])
+        return self.features(x) if self.columns is None else np.hstack([x, self.features(x)])
 
-    def attach(self, inputs: tf.Tensor) -> tf.Tensor:
-        """The layers that compute the features from a network's input."""
-        if self.columns is None:
-            return TfKerasFrozen.of(self.encoder)(inputs)
-        texts = [TfKerasTextColumn(columns=self.columns, index=i)(inputs) for i in self._texts()]
-        each = list(map(TfKerasFrozen.of(self.encoder), texts))
+    def of_names(self, names: Sequence[str]) -> Floats:
+        """The features of rows that have a name in each column of text."""
+        rows = text_rows.encode(_BETWEEN_WORDS.sub(" ", name) for name in names)
+        found = feature_cache.features(self.encoder, rows, progress=False)
+        return np.tile(found, len(self._texts()))
+
+    def attach(self, inputs: tf.Tensor, adapted: AdaptedEncoder | None = None) -> tf.Tensor:
+        """The layers that compute the features from a network's input, frozen or `adapted`."""
+        parts = [inputs]
+        if columns := self.columns:
+            parts = [TfKerasTextColumn(columns=columns, index=i)(inputs) for i in self._texts()]
+        each = adapted.attach(parts) if adapted else [*map(TfKerasFrozen.of(self.encoder), parts)]
         return tf_keras.layers.Concatenate(trainable=False)(each) if each[1:] else each[0]
 
     def _texts(self) -> list[int]:

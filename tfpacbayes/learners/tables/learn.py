@@ -13,14 +13,16 @@ from tfpacbayes.data.schema import NamedShapes, has_text
 from tfpacbayes.learners.learning_curve import size_training_side
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.boosting import fit_boosting
+from tfpacbayes.learners.tables.class_names import fit_class_names
 from tfpacbayes.learners.tables.features import EncoderFeatures, TableFeatures, most_texts
+from tfpacbayes.learners.tables.fine_tuning import fine_tune
 from tfpacbayes.learners.tables.kernel import fit_kernel
 from tfpacbayes.learners.tables.linear import fit_linear
 from tfpacbayes.learners.tables.networks import fit_networks
 from tfpacbayes.learners.tables.ngrams import fit_ngrams
 from tfpacbayes.learners.tables.problem import ClassProblem, Member, Problem, ValueProblem
 from tfpacbayes.learners.task import LearnedNetwork, LearningTask, TrialRow
-from tfpacbayes.learners.validation import HeldOut
+from tfpacbayes.learners.validation import MOST_VALIDATED, Fold, HeldOut
 from tfpacbayes.training.priors.training_side import TrainingSide
 from tfpacbayes.tuning.loop import run_in_order
 
@@ -33,32 +35,32 @@ MEMBERS: dict[str, FitMember] = {  # In the order in which they are fitted, and 
     "boosting": fit_boosting,
     "kernel": fit_kernel,
     "linear": fit_linear,
+    "class names": fit_class_names,
 }
-_FOR_THE_LEARNING_CURVE = (fit_ngrams, fit_networks)
+_FOR_THE_LEARNING_CURVE = (fit_ngrams, fit_networks, fit_class_names)
 _MOST_ROWS = 250_000
 _MOST_CELLS = 20_000_000
 _MANY_ROWS, _CLEARLY_LESS = 4000, 0.95
 _SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
+_SHARE_TO_JUDGE, _UNITS_TO_JUDGE = 0.12, 100
+_NO_GAIN = (
+    "Fine-tuning did not lower the loss on the training side, so the encoder stays frozen. It "
+    "usually takes some hundreds of examples."
+)
 
 
 def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     """Learns a blend of MLPs, boosted trees, a kernel machine and a linear model.
 
-    Columns of text add a linear model on their n-grams. Without other columns, it is all. Trials
-    try random settings of each member in turn. The network is frozen except for its last Dense.
+    Columns of text add a linear model on their n-grams. Without other columns, it is all. An
+    encoder of text adds a head from the classes' names, if they help. Trials try random settings of
+    each member in turn. The network is frozen except for its last Dense.
     """
     encoder = EncoderFeatures(task.encoder, task.columns) if task.encoder else None
-    extend = encoder.extend if encoder else None
     most = _most_rows(side, task, encoder)
 
-    def problem_for(units: int, *, rough: bool = False) -> Problem:
-        rows = side.take(units, most_rows=most, seed=task.seed, features=extend)
-        features = TableFeatures(rows.x, task, rows.groups, encoder)
-        kind = ValueProblem if task.regression else ClassProblem
-        return kind(features, rows.y, rows.groups, task, rough=rough)
-
     def validate(units: int) -> HeldOut:
-        problem = problem_for(units, rough=True)
+        problem = _problem(side, task, units, most, encoder, rough=True)
         members = filter(None, (fit(problem) for fit in _FOR_THE_LEARNING_CURVE))
         scores = [member.scores for member in members]
         if scores[1:]:
@@ -68,9 +70,10 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):
         history = size_training_side(side, task, validate, most)
-        problem = problem_for(side.size)
+        tuned, trials = _fine_tuned(side, task, most, encoder)
+        problem = tuned or _problem(side, task, side.size, most, encoder)
         members = _fit_members(problem)
-        trials = [_result(problem, kind, member) for kind, member in members.items()]
+        trials += [_result(problem, kind, member) for kind, member in members.items()]
         trials += _improve(members, problem, task.trials)
         scores = [member.scores for member in members.values()]
         blend = problem.blend(scores)
@@ -79,7 +82,54 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     trials.append(TrialRow("blend", weights, problem.error(blend.outputs(scores))))
     if task.inputs:
         network = _with_named_inputs(network, task.inputs)
-    return LearnedNetwork(network, trials, history)
+    remarks = [_NO_GAIN] if task.load_encoder and not tuned else []
+    if "class names" in members and problem.outputs < task.classes:
+        remarks.append(
+            f"The names of the classes help, but {task.classes - problem.outputs} of the "
+            f"{task.classes} classes occur only in the counted rows, so the model may not know "
+            "them. If the list of classes was fixed before these examples were drawn, give all of "
+            "it with --class_names."
+        )
+    return LearnedNetwork(network, trials, history, remarks)
+
+
+def _problem(
+    side: TrainingSide,
+    task: LearningTask,
+    units: int,
+    most: int,
+    encoder: EncoderFeatures | None,
+    *,
+    rough: bool = False,
+    tuned_on: int = 0,
+) -> Problem:
+    """The first so many units. None of those that the encoder was `tuned_on` validates."""
+    extend = encoder.extend if encoder else None
+    rows = side.take(units, most_rows=most, seed=task.seed, features=extend)
+    features, fold = TableFeatures(rows.x, task, rows.groups, encoder), None
+    if tuned_on:
+        every = np.arange(len(rows.y))
+        held = every[(every if rows.groups is None else rows.groups) >= tuned_on][:MOST_VALIDATED]
+        fold = Fold(np.delete(every, held), held)
+    kind = ValueProblem if task.regression else ClassProblem
+    return kind(features, rows.y, rows.groups, task, rough=rough, fold=fold)
+
+
+def _fine_tuned(
+    side: TrainingSide, task: LearningTask, most: int, frozen: EncoderFeatures | None
+) -> tuple[Problem | None, list[TrialRow]]:
+    """The problem behind adapters, if they serve a linear head better on units they never saw."""
+    size = side.size
+    units = size - max(round(_SHARE_TO_JUDGE * size), min(_UNITS_TO_JUDGE, size // 3))
+    if not (frozen and task.load_encoder) or units == size:
+        return None, []
+    tuned = EncoderFeatures(fine_tune(side, task, frozen, units), task.columns)
+    problems = [_problem(side, task, size, most, one, tuned_on=units) for one in (frozen, tuned)]
+    heads = [head for head in map(fit_linear, problems) if head]
+    before, after = (_loss(problems[0], head) for head in heads)
+    names = ("frozen encoder", "fine-tuned encoder")
+    trials = [_result(problems[0], *pair) for pair in zip(names, heads, strict=True)]
+    return problems[1] if after < before else None, trials
 
 
 def _most_rows(side: TrainingSide, task: LearningTask, encoder: EncoderFeatures | None) -> int:

@@ -44,7 +44,7 @@ def fit_linear(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         for index, fold in enumerate(problem.folds):
             rows = fold.train[:most_rows]
             given = scaled[rows], problem.targets(rows), problem.weights_of(rows), penalty
-            solved = ridge(*given) if problem.regression else _logistic(*given, weights[index])
+            solved = ridge(*given) if problem.regression else logistic(*given, weights[index])
             weights[index] = solved
             parts.append(scaled[fold.validation] @ weights[index, :-1] + weights[index, -1])
         scores = np.concatenate(parts)
@@ -66,7 +66,7 @@ def ridge(x: Floats | csr_matrix, targets: Floats, counts: Floats | None, penalt
     return np.append(model.coef_, model.intercept_).astype(np.float32)[:, None]
 
 
-def _logistic(
+def logistic(
     x: Floats, targets: Floats, counts: Floats | None, penalty: float, start: Floats
 ) -> Floats:
     """The kernel, with the bias as its last row. scikit-learn would drop a fold's absent class."""

@@ -31,7 +31,7 @@ from tfpacbayes.learners.tables.blend import (
 )
 from tfpacbayes.learners.tables.features import Floats, TableFeatures
 from tfpacbayes.learners.task import LearningTask
-from tfpacbayes.learners.validation import MOST_VALIDATED, HeldOut, cut_folds
+from tfpacbayes.learners.validation import MOST_VALIDATED, Fold, HeldOut, cut_folds
 from tfpacbayes.training.priors.training_side import Indices, part
 
 _ROWS_FOR_RELEVANCE = 3000
@@ -41,6 +41,7 @@ _RARE_ROWS_TO_VALIDATE = 400
 _MOST_VALIDATED_FOR_A_RARE_CLASS = 30_000
 _ROWS_ADDED_TO_A_CLASS = 10  # So that no single row of a tiny class decides the blend.
 _UNSEEN_LOGIT = -1e4
+_FEW_IN_A_CLASS = 10
 
 _ROWS_FOR_THE_PILOT = 10_000
 _SMALLEST_REACH = 1e-3
@@ -58,7 +59,7 @@ class Problem(abc.ABC):
         weights: How much each row counts in training, unless all count alike.
         validation_weights: The same in validation. They sum to what the rows are worth as
             independent ones.
-        folds: The ways to train and validate.
+        folds: The ways to train and validate. If the features were fitted, only one `fold` is fair.
         validated: The folds' validation rows, in order.
         rough: Whether a quick estimate of the error is all that is wanted.
     """
@@ -75,12 +76,14 @@ class Problem(abc.ABC):
         *,
         seed: int,
         rough: bool,
+        fold: Fold | None,
         most_validated: int = MOST_VALIDATED,
     ) -> None:
         self.features, self.labels, self.groups = features, labels, groups
         self.rows, self.seed, self.rough = len(labels), seed % 2**32, rough
         self.weights = self.validation_weights = equal_weights(groups)
-        self.folds = cut_folds(labels, groups, rough=rough, most_validated=most_validated)
+        folds = cut_folds(labels, groups, rough=rough, most_validated=most_validated)
+        self.folds = [fold] if fold else folds
         self.validated = np.concatenate([fold.validation for fold in self.folds])
         if groups is not None:
             sizes = np.bincount(groups[self.validated], minlength=groups.max() + 1)
@@ -156,11 +159,15 @@ class Member:
 class ClassProblem(Problem):
     """Only the classes that occur are numbered, and the members give their logits.
 
+    So the model learns nothing of a class that only the counted rows show. Its name could get those
+    very rows right, while new data brings classes that the sample lacks.
+
     Where the goal stresses some classes, validation weighs their rows more, and raises their logits
     by the logarithm of that weight. Calibrated logits still have the least loss, but it is now
     decided where those classes begin to be likely.
 
     Attributes:
+        has_fixed_classes: Whether their names are known beforehand, so that all are numbered.
         seen_classes: The original number of each class. There are at least two.
         labels: The position of each row's class in `seen_classes`.
     """
@@ -176,9 +183,11 @@ class ClassProblem(Problem):
         task: LearningTask,
         *,
         rough: bool = False,
+        fold: Fold | None = None,
     ) -> None:
         self._classes, self._goal = task.classes, task.goal
-        self.seen_classes = np.unique(y)
+        self.has_fixed_classes = task.has_fixed_classes and features.names is not None
+        self.seen_classes = np.arange(task.classes) if self.has_fixed_classes else np.unique(y)
         if len(self.seen_classes) == 1:
             self.seen_classes = np.union1d(y, [0, 1] if y[0] < 2 else [0])
         self.outputs = len(self.seen_classes)
@@ -189,7 +198,9 @@ class ClassProblem(Problem):
         if stress is not None:
             enough = int(_RARE_ROWS_TO_VALIDATE * len(y) / self._counts[stress.argmax()].clip(1))
             most = min(max(most, enough), _MOST_VALIDATED_FOR_A_RARE_CLASS)
-        super().__init__(features, labels, groups, seed=task.seed, rough=rough, most_validated=most)
+        super().__init__(
+            features, labels, groups, seed=task.seed, rough=rough, fold=fold, most_validated=most
+        )
         self._tilt: Floats | float = 0.0
         if stress is not None:
             self._tilt = np.log(stress)
@@ -222,7 +233,15 @@ class ClassProblem(Problem):
         return HeldOut(logits, labels, part(self.groups, self.validated))
 
     def blend(self, scores: Sequence[Floats]) -> Blend:
-        blend = fit_blend(scores, *self._truth(), self._tilt)
+        labels, weights = self._truth()
+        has_few = self.features.names is not None and self.rows < _FEW_IN_A_CLASS * self.outputs
+        if has_few and not self.has_fixed_classes:
+            # The final model knows every class here, so a row that its fold could not get misleads.
+            known = [np.isin(self.labels[f.validation], self.labels[f.train]) for f in self.folds]
+            weights = (np.concatenate(known) + np.float32(1e-3)) * (
+                1 if weights is None else weights
+            )
+        blend = fit_blend(scores, labels, weights, self._tilt, has_small_classes=has_few)
         if self._goal.balanced:
             return blend._replace(bias=blend.bias + balancing_shift(self._counts))
         return blend
@@ -277,10 +296,13 @@ class ValueProblem(Problem):
         task: LearningTask,
         *,
         rough: bool = False,
+        fold: Fold | None = None,
     ) -> None:
         goal = task.goal
         self._scale, self._miss_share = LabelScale.of(y, groups), goal.miss_share
-        super().__init__(features, self._scale.standardise(y), groups, seed=task.seed, rough=rough)
+        super().__init__(
+            features, self._scale.standardise(y), groups, seed=task.seed, rough=rough, fold=fold
+        )
         self._tolerance = None if goal.tolerance is None else goal.tolerance / self._scale.spread
         misses = self._pilot_misses()
         if self._tolerance is None:

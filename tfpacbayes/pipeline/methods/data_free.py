@@ -24,6 +24,9 @@ from tfpacbayes.pipeline.methods.recipe import Job, Recipe, TrainingLength, publ
 if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
+    from tfpacbayes.bounds.certificate import Certificate
+    from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.training.fit.weighting import ClassWeight
     from tfpacbayes.training.model import BayesianModel
 
@@ -42,6 +45,9 @@ _STEPS_PER_EPOCH = 50
 _BATCH_SIZES = (8, 256)
 _MOST_EPOCHS = 30
 _MOST_EXAMPLES_SEEN = 1_800_000
+# With adapters, in multiplications. Each is about five minutes on one core.
+_WORK_IN_TRAINING, _WORK_IN_DRAWS = 6e12, 2e13
+_BATCH_SIZE_WITH_ADAPTERS = 24  # A batch shares one draw of them, and is padded to its longest.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +75,7 @@ class UntrainedPriorRecipe(Recipe):
             **training_length(job).options(float(rate)),
             "steps_per_execution": _STEPS_PER_EPOCH // 2,
             **options_for_the_goal(job),
+            **({"verbose": job.verbose or 2} if job.load_encoder and not job.is_trial else {}),
         }
 
     def convert(
@@ -82,7 +89,9 @@ class UntrainedPriorRecipe(Recipe):
         if self.own:
             net, axes = self.own.network(source), None
         else:
-            net, axes = small_network(source, job.encoder, hidden_units=hidden_units, rotate=rotate)
+            net, axes = small_network(
+                source, job.encoder, job.adapted_encoder, hidden_units=hidden_units, rotate=rotate
+            )
         return convert_with_scaling(
             net,
             source.train.x,
@@ -117,6 +126,18 @@ class DataFreeRecipe(UntrainedPriorRecipe):
     def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
         return self.posterior_options(hp, job)
 
+    def certify(
+        self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any
+    ) -> tuple[KerasModel, Certificate]:
+        from tfpacbayes.certification.predictors import DEFAULT_DRAWS
+        from tfpacbayes.encoders.adapters import ADAPTED, work_of
+
+        for layer in model.layers:
+            if layer.name == ADAPTED and not self.own:
+                affordable = int(_WORK_IN_DRAWS / work_of(layer.encoder))
+                options["draws"] = min(max(affordable, 1), DEFAULT_DRAWS)
+        return super().certify(model, x, y, **options)
+
 
 def training_length(job: Job) -> TrainingLength:
     """Small data gets small batches, for enough steps, and large data fewer passes."""
@@ -124,6 +145,12 @@ def training_length(job: Job) -> TrainingLength:
     smallest, largest = _BATCH_SIZES
     batch_size = min(max(count // _STEPS_PER_EPOCH, smallest), largest)
     epochs = min(_MOST_EPOCHS, math.ceil(_MOST_EXAMPLES_SEEN / count))
+    if job.adapted_encoder:
+        from tfpacbayes.encoders.adapters import work_of
+
+        affordable = _WORK_IN_TRAINING / work_of(job.adapted_encoder.rest) / count
+        epochs = min(epochs, max(1, int(affordable)))
+        batch_size = min(batch_size, _BATCH_SIZE_WITH_ADAPTERS)
     return TrainingLength(count, batch_size, epochs)
 
 

@@ -77,7 +77,7 @@ class LearnedRecipe(Recipe):
         )
         side = TrainingSide(sample, len(train.y), derive_seed(job.seed, "split"))
         learned = learn(side, task)
-        log = LearnerLog(side.size, learned.trials, learned.history)
+        log = LearnerLog(side.size, learned.trials, learned.history, list(learned.remarks))
         storage.write_record(job.folder / LEARNER, dataclasses.asdict(log), version=1)
         split = side.split(job.natural_duplicates)
         traced = trace(learned.network, regression=task.regression)
@@ -103,11 +103,14 @@ class LearnedRecipe(Recipe):
         return LearningTask(
             input_shape=source.train.x.shape[1:],
             classes=source.classes,
+            class_names=source.class_names,
+            has_fixed_classes=job.has_fixed_classes,
             columns=source.columns,
             inputs=source.inputs,
             image_shape=source.image_shape,
             value_range=source.value_range,
             encoder=job.encoder,
+            load_encoder=job.load_encoder,
             network=self.own.network(source) if self.own else None,
             public_weights=public_weights_of(self.own, job),
             goal=job.aim,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import math
 import numbers
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from keras_tuner import HyperParameters
 
     from tfpacbayes.data.given import GivenInputs, GivenLabels
+    from tfpacbayes.encoders.adapters import AdaptedEncoder
+    from tfpacbayes.encoders.network import EncoderNetwork
     from tfpacbayes.graph.either_keras import KerasModel
     from tfpacbayes.graph.provenance import PublicWeights
     from tfpacbayes.graph.traced.encoder import TracedEncoder
@@ -47,6 +51,8 @@ class Job:
         verbose: For `learn_prior`.
         aim: What will be certified, which a learner may train for.
         encoder: For the built-in methods, the pretrained encoder that the network starts with.
+        load_encoder: With `fine_tune`, loads that encoder anew in layers that can be adapted.
+        has_fixed_classes: Whether the user listed the classes, so that the sample did not.
     """
 
     source: Source
@@ -57,6 +63,15 @@ class Job:
     verbose: int
     aim: TrainingGoal = OVERALL_ERROR
     encoder: TracedEncoder | None = None
+    load_encoder: Callable[[], EncoderNetwork] | None = None
+    has_fixed_classes: bool = False
+
+    @functools.cached_property
+    def adapted_encoder(self) -> AdaptedEncoder | None:
+        """With `fine_tune`, the encoder with adapters that can be random."""
+        from tfpacbayes.encoders.adapters import AdaptedEncoder
+
+        return self.load_encoder and AdaptedEncoder.of(self.load_encoder())
 
 
 class Recipe:

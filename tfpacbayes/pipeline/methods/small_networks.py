@@ -11,6 +11,7 @@ from tf_keras import layers
 
 from tfpacbayes.data.schema import Column, without_text
 from tfpacbayes.data.source import Source
+from tfpacbayes.encoders.adapters import AdaptedEncoder
 from tfpacbayes.graph.traced.encoder import TracedEncoder
 from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import TfKerasNGrams
@@ -27,13 +28,19 @@ _TEXT_AXES, _TEXT_AXES_FOR_A_CLASS = (128, 384), 8
 
 
 def small_network(
-    source: Source, encoder: TracedEncoder | None, *, hidden_units: int, rotate: bool
+    source: Source,
+    encoder: TracedEncoder | None,
+    adapted: AdaptedEncoder | None = None,
+    *,
+    hidden_units: int,
+    rotate: bool,
 ) -> tuple[tf_keras.Model, str | None]:
     """A network on raw inputs, and the name of its layer of principal axes if it has one.
 
     Args:
         source: The data, of which only the format is read.
         encoder: A pretrained one. Without it, larger images get wavelets, and texts n-grams.
+        adapted: The same encoder with adapters, to use in its place.
         hidden_units: The width of the one hidden layer, or 0 for a linear model.
         rotate: Whether features are turned to their principal axes, unless wavelets or too many.
     """
@@ -48,7 +55,7 @@ def small_network(
         h = wavelets_for(source.image_shape)(layers.Reshape(source.image_shape)(h))
     else:
         h = (
-            _encoder_features(h, EncoderFeatures(encoder, source.columns))
+            _encoder_features(h, EncoderFeatures(encoder, source.columns), adapted)
             if encoder
             else _scaled_features(h, source)
         )
@@ -73,9 +80,11 @@ def _scaled_features(x: tf.Tensor, source: Source) -> tf.Tensor:
     return layers.Normalization(axis=None if source.image_shape else -1)(layers.Flatten()(x))
 
 
-def _encoder_features(x: tf.Tensor, encoded: EncoderFeatures) -> tf.Tensor:
+def _encoder_features(
+    x: tf.Tensor, encoded: EncoderFeatures, adapted: AdaptedEncoder | None
+) -> tf.Tensor:
     """The standardised features, beside any other columns, which they must not drown."""
-    features = layers.Normalization()(encoded.attach(x))
+    features = layers.Normalization()(encoded.attach(x, adapted))
     if not without_text(encoded.columns):
         return features
     shrunk = layers.Rescaling(math.sqrt(_COLUMNS_FOR_AN_ENCODER / encoded.width))(features)

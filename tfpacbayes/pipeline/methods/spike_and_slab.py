@@ -95,6 +95,8 @@ class SpikeAndSlabRecipe(UntrainedPriorRecipe):
     ) -> tuple[BayesianModel, dict[str, object]]:
         from tfpacbayes.training.pruning import prune
 
+        if job.adapted_encoder:  # `prune` takes no adapter.
+            return model, {}
         examples = job.source.train
         pruned, bounds = prune(
             model,

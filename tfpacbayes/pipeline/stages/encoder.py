@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpacbayes.data.names import quote_all
-from tfpacbayes.data.schema import as_columns, has_text, slices
+from tfpacbayes.data.schema import as_columns, has_text
 from tfpacbayes.data.source import Source
 from tfpacbayes.encoders.preset import FOR_IMAGES, FOR_TEXT, EncoderName, Preset, import_keras_hub
 from tfpacbayes.errors import EncoderError
@@ -19,6 +19,7 @@ from tfpacbayes.pipeline.runner import Artifact, Runner
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
 
 if TYPE_CHECKING:
+    from tfpacbayes.encoders.network import EncoderNetwork
     from tfpacbayes.graph.traced.encoder import TracedEncoder
 
 _SMALLEST_PHOTOGRAPH = 24  # Pixels along the shorter side.
@@ -72,26 +73,40 @@ def encode(runner: Runner, options: RunOptions, examples: StoredSplit) -> Stored
 
     def make(folder: Path) -> StoredEncoder:
         source = examples.source()
-        preset = fetch(name, source)
-        quiet.import_tensorflow()
-        import_keras_hub()
-        from tfpacbayes.encoders.images import image_encoder
-        from tfpacbayes.encoders.texts import text_encoder
+        network = _load(name, source)
         from tfpacbayes.graph.traced.freezing import save_encoder
 
-        if source.image_shape:
-            graph, warnings = image_encoder(preset, source.image_shape, source.value_range)
-        else:
-            columns = source.columns or ()
-            places = zip(columns, slices(columns), strict=True)
-            texts = {column.name: source.train.x[:, at] for column, at in places if column.is_text}
-            graph, warnings = text_encoder(preset, texts)
+        graph, warnings = network.traced(), network.warnings(source)
         save_encoder(graph, folder)
         described = {key: getattr(graph, key) for key in ("digest", "title", "rows_per_call")}
         return StoredEncoder(described=described, warnings=warnings)
 
     settings = {"encoder": name.identity()}
     return runner.stage("Encoder", StoredEncoder, make, [examples], settings)
+
+
+def loader(
+    options: RunOptions, encoded: StoredEncoder | None, source: Source
+) -> Callable[[], EncoderNetwork] | None:
+    """With `fine_tune`, what loads the stored encoder's own version from its files again."""
+    name = options.encoder_name
+    if not (options.fine_tune and name and encoded):
+        return None
+    if name.folder is None:
+        name = dataclasses.replace(name, revision=encoded.described["title"].rpartition("@")[2])
+    return functools.partial(_load, name, source)
+
+
+def _load(name: EncoderName, source: Source) -> EncoderNetwork:
+    preset = fetch(name, source)
+    quiet.import_tensorflow()
+    import_keras_hub()
+    from tfpacbayes.encoders.images import ImageNetwork
+    from tfpacbayes.encoders.texts import TextNetwork
+
+    if source.image_shape:
+        return ImageNetwork(preset, source.image_shape, source.value_range)
+    return TextNetwork(preset)
 
 
 def remarks(

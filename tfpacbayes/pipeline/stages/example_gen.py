@@ -15,6 +15,7 @@ import numpy as np
 
 from tfpacbayes import storage
 from tfpacbayes.data import spool
+from tfpacbayes.data.class_order import check_class_names
 from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.sample import NO_CLASSES
@@ -46,13 +47,14 @@ class HasSchema(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class _LargeImages:
-    """Has image files read with as much detail as an encoder can use."""
+class _ForAnEncoder:
+    """Has image files read in as much detail as it can use, and labels as the user lists them."""
 
+    class_names: tuple[str, ...] | None
     side: int = LARGEST_SIDE
 
     def schema(self) -> Schema:
-        return Schema(image_side=self.side)
+        return Schema(image_side=self.side, class_names=self.class_names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,7 +173,10 @@ class Splits(NamedTuple):
 
 def locate_data(options: RunOptions) -> tuple[LocatedData, LocatedData | None]:
     """A run's `data`, and any `train_data`."""
-    model = _LargeImages() if options.encoder_name else options.own_model or options.trained_file
+    model: HasSchema | None = options.own_model or options.trained_file
+    if options.encoder_name:
+        names = options.class_names
+        model = _ForAnEncoder(check_class_names(names, len(names)) if len(names) else None)
     reading = options.for_read_data()
     if options.train_data is None:
         return locate(options.data, reading, model), None

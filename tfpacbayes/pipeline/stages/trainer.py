@@ -21,6 +21,7 @@ from tfpacbayes.pipeline.methods.methods import Method
 from tfpacbayes.pipeline.methods.recipe import LEARNER, Job, Recipe, describe
 from tfpacbayes.pipeline.options import RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
+from tfpacbayes.pipeline.stages import encoder
 from tfpacbayes.pipeline.stages.checker import Checks
 from tfpacbayes.pipeline.stages.encoder import StoredEncoder
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
@@ -86,6 +87,8 @@ def train(
             verbose=int(sys.stderr.isatty() and not is_trial),
             aim=goal,
             encoder=encoded.graph if encoded else None,
+            load_encoder=encoder.loader(options, encoded, source),
+            has_fixed_classes=bool(len(options.class_names)),
         )
 
     def run_stages(method: Method) -> TrainedMethod:
@@ -99,6 +102,8 @@ def train(
             "seed": options.seed,
             "aim": dataclasses.asdict(goal),
             "encoder": encoded and encoded.described,
+            "fine_tune": options.fine_tune,
+            "has_fixed_classes": bool(len(options.class_names)),
         }
         purpose = method.name if has_rivals else ""
         chosen = runner.stage(
