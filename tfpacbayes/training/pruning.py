@@ -148,9 +148,11 @@ def prune(
 
 
 def _is_spread_over_units(network: Network) -> bool:
-    """Unless single weights may take a spike, training leaves a little in each of them."""
+    """Whether training has left a little in each weight, so that a cut of most would lose much."""
     priors = (layer.tensors["kernel"].prior for layer in network.random_layers())
-    return not all(isinstance(prior, GaussianMixture) and not prior.shared_by for prior in priors)
+    has_spikes = all(isinstance(prior, GaussianMixture) and not prior.shared_by for prior in priors)
+    gains = _sorted_gains(network.weights)
+    return not has_spikes or gains[: _ROOM * worth_keeping(network.weights)].sum() < gains.sum() / 2
 
 
 def _first_cut(blueprint: Blueprint, weights: Weights, least: int) -> Weights:
