@@ -1,13 +1,12 @@
 """Certifies a narrow ResNet with batch normalisation, under a prior that has seen no data.
 
-python -m pipelines.resnet FASHION runs/resnet
+python -m pipelines.resnet --data=FASHION
 """
 
 from __future__ import annotations
 
-import sys
-
 import keras
+from absl import app, flags
 from keras import layers
 
 import tfpacbayes as pb
@@ -50,4 +49,6 @@ def run(data: str, out: str, epochs: int = 20) -> pb.Certificate:
 
 
 if __name__ == "__main__":
-    print(run(sys.argv[1], sys.argv[2]))
+    flags.DEFINE_string("data", None, "The data set.", required=True)
+    flags.DEFINE_string("out", "runs/resnet", "The folder for the export.")
+    app.run(lambda _: print(run(flags.FLAGS.data, flags.FLAGS.out)))

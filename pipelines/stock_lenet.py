@@ -1,15 +1,14 @@
 """Trains a LeNet-5 of TensorFlow Probability's own Flipout layers with Keras, and certifies it.
 
-python -m pipelines.stock_lenet MNIST runs/lenet
+python -m pipelines.stock_lenet --data=MNIST
 """
 
 from __future__ import annotations
 
-import sys
-
 import numpy as np
 import tensorflow_probability as tfp
 import tf_keras
+from absl import app, flags
 from tf_keras import layers
 
 import tfpacbayes as pb
@@ -58,4 +57,6 @@ def run(data: str, out: str, epochs: int = 6) -> pb.Certificate:
 
 
 if __name__ == "__main__":
-    print(run(*sys.argv[1:3]))
+    flags.DEFINE_string("data", None, "The data set.", required=True)
+    flags.DEFINE_string("out", "runs/lenet", "The folder for the export.")
+    app.run(lambda _: print(run(flags.FLAGS.data, flags.FLAGS.out)))

@@ -1,17 +1,17 @@
 """Trains a small transformer from scratch on the SMS messages, and certifies it.
 
-python -m pipelines.transformer sms_spam.csv runs/transformer [learned]
+python -m pipelines.transformer --data=sms_spam.csv
 """
 
 from __future__ import annotations
 
 import re
-import sys
 import zlib
 
 import keras
 import numpy as np
 import pandas as pd
+from absl import app, flags
 from keras import layers
 
 import tfpacbayes as pb
@@ -65,4 +65,7 @@ def run(data: str, out: str, prior: str = "data-free", epochs: int = 60) -> pb.C
 
 
 if __name__ == "__main__":
-    print(run(sys.argv[1], sys.argv[2], *sys.argv[3:4]))  # type: ignore[arg-type]
+    flags.DEFINE_string("data", None, "The data set.", required=True)
+    flags.DEFINE_string("out", "runs/transformer", "The folder for the export.")
+    flags.DEFINE_enum("prior", "data-free", ["data-free", "learned"], "What the prior may see.")
+    app.run(lambda _: print(run(flags.FLAGS.data, flags.FLAGS.out, flags.FLAGS.prior)))

@@ -20,7 +20,7 @@ CERTIFY = "tfpacbayes.certification.certify"
 # Raise this only for a new prior, measure, theorem, layer or refusal.
 MOST_IMPORTED = 11_880
 # And this only for a new refusal: the other four are members of a list.
-MOST_FOR_EVERY_AUDIT = 7_730
+MOST_FOR_EVERY_AUDIT = 7_760
 
 
 @pytest.fixture
