@@ -13,6 +13,7 @@ AWKWARD = {
     "diverged terms": lambda: plots.bound_terms(
         {"error": [0.1, np.nan], "bound_estimate": [1, np.nan]}
     ),
+    "steady KL": lambda: plots.kl_by_layer({"error": [1, 1], "kl/output": [12.0, 13.0]}),
     "diverged": lambda: plots.by_epoch("loss", [np.nan, np.inf]),
     "one value": lambda: plots.predictions(Misses(0, 0, [5.0, 5.0], [5.0, 5.0]), 1.0),
     "wild value": lambda: plots.predictions(Misses(0, 0, [0, 1e12], [1e300, 1e12]), 1e-7),

@@ -174,7 +174,8 @@ class CountedPredictions:
 def is_of_predictions(path: str | os.PathLike[str]) -> bool:
     """Whether the path is a certificate's file, or a folder that holds one and no model."""
     path = Path(path).expanduser()
-    return path.is_file() or ((path / FILE).is_file() and not (path / "saved_model.pb").exists())
+    is_beside_no_model = (path / FILE).is_file() and not (path / "saved_model.pb").exists()
+    return is_beside_no_model or (path.suffix == ".json" and path.is_file())
 
 
 def verify_predictions(

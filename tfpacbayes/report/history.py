@@ -64,7 +64,7 @@ def bound_terms(axes: Axes, logs: Logs) -> str:
     }
     edges = np.arange(len(error) + 1) + 0.5  # Steps, so that a single epoch shows too.
     heights = [np.append(band, band[-1]) for band in bands.values()]
-    colours = ["#5b6573", "#1a5fb4", "#e8a87c"]
+    colours = ["#5b6573", "#98a1ad", "#e8a87c"]  # Blue is for guarantees.
     axes.stackplot(edges, heights, labels=list(bands), colors=colours, step="post", linewidth=0)
     axes.set(xlim=(0.5, edges[-1]), xlabel="epoch", ylabel="estimated bound")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -82,6 +82,7 @@ def kl_by_layer(axes: Axes, logs: Logs) -> str:
     for name, nats in lines.items():
         axes.plot(range(last - len(nats) + 1, last + 1), nats, marker=".", label=name)
     axes.set_yscale("symlog", linthresh=1)  # A KL may start at 0, or at millions.
-    axes.set(xlabel="epoch", ylabel="KL in nats")
+    axes.set(ylim=(0, 2 * max(1, axes.get_ylim()[1])), xlabel="epoch", ylabel="KL in nats")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.locator_params("x", integer=True, min_n_ticks=1)
     return "The KL of each layer"
