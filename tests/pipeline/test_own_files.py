@@ -51,7 +51,7 @@ def test_a_folder_of_images_under_a_frozen_backbone(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(example_gen, "read_data", pytest.fail)
-        assert main(*command, "--public_weights") == summary[summary.index("With prob") :]
+        assert main(*command, "--public_weights") == summary[summary.index("Pushed without") :]
     (tmp_path / "photos/train/dark/0.PNG").write_bytes(b"")
     assert "0.PNG" in main(*command, "--public_weights")
 

@@ -66,7 +66,7 @@ def summary(result: Result, reason: str, *, evidence: bool = False) -> str:
     The command leaves out a reason that it reports as an error. With `evidence`, nothing is cut.
     """
     certificate = result.certificate
-    lines = [statement.wrap(f"{result.verdict} {reason}")]
+    lines = [f"{result.verdict} {reason}".strip()]
     lines += [f"Warning: {text}" for text in result.concerns]
     lines += ["", str(certificate) if evidence else _in_brief(certificate, result.doubts)]
     if evidence and len(result.certificates) > 1:
@@ -102,10 +102,11 @@ def _in_brief(certificate: Certificate, doubts: Sequence[str]) -> str:
     units = "groups" if certificate.grouped else "examples"
     unseen = " that the model never saw" if certificate.evidence.is_held_out else ""
     further = caveats(certificate, doubts)
+    what = "what you declared" if further == list(certificate.declarations) else "this"
     basis = (
         f"It erred on {certificate.empirical_error:.2%} of {certificate.sample_size:,} counted "
         f"{units}. The bound assumes independent {units}{unseen}, and new data from the same "
-        f"source.{' It also rests on this:' if further else ''}"
+        "source."
     )
     return "\n".join(
         [
@@ -113,6 +114,7 @@ def _in_brief(certificate: Certificate, doubts: Sequence[str]) -> str:
             *(statement.wrap(text, "  - ") for text in shown),
             *([statement.wrap(certificate.vacuous_warning())] if certificate.vacuous else []),
             statement.wrap(basis),
+            *([f"It also rests on {what}:"] if further else []),
             *(statement.wrap(text, "  - ") for text in further),
         ]
     )
