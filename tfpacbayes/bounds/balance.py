@@ -50,14 +50,18 @@ class AtBalance:
 def bounds_at(
     balance: Mapping[Any, float],
     certified: Sequence[Guarantee],
-    names: Mapping[Any, int],
+    class_names: Sequence[str],
     size: int,
 ) -> tuple[float, tuple[Guarantee, ...]]:
-    """The error's bound and the guarantees, given some `names` of the `size` classes.
+    """The error's bound and the guarantees, for `size` classes whose names may be unknown.
 
     It reads only the bounds that a certificate states, since those hold together. Their rates would
     give tighter ones that do not: a worst class has paid for one class, and not for each.
     """
+    if not size:
+        raise CertificationError("A regression has no classes, and so no balance of them.")
+    names: dict[Any, int] = {one.of: one.setting for one in certified if one.is_about_a_class}
+    names |= {name: number for number, name in enumerate(class_names)}
     values = list(balance.values()) if isinstance(balance, Mapping) else []
     are_shares = all(isinstance(share, numbers.Real) and float(share) >= 0 for share in values)
     if not (are_shares and math.isclose(math.fsum(values), 1, abs_tol=1e-6)):

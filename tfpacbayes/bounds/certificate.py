@@ -199,8 +199,7 @@ class Certificate(_FlatFields):
     def at_balance(self, shares: Mapping[Any, float]) -> balance.AtBalance:
         """The `error_bound` and the `guarantees` if only the shares of the classes change.
 
-        It needs a bound on each class: from `Recall()`, or less tightly from `WorstClass()` or
-        `BalancedError()`. They hold at all balances at once, so try as many as you like.
+        It needs a bound on each class, as from `Recall()`, and holds at all balances at once.
 
         Example:
             print(certificate.at_balance({"fraud": 0.01, "fine": 0.99}))
@@ -208,10 +207,7 @@ class Certificate(_FlatFields):
         Args:
             shares: Each class's share of new data. One that is left out does not occur.
         """
-        if not self.classes:
-            raise CertificationError("A regression has no classes, and so no balance of them.")
-        names = {g.of: g.setting for g in self.guarantees if g.is_about_a_class}
-        names |= {n: i for i, n in enumerate((self.interface or {}).get("class_names") or ())}
+        names = (self.interface or {}).get("class_names") or ()
         found = balance.bounds_at(shares, self.guarantees, names, self.classes)
         return balance.AtBalance(dict(shares), *found, self.delta, self.grouped)
 

@@ -27,6 +27,7 @@ _ABOUT_THE_GROUPS = (
 )
 NOT_PICKED = "This certificate was not picked as the best of several."
 ONLY_MODEL = "No other model was tried on these examples, and their number was fixed in advance."
+SEVERAL_MODELS = "At most {:,} models were tried on these examples."
 _ABOUT_THE_DRAWS = "Pseudo-random floating-point draws behave like independent Gaussian ones."
 NATURAL_DUPLICATES = "As declared, equal examples are independent and not copies."
 
@@ -102,13 +103,6 @@ def about_the_choice(what: str, candidates: int) -> str:
     if candidates == 1:
         return f"{what} were chosen without these examples."
     return f"{what} were chosen among {candidates:,} candidates, listed without these examples."
-
-
-def about_the_models(candidates: int) -> str:
-    """The sentence on how many models a hold-out has compared."""
-    if candidates == 1:
-        return ONLY_MODEL
-    return f"At most {candidates:,} models were tried on these examples."
 
 
 def about_an_encoder(title: str, digest: str) -> str:

@@ -20,7 +20,7 @@ from tfpacbayes.bounds.outcomes import Decision, Outcomes
 from tfpacbayes.bounds.remeasuring import check_rates
 from tfpacbayes.bounds.theorems.binomial import held_out_theorem
 from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
-from tfpacbayes.certification import assumptions
+from tfpacbayes.certification.assumptions import ONLY_MODEL, SEVERAL_MODELS, about_the_sample
 from tfpacbayes.certification.counted_examples import count_examples, outline, sample_with
 from tfpacbayes.checks import check_count, check_delta
 from tfpacbayes.data.given import GivenGroups, is_frame
@@ -159,9 +159,9 @@ class CountedPredictions:
         )
         self.examples.check_counts(certificate)
         assumed = [
-            *assumptions.about_the_sample(certificate, diagnosis),
+            *about_the_sample(certificate, diagnosis),
             _NEVER_SEEN.format(units="groups" if grouped else "examples"),
-            assumptions.about_the_models(candidates),
+            SEVERAL_MODELS.format(candidates) if candidates > 1 else ONLY_MODEL,
             "Each prediction depends on its own example alone, and later ones are made alike.",
         ]
         if findings.decision.rule not in ("largest", "tolerance"):

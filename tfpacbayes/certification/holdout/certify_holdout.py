@@ -330,10 +330,10 @@ def _training_sample(
 def _assumptions(
     net: KerasModel, network: TracedNetwork, setup: Setup, decision: Decision
 ) -> list[str]:
-    units = "groups" if setup.grouped else "examples"
+    candidates, units = setup.candidates, "groups" if setup.grouped else "examples"
     found = [
         f"The model never saw these {units}: not in training, early stopping or tuning.",
-        assumptions.about_the_models(setup.candidates),
+        assumptions.SEVERAL_MODELS.format(candidates) if candidates > 1 else assumptions.ONLY_MODEL,
     ]
     found += [
         assumptions.about_an_encoder(layer.title, layer.digest)
