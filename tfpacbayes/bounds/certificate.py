@@ -327,7 +327,7 @@ class Certificate(_FlatFields):
                 paragraphs.append(statement.wrap(self.about_grouped_guarantees()))
         if self.vacuous:
             paragraphs.append(statement.wrap(self.vacuous_warning()))
-        paragraphs.append(statement.table(self.figures()))
+        paragraphs.append("\n".join(f"  {name:<18}{text}" for name, text in self.figures().items()))
         if self.holdout_bound is not None and self.kl_by_layer:
             paragraphs.append(statement.wrap(statement.comparison(self.holdout_bound)))
         assumed = [statement.wrap(text, "  - ") for text in self.assumptions]

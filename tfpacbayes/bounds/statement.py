@@ -5,7 +5,6 @@ from __future__ import annotations
 import decimal
 import math
 import textwrap
-from collections.abc import Mapping
 
 _WIDTH = 88
 _HUNDREDTH_PERCENT = decimal.Decimal("0.0001")
@@ -52,11 +51,6 @@ def wrap(text: str, bullet: str = "") -> str:
         subsequent_indent=" " * len(bullet),
         break_on_hyphens=False,
     )
-
-
-def table(rows: Mapping[str, str]) -> str:
-    """Aligns named figures."""
-    return "\n".join(f"  {name:<18}{value}" for name, value in rows.items())
 
 
 def comparison(holdout_bound: float) -> str:
