@@ -16,7 +16,7 @@ import numpy as np
 import tf_keras
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.priors.gaussian_mixture import GaussianMixture
+from tfpacbayes.bounds.priors import SpikeAndSlab
 from tfpacbayes.bounds.priors.zero_spike import INPUTS, UNITS, ZeroSpike
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.network import Network
@@ -148,11 +148,9 @@ def prune(
 
 
 def _is_spread_over_units(network: Network) -> bool:
-    """Whether training has left a little in each weight, so that a cut of most would lose much."""
+    """Other priors leave a little in each weight, so that a cut of most would lose too much."""
     priors = (layer.tensors["kernel"].prior for layer in network.random_layers())
-    has_spikes = all(isinstance(prior, GaussianMixture) and not prior.shared_by for prior in priors)
-    gains = _sorted_gains(network.weights)
-    return not has_spikes or gains[: _ROOM * worth_keeping(network.weights)].sum() < gains.sum() / 2
+    return not all(isinstance(prior, SpikeAndSlab) for prior in priors)
 
 
 def _first_cut(blueprint: Blueprint, weights: Weights, least: int) -> Weights:

@@ -48,16 +48,15 @@ class GaussianMixture(Prior):
         raise NotImplementedError
 
     @property
-    def shared_by(self) -> str | None:
-        """The group of weights that share a component, if any do."""
+    def _group(self) -> str | None:
         return getattr(self, "group", None)
 
     def kl(self, offset: Array, stddev: Array, fan_in: int) -> float:
-        scores = _scores(offset, stddev, self.components(fan_in), self.shared_by)
+        scores = _scores(offset, stddev, self.components(fan_in), self._group)
         return float(np.maximum(-_log_sum_exp(scores), 0).sum())
 
     def log_ratio(self, offset: Array, stddev: Array, noise: Array, fan_in: int) -> float:
-        axes = _axes_within(self.shared_by, offset.ndim)
+        axes = _axes_within(self._group, offset.ndim)
         scores = (
             math.log(weight) - gaussian_log_ratio(offset, stddev, noise, mean, scale).sum(axes)
             for weight, scale, mean in self.components(fan_in).each()
@@ -82,7 +81,7 @@ class GaussianMixture(Prior):
         weights, _, means = self.components(fan_in=1)
         rows = tf.unstack(tf.reshape(numbers, [3 if means else 2, len(weights)]))
         components = Components(*map(tf.unstack, rows))
-        return (differentiable_kl(tf, offset, stddev, log_stddev, components, self.shared_by),)
+        return (differentiable_kl(tf, offset, stddev, log_stddev, components, self._group),)
 
     def spike(self, offset: Array, stddev: Array, fan_in: int) -> Spike | None:
         """The narrowest component at zero. It holds the weights that it explains best.
@@ -94,14 +93,14 @@ class GaussianMixture(Prior):
         if not at_zero or len(components.weights) == 1:
             return None
         scale, index = min(at_zero)
-        best = np.argmax(list(_scores(offset, stddev, components, self.shared_by)), axis=0)
+        best = np.argmax(list(_scores(offset, stddev, components, self._group)), axis=0)
         holds = np.broadcast_to(best == index, np.shape(offset))
         return Spike(holds, scale, max(components.stddevs))
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], fan_in: int | None) -> Array:
         weights, stddevs, means = np.array(list(self.components(fan_in or 1).each())).T
         noise = rng.standard_normal(shape, dtype=np.float32)
-        within = _axes_within(self.shared_by, len(shape))
+        within = _axes_within(self._group, len(shape))
         uniform = rng.random([1 if axis in within else size for axis, size in enumerate(shape)])
         chosen = np.searchsorted(np.cumsum(weights[:-1]), uniform, "right")
         return np.asarray(means[chosen] + stddevs[chosen] * noise)
