@@ -38,6 +38,7 @@ PAGES = {
 STORIES = {
     "start": ["first-certificate", "README", "exports", "pipeline"],
     "trained": ["trained-model", "measures"],
+    "year": ["monitoring"],
     "own": ["own-model"],
     "text": ["text"],
     "training": ["training"],
@@ -124,6 +125,16 @@ def test_the_first_certificate_and_the_pages_that_go_on_from_it(tell):
     assert names["result"].certificate.delta_share == pytest.approx(0.8 * 0.9)
     (shown,) = (block.code for block in blocks_of("first-certificate") if block.language == "text")
     assert without_figures(shown) in without_figures(printed)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_training")
+def test_a_models_first_year(tell):
+    _, printed = tell("year")
+    (shown,) = (block.code for block in blocks_of("monitoring") if block.language == "text")
+    assert without_figures(shown) in without_figures(printed)
+    assert printed.index("No alarm.") < printed.index("This no longer holds")
+    assert "The new model is better on the error." in printed
 
 
 def without_figures(text):

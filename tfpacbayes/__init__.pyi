@@ -32,6 +32,8 @@ from .graph.traced.freezing import freeze as freeze
 from .layers.columns import Columns as Columns
 from .layers.divergences import MixtureDivergence as MixtureDivergence
 from .layers.wavelets import Wavelets as Wavelets
+from .monitoring.compare import compare as compare
+from .monitoring.monitor import monitor as monitor
 from .readers.sources import read_data as read_data
 from .report.history import plot_history as plot_history
 from .serving.export import export as export

@@ -42,6 +42,14 @@ Usage:
       Writes the certified prediction for each row or image as CSV, by default to standard
       output. If the data has labels, tests whether they contradict the certificate.
       --overwrite replaces FILE.csv.
+  tfpacbayes compare OLD NEW --data=DATA [--label=COLUMN] [--group=COLUMN] [--ignore=A,B]
+                 [--sheet=NAME] [--seed=N]
+      Tests two exports on labelled examples that neither has seen, and bounds the difference.
+      Fails if NEW is shown to be worse.
+  tfpacbayes monitor EXPORT --data=DATA --out=DIR [--label=COLUMN] [--group=COLUMN]
+                 [--ignore=A,B] [--sheet=NAME] [--seed=N]
+      Adds a batch, with or without labels, to the evidence in DIR, and writes DIR/report.html.
+      Fails once a bound has stopped holding, or the data has changed.
   tfpacbayes analyze [--data=DATA] [--out=DIR] [--seed=N] [--architectures=A,B]
                      [--model=FILE] [--raw] [--centered]
       Scans prior scales for vanishing and exploding gradients, with plots in DIR/analysis.
@@ -127,7 +135,7 @@ class Usage(NamedTuple):
     """What a command takes.
 
     Attributes:
-        argument: What its one argument is, if it takes one.
+        argument: What its arguments are, if it takes any.
         flags: Their names.
         data: What `--data` holds, if the command cannot do without.
     """
@@ -139,6 +147,7 @@ class Usage(NamedTuple):
 
 _EXPORT, _READING = "the folder of one export", {"data", "label", "group", "ignore", "sheet"}
 _ANSWERS = {"prediction", "scores"}  # With these, certify takes no model.
+_TWO_EXPORTS = "the folders of the old and the new export"
 COMMANDS = {
     "run": Usage(None, {*_OPTIONS, "evidence"} - set(FOR_A_TRAINED_MODEL)),
     "certify": Usage(
@@ -150,6 +159,8 @@ COMMANDS = {
     "predict": Usage(
         _EXPORT, {*_READING, "id", "out", "seed", "overwrite"}, "the rows or images to predict"
     ),
+    "compare": Usage(_TWO_EXPORTS, {*_READING, "seed"}, "labelled examples that neither has seen"),
+    "monitor": Usage(_EXPORT, {*_READING, "out", "seed"}, "the new batch"),
     "analyze": Usage(None, {"data", "out", "seed", "architectures", "model", "raw", "centered"}),
 }
 
@@ -168,7 +179,7 @@ def parse(argv: list[str]) -> list[str]:
     usage = COMMANDS[command]
     if command == "certify" and (FLAGS.prediction or FLAGS.scores):
         usage = Usage(None, usage.flags - {"train_data", "use"}, "the labels and the predictions")
-    if len(arguments) != bool(usage.argument):
+    if len(arguments) != (2 if usage.argument == _TWO_EXPORTS else bool(usage.argument)):
         wanted = usage.argument or "only flags"
         raise app.UsageError(f"{command} takes {wanted}, received {arguments or 'nothing'}.")
     for name in FLAGS:
@@ -180,6 +191,8 @@ def parse(argv: list[str]) -> list[str]:
         raise app.UsageError(f"{command} needs --data: {usage.data}.")
     if command == "verify" and (FLAGS.label or FLAGS.ignore or FLAGS.sheet) and not FLAGS.data:
         raise app.UsageError("--sheet, --label and --ignore are about --data, which is absent.")
+    if command == "monitor" and not FLAGS.out:
+        raise app.UsageError("monitor needs --out: the folder that keeps the evidence.")
     if command in ("run", "certify"):
         try:
             run_options(*arguments)

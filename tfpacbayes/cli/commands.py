@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         "certify": _run,
         "verify": _verify,
         "predict": functools.partial(_predict, stdout=sys.stdout),
+        "compare": _compare,
+        "monitor": _monitor,
         "analyze": _analyze,
     }
     try:
@@ -104,14 +106,34 @@ def _predict(path: str, *, stdout: TextIO) -> _Outcome:
     quiet.import_tensorflow()
     from tfpacbayes.serving.predicting.csv_output import predict_to_csv
 
-    options = {name: FLAGS[name].value for name in ("label", "ignore", "sheet", "overwrite")}
-    options |= {"groups": FLAGS.group, "ids": FLAGS.id}
-    seed = FLAGS.seed if FLAGS["seed"].present else None
-    said = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, seed=seed, **options)
+    options = {"ids": FLAGS.id, "overwrite": FLAGS.overwrite, **_for_new_data()}
+    said = predict_to_csv(path, FLAGS.data, FLAGS.out or stdout, **options)
     if FLAGS.out:
         return _Outcome(said)
     print(said, file=sys.stderr)  # Standard output holds the CSV.
     return _Outcome("")
+
+
+def _compare(old: str, new: str) -> _Outcome:
+    quiet.import_tensorflow()
+    from tfpacbayes.monitoring.compare import compare
+
+    found = compare(old, new, FLAGS.data, **_for_new_data())
+    return _Outcome(str(found), f"{new} is worse than {old}." if found.worse else "")
+
+
+def _monitor(path: str) -> _Outcome:
+    quiet.import_tensorflow()
+    from tfpacbayes.monitoring.monitor import monitor
+
+    status = monitor(path, FLAGS.data, out=FLAGS.out, **_for_new_data())
+    return _Outcome(str(status), "Alarm." if status.alarm else "")
+
+
+def _for_new_data() -> dict[str, Any]:
+    """The options that `predict`, `compare` and `monitor` share."""
+    options = {name: FLAGS[name].value for name in ("label", "ignore", "sheet")}
+    return {**options, "groups": FLAGS.group, "seed": FLAGS.seed if FLAGS["seed"].present else None}
 
 
 def _analyze() -> _Outcome:

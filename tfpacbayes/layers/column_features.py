@@ -57,14 +57,19 @@ def text_column(rows: tf.Tensor, *, columns: Sequence[tuple[str, Kind]], index: 
 
 def matches(codes: tf.Tensor, vocabulary: tf.Tensor, spellings: str) -> tf.Tensor:
     """For each row and categorical column, whether the cell is each category of the vocabulary."""
+    return tf.equal(respell(codes, vocabulary.shape[0], spellings)[:, :, None], vocabulary)
+
+
+def respell(codes: tf.Tensor, columns: int, spellings: str) -> tf.Tensor:
+    """Replaces each other spelling of a category by the code that it stands for."""
     if spellings:
         table = np.frombuffer(base64.b64decode(spellings), "<f4")
-        written, meant = map(tf.constant, table.reshape(2, vocabulary.shape[0], -1))
+        written, meant = map(tf.constant, table.reshape(2, columns, -1))
         cells = tf.transpose(codes)
         places = _last_at_most(written, cells)
         is_listed = tf.equal(tf.gather(written, places, batch_dims=1), cells)
         codes = tf.transpose(tf.where(is_listed, tf.gather(meant, places, batch_dims=1), cells))
-    return tf.equal(codes[:, :, None], vocabulary)
+    return codes
 
 
 def _last_at_most(ordered: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -100,7 +100,8 @@ def run(data: GivenData, recipe: Recipe | None = None, **options: Any) -> Result
         independent: Declares that the rows are independent, despite signs of groups or near-copies.
         seed: Fixes the whole run. Another seed on the same rows is another attempt, with a looser
             bound.
-        overwrite: Replaces an export in the folder's model/ that no run has put there.
+        overwrite: Replaces the export in the folder's model/, even if it is clearly better or no
+            run has put it there.
 
     Raises:
         CertificationError: The data shows signs of groups or copies, a column gives the label

@@ -67,9 +67,8 @@ class _ClassTable(NamedTuple):
     flags: tuple[str, str] | None
 
 
-def render(page: Page) -> str:
-    """Returns report.html, one page that needs no other file."""
-    certificate, observed = page.certificate, page.observed
+def fill_template(template: str, /, **values: object) -> str:
+    """One of templates/ as a page, in which users' text is escaped."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tfpacbayes.report"),
         autoescape=True,
@@ -86,9 +85,16 @@ def render(page: Page) -> str:
         "settings": _settings,
     }
     templates.globals |= {"plots": plots, "statement": statement, "summary": summary}
+    return templates.get_template(template).render(values)
+
+
+def render(page: Page) -> str:
+    """Returns report.html, one page that needs no other file."""
+    certificate, observed = page.certificate, page.observed
     leading = _leading(certificate) if observed else summary.main_guarantees(certificate)
-    return templates.get_template("report.html").render(
-        vars(page),
+    return fill_template(
+        "report.html",
+        **vars(page),
         abstains=certificate.decision.rule == "abstain",
         leading=leading,
         tiles=_tiles(page, leading),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
@@ -35,7 +36,7 @@ _STYLE = {
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
 }
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-_MOST_EPOCHS_WITH_DOTS = 30
+_MOST_EPOCHS_WITH_DOTS = _MOST_LINES = 30
 
 Data = ParamSpec("Data")
 
@@ -197,6 +198,23 @@ def gradient_scan(axes: Axes, scan: GradientScan) -> str:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     return "Sensitivity to the input against the prior's standard deviation"
+
+
+@_chart
+def evidence(axes: Axes, names: Iterable[str], batches: Sequence[Mapping[str, float]]) -> str:
+    """A monitor's evidence after each batch, where 1 raises the alarm. The strongest are named."""
+    lines = {name: [0, *(batch.get(name, 0) for batch in batches)] for name in names}
+    colours = [_MISSED, _GUARANTEED, "#23804a", "#813d9c"]
+    for name in sorted(lines, key=lambda name: -max(lines[name]))[:_MOST_LINES]:
+        is_named = colours and (any(lines[name]) or len(lines) == 1)
+        label, colour = (textwrap.fill(name, 55), colours.pop(0)) if is_named else ("", _FILL)
+        shown = np.minimum(lines[name], 2)
+        axes.plot(shown, color=colour, label=label, clip_on=False, zorder=3 if label else 2)
+    axes.axhline(1, color="black", linestyle="--", linewidth=0.8)
+    axes.set_yticks([0, 1, 2], ["none", "alarm", "twice that\nor more"])
+    axes.set(xlim=(0, len(batches)), ylim=(0, 2), xlabel="batch", ylabel="evidence")
+    axes.locator_params("x", integer=True)
+    return "The evidence after each batch"
 
 
 def _percent(value: float, _: float) -> str:

@@ -28,6 +28,11 @@ class Claim:
         deciding = dataclasses.replace(self.network, decision=self.certificate.decision)
         object.__setattr__(self, "network", deciding)
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The labels as text, in the order of the outputs. A regression has none."""
+        return tuple(self.network.class_names or map(str, range(self.network.classes)))
+
     def predictor(self) -> Predictor:
         """What was certified, and is served."""
         network, setup = self.network, self.certificate.setup

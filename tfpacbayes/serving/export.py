@@ -24,6 +24,7 @@ from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.load import StoredModel
+from tfpacbayes.serving.reference import reference_of
 from tfpacbayes.serving.signatures import build_module
 from tfpacbayes.serving.verify import certified_examples
 from tfpacbayes.storage import staged_folder
@@ -55,8 +56,8 @@ def export(
             `metadata`. It is no part of the certificate, and `verify` does not check it.
         estimate: For `assets.extra/complexity_estimate.json`. That is not checked either.
         source: What `read_data` returned, if the model takes its examples as they are. The export
-            then records the range of their values and a table's names, and takes files if they are
-            images.
+            then records a table's names and how the values are spread, for `predict` and `monitor`,
+            and takes files if they are images.
 
     Raises:
         CertificationError: The model has changed since its certificate.
@@ -82,6 +83,8 @@ def export(
     if isinstance(claim.network, Network):
         network = _with_names(claim.network, source)
         claim = Claim(_with_mask(network, certificate, source), certificate)
+    if source is not None:
+        record = dataclasses.replace(record, reference=reference_of(claim, record, source))
     module, signatures = build_module(claim, record)
     with staged_folder(destination, replace=overwrite) as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

@@ -78,13 +78,12 @@ def _options(
     network, conventions = claim.network, record.conventions
     if not claim.certificate.grouped:
         conventions = dataclasses.replace(conventions, group=None)
-    names = network.class_names or tuple(map(str, range(network.classes)))
     return ReadOptions(
         label=None if label is None else str(label),
         ignore=as_names(ignore),
         id=as_names(ids),
         schema=dataclasses.replace(
-            network.schema, class_names=names or None, conventions=conventions
+            network.schema, class_names=claim.class_names or None, conventions=conventions
         ),
         slices=tuple(claim.certificate.slice_names),
         regression=network.classes == NO_CLASSES,

@@ -75,12 +75,14 @@ class InputRecord:
         ranges: Of the data that was certified.
         image_shape: If the network takes pixels from 0 to 255: (height, width, channels).
         conventions: How its data was laid out and written.
+        reference: How its data and its predictions were spread; see `serving.reference`.
     """
 
     categories: Categories | None = None
     ranges: Ranges | None = None
     image_shape: Shape | None = None
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    reference: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -119,6 +121,15 @@ class InputRecord:
         found[:, is_number] = centre - reach, centre + reach, _MARGIN_IN_REACHES * reach
         return found
 
+    def as_read(self, x: np.ndarray, schema: Schema) -> Inputs:
+        """Flat rows, which are equal if they differ only in how a category was spelled."""
+        rows = mark_gaps(x)
+        if self.categories:
+            coded = [i for i, one in enumerate(without_text(schema.columns)) if one.categorical]
+            spellings = self.categories.spellings
+            rows[:, coded] = column_features.respell(rows[:, coded], len(coded), spellings)
+        return rows
+
     def to_config(self, network: Network | TracedNetwork) -> dict[str, Any]:
         """Describes it in plain JSON, without what the network's own description holds."""
         categories = None if isinstance(network, Network) else self.categories
@@ -127,6 +138,7 @@ class InputRecord:
             "ranges": self.ranges and self.ranges._asdict(),
             "image_shape": self.image_shape,
             "conventions": self.conventions.to_config(),
+            "reference": self.reference,
         }
 
     @classmethod
@@ -141,7 +153,13 @@ class InputRecord:
             Ranges(**ranges) if ranges else None,
             (shape[0], shape[1], shape[2]) if shape else None,
             Conventions.from_config(config.get("conventions")),
+            config.get("reference") or {},
         )
+
+
+def mark_gaps(x: np.ndarray) -> Inputs:
+    """A copy of the rows, flat and in float32, with `MISSING` for NaN."""
+    return np.nan_to_num(x.reshape(len(x), -1).astype(np.float32), copy=False, nan=MISSING)
 
 
 def fitted_columns(network: Network) -> Mapping[str, NDArray[np.float32]]:

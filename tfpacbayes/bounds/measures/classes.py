@@ -87,9 +87,6 @@ class BalancedErrorGuarantee(_AllClassesGuarantee):
     name = "balanced error"
     sentence = "The mean of its errors on each class is at most {bound}"
 
-    def can_be_tested(self, outcomes: Outcomes) -> bool:
-        return False  # One class may be worse than the mean.
-
     def class_error(self, number: int | None) -> float | None:
         return float(self.setting * self.bound)
 

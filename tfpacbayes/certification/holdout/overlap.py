@@ -37,16 +37,24 @@ def refuse_overlap(
             "training. If independent examples can be equal, as with a few discrete features, pass "
             "natural_duplicates=True (in the shell, --natural_duplicates)."
         )
-    # A new example meets an equal one by chance about as often as a training example does.
-    _, counts = np.unique(trained_on, return_counts=True)
-    with_a_twin = int(counts[counts > 1].sum())
-    by_chance = clopper_pearson(with_a_twin, len(trained_on), _FALSE_ALARM)
-    if 1 - clopper_pearson(len(held_out) - overlap, len(held_out), _FALSE_ALARM) > by_chance:
+    if not may_be_chance(held_out, trained_on):
         raise CertificationError(
-            f"{found}. That is too many for natural duplicates, as only {with_a_twin:,} of the "
-            f"{len(trained_on):,} training examples equal another. Certify on examples that were "
-            "set aside before training."
+            f"{found}. That is too many for natural duplicates, as only "
+            f"{_with_a_twin(trained_on):,} of the {len(trained_on):,} training examples equal "
+            "another. Certify on examples that were set aside before training."
         )
+
+
+def may_be_chance(new: Fingerprints, earlier: Fingerprints) -> bool:
+    """Whether new examples equal an earlier one about as seldom as the earlier ones do."""
+    by_chance = clopper_pearson(_with_a_twin(earlier), len(earlier), _FALSE_ALARM)
+    unseen = int((~np.isin(new, earlier)).sum())
+    return 1 - clopper_pearson(unseen, len(new), _FALSE_ALARM) <= by_chance
+
+
+def _with_a_twin(prints: Fingerprints) -> int:
+    _, counts = np.unique(prints, return_counts=True)
+    return int(counts[counts > 1].sum())
 
 
 def refuse_seen(

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,11 @@ from tfpacbayes.bounds.measures.measure import Guarantee, Rival, commonest_class
 from tfpacbayes.bounds.statement import percent_up, rounded_up
 from tfpacbayes.data.names import quote
 from tfpacbayes.data.sample import Labels
+from tfpacbayes.digests import folder_digests, json_digest
+from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.options import RunOptions
 from tfpacbayes.pipeline.runner import Artifact, Runner
+from tfpacbayes.pipeline.stages import pusher
 from tfpacbayes.pipeline.stages.certifier import CertifiedExport
 from tfpacbayes.pipeline.stages.example_gen import StoredSplit
 from tfpacbayes.pipeline.stages.observer import Observations
@@ -44,7 +48,7 @@ def evaluate(
     examples: StoredSplit,
     observations: Observations,
 ) -> Evaluation:
-    """Only certified values open the gate. The test error has no say."""
+    """Only certified values open the gate, and a better served model shuts it. No test set does."""
     max_error = options.max_error and float(options.max_error)
 
     def make(_: object) -> Evaluation:
@@ -53,7 +57,36 @@ def evaluate(
         return Evaluation(verdict=judge(certificate, max_error, y, groups, observations.observed))
 
     inputs = [exported, examples, observations]
-    return runner.stage("Evaluator", Evaluation, make, inputs, {"max_error": max_error})
+    found = runner.stage("Evaluator", Evaluation, make, inputs, {"max_error": max_error})
+    served = pusher.served_export(runner.out)
+    if options.overwrite or not found.verdict.pushes or served is None:
+        return found
+    files = folder_digests(served)
+    if files == folder_digests(exported.path):
+        return found
+    return runner.stage(
+        "Evaluator",
+        Evaluation,
+        lambda _: Evaluation(verdict=_against_served(found.verdict, served, exported, examples)),
+        [found, exported, examples],
+        {"served": json_digest(files)},
+        purpose="the served model",
+    )
+
+
+def _against_served(
+    verdict: Verdict, served: Path, exported: CertifiedExport, examples: StoredSplit
+) -> Verdict:
+    """Shuts an open gate if the served model is clearly better."""
+    quiet.import_tensorflow()
+    from tfpacbayes.monitoring.replacement import judge_replacement
+
+    is_useful = bool(verdict.baseline)
+    stays, text = judge_replacement(served, exported.path, examples.source(), is_useful=is_useful)
+    if not stays:
+        return dataclasses.replace(verdict, reason=f"{verdict.reason} {text}".strip())
+    reason = f"{text} To replace it on purpose, run the same command with --overwrite."
+    return dataclasses.replace(verdict, level="refused", headline="Not pushed.", reason=reason)
 
 
 def judge(

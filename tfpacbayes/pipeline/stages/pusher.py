@@ -27,6 +27,12 @@ def check_destination(out: Path, *, overwrite: bool) -> None:
     export.check_destination(latest.resolve(), overwrite=overwrite, option="--overwrite")
 
 
+def served_export(out: Path) -> Path | None:
+    """What a push would replace, if anything."""
+    places = (out / "model", *_versions(out)[::-1])
+    return next((path for path in places if path.is_dir() and any(path.iterdir())), None)
+
+
 def push(runner: Runner, exported: CertifiedExport) -> Path:
     """Makes the export the newest version, and `out/model`. Returns the version's folder."""
     files, versions = folder_digests(exported.path), _versions(runner.out)

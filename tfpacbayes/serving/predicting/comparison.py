@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import special, stats
 
-from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.measures.measure import Guarantee
-from tfpacbayes.bounds.outcomes import Outcomes, Part, as_predictions
-from tfpacbayes.data.groups import group_ids, unit_numbers
-from tfpacbayes.data.names import fold
+from tfpacbayes.bounds.outcomes import Outcomes
 from tfpacbayes.data.source import Examples
-from tfpacbayes.readers.labels import NO_LABEL, OTHER_CLASS
+from tfpacbayes.readers.labels import OTHER_CLASS
+from tfpacbayes.serving.predicting import losses
 
 LEVEL = 0.01  # How often a true certificate may seem contradicted, over all its claims.
-_STAKES = np.geomspace(0.01, 0.99, 12)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,21 +73,19 @@ def compare(
     certificate: Certificate, outputs: Mapping[str, np.ndarray], examples: Examples
 ) -> Comparison | None:
     """Tests each claim on the examples that have a label, if any do."""
-    y = examples.y
-    labelled = np.isfinite(y) if certificate.tolerance is not None else y != NO_LABEL
+    y, labelled = examples.y, losses.has_label(certificate, examples.y)
     if not labelled.any():
         return None
     if certificate.tolerance is None and (y[labelled] == OTHER_CLASS).all():
         return Comparison((), ("No label is a class of the model, so no errors were counted.",))
-    outcomes = _outcomes(certificate, outputs, examples, labelled)
+    outcomes = losses.outcomes_of(certificate, outputs, examples, labelled)
     if certificate.grouped and outcomes.groups is None:
         line = (
             f"It errs on {outcomes.mistakes.mean():.2%} of the rows. That was not tested, because "
             "the certificate is about groups: name theirs with --group, or groups= in Python."
         )
         return Comparison((), (line,))
-    tested = [g for g in certificate.guarantees if not g.is_the_error]
-    found = [(None, _error(certificate, outcomes)), *((g, _test(g, outcomes)) for g in tested)]
+    found = [(guarantee, _test(guarantee, outcomes)) for guarantee in losses.bounds_of(certificate)]
     level = LEVEL / sum(result is not None for _, result in found)
     findings, lines = [], []
     for guarantee, result in found:
@@ -105,96 +97,19 @@ def compare(
     return Comparison(tuple(findings), (*lines, *_notes(examples, labelled, outcomes)))
 
 
-def _outcomes(
-    certificate: Certificate,
-    outputs: Mapping[str, np.ndarray],
-    examples: Examples,
-    labelled: np.ndarray,
-) -> Outcomes:
-    answers = outputs["value" if "value" in outputs else "label"]
-    abstained = outputs.get("abstained", np.zeros(len(answers), bool))
-    measured = np.stack([answers, np.where(abstained, -np.inf, np.inf)], axis=1)[labelled]
-    groups = examples.groups
-    slices = {fold(name): values[labelled] for name, values in examples.slices.items()}
-    return Outcomes(
-        as_predictions(measured[:, None]),
-        examples.y[labelled],
-        certificate.decision,
-        certificate.evidence.is_held_out,
-        None if groups is None else unit_numbers(group_ids(groups[labelled]), len(measured)),
-        {n: slices[fold(n)] for n in certificate.slice_names if fold(n) in slices},
-    )
-
-
-def _error(certificate: Certificate, outcomes: Outcomes) -> Finding | None:
-    tolerance, bound = certificate.tolerance, certificate.error_bound
-    errs = "errs" if tolerance is None else f"misses by more than {tolerance:.15g}"
-    claim = f"It {errs} on at most {statement.percent_up(bound)}."
-    return _finding(claim, Part(outcomes.mistakes), bound, outcomes)
-
-
 def _test(guarantee: Guarantee, outcomes: Outcomes) -> Finding | None:
-    """None for a mean over classes, and where the examples lack what the guarantee is about."""
-    if not guarantee.can_be_tested(outcomes):
+    """None where the examples lack what the guarantee is about."""
+    bound = losses.as_loss(guarantee, guarantee.bound)
+    parts = [part for part in losses.losses_of(guarantee, outcomes) if part.weights.any()]
+    if not parts:
         return None
-    scale = guarantee.scale or 1
-    bound = 1 - guarantee.bound if guarantee.at_least else guarantee.bound / scale
-    parts = guarantee.parts(outcomes)
-    each = (_finding(str(guarantee), part, bound, outcomes) for part in parts)
-    found = [finding for finding in each if finding]
-    if not found:
-        return None
-    worst = min(found, key=lambda finding: (finding.p_value, -finding.observed))
-    return dataclasses.replace(
-        worst,
-        observed=1 - worst.observed if guarantee.at_least else worst.observed * scale,
-        p_value=min(1.0, worst.p_value * len(found)),
-    )
+    worst = min(parts, key=lambda part: (losses.p_value(part, bound), -part.mean))
+    observed, p_value = losses.as_measure(guarantee, worst.mean), losses.p_value(worst, bound)
+    return Finding(str(guarantee), observed, len(worst.values), min(1, p_value * len(parts)), False)
 
 
-def _finding(claim: str, part: Part, bound: float, outcomes: Outcomes) -> Finding | None:
-    """Tests that the mean loss of a part is at most `bound`."""
-    rows = np.ones(len(outcomes.y), bool) if part.rows is None else part.rows
-    counted = rows if part.selected is None else rows & part.selected[:, 0]
-    if not counted.any():
-        return None
-    losses = part.losses[counted, 0]
-    weights = np.ones(len(losses))
-    if outcomes.groups is not None:  # The same means as `Outcomes.rate` takes.
-        groups, every = outcomes.groups, outcomes.groups.max() + 1
-        sizes = np.bincount(groups[counted if outcomes.held_out else rows], minlength=every)
-        losses, weights = (
-            np.bincount(groups[counted], values, every)[sizes > 0] / sizes[sizes > 0]
-            for values in (losses, weights)
-        )
-    if losses.dtype == bool:
-        p_value = binomial_p_value(int(losses.sum()), len(losses), bound)
-    else:
-        p_value = betting_p_value(losses, weights, bound)
-    return Finding(claim, float(losses.sum() / weights.sum()), len(losses), p_value, False)
-
-
-def binomial_p_value(mistakes: int, count: int, bound: float) -> float:
-    """The chance of at least so many independent mistakes, if their rate is at most `bound`."""
-    return float(stats.binom.sf(mistakes - 1, count, min(1.0, bound)))
-
-
-def betting_p_value(
-    losses: NDArray[np.float64], weights: NDArray[np.float64], bound: float
-) -> float:
-    """The same for independent pairs with 0 <= loss <= weight <= 1, if E loss <= bound E weight.
-
-    Each factor 1 + stake (loss / bound - weight) is then positive, with a mean of at most 1. So is
-    their product, and its average over the stakes; Markov's inequality does the rest.
-    """
-    if bound <= 0:
-        return float(not losses.any())
-    logs = [np.log1p(stake * (losses / bound - weights)).sum() for stake in _STAKES]
-    return math.exp(min(0.0, math.log(len(_STAKES)) - special.logsumexp(logs)))
-
-
-def _line(finding: Finding, guarantee: Guarantee | None, outcomes: Outcomes) -> str:
-    shown = guarantee.shown(finding.observed) if guarantee else f"{finding.observed:.2%}"
+def _line(finding: Finding, guarantee: Guarantee, outcomes: Outcomes) -> str:
+    shown = guarantee.shown(finding.observed)
     unit = "rows" if outcomes.groups is None else "groups"
     verdict = ", which contradicts it" if finding.contradicted else ""
     return (

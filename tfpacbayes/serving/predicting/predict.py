@@ -214,7 +214,7 @@ def predict(
     record = read_input_record(folder, claim.network)
     flags = {"label": label, "ignore": ignore, "ids": ids, "sheet": sheet}
     source = read_for_export(claim, record, rows, y, groups=groups, **flags)
-    found = _predictions(claim, record, source, resolve_seed(seed), draws if details else None)
+    found = predict_source(claim, record, source, resolve_seed(seed), draws if details else None)
     if details:
         return found
     for warning in _warnings(found):
@@ -238,9 +238,10 @@ def _check_draws(draws: int, claim: Claim, *, details: bool) -> None:
 
 
 @true_float32()
-def _predictions(
-    claim: Claim, record: InputRecord, source: Source, seed: int, draws: int | None
+def predict_source(
+    claim: Claim, record: InputRecord, source: Source, seed: int, draws: int | None = None
 ) -> Predictions:
+    """`predict`, once the export and the data are read."""
     splits = [source.train, source.test] if source.test else [source.train]
     network, graph = claim.network, traced_graph(claim)
     answer = _batch_predictor(claim, graph, np.random.default_rng(seed))

@@ -1,0 +1,1 @@
+"""After the certificate: compares two exports, and watches one on new data."""
