@@ -120,16 +120,21 @@ def _bytecode(code: CodeType) -> str:
     return f"{code.co_code.hex()} {code.co_names} {constants}"
 
 
-def _constants(function: FunctionType) -> dict[str, object]:
-    """Its defaults, and the constants and neighbouring functions that it reads."""
+def read_by(function: FunctionType) -> dict[str, object]:
+    """The globals that a function reads, and what its closure holds, by name."""
     reads = {name: function.__globals__.get(name) for name in sorted(_names(function.__code__))}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable is not assigned yet.
             reads[name] = cell.cell_contents
+    return reads
+
+
+def _constants(function: FunctionType) -> dict[str, object]:
+    """Its defaults, and the constants and neighbouring functions that it reads."""
     # Lists and objects are left out, because they often gather state while the code runs.
     kept = {
         name: value
-        for name, value in reads.items()
+        for name, value in read_by(function).items()
         if isinstance(value, str | numbers.Real | tuple)
         or (isinstance(value, FunctionType) and value.__module__ == function.__module__)
     }

@@ -49,6 +49,49 @@ def passed_state(k):
     return on_tokens(k, body)
 
 
+def tied_embeddings(k):
+    """A layer of its own reads the table of a known one."""
+
+    class Readout(k.layers.Layer):
+        def __init__(self, table):
+            super().__init__(name="readout")
+            self.table = table
+
+        def call(self, h):
+            return tf.einsum("bd,td->bt", h, tf.convert_to_tensor(self.table))
+
+    tokens, words = k.Input((LENGTH,), dtype="int32"), k.layers.Embedding(TOKENS, 4)
+    h = k.layers.GlobalAveragePooling1D()(words(tokens))
+    return k.Model(tokens, k.layers.Dense(2)(Readout(words.embeddings)(h)))
+
+
+def two_lengths(k):
+    """One nested model reads a short text and a long one."""
+    tokens = k.Input((LENGTH,), dtype="int32")
+    reader = k.Sequential([k.Input((None,)), k.layers.Embedding(TOKENS, 4), k.layers.GRU(2)])
+    numbers = k.layers.Rescaling(1)(tokens)
+    h = k.layers.Concatenate()([reader(numbers[:, :2]), reader(numbers[:, 2:])])
+    return k.Model(tokens, k.layers.Dense(2)(h))
+
+
+def nested_own_mask(k):
+    """Its mask comes from a `compute_mask` of its own, inside a nested model."""
+
+    class Words(k.layers.Layer):
+        def build(self, shape):
+            self.words = k.layers.Embedding(TOKENS, 4)
+
+        def call(self, tokens):
+            return self.words(tokens)
+
+        def compute_mask(self, tokens, mask=None):
+            return keras.ops.not_equal(tokens, 1)
+
+    words = k.Sequential([k.Input((LENGTH,)), Words()])
+    pooling = k.layers.GlobalAveragePooling1D()
+    return k.Sequential([k.Input((LENGTH,)), words, pooling, k.layers.Dense(2)])
+
+
 def own_layer(k):
     """A subclass with a scalar, a table, batch normalisation and the last softmax."""
 

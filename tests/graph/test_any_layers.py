@@ -59,6 +59,9 @@ def twins(net, model):
         (nets.lstm, tf_keras),
         (nets.masked_gru, keras),
         (nets.passed_state, keras),
+        (nets.tied_embeddings, keras),
+        (nets.two_lengths, tf_keras),
+        (nets.nested_own_mask, keras),
     ],
 )
 def test_the_kl_and_the_draws_are_those_of_the_users_own_variables(make, k):
@@ -109,6 +112,18 @@ def test_a_seeded_prior_owes_nothing_to_the_networks_weights(make):
     scale.kernel_centre.assign(scale.kernel_centre * 2)
     with pytest.raises(pb.CertificationError, match="not the initialisation"):
         audit(trained)
+
+
+def test_a_gate_that_a_fit_left_at_one_does_not_centre_its_prior():
+    class Gate(keras.layers.Layer):
+        def build(self, shape):
+            self.gate = self.add_weight(name="gate", shape=(), initializer="ones")
+
+        def call(self, x):
+            return x * self.gate
+
+    model = pb.convert(around(keras, Gate(name="own")))
+    assert not model.get_layer("own.gate").kernel_centre.numpy().any()
 
 
 @pytest.mark.slow
@@ -280,9 +295,20 @@ def test_no_variable_reaches_the_output_unpaid(k):
         def call(self, x):
             return self.inner(x)
 
+    class ReadsGamma(k.layers.Layer):
+        def build(self, shape):
+            self.norm = k.layers.BatchNormalization()
+            self.norm.build(shape)
+
+        def call(self, x):
+            return self.norm(x) * self.norm.gamma
+
+    scaler = Cached().inner
     for layer, name in [
+        (ReadsGamma(), "gamma:0 reach"),
+        (k.layers.Lambda(lambda x: 2 * scaler(x)), "it calls 'normalization"),
         (Closure(), "temperature"),
-        (Statistics(), r"\.total"),
+        (Statistics(), r"\.total.*make it a constant"),
         (Cached(), "adapt"),
     ]:
         for public in (False, "frozen"):
@@ -292,6 +318,53 @@ def test_no_variable_reaches_the_output_unpaid(k):
     with pytest.raises(pb.CertificationError, match=r"\.total"):
         pb.convert(frozen)
     assert audit(pb.convert(frozen, public_weights="frozen")).provenance
+
+
+def test_a_frozen_layer_may_hold_no_weight_that_a_fit_trains():
+    net = helpers.mlp(keras=keras)
+    net.get_layer("hidden").trainable = False
+    net.get_layer("hidden").bias.trainable = True
+    with pytest.raises(pb.CertificationError, match=r"'hidden'.*would train its bias"):
+        pb.convert(net, public_weights="frozen")
+    tied = nets.tied_embeddings(tf_keras)
+    tied.get_layer("readout").trainable = False
+    with pytest.raises(pb.CertificationError, match=r"'readout'.*would train its embeddings"):
+        pb.convert(tied, public_weights="frozen")
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_a_fit_shows_through_a_wrapper(k):
+    step = k.Sequential([k.Input((1,)), k.layers.Dense(1)], name="step")
+    step.compile("sgd", "mse")
+    step.train_on_batch(X[:, :1], Y)
+    step.trainable = False
+    stack = [k.layers.TimeDistributed(step), k.layers.Flatten(), k.layers.Dense(2)]
+    with pytest.raises(pb.CertificationError, match="'step' may have been fitted"):
+        pb.convert(k.Sequential([k.Input((LENGTH, 1)), *stack]), public_weights="frozen")
+
+
+@pytest.mark.parametrize("k", [keras, tf_keras])
+def test_a_lookup_converts_once_it_is_frozen_and_declared(k):
+    lookup = k.layers.IntegerLookup(vocabulary=[3, 1])
+    stack = [lookup, k.layers.Embedding(3, 2), k.layers.Flatten(), k.layers.Dense(2)]
+    net = k.Sequential([k.Input((LENGTH,), dtype="int64"), *stack])
+    with pytest.raises(pb.CertificationError, match="may have been adapted"):
+        pb.convert(net)
+    lookup.trainable = False
+    with pytest.raises(pb.CertificationError, match="may have seen"):
+        pb.convert(net)
+    model = pb.convert(net, public_weights="frozen", prior=pb.Gaussian(zero_mean=True))
+    np.testing.assert_allclose(helpers.mean_outputs(model, X[:9]), net(TOKENS[:9]), atol=1e-5)
+
+
+def test_a_metric_is_no_weight():
+    class Tracking(tf_keras.layers.Dense):
+        def __init__(self):
+            super().__init__(3, name="own")
+            self.tracker = tf_keras.metrics.Mean()
+
+    model = pb.convert(around(tf_keras, Tracking()))
+    assert list(random_layers(model)) == ["hidden", "own.kernel", "own.bias", "output"]
 
 
 def test_mixing_that_only_real_examples_and_drawn_weights_show_is_refused():

@@ -54,9 +54,12 @@ def layers_within(operation: Operation, *, recursive: bool = True) -> list[Opera
 
 
 def own_weights(layer: KerasLayer) -> list[KerasVariable]:
-    """Those that belong to none of the layers that it holds."""
+    """Those that belong to none of the layers or the metrics that it holds."""
     inner = {id(w) for one in layers_within(layer, recursive=False)[1:] for w in one.weights}
-    return [weight for weight in layer.weights if id(weight) not in inner]
+    inner |= {id(variable) for metric in layer.metrics for variable in metric.variables}
+    # tf_keras lists a lookup's table among the weights too.
+    variables = (one for one in layer.weights if isinstance(one, KerasVariable))
+    return [variable for variable in variables if id(variable) not in inner]
 
 
 def tf_variables(variable: KerasVariable) -> list[tf.Variable]:

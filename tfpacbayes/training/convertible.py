@@ -14,8 +14,8 @@ from tfpacbayes.graph import allow_list, stock_layers
 from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.either_keras import KerasLayer, KerasModel, layers_within, own_weights
 from tfpacbayes.graph.provenance import Converted, PublicWeights, unvouched_variables
-from tfpacbayes.graph.traced.find_parts import find_parts, only_seems_frozen
-from tfpacbayes.graph.traced.open_weights import OpenWeight, is_adapter
+from tfpacbayes.graph.traced.find_parts import Part, find_parts, only_seems_frozen
+from tfpacbayes.graph.traced.open_weights import OpenWeight, is_adapter, short_name
 from tfpacbayes.graph.traced.stand_ins import PartTracer, undeclared_backbone_refusal
 from tfpacbayes.graph.tracing import Trace, label, trace
 from tfpacbayes.training.public_weights import is_public
@@ -83,6 +83,7 @@ def trace_with_parts(
     """Like `trace`, with a stand-in for each part that the allow-list cannot describe."""
     source = trace(net, regression=regression)
     chosen = _chosen_layers(net, random_layers)
+    tied = set[int]()  # Known layers whose weights a part reads too. Only tracing keeps that tie.
 
     def is_chosen(layer: KerasLayer) -> bool:
         return chosen is None or id(layer) in chosen
@@ -91,21 +92,18 @@ def trace_with_parts(
         """By default, such a layer stays deterministic if something vouches for it."""
         stays = learns_prior or (chosen is None and public_weights is True)
         is_thawed = layer.trainable and bool(layer.weights) and is_chosen(layer)
-        return allow_list.kind_of(layer) in _WITHOUT_A_TWIN and is_thawed and not stays
+        lacks_a_twin = allow_list.kind_of(layer) in _WITHOUT_A_TWIN
+        return id(layer) in tied or (lacks_a_twin and is_thawed and not stays)
 
     tracer = PartTracer(public_weights, lambda layer: learns_prior or is_chosen(layer))
-    if source.violations or any(map(opens, layers_within(net))):
-        violations: list[str] = []
-        for part in find_parts(net, opens, declared=bool(public_weights))[::-1]:
-            try:
-                tracer.add(part)
-            except CertificationError as error:
-                name = repr(part.title)
-                violations += [v if name in v else f"In {name}: {v}" for v in error.violations]
-        if violations:
-            raise CertificationError(*_shortened(violations))
+    needs_parts = bool(source.violations) or any(map(opens, layers_within(net)))
+    while needs_parts:
+        _add_all(tracer, find_parts(net, opens, declared=bool(public_weights)))
         _refuse_thawed_backbone(net, tracer.opened.values())
         source = trace(net, regression=regression, stand_ins=tracer.stand_ins)
+        sharing = set(map(id, filter(tracer.shares_weights_with, source.layers)))
+        needs_parts = not sharing <= tied
+        tied |= sharing
     if chosen is None:
         return source
     owners = {name: weight.layer for name, weight in tracer.opened.items()}
@@ -121,6 +119,18 @@ def becomes_random(source: Trace, index: int) -> bool:
         return spec.kind in allow_list.PLAIN_KINDS.values()
     is_chosen = source.chosen is None or spec.name in source.chosen
     return spec.kind in allow_list.PLAIN_KINDS.values() and bool(layer.trainable) and is_chosen
+
+
+def _add_all(tracer: PartTracer, parts: list[Part]) -> None:
+    violations: list[str] = []
+    for part in reversed(parts):
+        try:
+            tracer.add(part)
+        except CertificationError as error:
+            name = repr(part.title)
+            violations += [v if name in v else f"In {name}: {v}" for v in error.violations]
+    if violations:
+        raise CertificationError(*_shortened(violations))
 
 
 def _chosen_layers(net: KerasModel, random_layers: RandomLayers) -> set[int] | None:
@@ -202,6 +212,8 @@ def _unconvertible(
             "on those that never saw this data, or declare nothing."
         )
         found += map(_how_to_refreeze, list(filter(only_seems_frozen, layers_within(net)))[:1])
+    if public_weights == "frozen":
+        unvouched += _trained_although_frozen(net)
     found += _misplaced_backbones(source) + _shortened(unvouched)
     if not has_random_layer and not source.violations:
         found.append(
@@ -209,6 +221,19 @@ def _unconvertible(
             "True on a layer (before its enable_lora, if any), or choose other random_layers."
         )
     return found
+
+
+def _trained_although_frozen(net: KerasModel) -> list[str]:
+    """A weight can be thawed by itself, or be shared with a trainable layer."""
+    trained = set(map(id, net.trainable_weights))
+    return [
+        f"{label(layer)}: it is frozen, but a fit would train its {short_name(weight)}, so that is "
+        "not public. Set trainable = True on the layer, or freeze all that hold this weight."
+        for layer in layers_within(net)
+        if not layer.trainable
+        for weight in own_weights(layer)
+        if id(weight) in trained
+    ]
 
 
 def _shortened(violations: list[str]) -> list[str]:

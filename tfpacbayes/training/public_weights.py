@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import tf_keras
@@ -53,7 +52,7 @@ def refuse_fitted(
     frozen = [
         layer for layer in source.layers if getattr(layer, "weights", ()) and not layer.trainable
     ]
-    fitted, head = list(_fitted_parts(net)), trained_head(source)
+    fitted, head = list(filter(_shows_a_fit, layers_within(net))), trained_head(source)
     adapted = [one for one in layers_within(net) if open_weights.has_adapter(one) and one.trainable]
     keep_frozen = (
         'public_weights="frozen" (in the shell, --public_weights=frozen) to keep only the frozen '
@@ -123,12 +122,9 @@ def _steps(net: KerasModel) -> int:
     return int(getattr(getattr(net, "optimizer", None), "iterations", 0))
 
 
-def _fitted_parts(net: KerasModel) -> Iterator[KerasModel]:
+def _shows_a_fit(part: KerasLayer) -> bool:
     """A published network comes without a used optimiser, and without the history of a fit."""
-    if _steps(net) or getattr(getattr(net, "history", None), "epoch", None):
-        yield net
-    for part in getattr(net, "layers", ()):
-        yield from _fitted_parts(part)
+    return bool(_steps(part) or getattr(getattr(part, "history", None), "epoch", None))
 
 
 def _frozen_after_a_fit(fitted: list[KerasModel]) -> str | None:

@@ -22,6 +22,7 @@ from tfpacbayes.graph.either_keras import KerasModel, KerasTensor, Operation, is
 from tfpacbayes.graph.tracing import Key, is_flattened, is_refused, key
 
 _Shapes = dict[Key, tuple[int, ...]]
+_Entered = dict[int, _Shapes]  # By a nested model's id, the inputs for which it was cut into parts.
 # These say what the input means, or are encoders already, so one begins after them.
 _BOUNDARIES = (*allow_list.TABLE_READERS, "Frozen")
 
@@ -62,7 +63,7 @@ def find_parts(net: KerasModel, opens: Callable[[Operation], bool], declared: bo
             frozen part, which would need that.
     """
     shapes = {key(tensor): tuple(tensor.shape[1:]) for tensor in net.inputs}
-    return list(_Level(net, shapes, set(shapes), opens, declared).parts(net.outputs[0]))
+    return list(_Level(net, shapes, set(shapes), opens, declared).parts(net.outputs[0], {}))
 
 
 def only_seems_frozen(layer: Operation) -> bool:
@@ -95,7 +96,7 @@ class _Level:
         for tensor in _in_order(outputs, shapes):
             self._add(tensor, tuple(sized.get(key(tensor), tensor).shape or ()))
 
-    def parts(self, output: KerasTensor) -> Iterator[Part]:
+    def parts(self, output: KerasTensor, entered: _Entered) -> Iterator[Part]:
         """Those that lead to one of the model's outputs."""
         pending, seen = [output], set(self._inputs)
         while pending:
@@ -105,8 +106,9 @@ class _Level:
             seen.add(key(tensor))
             part, sources = self._frozen_part(tensor), _sources(tensor)
             if part is None and key(tensor) in self._unknown:
-                if self._can_enter(tensor):
-                    yield from self._nested_parts(tensor)
+                if level := self._nested_level(tensor, entered):
+                    model, _, index = origin(tensor)
+                    yield from level.parts(model.outputs[index], entered)
                 else:
                     part = _part_up_to(tensor, self._starts, is_frozen=False)
             if part:
@@ -146,15 +148,17 @@ class _Level:
         has_weights = any(getattr(layer, "weights", ()) for layer in part.layers)
         return part if self._declared or has_weights else None
 
-    def _can_enter(self, tensor: KerasTensor) -> bool:
-        return is_flattened(tensor) and all(key(one) in self._starts for one in _sources(tensor))
-
-    def _nested_parts(self, tensor: KerasTensor) -> Iterator[Part]:
-        model, _, index = origin(tensor)
-        outer = dict(zip(map(key, model.inputs), map(key, _sources(tensor)), strict=True))
+    def _nested_level(self, tensor: KerasTensor, entered: _Entered) -> _Level | None:
+        """That of the model that makes this tensor, unless the call must be traced as a whole."""
+        model, sources = origin(tensor)[0], list(map(key, _sources(tensor)))
+        if not (is_flattened(tensor) and all(source in self._starts for source in sources)):
+            return None
+        outer = dict(zip(map(key, model.inputs), sources, strict=True))
         shapes = {inner: self._starts[source] for inner, source in outer.items()}
+        if entered.setdefault(id(model), shapes) != shapes:  # Its parts suit only one size.
+            return None
         fixed = {inner for inner, source in outer.items() if source in self._fixed}
-        return _Level(model, shapes, fixed, self._opens, self._declared).parts(model.outputs[index])
+        return _Level(model, shapes, fixed, self._opens, self._declared)
 
 
 def _part_up_to(output: KerasTensor, starts: _Shapes, *, is_frozen: bool) -> Part:
@@ -217,7 +221,8 @@ def _is_number(tensor: KerasTensor) -> bool:
 
 
 def _masks(layer: Operation) -> bool:
-    return getattr(layer, "mask_zero", False) or hasattr(layer, "mask_value")
+    is_own_rule = not type(layer).compute_mask.__module__.startswith(("keras", "tf_keras"))
+    return is_own_rule or getattr(layer, "mask_zero", False) or hasattr(layer, "mask_value")
 
 
 def _is_frozen(layer: Operation) -> bool:

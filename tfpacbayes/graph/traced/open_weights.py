@@ -19,7 +19,7 @@ from tfpacbayes.graph.either_keras import KerasLayer, KerasVariable, own_weights
 
 _ADAPTER = re.compile(r"lora_\w+_[ab]")
 ADAPTERS_B = re.compile(r"\blora_\w+_b$")
-_SCALES, _OFFSETS = re.compile("gamma|scale"), re.compile(r".*bias|beta|alpha|lora_\w+_b")
+_SCALES, _OFFSETS = ("gamma", "scale", "gain"), re.compile(r".*bias|beta|alpha|lora_\w+_b")
 
 
 class OpenWeight(NamedTuple):
@@ -32,8 +32,8 @@ class OpenWeight(NamedTuple):
 
     @property
     def fill(self) -> int | None:
-        """As for `Weights`. No fit leaves a tensor of ones, so that shows only its initialiser."""
-        if _SCALES.fullmatch(self.name) or (self.value == 1).all():
+        """As for `Weights`. It centres a prior, so it must not depend on the values."""
+        if self.name in _SCALES or (self.name == "weight" and self.value.ndim == 1):
             return 1
         return 0 if self.value.ndim < 2 or _OFFSETS.fullmatch(self.name) else None
 

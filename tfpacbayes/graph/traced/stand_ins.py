@@ -7,6 +7,8 @@ are `Weights` layers in front of it. Every variable that stays inside must be de
 from __future__ import annotations
 
 import contextlib
+import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,6 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes import code_identity
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph import allow_list, either_keras, stock_layers
 from tfpacbayes.graph.blueprint import unused_name
@@ -31,6 +34,10 @@ from tfpacbayes.layers.input_part import InputPart
 from tfpacbayes.layers.weights import TfKerasWeights, Weights
 
 _PROBES = 8
+_NEVER_TRAINED = (
+    "A weight that no gradient trains can be neither random nor learned: leave its layer out, or "
+    "if no data sets it, make it a constant."
+)
 
 
 class PartTracer:
@@ -52,21 +59,27 @@ class PartTracer:
         self.opened: dict[int, OpenWeight] = {}
 
     def add(self, part: Part) -> None:
-        """Traces one part.
+        """Traces one part, unless it has been traced already.
 
         Raises:
             CertificationError: It is no fixed function of one example and of weights that are
                 accounted for.
         """
+        if key(part.output) in self.stand_ins:
+            return
+        _refuse_adapted_outsiders(part)
         if part.is_frozen:
             if not self._public_weights:
                 raise CertificationError(undeclared_backbone_refusal(part.title))
-            frozen = Frozen.of(self._trace(part, None), name="front_end")
+            layers = (layer for _, layer in _named_layers(part.layers))
+            held = [one for layer in layers for one in either_keras.own_weights(layer)]
+            frozen = Frozen.of(self._trace(part, None, held), name="front_end")
             self.stand_ins[key(part.output)] = frozen, part.sources
             return
-        weights, is_holding = self._account_for(part)
-        encoder = self._trace(part, list(weights.values()))
-        is_holding |= bool(encoder.weights or encoder.tables)
+        weights, public = self._account_for(part)
+        encoder = self._trace(part, list(weights.values()), public)
+        is_adapted = any(hasattr(layer, "adapt") for _, layer in _named_layers(part.layers))
+        is_holding = is_adapted or bool(public or encoder.weights or encoder.tables)
         if is_holding and not self._public_weights:
             raise CertificationError(undeclared_backbone_refusal(part.title))
         _probe(encoder, [weight.value for weight in weights.values()])
@@ -75,10 +88,14 @@ class PartTracer:
         tensors = [self._as_tensor(*named, part.sources[0]) for named in weights.items()]
         self.stand_ins[key(part.output)] = layer, [*part.sources, *tensors]
 
-    def _account_for(self, part: Part) -> tuple[dict[str, OpenWeight], bool]:
-        """Its open weights by name, and whether it holds public values too."""
+    def shares_weights_with(self, layer: Operation) -> bool:
+        """Whether a part has opened one of this layer's weights."""
+        return any(id(weight) in self._layers for weight in getattr(layer, "weights", ()))
+
+    def _account_for(self, part: Part) -> tuple[dict[str, OpenWeight], list[KerasVariable]]:
+        """Its open weights by name, and its other weights, which are public."""
         weights: dict[int, tuple[str, OpenWeight]] = {}
-        refused, is_holding = [], False
+        refused, public, advice = [], [], []
         for path, layer in _named_layers(part.layers):
             opened: list[OpenWeight] = []
             left = either_keras.own_weights(layer)
@@ -87,18 +104,18 @@ class PartTracer:
             _check_layer(layer, has_open_weights=bool(opened))
             for one in opened:
                 weights.setdefault(id(one.variable), (f"{path}.{one.name}", one))
-            refused += [
-                f"{path}.{open_weights.short_name(variable)}"
-                for variable in left
-                if not self._is_public(layer, variable)
-            ]
-            is_holding |= bool(left) or hasattr(layer, "adapt")
+            for variable in (one for one in left if not self._is_public(layer, one)):
+                refused.append(f"{path}.{open_weights.short_name(variable)}")
+                if layer.trainable and not (variable.trainable or open_weights.has_adapter(layer)):
+                    advice = [_NEVER_TRAINED]
+            public += left
         if refused:
-            raise CertificationError(unvouched_variables(f"Layer {part.title!r}", refused))
+            message = unvouched_variables(f"Layer {part.title!r}", refused)
+            raise CertificationError(" ".join([message, *advice]))
         named: dict[str, OpenWeight] = {}
         for name, weight in weights.values():
             named[unused_name(name, named)] = weight
-        return named, is_holding
+        return named, public
 
     def _is_public(self, layer: KerasLayer, variable: KerasVariable) -> bool:
         is_under_an_adapter = open_weights.has_adapter(layer) and not open_weights.is_adapter(
@@ -107,7 +124,9 @@ class PartTracer:
         is_frozen = is_under_an_adapter or not layer.trainable
         return is_frozen if self._public_weights == "frozen" else bool(self._public_weights)
 
-    def _trace(self, part: Part, weights: Sequence[OpenWeight] | None) -> TracedEncoder:
+    def _trace(
+        self, part: Part, weights: Sequence[OpenWeight] | None, public: Sequence[KerasVariable]
+    ) -> TracedEncoder:
         if any(source.dtype == "string" for source in part.sources):
             raise CertificationError(
                 f"The layer {part.title!r} takes text, but a converted model takes numbers. Give "
@@ -124,17 +143,14 @@ class PartTracer:
             with open_weights.reading(weights or (), tensors):
                 return model(inputs if len(inputs) > 1 else inputs[0], training=False)
 
-        held = [variable for _, layer in _named_layers(part.layers) for variable in _held(layer)]
-        opened = {id(weight.variable) for weight in weights or ()}
+        hidden = [one for _, layer in _named_layers(part.layers) for one in _hidden_weights(layer)]
         return trace_encoder(
             outputs,
             [sum(tf.TensorShape(shape).num_elements() for shape in part.shapes)],
             title=part.title,
             holding=part.layers,
             given=None if weights is None else [weight.value.shape for weight in weights],
-            may_read=None
-            if self._public_weights is True
-            else [variable for variable in held if id(variable) not in opened],
+            may_read=None if self._public_weights is True else [*public, *hidden],
         )
 
     def _as_tensor(self, name: str, weight: OpenWeight, source: KerasTensor) -> KerasTensor:
@@ -174,10 +190,10 @@ def _named_layers(operations: Sequence[Operation]) -> Iterator[tuple[str, KerasL
             pending += [(f"{path}.{one.name}", one) for one in inner]
 
 
-def _held(layer: KerasLayer) -> list[KerasVariable]:
+def _hidden_weights(layer: KerasLayer) -> list[KerasVariable]:
     """A `Frozen` layer hides its encoder's weights from Keras."""
     encoder = layer.encoder if allow_list.kind_of(layer) in allow_list.PROGRAMS else None
-    return [*layer.variables, *(encoder.weights.values() if encoder else ())]
+    return list(encoder.weights.values()) if encoder else []
 
 
 def _check_layer(layer: KerasLayer, *, has_open_weights: bool) -> None:
@@ -201,6 +217,20 @@ def _check_layer(layer: KerasLayer, *, has_open_weights: bool) -> None:
             'public_weights="frozen". Otherwise use tfpacbayes.Columns, or Normalization as a '
             "layer by itself, which learn_prior fits on the prior's split."
         )
+
+
+def _refuse_adapted_outsiders(part: Part) -> None:
+    """To a trace, the statistics of a layer that a Lambda merely calls look like constants."""
+    layers = [layer for _, layer in _named_layers(part.layers)]
+    for layer in layers:
+        functions = filter(inspect.isfunction, [type(layer).call, *vars(layer).values()])
+        used = [value for one in functions for value in code_identity.read_by(one).values()]
+        for other in itertools.chain.from_iterable(map(either_keras.layers_within, used)):
+            if hasattr(other, "adapt") and other not in layers:
+                raise CertificationError(
+                    f"{label(layer)}: it calls {other.name!r}, which may have been adapted to the "
+                    "examples that will be certified. Put that layer into the network itself."
+                )
 
 
 def _probe(encoder: TracedEncoder, weights: Sequence[np.ndarray]) -> None:
