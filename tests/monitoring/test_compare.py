@@ -1,5 +1,6 @@
 """`compare`, and the gate that keeps a better served model."""
 
+import re
 import shutil
 
 import keras
@@ -49,6 +50,14 @@ def test_each_measure_gets_the_exact_paired_test(two):
         assert one.lowest < one.new - one.old < one.highest
         assert (one.count, one.verdict) == (rows.sum(), "worse")
     assert len(by_name) == 6
+    low, high = re.findall(r"between (\S+)% and (\S+)%", by_name["error"].text)[0]
+    assert (
+        0
+        < float(low)
+        <= 100 * by_name["error"].lowest
+        < 100 * by_name["error"].highest
+        <= float(high)
+    )
     assert by_name["recall of 'shut'"].highest < 0 < by_name["error"].lowest
     precision = np.mean(frame["fate"][answers(frame, POOR) == "shut"] == "shut")
     assert by_name["precision of 'shut'"].new == pytest.approx(precision)

@@ -236,11 +236,12 @@ class Pair:
         unit = -1 if guarantee.at_least else guarantee.scale or 1
         lowest, highest = sorted((low * unit, high * unit))
         shown = statement.digits_up if guarantee.scale else statement.percent_up
+        rounded_down = f"-{shown(-lowest)}".removeprefix("--")
         text = (
             f"The {guarantee.title}: {guarantee.shown(was)} before and "
             f"{guarantee.shown(now)} now, on {count:,} "
-            f"{'rows' if self._groups is None else 'groups'}. It has risen by at most "
-            f"{shown(max(highest, 0))}, and fallen by at most {shown(max(-lowest, 0))}"
+            f"{'rows' if self._groups is None else 'groups'}. New minus old lies between "
+            f"{rounded_down} and {shown(highest)}"
         )
         text += "." if p_value is None else f" (p = {p_value:.2g})."
         return Difference(guarantee.title, was, now, lowest, highest, p_value, count, verdict, text)
