@@ -51,7 +51,10 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
     text, width = features.text, features.scaled.shape[1]
     if text is None:
         return None
-    shrinking = 1 / math.sqrt(max(1, width))  # The other features weigh as much as a text's words.
+    # A fine-tuned encoder has learned these rows by heart, which would leave the n-grams nothing.
+    used = width - (features.encoded.shape[1] if problem.is_fine_tuned else 0)
+    # The other features weigh as much as a text's words.
+    shrinking = (np.arange(width) < used).astype(np.float32) / math.sqrt(max(1, used))
     x, served = (
         sparse.hstack([ngrams, features.scaled * shrinking], "csr", np.float64)
         for ngrams in (text.matrix, text.served)
@@ -71,7 +74,9 @@ def fit_ngrams(problem: Problem, rng: np.random.Generator | None = None) -> Memb
         of_text, of_others = np.split(weights[:-1], [text.matrix.shape[1]])
         parts = text.attach(features.inputs, of_text)
         if width:
-            parts.append(frozen_dense(features.tensors.scaled, of_others * shrinking, weights[-1]))
+            parts.append(
+                frozen_dense(features.tensors.scaled, of_others * shrinking[:, None], weights[-1])
+            )
         total = tf_keras.layers.Add(trainable=False)(parts) if parts[1:] else parts[0]
         return total if width else _add_bias(total, weights[-1])
 

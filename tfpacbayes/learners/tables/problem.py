@@ -59,7 +59,8 @@ class Problem(abc.ABC):
         weights: How much each row counts in training, unless all count alike.
         validation_weights: The same in validation. They sum to what the rows are worth as
             independent ones.
-        folds: The ways to train and validate. If the features were fitted, only one `fold` is fair.
+        folds: The ways to train and validate.
+        is_fine_tuned: Whether the encoder has seen all rows but those that one `fold` validates.
         validated: The folds' validation rows, in order.
         rough: Whether a quick estimate of the error is all that is wanted.
     """
@@ -83,7 +84,7 @@ class Problem(abc.ABC):
         self.rows, self.seed, self.rough = len(labels), seed % 2**32, rough
         self.weights = self.validation_weights = equal_weights(groups)
         folds = cut_folds(labels, groups, rough=rough, most_validated=most_validated)
-        self.folds = [fold] if fold else folds
+        self.folds, self.is_fine_tuned = [fold] if fold else folds, fold is not None
         self.validated = np.concatenate([fold.validation for fold in self.folds])
         if groups is not None:
             sizes = np.bincount(groups[self.validated], minlength=groups.max() + 1)
