@@ -54,6 +54,8 @@ def fine_tune(
     rows = side.take(min(units, most), most_rows=most, seed=task.seed)
     if task.regression:
         rows = rows._replace(y=LabelScale.of(rows.y, rows.groups).standardise(rows.y))
+    else:  # As in `ClassProblem`, nothing depends on a class that only other rows show.
+        rows = rows._replace(y=np.unique(rows.y, return_inverse=True)[1])
     batches = _batches(_tokens(network, frozen, rows.x), weights, task.seed)
 
     def features(x: tf.Tensor) -> tf.Tensor:
@@ -104,8 +106,8 @@ class _Head(tf_keras.Model):
         if task.regression:
             start = ridge(x, rows.y[:, None], counts, width)
         else:
-            targets = (rows.y[:, None] == np.arange(task.classes)).astype(np.float32)
-            start = logistic(x, targets, counts, width, np.zeros((width + 1, task.classes)))
+            targets = np.eye(rows.y.max() + 1, dtype=np.float32)[rows.y]
+            start = logistic(x, targets, counts, width, np.zeros((width + 1, targets.shape[1])))
         self._kernel = tf.Variable(start[:-1] / _HEAD_SPEED, dtype=tf.float32)
         self._bias = tf.Variable(start[-1], dtype=tf.float32)
 
