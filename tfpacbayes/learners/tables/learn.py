@@ -70,6 +70,8 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
     # The matrices are too small for threads to pay, and their number would change the rounding.
     with threadpool_limits(1):
         history = size_training_side(side, task, validate, most)
+        if task.has_fixed_classes and side.size < side.total // 2 <= min(most, side.largest):
+            side.take(side.total // 2)  # Names flatten the curve's start, and hide its later fall.
         tuned, trials = _fine_tuned(side, task, most, encoder)
         problem = tuned or _problem(side, task, side.size, most, encoder)
         members = _fit_members(problem)
