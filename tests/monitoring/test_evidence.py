@@ -55,6 +55,7 @@ def test_a_zeroed_column_among_100_shows_within_500_rows(zeros):
     spread, evidence = spread_of(values(2000)), Evidence(LEVEL_FOR_INPUTS / 2 / 100)
     assert not any(is_raised(evidence, spread, values(100)) for _ in range(100))
     assert any(is_raised(evidence, spread, np.zeros(100)) for _ in range(5))
+    assert evidence.strongest == len(spread.edges) + spread.points.index(0)
 
 
 def test_a_reference_holds_no_value_or_count_of_a_few_rows():
@@ -73,3 +74,15 @@ def test_rows_that_coincide_count_and_a_batch_that_recurs_does_not():
     assert seen.add(second, may_coincide=True).all()
     assert not seen.add(second[::-1], may_coincide=True).any()
     assert seen.add(np.r_[first, second, third], may_coincide=True).sum() == 500
+
+
+@pytest.mark.parametrize("grows_at", ["end", "start"])
+def test_a_growing_file_of_few_possible_rows_counts_each_row_once(grows_at):
+    rng, seen = np.random.default_rng(6), Seen()
+    stream = rng.choice(rng.integers(2**64, size=8, dtype=np.uint64), 1000)
+    for size in range(100, 1001, 100):
+        rows = stream[:size] if grows_at == "end" else stream[-size:]
+        assert seen.add(rows, may_coincide=True).sum() == 100
+    fresh = [rng.choice(stream, 50) for _ in range(20)]
+    assert all(seen.add(rows, may_coincide=True).all() for rows in fresh)
+    assert not seen.add(np.concatenate(fresh[3:9]), may_coincide=True).any()

@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfpacbayes as pb
@@ -72,6 +73,17 @@ def test_a_batch_counts_once_however_it_comes_again(served, tmp_path):
     frame.iloc[::-1, ::-1].to_csv(tmp_path / "again.csv", sep=";", decimal=",", index=False)
     assert counts(tmp_path / "again.csv") == (200, 200)
     assert (out / "monitor.json").read_bytes() == before
+
+
+def test_the_certified_data_does_not_count_and_hides_no_change(served, tmp_path):
+    original = table(2000, 0)
+    status = pb.monitor(served, original, out=tmp_path / "alone")
+    assert (status.count, status.labelled) == (0, 0)
+    assert "2,000 rows are the data" in str(status)
+    grown = pd.concat([original, table(150, 16, flipped=0.3)])
+    status = pb.monitor(served, grown, out=tmp_path / "grown")
+    assert (status.labelled, status.alarm) == (150, True)
+    assert "use a new folder" in str(status)
 
 
 def test_calls_at_once_and_a_kill_lose_nothing(served, tmp_path):

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,20 @@ from tfpacbayes.serving.load import read_export
 from tfpacbayes.serving.manifest import read_input_record
 from tfpacbayes.serving.predicting.losses import has_label, outcomes_of
 from tfpacbayes.serving.predicting.predict import Predictions, predict_source
+
+
+class KnownRows(NamedTuple):
+    """What an export recognises among some rows.
+
+    Attributes:
+        trained: The model has learned from them.
+        checked: It is known whether it has.
+        original: They are the data that the export was made from, on either side of its split.
+    """
+
+    trained: Mask
+    checked: Mask
+    original: Mask
 
 
 class Answers:
@@ -69,11 +83,8 @@ class Answers:
         batches = (self.record.as_read(x[part], schema) for part in row_batches(x))
         return np.concatenate([fingerprints(batch, np.zeros(len(batch))) for batch in batches])
 
-    def training_rows(self) -> tuple[Mask, Mask]:
-        """The rows that the model is known to have learned from, and those that could be checked.
-
-        An export knows only its whole sample. That may be all of the data, or its start or its end.
-        """
+    def known_rows(self) -> KnownRows:
+        """An export knows only its whole sample, which may be the data, or its start or its end."""
         certificate, split = self.certificate, self.claim.network.split
         x, y = self.examples.x, self.examples.y
         prints = np.concatenate([fingerprints(mark_gaps(x[at]), y[at]) for at in row_batches(x)])
@@ -85,6 +96,7 @@ class Answers:
         rows, size = np.flatnonzero(self.labelled & ~trained), certificate.sample_size
         if split:
             size = split.rest_size + (0 if len(old_prints) else split.size)
+        original = np.zeros(len(y), bool)
         for part in (rows, rows[:size], rows[-size:]):
             found = digest(named[part])
             if split and split.mask and found == split.mask.sample_digest:
@@ -92,11 +104,15 @@ class Answers:
             elif found == certificate.hashes.data:
                 trained[part], checked[part] = learns_all, True
                 checked |= len(old_prints) > 0 or (learns_all and not split)
+            else:
+                continue
+            original[part] = True
+            original |= trained
         if self.groups is not None:
             trained = np.isin(self.groups, self.groups[trained])
         if not certificate.natural_duplicates:
             trained = np.isin(self.input_prints, self.input_prints[trained])
-        return trained, checked
+        return KnownRows(trained, checked, original)
 
 
 def copies_among(prints: Fingerprints, rows: Mask) -> Mask:

@@ -79,8 +79,9 @@ class ModelComparison:
             if (names := [one.measure for one in self.differences if one.verdict == verdict])
         ]
         verdict = ", and ".join(shown) or "not shown to be better or worse"
+        start = "With" if self.checked else "If neither was trained on these rows, then with"
         heading = (
-            f"The new model is {verdict}. With probability at least "
+            f"The new model is {verdict}. {start} probability at least "
             f"{statement.confidence(self.delta)}, all of these intervals hold on new data:"
         )
         found = [statement.wrap(one.text, "  - ") for one in self.differences]
@@ -172,11 +173,11 @@ class Pair:
         old, new, rows, notes = self.old, self.new, self.labelled.copy(), []
         if not rows.all():
             notes.append(f"{(~rows).sum():,} rows have no label. The others may not be typical.")
-        known = {"old": old.training_rows(), "new": new.training_rows()}
-        for name, (trained, _) in known.items():
-            if count := trained[self.labelled].sum():
+        known = {"old": old.known_rows(), "new": new.known_rows()}
+        for name, found in known.items():
+            if count := found.trained[self.labelled].sum():
                 notes.append(f"The {name} model was trained on {count:,} rows, which do not count.")
-            rows &= ~trained
+            rows &= ~found.trained
         if not rows.any():
             raise DataError(" ".join([*notes, "None is left. Compare them on newer examples."]))
         if self._groups is None and not any(a.certificate.natural_duplicates for a in (old, new)):
@@ -184,7 +185,7 @@ class Pair:
             rows &= ~copies
             if copies.any():
                 notes.append(f"{copies.sum():,} copies of other rows do not count.")
-        unchecked = [name for name, (_, checked) in known.items() if not checked[rows].all()]
+        unchecked = [name for name, found in known.items() if not found.checked[rows].all()]
         if unchecked:
             notes.append(
                 f"It could not be checked whether the {' or the '.join(unchecked)} model was "

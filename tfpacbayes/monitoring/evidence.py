@@ -48,8 +48,8 @@ class Evidence:
 
     @property
     def strongest(self) -> int:
-        """The stream with the most wealth."""
-        return int(np.max(self.log_wealth, axis=1).argmax())
+        """The stream with the most wealth. Of equals it is the last: "0" before "at most 0"."""
+        return int(np.max(self.log_wealth, axis=1).argsort(kind="stable")[-1])
 
     def add_losses(self, parts: Sequence[Losses], bound: float) -> None:
         """Takes a batch of each stream, whose mean loss is claimed to be at most `bound`."""

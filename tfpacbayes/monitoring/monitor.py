@@ -68,7 +68,7 @@ class Status:
                 "Alarm: the data has changed, so the certificate may no longer apply. Only labels "
                 "can show what that does to the error."
             )
-        return "No alarm." + ("" if self.labelled else " Without labels, the error is unknown.")
+        return "No alarm." + ("" if self.labelled else " Without new labels, the error is unknown.")
 
     def __str__(self) -> str:
         alarms = [*self.broken_bounds, *self.changes]
@@ -130,6 +130,8 @@ def monitor(
     with open_state(folder, answers) as state:
         notes = [*_add_batch(state, answers), *doubts]
         state.save(folder)
+        if _alarms(state.bounds) or _alarms(state.columns):
+            notes.append("An alarm stays raised. Once its cause is mended, use a new folder.")
         status = Status(
             _alarms(state.bounds),
             _alarms(state.columns),
@@ -161,15 +163,25 @@ def _add_batch(state: State, answers: Answers) -> list[str]:
     labelled[answers.labelled] = state.labels.add(prints[labelled], may_coincide=may_coincide)
     if groups is None and not may_coincide:  # As inputs they count: a broken source makes copies.
         labelled &= ~copies_among(prints, labelled)
+    repeated, original = ~new & ~labelled, answers.known_rows().original
+    # The original data is no news, and would outweigh a change in the rows beside it.
+    labelled &= ~original
+    if answers.record.reference:  # Or else it makes a good one.
+        new &= ~original
     count, with_labels = (
         int(rows.sum()) if groups is None else len(np.unique(groups[rows]))
         for rows in (new, labelled)
     )
     unit = "rows" if groups is None else "groups"
     notes = [f"This batch added the inputs of {count:,} {unit}, and the labels of {with_labels:,}."]
-    if repeated := (~new & ~labelled).sum():
+    if original.any():
+        notes.append(
+            f"{original.sum():,} rows are the data that the model was made from or certified on, "
+            "and say nothing of new data."
+        )
+    if again := (repeated & ~original).sum():
         what = "were fed before" if groups is None else "are of groups that were fed before"
-        notes.append(f"{repeated:,} rows {what}, and do not count again.")
+        notes.append(f"{again:,} rows {what}, and do not count again.")
     if not (count or with_labels):
         return notes
     now = f"{datetime.datetime.now(datetime.timezone.utc):%Y-%m-%d %H:%M} UTC"

@@ -15,7 +15,7 @@ import numpy as np
 from tfpacbayes import storage
 from tfpacbayes.bounds.outcomes import Mask
 from tfpacbayes.certification.holdout.overlap import may_be_chance
-from tfpacbayes.data.sample import Fingerprints, digest
+from tfpacbayes.data.sample import Fingerprints
 from tfpacbayes.data.split import Remover
 from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.errors import DamagedError
@@ -26,29 +26,52 @@ from tfpacbayes.serving.manifest import CERTIFICATE
 FORMAT_VERSION = 1
 REPORT = "report.html"
 _FILE = "monitor.json"
+_FEWEST_TO_RECOGNISE = 20  # Fewer rows of a coarse table may well equal an earlier batch by chance.
 
 
 @dataclasses.dataclass
 class Seen:
-    """What has counted: the `fingerprints` of the rows or groups in base64, and whole `batches`."""
+    """What has counted.
+
+    Attributes:
+        fingerprints: Of the rows or groups, in base64.
+        batches: Where rows may coincide, the sum of each batch's fingerprints.
+    """
 
     fingerprints: str = ""
-    batches: list[str] = dataclasses.field(default_factory=list)
+    batches: list[int] = dataclasses.field(default_factory=list)
 
     def add(self, prints: Fingerprints, *, may_coincide: bool) -> Mask:
         """Remembers a batch, and returns which of its rows were in no earlier one.
 
         Where independent rows may be equal, dropping each that recurs would drop the commonest
-        kinds. So there, rows are repeats only if more recur than chance explains.
+        kinds. So there, rows are repeats only as a whole batch, or if more recur than chance can.
         """
         seen = np.frombuffer(base64.b64decode(self.fingerprints), "<u8")
-        new = ~np.isin(prints, seen)
-        if may_coincide and len(prints) and digest(prints) not in self.batches:
-            self.batches.append(digest(prints))
-            new = Remover(seen).keep(prints) | (new.all() or may_be_chance(prints, seen))
-        added = prints[new] if may_coincide else np.unique(prints[new])
+        if may_coincide:
+            new = self._outside_batches(prints)
+            if new.any():
+                self.batches.append(int(prints.sum()))
+                if len(seen) and not may_be_chance(prints[new], seen):
+                    new &= Remover(seen).keep(prints)
+            added = prints[new]
+        else:
+            new = ~np.isin(prints, seen)
+            added = np.unique(prints[new])
         self.fingerprints = base64.b64encode(np.append(seen, added).astype("<u8").data).decode()
         return new
+
+    def _outside_batches(self, prints: Fingerprints) -> Mask:
+        """Leaves out earlier batches at either end, as a file that grows has them."""
+        rest, known = np.arange(len(prints)), np.array(self.batches, np.uint64)
+        for _ in ("start", "end"):
+            while len(rest):
+                sizes = 1 + np.flatnonzero(np.isin(np.cumsum(prints[rest]), known))
+                if sizes.max(initial=0) < min(_FEWEST_TO_RECOGNISE, len(prints)):
+                    break
+                rest = rest[sizes.max() :]
+            rest = rest[::-1]
+        return np.isin(np.arange(len(prints)), rest)
 
 
 @dataclasses.dataclass
