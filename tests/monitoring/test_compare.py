@@ -62,6 +62,7 @@ def test_each_measure_gets_the_exact_paired_test(two):
     precision = np.mean(frame["fate"][answers(frame, POOR) == "shut"] == "shut")
     assert by_name["precision of 'shut'"].new == pytest.approx(precision)
     assert not found.checked
+    assert "If neither was trained on these rows, then" in " ".join(str(found).split())
     assert "could not be checked whether the old or the new" in " ".join(found.notes)
 
 
@@ -170,6 +171,22 @@ def test_a_better_served_model_stays_unless_it_is_replaced_on_purpose(weights, f
     assert "--overwrite" in result.reason
     assert folder_digests(out / "model") == before
     assert certify(weights, frame, out, overwrite=True).pushed.name == "2"
+
+
+def test_a_small_error_does_not_hide_a_lost_recall(tmp_path):
+    def rare(seed):
+        frame = table(2000, seed, flipped=0)
+        return frame[(frame["fate"] == "open") | (frame.index % 40 == 0)]
+
+    def certified(weights, frame):
+        frame = frame.assign(noise=np.float32(1))  # So its weight is a bias.
+        return certify(weights, frame, tmp_path / "out", measures=["recall:shut"])
+
+    first, second = certified([1, 1, 0.05], rare(5)), certified([1, 1, -9], rare(6))
+    assert first.pushed
+    assert second.certificate.error_bound < first.certificate.error_bound + 0.02
+    assert not second.pushed
+    assert "(recall)" in second.reason
 
 
 def test_a_served_model_that_the_data_has_outgrown_is_replaced(out):

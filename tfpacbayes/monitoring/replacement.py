@@ -21,6 +21,7 @@ _LEVEL = 0.01  # Of the paired test.
 # Chance and a later attempt's smaller delta move a bound by about its own margin.
 _MARGINS = 3
 _WIDER_TOLERANCE = 1.5
+_FEWEST_TO_JUDGE = 20  # Of a class or a slice.
 # By a certificate's rule of decision, the measures that its model may aim at in place of the error.
 _AIMS = {
     "largest": ("balanced_error", "worst_class"),
@@ -58,31 +59,36 @@ def judge_replacement(served: Path, new: Path, source: Source, *, is_useful: boo
     names = {*old.class_names}, {*claim.class_names}
     if len(labels - {None}) > 1 or (any(names) and not names[0] & names[1]):
         return Replacement(False, "It replaces a model of another label, and was not compared.")
-    aim, rivals = _aim(after), bounds_of(before)
-    rival = rivals[0] if aim.is_the_error else {g.title: g for g in rivals}.get(aim.title)
+    aim, rivals = _aim(after), {g.title: g for g in bounds_of(before)}
+    rival = bounds_of(before)[0] if aim.is_the_error else rivals.get(aim.title)
     has_rule = after.decision.rule not in ("largest", "tolerance")
     if rival is None or (has_rule and _goals(before) != _goals(after)):
         if is_useful:
             return Replacement(False, "It replaces a model with other goals, and was not compared.")
-        rival, aim = rivals[0], bounds_of(after)[0]
+        rival, aim = bounds_of(before)[0], bounds_of(after)[0]
 
-    is_beaten = _is_clearly_better(rival, aim)
+    lost = (rival, aim) if _is_clearly_better(rival, aim) else None
+    # A small error hides a lost recall. Only a clear gain on its aim excuses that.
+    if before.tolerance is None and not _is_clearly_better(aim, rival):
+        shared = [(rivals[g.title], g) for g in after.guarantees if g.title in rivals]
+        judged = [(a, b) for a, b in shared if b.count >= _FEWEST_TO_JUDGE and a.scale == b.scale]
+        lost = lost or next((pair for pair in judged if _is_out_of_reach(*pair)), None)
     # An encoder would have to compute all features again, twice.
     is_slow = isinstance(claim.network, Network) and claim.network.blueprint.encoders
     with contextlib.suppress(DataError, CertificationError):  # It may take other inputs.
         pair = Pair(Answers(served, source, seed=0), Answers(new, source, seed=1))
-        if is_beaten and is_useful and _is_outdated(pair, aim):
+        if lost and is_useful and any(_is_outdated(pair, g) for g in (aim, lost[1])):
             text = "The served model had a better certificate, but is worse on these examples."
             return Replacement(False, text)
-        if not (is_beaten or is_slow):
+        if not (lost or is_slow):
             rows, checked, _ = pair.unseen_rows()
             found = pair.difference(aim, pair.new, rows, _LEVEL) if checked else None
             if found and found.verdict == "worse":
                 text = f"The served model is better on examples that neither has seen. {found.text}"
                 return Replacement(True, text)
-    if is_beaten:
-        text = f"The served model is clearly better. Its certificate: {rival} The new one's: {aim}"
-        return Replacement(True, text)
+    if lost:
+        text = "The served model is clearly better. Its certificate: {} The new one's: {}"
+        return Replacement(True, text.format(*lost))
     return Replacement(False)
 
 
@@ -99,17 +105,23 @@ def _goals(certificate: Certificate) -> tuple[object, ...]:
 
 
 def _is_clearly_better(old: Guarantee, new: Guarantee) -> bool:
-    """Whether the old bound is far lower, or lower than the new model's loss can well be."""
-    old_bound, old_seen, new_bound, new_seen = (
-        as_loss(g, value) for g in (old, new) for value in (g.bound, g.observed or 0)
-    )
+    """Whether the old bound is far lower, or out of the new model's reach."""
+    old_bound, new_bound = as_loss(old, old.bound), as_loss(new, new.bound)
     if old.is_the_error and isinstance(old.of, float) and isinstance(new.of, float):  # Tolerances.
         if new.of < old.of:
             return False
         if new.of > _WIDER_TOLERANCE * old.of and new_bound >= old_bound:
             return True
-    is_far_lower = new_bound - old_bound > _MARGINS * (old_bound - old_seen)
-    return is_far_lower or new_seen - (new_bound - new_seen) > old_bound
+    return new_bound - old_bound > _MARGINS * _margin(old) or _is_out_of_reach(old, new)
+
+
+def _is_out_of_reach(old: Guarantee, new: Guarantee) -> bool:
+    """Whether the new model's observed loss exceeds the old bound by more than its own margin."""
+    return as_loss(new, new.bound) - 2 * _margin(new) > as_loss(old, old.bound)
+
+
+def _margin(guarantee: Guarantee) -> float:
+    return as_loss(guarantee, guarantee.bound) - as_loss(guarantee, guarantee.observed or 0)
 
 
 def _is_outdated(pair: Pair, aim: Guarantee) -> bool:
