@@ -34,6 +34,13 @@ def test_it_follows_from_the_bounds_on_each_class():
     assert stored.at_balance({"FRAUD": 1}).error_bound == pytest.approx(missed)
 
 
+def test_it_says_that_a_model_that_abstains_is_judged_by_its_best_guess():
+    scores = np.where(PREDICTIONS == "fraud", 0.9, 0.3)
+    measures = [pb.Recall(), pb.Abstain(threshold=0.8)]
+    found = pb.certify_predictions(LABELS, scores=scores, measures=measures).at_balance(RARE)
+    assert "is about that guess, on all examples" in " ".join(str(found).split())
+
+
 def test_a_bound_on_all_classes_stands_for_each():
     worst, balanced = certified(pb.WorstClass()), certified(pb.BalancedError())
     unnamed = dataclasses.replace(worst, interface=None)  # As from `certify`.

@@ -95,3 +95,17 @@ def test_neither_command_imports_tensorflow(tmp_path):
         done = subprocess.run(program, capture_output=True, text=True, cwd=tmp_path, check=True)
         assert "A prediction costs at most" in done.stdout or "more bounds" in done.stdout
         assert " tensorflow\n" not in done.stderr
+
+
+def test_the_certificate_of_an_export_is_not_overwritten(command, tmp_path):
+    (tmp_path / "model").mkdir()
+    for name in ("saved_model.pb", "certificate.json"):
+        (tmp_path / "model" / name).write_text("kept")
+    status, said = command(*CERTIFY, "--out=model")
+    assert (status, "holds an export" in said) == (1, True)
+    assert (tmp_path / "model" / "certificate.json").read_text() == "kept"
+
+
+def test_a_measure_that_is_no_word_is_refused_in_words():
+    with pytest.raises(ValueError, match="recall"):
+        pb.pipeline.run(TABLE, measures=[pb.Recall()])

@@ -11,6 +11,7 @@ from typing import Any
 from tfpacbayes.bounds import statement
 from tfpacbayes.bounds.measures.classes import PrecisionGuarantee, RecallGuarantee
 from tfpacbayes.bounds.measures.measure import Guarantee
+from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.errors import CertificationError
 
 _ROUNDING = 1e-12
@@ -26,6 +27,7 @@ class AtBalance:
         guarantees: The recall and the precision of each class that has a share.
         delta: The probability that any of these fails, at any balance, or the certificate does.
         grouped: Whether the examples of a class are weighed so that its groups count alike.
+        decision: The rule that the model answers by. If it abstains, all is about its best guess.
     """
 
     balance: Mapping[Any, float]
@@ -33,6 +35,7 @@ class AtBalance:
     guarantees: tuple[Guarantee, ...]
     delta: float
     grouped: bool
+    decision: Decision
 
     def __str__(self) -> str:
         shares = ", ".join(f"{100 * share:g}% {name!r}" for name, share in self.balance.items())
@@ -44,7 +47,9 @@ class AtBalance:
             "that probability, all of these hold too:"
         )
         listed = [statement.wrap(str(guarantee), "  - ") for guarantee in self.guarantees]
-        return "\n".join([statement.wrap(claim), *listed])
+        return "\n".join(
+            [statement.wrap(claim), *listed, statement.wrap(str(self.decision))]
+        ).strip()
 
 
 def bounds_at(

@@ -209,7 +209,7 @@ class Certificate(_FlatFields):
         """
         names = (self.interface or {}).get("class_names") or ()
         found = balance.bounds_at(shares, self.guarantees, names, self.classes)
-        return balance.AtBalance(dict(shares), *found, self.delta, self.grouped)
+        return balance.AtBalance(dict(shares), *found, self.delta, self.grouped, self.decision)
 
     @property
     def sampling_delta(self) -> float:

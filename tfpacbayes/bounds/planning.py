@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from scipy import stats
-
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.bounds.theorems.binomial import clopper_pearson
 from tfpacbayes.bounds.theorems.evidence import MIN_SAMPLE_SIZE
@@ -44,6 +42,8 @@ def examples_needed(
     Raises:
         ValueError: No number of examples would do.
     """
+    from scipy import stats  # Slow to import, and seldom needed.
+
     check_delta(delta)
     if not 0 <= expected_error < bound < 1:
         raise ValueError(

@@ -68,7 +68,7 @@ class Goals:
         for name, value in (("tolerance", self.tolerance), ("clip", self.clip)):
             if value is not None and not _is_size(value):
                 raise ValueError(f"Expected a {name} above 0, in the label's units: got {value!r}.")
-        for measure in self.measures:
+        for measure in map(str, self.measures):
             if measure not in _OF_ALL_CLASSES and measure.partition(":")[0] not in _OF_A_CLASS:
                 raise ValueError(
                     "Expected measures among recall, precision, recall:CLASS, precision:CLASS, "

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tfpacbayes import code_identity, storage
-from tfpacbayes.certification.certify_predictions import FILE, CountedPredictions
+from tfpacbayes.certification.certify_predictions import FILE, CountedPredictions, is_of_predictions
 from tfpacbayes.data.schema import Column
 from tfpacbayes.data.source import Source
 from tfpacbayes.digests import file_digest
@@ -37,6 +37,10 @@ def certify_table(options: RunOptions, prediction: str | None, scores: Sequence[
     diagnosis = counted.check(declared)
 
     out = Path(os.path.expanduser(options.out or Path("runs", source.name)))
+    if (out / FILE).exists() and not is_of_predictions(out):
+        raise FileExistsError(
+            f"{out} holds an export, whose certificate would be lost. Choose another --out."
+        )
     with open_run(out, code=code_identity.package_digest(), announce=lambda _: None) as runner:
         choices = {"predictions": counted.examples.digest, **options.goal_settings()}
         attempt = attempts.count_attempt(
