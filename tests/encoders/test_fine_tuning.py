@@ -11,6 +11,8 @@ from tests.encoders.make_saved import SAVED, TEXTS, picture
 from tfpacbayes import storage
 from tfpacbayes.data import text_rows
 from tfpacbayes.encoders.preset import Preset
+from tfpacbayes.seeds import derive_seed
+from tfpacbayes.training.priors.training_side import shuffled_places
 
 hub = pytest.importorskip("keras_hub", reason="needs the extra `encoders`")
 
@@ -89,16 +91,14 @@ def run(data, out, name="distilbert", **options):
     return pb.pipeline.run(data, encoder=SAVED / name, fitted_elsewhere=True, out=out, **options)
 
 
-def test_adapters_see_no_counted_row_and_resume_after_a_kill(tmp_path, monkeypatch, brief_training):
-    table, seen, steps = notes(700), set(), []
+@pytest.mark.usefixtures("brief_training")
+def test_adapters_see_no_counted_row_and_resume_after_a_kill(tmp_path, monkeypatch, capsys):
+    table, seen = notes(700), set()
     train, flush = fine_tuning._train, storage.flush
 
-    def spy(head, rows, batches, *arguments):
-        seen.update(text_rows.decode(rows.x))
-        try:
-            train(head, rows, batches, *arguments)
-        finally:
-            steps.append((int(head.optimizer.iterations), head.get_weights()))
+    def spy(head, rows, *arguments):
+        seen.update(text.decode() for text in text_rows.decode(rows.x))
+        train(head, rows, *arguments)
 
     def kill(folder):
         if folder.match("adapters/epoch_2"):
@@ -106,20 +106,24 @@ def test_adapters_see_no_counted_row_and_resume_after_a_kill(tmp_path, monkeypat
         flush(folder)
 
     monkeypatch.setattr(fine_tuning, "_train", spy)
+    monkeypatch.setattr(fine_tuning, "_LEARNING_RATE", 5e-3)  # The tiny encoder knows nothing yet.
     monkeypatch.setattr(fine_tuning, "_STEPS_BETWEEN_CHECKPOINTS", 10)
     monkeypatch.setattr(storage, "flush", kill)
     with pytest.raises(KeyboardInterrupt):
         run(table, tmp_path)
     monkeypatch.setattr(storage, "flush", flush)
+    assert capsys.readouterr().out.startswith("Epoch 1/")
     result = run(table, tmp_path)
-    assert steps[0][0] < steps[1][0]
+    assert capsys.readouterr().out.startswith("Epoch 2/")
     (logs,) = result.training.glob("learner/adapters/checkpoint.json")
     losses = storage.read_record(logs, newest=1)["history"]["loss"]
     assert losses[-1] < 0.8 * losses[0]
 
     assert set(result.certificates) == {"holdout", "learned"}
     assert "'distilbert with adapters'" in " ".join(result.certificate.assumptions)
-    assert len(seen) + result.certificate.sample_size < len(table)
+    size = storage.read_record(result.training / "learner.json", newest=1)["size"]
+    assert result.certificate.sample_size <= len(table) - size
+    assert seen < set(table.note[shuffled_places(len(table), derive_seed(0, "split")) < size])
     assert pb.verify(result.export, table[["note"]], table.label) == result.certificate
     new = notes(500, seed=1)
     serve = tf.saved_model.load(str(result.export)).signatures["serving_default"]
