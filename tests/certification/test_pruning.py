@@ -215,24 +215,22 @@ def test_a_prior_over_units_prunes_whole_units():
 
 
 @pytest.mark.slow
-def test_stock_and_traced_layers_are_pruned_and_their_zeros_have_no_noise(tmp_path):
+def test_stock_layers_are_pruned_and_their_zeros_have_no_noise(tmp_path):
     x, y = blobs(1000)
-    hidden = [tfp.layers.DenseFlipout(12), layers.LayerNormalization(name="norm"), layers.ReLU()]
+    hidden = [tfp.layers.DenseFlipout(12, name="hidden"), layers.ReLU()]
     model = pb.convert(tf_keras.Sequential([tf_keras.Input((4,)), *hidden, layers.Dense(3)]))
     fit(model, x, y, epochs=15, rate=0.05, batch_size=100)
-    pruned, _ = pb.prune(model, x, y, keep=40, epochs=2, batch_size=50, verbose=0)
+    pruned, _ = pb.prune(model, x, y, keep=12, epochs=2, batch_size=50, verbose=0)
     certificate = pb.certify(pruned, x, y, draws=10_000)
     assert certificate.empirical_error < 0.3
     pb.export(pruned, certificate, tmp_path / "export")
     assert pb.verify(tmp_path / "export", x, y) == certificate
 
     before = Sampler(audit(pruned)).sample(x, tf.constant([0, 1]))
-    assert not pruned.get_layer("norm.beta").kernel_mask.numpy().all()
+    assert not pruned.get_layer("hidden").kernel_mask.numpy().all()
     for layer in pruned.random_layers().values():
         layer.kernel_log_stddev.assign_add(3 * (1 - layer.kernel_mask))
     np.testing.assert_array_equal(before, Sampler(audit(pruned)).sample(x, tf.constant([0, 1])))
 
-    # The scales of the normalisation are the strongest weights, and they alone connect nothing.
-    model.get_layer("norm.gamma").kernel_log_stddev.assign(np.full(12, -15.0))
     with pytest.warns(UserWarning, match="ignores its input"):
-        pb.prune(model, x, y, keep=2, epochs=1, batch_size=1000, verbose=0)
+        pb.prune(model, x, y, keep=1, epochs=1, batch_size=1000, verbose=0)

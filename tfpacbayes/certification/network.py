@@ -111,9 +111,9 @@ class Network:
         if prior_fixed:
             if learned:
                 raise CertificationError(
-                    "prior_fixed=True cannot hold, because Gaussian() and Laplace() learn their "
-                    "scales from the data, and so does pruning. Leave the declaration out, or "
-                    "give the scale, as in Gaussian(stddev=...)."
+                    "prior_fixed=True cannot hold, because Gaussian() learns its scales from the "
+                    "data, and so do Laplace() and pruning. Leave the declaration out, or give "
+                    "the scale, as in Gaussian(stddev=...)."
                 )
             if self.scales_moved:
                 raise CertificationError(

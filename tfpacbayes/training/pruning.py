@@ -137,9 +137,7 @@ def prune(
     cut = functools.partial(cut_weights, keep=keep or 1)
     sparse = train_in_stages(best._replace(weights=weights), cut, keep)
     best = sparse if keep or sparse.score <= best.score else best
-    # A vector, such as a normalisation's scales, connects nothing.
-    kernels = [w["kernel_mask"] for w in best.weights if np.ndim(w.get("kernel_mask", 0)) > 1]
-    if kernels and not any(map(np.any, kernels)):
+    if not any(values["kernel_mask"].any() for values in best.weights if "kernel_mask" in values):
         warnings.warn(_NOTHING_LEFT, stacklevel=2)
     pruned = _narrow_model(best)
     pruned.candidates = network.candidates
