@@ -42,10 +42,13 @@ def plot_history(
             "This history has no bound. Pass what fit returned for a model from convert or "
             "learn_prior, after at least one epoch."
         )
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     for axes, draw in zip(figure.subplots(1, 2), (bound_terms, kl_by_layer), strict=True):
         axes.set_title(draw(axes, logs))
-        for text in axes.legend().get_texts():
+        legend = axes.legend(
+            loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, frameon=False
+        )
+        for text in legend.get_texts():
             text.set_parse_math(False)
     if path is not None:
         figure.savefig(os.path.expanduser(path))
@@ -81,8 +84,10 @@ def kl_by_layer(axes: Axes, logs: Logs) -> str:
     last = len(logs["error"])
     for name, nats in lines.items():
         axes.plot(range(last - len(nats) + 1, last + 1), nats, marker=".", label=name)
-    axes.set_yscale("symlog", linthresh=1)  # A KL may start at 0, or at millions.
-    axes.set(ylim=(0, 2 * max(1, axes.get_ylim()[1])), xlabel="epoch", ylabel="KL in nats")
+    top = max(10, axes.get_ylim()[1])
+    if top > 20 * max([1, *(nats[-1] for nats in lines.values())]):  # It may start at millions.
+        axes.set_yscale("symlog", linthresh=1)
+    axes.set(ylim=(0, 1.1 * top), xlabel="epoch", ylabel="KL in nats")
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.locator_params("x", integer=True, min_n_ticks=1)
     return "The KL of each layer"
