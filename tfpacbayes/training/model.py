@@ -154,9 +154,7 @@ class BayesianModel(ConvertedModel):
         callbacks = arguments.get("callbacks") or []
         if not isinstance(callbacks, tf_keras.callbacks.CallbackList):
             terms = tf_keras.callbacks.LambdaCallback(on_epoch_end=self._compiled_logs().add_terms)
-            terms._supports_tf_logs = (
-                True  # Otherwise Keras copies the logs to the host each batch.
-            )
+            terms._supports_tf_logs = True  # Or Keras copies the logs to the host each batch.
             callbacks = [terms, *fit_arguments.as_list(callbacks)]
         if self._steps_per_call is None:
             return super().fit(**{**arguments, "callbacks": callbacks})
