@@ -23,6 +23,7 @@ from tfpacbayes.layers.columns import TfKerasColumns
 from tfpacbayes.layers.ngrams import count
 from tfpacbayes.learners.tables.blend import Blend
 from tfpacbayes.learners.tables.kernel_statistics import draw_centres
+from tfpacbayes.serving.reference import Spread, Watched
 from tfpacbayes.training.priors.data_free_prior import convert_with_scaling
 
 ROWS = 600
@@ -187,3 +188,13 @@ def test_a_long_tail_is_neither_stored_nor_novel_and_a_rare_slice_has_no_name(tm
     assert not pb.predict(tmp_path, frame, details=True).out_of_range.any()
     in_metres = frame.assign(height=frame["height"] / 100)
     assert pb.predict(tmp_path, in_metres, details=True).out_of_range.all()
+
+
+def test_no_edge_of_a_reference_lies_within_one_group():
+    """Each person's rows lie close together, so that five neighbouring values are all theirs."""
+    people = np.repeat(np.arange(40), 30)
+    own = 100.0 * np.arange(40) ** 2
+    values = own[people] + np.random.default_rng(0).uniform(-1, 1, len(people))
+    edges = Spread.of(Watched(values), people, people).edges
+    assert len(edges) >= 5
+    assert np.abs(np.subtract.outer(edges, own)).min() > 10

@@ -66,7 +66,8 @@ class Spread(NamedTuple):
         """`units` numbers the independent rows or groups from 0, and `owners` the people."""
         values, edges, points = column.values, [], [MISSING, 0.0, *range(1, column.classes)]
         if not column.categorical:
-            pooled = pool_values(values, owners)
+            # One row of each owner, or all the neighbours that are pooled could be one person's.
+            pooled = pool_values(values[np.unique(owners, return_index=True)[1]])
             if np.isfinite(pooled).any():
                 edges = np.unique(np.nanquantile(pooled, _QUANTILES, method="lower")).tolist()
         elif not column.classes:
