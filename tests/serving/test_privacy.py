@@ -123,6 +123,17 @@ def test_pooled_values_are_shared_or_means_and_ignore_the_extremes():
     assert np.nanmax(pool_values(values, np.minimum(np.arange(36), 25))) == values[17:22].mean()
 
 
+@pytest.mark.parametrize("people", [5, 12, 40])
+def test_values_are_pooled_across_people_whose_rows_lie_close_together(people):
+    """Each person's are near a power of 2, so the bits of a sum tell whose values are in it."""
+    owners = np.repeat(np.random.default_rng(0).permutation(people), 30)
+    values = 2.0**owners * (1 + 1e-9 * np.arange(len(owners)))
+    averaged = 5 if people == 40 else 3
+    sums = averaged * pool_values(values, owners)
+    leading = np.round(sums / 2 ** np.floor(np.log2(sums) - averaged + 1)).astype(int)
+    assert set(leading) == {2**averaged - 1}
+
+
 @pytest.mark.parametrize("people", [3, 41])
 def test_a_label_that_one_person_repeats_is_not_shared(people):
     rng = np.random.default_rng(0)

@@ -33,9 +33,10 @@ def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owner
 def pool_values(values: NDArray[np.floating], owners: Owners | None = None) -> NDArray[np.float64]:
     """Numbers whose means, quantiles and extremes give no row's value away.
 
-    In each column, a value that five owners share stays. Any other becomes the mean of the five
-    around it, without those of the four most extreme owners at each end. Fewer than 25 owners leave
-    out and average fewer. A missing value becomes NaN, as does a column that fewer than five have.
+    In each column, a value that five owners share stays. Any other becomes the mean of five
+    owners' values around it, without those of the four most extreme owners at each end. Fewer than
+    25 owners leave out and average fewer. A missing value becomes NaN, as does a column that fewer
+    than five have.
     """
     owners = np.arange(len(values)) if owners is None else owners
     are_few = len(np.unique(owners)) < FEWEST_ROWS
@@ -79,8 +80,21 @@ def _pool_column(
         return np.nan
     left_out = min(FEWEST_ROWS - 1, len(from_below) // FEWEST_ROWS)
     start, stop = np.sort(from_below)[left_out], len(ordered) - np.sort(from_above)[left_out]
-    width = np.clip((stop - start) // _FEWEST_AVERAGED, _FEWEST_AVERAGED, FEWEST_ROWS)
-    means = np.lib.stride_tricks.sliding_window_view(ordered[start:stop], width).mean(axis=1)
     distinct, first, counts = np.unique(ordered, return_index=True, return_counts=True)
-    nearest = means[np.clip(first + (counts - width) // 2 - start, 0, len(means) - 1)]
-    return np.where(counts >= FEWEST_ROWS, distinct, nearest)[np.searchsorted(distinct, values)]
+    around = _one_of_each_hand(owners[start:stop], first + (counts - 1) / 2 - start)
+    means = ordered[start + around].mean(axis=0)
+    return np.where(counts >= FEWEST_ROWS, distinct, means)[np.searchsorted(distinct, values)]
+
+
+def _one_of_each_hand(owners: Owners, places: NDArray[np.float64]) -> NDArray[np.int64]:
+    """For each place in `owners`, a column of up to five near it that are of different owners.
+
+    The owners are dealt, as they first appear, into five hands, and each hand gives its nearest
+    place. So where no owner repeats, these are five places in a row.
+    """
+    _, first, numbers = np.unique(owners, return_index=True, return_inverse=True)
+    hands = np.clip(len(first) // _FEWEST_AVERAGED, _FEWEST_AVERAGED, FEWEST_ROWS)
+    gap = 2 * len(owners)  # The hands lie so far apart on one line, which is searched once.
+    line = np.sort(gap * (first.argsort().argsort() % hands)[numbers] + np.arange(len(owners)))
+    wanted = gap * np.arange(hands)[:, None] + places.clip(0, len(owners) - 1)
+    return line[np.searchsorted((line[1:] + line[:-1]) / 2, wanted)] % gap

@@ -66,7 +66,7 @@ class Spread(NamedTuple):
         """`units` numbers the independent rows or groups from 0, and `owners` the people."""
         values, edges, points = column.values, [], [MISSING, 0.0, *range(1, column.classes)]
         if not column.categorical:
-            # One row of each owner, or all the neighbours that are pooled could be one person's.
+            # One row of each owner, since all weigh alike in the counts.
             pooled = pool_values(values[np.unique(owners, return_index=True)[1]])
             if np.isfinite(pooled).any():
                 edges = np.unique(np.nanquantile(pooled, _QUANTILES, method="lower")).tolist()
