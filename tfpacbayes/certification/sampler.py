@@ -58,6 +58,8 @@ class Sampler:
     """Runs a network in inference mode. One that reads `cached` features cannot be exported.
 
     Attributes:
+        fixed_layers: What the first layers make of `x`, as long as no random weight is involved.
+            They are traced once, for every graph that needs them.
         chunk_size: How many rows are drawn at once.
         max_times: The most draws of one row that are made at once.
         cheap_times: How many draws of one row add only about an eighth to the fixed layers' work.
@@ -68,11 +70,15 @@ class Sampler:
         self._operations = [operation_of(network, i, cached) for i in range(len(blueprint.layers))]
         self._floats_per_row: dict[int, int] = {}
         self.x_spec = tf.TensorSpec([None, *blueprint.input_shape])
-        survey = tf.function(lambda x: blueprint.run(x, self._survey), autograph=False)
-        self.units = survey.get_concrete_function(self.x_spec).structured_outputs.shape[1]
+        self._fixed_length = fixed = blueprint.fixed_length(lambda _: False)
+        self.fixed_layers = _trace(
+            lambda x: blueprint.run(x, self._survey, stop=fixed), self.x_spec
+        )
+        self.features_spec = tf.TensorSpec(self.fixed_layers.structured_outputs.shape)
+        rest = _trace(lambda h: blueprint.run(h, self._survey, start=fixed), self.features_spec)
+        self.units = rest.structured_outputs.shape[1]
         self.variables = [operation.variables for operation in self._operations]
-        self._fixed_length = blueprint.fixed_length(lambda _: False)
-        later = [node.layer for node in blueprint.nodes[self._fixed_length :]]
+        later = [node.layer for node in blueprint.nodes[fixed:]]
         floats_in_all = sum(self._floats_per_row.values())
         floats_per_draw = sum(self._floats_per_row[index] for index in set(later))
         self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_in_all))
@@ -89,12 +95,6 @@ class Sampler:
             for role in filter(allow_list.is_posterior, values):
                 variables[role].assign(values[role])
 
-    def fixed_layers(self, x: tf.Tensor) -> tf.Tensor:
-        """What the first layers make of `x`, as long as no random weight is involved."""
-        return self._blueprint.run(
-            x, lambda index, h: self._operations[index].apply(h, {}), stop=self._fixed_length
-        )
-
     def mean(
         self, x: tf.Tensor, weights: Sequence[Tensors] = (), *, after_fixed: bool = False
     ) -> tf.Tensor:
@@ -103,7 +103,8 @@ class Sampler:
         def apply(index: int, inputs: tf.Tensor) -> tf.Tensor:
             return self._operations[index].apply(inputs, weights[index] if weights else {})
 
-        return self._blueprint.run(x, apply, start=self._fixed_length if after_fixed else 0)
+        features = x if after_fixed else self.fixed_layers(x)
+        return self._blueprint.run(features, apply, start=self._fixed_length)
 
     def sample(self, x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
         """The outputs under fresh weights for each row. `seed` is int32[2].
@@ -183,12 +184,19 @@ class TracedSampler:
         self._sampler, self._readout = Sampler(network, cached=network.reads_cache), network.readout
         self._x = self._sampler.x_spec
         self.cheap_times = self._sampler.cheap_times
-        self.assign = self._sampler.assign
         self._means_spec: list[dict[str, tf.TensorSpec]] = [{} for _ in network.weights]
         for layer in network.random_layers():
             for name, tensor in layer.tensors.items():
                 spec = tf.TensorSpec(tensor.log_stddev.shape)
                 self._means_spec[layer.position][f"{name}_mean"] = spec
+
+    def assign(self, network: Network) -> None:
+        """Takes its posterior and its decision. Only a new decision needs any tracing."""
+        self._sampler.assign(network.weights)
+        if network.readout != self._readout:
+            self._readout = network.readout
+            for graph in ("_sample", "_mean"):
+                vars(self).pop(graph, None)
 
     def sample(self, x: Inputs, passes: int, seeds: np.random.Generator) -> Iterator[Predictions]:
         """Each example's labels under its own draws. Those made at once share the fixed layers."""
@@ -200,11 +208,12 @@ class TracedSampler:
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
-        floats = self._fixed_layers.structured_outputs.shape[1:].num_elements()
+        fixed_layers = self._sampler.fixed_layers
+        floats = self._sampler.features_spec.shape[1:].num_elements()
         blocks = []
         for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats)):
             features = [
-                _run(self._fixed_layers, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)
+                _run(fixed_layers, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)
             ]
             columns = []
             for weights in posteriors:
@@ -222,17 +231,11 @@ class TracedSampler:
         return _trace(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
 
     @functools.cached_property
-    def _fixed_layers(self) -> _Graph:
-        return _trace(self._sampler.fixed_layers, self._x)
-
-    @functools.cached_property
     def _mean(self) -> _Graph:
         def mean(h: tf.Tensor, weights: Sequence[Tensors]) -> tuple[tf.Tensor, tf.Tensor]:
             return self._labels(self._sampler.mean(h, weights, after_fixed=True))
 
-        return _trace(
-            mean, tf.TensorSpec(self._fixed_layers.structured_outputs.shape), self._means_spec
-        )
+        return _trace(mean, self._sampler.features_spec, self._means_spec)
 
     def _labels(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         finite = tf.reduce_all(tf.math.is_finite(outputs))
@@ -245,7 +248,7 @@ def traced_sampler(network: Network) -> Iterator[TracedSampler]:
     key = _all_but_the_posterior(network)
     sampler = _idle.pop(key, None) or TracedSampler(network)
     _idle.clear()
-    sampler.assign(network.weights)
+    sampler.assign(network)
     yield sampler
     _idle[key] = sampler
 
@@ -259,8 +262,8 @@ def _all_but_the_posterior(network: Network) -> str:
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
     fixed = weights_digest(constants, posterior=False)
     roles = [sorted(values) for values in network.weights]
-    held = [architecture, roles, network.kept_places(), vars(network.decision), fixed]
-    return json_digest([*held, network.reads_cache])
+    held = [architecture, roles, network.kept_places(), fixed, network.reads_cache]
+    return json_digest(held)
 
 
 def _trace(function: Callable[..., object], *specs: object) -> _Graph:
