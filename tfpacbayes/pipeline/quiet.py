@@ -28,6 +28,9 @@ def import_tensorflow() -> None:
     """If TF_CPP_MIN_LOG_LEVEL asks for silence, imports TensorFlow before anything else does."""
     if os.environ.get(_LOG_LEVEL) != _SILENT or "tensorflow" in sys.modules:
         return
+    is_command = gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS
+    if is_command:  # The import leaves no garbage, so no collection need ever look at it.
+        gc.disable()
     # TensorFlow 2.21 writes to the descriptor before it reads that variable.
     sys.stderr.flush()
     terminal = os.dup(2)
@@ -38,3 +41,6 @@ def import_tensorflow() -> None:
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
+        if is_command:
+            gc.freeze()
+            gc.enable()
