@@ -31,6 +31,7 @@ setup(
     install_requires=[
         "absl-py>=1.0",
         "beautifulsoup4>=4.13",  # It finds the encoding of tables and texts.
+        "cityhash>=0.4.8",  # Its FarmHash codes categories as TensorFlow does, without that import.
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.

@@ -31,8 +31,8 @@ def test_digits():
 
 
 @pytest.mark.slow
-def test_only_tfds_and_categories_import_tensorflow(tmp_path):
-    (tmp_path / "table.csv").write_text("a,label\n1,cat\n2,dog\n")
+def test_only_tfds_imports_tensorflow(tmp_path):
+    (tmp_path / "table.csv").write_text("a,b,label\n1,red,cat\n2,07,dog\n")
     script = """
 import sys
 from tfpacbayes.readers.sources import read_data

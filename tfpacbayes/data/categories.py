@@ -17,6 +17,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import farmhash
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 Codes = NDArray[np.float32]
 
-_SPACE = r"[\s\p{Z}]+"
+_SPACES = "\t\n\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000"
+_SPACES += "".join(map(chr, range(0x2000, 0x200B)))
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,7}")
 # pandas spells a value by what else its column holds: 1 as 1.0 beside a missing value, and a date
 # with a time beside another that has one. A row's code must not depend on the other rows.
 _RESPELLINGS = (
@@ -47,25 +50,35 @@ _WIDEST_GUESS = 5  # A word's hash is that of such a number once in 1,500 times.
 _NUMBER = re.compile(r"(?P<sign>[-+]?)0*(?P<whole>[0-9]+)(?:\.(?P<decimals>[0-9]*?)0*)?")
 
 
+def codes_of(texts: Iterable[str]) -> Codes:
+    """The code of each text."""
+    return np.fromiter(map(_code, texts), np.float32)
+
+
+def _code(text: str) -> float:
+    text = text.strip(_SPACES)
+    for pattern, rewrite in _RESPELLINGS if text.endswith("0") else ():
+        text = re.sub(pattern, rewrite, text)
+    if text.lower() in MISSING_MARKERS:
+        return MISSING
+    # An integer is its own code, so an array of such categories needs no encoding.
+    if _INTEGER.fullmatch(text) and abs(int(text)) < CODES:
+        return int(text)
+    return int(farmhash.Fingerprint64(text.encode("utf-8", "backslashreplace")) % CODES)
+
+
 def category_codes(cells: ArrayLike | tf.Tensor) -> tf.Tensor:
-    """Maps strings, or a tensor of them, to a float32 tensor. It imports TensorFlow."""
+    """`codes_of` in TensorFlow, for an export's graph."""
     import tensorflow as tf
 
-    cells = tf.strings.regex_replace(cells, f"^{_SPACE}|{_SPACE}$", "")
-    for pattern, rewrite in _RESPELLINGS:
+    for pattern, rewrite in ((f"^[{_SPACES}]+|[{_SPACES}]+$", ""), *_RESPELLINGS):
         cells = tf.strings.regex_replace(cells, pattern, rewrite)
     missing = tf.reduce_any(tf.equal(tf.strings.lower(cells)[..., None], MISSING_MARKERS), axis=-1)
-    # An integer is its own code, so an array of such categories needs no encoding.
-    is_integer = tf.strings.regex_full_match(cells, "0|-?[1-9][0-9]{0,7}")
+    is_integer = tf.strings.regex_full_match(cells, _INTEGER.pattern)
     integers = tf.strings.to_number(tf.where(is_integer, cells, "0"), tf.int64)
-    hashes = tf.strings.to_hash_bucket_fast(cells, CODES)
+    hashes = tf.strings.to_hash_bucket_fast(cells, CODES)  # This is FarmHash's fingerprint.
     codes = tf.where(is_integer & (tf.abs(integers) < CODES), integers, hashes)
     return tf.where(missing, MISSING, tf.cast(codes, tf.float32))
-
-
-def codes_of(texts: Iterable[str]) -> Codes:
-    """`category_codes` of Python's strings, as an array."""
-    return np.asarray(category_codes([text.encode("utf-8", "backslashreplace") for text in texts]))
 
 
 def cells_for(codes: NDArray[np.float32]) -> list[str]:

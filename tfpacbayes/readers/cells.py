@@ -153,7 +153,7 @@ def read_numbers(cells: Cells, mark: str) -> NDArray[np.float64]:
 
 
 def encode_categories(cells: Cells) -> NDArray[np.float32]:
-    """Encodes any cells as categories. It imports TensorFlow."""
+    """Encodes any cells as categories."""
     distinct, order = factorise(cells)
     return codes_of(text.strip() for text in distinct)[order]
 

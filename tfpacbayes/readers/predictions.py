@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfpacbayes.data.class_order import as_list, check_class_names, in_order
 from tfpacbayes.data.names import as_number, fold, name_of, quote_all
-from tfpacbayes.data.schema import CODES, MISSING, Column, Schema
+from tfpacbayes.data.schema import MISSING, Column, Schema
 from tfpacbayes.data.source import Examples, Source
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import cells, labels, sources
@@ -260,17 +259,13 @@ def _joined(column: NamedColumn) -> np.ndarray:
 
 
 def _for_the_checks(column: NamedColumn) -> tuple[Column, NDArray[np.float32]]:
-    """Plain numbers, or else a code for each text. A model's own codes would need TensorFlow."""
+    """Plain numbers, or else categories."""
     numbers = [cells.plain_numbers(part, ".") for _, part in column.batches]
     is_text = any(part is None for part in numbers)
     if is_text:
-        numbers = [cells.read_each(part, _code) for _, part in column.batches]
+        numbers = [cells.encode_categories(part) for _, part in column.batches]
     values = np.concatenate(numbers).clip(MISSING, -MISSING)  # type: ignore[arg-type]
     return Column(column.name, is_text), np.nan_to_num(values, nan=MISSING).astype(np.float32)
-
-
-def _code(text: str) -> int | None:
-    return None if cells.is_missing(text) else zlib.crc32(text.encode(errors="replace")) % CODES
 
 
 def options_for(class_names: Sequence[object] | None, **options: Any) -> ReadOptions:

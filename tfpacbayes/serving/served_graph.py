@@ -15,6 +15,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.bounds.certificate import Certificate
+from tfpacbayes.data.categories import codes_of
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.readout import Readout
 from tfpacbayes.serving import interface
@@ -28,7 +29,6 @@ from tfpacbayes.serving.signatures import (
     FROM_CODES,
     IMAGE_FILES,
     Call,
-    codes,
     predicting_functions,
     schema_of,
     traced_graph,
@@ -83,8 +83,8 @@ def graph_mismatches(
     if FROM_CODES in served and FROM_CODES in expected:
         repeatable[FROM_CODES] = interface.as_arguments(rows, schema_of(FROM_CODES, schema))
     if CODES in served:
-        cells = tf.constant(["a", " NA ", "7.0"])
-        if not np.array_equal(served[CODES](cells=cells)["codes"], codes(cells)["codes"]):
+        cells = ["a", " NA ", "7.0"]
+        if not np.array_equal(served[CODES](cells=tf.constant(cells))["codes"], codes_of(cells)):
             yield f"its signature {CODES!r} computes another function"
     for name, arguments in repeatable.items():
         if not _agree(served[name](**arguments), expected[name](**arguments), claim):

@@ -48,6 +48,9 @@ def build_module(claim: Claim, record: InputRecord) -> tuple[tf.Module, dict[str
     def certificate_rows(request: tf.Tensor) -> Outputs:
         return {"certificate": tf.fill(tf.shape(request), certificate()["certificate"])}
 
+    def codes(cells: tf.Tensor) -> Outputs:
+        return {"codes": category_codes(cells)}
+
     signatures = {}
     for name, function in predicting_functions(graph, claim, record).items():
         specs = {spec.name: spec for spec in interface.input_specs(schema_of(name, schema))}
@@ -95,11 +98,6 @@ def predicting_functions(
     if has_strings and not has_text(schema.columns) and claim.certificate.deterministic:
         on_rows[FROM_CODES] = default
     return {name: _for_callers(name, predict, schema, record) for name, predict in on_rows.items()}
-
-
-def codes(cells: tf.Tensor) -> Outputs:
-    """The number that stands for each category, in any column."""
-    return {"codes": category_codes(cells)}
 
 
 def schema_of(signature: str, schema: Schema) -> Schema:
