@@ -24,6 +24,7 @@ _ROUNDS = {
     "leaks": 6,
     "reading": 5,
     "whole_runs": 3,
+    "large_runs": 1,
 }
 
 
