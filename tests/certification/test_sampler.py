@@ -10,6 +10,7 @@ from tf_keras import layers
 import tfpacbayes as pb
 from helpers import every_layer
 from tfpacbayes.bounds.theorems import maurer
+from tfpacbayes.certification import operations
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampler import Sampler
 
@@ -63,8 +64,9 @@ def build(stack):
     return tf_keras.Model(x, outputs)
 
 
-def draw(model, x, seed=(1, 2), times=None):
-    return Sampler(audit(model)).sample(tf.constant(x), tf.constant(seed), times).numpy()
+def draw(model, x, seed=(1, 2), times=None, for_cpu=False):
+    sampler = Sampler(audit(model), for_cpu=for_cpu)
+    return sampler.sample(tf.constant(x), tf.constant(seed), times).numpy()
 
 
 def literal_draws(net, model, x):
@@ -99,8 +101,8 @@ def test_rows_follow_the_posterior_and_are_independent(stack):
     x = rng.normal(1, 0.2, (1, *net.input_shape[1:])).astype(np.float32)
 
     literal = literal_draws(net, model, x)
-    for times in (None, 8):
-        ours = draw(model, np.repeat(x, ROWS // (times or 1), axis=0), times=times)
+    for times, for_cpu in ((None, False), (8, False), (8, True)):
+        ours = draw(model, np.repeat(x, ROWS // (times or 1), 0), times=times, for_cpu=for_cpu)
         for direction in ([1, 0], [0, 1], [1, -1]):
             assert stats.ks_2samp(ours @ direction, literal @ direction).pvalue > 1e-4
         assert len(np.unique(ours, axis=0)) > 0.99 * ROWS
@@ -116,6 +118,28 @@ def test_drawing_several_times_equals_repeating_the_rows():
     np.testing.assert_allclose(draw(model, x, times=3), repeated, atol=1e-4)
 
 
+@pytest.mark.parametrize("stack", [convolution, dense_on_rank_three, shared, sequence, volume])
+def test_a_product_for_each_row_equals_one_for_all(stack, monkeypatch):
+    model = pb.convert(build(stack), prior=pb.Gaussian(0.5), estimator="flipout", seed=0)
+    x = np.random.default_rng(0).normal(size=(4, *model.input_shape[1:])).astype(np.float32)
+    together = draw(model, np.repeat(x, 3, axis=0), for_cpu=True)
+    monkeypatch.setattr(operations, "_PRODUCTS_FOR_A_ROW_ALONE", 0)
+    np.testing.assert_allclose(draw(model, x, times=3, for_cpu=True), together, atol=1e-4)
+
+
+def test_the_noise_for_a_cpu_is_gaussian_and_independent():
+    values = operations.box_muller(np.int32([1001, 999]), np.int32([-1, 2]))
+    assert (values.shape, values.dtype) == ((1001 * 999,), np.float32)
+    assert stats.kstest(values, "norm").pvalue > 1e-3
+    assert stats.binomtest((abs(values) > 4).sum(), len(values), 2 * stats.norm.sf(4)).pvalue > 1e-3
+    # A sine and a cosine share their radius. They lie half of the values apart.
+    others = [operations.box_muller(np.int32([500_000]), np.int32(s)) for s in ([-1, 3], [0, 2])]
+    for other in (values[500_000:], values[1:], *others):
+        pairs = stats.norm.cdf([values[:400_000], other[:400_000]])
+        cells = np.histogram2d(*pairs, bins=20, range=[(0, 1), (0, 1)])[0]
+        assert stats.chisquare(cells.ravel()).pvalue > 1e-3
+
+
 def test_rows_do_not_share_the_size_of_their_perturbation():
     """Flipout's rows do, so its error on a batch is nearly all or nothing."""
     net = tf_keras.Sequential([layers.Input((1,)), layers.Dense(1, use_bias=False)])
@@ -127,7 +151,8 @@ def test_rows_do_not_share_the_size_of_their_perturbation():
         assert np.mean(draw(model, x, (seed, 0)) < 0) == pytest.approx(truth, abs=0.02)
 
 
-def test_a_convolutions_error_is_covered_and_would_not_be_by_drawing_its_outputs():
+@pytest.mark.parametrize("for_cpu", [False, True])
+def test_a_convolutions_error_is_covered_and_would_not_be_by_drawing_its_outputs(for_cpu):
     """One weight meets 64 equal pixels, so noise drawn for each position would average out."""
     stack = [
         layers.Input((8, 8, 1)),
@@ -143,9 +168,11 @@ def test_a_convolutions_error_is_covered_and_would_not_be_by_drawing_its_outputs
         errors = np.mean(np.reshape(outputs, (measurements, draws)) < 0, axis=1)
         return np.mean([maurer.chernoff(error, draws, 0.1) < truth for error in errors])
 
-    ours = draw(model, np.ones((measurements * draws, 8, 8, 1), np.float32))
+    ours = draw(model, np.ones((measurements * draws, 8, 8, 1), np.float32), for_cpu=for_cpu)
     by_position = np.random.default_rng(0).normal(1, 1, (measurements * draws, 64)).mean(axis=1)
     assert failures(ours) <= 0.1 < failures(by_position)
+    # The Chernoff term is needed: the observed error alone is too low about half of the time.
+    assert np.mean(np.mean(ours.reshape(measurements, draws) < 0, axis=1) < truth) > 0.3
 
 
 def test_dropout_is_off():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +81,12 @@ class Network:
         for position, spec in enumerate(self.blueprint.layers):
             if allow_list.is_bayesian(spec.kind):
                 yield RandomLayer(position, spec.name, random_tensors(spec, self.weights[position]))
+
+    def means_of(self, value: Callable[[RandomTensor], Any]) -> list[dict[str, Any]]:
+        """For each layer, what stands in for the means of its random tensors."""
+        found = {layer.position: layer.tensors for layer in self.random_layers()}
+        layers = (found.get(position, {}) for position in range(len(self.weights)))
+        return [{f"{name}_mean": value(one) for name, one in part.items()} for part in layers]
 
     def kept_places(self) -> list[dict[str, dict[str, list[int]]]]:
         """For each layer, the shape of each pruned tensor and the flat places of what it keeps."""

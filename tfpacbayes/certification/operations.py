@@ -18,6 +18,7 @@ from tfpacbayes.graph.blueprint import LayerSpec
 from tfpacbayes.graph.gpu_guards import checked_tokens
 
 Tensors = Mapping[str, tf.Tensor]
+_PRODUCTS_FOR_A_ROW_ALONE = 2**20  # With fewer, a step of a loop costs more than it saves.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +28,13 @@ class LayerOutputs:
     values: tf.Tensor
     times: tf.Tensor | None = None
 
+    def count(self) -> tf.Tensor:
+        return tf.shape(self.values)[0] * (1 if self.times is None else self.times)
+
     def repeated(self) -> tf.Tensor:
         if self.times is None:
             return self.values
-        return tf.gather(self.values, tf.range(tf.shape(self.values)[0] * self.times) // self.times)
+        return tf.gather(self.values, tf.range(self.count()) // self.times)
 
 
 class LayerOperation(Protocol):
@@ -98,15 +102,18 @@ class FixedOperation:
 
 
 class Dense:
-    """A kernel on the last axis. `uses` says how often one prediction calls the layer."""
+    """A kernel on the last axis. `uses` says how often one prediction calls the layer.
+
+    `for_cpu` draws from the same distribution in a way that only suits a CPU, and no export.
+    """
 
     MEANS = "kernel_mean"
 
     def __init__(
-        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], uses: int
+        self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]], uses: int, for_cpu: bool
     ) -> None:
         self.variables = as_variables(values)
-        self._settings, self._uses = spec.settings, uses
+        self._settings, self._uses, self._for_cpu = spec.settings, uses, for_cpu
         self._activation = tf_keras.activations.get(spec.settings.get("activation", "linear"))
         self._kernel, self._bias = self.variables[self.MEANS], self.variables.get("bias_mean")
         self._fan_in = math.prod(self._kernel.shape[:-1])
@@ -129,18 +136,27 @@ class Dense:
     ) -> Callable[[LayerOutputs], LayerOutputs]:
         def draw(inputs: LayerOutputs) -> LayerOutputs:
             if self._outputs_are_independent(inputs.values.shape[1:]):
-                return LayerOutputs(self._activation(self._draw_outputs(inputs, scales, seeds[0])))
-            return LayerOutputs(
-                self._activation(self._draw_weights(inputs.repeated(), scales, seeds))
-            )
+                return LayerOutputs(self._draw_outputs(inputs, scales, seeds[0]))
+            return LayerOutputs(self._draw_weights(inputs, scales, seeds))
 
         return draw
 
     def floats_per_row(self, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> int:
         if self._outputs_are_independent(input_shape):
             return math.prod(output_shape)
-        patches_and_kernel = self._fan_in * (math.prod(output_shape[:-1]) + output_shape[-1])
-        return math.prod(output_shape) + patches_and_kernel
+        patches = 0 if self._goes_row_by_row(output_shape) else math.prod(output_shape[:-1])
+        return math.prod(output_shape) + self._fan_in * (patches + output_shape[-1])
+
+    def _normal(self, shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:
+        """Standard Gaussian values, which the seed fixes."""
+        if not self._for_cpu:
+            return tf.random.stateless_normal(shape, seed, alg="philox")
+        values = tf.numpy_function(box_muller, [shape, seed], tf.float32, stateful=False)
+        return tf.reshape(values, shape)
+
+    def _goes_row_by_row(self, output_shape: Sequence[int]) -> bool:
+        """Whether each row has a product of its own, so that its patches stay in the cache."""
+        return self._for_cpu and self._fan_in * math.prod(output_shape) >= _PRODUCTS_FOR_A_ROW_ALONE
 
     def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return inputs @ kernel if inputs.shape.rank == 2 else tf.tensordot(inputs, kernel, 1)
@@ -163,62 +179,74 @@ class Dense:
         mean, stddev = (
             LayerOutputs(part, inputs.times).repeated() for part in (mean, tf.sqrt(variance))
         )
-        return mean + stddev * normal(tf.shape(mean), seed)
+        return self._activation(mean + stddev * self._normal(tf.shape(mean), seed))
 
-    def _draw_weights(self, inputs: tf.Tensor, scales: Tensors, seeds: tf.Tensor) -> tf.Tensor:
+    def _draw_weights(self, inputs: LayerOutputs, scales: Tensors, seeds: tf.Tensor) -> tf.Tensor:
         """Draws a kernel and a bias for each row, and applies them at all of its positions."""
-        inputs = self._patches(inputs)
-        rows, positions = tf.shape(inputs)[0], tuple(inputs.shape[1:-1])
-        units = self._kernel.shape[-1]
-        kernels = self._kernel + scales["kernel"] * normal([rows, *self._kernel.shape], seeds[0])
-        outputs = tf.matmul(
-            tf.reshape(inputs, [rows, math.prod(positions), self._fan_in]),
-            tf.reshape(kernels, [rows, self._fan_in, units]),
-        )
+        rows, units = inputs.count(), self._kernel.shape[-1]
+        patches = self._patches(inputs.values)  # A graph computes them only if they are used.
+        shape, positions = (*patches.shape[1:-1], units), math.prod(patches.shape[1:-1])
+        noise = self._normal([rows, *self._kernel.shape], seeds[0])
+        kernels = tf.reshape(self._kernel + scales["kernel"] * noise, [rows, self._fan_in, units])
+        biases = None
         if self._bias is not None:
-            outputs += self._bias + scales["bias"] * normal([rows, 1, units], seeds[1])
-        return tf.reshape(outputs, [rows, *positions, units])
+            biases = self._bias + scales["bias"] * self._normal([rows, units], seeds[1])
+
+        def one_row(row: tf.Tensor) -> tf.Tensor:
+            own = tf.gather(inputs.values, [row if inputs.times is None else row // inputs.times])
+            outputs = tf.reshape(self._patches(own), [positions, -1]) @ tf.gather(kernels, row)
+            if biases is not None:
+                outputs = tf.nn.bias_add(outputs, tf.gather(biases, row))
+            return self._activation(outputs)
+
+        if self._goes_row_by_row(shape):
+            outputs = tf.map_fn(one_row, tf.range(rows), fn_output_signature=tf.float32)
+            return tf.reshape(outputs, [rows, *shape])
+        patches = tf.reshape(patches, [-1, positions, self._fan_in])
+        outputs = LayerOutputs(patches, inputs.times).repeated() @ kernels
+        if biases is not None:  # Broadcasting along a middle axis takes five times as long.
+            outputs += tf.tile(tf.expand_dims(biases, 1), [1, positions, 1])
+        return self._activation(tf.reshape(outputs, [rows, *shape]))
 
 
 class Convolution(Dense):
     """A kernel that slides over a sequence, an image or a volume."""
 
     def _linear(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        inputs, padding = self._pad(inputs)
         strides, rates = self._settings["strides"], self._settings["dilation_rate"]
+        padding = self._settings["padding"].upper()
+        if padding == "CAUSAL":
+            before = rates[0] * (kernel.shape[0] - 1)
+            inputs, padding = tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
         return tf.nn.convolution(inputs, kernel, strides, padding, None, rates)
 
     def _patches(self, inputs: tf.Tensor) -> tf.Tensor:
-        inputs, padding = self._pad(inputs)
         size, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
-        # Gathering by the patches of the positions' numbers is quicker. 0 stands for the padding.
+        # Gathering by the patches of the positions' numbers is quicker. The padding comes last.
         places, is_inside = tf.constant(0), tf.constant(True)
         for axis, length in enumerate(size):
-            along = self._places(axis, length, padding)
+            along = self._places(axis, length)
             shape = np.ones(2 * len(size), int)  # The positions' axes, and then the kernel's.
             shape[[axis, len(size) + axis]] = along.shape
-            along = tf.constant(along.reshape(shape), tf.int32)
-            places, is_inside = places * length + along, is_inside & (along >= 0) & (along < length)
-        flat = tf.pad(tf.reshape(inputs, [-1, math.prod(size), channels]), [[0, 0], [1, 0], [0, 0]])
-        patches = tf.gather(flat, tf.where(is_inside, places + 1, 0), axis=1)
+            along = along.reshape(shape).astype(np.int32)
+            places = places * length + along
+            is_inside &= (along >= 0) & (along < length)
+        flat = tf.reshape(inputs, [-1, math.prod(size), channels])
+        if self._settings["padding"].upper() != "VALID":
+            flat = tf.pad(flat, [[0, 0], [0, 1], [0, 0]])
+            places = tf.where(is_inside, places, math.prod(size))
+        patches = tf.gather(flat, places, axis=1)
         return tf.reshape(patches, [-1, *places.shape[: len(size)], self._fan_in])
 
-    def _places(self, axis: int, length: int, padding: str) -> NDArray[np.int64]:
+    def _places(self, axis: int, length: int) -> NDArray[np.int64]:
         """Along one axis, what the kernel covers at each position of the output."""
         size, stride, rate = (
             self._settings[name][axis] for name in ("kernel_size", "strides", "dilation_rate")
         )
-        reach = (size - 1) * rate
-        starts = np.arange(0, length if padding == "SAME" else length - reach, stride)
-        before = max(0, starts[-1] + reach + 1 - length) // 2
+        reach, padding = (size - 1) * rate, self._settings["padding"].upper()
+        starts = np.arange(0, length - reach if padding == "VALID" else length, stride)
+        before = reach if padding == "CAUSAL" else max(0, starts[-1] + reach + 1 - length) // 2
         return np.asarray(starts[:, None] + rate * np.arange(size) - before)
-
-    def _pad(self, inputs: tf.Tensor) -> tuple[tf.Tensor, str]:
-        """The inputs, and the padding that TensorFlow's operations must still add."""
-        if self._settings["padding"] != "causal":
-            return inputs, self._settings["padding"].upper()
-        before = self._settings["dilation_rate"][0] * (self._settings["kernel_size"][0] - 1)
-        return tf.pad(inputs, [[0, 0], [before, 0], [0, 0]]), "VALID"
 
 
 class Embedding(Dense):
@@ -239,7 +267,7 @@ class Embedding(Dense):
             # Keys stay in the order of their first appearance, so known ones keep their places.
             keys, places = tf.unique(tf.concat([keys, tf.reshape(wanted, [-1])], 0))
             seed = tf.random.experimental.stateless_fold_in(seeds[0], use, alg="philox")
-            noise = tf.concat([noise, normal([tf.size(keys) - known, width], seed)], 0)
+            noise = tf.concat([noise, self._normal([tf.size(keys) - known, width], seed)], 0)
             mean = self._linear(inputs, self._kernel)
             drawn = tf.reshape(tf.gather(noise, places[known:]), tf.shape(mean))
             return LayerOutputs(mean + self._linear(inputs, scales["kernel"]) * drawn)
@@ -261,9 +289,17 @@ OPERATIONS = {
 }
 
 
-def normal(shape: tf.Tensor | Sequence[int], seed: tf.Tensor) -> tf.Tensor:
-    """Standard Gaussian values, which the seed fixes."""
-    return tf.random.stateless_normal(shape, seed, alg="philox")
+def box_muller(shape: NDArray[np.int32], seed: NDArray[np.int32]) -> NDArray[np.float32]:
+    """Standard Gaussian values, flat. TensorFlow uses this transform too, but value by value."""
+    count = math.prod(shape.tolist())
+    bits = np.random.SFC64(seed.view(np.uint32)).random_raw((count + 1) // 2)
+    first, second = values = bits.view(np.int32).astype(np.float32).reshape(2, -1)
+    radius = np.sqrt(-2 * np.log((np.abs(first) + 0.5) * 2.0**-31))
+    second *= math.pi * 2.0**-31
+    np.sin(second, out=first)
+    np.cos(second, out=second)
+    values *= radius
+    return values.reshape(-1)[:count]
 
 
 class FullDense(Dense):

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfpacbayes.bounds.outcomes import Decision
 from tfpacbayes.bounds.theorems.evidence import ModelTerms, Setup
@@ -115,13 +114,9 @@ class Fixed(_FromPosterior):
     @classmethod
     def at_centre(cls, network: Network) -> Fixed:
         """The network at the prior's centre, which has seen no counted example."""
-        means: list[dict[str, NDArray[np.float32]]] = [{} for _ in network.weights]
-        for layer in network.random_layers():
-            for name, tensor in layer.tensors.items():
-                centre = (
-                    np.zeros_like(tensor.log_stddev) if tensor.centre is None else tensor.centre
-                )
-                means[layer.position][f"{name}_mean"] = centre
+        means = network.means_of(
+            lambda one: np.zeros_like(one.log_stddev) if one.centre is None else one.centre
+        )
         return cls(network, means)
 
     @property

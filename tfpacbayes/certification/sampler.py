@@ -1,7 +1,7 @@
 """The randomised classifier: an independent draw of all weights for each example.
 
-Certification measures this module and an export serves it, so they cannot differ. It shares
-nothing with the training estimators, whose rows are not independent draws.
+Certification measures this module and an export serves it, so only their pseudo-random numbers
+differ. It shares nothing with the training estimators, whose rows are not independent draws.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ from tfpacbayes.graph.provenance import weights_digest
 # gives depends on these two, so `verify` needs them unchanged for stored exports.
 _FLOATS_PER_CHUNK = 2**22
 _MAX_CHUNK_SIZE = 2048
-_MAX_DRAWS_PER_CHUNK = 2**15
+_ENOUGH_ROWS, _MAX_DRAWS_PER_CHUNK = 128, 2**15
 
 _Graph: TypeAlias = tf.types.experimental.ConcreteFunction
 ROWS_PER_FORWARD_PASS = 512
@@ -52,10 +52,11 @@ _FLOATS_AT_ONCE = 2**24
 # A cache, which changes no result: on a small sample, tracing is nine tenths of a certificate's
 # time. It keeps at most one sampler, as that holds a copy of a model's variables.
 _idle: dict[str, TracedSampler] = {}
+_OPERATIONS = {**OPERATIONS, "Weights": RandomWeights}
 
 
 class Sampler:
-    """Runs a network in inference mode. One that reads `cached` features cannot be exported.
+    """Runs a network in inference mode. With `cached` or `for_cpu`, it cannot be exported.
 
     Attributes:
         fixed_layers: What the first layers make of `x`, as long as no random weight is involved.
@@ -65,9 +66,10 @@ class Sampler:
         cheap_times: How many draws of one row add only about an eighth to the fixed layers' work.
     """
 
-    def __init__(self, network: Network, *, cached: bool = False) -> None:
+    def __init__(self, network: Network, *, cached: bool = False, for_cpu: bool = False) -> None:
         self._blueprint = blueprint = network.blueprint
-        self._operations = [operation_of(network, i, cached) for i in range(len(blueprint.layers))]
+        indexes = range(len(blueprint.layers))
+        self._operations = [operation_of(network, i, cached, for_cpu) for i in indexes]
         self._floats_per_row: dict[int, int] = {}
         self.x_spec = tf.TensorSpec([None, *blueprint.input_shape])
         self._fixed_length = fixed = blueprint.fixed_length(lambda _: False)
@@ -82,18 +84,14 @@ class Sampler:
         floats_in_all = sum(self._floats_per_row.values())
         floats_per_draw = sum(self._floats_per_row[index] for index in set(later))
         self.chunk_size = min(_MAX_CHUNK_SIZE, max(1, _FLOATS_PER_CHUNK // floats_in_all))
-        self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(1, _FLOATS_PER_CHUNK // floats_per_draw))
+        fitting = max(1, _FLOATS_PER_CHUNK // floats_per_draw)
+        # A product with few rows spends its time on reading the kernel, so those get more memory.
+        self.max_times = min(_MAX_DRAWS_PER_CHUNK, max(fitting, min(2 * fitting, _ENOUGH_ROWS)))
         # The draws for one row share the fixed layers, and the products of the layer after them.
         shared_work = _FLOATS_PER_CHUNK if blueprint.encoders else floats_in_all - floats_per_draw
         unshared = sum(value.size for i in later[1:] for value in network.weights[i].values())
         is_traced = any(blueprint.layers[index].kind == "Traced" for index in later)
         self.cheap_times = 0 if is_traced else shared_work // (8 * floats_per_draw + unshared)
-
-    def assign(self, weights: Weights) -> None:
-        """Takes other values for the posterior, without tracing anything again."""
-        for variables, values in zip(self.variables, weights, strict=True):
-            for role in filter(allow_list.is_posterior, values):
-                variables[role].assign(values[role])
 
     def mean(
         self, x: tf.Tensor, weights: Sequence[Tensors] = (), *, after_fixed: bool = False
@@ -147,19 +145,17 @@ class Sampler:
         return outputs
 
 
-def operation_of(network: Network, index: int, cached: bool) -> LayerOperation:
+def operation_of(network: Network, index: int, cached: bool, for_cpu: bool) -> LayerOperation:
     """What computes one of the network's layers."""
     spec, values = network.blueprint.layers[index], network.weights[index]
     if spec.kind == "Frozen":
         return EncoderOperation(spec, values, cached=cached)
     if spec.kind == "Traced":
         return TracedOperation(spec, values)
-    if allow_list.PLAIN_KINDS.get(spec.kind) == "Weights":
-        return RandomWeights(spec, values, network.blueprint.uses(index))
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
-    cls = FullDense if "kernel_basis" in values else OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
-    return cls(spec, values, network.blueprint.uses(index))
+    cls = FullDense if "kernel_basis" in values else _OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]
+    return cls(spec, values, network.blueprint.uses(index), for_cpu)
 
 
 def with_features(
@@ -169,7 +165,7 @@ def with_features(
     blueprint = network.blueprint
     if not blueprint.programs:
         return network
-    operations = [operation_of(network, i, cached=True) for i in range(len(network.weights))]
+    operations = [operation_of(network, i, True, False) for i in range(len(network.weights))]
     fill_and_check(blueprint, operations, counted, progress)
     if blueprint.programs != blueprint.encoders:
         with refusing_unknown_tokens():
@@ -181,18 +177,16 @@ class TracedSampler:
     """Predicts labels. Get one from `traced_sampler`."""
 
     def __init__(self, network: Network) -> None:
-        self._sampler, self._readout = Sampler(network, cached=network.reads_cache), network.readout
-        self._x = self._sampler.x_spec
-        self.cheap_times = self._sampler.cheap_times
-        self._means_spec: list[dict[str, tf.TensorSpec]] = [{} for _ in network.weights]
-        for layer in network.random_layers():
-            for name, tensor in layer.tensors.items():
-                spec = tf.TensorSpec(tensor.log_stddev.shape)
-                self._means_spec[layer.position][f"{name}_mean"] = spec
+        for_cpu = not tf.config.list_logical_devices("GPU")
+        self._sampler = Sampler(network, cached=network.reads_cache, for_cpu=for_cpu)
+        self._readout, self.cheap_times = network.readout, self._sampler.cheap_times
+        self._means_spec = network.means_of(lambda tensor: tf.TensorSpec(tensor.log_stddev.shape))
 
     def assign(self, network: Network) -> None:
         """Takes its posterior and its decision. Only a new decision needs any tracing."""
-        self._sampler.assign(network.weights)
+        for variables, values in zip(self._sampler.variables, network.weights, strict=True):
+            for role in filter(allow_list.is_posterior, values):
+                variables[role].assign(values[role])
         if network.readout != self._readout:
             self._readout = network.readout
             for graph in ("_sample", "_mean"):
@@ -208,13 +202,10 @@ class TracedSampler:
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
-        fixed_layers = self._sampler.fixed_layers
-        floats = self._sampler.features_spec.shape[1:].num_elements()
+        fixed, floats = self._sampler.fixed_layers, self._sampler.features_spec.shape[1:]
         blocks = []
-        for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats)):
-            features = [
-                _run(fixed_layers, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)
-            ]
+        for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats.num_elements())):
+            features = [_run(fixed, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:
                 given = tf.nest.map_structure(tf.constant, list(weights))
@@ -228,7 +219,8 @@ class TracedSampler:
         def sample(x: tf.Tensor, seed: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return self._labels(self._sampler.sample(x, seed, times))
 
-        return _trace(sample, self._x, tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32))
+        specs = tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32)
+        return _trace(sample, self._sampler.x_spec, *specs)
 
     @functools.cached_property
     def _mean(self) -> _Graph:
@@ -262,8 +254,7 @@ def _all_but_the_posterior(network: Network) -> str:
     architecture = dataclasses.replace(network, weights=[]).hashes(data="").architecture
     fixed = weights_digest(constants, posterior=False)
     roles = [sorted(values) for values in network.weights]
-    held = [architecture, roles, network.kept_places(), fixed, network.reads_cache]
-    return json_digest(held)
+    return json_digest([architecture, roles, network.kept_places(), fixed, network.reads_cache])
 
 
 def _trace(function: Callable[..., object], *specs: object) -> _Graph:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfpacbayes.certification.encoder_features import EncoderOperation
-from tfpacbayes.certification.operations import Dense, LayerOperation, LayerOutputs, Tensors, normal
+from tfpacbayes.certification.operations import Dense, LayerOperation, LayerOutputs, Tensors
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
 from tfpacbayes.graph.traced.encoder import encoder_rows
@@ -32,8 +32,7 @@ class RandomWeights(Dense):
         self, scales: Tensors, seeds: tf.Tensor
     ) -> Callable[[LayerOutputs], LayerOutputs]:
         def draw(inputs: LayerOutputs) -> LayerOutputs:
-            rows = tf.shape(inputs.values)[0] * (1 if inputs.times is None else inputs.times)
-            noise = normal([rows, *self._kernel.shape], seeds[0])
+            noise = self._normal([inputs.count(), *self._kernel.shape], seeds[0])
             return LayerOutputs(self._kernel + scales["kernel"] * noise)
 
         return draw
