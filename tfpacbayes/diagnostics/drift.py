@@ -65,9 +65,13 @@ def _is_sorted_by_label(rows: Rows) -> bool:
 
 def _is_sticky(column: np.ndarray, share: float) -> bool:
     """Whether the value changes from row to row at most a `share` as often as if shuffled."""
-    values = dense_ranks(column[:_MOST_ROWS])
-    by_chance = 1 - np.square(np.bincount(values) / len(values)).sum()
-    return bool((values[1:] != values[:-1]).mean() <= share * by_chance)
+    values = column[:_MOST_ROWS]
+    missing = np.isnan(values)
+    changes = ((values[1:] != values[:-1]) & ~(missing[1:] & missing[:-1])).mean()
+    if changes > share:  # Most columns are spared the sort.
+        return False
+    by_chance = 1 - np.square(np.unique(values, return_counts=True)[1] / len(values)).sum()
+    return bool(changes <= share * by_chance)
 
 
 def _change(column: np.ndarray, categorical: bool, tests: int) -> float:
