@@ -56,6 +56,14 @@ class Decision:
     def __str__(self) -> str:
         return _SENTENCES[self.rule].format(of=self.of, at=f"{self.threshold:.15g}")
 
+    def labels(self, shares: Any, library: Any = np) -> Any:
+        """The answers by the least cost or a threshold. `library` is NumPy or TensorFlow."""
+        if self.rule == "least_cost":
+            return library.argmin(shares @ np.array(self.costs), 1)
+        others = shares - np.where(np.arange(shares.shape[1]) == self.favoured, 2, 0)
+        is_other = ~(shares[:, self.favoured] > self.threshold)
+        return library.where(is_other, library.argmax(others, 1), self.favoured)
+
 
 # The fields that certificate.json, and so a certificate's attributes, call otherwise.
 _STORED_NAMES = {"training_copies": "forfeits", "may_have_copies": "may_forfeit"}

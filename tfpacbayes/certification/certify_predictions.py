@@ -129,12 +129,9 @@ class CountedPredictions:
         score: np.ndarray = np.zeros(len(label))
         if scores is not None and decision.rule == "abstain":
             score = scores[np.arange(len(label)), label]
-        elif scores is not None and decision.rule == "least_cost":
-            label = (scores @ np.array(decision.costs)).argmin(axis=1)
-        elif scores is not None and decision.favoured is not None:
-            score = scores[:, decision.favoured]
-            others = np.where(np.arange(scores.shape[1]) == decision.favoured, -1, scores)
-            label = np.where(score > decision.threshold, decision.favoured, others.argmax(axis=1))
+        elif scores is not None and decision.rule in ("least_cost", "threshold"):
+            label = decision.labels(scores)
+            score = score if decision.favoured is None else scores[:, decision.favoured]
         answers = np.empty((len(label), 1), [("label", np.float64), ("score", score.dtype)])
         answers["label"][:, 0], answers["score"][:, 0] = label, score
         groups = None if self._sample.groups is None else unit_numbers(self._sample.groups, 0)

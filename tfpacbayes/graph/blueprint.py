@@ -127,6 +127,7 @@ class Blueprint:
         *,
         start: int = 0,
         stop: int | None = None,
+        only: Container[int] | None = None,
     ) -> Tensor:
         """Evaluates the graph, calling `apply(layer_index, inputs)` for each node.
 
@@ -134,24 +135,18 @@ class Blueprint:
         """
         tensors = {start: x}
         for made, node in enumerate(self.nodes[start:stop], start + 1):
-            tensors[made] = self._run_node(node, tensors, apply)
+            if only is None or made in only:
+                inputs = [tensors[index] for index in node.inputs]
+                merges = len(inputs) > 1 or self.layers[node.layer].kind in allow_list.MERGES
+                tensors[made] = apply(node.layer, inputs if merges else inputs[0])
         return tensors[max(tensors)]
 
     def tensor(self, number: int, x: Tensor, apply: Callable[[int, Any], Tensor]) -> Tensor:
-        """Like `run`, but it evaluates only the nodes that lead to this tensor."""
-        needed, tensors = {number}, {0: x}
+        """Like `run`, but it evaluates `only` the nodes that lead to this tensor."""
+        needed = {number}
         for made in range(number, 0, -1):
             needed.update(self.nodes[made - 1].inputs if made in needed else ())
-        for made in sorted(needed - {0}):
-            tensors[made] = self._run_node(self.nodes[made - 1], tensors, apply)
-        return tensors[number]
-
-    def _run_node(
-        self, node: Node, tensors: Mapping[int, Tensor], apply: Callable[[int, Any], Tensor]
-    ) -> Tensor:
-        inputs = [tensors[index] for index in node.inputs]
-        merges = len(inputs) > 1 or self.layers[node.layer].kind in allow_list.MERGES
-        return apply(node.layer, inputs if merges else inputs[0])
+        return self.run(x, apply, only=needed)
 
     def to_config(self) -> dict[str, Any]:
         """Describes the blueprint in plain JSON."""

@@ -64,13 +64,8 @@ class Readout:
         shares = probabilities(outputs, self.head)
         if decision.rule == "abstain":
             return predicted_labels(outputs, self.head), tf.reduce_max(shares, 1)
-        if decision.rule == "least_cost":
-            costs = tf.constant(decision.costs, tf.float32)
-            return tf.argmin(tf.matmul(shares, costs), axis=1), no_scores
-        scores = shares[:, decision.favoured]
-        others = shares - tf.one_hot(decision.favoured, shares.shape[1], 2.0)
-        favoured = tf.constant(decision.favoured, tf.int64)
-        return tf.where(scores > decision.threshold, favoured, tf.argmax(others, axis=1)), scores
+        scores = no_scores if decision.favoured is None else shares[:, decision.favoured]
+        return decision.labels(shares, tf), scores
 
 
 def _with_all_classes(outputs: tf.Tensor, head: Head) -> tf.Tensor:
