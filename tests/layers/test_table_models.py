@@ -23,6 +23,23 @@ CASES = {
         MODERATE,
         np.exp(-np.sqrt(DISTANCES + 1e-3)),
     ),
+    # The mean of relu(relu(x[0]) - 0.5) and 2 relu(x[1] + 1) + 3.
+    "Perceptrons": (
+        {"units": 1, "copies": 2, "width": 1},
+        [
+            [[[1], [0]], [[0], [1]]],
+            *np.reshape([[0, 1], [1, 1], [-0.5, 0], [1, 2], [0, 3]], (5, 2, 1, 1)),
+        ],
+        MODERATE,
+        [[3], [4.5], [1.75], [5.5]],
+    ),
+    # 1 if x[0] > 0, with 10 more if x[1] <= 0.5; and 100 if x[0] <= 0.
+    "Rules": (
+        {"units": 1, "splits": 2, "levels": [2, 1]},
+        [[0, 1], [[0], [0.5]], [0, 0, 1], [2, 0, 3], [[100], [1], [10]]],
+        X,
+        [[100], [100], [11], [1]],
+    ),
     # A single leaf, and `1 if x[0] <= 0 else 2 if x[1] <= 0.5 else 3`.
     "Trees": (
         {"units": 2, "nodes": 6, "depth": 2},

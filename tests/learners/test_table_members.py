@@ -18,6 +18,8 @@ from tfpacbayes.learners.tables.networks import (
     PerceptronWeights,
     fit_networks,
 )
+from tfpacbayes.learners.tables.problem import Member
+from tfpacbayes.learners.tables.thinning import thin
 from tfpacbayes.learners.validation import Fold
 
 COLUMNS = [Column("constant", False), Column("a", False), Column("b", False), Column("c", True)]
@@ -46,6 +48,45 @@ def test_the_layers_give_the_scores_that_were_validated(fit, classes, monkeypatc
     network = tf_keras.Model(problem.features.inputs, member.attach())
     np.testing.assert_allclose(network(x), member.scores, atol=2e-3)
     assert np.mean(member.scores.argmax(axis=1) == y) > 0.65
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fit", [fit_networks, fit_boosting])
+def test_the_layers_give_the_mean_of_the_copies_that_are_kept(fit):
+    x, y = table(150, 3)
+    problem = problem_of(x, y, 3, columns=COLUMNS, rough=True)
+    problem.folds = problem.folds[:3]
+    problem.validated = np.concatenate([fold.validation for fold in problem.folds])
+    member = fit(problem)
+    copies = [member.copy_scores(copy, np.arange(150)) for copy in range(2)]
+    network = tf_keras.Model(problem.features.inputs, member.attach(2))
+    np.testing.assert_allclose(network(x), np.mean(copies, axis=0), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_trees_that_never_split_give_a_constant():
+    problem = problem_of(np.ones((60, 1), np.float32), np.arange(60) % 3 // 2, 2, rough=True)
+    network = tf_keras.Model(problem.features.inputs, fit_boosting(problem).attach())
+    np.testing.assert_allclose(softmax(network(np.float32([[0], [2]])), 1)[:, 1], 1 / 3, atol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "needed"), [(0.05, 1), (0.35, 2), (1.5, None)])
+def test_thinning_keeps_only_what_the_loss_needs(noise, needed):
+    """The truth is a + b. The kernel repeats the networks' a, and the trees' copies blur b."""
+    rng = np.random.default_rng(0)
+    a, b, *blurs = rng.normal(size=(5, 3000, 1)).astype(np.float32) * np.float32([0, 1])
+    b *= 2
+    y = np.argmax(a + b + rng.gumbel(size=a.shape), axis=1)
+    problem = problem_of(a, y, 2)
+    problem.folds = [Fold(None, rows) for rows in np.split(np.arange(3000), 3)]
+    copies = [b + noise * blur for blur in blurs]
+    trees = Member.of_copies({}, problem, lambda i, rows: copies[i][rows], lambda count=None: count)
+    members = {"networks": Member({}, a, None), "kernel": Member({}, a, None), "boosting": trees}
+    kept, blend = thin(problem, members, problem.blend([a, a, trees.scores]))
+    assert list(kept) == ["networks", "boosting"]
+    assert blend.weights[0] == pytest.approx(1, abs=0.2)
+    assert kept["boosting"].attach() == needed
 
 
 @pytest.mark.slow

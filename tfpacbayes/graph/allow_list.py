@@ -102,8 +102,10 @@ _STANDARD = {
 FIXED_LAYERS: dict[str, tuple[type[FixedLayer] | None, type[FixedLayer]]] = {
     "InputPart": (None, InputPart),  # A Keras 3 copy has real inputs in its place.
     "NGrams": (ngrams.NGrams, ngrams.TfKerasNGrams),
+    "Perceptrons": (table_models.Perceptrons, table_models.TfKerasPerceptrons),
     "RadialBasis": (table_models.RadialBasis, table_models.TfKerasRadialBasis),
     "RobustScaling": (table_models.RobustScaling, table_models.TfKerasRobustScaling),
+    "Rules": (table_models.Rules, table_models.TfKerasRules),
     "Trees": (table_models.Trees, table_models.TfKerasTrees),
     "Wavelets": (wavelets.Wavelets, wavelets.TfKerasWavelets),
     "Weights": (weights.Weights, weights.TfKerasWeights),

@@ -13,13 +13,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.groups import FEWEST_ROWS, Owners
-from tfpacbayes.layers.table_models import TfKerasTrees
+from tfpacbayes.layers.table_models import TfKerasRules
 from tfpacbayes.learners.tables.features import Floats, frozen_dense
 from tfpacbayes.learners.tables.problem import Member, Problem
 from tfpacbayes.training.priors.training_side import Indices
 
 _FEWEST_ROWS = 50
-_MOST_TREES = 1800  # In all folds. Every prediction walks them all.
+_MOST_TREES = 1800  # In all folds. Every prediction sums them all.
 _FEWEST_ROUNDS = 30
 _FEWEST_TREES, _FEWEST_TREES_FOR_VALUES = 150, 300
 _MOST_FEATURES = 100
@@ -54,7 +54,7 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
     kind = HistGradientBoostingRegressor if problem.regression else HistGradientBoostingClassifier
     bins = 63 if problem.rows < 2000 else 255
     binned = _round_to_bins(raw, problem.features.owners, bins)
-    boosters, parts = [], []
+    boosters = []
     for index, fold in enumerate(problem.folds):
         known = fold.validation
         if not problem.regression:
@@ -83,8 +83,12 @@ def fit_boosting(problem: Problem, rng: np.random.Generator | None = None) -> Me
             sample_weight_val=problem.weights_of(known),
         )
         boosters.append(_Booster(model, features))
-        parts.append(_scores(boosters[-1], raw[fold.validation], problem.outputs))
-    return Member(dict(settings), np.concatenate(parts), lambda: _attach(boosters, problem))
+    return Member.of_copies(
+        dict(settings),
+        problem,
+        lambda copy, rows: _scores(boosters[copy], raw[rows], problem.outputs),
+        lambda copies=None: _attach(boosters[:copies], problem),
+    )
 
 
 def _round_to_bins(raw: Floats, owners: Owners, bins: int) -> Floats:
@@ -148,26 +152,20 @@ def _scores(booster: _Booster, raw: Floats, classes: int) -> Floats:
 
 
 def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
-    """The mean of the models' scores. All of their nodes lie in one list."""
-    features = problem.features
-    roots, nodes, size = [], [], 0
-    tree_classes: list[int] = []
-    bias = np.zeros(problem.outputs, np.float32)
+    """The mean of the models' scores."""
+    features, rules = problem.features, _RuleSet()
+    total = np.zeros(problem.outputs)
     for booster in boosters:
         raised, start = _output_classes(booster, problem.outputs)
         start[raised] += booster.model._baseline_prediction.ravel()
-        bias += start / len(boosters)
+        positions = features.kept[booster.features]
         for trees in booster.model._predictors:
-            tree_classes.extend(raised)
-            for tree in trees:
-                roots.append(size)
-                nodes.append(_node_table(tree.nodes, size, features.kept[booster.features]))
-                size += len(tree.nodes)
-    depths, *variables = np.concatenate(nodes).T
-    layer = TfKerasTrees(units=len(roots), nodes=size, depth=int(depths.max()), trainable=False)
-    leaves = layer(features.tensors.raw)
-    layer.set_weights([np.array(roots), *variables])
-    kernel = np.eye(problem.outputs, dtype=np.float32)[tree_classes] / np.float32(len(boosters))
+            for output, tree in zip(raised.tolist(), trees, strict=True):
+                total[output] += rules.add(tree.nodes, positions, output)
+        total += start
+    layer, outputs = rules.layer(features.tensors.raw.shape[1])
+    kernel = np.eye(problem.outputs, dtype=np.float32)[outputs] / np.float32(len(boosters))
+    bias = (total / len(boosters)).astype(np.float32)
     # The trees are scikit-learn's private fields, so the copy is tried on a few rows.
     rows = features.raw[:16]
     inputs = np.zeros((len(rows), features.tensors.raw.shape[1]), np.float32)
@@ -178,17 +176,62 @@ def _attach(boosters: list[_Booster], problem: Problem) -> tf.Tensor:
             f"scikit-learn {sklearn.__version__} stores its boosted trees in an unknown way. "
             "Install scikit-learn 1.9."
         )
-    return frozen_dense(leaves, kernel, bias)
+    return frozen_dense(layer(features.tensors.raw), kernel, bias)
 
 
-def _node_table(tree: NDArray[np.void], first: int, positions: Indices) -> Floats:
-    """A row for each node: its depth, then the variables of `Trees`. A leaf leads to itself."""
-    own = np.arange(len(tree))
-    left = first + np.where(tree["is_leaf"], own, tree["left"])
-    right = first + np.where(tree["is_leaf"], own, tree["right"])
-    # Rounded down, a float32 threshold splits float32 values exactly as the float64 one does.
-    threshold = tree["num_threshold"].astype(np.float32)
-    too_high = threshold > tree["num_threshold"]
-    threshold[too_high] = np.nextafter(threshold[too_high], np.float32(-np.inf))
-    columns = [tree["depth"], positions[tree["feature_idx"]], threshold, left, right, tree["value"]]
-    return np.column_stack(columns).astype(np.float32)
+class _RuleSet:
+    """Gathers trees as the rules of a `Rules` layer. Those that trees share are kept once."""
+
+    def __init__(self) -> None:
+        # The position of each (feature, threshold), and by level of each (parent, split, is_left).
+        # The first ones have no value, and stay in case no tree splits.
+        self._splits = {(0, 0.0): 0}
+        self._levels = [{(0, 0, False): 0}]
+        self._values: list[tuple[int, int, int, float]] = []  # Level, position, output and value.
+
+    def add(self, tree: NDArray[np.void], positions: Indices, output: int) -> float:
+        """Adds a tree, and returns its value for a row that meets none of its rules."""
+        # Rounded down, a float32 threshold splits float32 values exactly as the float64 one does.
+        threshold = tree["num_threshold"].astype(np.float32)
+        too_high = threshold > tree["num_threshold"]
+        threshold[too_high] = np.nextafter(threshold[too_high], np.float32(-np.inf))
+        tests = list(zip(positions[tree["feature_idx"]].tolist(), threshold.tolist(), strict=True))
+        is_leaf, values, left, right = (
+            tree[name].tolist() for name in ("is_leaf", "value", "left", "right")
+        )
+
+        def visit(node: int, level: int, parent: int) -> float:
+            if is_leaf[node]:
+                return float(values[node])
+            split = self._splits.setdefault(tests[node], len(self._splits))
+            if level == len(self._levels):
+                self._levels.append({})
+            rules = self._levels[level]
+
+            def rule(child: int) -> int:
+                return rules.setdefault((parent, split, child == left[node]), len(rules))
+
+            # One side's value is the node's own, so a leaf on that side needs no rule.
+            other, usual = sorted((left[node], right[node]), key=is_leaf.__getitem__)
+            value = visit(usual, level + 1, 0 if is_leaf[usual] else rule(usual))
+            more = visit(other, level + 1, rule(other)) - value
+            self._values.append((level, rule(other), output, more))
+            return value
+
+        return visit(0, 0, 0)
+
+    def layer(self, width: int) -> tuple[TfKerasRules, Indices]:
+        """The layer for rows of this width, and the output that each of its units raises."""
+        sizes, splits = list(map(len, self._levels)), len(self._splits)
+        level, position, output, value = map(
+            np.array, zip(*self._values or [(0,) * 4], strict=True)
+        )
+        outputs, unit = np.unique(output, return_inverse=True)
+        values = np.zeros((sum(sizes), len(outputs)))
+        np.add.at(values, (np.cumsum([0, *sizes])[level] + position, unit), value)
+        feature, threshold = np.array(list(self._splits)).T
+        parent, split, is_left = np.array([rule for rules in self._levels for rule in rules]).T
+        layer = TfKerasRules(units=len(outputs), splits=splits, levels=sizes, trainable=False)
+        layer(tf.zeros([1, width]))
+        layer.set_weights([feature, threshold[:, None], parent, split + splits * is_left, values])
+        return layer, outputs

@@ -21,6 +21,7 @@ from tfpacbayes.learners.tables.linear import fit_linear
 from tfpacbayes.learners.tables.networks import fit_networks
 from tfpacbayes.learners.tables.ngrams import fit_ngrams
 from tfpacbayes.learners.tables.problem import ClassProblem, Member, Problem, ValueProblem
+from tfpacbayes.learners.tables.thinning import thin
 from tfpacbayes.learners.task import LearnedNetwork, LearningTask, TrialRow
 from tfpacbayes.learners.validation import MOST_VALIDATED, Fold, HeldOut
 from tfpacbayes.training.priors.training_side import TrainingSide
@@ -77,11 +78,14 @@ def learn_table(side: TrainingSide, task: LearningTask) -> LearnedNetwork:
         members = _fit_members(problem)
         trials += [_result(problem, kind, member) for kind, member in members.items()]
         trials += _improve(members, problem, task.trials)
-        scores = [member.scores for member in members.values()]
-        blend = problem.blend(scores)
+        blend = problem.blend([member.scores for member in members.values()])
+        # With few rows, a few flipped labels would move the bound. An encoder costs far more.
+        if problem.rows > _MANY_ROWS and not encoder:
+            members, blend = thin(problem, members, blend)
         network = _assemble(problem, list(members.values()), blend)
     weights = dict(zip(members, blend.weights.tolist(), strict=True))
-    trials.append(TrialRow("blend", weights, problem.error(blend.outputs(scores))))
+    outputs = blend.outputs([member.scores for member in members.values()])
+    trials.append(TrialRow("blend", weights, problem.error(outputs)))
     if task.inputs:
         network = _with_named_inputs(network, task.inputs)
     remarks = [_NO_GAIN] if task.load_encoder and not tuned else []

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from scipy.linalg import block_diag
 
 from tfpacbayes.data.anonymity import pool_values
 from tfpacbayes.data.groups import Owners
+from tfpacbayes.layers.table_models import TfKerasPerceptrons
 from tfpacbayes.learners.tables.features import Floats, frozen_dense, is_two_valued
 from tfpacbayes.learners.tables.problem import Member, Problem
 from tfpacbayes.training.priors.training_side import Indices
@@ -147,26 +147,22 @@ def _batches(rows: Indices, size: int, rng: np.random.Generator) -> Iterator[Ind
 def _checkpoint(
     problem: Problem, ramps: _Ramps, networks: list[Perceptron], settings: dict[str, str | float]
 ) -> Member:
-    ensemble = [network.average() for network in networks]
-    parts = [
-        weights.outputs(ramps.append(problem.features.scaled[fold.validation]))
-        for weights, fold in zip(ensemble, problem.folds, strict=True)
-    ]
-    return Member(
-        settings,
-        np.concatenate(parts),
-        lambda: _attach(ensemble, ramps.attach(problem.features.tensors.scaled)),
-    )
+    ensemble, features = [network.average() for network in networks], problem.features
 
+    def scores(copy: int, rows: Indices) -> Floats:
+        return ensemble[copy].outputs(ramps.append(features.scaled[rows]))
 
-def _attach(ensemble: list[PerceptronWeights], inputs: tf.Tensor) -> tf.Tensor:
-    """The mean of the networks' outputs, as one wide network."""
-    kernel = np.hstack([each.gates[:, None] * each.kernel_1 for each in ensemble])
-    hidden = frozen_dense(inputs, kernel, np.hstack([each.bias_1 for each in ensemble]), "relu")
-    kernel = block_diag(*(each.kernel_2 for each in ensemble))
-    hidden = frozen_dense(hidden, kernel, np.hstack([each.bias_2 for each in ensemble]), "relu")
-    kernel = np.vstack([each.kernel_3 for each in ensemble]) / np.float32(len(ensemble))
-    return frozen_dense(hidden, kernel, np.mean([each.bias_3 for each in ensemble], axis=0))
+    def attach(copies: int | None = None) -> tf.Tensor:
+        gates, kernel, *others = map(np.array, zip(*ensemble[:copies], strict=True))
+        layer = TfKerasPerceptrons(
+            units=problem.outputs, copies=len(gates), width=kernel.shape[2], trainable=False
+        )
+        outputs = layer(ramps.attach(features.tensors.scaled))
+        values = zip([gates[:, :, None] * kernel, *others], layer.weights, strict=True)
+        layer.set_weights([value.reshape(variable.shape) for value, variable in values])
+        return outputs
+
+    return Member.of_copies(settings, problem, scores, attach)
 
 
 class PerceptronWeights(NamedTuple):

@@ -150,11 +150,26 @@ class Member:
         settings: What it was fitted with.
         scores: Its outputs for each validation row, by a copy that never saw the row or its group.
         attach: Adds the model's frozen layers to the network, and returns its scores.
+        copy_scores: If the model is the mean of a copy for each fold, one copy's outputs for some
+            rows. `attach` may then be told how many of the copies to keep.
     """
 
     settings: dict[str, str | float]
     scores: Floats
-    attach: Callable[[], tf.Tensor]
+    attach: Callable[..., tf.Tensor]
+    copy_scores: Callable[[int, Indices], Floats] | None = None
+
+    @classmethod
+    def of_copies(
+        cls,
+        settings: dict[str, str | float],
+        problem: Problem,
+        scores: Callable[[int, Indices], Floats],
+        attach: Callable[..., tf.Tensor],
+    ) -> Member:
+        """Validates each copy on its own fold."""
+        parts = [scores(copy, fold.validation) for copy, fold in enumerate(problem.folds)]
+        return cls(settings, np.concatenate(parts), attach, scores)
 
 
 class ClassProblem(Problem):
