@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import tfpacbayes as pb
+from tfpacbayes.data.schema import MISSING
+from tfpacbayes.layers.column_features import pack_spellings, respell
 
 DECOMPOSED = unicodedata.normalize("NFD", "Köln")
 
@@ -112,3 +114,13 @@ def test_a_layer_of_bare_names_joins_spellings(code, is_read_apart):
     source = pb.read_data(cells.assign(label=list("ababab")))
     layer.adapt(source.train.x if is_read_apart else layer.encode(cells))
     assert features(layer, [code, "2134", "2135"]).tolist() == [[1], [1], [0]]
+
+
+def test_each_column_looks_up_only_its_own_spellings():
+    rng = np.random.default_rng(0)
+    codes = np.float32([MISSING, *range(-20, 20), *rng.integers(2**24, size=60)])
+    tables = [dict(zip(rng.permutation(codes)[:n], codes, strict=False)) for n in (70, 0, 30)]
+    packed = pack_spellings([np.float32(sorted(one.items())).reshape(-1, 2) for one in tables])
+    cells = np.float32([*codes, 0.5, -MISSING, 2**31])
+    expected = [[table.get(cell, cell) for table in tables] for cell in cells]
+    np.testing.assert_array_equal(respell(np.tile(cells[:, None], 3), 3, packed), expected)

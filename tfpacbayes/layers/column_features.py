@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfpacbayes.data.schema import MISSING, TEXT, Kind, as_columns, slices
+from tfpacbayes.data.schema import CODES, MISSING, TEXT, Kind, as_columns, slices
 
 VARIABLES = ("centre", "spread", "has_gaps", "vocabulary")
 NO_CATEGORY = 0.5  # Fills a short vocabulary. Every code is an integer.
@@ -62,23 +62,22 @@ def matches(codes: tf.Tensor, vocabulary: tf.Tensor, spellings: str) -> tf.Tenso
 
 def respell(codes: tf.Tensor, columns: int, spellings: str) -> tf.Tensor:
     """Replaces each other spelling of a category by the code that it stands for."""
-    if spellings:
-        table = np.frombuffer(base64.b64decode(spellings), "<f4")
-        written, meant = map(tf.constant, table.reshape(2, columns, -1))
-        cells = tf.transpose(codes)
-        places = _last_at_most(written, cells)
-        is_listed = tf.equal(tf.gather(written, places, batch_dims=1), cells)
-        codes = tf.transpose(tf.where(is_listed, tf.gather(meant, places, batch_dims=1), cells))
-    return codes
-
-
-def _last_at_most(ordered: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """A binary search in each row, since TFLite has no operation for one."""
-    places, last = tf.zeros_like(values, tf.int32), ordered.shape[1] - 1
-    for bit in reversed(range(last.bit_length())):
-        further = tf.minimum(places + 2**bit, last)
-        places = tf.where(tf.gather(ordered, further, batch_dims=1) <= values, further, places)
-    return places
+    if not spellings:
+        return codes
+    # A hash table of constants, since TFLite has no operation for a search.
+    pairs = np.frombuffer(base64.b64decode(spellings), "<f4").reshape(2, columns, -1)
+    is_pair = pairs[0] != -MISSING
+    size = int(is_pair.sum() + columns) | 1
+    starts = np.arange(columns) * (size // columns)  # A code has another bucket in each column.
+    homes = (pairs[0].clip(-CODES, CODES).astype(int) + starts[:, None])[is_pair] % size
+    order = np.argsort(homes)
+    places = np.arange(len(homes)) - np.searchsorted(homes[order], homes[order])
+    table = np.full((2, size, places.max(initial=0) + 1), np.nan, np.float32)
+    table[:, homes[order], places] = pairs[:, is_pair][:, order]
+    buckets = (tf.cast(tf.clip_by_value(codes, -CODES, CODES), tf.int32) + starts) % size
+    is_written = tf.equal(tf.gather(table[0], buckets), codes[:, :, None])
+    meant = tf.reduce_sum(tf.where(is_written, tf.gather(table[1], buckets), 0.0), axis=2)
+    return tf.where(tf.reduce_any(is_written, axis=2), meant, codes)
 
 
 def pack_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:
