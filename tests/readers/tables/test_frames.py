@@ -54,6 +54,23 @@ def test_a_frame_and_its_csv_file_agree(tmp_path, monkeypatch):
     np.testing.assert_array_equal(source.train.x[:, 1], np.float32([0.1, MISSING, 1.234, -1e-30]))
 
 
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        (pd.Series(["a\0b", "a", None, np.nan], dtype=object), ["a\0b", "a", "", ""]),
+        (pd.Series(["a", 1.5, True, 1], dtype=object), ["a", "1.5", "True", "1"]),
+        (pd.Series([2.5, None], dtype=object), ["2.5", ""]),
+        (pd.Series(["\ud800", "a"], dtype=object), ["\\ud800", "a"]),
+        (pd.Series([True, None, False], dtype="boolean"), ["True", "", "False"]),
+        (pd.Categorical([b"b", None, b"a"], [b"a", b"c", b"b"]), ["b", "", "a"]),
+        (pd.concat([pd.Series([one], dtype="string[pyarrow]") for one in ("a", None)]), ["a", ""]),
+    ],
+)
+def test_a_cell_is_its_text_however_pandas_holds_it(cells, texts):
+    x = encode_frame(pd.DataFrame({"a": cells}), Schema(columns=(Column("a", True),)))
+    np.testing.assert_array_equal(x[:, 0], category_codes(texts))
+
+
 def test_integer_categories_are_the_same_when_pandas_holds_them_as_floats():
     x = encode_frame(
         pd.DataFrame({"b": [0, 0], "a": [7, np.nan]}), Schema(columns=(Column("a", True),))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _Inputs = TypeVar("_Inputs")
 
 _NUMBER_TYPES = ("floating", "decimal", "mixed-integer-float", "mixed")  # As pandas calls them.
+_TEXT_OR_GAP = {str, float, type(None)}  # Arrow refuses any float but NaN.
 _BATCH_CELLS = 2**20
 _FEWEST_BATCH_ROWS = 256  # pandas is slow to hand over a column, however short.
 _MOST_BATCH_ROWS = 2**16
@@ -134,20 +136,23 @@ def _as_table(frame: pd.DataFrame) -> Table:
     if "" in header[1:]:
         raise DataError(f"Column {header.index('', 1)} of the DataFrame has no name. Give it one.")
     check_header(title, header)
+    columns = [column for _, column in frame.items()]
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        columns = [frame.iloc[:, at] for at in positions]
         for rows in chunks(len(frame), batch_rows(len(positions))):
-            yield range(len(frame))[rows], [cells_of(column.iloc[rows]) for column in columns]
+            yield (
+                range(len(frame))[rows],
+                [_quick_cells(columns[at].iloc[rows]) for at in positions],
+            )
 
-    types = [_type_of_cells(frame, position, dtype) for position, dtype in enumerate(frame.dtypes)]
+    types = list(map(_type_of_cells, columns))
     return Table(
         title,
         header,
         len(frame),
         batches,
         declared_categorical=frozenset(
-            i for i, dtype in enumerate(frame.dtypes) if dtype.name == "category"
+            i for i, one in enumerate(columns) if one.dtype.name == "category"
         ),
         declared_numbers=frozenset(i for i, found in enumerate(types) if found in _NUMBER_TYPES),
         declared_text=frozenset(i for i, found in enumerate(types) if found in ("string", "bytes")),
@@ -155,12 +160,29 @@ def _as_table(frame: pd.DataFrame) -> Table:
     )
 
 
-def _type_of_cells(frame: pd.DataFrame, position: int, dtype: Any) -> str:
+def _type_of_cells(series: pd.Series) -> str:
     from pandas.api.types import infer_dtype
 
-    if dtype.kind in "biuf":
-        return "floating" if dtype.kind == "f" else "integer"
-    return str(infer_dtype(getattr(dtype, "categories", frame.iloc[:, position])))
+    if series.dtype.kind in "biuf":
+        return "floating" if series.dtype.kind == "f" else "integer"
+    return str(infer_dtype(getattr(series.dtype, "categories", series)))
+
+
+def _quick_cells(series: pd.Series) -> Cells:
+    """`cells_of`, where possible as Arrow's text, for which no cell passes through Python."""
+    import pyarrow as pa
+
+    kind = series.dtype
+    with contextlib.suppress(ValueError, TypeError, pa.ArrowException):  # As for half a surrogate.
+        if kind.kind == "b" or kind.name == "category":
+            order, distinct = series.factorize()
+            texts = pa.array(["", *map(_as_text, distinct.tolist())], pa.string())
+            return texts.take(order + 1)
+        is_plain = kind.name == "object" and set(map(type, series.to_numpy())) <= _TEXT_OR_GAP
+        if is_plain or kind.type is str:
+            texts = pa.array(series, pa.string()).cast(pa.string()).fill_null("")
+            return texts if isinstance(texts, pa.Array) else texts.combine_chunks()
+    return cells_of(series)
 
 
 def cells_of(series: pd.Series) -> Cells:
