@@ -25,6 +25,7 @@ _ROUNDS = {
     "reading": 5,
     "whole_runs": 3,
     "large_runs": 1,
+    "serving": 3,
 }
 
 

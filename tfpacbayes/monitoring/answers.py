@@ -19,8 +19,7 @@ from tfpacbayes.errors import DataError
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.export_data import GivenRows, read_for_export
 from tfpacbayes.serving.input_record import mark_gaps
-from tfpacbayes.serving.load import read_export
-from tfpacbayes.serving.manifest import read_input_record
+from tfpacbayes.serving.load import open_export
 from tfpacbayes.serving.predicting.losses import has_label, outcomes_of
 from tfpacbayes.serving.predicting.predict import Predictions, predict_source
 
@@ -52,9 +51,9 @@ class Answers:
         **flags: Any,
     ) -> None:
         self.folder, self._seed = Path(export).expanduser(), resolve_seed(seed)
-        self.claim = read_export(self.folder)
+        self._export = open_export(self.folder)
+        self.claim, self.record = self._export.claim, self._export.record
         self.certificate, self.class_names = self.claim.certificate, self.claim.class_names
-        self.record = read_input_record(self.folder, self.claim.network)
         source = read_for_export(self.claim, self.record, rows, y, **flags)
         self.examples = source.test or source.train
         self.source = dataclasses.replace(source, train=self.examples, test=None)
@@ -70,7 +69,7 @@ class Answers:
     @functools.cached_property
     def predictions(self) -> Predictions:
         """For all rows."""
-        return predict_source(self.claim, self.record, self.source, self._seed)
+        return predict_source(self._export, self.source, self._seed)
 
     def outcomes(self, rows: Mask) -> Outcomes:
         """The answers and the labels of some rows."""

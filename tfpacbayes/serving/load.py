@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.certify_draw import drawn_model
 from tfpacbayes.certification.holdout.model_interface import ModelInterface
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
+from tfpacbayes.certification.predictors import ExportedGraph
 from tfpacbayes.data import packing
 from tfpacbayes.data.conventions import conventions_of
 from tfpacbayes.data.given import GivenInputs, is_frame
@@ -34,12 +36,13 @@ from tfpacbayes.graph.traced.tracer import by_name
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim
-from tfpacbayes.serving.signatures import checkpoint_key
+from tfpacbayes.serving.signatures import checkpoint_key, traced_graph
 from tfpacbayes.training.fit.data_summary import FittedOn, Sketch
 from tfpacbayes.training.loss import PacBayesLoss
 from tfpacbayes.training.model import BayesianModel, build_model
 
 _ROUNDED = f"An export takes float32, which would round integers of {CODES:,} or more."
+_MOST_KEPT = 4
 _SIGNS_OF_DAMAGE = (
     ValueError,
     TypeError,
@@ -134,6 +137,35 @@ class StoredModel(keras.Model):
                 tf.debugging.assert_less(tf.abs(typed), float(CODES), _ROUNDED)
             batches.append(tf.reshape(typed, [tf.shape(batch)[0], *item.shape]))
         return network.outputs(batches)
+
+
+class OpenExport:
+    """An export that is ready to predict. Callers share it, so none may change it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.claim = read_export(folder)
+        self.record = manifest.read_input_record(folder, self.claim.network)
+        self.state = manifest.state_of(folder)
+
+    @functools.cached_property
+    def graph(self) -> ExportedGraph:
+        """The certified predictor."""
+        return traced_graph(self.claim)
+
+
+def open_export(folder: Path) -> OpenExport:
+    """Reads every byte of an export, and loads it unless those were loaded from there lately."""
+    state = manifest.state_of(folder)
+    opened = _open(folder, state)
+    if opened.state == state:
+        return opened
+    _open.cache_clear()  # It was replaced while it was read.
+    return open_export(folder)
+
+
+@functools.lru_cache(_MOST_KEPT)
+def _open(folder: Path, state: str) -> OpenExport:
+    return OpenExport(folder)
 
 
 def read_export(folder: Path) -> Claim:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from tfpacbayes.bounds.certificate import check_format_version
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.certification.network import Network
-from tfpacbayes.digests import file_digest
+from tfpacbayes.digests import file_digest, json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.traced.encoder import encoder_of
 from tfpacbayes.serving.input_record import InputRecord
@@ -126,6 +127,13 @@ def contents(folder: Path) -> set[str]:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # It may be damaged.
         found.update(json.loads((folder / MANIFEST).read_bytes())["files"])
     return found
+
+
+def state_of(folder: Path) -> str:
+    """A digest of where an export is, and of its files. Their sizes and times would miss edits."""
+    paths = [path for part in ("*.pb", "variables/*", "assets*/*") for path in folder.glob(part)]
+    files = {str(path): file_digest(path) for path in paths if path.is_file()}
+    return json_digest([os.path.realpath(folder), files])
 
 
 def check_path(folder: Path) -> None:

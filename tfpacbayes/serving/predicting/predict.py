@@ -6,6 +6,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, TypeAlias, overload
 
@@ -27,12 +28,12 @@ from tfpacbayes.data.source import Source
 from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
+from tfpacbayes.graph.readout import Outputs
 from tfpacbayes.seeds import resolve_seed
 from tfpacbayes.serving.claim import Claim
 from tfpacbayes.serving.export_data import GivenRows, read_for_export
 from tfpacbayes.serving.input_record import InputRecord
-from tfpacbayes.serving.load import read_export
-from tfpacbayes.serving.manifest import read_input_record
+from tfpacbayes.serving.load import OpenExport, open_export
 from tfpacbayes.serving.predicting.comparison import Comparison, compare
 from tfpacbayes.serving.predicting.novelty import Novelty
 from tfpacbayes.serving.predicting.uncertainty import summarise_draws
@@ -40,6 +41,7 @@ from tfpacbayes.serving.signatures import traced_graph
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 _Answer: TypeAlias = Callable[[Inputs], dict[str, np.ndarray]]
+_THREADS = min(4, os.cpu_count() or 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -178,7 +180,8 @@ def predict(
     """Returns the certified predictor's label for each row, or a regression's value.
 
     It warns of unknown categories, of values far outside the training range, and of labels that
-    contradict the certificate. It runs as much of the stored graph as `load` does.
+    contradict the certificate. It runs as much of the stored graph as `load` does. The last four
+    exports stay loaded, and each call compares all of their bytes with those on the disk.
 
     Args:
         export: The export's folder.
@@ -207,14 +210,12 @@ def predict(
         labels = pb.predict("saved_models/mine", frame)
         probabilities = pb.predict("saved_models/mine", "new.csv", details=True).probabilities
     """
-    folder = Path(export).expanduser()
-    claim = read_export(folder)
+    opened = open_export(Path(export).expanduser())
     if draws is not None:
-        _check_draws(draws, claim, details=details)
-    record = read_input_record(folder, claim.network)
+        _check_draws(draws, opened.claim, details=details)
     flags = {"label": label, "ignore": ignore, "ids": ids, "sheet": sheet}
-    source = read_for_export(claim, record, rows, y, groups=groups, **flags)
-    found = predict_source(claim, record, source, resolve_seed(seed), draws if details else None)
+    source = read_for_export(opened.claim, opened.record, rows, y, groups=groups, **flags)
+    found = predict_source(opened, source, resolve_seed(seed), draws if details else None)
     if details:
         return found
     for warning in _warnings(found):
@@ -239,11 +240,11 @@ def _check_draws(draws: int, claim: Claim, *, details: bool) -> None:
 
 @true_float32()
 def predict_source(
-    claim: Claim, record: InputRecord, source: Source, seed: int, draws: int | None = None
+    export: OpenExport, source: Source, seed: int, draws: int | None = None
 ) -> Predictions:
     """`predict`, once the export and the data are read."""
     splits = [source.train, source.test] if source.test else [source.train]
-    network, graph = claim.network, traced_graph(claim)
+    claim, record, graph, network = export.claim, export.record, export.graph, export.claim.network
     answer = _batch_predictor(claim, graph, np.random.default_rng(seed))
     doubts = list(source.warnings)
     if draws:
@@ -285,7 +286,7 @@ def _batches(x: np.ndarray, claim: Claim, record: InputRecord) -> Iterator[Input
     for batch in sample.batches():
         if isinstance(claim.network, TracedNetwork):
             claim.network.refuse_rounded(parts_of(batch.x, schema))
-        yield from split_rows(batch.x, ROWS_PER_FORWARD_PASS)
+        yield batch.x
 
 
 def _with_uncertainty(
@@ -304,18 +305,24 @@ def _batch_predictor(claim: Claim, graph: ExportedGraph, seeds: np.random.Genera
     """Runs the predictor that the export's signatures are built from."""
     schema = claim.network.schema
 
-    def answer(x: Inputs) -> dict[str, np.ndarray]:
+    def forward(x: Inputs, noise: np.ndarray) -> Outputs:
         given = list(map(tf.constant, parts_of(x, schema))) if schema.text else tf.constant(x)
-        noise = tf.constant(seeds.integers(-(2**31), 2**31, 2, np.int32))
+        return graph.predict(given, tf.constant(noise))
+
+    def answer(x: Inputs) -> dict[str, np.ndarray]:
+        parts = split_rows(x, ROWS_PER_FORWARD_PASS)
+        noises = seeds.integers(-(2**31), 2**31, (len(parts), 2), np.int32)
         try:
-            with refusing_unknown_tokens():
-                outputs = graph.predict(given, noise)
+            with refusing_unknown_tokens(), ThreadPoolExecutor(_THREADS) as pool:
+                # A table's operations are too small for TensorFlow to share among the cores.
+                each = pool.map if schema.columns and parts[1:] else map
+                outputs = list(each(forward, parts, noises))
         except tf.errors.InvalidArgumentError as error:
             raise DataError(
                 f"The model fails on these inputs: {error.message.strip()[-300:]}\nPass them as "
                 "they were passed for its certificate."
             ) from None
-        found = {name: np.asarray(values) for name, values in outputs.items()}
+        found = {name: np.concatenate([part[name] for part in outputs]) for name in outputs[0]}
         if not all(np.isfinite(values).all() for values in found.values()):
             raise DataError(
                 "The model gives NaN or infinity for some of these inputs. Fill in missing values, "
