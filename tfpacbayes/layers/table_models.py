@@ -57,23 +57,14 @@ class _RobustScaling(_OnRows):
         self.spread.assign([1.0] * self.units)  # So that it divides by no zero until it is set.
 
     @staticmethod
-    def compute(
-        inputs: tf.Tensor,
-        *,
-        units: int,
-        kept: tf.Tensor,
-        centre: tf.Tensor,
-        spread: tf.Tensor,
-        offset: tf.Tensor,
-        scale: tf.Tensor,
-    ) -> tf.Tensor:
+    def compute(inputs: tf.Tensor, **given: Any) -> tf.Tensor:
         """(asinh((x - centre) / spread) - offset) · scale for the kept features, clipped to ±10."""
-        values = tf.gather(inputs, tf.cast(kept, tf.int32), axis=1)
-        values = tf.clip_by_value((values - centre) / spread, -_MOST_SPREADS, _MOST_SPREADS)
+        values = tf.gather(inputs, tf.cast(given["kept"], tf.int32), axis=1) - given["centre"]
+        values = tf.clip_by_value(values / given["spread"], -_MOST_SPREADS, _MOST_SPREADS)
         # TensorFlow Lite has no asinh.
         values = tf.sign(values) * tf.math.log(tf.abs(values) + tf.sqrt(values * values + 1))
-        values = tf.clip_by_value((values - offset) * scale, -_LARGEST_FEATURE, _LARGEST_FEATURE)
-        return tf.reshape(values, [-1, units])
+        values = (values - given["offset"]) * given["scale"]
+        return tf.clip_by_value(values, -_LARGEST_FEATURE, _LARGEST_FEATURE)
 
 
 class _RadialBasis(_OnRows):
@@ -84,11 +75,9 @@ class _RadialBasis(_OnRows):
         return [example_shape, (self.units, *example_shape)]
 
     @staticmethod
-    def compute(
-        inputs: tf.Tensor, *, units: int, power: float, scale: tf.Tensor, centres: tf.Tensor
-    ) -> tf.Tensor:
+    def compute(inputs: tf.Tensor, *, power: float, **given: Any) -> tf.Tensor:
         """exp(-(‖x · scale - centre‖² + SMOOTHING) ^ power), for each centre."""
-        points = inputs * scale
+        points, centres = inputs * given["scale"], given["centres"]
         squares = tf.reduce_sum(points * points, axis=1, keepdims=True)
         squares += tf.reduce_sum(centres * centres, axis=1)
         distances = tf.nn.relu(squares - tf.matmul(2 * points, centres, transpose_b=True))
