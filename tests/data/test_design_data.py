@@ -55,7 +55,7 @@ def test_python_pays_for_the_wavelets_once_on_design_data(shared_folder):
 def test_other_data_of_the_same_shape_pays_nothing(shape):
     noise = np.random.default_rng(0).integers(0, 256, (200, *shape), np.uint8)
     for x in (noise, noise > 220, 0 * noise):
-        assert design_data.wavelet_designs(x) == 1
+        assert design_data.recognise(x) is None
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from absl import app, flags
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.certification.certify_predictions import is_of_predictions, verify_predictions
 from tfpacbayes.cli.arguments import COMMANDS, FLAGS, parse, run_options
-from tfpacbayes.data.source import Source
 from tfpacbayes.pipeline import driver, quiet
 from tfpacbayes.readers.sources import read_data
 from tfpacbayes.report.summary import summary, verified
@@ -137,7 +136,11 @@ def _for_new_data() -> dict[str, Any]:
 
 
 def _analyze() -> _Outcome:
-    source = _read(FLAGS.data or "digits")
+    name = FLAGS.data or "digits"
+    if name.startswith("tfds:"):  # Otherwise it waits, so that a wrong path fails at once.
+        quiet.import_tensorflow()
+    source = read_data(name)
+    quiet.import_tensorflow()
     if source.columns or source.inputs:
         raise ValueError("analyze takes one array of continuous values, not a table or several.")
     from tfpacbayes.complexity.analyze import analyze
@@ -161,15 +164,6 @@ def _analyze() -> _Outcome:
         centered=FLAGS.centered,
     )
     return _Outcome(found)
-
-
-def _read(name: str) -> Source:
-    """Starts TensorFlow too, but late if possible, so that a wrong path fails at once."""
-    if name.startswith("tfds:"):
-        quiet.import_tensorflow()
-    source = read_data(name)
-    quiet.import_tensorflow()
-    return source
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -15,8 +15,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
-
 SIGNATURES = Path(__file__).with_suffix(".json")
 _CELLS = 5
 _MOST_VALUES = 2**23  # Of the pixels that are looked at.
@@ -25,11 +23,6 @@ _SHAPES_OF_FLAT_ROWS = {(784,): (28, 28, 1), (3072,): (32, 32, 3)}
 _REQUIRED_SIDES = {"CIFAR-10": (32, 32)}
 _TOLERANCE = 0.01  # For compression and resizing, as a share of the range of the pixels.
 _STANDARD_ERRORS = 3
-
-
-def wavelet_designs(x: np.ndarray, image_shape: tuple[int, ...] | None = None) -> int:
-    """How many candidates the `Wavelets` layer costs on this data: 1, unless it is design data."""
-    return WAVELET_DESIGNS if recognise(x, image_shape) else 1
 
 
 def recognise(x: np.ndarray, image_shape: tuple[int, ...] | None = None) -> str | None:

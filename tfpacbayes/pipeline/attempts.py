@@ -24,6 +24,7 @@ from tfpacbayes.data.groups import group_ids
 from tfpacbayes.data.sample import Fingerprints, fingerprints
 from tfpacbayes.data.schema import as_columns
 from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.spool import row_batches
 from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DamagedError
@@ -35,7 +36,6 @@ FORMAT_VERSION = 2
 _FILE = "attempts.json"
 _LOCK = ".attempts.lock"
 _IN_TFX = "tfpacbayes"  # TFX makes a new parent for this folder in each execution.
-_ROWS_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -251,8 +251,7 @@ def _sketch(source: Source) -> RowSketch:
 
 def _prints(source: Source) -> Fingerprints:
     x, y = source.train.x, source.train.y
-    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(y), _ROWS_AT_ONCE))
-    return np.concatenate([fingerprints(x[part], y[part]) for part in parts])
+    return np.concatenate([fingerprints(x[rows], y[rows]) for rows in row_batches(x)])
 
 
 def _runs_of(data_set: Mapping[str, Any]) -> list[_Run]:

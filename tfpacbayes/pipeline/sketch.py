@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 
 from tfpacbayes.data.sample import Inputs, fingerprints
 from tfpacbayes.data.schema import Column, slices, without_text
+from tfpacbayes.data.spool import row_batches
 
 Counts = NDArray[np.int64]
 _BUCKETS_FOR_ROWS, _BUCKETS_FOR_A_COLUMN = 4096, 256
 _MOST_COLUMNS = 128
 _ORDERED_ROWS = 1024
-_VALUES_AT_ONCE = 2**20
 _CHANCE = 1e-4  # That one comparison takes independent samples for the same rows.
 
 
@@ -54,7 +54,7 @@ class RowSketch:
         plain = len(without_text(named))
         by_column = np.zeros((min(len(named), _MOST_COLUMNS), _BUCKETS_FOR_A_COLUMN), np.int64)
         by_row = np.zeros((2, _BUCKETS_FOR_ROWS), np.int64)
-        for rows in np.array_split(x, min(len(x), 1 + x.size // _VALUES_AT_ONCE)):
+        for rows in (x[some] for some in row_batches(x)):
             no_labels = np.zeros(len(rows), int)
             ordered = fingerprints(rows, no_labels)
             texts = [fingerprints(rows[:, part], no_labels) for part in slices(named)[plain:]]

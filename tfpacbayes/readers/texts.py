@@ -23,9 +23,11 @@ _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 
 def find_encoding(content: bytes, path: object) -> str:
     """The encoding of a file, from all its bytes or from some whole lines."""
-    from bs4 import UnicodeDammit  # Slow to import, and a DataFrame does not need it.
+    if content.isascii():
+        return "utf-8"
+    from bs4 import UnicodeDammit  # Slow to import.
 
-    found = UnicodeDammit(content + b"  ", user_encodings=_ENCODINGS)  # It fails on no text at all.
+    found = UnicodeDammit(content + b"  ", user_encodings=_ENCODINGS)  # It fails on a bare mark.
     encoding = str(found.detector.sniffed_encoding or found.original_encoding)
     if encoding == "latin-1":
         raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfpacbayes.bounds.lattice import WAVELET_DESIGNS
 from tfpacbayes.bounds.priors import Gaussian, Prior
-from tfpacbayes.data.design_data import wavelet_designs
+from tfpacbayes.data.design_data import recognise
 from tfpacbayes.data.groups import GroupIds, group_ids
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import has_text
@@ -63,11 +64,11 @@ class UntrainedPriorRecipe(Recipe):
     def candidates(self, source: Source) -> int:
         if not (self.own or suits_wavelets(source.image_shape)):
             return 1
-        designs = wavelet_designs(source.train.x, source.image_shape)
-        return designs if designs > 1 and (not self.own or self.own.has_wavelets()) else 1
+        pays = recognise(source.train.x, source.image_shape)
+        return WAVELET_DESIGNS if pays and (not self.own or self.own.has_wavelets()) else 1
 
-    def posterior_options(self, hp: HyperParameters, job: Job) -> dict[str, object]:
-        """Arguments for `compile` and `fit`. A search tries the learning rate."""
+    def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
+        """A search tries the learning rate."""
         # The user's network may be deep, so it gets a cautious rate.
         usual = _RATE_FOR_OWN_NETWORKS if self.own else _RATE_FOR_SMALL_NETWORKS
         rate = hp.Float("learning_rate", usual / 5, usual * 5, sampling="log", default=usual)
@@ -122,9 +123,6 @@ class DataFreeRecipe(UntrainedPriorRecipe):
         # A random centre tells hidden units apart; a linear model would only pay to undo it.
         prior = Gaussian(zero_mean=units == 0)
         return self.convert(job, prior, hidden_units=units, rotate=True, covariance="full")
-
-    def training(self, hp: HyperParameters, job: Job) -> dict[str, object]:
-        return self.posterior_options(hp, job)
 
     def certify(
         self, model: BayesianModel, x: GivenInputs, y: GivenLabels, **options: Any

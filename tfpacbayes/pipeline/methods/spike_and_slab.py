@@ -88,7 +88,7 @@ class SpikeAndSlabRecipe(UntrainedPriorRecipe):
 
         narrow = self._usual_scales(job).slab_stddev / 4
         schedule = slab_schedule(hp, steps=training_length(job).steps, start=_around(narrow))
-        return {**self.posterior_options(hp, job), "callbacks": [schedule]}
+        return {**super().training(hp, job), "callbacks": [schedule]}
 
     def after_training(
         self, model: BayesianModel, job: Job

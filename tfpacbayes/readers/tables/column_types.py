@@ -99,30 +99,24 @@ class ColumnSurvey:
         if not self._counts.total():
             return [f"{self._what} has no values."]
         if self.is_categorical() and 2 * self._counts["number"] >= self._counts.total():
-            return [
-                (
-                    f"{self._what} is read as categories, though it holds mostly numbers, because "
-                    f"of cells such as {self._first['word']}. If they mean a missing value, empty "
-                    "them."
-                )
-            ]
-        if len(self._words) >= _MANY_VALUES and all(map(_HAS_NUMBER.search, self._words)):
-            return [
-                (
-                    f"{self._what} is read as categories, such as {self._first['word']}. If those "
-                    "are quantities or dates, write them as plain numbers."
-                )
-            ]
-        twins = similar_names(sorted(self._words))
-        if twins:
-            return [
-                (
-                    f"{self._what} has categories that differ only in letter case or Unicode form: "
-                    f"{quote_all(twins, 8)}. They are kept apart. If they mean the same, spell "
-                    "them alike."
-                )
-            ]
-        return []
+            doubt = (
+                "is read as categories, though it holds mostly numbers, because of cells such as "
+                f"{self._first['word']}. If they mean a missing value, empty them."
+            )
+        elif len(self._words) >= _MANY_VALUES and all(map(_HAS_NUMBER.search, self._words)):
+            doubt = (
+                f"is read as categories, such as {self._first['word']}. If those are quantities or "
+                "dates, write them as plain numbers."
+            )
+        elif twins := similar_names(sorted(self._words)):
+            doubt = (
+                "has categories that differ only in letter case or Unicode form: "
+                f"{quote_all(twins, 8)}. They are kept apart. If they mean the same, spell them "
+                "alike."
+            )
+        else:
+            return []
+        return [f"{self._what} {doubt}"]
 
     def check_numbers(self) -> None:
         """Refuses a column that cannot be read as numbers."""
