@@ -76,6 +76,18 @@ def test_a_second_certificate_traces_nothing_and_measures_its_own_model(monkeypa
     assert certify(signed(0.5, 1), x, y).empirical_error == 0.25
 
 
+def test_few_features_are_computed_once_for_the_same_rows(monkeypatch):
+    x, runs, run = np.linspace(-1, 1, 100, dtype=np.float32)[:, None], [], sampler._run
+    sampler._idle.clear()
+    monkeypatch.setattr(sampler, "_run", lambda *given: runs.append(len(given)) or run(*given))
+    for shift, rows, sign, computed in [(0, x, 1, 1), (0, x, -1, 0), (0, -x, 1, 1), (0.5, x, 1, 1)]:
+        runs.clear()
+        with predictors.Fixed.at_centre(audit(signed(shift, sign))).open(1, 0) as predict_batch:
+            (found,) = predict_batch(rows)
+        assert runs.count(2) == computed  # Only the fixed layers take nothing but the rows.
+        np.testing.assert_array_equal(found["label"], sign * (rows - shift) > 0)
+
+
 def test_draws_that_are_measured_together_give_what_each_gives_alone(monkeypatch):
     model = pb.convert(mlp(), prior=pb.Gaussian(0.5), seed=0)
     _, together = pb.certify_draw(model, *blobs(), tries=5, seed=0)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -49,6 +50,7 @@ _ENOUGH_ROWS, _MAX_DRAWS_PER_CHUNK = 128, 2**15
 _Graph: TypeAlias = tf.types.experimental.ConcreteFunction
 ROWS_PER_FORWARD_PASS = 512
 _FLOATS_AT_ONCE = 2**24
+_FEW_FEATURES = 64
 # A cache, which changes no result: on a small sample, tracing is nine tenths of a certificate's
 # time. It keeps at most one sampler, as that holds a copy of a model's variables.
 _idle: dict[str, TracedSampler] = {}
@@ -181,6 +183,7 @@ class TracedSampler:
         self._sampler = Sampler(network, cached=network.reads_cache, for_cpu=for_cpu)
         self._readout, self.cheap_times = network.readout, self._sampler.cheap_times
         self._means_spec = network.means_of(lambda tensor: tf.TensorSpec(tensor.log_stddev.shape))
+        self._kept: dict[bytes, tf.Tensor] = {}
 
     def assign(self, network: Network) -> None:
         """Takes its posterior and its decision. Only a new decision needs any tracing."""
@@ -202,10 +205,9 @@ class TracedSampler:
 
     def means(self, x: Inputs, posteriors: Sequence[Weights]) -> Predictions:
         """For each example, its label with the means of each posterior as the weights."""
-        fixed, floats = self._sampler.fixed_layers, self._sampler.features_spec.shape[1:]
-        blocks = []
-        for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats.num_elements())):
-            features = [_run(fixed, part) for part in split_rows(block, ROWS_PER_FORWARD_PASS)]
+        floats, blocks = self._sampler.features_spec.shape[1:].num_elements(), []
+        for block in split_rows(x, max(1, _FLOATS_AT_ONCE // floats)):
+            features = [self._features(b, floats) for b in split_rows(block, ROWS_PER_FORWARD_PASS)]
             columns = []
             for weights in posteriors:
                 given = tf.nest.map_structure(tf.constant, list(weights))
@@ -213,6 +215,16 @@ class TracedSampler:
                 columns.append(np.concatenate(labels))
             blocks.append(np.stack(columns, axis=1))
         return np.concatenate(blocks)
+
+    def _features(self, x: Inputs, floats: int) -> tf.Tensor:
+        """A run asks four times for those of its counted rows, so they are kept if they are few."""
+        if floats > _FEW_FEATURES:
+            return _run(self._sampler.fixed_layers, x)
+        key = hashlib.sha256(np.ascontiguousarray(x, np.float32).data).digest()
+        found = self._kept[key] if key in self._kept else _run(self._sampler.fixed_layers, x)
+        if len(self._kept) * ROWS_PER_FORWARD_PASS * floats < _FLOATS_AT_ONCE:
+            self._kept[key] = found
+        return found
 
     @functools.cached_property
     def _sample(self) -> _Graph:
