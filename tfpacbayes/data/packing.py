@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tfpacbayes.data.given import GivenInputs, GivenLabels, is_frame
 from tfpacbayes.data.groups import GroupIds
 from tfpacbayes.data.names import match_names, name_of, quote_all
-from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
+from tfpacbayes.data.sample import NO_CLASSES, Sample, is_dataset
 from tfpacbayes.data.schema import MISSING, NamedShapes, Schema, fits
 from tfpacbayes.data.spool import Spool, chunks, row_batches
 from tfpacbayes.errors import CertificationError
@@ -244,26 +244,3 @@ def _map_dataset(dataset: tf.data.Dataset, schema: Schema) -> tf.data.Dataset:
         return x, tf.where(tf.reduce_any(found, -1), tf.argmax(found, -1), -1)
 
     return dataset.map(number_labels)
-
-
-def parts_of(rows: Inputs, schema: Schema) -> list[NDArray[Any]]:
-    """A batch for each input, with text where the model takes text."""
-    parts: dict[str, NDArray[Any]] = {"x": rows}
-    if schema.inputs:
-        ends = np.cumsum([math.prod(shape) for _, shape in schema.inputs])
-        flat = np.split(rows, ends[:-1], axis=1)
-        parts = {
-            name: part.reshape(-1, *shape)
-            for part, (name, shape) in zip(flat, schema.inputs, strict=True)
-        }
-    if schema.text:
-        parts |= {name: schema.text.decode(parts[name]) for name in schema.text.names}
-    return list(parts.values())
-
-
-def with_texts(rows: Inputs, schema: Schema) -> Any:
-    """A reader's rows as a user would pass them: for a model of strings, with those."""
-    if not schema.text:
-        return rows
-    parts = parts_of(rows, schema)
-    return parts if schema.inputs else parts[0]

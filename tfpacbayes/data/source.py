@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tfpacbayes.data.conventions import Conventions
-from tfpacbayes.data.schema import Column, NamedShapes, TextCodes
+from tfpacbayes.data.schema import Column, NamedShapes, Schema, TextCodes
 
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 
@@ -117,3 +119,26 @@ def value_range_of(dtype: np.dtype) -> float | None:
 def are_compact_dates(numbers: Iterable[int]) -> bool:
     """Whether integers are all dates written as 20240301, with or without a time of day."""
     return all(_COMPACT_DATE.fullmatch(str(number)) for number in numbers)
+
+
+def parts_of(rows: np.ndarray, schema: Schema | Source) -> list[np.ndarray]:
+    """A batch for each input, with text where the model takes text."""
+    parts: dict[str, np.ndarray] = {"x": rows}
+    if schema.inputs:
+        ends = np.cumsum([math.prod(shape) for _, shape in schema.inputs])
+        flat = np.split(rows, ends[:-1], axis=1)
+        parts = {
+            name: part.reshape(-1, *shape)
+            for part, (name, shape) in zip(flat, schema.inputs, strict=True)
+        }
+    if schema.text:
+        parts |= {name: schema.text.decode(parts[name]) for name in schema.text.names}
+    return list(parts.values())
+
+
+def with_texts(rows: np.ndarray, schema: Schema | Source) -> Any:
+    """A reader's rows as a user would pass them: for a model of strings, with those."""
+    if not schema.text:
+        return rows
+    parts = parts_of(rows, schema)
+    return parts if schema.inputs else parts[0]

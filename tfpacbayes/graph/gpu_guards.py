@@ -7,6 +7,7 @@ import contextlib
 import re
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import tensorflow as tf
 
@@ -36,15 +37,18 @@ def checked_tokens(tokens: tf.Tensor, size: int) -> tf.Tensor:
         return tf.identity(tokens)
 
 
-@contextlib.contextmanager
-def refusing_unknown_tokens() -> Iterator[None]:
+def refusing_unknown_tokens() -> Any:
     """Turns a failure of `checked_tokens` into a refusal with a remedy."""
+    words = r"\1 \2. Number the tokens from 0, or raise the layer's input_dim."
+    return explaining(r"(An Embedding of \d+ tokens [a-z ]+)\W+?(-?\d+)", CertificationError, words)
+
+
+@contextlib.contextmanager
+def explaining(pattern: str, kind: type[Exception], words: str) -> Iterator[None]:
+    """Turns a graph's failed assertion into an error, whose `words` take the pattern's groups."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
-        found = re.search(r"(An Embedding of \d+ tokens [a-z ]+)\W+?(-?\d+)", error.message)
-        if not found:
-            raise
-        raise CertificationError(
-            f"{found[1]} {found[2]}. Number the tokens from 0, or raise the layer's input_dim."
-        ) from None
+        if found := re.search(pattern, error.message):
+            raise kind(found.expand(words)) from None
+        raise

@@ -14,9 +14,8 @@ import numpy as np
 from tfpacbayes.bounds.certificate import Certificate
 from tfpacbayes.data.class_order import check_class_names
 from tfpacbayes.data.conventions import conventions_of
-from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.schema import MISSING, Schema, TextCodes
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, parts_of
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.methods.own_model import find_model_file
@@ -150,7 +149,7 @@ def _training_data(sources: Sequence[Source], held_out: Source) -> tuple[GivenIn
 
 def _inputs(x: np.ndarray, source: Source) -> GivenInputs:
     """Rows as the model takes them."""
-    parts = parts_of(x, Schema(inputs=source.inputs, text=source.text))
+    parts = parts_of(x, source)
     names = [name for name in source.conventions.notations if name != source.conventions.label]
     if source.text and names and not source.inputs:  # The export then knows the columns.
         import pandas  # Slow to import.

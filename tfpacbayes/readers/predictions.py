@@ -261,11 +261,11 @@ def _joined(column: NamedColumn) -> np.ndarray:
 def _for_the_checks(column: NamedColumn) -> tuple[Column, NDArray[np.float32]]:
     """Plain numbers, or else categories."""
     numbers = [cells.plain_numbers(part, ".") for _, part in column.batches]
-    is_text = any(part is None for part in numbers)
-    if is_text:
-        numbers = [cells.encode_categories(part) for _, part in column.batches]
+    if any(part is None for part in numbers):
+        codes = [cells.encode_categories(part) for _, part in column.batches]
+        return Column(column.name, True), np.concatenate(codes)
     values = np.concatenate(numbers).clip(MISSING, -MISSING)  # type: ignore[arg-type]
-    return Column(column.name, is_text), np.nan_to_num(values, nan=MISSING).astype(np.float32)
+    return Column(column.name, False), np.nan_to_num(values, nan=MISSING).astype(np.float32)
 
 
 def options_for(class_names: Sequence[object] | None, **options: Any) -> ReadOptions:

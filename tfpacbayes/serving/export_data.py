@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 
 from tfpacbayes.certification.holdout.traced_network import TracedNetwork
 from tfpacbayes.data.given import GivenGroups, GivenInputs, GivenLabels
-from tfpacbayes.data.packing import with_texts
 from tfpacbayes.data.sample import NO_CLASSES
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, with_texts
 from tfpacbayes.readers import given_rows, sources
 from tfpacbayes.readers.roles import ReadOptions, as_names
 from tfpacbayes.serving.claim import Claim

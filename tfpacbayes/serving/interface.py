@@ -16,9 +16,9 @@ from tfpacbayes.certification.counted_examples import PredictBatch
 from tfpacbayes.certification.sampler import ROWS_PER_FORWARD_PASS, split_rows
 from tfpacbayes.data import packing, text_rows
 from tfpacbayes.data.categories import category_codes, cells_for
-from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.sample import Inputs
 from tfpacbayes.data.schema import MISSING, Column, Schema, slices, without_text
+from tfpacbayes.data.source import parts_of
 
 Tensors = Mapping[str, tf.Tensor]
 UNKNOWN = "unknown_category"

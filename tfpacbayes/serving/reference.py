@@ -21,9 +21,8 @@ from tfpacbayes.certification.sampler import with_features
 from tfpacbayes.data.anonymity import owners_of, pool_values
 from tfpacbayes.data.conventions import DATE
 from tfpacbayes.data.groups import FEWEST_ROWS, Owners, commonest, group_ids, unit_numbers
-from tfpacbayes.data.packing import with_texts
 from tfpacbayes.data.schema import MISSING, TEXT, TEXT_CODE_WIDTH, TEXT_WIDTH, Schema
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, with_texts
 from tfpacbayes.data.spool import row_batches
 from tfpacbayes.errors import CertificationError, DataError
 from tfpacbayes.readers.labels import renumber_classes
@@ -152,7 +151,7 @@ def _counted_predictions(claim: Claim, source: Source) -> Spread:
     """On its training side, a model's answers are closer to the labels than on new data."""
     certificate = claim.certificate
     given = renumber_classes(source, Schema(class_names=claim.class_names or None)).train
-    x = with_texts(given.x, Schema(inputs=source.inputs, text=source.text))
+    x = with_texts(given.x, source)
     no_slices = dict.fromkeys(certificate.slice_names, np.zeros(len(given.y)))  # None is measured.
     counted = certified_examples(claim, x, given.y, given.groups, no_slices)
     if isinstance(claim.network, Network):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -14,6 +12,7 @@ import tensorflow as tf
 from tfpacbayes import code_identity
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import DivergedError
+from tfpacbayes.graph.gpu_guards import explaining
 
 OwnFunction: TypeAlias = Callable[..., tf.Tensor]
 _MARK = "PacBayesLoss: "
@@ -57,18 +56,10 @@ def require(condition: tf.Tensor, cause: str, value: tf.Tensor) -> tf.Tensor:
     return value * one  # Through a product, the gradient waits for the check too.
 
 
-@contextlib.contextmanager
-def explaining_failures() -> Iterator[None]:
+def explaining_failures() -> Any:
     """Turns a failure of `require` into an error that says just its cause."""
-    try:
-        yield
-    except tf.errors.InvalidArgumentError as error:
-        found = re.findall(f"{_MARK}([^;{{]+);", error.message)
-        if not found:
-            raise
-        raise DivergedError(
-            f"Training stopped, because {found[-1]}. The weights are as before that step."
-        ) from None
+    words = r"Training stopped, because \1. The weights are as before that step."
+    return explaining(f"(?s)^.*{_MARK}([^;{{]+);", DivergedError, words)
 
 
 def describe(function: OwnFunction) -> dict[str, str]:

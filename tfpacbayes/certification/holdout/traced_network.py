@@ -23,6 +23,7 @@ from tfpacbayes.data.conventions import Conventions
 from tfpacbayes.data.given import GivenInputs, GivenLabels
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample, is_dataset
 from tfpacbayes.data.schema import MISSING, TEXT_CODE_WIDTH, Schema, TextCodes
+from tfpacbayes.data.source import parts_of
 from tfpacbayes.digests import json_digest
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.graph.blueprint import Head
@@ -150,7 +151,7 @@ class TracedNetwork:
 
     def compute(self, x: Inputs) -> Values:
         """The model's checked outputs for one batch of rows."""
-        parts = packing.parts_of(x, self.schema)
+        parts = parts_of(x, self.schema)
         self.refuse_rounded(parts)
         return self.model.compute(*(parts if self.schema.text else self._batches(tf.constant(x))))
 

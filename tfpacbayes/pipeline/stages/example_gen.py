@@ -17,10 +17,9 @@ from tfpacbayes import storage
 from tfpacbayes.data import spool
 from tfpacbayes.data.class_order import check_class_names
 from tfpacbayes.data.conventions import Conventions
-from tfpacbayes.data.packing import parts_of
 from tfpacbayes.data.sample import NO_CLASSES
 from tfpacbayes.data.schema import Column, Schema, TextCodes
-from tfpacbayes.data.source import Examples, Source
+from tfpacbayes.data.source import Examples, Source, parts_of
 from tfpacbayes.diagnostics.identifiers import without_identifiers
 from tfpacbayes.digests import file_digest, folder_digests, json_digest
 from tfpacbayes.encoders.preset import LARGEST_SIDE
@@ -360,7 +359,7 @@ def _write(source: Source, split: str, folder: Path) -> StoredSplit:
 
 def _strings(source: Source, text: TextCodes, x: np.ndarray) -> dict[str, list[str]]:
     """The texts behind a split's codes, with a character for each of their bytes."""
-    parts = parts_of(x, Schema(inputs=source.inputs, text=text))
+    parts = parts_of(x, source)
     found = {one for part in parts if part.dtype == object for one in part.flat}
     return {"inputs": sorted(text.names), "bytes": sorted(one.decode("latin-1") for one in found)}
 

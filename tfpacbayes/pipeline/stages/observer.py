@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfpacbayes.bounds.outcomes import Decision, Outcomes
-from tfpacbayes.data.packing import with_texts
 from tfpacbayes.data.sample import fingerprints
-from tfpacbayes.data.schema import Schema, slices
+from tfpacbayes.data.schema import slices
+from tfpacbayes.data.source import with_texts
 from tfpacbayes.errors import CertificationError
 from tfpacbayes.pipeline import quiet
 from tfpacbayes.pipeline.runner import Artifact, Runner
@@ -60,7 +60,7 @@ def _observe(
 
     claim, source = read_export(exported.path), examples.source()
     certificate, arrays = claim.certificate, source.train
-    x = with_texts(arrays.x, Schema(inputs=source.inputs, text=source.text))
+    x = with_texts(arrays.x, source)
     y, names = examples.labels_for(certificate.classes)
     try:
         counted = certified_examples(claim, x, y, arrays.groups, arrays.slices)
@@ -101,7 +101,7 @@ def _reliance(
     sample = counted.sample
     if seen:  # A model that was trained elsewhere has no training side among the examples.
         other = seen[0].source()
-        x = with_texts(other.train.x, Schema(inputs=other.inputs, text=other.text))
+        x = with_texts(other.train.x, other)
         sample = network.sample(x, seen[0].labels_for(network.classes)[0])
     wanted, random = min(_MOST_ROWS, _PREDICTIONS // len(columns)), np.random.default_rng(0)
     rows, keys = np.zeros((0, *sample.input_shape), np.float32), np.zeros(0)

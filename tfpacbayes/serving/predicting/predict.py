@@ -22,9 +22,9 @@ from tfpacbayes.checks import check_count
 from tfpacbayes.data.class_order import typed_labels
 from tfpacbayes.data.conventions import LabelType
 from tfpacbayes.data.given import GivenGroups, GivenLabels
-from tfpacbayes.data.packing import join_rows, parts_of
+from tfpacbayes.data.packing import join_rows
 from tfpacbayes.data.sample import NO_CLASSES, Inputs, Sample
-from tfpacbayes.data.source import Source
+from tfpacbayes.data.source import Source, parts_of
 from tfpacbayes.data.spool import Spool, row_batches
 from tfpacbayes.errors import DataError
 from tfpacbayes.graph.gpu_guards import refusing_unknown_tokens, true_float32
