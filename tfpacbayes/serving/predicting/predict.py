@@ -41,7 +41,8 @@ from tfpacbayes.serving.signatures import traced_graph
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 _Answer: TypeAlias = Callable[[Inputs], dict[str, np.ndarray]]
-_THREADS = min(4, os.cpu_count() or 1)
+# A table's operations are too small for TensorFlow to share among the cores.
+_THREADS, _ROWS_OF_A_TABLE = min(4, os.cpu_count() or 1), 1024
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -310,11 +311,10 @@ def _batch_predictor(claim: Claim, graph: ExportedGraph, seeds: np.random.Genera
         return graph.predict(given, tf.constant(noise))
 
     def answer(x: Inputs) -> dict[str, np.ndarray]:
-        parts = split_rows(x, ROWS_PER_FORWARD_PASS)
+        parts = split_rows(x, _ROWS_OF_A_TABLE if schema.columns else ROWS_PER_FORWARD_PASS)
         noises = seeds.integers(-(2**31), 2**31, (len(parts), 2), np.int32)
         try:
             with refusing_unknown_tokens(), ThreadPoolExecutor(_THREADS) as pool:
-                # A table's operations are too small for TensorFlow to share among the cores.
                 each = pool.map if schema.columns and parts[1:] else map
                 outputs = list(each(forward, parts, noises))
         except tf.errors.InvalidArgumentError as error:
