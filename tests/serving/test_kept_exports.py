@@ -95,8 +95,19 @@ def test_a_replacement_while_it_loads_is_not_kept_for_the_old_export(root, origi
 
 def test_old_versions_are_let_go(root):
     assert answer(root / "0") == 0
-    first = weakref.ref(load.open_export(root / "0"))
+    first = weakref.ref(load.open_export(root / "0").record)
     for version in "2345":
         load.open_export(shutil.copytree(root / "1", root / version))
     gc.collect()
     assert first() is None
+
+
+def test_the_texts_of_one_call_are_not_kept(tmp_path):
+    layers = [keras.layers.StringLookup(vocabulary=["yes"], output_mode="one_hot")]
+    net = keras.Sequential([keras.Input((1,), dtype="string"), *layers, keras.layers.Dense(2)])
+    net.layers[-1].set_weights([np.eye(2), np.zeros(2)])
+    texts = np.array([["yes"], ["no"]] * 20, object)
+    certificate = pb.certify_holdout(net, texts, np.tile([1, 0], 20), natural_duplicates=True)
+    pb.export(net, certificate, tmp_path)
+    assert pb.predict(tmp_path, np.array([["secret"], ["yes"]], object)).tolist() == [0, 1]
+    assert load.open_export(tmp_path).claim.network.schema.text.texts == []

@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -36,6 +36,7 @@ from tfpacbayes.graph.traced.tracer import by_name
 from tfpacbayes.readers.tables import frames
 from tfpacbayes.serving import manifest
 from tfpacbayes.serving.claim import Claim
+from tfpacbayes.serving.input_record import InputRecord
 from tfpacbayes.serving.signatures import checkpoint_key, traced_graph
 from tfpacbayes.training.fit.data_summary import FittedOn, Sketch
 from tfpacbayes.training.loss import PacBayesLoss
@@ -139,33 +140,32 @@ class StoredModel(keras.Model):
         return network.outputs(batches)
 
 
-class OpenExport:
+class OpenExport(NamedTuple):
     """An export that is ready to predict. Callers share it, so none may change it."""
 
-    def __init__(self, folder: Path) -> None:
-        self.claim = read_export(folder)
-        self.record = manifest.read_input_record(folder, self.claim.network)
-        self.state = manifest.state_of(folder)
-
-    @functools.cached_property
-    def graph(self) -> ExportedGraph:
-        """The certified predictor."""
-        return traced_graph(self.claim)
+    claim: Claim
+    record: InputRecord
+    graph: ExportedGraph
 
 
 def open_export(folder: Path) -> OpenExport:
     """Reads every byte of an export, and loads it unless those were loaded from there lately."""
     state = manifest.state_of(folder)
-    opened = _open(folder, state)
-    if opened.state == state:
-        return opened
-    _open.cache_clear()  # It was replaced while it was read.
-    return open_export(folder)
+    opened, state_after = _open(folder, state)
+    if state_after != state:  # It was replaced while it was read.
+        _open.cache_clear()
+        return open_export(folder)
+    network = opened.claim.network
+    if isinstance(network, TracedNetwork):  # It would keep every text of every call.
+        network = dataclasses.replace(network, texts=None)
+    return opened._replace(claim=Claim(network, opened.claim.certificate))
 
 
 @functools.lru_cache(_MOST_KEPT)
-def _open(folder: Path, state: str) -> OpenExport:
-    return OpenExport(folder)
+def _open(folder: Path, state: str) -> tuple[OpenExport, str]:
+    claim = read_export(folder)
+    record = manifest.read_input_record(folder, claim.network)
+    return OpenExport(claim, record, traced_graph(claim)), manifest.state_of(folder)
 
 
 def read_export(folder: Path) -> Claim:

@@ -245,7 +245,7 @@ def predict_source(
 ) -> Predictions:
     """`predict`, once the export and the data are read."""
     splits = [source.train, source.test] if source.test else [source.train]
-    claim, record, graph, network = export.claim, export.record, export.graph, export.claim.network
+    (claim, record, graph), network = export, export.claim.network
     answer = _batch_predictor(claim, graph, np.random.default_rng(seed))
     doubts = list(source.warnings)
     if draws:
