@@ -66,6 +66,14 @@ def test_labels_that_float32_cannot_tell_apart_are_refused():
     assert len(pb.read_data(table.assign(y=table.y - 1.7e9), regression=True).train.y) == len(X)
 
 
+def test_given_predictions_need_no_float32():
+    rng = np.random.default_rng(0)
+    y = 1.7e9 + rng.uniform(0, 30, 1000)
+    predictions = y + rng.normal(size=1000)
+    certificate = pb.certify_predictions(y, predictions, measures=[pb.Within(2)])
+    assert certificate.empirical_error == np.mean(np.abs(predictions - y) > 2) > 0
+
+
 def test_the_order_does_not_choose_among_labels_that_are_equal_in_float32():
     x, y = np.zeros((400, 1), "float32"), 1.7e9 + np.linspace(-60, 60, 400)
     split = PriorSplit.of(fingerprints(x, y), np.arange(400) % 2 == 0, True)

@@ -89,6 +89,7 @@ def read_labels(
     one_hot_width: int = 1,
     of_images: bool = False,
     are_typed: bool = False,
+    dtype: type = np.float32,
 ) -> SplitLabels:
     """Numbers the classes, or checks a regression's values.
 
@@ -99,13 +100,14 @@ def read_labels(
         one_hot_width: If they were one-hot rows, every position is a class, even an unused one.
         of_images: Images are often numbered 0 to 99 by class, and the rows of a table seldom.
         are_typed: Whether people may have typed them, so that one class has several spellings.
+        dtype: That of the values which a regression's labels will be compared with.
     """
     ys: list[np.ndarray]
     given = options.schema.class_names
     if options.regression:
         ys = [_read_values(split, options) for split in splits]
-        has_model = options.schema != Schema()
-        return SplitLabels(ys, warnings=[] if has_model else _check_spread(ys[0], splits[0].what))
+        has_model, what = options.schema != Schema(), splits[0].what
+        return SplitLabels(ys, warnings=[] if has_model else _check_spread(ys[0], what, dtype))
     if options.to_predict:
         classes = tuple(given or ())
         ys = [_match_classes(_gather(split), classes) for split in splits]
@@ -425,7 +427,7 @@ def _read_values(column: NamedColumn, options: ReadOptions) -> NDArray[np.float6
     return np.concatenate(parts)
 
 
-def _check_spread(y: NDArray[np.floating], what: str) -> list[str]:
+def _check_spread(y: NDArray[np.floating], what: str, dtype: type) -> list[str]:
     """Refuses to train on a constant, and returns a warning if the label looks like two classes."""
     low, high = y.min(), y.max()
     if low == high:
@@ -433,7 +435,7 @@ def _check_spread(y: NDArray[np.floating], what: str) -> list[str]:
             f"{what} holds only the value {low:g}, so there is nothing to predict. Check --label, "
             "and that the file is complete."
         )
-    if np.float32(low) == np.float32(high):
+    if dtype(low) == dtype(high):
         raise DataError(
             f"{what} varies only from {low:.17g} to {high:.17g}, which a model's float32 outputs "
             "cannot tell apart. Subtract a constant from the labels."

@@ -144,7 +144,7 @@ def _read(
     options: ReadOptions,
 ) -> GivenPredictions:
     try:
-        found = labels.read_labels([label], options, are_typed=True)
+        found = labels.read_labels([label], options, are_typed=True, dtype=np.float64)
     except DataError as error:
         raise DataError(str(error).replace(labels.NOT_CLASSES, _FOR_VALUES)) from None
     if options.regression:
