@@ -153,7 +153,7 @@ def operation_of(network: Network, index: int, cached: bool, for_cpu: bool) -> L
     if spec.kind == "Frozen":
         return EncoderOperation(spec, values, cached=cached)
     if spec.kind == "Traced":
-        return TracedOperation(spec, values)
+        return TracedOperation(spec, values, cached=False)
     if not allow_list.is_bayesian(spec.kind):
         return FixedOperation(spec, values)
     cls = FullDense if "kernel_basis" in values else _OPERATIONS[allow_list.PLAIN_KINDS[spec.kind]]

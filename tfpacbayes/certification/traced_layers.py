@@ -6,16 +6,14 @@ Only a certificate on such a network depends on this file, and on `graph.traced`
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from tfpacbayes.certification.encoder_features import EncoderOperation
 from tfpacbayes.certification.operations import Dense, LayerOperation, LayerOutputs, Tensors
 from tfpacbayes.data.sample import Inputs
-from tfpacbayes.graph.blueprint import Blueprint, LayerSpec
+from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.traced.encoder import encoder_rows
 from tfpacbayes.graph.traced.feature_cache import check_alone
 
@@ -44,9 +42,6 @@ class RandomWeights(Dense):
 class TracedOperation(EncoderOperation):
     """Its last inputs are weights. If any is random, the function is run on each row alone."""
 
-    def __init__(self, spec: LayerSpec, values: Mapping[str, NDArray[np.float32]]) -> None:
-        super().__init__(spec, values, cached=False)
-
     def apply(self, inputs: tf.Tensor | list[tf.Tensor], weights: Tensors) -> tf.Tensor:
         return self._encoder.direct(*self._encoder.arguments(tf.nest.flatten(inputs)))
 
@@ -57,10 +52,8 @@ class TracedOperation(EncoderOperation):
 
     def check_alone(self, inputs: tf.Tensor | list[tf.Tensor]) -> None:
         """Raises CertificationError if these rows have other outputs together than alone."""
-        model, (rows, *given) = (
-            self._encoder.direct,
-            self._encoder.arguments(tf.nest.flatten(inputs)),
-        )
+        model = self._encoder.direct
+        rows, *given = self._encoder.arguments(tf.nest.flatten(inputs))
         check_alone(model, rows.numpy(), model.compute(rows, *given), given, _ROWS_TO_CHECK)
 
     def _row_by_row(self, inputs: LayerOutputs | list[LayerOutputs]) -> LayerOutputs:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
@@ -79,30 +77,25 @@ def _change(column: np.ndarray, categorical: bool, tests: int) -> float:
 
     Chance is judged by the parts of one period, so rows that merely resemble the next do not count.
     """
-    greatest = 0.0
     size = len(column) // (_PERIODS * _PARTS)
     kept = np.linspace(0, len(column) - 1, size * _PERIODS * _PARTS).round().astype(np.intp)
-    for aspect in _aspects(column[kept], categorical):
-        parts = aspect.reshape(_PERIODS, _PARTS, size).mean(axis=2)
-        between = float(parts.mean(axis=1).var(ddof=1))
-        chance = max(float(parts.var(axis=1, ddof=1).mean()) / _PARTS, 1e-12)
-        p = special.fdtrc(_PERIODS - 1, _PERIODS * (_PARTS - 1), between / chance)
-        if p < _FALSE_ALARMS / tests:
-            greatest = max(greatest, (between - chance) / float(aspect.var()))
-    return greatest
+    aspects = _aspects(column[kept], categorical)
+    parts = aspects.reshape(-1, _PERIODS, _PARTS, size).mean(axis=3)
+    between = parts.mean(axis=2).var(axis=1, ddof=1)
+    chance = np.maximum(parts.var(axis=2, ddof=1).mean(axis=1) / _PARTS, 1e-12)
+    p = special.fdtrc(_PERIODS - 1, _PERIODS * (_PARTS - 1), between / chance)
+    found = p < _FALSE_ALARMS / tests
+    return float(((between - chance)[found] / aspects[found].var(axis=1)).max(initial=0))
 
 
-def _aspects(column: np.ndarray, categorical: bool) -> Iterator[NDArray[np.float64]]:
+def _aspects(column: np.ndarray, categorical: bool) -> NDArray[np.float64]:
     """What may drift: how common each of the commonest categories is, or the level and spread."""
     values = dense_ranks(column)
     counts = np.bincount(values)
     if categorical:
-        for value in np.argsort(-counts, kind="stable")[:_CATEGORIES]:
-            yield (values == value).astype(np.float64)
-    else:
-        ranks = ((np.cumsum(counts) - counts / 2) / len(values))[values]
-        yield ranks
-        yield np.abs(ranks - 0.5)
+        return (values == np.argsort(-counts, kind="stable")[:_CATEGORIES, None]).astype(np.float64)
+    ranks = ((np.cumsum(counts) - counts / 2) / len(values))[values]
+    return np.stack([ranks, np.abs(ranks - 0.5)])
 
 
 def _relation_changes(rows: Rows, columns: NDArray[np.bool_]) -> bool:
