@@ -12,7 +12,7 @@ import tfpacbayes as pb
 from helpers import blobs, dataset, every_layer, fit, mlp
 from tfpacbayes.layers import call_mode
 from tfpacbayes.training.fit import fusion
-from tfpacbayes.training.fit.keras_patches import fuse_updates
+from tfpacbayes.training.fit.updates import fuse_updates
 
 pytestmark = pytest.mark.slow
 

@@ -254,6 +254,16 @@ assert np.all(steps[0] != 0)
 np.testing.assert_allclose(*steps, rtol=0.01)
 outputs = mirrored.run(tf.function(lambda: model(tf.ones((1, 2)))))
 assert not np.array_equal(*mirrored.experimental_local_results(outputs))
+
+wide = [tf_keras.Input((128,)), tf_keras.layers.Dense(128, name="tied"), tf_keras.layers.Dense(2)]
+with mirrored.scope():
+    model = pb.convert(tf_keras.Sequential(wide), prior=pb.Gaussian(0.1))
+    model.compile(tf_keras.optimizers.Adam(0.01, epsilon=1e-12), pb.PacBayesLoss())
+matrix = model.get_layer("tied").kernel_log_stddev
+matrix.assign(np.full((128, 128), -3, np.float32))
+model.fit(np.zeros((16, 128)), np.zeros(16), verbose=0)
+for copy in mirrored.experimental_local_results(matrix):  # Each of two factors moves by the rate.
+    np.testing.assert_allclose(copy, -2.98, atol=1e-4)
 """
     result = processes.python("-c", program)
     assert result.returncode == 0, result.stderr

@@ -55,7 +55,7 @@ def call_mode() -> CallMode:
 
 
 class Shortcuts(Protocol):
-    """Each method stands in for the layer's own method of that name."""
+    """Each method stands in for the layer's own, but `tied_moments` may decline with None."""
 
     def new_noise(self, layer: Layer) -> Noise: ...
 
@@ -66,6 +66,8 @@ class Shortcuts(Protocol):
     def noisy_outputs(
         self, layer: Layer, scatter: Scatter, mean: tf.Tensor, spread: tf.Tensor, noise: tf.Tensor
     ) -> tf.Tensor: ...
+
+    def tied_moments(self, layer: Layer, inputs: tf.Tensor) -> list[tf.Tensor] | None: ...
 
     def kl_of(self, layer: Layer, part: str) -> tf.Tensor: ...
 

@@ -138,7 +138,9 @@ class DenseLocalReparameterization(
     """
 
     def _sample_outputs(self, inputs: tf.Tensor, noise: Noise) -> tf.Tensor:
-        mean, variance = self._two_maps(inputs, tf.square(inputs), _moments)
+        lent = call_mode().shortcuts
+        tied = lent and lent.tied_moments(self, inputs)
+        mean, variance = tied or self._two_maps(inputs, tf.square(inputs), _moments)
         return self._noisy_outputs(_gaussian, mean, variance, noise.normal(mean))
 
 

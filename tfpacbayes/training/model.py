@@ -30,12 +30,13 @@ from tfpacbayes.training.fit.fused_step import FusedStep
 from tfpacbayes.training.fit.keras_patches import (
     SeveralStepsPerCall,
     build_optimizer,
-    fuse_updates,
     seed_noise_layers,
 )
 from tfpacbayes.training.fit.logs import TRAINING_ONLY, TrainingLogs
 from tfpacbayes.training.fit.principal_axes import turn_to_principal_axes
 from tfpacbayes.training.fit.regression import ValueTargets
+from tfpacbayes.training.fit.tied_variances import can_be_tied
+from tfpacbayes.training.fit.updates import fuse_updates, has_fused_updates
 from tfpacbayes.training.fit.weighting import ClassWeight, separate_groups
 from tfpacbayes.training.fit.xla import check_tokens
 from tfpacbayes.training.loss import PacBayesLoss
@@ -58,6 +59,8 @@ class BayesianModel(ConvertedModel):
     """
 
     evaluates_error = True  # Whether the list from `evaluate` has that after the loss.
+    tie_variances = True  # Whether large hidden Dense layers may train with tied variances.
+    _tied: frozenset[str] = frozenset()  # The names of those that do.
     _logs: TrainingLogs | None = None
     _targets: ClassTargets | ValueTargets
     _fixed_layers: FixedLayers
@@ -93,6 +96,7 @@ class BayesianModel(ConvertedModel):
         ours_to_choose = given["steps_per_execution"] is None
         self._steps_per_call = SeveralStepsPerCall() if ours_to_choose else None
         fuse_updates(self.optimizer)
+        self._tied = frozenset()
         source = trace(self)
         self._fixed_layers = FixedLayers(source)
         seed_noise_layers(source.layers)
@@ -153,7 +157,10 @@ class BayesianModel(ConvertedModel):
         build_optimizer(self)
         callbacks = arguments.get("callbacks") or []
         if not isinstance(callbacks, tf_keras.callbacks.CallbackList):
-            terms = tf_keras.callbacks.LambdaCallback(on_epoch_end=self._compiled_logs().add_terms)
+            terms = tf_keras.callbacks.LambdaCallback(
+                on_epoch_begin=lambda *_: self.make_train_function(),  # Callbacks may load weights.
+                on_epoch_end=self._compiled_logs().add_terms,
+            )
             terms._supports_tf_logs = True  # Or Keras copies the logs to the host each batch.
             callbacks = [terms, *fit_arguments.as_list(callbacks)]
         if self._steps_per_call is None:
@@ -246,8 +253,22 @@ class BayesianModel(ConvertedModel):
         """As in Keras."""
         x, y, sample_weight = tf_keras.utils.unpack_x_y_sample_weight(data)
         fit_arguments.refuse_sample_weights(sample_weight)
-        with calling_with(shortcuts=FusedStep()):
-            return dict(super().train_step((x, y, self._targets.example_weights(y))))
+        weights = self._targets.example_weights(y)
+        with tf.GradientTape() as tape:
+            step = FusedStep(tape, map(self.get_layer, sorted(self._tied)))
+            with calling_with(shortcuts=step):
+                outputs = self(x, training=True)
+                loss = self.compute_loss(x, y, outputs, weights)
+        step.minimize(self.optimizer, loss, self.trainable_variables)
+        return self.compute_metrics(x, y, outputs, weights)
+
+    def make_train_function(self, force: bool = False) -> xla.StepFunction:
+        """As in Keras. It chooses the tied layers anew, as other weights may have been loaded."""
+        may_tie = self.tie_variances and has_fused_updates(self.optimizer)
+        # In the last layer, each class needs precision on inputs of its own.
+        hidden = list(self.random_layers().values())[:-1] if may_tie else []
+        before, self._tied = self._tied, frozenset(one.name for one in hidden if can_be_tied(one))
+        return super().make_train_function(force or self._tied != before)
 
     def test_step(self, data: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         """As in Keras, without the logs that describe the training sample."""

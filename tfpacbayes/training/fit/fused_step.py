@@ -7,7 +7,7 @@ large layer that pass is one XLA kernel, and the noise comes from a quick hash.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
 import tf_keras
@@ -15,16 +15,37 @@ import tf_keras
 from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.call_mode import Form, Noise, Scatter
 from tfpacbayes.training.fit import fusion
+from tfpacbayes.training.fit.tied_variances import Factors, packed
 
 
 class FusedStep:
-    """The `Shortcuts` for one step.
+    """The `Shortcuts` for the step that `tape` records, in which some layers are `tied`.
 
     The weights must not change while it is on loan, and nothing may be differentiated twice.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tape: tf.GradientTape, tied: Iterable[BayesianLayer]) -> None:
+        self._tape = tape
         self._kls: dict[tuple[int, str], tf.Tensor] = {}
+        matrices = (layer.kernel_log_stddev for layer in tied)
+        self._factors = {id(matrix): Factors.of(matrix) for matrix in matrices}
+        tape.watch(self._factors)
+
+    def minimize(
+        self,
+        optimizer: tf_keras.optimizers.Optimizer,
+        loss: tf.Tensor,
+        variables: Sequence[tf.Variable],
+    ) -> None:
+        """As the optimiser does, but a tied matrix gets the gradient of its factors."""
+        if not self._factors:
+            optimizer.minimize(loss, variables, tape=self._tape)
+            return
+        gradients, of_factors = self._tape.gradient(loss, (variables, self._factors))
+        optimizer.apply_gradients(
+            (packed(of_factors[id(one)], gradient) if id(one) in of_factors else gradient, one)
+            for gradient, one in zip(gradients, variables, strict=True)
+        )
 
     def new_noise(self, layer: BayesianLayer) -> Noise:
         noise_class = fusion.HashedNoise if _is_large(layer) else Noise
@@ -62,6 +83,26 @@ class FusedStep:
         learned = {"mean": mean, "spread": spread}
         (outputs,) = run(_noisy_outputs, learned, {"noise": noise}, scatter=scatter, relu=relu)
         return outputs if relu else layer.activation(outputs)
+
+    def tied_moments(self, layer: BayesianLayer, inputs: tf.Tensor) -> list[tf.Tensor] | None:
+        """The outputs' mean and variance. It also keeps the KL, from a Gaussian's `kl_sums`."""
+        factors = self._factors.get(id(layer.kernel_log_stddev))
+        if factors is None:
+            return None
+        per_input, per_unit = (tf.exp(2 * factor) for factor in factors)
+        kernel, size = layer.kernel_mean, math.prod(layer.kernel_mean.shape)
+        offset = kernel - layer.kernel_centre if layer.has_centre else kernel
+        squares = 2 * tf.nn.l2_loss(offset) + tf.reduce_sum(per_input) * tf.reduce_sum(per_unit)
+        logs = size * (tf.reduce_mean(factors.per_input) + tf.reduce_mean(factors.per_unit))
+        self._kls[id(layer), "kernel"] = layer.prior.kl_from_sums(tf, (squares, logs), size)
+
+        mean = layer.apply_kernel(inputs, kernel)
+        left, right = [layer.apply_kernel(tf.square(inputs), per_input[:, None])], [per_unit]
+        if layer.use_bias:  # As a product of rank two, the variance takes in the bias's at no cost.
+            bias, stddev = self.weights_as(layer, "bias", lambda *moments: moments)
+            mean = tf.nn.bias_add(mean, bias)
+            left, right = [*left, tf.ones_like(left[0])], [*right, tf.square(stddev)]
+        return [mean, layer.apply_kernel(tf.concat(left, -1), tf.stack(right))]
 
     def kl_of(self, layer: BayesianLayer, part: str) -> tf.Tensor:
         known = self._kls.get((id(layer), part))

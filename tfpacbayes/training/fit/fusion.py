@@ -59,7 +59,7 @@ def run_fused(
     return outputs
 
 
-def _compile(
+def compiled(
     function: Callable[..., object], *specs: tf.TensorSpec
 ) -> tf.types.experimental.PolymorphicFunction:
     """One kernel for arguments like `specs`, traced at its first use."""
@@ -97,9 +97,9 @@ def _kernels(
 
     @tf.custom_gradient
     def call(*values: tf.Tensor) -> tuple[list[tf.Tensor], Elementwise]:
-        outputs = _compile(forward, *specs)(*values)
+        outputs = compiled(forward, *specs)(*values)
         outputs = [tf.identity(values[0]) if output is None else output for output in outputs]
-        backward_kernel = _compile(backward, *specs, *map(_spec, outputs))
+        backward_kernel = compiled(backward, *specs, *map(_spec, outputs))
 
         def gradients(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
             return [*backward_kernel(*values, *upstream)] + [None for _ in fixed]
@@ -158,5 +158,5 @@ def _gaussian(uniform: tf.Tensor) -> tf.Tensor:
 
 
 _SPECS = (tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32))
-_hashed_normal = _compile(lambda count, seed: _gaussian(_uniform(count, seed)), *_SPECS)
-_hashed_signs = _compile(lambda count, seed: tf.sign(_uniform(count, seed)), *_SPECS)
+_hashed_normal = compiled(lambda count, seed: _gaussian(_uniform(count, seed)), *_SPECS)
+_hashed_signs = compiled(lambda count, seed: tf.sign(_uniform(count, seed)), *_SPECS)

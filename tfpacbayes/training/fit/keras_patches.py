@@ -1,14 +1,12 @@
-"""The three places where training patches private fields of tf_keras.
+"""Where training patches private fields of a tf_keras model and its layers.
 
-Several steps in each call from Python halve a small model's time. Adam's and SGD's updates as
-single operations save a quarter of a larger one's, since tf_keras makes up to a dozen passes over
-each variable. And Dropout must follow the model's seed, which under XLA its generator does not.
+Several steps in each call from Python halve a small model's time. And Dropout must follow the
+model's seed, which under XLA its generator does not.
 """
 
 from __future__ import annotations
 
 import contextlib
-import types
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -51,6 +49,8 @@ class SeveralStepsPerCall:
 
         def begin(logs: object) -> None:
             vars(model)["_steps_per_execution"] = shared
+
+        def begin_epoch(epoch: int, logs: object) -> None:
             if (starter.params["steps"] or 0) >= 2 * _STEPS_PER_CALL:
                 self._steps.assign(_STEPS_PER_CALL)
                 model.train_function = self._loop(model.train_function)
@@ -58,7 +58,7 @@ class SeveralStepsPerCall:
         starter = tf_keras.callbacks.LambdaCallback(on_train_begin=begin)
         vars(model)["_steps_per_execution"] = self._steps
         try:
-            yield [starter, *callbacks]
+            yield [starter, *callbacks, tf_keras.callbacks.LambdaCallback(begin_epoch)]
         finally:
             vars(model)["_steps_per_execution"] = shared
             self._steps.assign(1)
@@ -75,7 +75,7 @@ class SeveralStepsPerCall:
                 (tf.constant(0, tf.int64), zeros),
             )[1]
 
-        if step is not self._single_step:
+        if step not in (self._single_step, self._several_steps):
             self._single_step = step
             self._several_steps = tf.function(several_steps, autograph=False, reduce_retracing=True)
         return self._several_steps
@@ -86,55 +86,12 @@ def _watches_batches(callback: tf_keras.callbacks.Callback) -> bool:
     return has_hooks is None or bool(has_hooks())
 
 
-def fuse_updates(optimizer: optimizers.Optimizer) -> None:
-    """Gives a plain SGD or Adam the same update in less time. Others are left as they are."""
-    if type(optimizer) is optimizers.SGD and not optimizer.jit_compile:
-        optimizer.update_step = types.MethodType(_sgd, optimizer)
-    elif type(optimizer) is optimizers.Adam and not (optimizer.jit_compile or optimizer.amsgrad):
-        optimizer.update_step = types.MethodType(_adam, optimizer)
-
-
 def build_optimizer(model: Model) -> None:
     """Makes the optimiser's variables now, since a step that has to make them is traced twice."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # If it scales losses.
     if isinstance(optimizer, optimizers.Optimizer) and model.trainable_variables:
         with model.distribute_strategy.scope(), tf.name_scope(optimizer.name):
             optimizer.build(model.trainable_variables)
-
-
-def _sgd(self: optimizers.SGD, gradient: tf.Tensor, variable: tf.Variable) -> None:
-    if isinstance(gradient, tf.IndexedSlices):
-        optimizers.SGD.update_step(self, gradient, variable)
-        return
-    tf.raw_ops.ResourceApplyKerasMomentum(
-        var=variable.handle,
-        accum=self.momentums[self._index_dict[self._var_key(variable)]].handle,
-        lr=tf.cast(self.learning_rate, variable.dtype),
-        grad=gradient,
-        momentum=tf.cast(self.momentum, variable.dtype),
-        use_nesterov=self.nesterov,
-    )
-
-
-def _adam(self: optimizers.Adam, gradient: tf.Tensor, variable: tf.Variable) -> None:
-    if isinstance(gradient, tf.IndexedSlices):
-        optimizers.Adam.update_step(self, gradient, variable)
-        return
-    index = self._index_dict[self._var_key(variable)]
-    settings = self.iterations + 1, self.learning_rate, self.beta_1, self.beta_2, self.epsilon
-    step, rate, beta_1, beta_2, epsilon = (tf.cast(value, variable.dtype) for value in settings)
-    tf.raw_ops.ResourceApplyAdam(
-        var=variable.handle,
-        m=self._momentums[index].handle,
-        v=self._velocities[index].handle,
-        beta1_power=beta_1**step,
-        beta2_power=beta_2**step,
-        lr=rate,
-        beta1=beta_1,
-        beta2=beta_2,
-        epsilon=epsilon,
-        grad=gradient,
-    )
 
 
 def seed_noise_layers(layers: Sequence[tf_keras.layers.Layer]) -> None:
