@@ -73,6 +73,8 @@ def test_the_factors_move_as_two_vectors_would_under_the_stock_optimiser(make, j
     stock, ours, rng = make(), make(), np.random.default_rng(0)
     ours.jit_compile = jit_compile
     fuse_updates(ours)
+    if not isinstance(stock, optimizers.SGD):  # Two factors share Adam's rate, but not its decay.
+        stock.learning_rate, stock.weight_decay = 0.05, 2 * (stock.weight_decay or 0)
     rows, columns = (tf.Variable(rng.normal(size=size), dtype=tf.float32) for size in (7, 3))
     matrix = tf.Variable(rows[:, None] + columns)
     for _ in range(4):

@@ -262,8 +262,8 @@ with mirrored.scope():
 matrix = model.get_layer("tied").kernel_log_stddev
 matrix.assign(np.full((128, 128), -3, np.float32))
 model.fit(np.zeros((16, 128)), np.zeros(16), verbose=0)
-for copy in mirrored.experimental_local_results(matrix):  # Each of two factors moves by the rate.
-    np.testing.assert_allclose(copy, -2.98, atol=1e-4)
+for copy in mirrored.experimental_local_results(matrix):  # Adam's first step is its rate.
+    np.testing.assert_allclose(copy, -2.99, atol=1e-4)
 """
     result = processes.python("-c", program)
     assert result.returncode == 0, result.stderr

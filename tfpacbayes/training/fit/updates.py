@@ -63,7 +63,8 @@ def _adam(
         mean = _accumulate(self._momentums[index], beta_1, (1 - beta_1) * gradient)
         square = _accumulate(self._velocities[index], beta_2, (1 - beta_2) * tf.square(gradient))
         unbiased = rate * tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
-        add_packed(variable, -unbiased * mean / (tf.sqrt(square) + epsilon))
+        # Each weight has two factors, and should move no faster than it would alone.
+        add_packed(variable, -unbiased / 2 * mean / (tf.sqrt(square) + epsilon))
         return
     tf.raw_ops.ResourceApplyAdam(
         var=variable.handle,
