@@ -15,6 +15,7 @@ import tfpacbayes as pb
 WIDE = (600, 600, 600)
 FC_300_100 = (300, 100)
 INPUTS, CLASSES = 784, 10
+_PATCHES, _WIDTH, _HEADS = 16, 64, 4
 
 
 def examples(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +52,17 @@ def cnn() -> keras.Model:
         layers.Dense(128, "relu"),
         layers.Dense(CLASSES),
     )
+
+
+def transformer() -> keras.Model:
+    """Two blocks of attention over patches. All but its Dense layers take the traced path."""
+    layers, pixels = keras.layers, keras.Input((INPUTS,))
+    h = layers.Dense(_WIDTH)(layers.Reshape((_PATCHES, -1))(pixels))
+    for _ in range(2):
+        normal = layers.LayerNormalization()(h)
+        h += layers.MultiHeadAttention(_HEADS, _WIDTH // _HEADS)(normal, normal)
+        h += layers.Dense(_WIDTH)(layers.Dense(4 * _WIDTH, "relu")(layers.LayerNormalization()(h)))
+    return keras.Model(pixels, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(h)))
 
 
 def _on_images(*layers: keras.Layer) -> keras.Model:

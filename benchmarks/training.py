@@ -20,14 +20,16 @@ STOCK = {
     "flipout": tfp.layers.DenseFlipout,
     "reparameterization": tfp.layers.DenseReparameterization,
 }
-_EXAMPLES = 10_000
+_EXAMPLES, _FOR_ATTENTION = 10_000, 3_200
 
 
-def step(model: Any, batch_size: int, loss: Any = None, count: int = _EXAMPLES) -> Side:
-    """The seconds of one step of SGD with momentum, averaged over an epoch."""
+def step(
+    model: Any, batch_size: int, loss: Any = None, count: int = _EXAMPLES, *, adam: bool = False
+) -> Side:
+    """The seconds of one step of SGD with momentum, or of Adam, averaged over an epoch."""
     family = keras if isinstance(model, keras.Model) else tf_keras
     loss = loss or family.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(family.optimizers.SGD(1e-3, momentum=0.9), loss)
+    model.compile(family.optimizers.Adam() if adam else family.optimizers.SGD(1e-3, 0.9), loss)
     x, y = networks.examples(count)
     clock: list[float] = []
 
@@ -51,16 +53,27 @@ def ours(net: keras.Model, batch_size: int, count: int = _EXAMPLES, **options: A
 def run(rounds: int) -> None:
     """Prints every ratio."""
     print("Training step: 784-600-600-600-10, batch 250, Gaussian prior")
-    sides = {"plain Keras": step(networks.mlp(networks.WIDE), 250)}
+    wide = functools.partial(networks.mlp, networks.WIDE)
+    untied = pb.convert(wide(), seed=0)
+    untied.tie_variances = False
+    sides = {
+        "plain Keras": step(wide(), 250),
+        "local, untied": step(untied, 250, pb.PacBayesLoss()),
+        "plain Keras, Adam": step(wide(), 250, adam=True),
+        "local, Adam": step(pb.convert(wide(), seed=0), 250, pb.PacBayesLoss(), adam=True),
+    }
     for name, layer in STOCK.items():
-        sides[name] = ours(networks.mlp(networks.WIDE), 250, estimator=name)
+        sides[name] = ours(wide(), 250, estimator=name)
         stock = functools.partial(layer, kernel_divergence_fn=_stock_kl)
         sides[f"stock {name}"] = step(networks.stock_mlp(networks.WIDE, stock), 250)
     seconds = race(sides, rounds)
-    for name in STOCK:
-        report(seconds, name, "plain Keras", "at most 1.5" if name == "local" else "")
+    for name in (*STOCK, "local, untied"):
+        report(seconds, name, "plain Keras", "at most 1.35" if name == "local" else "")
+    report(seconds, "local, Adam", "plain Keras, Adam")
     for name in STOCK:
         report(seconds, f"stock {name}", name, "at least 1.5")
+    for name in ("flipout", "reparameterization"):
+        report(seconds, f"stock {name}", "local")
 
     print("Training step: FC-300-100, batch 100, spike-and-slab")
     net, prior = networks.mlp(networks.FC_300_100), pb.SpikeAndSlab()
@@ -73,6 +86,13 @@ def run(rounds: int) -> None:
     seconds = race(sides, rounds)
     for name in ("local", "flipout"):
         report(seconds, "stock flipout", name, "at least 2")
+
+    print("Training step: a transformer of two blocks, batch 100, Gaussian prior")
+    sides = {
+        "plain Keras": step(networks.transformer(), 100, count=_FOR_ATTENTION),
+        "traced": ours(networks.transformer(), 100, count=_FOR_ATTENTION),
+    }
+    report(race(sides, rounds), "traced", "plain Keras")
 
 
 def _stock_kl(posterior: Any, prior: Any, sample: Any) -> tf.Tensor:

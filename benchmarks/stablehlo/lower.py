@@ -38,6 +38,7 @@ def training_step(model: keras.Model | tf_keras.Model, loss: object) -> Program:
     family = keras if isinstance(model, keras.Model) else tf_keras
     model.compile(family.optimizers.SGD(1e-3, momentum=0.9), loss, jit_compile=True)
     model.optimizer.build(model.trainable_variables)
+    model.make_train_function()  # Ours then chooses the layers whose variances it ties.
 
     def step(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return tf.stack(list(model.train_step((x, y)).values()))
@@ -61,7 +62,8 @@ def programs(net: keras.Model) -> Iterator[tuple[str, Program]]:
     model = pb.convert(net, seed=0)
     for variable in model.trainable_variables:  # At the prior, the KL would be all rounding.
         if "log_stddev" in variable.name:
-            variable.assign_add(np.resize(np.linspace(-0.5, 0.5, 97, dtype="f4"), variable.shape))
+            by_unit = np.linspace(-0.5, 0.5, variable.shape[-1], dtype="f4")  # It can be tied.
+            variable.assign_add(np.broadcast_to(by_unit, variable.shape))
     sampler = Sampler(audit(model))
     x, _ = networks.examples(sampler.chunk_size)
 

@@ -1,5 +1,6 @@
 """What a GPU's default would change: XLA compiles the step, and ignores seeds and ranges."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,7 +9,11 @@ from tf_keras import layers
 
 import tfpacbayes as pb
 from helpers import blobs, dataset, mlp
+from tests.graph import architectures as nets
+from tests.graph.backbones import sequences
+from tfpacbayes.layers.call_mode import Noise
 from tfpacbayes.training.fit import xla
+from tfpacbayes.training.fit.fusion import HashedNoise
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +41,64 @@ def test_xla_is_chosen_only_for_a_network_that_it_can_compile(stack, expected, o
         [layers.Input((4, 4, 1)), *stack(), layers.Flatten(), layers.Dense(2)]
     )
     assert chooses_xla(pb.convert(net)) == expected
+
+
+def with_each_prior():
+    """One layer is large enough to be tied."""
+    priors = {
+        "tied": pb.Gaussian(),
+        "mixture": pb.Mixture([0.5, 0.5], [0.1, 0.3], means=[0, 0.1], learn_scales=True),
+        "by_unit": pb.Mixture([0.9, 0.1], [0.05, 0.5], group="unit"),
+        "laplace": pb.Laplace(),
+        "horseshoe": pb.Horseshoe(),
+    }
+    stack = [
+        layers.Dense(128 if name == "tied" else 8, use_bias=False, name=name) for name in priors
+    ]
+    net = tf_keras.Sequential([layers.Input((6,)), layers.Dense(128), *stack, layers.Dense(2)])
+    return pb.convert(net, prior=priors, seed=0)
+
+
+def with_adapters():
+    net = nets.with_adapters(nets.transformer(keras), "words", "query", "head")
+    return pb.convert(net, public_weights="frozen", fitted_elsewhere=True, seed=0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_each_prior,
+        with_adapters,
+        lambda: pb.convert(nets.masked_transformer(keras), prior=pb.Laplace(), seed=0),
+        lambda: pb.convert(nets.masked_gru(keras), seed=0),
+        lambda: pb.convert(nets.nested_normalisation(keras), seed=0),
+    ],
+    ids=["priors", "adapters", "attention", "recurrence", "normalisation"],
+)
+def test_a_step_with_a_gpus_defaults_is_the_cpus(make, one_gpu, monkeypatch):
+    """XLA gets every update, and the whole step unless a layer is traced."""
+
+    def noise(self, like):
+        return tf.reshape(tf.sin(tf.range(tf.size(like), dtype=tf.float32)), tf.shape(like))
+
+    for kind in (Noise, HashedNoise):  # One seed gives other noise under XLA.
+        monkeypatch.setattr(kind, "normal", noise)
+    monkeypatch.setattr(xla, "_network_compiles", lambda model: True)  # The step will show.
+    model, (x, y), changes = make(), sequences(16), []
+    start = model.get_weights()
+    for options in ({}, {"run_eagerly": True}):
+        optimizer = tf_keras.optimizers.SGD(0.1)
+        optimizer.jit_compile = not options  # As tf_keras sets it beside a GPU.
+        loss = pb.PacBayesLoss(sample_size=1000, surrogate="cross_entropy")
+        is_compiled = chooses_xla(model, optimizer, loss, **options)
+        assert is_compiled == (make is with_each_prior and not options)
+        model.set_weights(start)
+        model.train_on_batch(x, y)
+        changes.append([new - old for new, old in zip(model.get_weights(), start, strict=True)])
+    assert model._tied == ({"tied"} if make is with_each_prior else set())
+    assert max(np.abs(change).max() for change in changes[0] if change.ndim) > 1e-4
+    for compiled, plain in zip(*changes, strict=True):
+        np.testing.assert_allclose(compiled, plain, rtol=1e-2, atol=2e-6)
 
 
 def test_xla_is_not_chosen_for_the_users_own_code(one_gpu, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -49,8 +50,9 @@ def trace_model(
         return [tf.cast(part, tf.float32) for part in tf.nest.flatten(call(*inputs))]
 
     try:
-        # Keras converts the code of users' own layers itself, if that is allowed here.
-        with tf.init_scope():
+        # Keras converts the code of users' own layers itself, if that is allowed here. And if it
+        # sees a GPU, its recurrent layers use cuDNN, which a CPU could neither verify nor serve.
+        with tf.init_scope(), mock.patch.object(tf.config, "list_logical_devices", return_value=[]):
             function = tf.function(outputs).get_concrete_function(*specs)
     except Exception as error:  # The model's own code can raise anything.
         raise CertificationError(
