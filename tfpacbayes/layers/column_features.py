@@ -65,7 +65,7 @@ def respell(codes: tf.Tensor, columns: int, spellings: str) -> tf.Tensor:
     if not spellings:
         return codes
     # A hash table of constants, since TFLite has no operation for a search.
-    pairs = np.frombuffer(base64.b64decode(spellings), "<f4").reshape(2, columns, -1)
+    pairs = unpack_spellings(spellings, columns)
     is_pair = pairs[0] != -MISSING
     size = int(is_pair.sum() + columns) | 1
     starts = np.arange(columns) * (size // columns)  # A code has another bucket in each column.
@@ -86,3 +86,8 @@ def pack_spellings(respellings: Sequence[NDArray[np.float32]]) -> str:
     for column, pairs in enumerate(respellings):
         table[:, column, : len(pairs)] = pairs.T
     return base64.b64encode(table.tobytes()).decode()
+
+
+def unpack_spellings(spellings: str, columns: int) -> NDArray[np.float32]:
+    """What is written and what is meant, by column. `-MISSING` fills the shorter ones."""
+    return np.frombuffer(base64.b64decode(spellings), "<f4").reshape(2, columns, -1)

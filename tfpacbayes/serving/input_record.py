@@ -43,13 +43,19 @@ class Categories(NamedTuple):
     vocabulary: list[list[float]]
     spellings: str
 
-    def unknown(self, rows: Inputs | tf.Tensor, schema: Schema) -> tf.Tensor:
+    def unknown(self, rows: tf.Tensor, schema: Schema) -> tf.Tensor:
         """For each row and categorical column, whether the network has no feature for the cell."""
         coded = [i for i, column in enumerate(without_text(schema.columns)) if column.categorical]
         found = column_features.matches(
             tf.gather(rows, coded, axis=1), tf.constant(self.vocabulary), self.spellings
         )
         return ~tf.reduce_any(found, axis=2)
+
+    def known(self) -> list[NDArray[np.float32]]:
+        """For each categorical column, the codes that are not `unknown`."""
+        pairs = column_features.unpack_spellings(self.spellings, len(self.vocabulary))
+        by_column = zip(np.array(self.vocabulary, np.float32), *pairs, strict=True)
+        return [np.append(kept, other[np.isin(meant, kept)]) for kept, other, meant in by_column]
 
 
 class Ranges(NamedTuple):

@@ -26,7 +26,8 @@ class Novelty:
     def __init__(
         self, schema: Schema, categories: Categories | None, ranges: np.ndarray | None
     ) -> None:
-        self._schema, self._categories, self._range = schema, categories, ranges
+        self._schema, self._range = schema, ranges
+        self._known = categories.known() if categories else []
         self._columns = without_text(self._schema.columns)
         self._coded = [i for i, column in enumerate(self._columns) if column.categorical]
         self._unknown: collections.Counter[int] = collections.Counter()
@@ -44,7 +45,7 @@ class Novelty:
             firsts = x.reshape(len(x), -1)[:, [place.start for place in slices(columns)]]
             self._gaps += (firsts == [0 if c.is_text else MISSING for c in columns]).sum(axis=0)
         x = x.reshape(len(x), -1)[:, : len(self._columns)] if self._columns else x
-        if self._categories:
+        if self._known:
             flags["unknown_category"] = self._add_categories(x)
         if self._range is not None:
             flags["out_of_range"] = self._add_values(x, *self._range)
@@ -80,8 +81,8 @@ class Novelty:
                 )
 
     def _add_categories(self, x: Inputs) -> NDArray[np.bool_]:
-        assert self._categories is not None
-        unknown = np.asarray(self._categories.unknown(x, self._schema))
+        pairs = zip(self._coded, self._known, strict=True)
+        unknown = ~np.column_stack([np.isin(x[:, position], known) for position, known in pairs])
         for index in np.flatnonzero(unknown.any(axis=0)):
             position = self._coded[index]
             codes = x[unknown[:, index], position]
