@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from types import ModuleType
 
+import numpy as np
 import tensorflow as tf
 
 _NEWTON_STEPS = 8
@@ -67,26 +69,30 @@ def _complexity(kl: tf.Tensor, n: tf.Tensor, delta: float) -> tf.Tensor:
 def _stretched_kl_inverse(q: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
     """Solves kl(q || p) = c for u = -log(1 - p), and differentiates the equation implicitly."""
     q_value, c_value = tf.stop_gradient(q), tf.stop_gradient(c)
-    # The logs of an epoch are computed eagerly, and would not repay half a second of compiling.
-    solve = _solve if tf.executing_eagerly() else _solve_in_one_kernel
-    u, by_q, by_c = solve(q_value, c_value)
+    if tf.executing_eagerly():  # As for the logs of an epoch. NumPy is many times as quick.
+        with np.errstate(all="ignore"):
+            u, by_q, by_c = map(tf.constant, _solve(q_value.numpy(), c_value.numpy(), np))
+    else:
+        u, by_q, by_c = _solve_in_one_kernel(q_value, c_value)
     return u + by_q * (q - q_value) + by_c * (c - c_value)
 
 
-def _solve(q: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _solve(q: tf.Tensor, c: tf.Tensor, ops: ModuleType = tf.math) -> tuple[tf.Tensor, ...]:
     """The root u, and its derivatives with respect to q and to c."""
-    target = c - q * tf.math.log(q) - (1 - q) * tf.math.log1p(-q)
+    target = c - q * ops.log(q) - (1 - q) * ops.log1p(-q)
     # Both starts are above the root. kl is convex in u, so Newton's method descends to it.
-    relaxed = q + tf.sqrt(2 * q * c) + 2 * c
-    u = tf.minimum(target / (1 - q), -tf.math.log1p(-tf.minimum(relaxed, 1)))
+    relaxed = q + ops.sqrt(2 * q * c) + 2 * c
+    u = ops.minimum(target / (1 - q), -ops.log1p(-ops.minimum(relaxed, 1)))
     for _ in range(_NEWTON_STEPS):
-        p = -tf.math.expm1(-u)
-        u -= ((1 - q) * u - q * tf.math.log(p) - target) * p / (p - q)
-    p = -tf.math.expm1(-u)
+        p = -ops.expm1(-u)
+        u -= ((1 - q) * u - q * ops.log(p) - target) * p / (p - q)
+    p = -ops.expm1(-u)
     by_c = p / (p - q)
-    return u, by_c * (tf.math.log(p / q) + tf.math.log1p(-q) + u), by_c
+    return u, by_c * (ops.log(p / q) + ops.log1p(-q) + u), by_c
 
 
 # As some hundred scalar operations, it would cost a small model a third of each step.
 _SCALAR = tf.TensorSpec([], tf.float64)
-_solve_in_one_kernel = tf.function(_solve, [_SCALAR, _SCALAR], autograph=False, jit_compile=True)
+_solve_in_one_kernel = tf.function(
+    lambda q, c: _solve(q, c), [_SCALAR, _SCALAR], autograph=False, jit_compile=True
+)
