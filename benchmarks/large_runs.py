@@ -16,7 +16,8 @@ def run(rounds: int) -> None:
     """Prints the times, and each peak of memory."""
     print(f"A default run on {_COLUMNS} columns")
     with tempfile.TemporaryDirectory() as folder:
-        sides = {f"{n:,} rows": default_run(saved(mixed(n, _COLUMNS), folder)) for n in _ROWS}
+        table = mixed(max(_ROWS), _COLUMNS)
+        sides = {f"{n:,} rows": default_run(saved(table[:n], folder)) for n in _ROWS}
         usages = race(sides, rounds, warm_up=False)
     compare(usages, *sides, "at most 10")
     peaks = [f"{max(one.memory for one in each) / MIB:,.0f} MiB" for each in usages.values()]

@@ -105,8 +105,10 @@ def _reliance(
         sample = network.sample(x, seen[0].labels_for(network.classes)[0])
     wanted, random = min(_MOST_ROWS, _PREDICTIONS // len(columns)), np.random.default_rng(0)
     rows, keys = np.zeros((0, *sample.input_shape), np.float32), np.zeros(0)
+    measured = np.sort(counted.measured)  # `np.isin` would sort them again for each batch.
     for batch in sample.batches():  # The rows with the least random keys are a random sample.
-        new = batch.x[~np.isin(fingerprints(*batch), counted.measured)]
+        prints = fingerprints(*batch)
+        new = batch.x[measured.take(np.searchsorted(measured, prints), mode="clip") != prints]
         keys = np.append(keys, random.random(len(new)))
         least = np.argsort(keys)[:wanted]
         rows, keys = np.concatenate([rows, new])[least], keys[least]
