@@ -27,6 +27,7 @@ from tfpacbayes.data.groups import (
     GroupIds,
     commonest,
     names_of,
+    sorted_distinct,
     take_groups,
     unit_numbers,
 )
@@ -228,12 +229,13 @@ def count_examples(
     groups = None if sample.groups is None else sample.groups[kept]
     if groups is not None:
         seen = np.append(seen, _copies_among(rest, groups))
-    training_prints = _NONE if natural_duplicates else np.intersect1d(rest, seen)
+    distinct, seen = sorted_distinct(rest), sorted_distinct(_NONE if natural_duplicates else seen)
+    training_prints = np.intersect1d(distinct, seen, assume_unique=True)
     if groups is not None:
         size, training_copies = len(np.unique(groups)), 0
     else:
         training_copies = len(training_prints)
-        size = len(rest) if natural_duplicates else len(np.unique(rest)) - training_copies
+        size = len(rest) if natural_duplicates else len(distinct) - training_copies
     if size < MIN_SAMPLE_SIZE:
         raise CertificationError(
             f"Too few {'examples' if groups is None else 'groups'}: {size} can be counted, and "
@@ -430,7 +432,7 @@ def observe(
     progress: bool | None = False,
 ) -> Outcomes:
     """Predicts the counted examples."""
-    repeats = len(np.unique(counted.measured)) < counted.rows
+    repeats = len(sorted_distinct(counted.measured)) < counted.rows
     has_copies = not counted.natural_duplicates and (repeats or len(counted.training_prints) > 0)
     found = []  # A dataset may come in another order this time, so `measured` will not do.
 

@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpacbayes.data.groups import FEWEST_ROWS, Owners, once_for_each_owner
+from tfpacbayes.data.groups import FEWEST_ROWS, Owners, once_for_each_owner, sorted_distinct
 from tfpacbayes.data.schema import MISSING
 
 FEWEST_TEXTS = 3  # For an n-gram.
@@ -27,7 +27,7 @@ def owners_of(rows: NDArray[np.floating], groups: Owners | None = None) -> Owner
     if groups is not None:
         return groups
     owners = np.array([zlib.crc32(row.tobytes()) for row in rows])
-    return owners if 2 * len(np.unique(owners)) > len(rows) else np.arange(len(rows))
+    return owners if 2 * len(sorted_distinct(owners)) > len(rows) else np.arange(len(rows))
 
 
 def pool_values(values: NDArray[np.floating], owners: Owners | None = None) -> NDArray[np.float64]:
@@ -39,7 +39,7 @@ def pool_values(values: NDArray[np.floating], owners: Owners | None = None) -> N
     than five have.
     """
     owners = np.arange(len(values)) if owners is None else owners
-    are_few = len(np.unique(owners)) < FEWEST_ROWS
+    are_few = len(sorted_distinct(owners)) < FEWEST_ROWS
     columns = np.array(np.reshape(values, (len(values), -1)).T, np.float64, order="C")
     for column in columns:
         present = np.isfinite(column) & (column != MISSING)

@@ -118,6 +118,11 @@ def take_groups(
     return x, None if groups is None else group_ids(groups, already_certified=already_certified)
 
 
+def sorted_distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, which without the counts is fifty times slower on values that mostly differ."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def unit_numbers(groups: GroupIds | None, rows: int) -> NDArray[np.int64]:
     """Numbers each row's independent unit from 0: its group, or else the row itself."""
     return np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
