@@ -102,9 +102,9 @@ def _stock_kl(posterior: Any, prior: Any, sample: Any) -> tf.Tensor:
 def _naive_mixture_kl(posterior: Any, prior: Any, sample: Any) -> tf.Tensor:
     """The mixture's bound as one would first write it: a KL to each component, then logsumexp."""
     normal = posterior.distribution
-    components = zip(*pb.SpikeAndSlab().components(normal.loc.shape[0]), strict=True)
+    components = pb.SpikeAndSlab().components(normal.loc.shape[0]).each()
     terms = [
         math.log(weight) - normal.kl_divergence(tfp.distributions.Normal(0.0, stddev))
-        for weight, stddev in components
+        for weight, stddev, _ in components
     ]
     return -tf.reduce_sum(tf.reduce_logsumexp(tf.stack(terms), axis=0)) / _EXAMPLES

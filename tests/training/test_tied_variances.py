@@ -86,8 +86,8 @@ def test_the_factors_move_as_two_vectors_would_under_the_stock_optimiser(make, j
 
 
 def test_only_large_hidden_layers_under_a_gaussian_prior_are_tied():
-    sizes = {"large": 200, "frozen": 200, "mixed": 200, "small": 40, "wide": 600, "thin": 30}
-    sizes |= {"after_thin": 600, "last": 40}
+    sizes = {"large": 200, "frozen": 200, "mixed": 200, "small": 70, "wide": 600, "thin": 30}
+    sizes |= {"after_thin": 600, "last": 70}
     stack = [layers.Dense(units, name=name) for name, units in sizes.items()]
     net = tf_keras.Sequential([tf_keras.Input((100,)), *stack])
     model = pb.convert(net, prior={"mixed": pb.SpikeAndSlab()})

@@ -20,7 +20,7 @@ from tfpacbayes.layers.bayesian_layer import BayesianLayer
 from tfpacbayes.layers.estimators import DenseLocalReparameterization
 from tfpacbayes.training.fit.fusion import MIN_SIZE, compiled
 
-_LEAST_WIDTH = 32  # With fewer inputs or units, the second product takes little of a step.
+_LEAST_WIDTH = 64  # With fewer inputs or units, the second product takes little of a step.
 _ROUNDING = 1e-4  # Of a log standard deviation.
 _VECTOR = tf.TensorSpec([None])
 _outer_sum = compiled(lambda rows, columns: rows[:, None] + columns, _VECTOR, _VECTOR)
