@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import sys
@@ -178,11 +179,8 @@ def _open_folder(options: RunOptions, data: example_gen.LocatedData) -> Iterator
         source = data.read()
         if options.encoder_name:
             encoder.fetch(options.encoder_name, source)
-    with open_run(out, code=code_identity.package_digest(), announce=_announce) as runner:
+    announce = functools.partial(print, file=sys.stderr, flush=True)
+    with open_run(out, code=code_identity.package_digest(), announce=announce) as runner:
         pusher.check_destination(out, overwrite=options.overwrite)
         with kept_in(out / "features"):
             yield runner
-
-
-def _announce(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ from tfpacbayes.declarations import Declarations
 from tfpacbayes.encoders.preset import EncoderName
 from tfpacbayes.pipeline.goals import Goals
 from tfpacbayes.pipeline.methods.methods import Method, methods_of
-from tfpacbayes.pipeline.methods.own_model import OwnModel
+from tfpacbayes.pipeline.methods.own_model import OwnModel, find_model_file
 from tfpacbayes.pipeline.methods.recipe import Recipe, describe
 from tfpacbayes.pipeline.trained_model import TrainedModel
 
@@ -136,7 +136,7 @@ class RunOptions(Goals):
         """The file that `trained_model` names."""
         if self.trained_model is None:
             return None
-        return TrainedModel.of(self.trained_model, self.class_names)
+        return TrainedModel(*find_model_file(self.trained_model), tuple(self.class_names) or None)
 
     @functools.cached_property
     def encoder_name(self) -> EncoderName | None:

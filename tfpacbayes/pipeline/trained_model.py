@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,6 @@ from tfpacbayes.data.schema import MISSING, Schema, TextCodes
 from tfpacbayes.data.source import Source, parts_of
 from tfpacbayes.errors import DataError
 from tfpacbayes.pipeline import quiet
-from tfpacbayes.pipeline.methods.own_model import find_model_file
 
 if TYPE_CHECKING:
     from tfpacbayes.data.given import GivenInputs
@@ -38,11 +36,6 @@ class TrainedModel:
     path: str
     digest: str
     class_names: tuple[str, ...] | None
-
-    @classmethod
-    def of(cls, path: str | os.PathLike[str], class_names: Sequence[str]) -> TrainedModel:
-        """Describes a file, without opening the model in it."""
-        return cls(*find_model_file(path), tuple(class_names) or None)
 
     def schema(self) -> Schema:
         """What the readers must give it."""

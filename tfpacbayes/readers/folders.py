@@ -177,7 +177,7 @@ def read_texts(root: Path | None, listing: Listing, options: ReadOptions) -> Sou
     limits.require_disk(4 * text_rows.WIDTH * count, root or "The texts")
     cut: list[str] = []
     if schema.text:
-        xs = [texts.read_string_files(paths, schema.text) for paths in layout.paths]
+        xs = [schema.text.encode([*map(texts.read_text, paths)]) for paths in layout.paths]
     else:
         xs = [texts.read_text_files(paths, cut) for paths in layout.paths]
     ys, classes, _, doubts, _ = layout.labels

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpacbayes.data import text_rows
-from tfpacbayes.data.schema import Schema, TextCodes
+from tfpacbayes.data.schema import Schema
 from tfpacbayes.data.spool import Spool, chunks
 from tfpacbayes.errors import DataError
 from tfpacbayes.readers import limits
@@ -79,19 +79,15 @@ def read_text_files(paths: Sequence[str], cut: list[str]) -> NDArray[np.float32]
     """A row for each file. The paths of those that are too long are added to `cut`."""
     spool = Spool((text_rows.WIDTH,), np.float32)
     for path in paths:
-        text = _read_text(path)
+        text = read_text(path)
         if text_rows.is_cut(text):
             cut.append(path)
         spool.append(text_rows.encode([text]))
     return spool.array()
 
 
-def read_string_files(paths: Sequence[str], codes: TextCodes) -> NDArray[np.float32]:
-    """The same for a model that takes strings, which are never cut."""
-    return codes.encode([_read_text(path) for path in paths])
-
-
-def _read_text(path: str) -> str:
+def read_text(path: str) -> str:
+    """The whole of a file, in any of the usual encodings."""
     with open(path, "rb") as file:
         content = file.read(limits.MAX_TEXT_FILE_BYTES + 1)
     if len(content) > limits.MAX_TEXT_FILE_BYTES:

@@ -346,7 +346,8 @@ def _write(source: Source, split: str, folder: Path) -> StoredSplit:
     for name, array in _arrays(source, split).items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
     if split == "train" and source.columns:
-        storage.write_record(folder / _SPELLINGS, {"pairs": _spellings(source)}, version=1)
+        pairs = {c.name: c.spellings.tolist() for c in source.columns if c.categorical is True}
+        storage.write_record(folder / _SPELLINGS, {"pairs": pairs}, version=1)
     if source.text and (examples := getattr(source, split)):
         storage.write_record(
             folder / _STRINGS, _strings(source, source.text, examples.x), version=1
@@ -362,7 +363,3 @@ def _strings(source: Source, text: TextCodes, x: np.ndarray) -> dict[str, list[s
     parts = parts_of(x, source)
     found = {one for part in parts if part.dtype == object for one in part.flat}
     return {"inputs": sorted(text.names), "bytes": sorted(one.decode("latin-1") for one in found)}
-
-
-def _spellings(source: Source) -> dict[str, list[list[float]]]:
-    return {c.name: c.spellings.tolist() for c in source.columns or () if c.categorical is True}

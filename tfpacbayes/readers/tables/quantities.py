@@ -114,7 +114,7 @@ class QuantitySurvey:
 
 def read_quantities(batch: Cells, mark: str) -> NDArray[np.float64]:
     """The number in each cell, without its unit, or NaN for one that is missing."""
-    return cells.read_each(batch, lambda cell: cells.number(_number_in(cell), mark))
+    return cells.read_each(batch, lambda cell: cells.number((split(cell) or [""])[0], mark))
 
 
 def split(cell: str) -> Quantity | None:
@@ -145,11 +145,6 @@ def split(cell: str) -> Quantity | None:
 def are_one_unit(first: str, second: str) -> bool:
     """Whether two units are the same, as USD and $ are."""
     return _SIGNS.get(first, first) == _SIGNS.get(second, second)
-
-
-def _number_in(cell: str) -> str:
-    quantity = split(cell)
-    return quantity.number if quantity else ""
 
 
 def _may_stand_before(word: str, *, spaced: bool) -> bool:
