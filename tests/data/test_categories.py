@@ -1,8 +1,14 @@
 """A category has one code: in the reader, in an export, and in what earlier releases stored."""
 
+import runpy
+import sys
+import types
+
+import farmhash
 import numpy as np
 import tensorflow as tf
 
+from tfpacbayes.data import categories
 from tfpacbayes.data.categories import category_codes, codes_of
 from tfpacbayes.data.schema import MISSING, MISSING_MARKERS
 
@@ -43,3 +49,9 @@ def test_the_reader_and_the_graph_give_the_released_codes():
     np.testing.assert_array_equal(codes_of(texts), expected)
     cells = [text.encode("utf-8", "backslashreplace") for text in texts]
     np.testing.assert_array_equal(category_codes(cells), expected)
+
+
+def test_the_farmhash_that_tfx_installs_serves_too(monkeypatch):
+    own = getattr(farmhash, "Fingerprint64", None) or farmhash.fingerprint64
+    monkeypatch.setitem(sys.modules, "farmhash", types.SimpleNamespace(fingerprint64=own))
+    assert runpy.run_path(categories.__file__)["codes_of"](["red"]) == as_released(["red"])

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 Codes = NDArray[np.float32]
 
+# TFX brings pyfarmhash, whose module has the same name as cityhash's, and overwrites it.
+_fingerprint = getattr(farmhash, "Fingerprint64", None) or farmhash.fingerprint64
 _SPACES = "\t\n\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000"
 _SPACES += "".join(map(chr, range(0x2000, 0x200B)))
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,7}")
@@ -64,7 +66,7 @@ def _code(text: str) -> float:
     # An integer is its own code, so an array of such categories needs no encoding.
     if _INTEGER.fullmatch(text) and abs(int(text)) < CODES:
         return int(text)
-    return int(farmhash.Fingerprint64(text.encode("utf-8", "backslashreplace")) % CODES)
+    return int(_fingerprint(text.encode("utf-8", "backslashreplace")) % CODES)
 
 
 def category_codes(cells: ArrayLike | tf.Tensor) -> tf.Tensor:
