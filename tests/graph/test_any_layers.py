@@ -11,8 +11,10 @@ import helpers
 import tfpacbayes as pb
 from tests.graph import architectures as nets
 from tests.graph.backbones import LENGTH, sequences
+from tfpacbayes.certification import traced_layers
 from tfpacbayes.certification.audit import audit
 from tfpacbayes.certification.sampler import Sampler
+from tfpacbayes.graph.traced.graph_defs import nodes_of
 
 X, Y = sequences(400)
 TOKENS = X.astype(np.int32)
@@ -100,6 +102,21 @@ def test_batch_normalisations_statistics_are_folded_into_weights_that_pay(make, 
     model = pb.convert(net, prior=pb.Gaussian(zero_mean=True))
     np.testing.assert_allclose(helpers.mean_outputs(model, X[:20]), net(TOKENS[:20]), atol=1e-5)
     assert not any(spec.encoder.weights for spec in audit(model).blueprint.programs)
+
+
+def test_onednn_is_never_given_one_row_to_convolve(monkeypatch):
+    stack = [tf_keras.layers.DepthwiseConv2D(2), tf_keras.layers.Flatten()]
+    net = tf_keras.Sequential([tf_keras.Input((2, 2, 3)), *stack])
+    network = audit(pb.convert(net, prior=pb.Gaussian(0.5), seed=0))
+    x, draws = tf.random.stateless_normal([5, 2, 2, 3], [0, 0]), []
+    for rows in (1, 2):
+        monkeypatch.setattr(traced_layers, "IsMklEnabled", lambda rows=rows: rows == 2)
+        sample = tf.function(Sampler(network).sample).get_concrete_function(x, tf.constant([1, 2]))
+        nodes = nodes_of(sample.graph.as_graph_def(add_shapes=True))
+        shapes = [node.attr["_output_shapes"].list.shape for node in nodes if node.op == "GatherV2"]
+        assert [rows, 12] in [tf.TensorShape(shape) for (shape,) in shapes]
+        draws.append(sample(x, tf.constant([1, 2])))
+    np.testing.assert_allclose(*draws, atol=1e-6)
 
 
 @pytest.mark.parametrize("make", [nets.own_layer, nets.nested_normalisation])

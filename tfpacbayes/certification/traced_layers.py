@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from tfpacbayes.certification.encoder_features import EncoderOperation
 from tfpacbayes.certification.operations import Dense, LayerOperation, LayerOutputs, Tensors
@@ -16,8 +17,10 @@ from tfpacbayes.data.sample import Inputs
 from tfpacbayes.graph.blueprint import Blueprint
 from tfpacbayes.graph.traced.encoder import encoder_rows
 from tfpacbayes.graph.traced.feature_cache import check_alone
+from tfpacbayes.graph.traced.graph_defs import nodes_of
 
 _ROWS_TO_CHECK = 32
+_CONVOLUTIONS = {"Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 
 
 class RandomWeights(Dense):
@@ -66,11 +69,14 @@ class TracedOperation(EncoderOperation):
             outputs = self.apply([*batches, *(one.values for one in given)], {})
             return LayerOutputs(outputs, None if is_noisy else sources[0].times)
         rows = encoder_rows([one.repeated() for one in sources], self._encoder.input_shape)
+        # oneDNN can take a hundred times as long to convolve one row as to convolve two.
+        convolves = any(node.op in _CONVOLUTIONS for node in nodes_of(self._encoder.program))
+        copies = 2 if convolves and IsMklEnabled() else 1
 
         def one_row(row: tf.Tensor) -> tf.Tensor:
             pairs = zip(given, is_shared, strict=True)
             weights = [one.values[0 if shared else row] for one, shared in pairs]
-            return self._encoder.direct(rows[row][None], *weights)[0]
+            return self._encoder.direct(tf.gather(rows, [row] * copies), *weights)[0]
 
         numbers = tf.range(tf.shape(rows)[0])
         return LayerOutputs(tf.map_fn(one_row, numbers, fn_output_signature=tf.float32))
