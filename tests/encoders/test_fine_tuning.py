@@ -57,6 +57,17 @@ def test_the_two_parts_compute_what_keras_does_with_those_adapters(name, tmp_pat
     assert sum(len(part.weights) for part in parts) < len(network.backbone.weights)
 
 
+@pytest.mark.parametrize("name", ["distilbert", "sentences", "vit"])
+def test_every_kernel_of_a_block_gets_an_adapter_that_reaches_the_features(name):
+    preset, is_image = Preset(name, SAVED / name), name == "vit"
+    network = ImageNetwork(preset, (8, 8, 3), 255) if is_image else texts.TextNetwork(preset)
+    variables = adapters.add_adapters(network, seed=0)
+    assert len(variables) == 2 * 6 * network.backbone.num_layers
+    with tf.GradientTape() as tape:
+        features = network.features_for_training(tf.constant(network.made_up_rows(), tf.float32))
+    assert all(gradient is not None for gradient in tape.gradient(features, variables))
+
+
 def test_a_long_row_keeps_evenly_spaced_tokens_and_a_short_one_all():
     tokens = tf.tile(tf.range(9)[None], [2, 1])
     kept = cut.thinned(tokens, tf.constant([9, 3]), 5)
@@ -68,7 +79,7 @@ def test_the_work_is_bounded_whatever_the_data():
     for weights in (10**7, 10**8):
         batches = fine_tuning._batches(tokens, weights, seed=0)
         padded = np.array([len(rows) * tokens[rows].max() for rows in batches])
-        assert 0.5e13 < weights * padded.sum() < 1.01e13
+        assert 3.5e12 < weights * padded.sum() < 7.07e12
         assert padded.max() <= 1024
         assert sum(tokens[rows].sum() for rows in batches) > 0.75 * padded.sum()
 
@@ -106,7 +117,6 @@ def test_adapters_see_no_counted_row_and_resume_after_a_kill(tmp_path, monkeypat
         flush(folder)
 
     monkeypatch.setattr(fine_tuning, "_train", spy)
-    monkeypatch.setattr(fine_tuning, "_LEARNING_RATE", 5e-3)  # The tiny encoder knows nothing yet.
     monkeypatch.setattr(fine_tuning, "_STEPS_BETWEEN_CHECKPOINTS", 10)
     monkeypatch.setattr(storage, "flush", kill)
     with pytest.raises(KeyboardInterrupt):

@@ -27,18 +27,20 @@ from tfpacbayes.seeds import derive_seed
 
 ADAPTED = "adapted"  # The name of the layer that is given random adapters.
 _USUAL_FAN_IN = 384
-# For plain training: the queries and values of six blocks.
-_MOST_ADAPTERS, _RANK, _A_STDDEV, _USUAL_KERNEL = 12, 8, 0.05, 0.06
+# For plain training. In a block, all kernels learn more than the queries and values alone.
+_BLOCKS, _CONVOLUTIONS = 6, 12
+_RANK, _A_STDDEV, _USUAL_KERNEL = 8, 0.05, 0.06
 _UNIT_OF_B = 2.0  # In sizes of the layer's outputs. B is then about as large as a head's weights.
 
 
 def add_adapters(network: EncoderNetwork, seed: int) -> list[tf.Variable]:
-    """Gives the last layers adapters, and returns each A and B.
+    """Gives adapters to the last blocks of attention, or convolutions, and returns each A and B.
 
     Each is scaled to its kernel, so that one learning rate suits all networks.
     """
-    variables = []
-    for number, layer in enumerate(_adaptable(network)[-_MOST_ADAPTERS:]):
+    layers, variables = _adaptable(network), []
+    starts = [place for place, one in enumerate(layers) if "query" in one.name][-_BLOCKS:]
+    for number, layer in enumerate(layers[starts[0] if starts else -_CONVOLUTIONS :]):
         start = keras.initializers.RandomNormal(0, _A_STDDEV, derive_seed(seed, "adapter", number))
         layer.enable_lora(_RANK, _RANK * _scale(layer) / _USUAL_KERNEL, start)
         variables += [layer.lora_kernel_a.value, layer.lora_kernel_b.value]
@@ -103,7 +105,7 @@ def work_of(rest: TracedEncoder) -> int:
 
 
 def _adaptable(network: EncoderNetwork) -> list[keras.Layer]:
-    """From the input on, the layers that keras-hub adapts, or else all with a plain kernel."""
+    """From the input on, the layers with a plain kernel. No feature comes from BERT's pooler."""
     backbone = network.backbone
     kinds = (keras.layers.EinsumDense, keras.layers.Dense, keras.layers.Conv2D)
     layers = [layer for layer in layers_within(backbone) if type(layer) in kinds]
@@ -114,7 +116,7 @@ def _adaptable(network: EncoderNetwork) -> list[keras.Layer]:
         )
     places = {id(weight): place for place, weight in enumerate(backbone.weights)}
     layers.sort(key=lambda layer: places[id(layer.weights[0])])
-    return [one for one in layers if one.name in backbone.default_lora_layer_names()] or layers
+    return [layer for layer in layers if layer.name != "pooled_dense"]
 
 
 def _along_the_usual_input(layer: keras.Layer, network: EncoderNetwork) -> NDArray[np.floating]:

@@ -27,14 +27,15 @@ from tfpacbayes.seeds import derive_seed
 from tfpacbayes.training.priors.plain_training import PlainTraining
 from tfpacbayes.training.priors.training_side import Indices, TrainingRows, TrainingSide
 
-_MOST_WORK = 1e13  # Tokens × weights, in all steps: about ten minutes on one core.
+_MOST_WORK = 7e12  # Tokens × weights, in all steps: about ten minutes on one core.
 _WORK_OF_A_STEP = 4e9  # The least that it counts for, as small steps are slower for their size.
 _EPOCHS, _FEWEST_EPOCHS = 3, 2
 _BATCH_SIZE = 16
 _WORK_AT_ONCE = 5e10  # It bounds a step's memory.
 _TOKENS_AT_ONCE = 1024
 _MOST_VALUES = 2**27  # Of the rows, as they are stored.
-_LEARNING_RATE, _WARM_UP = 3e-3, 0.1
+_LEARNING_RATE = 1e-2  # It is divided by the root of the number of adapters, whose effects add up.
+_WARM_UP = 0.1
 _HEAD_SPEED = 0.1
 _LENGTH_JITTER = 0.08  # So that batches of like length differ between epochs.
 _STEPS_BETWEEN_CHECKPOINTS = 100
@@ -100,6 +101,7 @@ class _Head(tf_keras.Model):
     ) -> None:
         super().__init__()
         self._features, self._adapters = features, list(adapters)
+        self.adapter_count = len(adapters) // 2  # Each is an A and a B.
         self._centre, self._spread = frozen.mean(axis=0), float(frozen.std(axis=0).mean()) or 1.0
         x, width = (frozen - self._centre) / self._spread, frozen.shape[1]
         counts = equal_weights(rows.groups)
@@ -141,7 +143,7 @@ def _train(
     training = PlainTraining(
         epochs=stretches,
         batch_size=_BATCH_SIZE,
-        learning_rate=_LEARNING_RATE,
+        learning_rate=_LEARNING_RATE / math.sqrt(head.adapter_count),
         warm_up=_WARM_UP,
         checkpoints=task.checkpoints("adapters"),
         verbose=task.verbose or 2,  # It takes minutes, so a log gets a line for each stretch.
