@@ -31,7 +31,12 @@ setup(
     install_requires=[
         "absl-py>=1.0",
         "beautifulsoup4>=4.13",  # It finds the encoding of tables and texts.
-        "cityhash>=0.4.8",  # Its FarmHash codes categories as TensorFlow does, without that import.
+        # FarmHash codes categories as TensorFlow does, without that import. Both of these install
+        # the module farmhash. TFX needs the first, which has no wheels for other platforms.
+        "pyfarmhash>=0.3.2; sys_platform == 'linux' and platform_machine == 'x86_64' "
+        "and python_version >= '3.11'",
+        "cityhash>=0.4.8; sys_platform != 'linux' or platform_machine != 'x86_64' "
+        "or python_version < '3.11'",
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.

@@ -6,6 +6,7 @@ import types
 
 import farmhash
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tfpacbayes.data import categories
@@ -51,7 +52,8 @@ def test_the_reader_and_the_graph_give_the_released_codes():
     np.testing.assert_array_equal(category_codes(cells), expected)
 
 
-def test_the_farmhash_that_tfx_installs_serves_too(monkeypatch):
+@pytest.mark.parametrize("name", ["Fingerprint64", "fingerprint64"])
+def test_the_farmhash_of_either_package_serves(name, monkeypatch):
     own = getattr(farmhash, "Fingerprint64", None) or farmhash.fingerprint64
-    monkeypatch.setitem(sys.modules, "farmhash", types.SimpleNamespace(fingerprint64=own))
+    monkeypatch.setitem(sys.modules, "farmhash", types.SimpleNamespace(**{name: own}))
     assert runpy.run_path(categories.__file__)["codes_of"](["red"]) == as_released(["red"])

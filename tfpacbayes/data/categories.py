@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 Codes = NDArray[np.float32]
 
-# TFX brings pyfarmhash, whose module has the same name as cityhash's, and overwrites it.
+# The module is cityhash's or pyfarmhash's, as setup.py says.
 _fingerprint = getattr(farmhash, "Fingerprint64", None) or farmhash.fingerprint64
 _SPACES = "\t\n\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000"
 _SPACES += "".join(map(chr, range(0x2000, 0x200B)))
