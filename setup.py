@@ -8,6 +8,8 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).parent
 README = ROOT / "README.md"
 TENSORFLOW = ">=2.21,<2.23"
+LINUX_X86 = "sys_platform == 'linux' and platform_machine == 'x86_64'"
+ELSEWHERE = "sys_platform != 'linux' or platform_machine != 'x86_64'"
 
 
 def read_version() -> str:
@@ -33,10 +35,8 @@ setup(
         "beautifulsoup4>=4.13",  # It finds the encoding of tables and texts.
         # FarmHash codes categories as TensorFlow does, without that import. Both of these install
         # the module farmhash. TFX needs the first, which has no wheels for other platforms.
-        "pyfarmhash>=0.3.2; sys_platform == 'linux' and platform_machine == 'x86_64' "
-        "and python_version >= '3.11'",
-        "cityhash>=0.4.8; sys_platform != 'linux' or platform_machine != 'x86_64' "
-        "or python_version < '3.11'",
+        f"pyfarmhash>=0.3.2; {LINUX_X86} and python_version >= '3.11'",
+        f"cityhash>=0.4.8; {ELSEWHERE} or python_version < '3.11'",
         "filelock>=3.12",
         "h5py",
         "importlib_resources",  # tensorflow-datasets imports it without declaring it.
