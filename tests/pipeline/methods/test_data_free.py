@@ -78,7 +78,7 @@ def test_the_users_network_pays_for_wavelets_only_on_design_data(tmp_path, monke
         )
     assert audit(built(recipes[0], data, tmp_path)).split.rest_size == 90
     assert [recipe.candidates(data) for recipe in recipes] == [1, 1]
-    monkeypatch.setattr("tfpacbayes.data.design_data.recognise", lambda *_: "MNIST")
+    monkeypatch.setattr("tfpacbayes.pipeline.methods.data_free.recognise", lambda *_: "MNIST")
     assert [recipe.candidates(data) for recipe in recipes] == [1, 2**69]
 
 
