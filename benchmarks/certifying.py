@@ -39,7 +39,7 @@ def run(rounds: int) -> None:
     cases = {
         "784-600-600-600-10": (networks.mlp(networks.WIDE), _EXAMPLES, "at most 12"),
         "the MNIST record": (networks.record(), _EXAMPLES, "at most 40"),
-        # The ratio does not depend on the size, and this one is slow.
+        # This one is slow. With fewer examples, the checks and the tracing weigh more in its ratio.
         "a learned CNN": (networks.cnn(), _EXAMPLES // 10, "at most 5"),
     }
     for name, case in cases.items():

@@ -194,6 +194,7 @@ class Dense:
 
         def one_row(row: tf.Tensor) -> tf.Tensor:
             own = tf.gather(inputs.values, [row if inputs.times is None else row // inputs.times])
+            # Not `_linear`: oneDNN can be many times slower at convolutions in such a loop.
             outputs = tf.reshape(self._patches(own), [positions, -1]) @ tf.gather(kernels, row)
             if biases is not None:
                 outputs = tf.nn.bias_add(outputs, tf.gather(biases, row))
