@@ -44,6 +44,7 @@ _MOST_CELLS = 20_000_000
 _MANY_ROWS, _CLEARLY_LESS = 4000, 0.95
 _SMALLEST_SHARE = 0.01  # A member with less of the blend's weight is left out of the network.
 _SHARE_TO_JUDGE, _UNITS_TO_JUDGE = 0.12, 100
+_LEAST_GAIN = 1e-4  # Of the loss. Adapters that learned nothing still change its rounding.
 _NO_GAIN = (
     "Fine-tuning did not lower the loss on the training side, so the encoder stays frozen. It "
     "usually takes some hundreds of examples."
@@ -135,7 +136,7 @@ def _fine_tuned(
     before, after = (_loss(problems[0], head) for head in heads)
     names = ("frozen encoder", "fine-tuned encoder")
     trials = [_result(problems[0], *pair) for pair in zip(names, heads, strict=True)]
-    return problems[1] if after < before else None, trials
+    return problems[1] if after < (1 - _LEAST_GAIN) * before else None, trials
 
 
 def _most_rows(side: TrainingSide, task: LearningTask, encoder: EncoderFeatures | None) -> int:
