@@ -56,7 +56,8 @@ DATA_FREE: Family = {
 }
 
 # Every trial of the family above, and of the learned priors' other settings, saw only the
-# `development_half` of each data set. That lies inside the prior's split, so they are free here.
+# `development_half` of each data set. That lies inside the prior's split, so they are not listed
+# here. A certificate cannot tell that, and still charges for the wavelets' designs.
 LEARNED: Family = {
     "first layer": ("wavelets", "learned"),
     "width": (1, 2),
